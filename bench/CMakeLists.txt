@@ -1,0 +1,7 @@
+find_package(benchmark REQUIRED)
+
+add_subdirectory(cpu)
+if(NEARSIDE_CUDA)
+  add_subdirectory(resources)
+  add_subdirectory(gpu)
+endif()

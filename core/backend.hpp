@@ -1,0 +1,110 @@
+// What an index asks of a device. Arguments arrive checked; a back end checks only what needs the data itself.
+//
+// Any number of const calls may run at once; the index keeps every other call apart from all others. A call that
+// throws leaves the object as it was.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "core/accounts.hpp"
+#include "core/error.hpp"
+#include "core/rows.hpp"
+
+namespace nearside {
+
+using Clock = std::chrono::steady_clock;
+
+struct CallOptions {
+  /// The CUDA stream that orders the call's device pointers, in place of the resources' default stream.
+  std::optional<void*> stream;
+  /// Checked while the call waits and between its batches of queries.
+  std::optional<Clock::time_point> deadline;
+
+  void check_deadline() const {
+    if (deadline && Clock::now() >= *deadline) fail(Status::deadline_passed, "the call's deadline passed");
+  }
+};
+
+/// Bytes kept where the back end's searches read them: ids, or a prepared filter.
+class Buffer {
+ public:
+  virtual ~Buffer() = default;
+  /// An address for the back end that made the buffer.
+  virtual const void* data() const = 0;
+  /// Copies from host memory; complete on return.
+  virtual void write(size_t offset, std::span<const std::byte> bytes) = 0;
+};
+
+/// A set of positions: position i is bit i % 32 of word i / 32. It has mask_words(size) words, and the bits from
+/// `size` on are 0. With neither member set, every position is in it.
+struct RowMask {
+  const uint32_t* host = nullptr;
+  const Buffer* resident = nullptr;
+};
+
+constexpr size_t mask_words(int64_t rows) { return static_cast<size_t>(round_up(rows, 128) / 32); }
+
+struct Search {
+  Rows queries;                    ///< At least one. A query with NaN or infinity finds nothing.
+  int64_t k = 0;                   ///< 1 to kMaxRows. Label -1 and distance_of(kNoKey) pad a short row.
+  float* distances = nullptr;      ///< count * k, or null if they are not wanted.
+  int64_t* labels = nullptr;       ///< count * k.
+  std::span<const RowMask> masks;  ///< None, one for all queries, or one each.
+  const Buffer* ids = nullptr;     ///< The int64 label of each position; null makes the position the label.
+  CallOptions options;
+};
+
+/// Float32 rows at positions 0 to size() - 1, with exact search. Pointers to vectors and to results may each be
+/// host or device memory. Host outputs are complete on return; device outputs are ordered on the call's stream.
+class RowStore {
+ public:
+  virtual ~RowStore() = default;
+  virtual int64_t size() const = 0;
+
+  /// Appends the rows, or with `positions` (distinct, one a row) puts each there: those below size() replace a
+  /// row, and the others are size(), size() + 1, ... in that order. Refuses all if a row has NaN or infinity,
+  /// naming the first.
+  virtual void write(const Rows& rows, std::span<const int64_t> positions, const CallOptions& options) = 0;
+  /// Keeps the rows in the host mask, in order, renumbered from 0. Their memory stays for later writes.
+  virtual void retain(std::span<const uint32_t> mask) = 0;
+  /// Drops every row and frees its memory.
+  virtual void clear() = 0;
+  /// Makes room for `rows` in all.
+  virtual void reserve(int64_t rows) = 0;
+  /// Frees what memory it can beyond size().
+  virtual void trim() = 0;
+
+  /// Copies `count` rows from `first` on to `out`, densely.
+  virtual void read(int64_t first, int64_t count, float* out) const = 0;
+  /// Copies the rows at `positions` to `out`, densely.
+  virtual void gather(std::span<const int64_t> positions, float* out) const = 0;
+  /// The k least keys of each query (core/ranking.hpp), best first.
+  virtual void search(const Search& search) const = 0;
+};
+
+/// Stores and buffers share ownership of whatever they need, so they may outlive their Backend.
+class Backend {
+ public:
+  static constexpr int kCpu = -1;
+
+  virtual ~Backend() = default;
+  /// The GPU's number, or kCpu.
+  virtual int device() const = 0;
+  virtual Accounts& accounts() const = 0;
+
+  virtual std::unique_ptr<RowStore> make_store(int dim, Metric metric) = 0;
+  virtual std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) = 0;
+  /// What a store charges to the accounts once it has reserved `rows`.
+  virtual size_t store_bytes(int dim, int64_t rows) const = 0;
+
+  /// Whether only the device can read or write `pointer`.
+  virtual bool on_device(const void* pointer) const = 0;
+  /// Copies between any two pointers that the back end accepts, after the call's stream; complete on return.
+  virtual void copy(void* to, const void* from, size_t bytes, const CallOptions& options) = 0;
+};
+
+}  // namespace nearside

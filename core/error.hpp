@@ -1,0 +1,55 @@
+#pragma once
+
+#include <sstream>
+#include <stdexcept>
+#include <string>
+
+namespace nearside {
+
+/// The values are those of the public `nearside_status`.
+enum class Status : int {
+  ok = 0,
+  invalid_argument = 1,
+  out_of_memory = 2,
+  over_budget = 3,
+  no_device = 4,
+  device_fault = 5,
+  io = 6,
+  corrupt_file = 7,
+  unsupported = 8,
+  busy = 9,
+  deadline_passed = 10,
+  internal = 11,
+};
+
+/// The one exception that the library throws on purpose.
+class Error : public std::runtime_error {
+ public:
+  Error(Status status, const std::string& message) : std::runtime_error(message), status_(status) {}
+  Status status() const noexcept { return status_; }
+
+ private:
+  Status status_;
+};
+
+template <typename... Parts>
+std::string join(const Parts&... parts) {
+  std::ostringstream text;
+  text.imbue(std::locale::classic());
+  (text << ... << parts);
+  return text.str();
+}
+
+/// Throws an Error whose message is the parts, joined. A message names the argument, its value and the limit.
+template <typename... Parts>
+[[noreturn]] void fail(Status status, const Parts&... parts) {
+  throw Error(status, join(parts...));
+}
+
+/// Refuses a caller's argument unless `condition` holds.
+template <typename... Parts>
+void require(bool condition, const Parts&... parts) {
+  if (!condition) fail(Status::invalid_argument, parts...);
+}
+
+}  // namespace nearside

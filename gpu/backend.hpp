@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "core/backend.hpp"
+
+namespace nearside::gpu {
+
+class Resources;
+
+/// Throws no_device if the device is not there, and unsupported if this build has no code for it.
+std::shared_ptr<Backend> make_backend(std::shared_ptr<Resources> resources, int device);
+
+}  // namespace nearside::gpu
