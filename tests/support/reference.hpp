@@ -74,14 +74,22 @@ inline void on_all_cores(int64_t count, const std::function<void(int64_t)>& task
 namespace detail {
 
 template <bool Squares>
+NEARSIDE_FULL_SPEED __attribute__((always_inline)) inline void accumulate(const float* q, const float* x, int width,
+                                                                          float* partial) {
+  for (int i = 0; i < width; ++i) {
+    partial[i] =
+        Squares ? __builtin_fmaf(q[i] - x[i], q[i] - x[i], partial[i]) : __builtin_fmaf(q[i], x[i], partial[i]);
+  }
+}
+
+template <bool Squares>
 NEARSIDE_FULL_SPEED __attribute__((always_inline)) inline float ordered_sum(const float* q, const float* x, int dim) {
   float partial[32] = {};
   for (int first = 0; first < dim; first += 32) {
-    const int width = dim - first < 32 ? dim - first : 32;
-    for (int lane = 0; lane < width; ++lane) {
-      const float a = q[first + lane];
-      const float b = x[first + lane];
-      partial[lane] = Squares ? __builtin_fmaf(a - b, a - b, partial[lane]) : __builtin_fmaf(a, b, partial[lane]);
+    if (dim - first >= 32) {
+      accumulate<Squares>(q + first, x + first, 32, partial);  // A fixed width lets the compiler use vectors.
+    } else {
+      accumulate<Squares>(q + first, x + first, dim - first, partial);
     }
   }
   for (int step = 1; step < 32; step *= 2) {
