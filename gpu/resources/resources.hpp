@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "core/accounts.hpp"
+#include "gpu/resources/runtime.hpp"
+
+namespace nearside::gpu {
+
+class Device;
+class LanePool;
+class Memory;
+
+/// A caller's source of device memory. Both run on any thread, with the device current.
+struct Allocator {
+  /// Gives 256-byte aligned memory that any stream may use at once, or null.
+  std::function<void*(int device, size_t bytes)> allocate;
+  /// No queued work uses the memory any more. Must not throw.
+  std::function<void(int device, void* memory, size_t bytes)> free;
+};
+
+/// The streams, handles and memory of every device, under one set of budgets. Any thread may call any member at any
+/// time. It lives in a shared_ptr, and touches no device until one is used.
+class Resources {
+ public:
+  explicit Resources(std::shared_ptr<Runtime> runtime = system_runtime());
+  Resources(const Resources&) = delete;
+  Resources& operator=(const Resources&) = delete;
+  ~Resources();
+
+  const std::shared_ptr<Accounts>& accounts() const { return accounts_; }
+  Runtime& runtime() const { return *runtime_; }
+
+  /// 0 with no driver, and in a child forked after a GPU was used.
+  int device_count();
+  /// Throws no_device.
+  const DeviceFacts& facts(int device);
+  /// True for the device's own and for managed memory, false for host memory; refuses another device's.
+  bool on_device(const void* pointer, int device);
+  /// Waits for the work that Lease::detach left queued on the device.
+  void await_detached(int device) noexcept;
+
+  /// Frees stacks or staging memory if it must, and throws over_budget if more than `bytes` stay live.
+  void set_budget(Pool pool, size_t bytes);
+  /// The most that each lane's stack keeps.
+  void set_stack_limit(size_t bytes);
+  /// The most pinned memory that all lanes together keep.
+  void set_pinned_limit(size_t bytes);
+  /// Null means CUDA's. Live memory still goes back to where it came from.
+  void set_allocator(std::shared_ptr<const Allocator> allocator);
+  /// Frees the stacks and staging memory that no call and no queued work is using.
+  void trim();
+  /// Adds to the accounts what kernels have counted since the last time.
+  void collect_counters();
+
+  /// The device, set up. Throws no_device, or device_fault once it has faulted.
+  Device& device(int number);
+  /// Makes the legacy stream every device's default stream.
+  void use_legacy_streams();
+  /// A block of the pinned limit's size for the caller's own use, pinned when first asked for; empty until a device
+  /// is set up.
+  std::span<std::byte> callers_pinned_memory();
+
+  /// Lends scratch memory for the caller's own work on `stream`. It holds up no lane.
+  std::byte* lend(int device, size_t bytes, Stream stream);
+  /// Takes it back, in any order; work queued on its stream so far may still use it.
+  void take_back(void* block);
+
+ private:
+  friend class DeviceMemory;
+  friend class Lease;
+  struct State;
+
+  Memory& memory();
+  LanePool& lanes();
+  std::span<const std::unique_ptr<Device>> devices();
+  std::span<const std::unique_ptr<Device>> devices_in_use() const noexcept;
+  Device& find(int number);
+
+  std::shared_ptr<Runtime> runtime_;
+  std::shared_ptr<Accounts> accounts_;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace nearside::gpu
