@@ -18,6 +18,13 @@
 #define FAISS_C_API
 #endif
 
+/* As in C, so in C++ any int is a value of an enum, and the library can refuse a wrong one. */
+#if defined(__cplusplus) && __cplusplus >= 201103L
+#define FAISS_C_ANY_INT : int
+#else
+#define FAISS_C_ANY_INT
+#endif
+
 typedef int64_t faiss_idx_t; /**< An id, a position or a count of vectors. */
 typedef faiss_idx_t idx_t;
 typedef float faiss_component_t;

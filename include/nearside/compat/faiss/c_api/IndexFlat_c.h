@@ -1,0 +1,55 @@
+/* Flat indexes, which store every vector and search exactly. */
+#ifndef FAISS_INDEX_FLAT_C_H
+#define FAISS_INDEX_FLAT_C_H
+
+#include "Index_c.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct FaissIndex_H FaissIndexFlat;
+typedef struct FaissIndex_H FaissIndexFlatIP;
+typedef struct FaissIndex_H FaissIndexFlatL2;
+
+/** Each makes an empty index on the CPU for vectors of `d` elements, 1 to 65,536. */
+FAISS_C_API int faiss_IndexFlat_new_with(FaissIndexFlat** p_index, idx_t d, FaissMetricType metric);
+FAISS_C_API int faiss_IndexFlatIP_new_with(FaissIndexFlatIP** p_index, idx_t d);
+FAISS_C_API int faiss_IndexFlatL2_new_with(FaissIndexFlatL2** p_index, idx_t d);
+
+/** Each makes an index with d = 0, which refuses vectors and queries. */
+FAISS_C_API int faiss_IndexFlat_new(FaissIndexFlat** p_index);
+FAISS_C_API int faiss_IndexFlatIP_new(FaissIndexFlatIP** p_index);
+FAISS_C_API int faiss_IndexFlatL2_new(FaissIndexFlatL2** p_index);
+
+/** Each is faiss_Index_free(). */
+FAISS_C_API void faiss_IndexFlat_free(FaissIndexFlat* obj);
+FAISS_C_API void faiss_IndexFlatIP_free(FaissIndexFlatIP* obj);
+FAISS_C_API void faiss_IndexFlatL2_free(FaissIndexFlatL2* obj);
+
+/** `index` if it is a Flat index on any device, and otherwise NULL, with no error. "L2norm,Flat" is not one. */
+FAISS_C_API FaissIndexFlat* faiss_IndexFlat_cast(FaissIndex* index);
+/** The same for an index that a constructor of that name made, or a copy of one. */
+FAISS_C_API FaissIndexFlatIP* faiss_IndexFlatIP_cast(FaissIndex* index);
+FAISS_C_API FaissIndexFlatL2* faiss_IndexFlatL2_cast(FaissIndex* index);
+
+/**
+ * Lends a host copy of the stored vectors, valid until the index is next changed, trimmed or freed, and stores its
+ * number of floats in `p_size` unless that is NULL. Writing to the copy does not change the index. A failure gives
+ * NULL and 0.
+ */
+FAISS_C_API void faiss_IndexFlat_xb(FaissIndexFlat* index, float** p_xb, size_t* p_size);
+
+/**
+ * Computes the distance from each of `n` queries to each of its `k` stored vectors in `labels`, with the bits that a
+ * search gives. Both arrays hold n * k entries. A negative label gives the worst distance, infinity for L2 and minus
+ * infinity for inner product; a label from ntotal on is an error.
+ */
+FAISS_C_API int faiss_IndexFlat_compute_distance_subset(FaissIndex* index, idx_t n, const float* x, idx_t k,
+                                                        float* distances, const idx_t* labels);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,72 @@
+/*
+ * Placing an index on a device, and managing its memory and its queue. These functions work on the same handles as the
+ * faiss_* ones, and any thread may call them at any time. A failed call leaves its outputs and the index as they were.
+ */
+#ifndef NEARSIDE_INDEX_H
+#define NEARSIDE_INDEX_H
+
+#include <stddef.h>
+
+#include "compat/faiss/c_api/Index_c.h"
+#include "compat/faiss/c_api/gpu/GpuResources_c.h"
+#include "status.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** A device is the number of a GPU, from 0, or one of these. */
+enum {
+  NEARSIDE_DEVICE_CPU = -1,
+  NEARSIDE_DEVICE_AUTO = -2 /**< GPU 0 if it is there and this build has code for it, and otherwise the CPU. */
+};
+
+/**
+ * Makes an empty index on `device`; `d`, `description` and `metric` are those of faiss_index_factory(). A GPU that is
+ * not there gives NEARSIDE_NO_DEVICE.
+ *
+ * The index takes its memory within the budgets of `resources`, also on the CPU, and reports to its statistics. It
+ * shares ownership of them, so they may be freed first. With NULL it gets resources of its own, with no budget. Free
+ * it with faiss_Index_free().
+ */
+NEARSIDE_API nearside_status nearside_index_new(FaissIndex** p_index, int d, const char* description,
+                                                FaissMetricType metric, int device,
+                                                FaissGpuResourcesProvider* resources);
+
+/** Makes an independent copy of `source`, from any device, placed as by nearside_index_new(). */
+NEARSIDE_API nearside_status nearside_index_copy(FaissIndex** p_index, const FaissIndex* source, int device,
+                                                 FaissGpuResourcesProvider* resources);
+
+/** Stores the number of the index's GPU, or NEARSIDE_DEVICE_CPU, in `p_device`. */
+NEARSIDE_API nearside_status nearside_index_device(const FaissIndex* index, int* p_device);
+
+/**
+ * Tells how many bytes of device and of host memory an index like this one holds against its budgets once it has
+ * reserved `n` vectors. Scratch, staging and filters come on top. Nothing is allocated; either output may be NULL.
+ */
+NEARSIDE_API nearside_status nearside_index_estimate(const FaissIndex* index, idx_t n, size_t* p_device_bytes,
+                                                     size_t* p_host_bytes);
+
+/** Makes room for `n` vectors in all, so that adds up to that number need no more storage. It never shrinks. */
+NEARSIDE_API nearside_status nearside_index_reserve(FaissIndex* index, idx_t n);
+
+/** Frees what it can of the room that reserving, growth and removals left unused. */
+NEARSIDE_API nearside_status nearside_index_trim(FaissIndex* index);
+
+/**
+ * Runs a search of `n` made-up queries for `k` results, so that the first real one of that shape finds its streams,
+ * kernels and scratch ready. Call it after loading. The queries and results may take at most 1 GiB.
+ */
+NEARSIDE_API nearside_status nearside_index_warm_up(const FaissIndex* index, idx_t n, idx_t k);
+
+/**
+ * Sets how many small blocking searches may wait for their batch, and how many submitted ones for their turn: at least
+ * 1, and at first 16,384 of each. One more gets NEARSIDE_BUSY. A copy of the index starts from the first value.
+ */
+NEARSIDE_API nearside_status nearside_index_set_queue_limit(FaissIndex* index, size_t calls);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

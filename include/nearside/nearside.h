@@ -1,0 +1,32 @@
+/* The whole interface: the nearside_* functions, and the faiss_* functions that they add to. */
+#ifndef NEARSIDE_NEARSIDE_H
+#define NEARSIDE_NEARSIDE_H
+
+#include "compat/faiss/c_api/IndexFlat_c.h"
+#include "compat/faiss/c_api/Index_c.h"
+#include "compat/faiss/c_api/MetaIndexes_c.h"
+#include "compat/faiss/c_api/clone_index_c.h"
+#include "compat/faiss/c_api/error_c.h"
+#include "compat/faiss/c_api/gpu/DeviceUtils_c.h"
+#include "compat/faiss/c_api/gpu/GpuAutoTune_c.h"
+#include "compat/faiss/c_api/gpu/StandardGpuResources_c.h"
+#include "compat/faiss/c_api/impl/AuxIndexStructures_c.h"
+#include "compat/faiss/c_api/index_factory_c.h"
+#include "compat/faiss/c_api/utils/utils_c.h"
+#include "index.h"
+#include "resources.h"
+#include "search.h"
+#include "status.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** The library's version, such as "0.1.0". */
+NEARSIDE_API const char* nearside_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
