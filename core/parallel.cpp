@@ -13,6 +13,7 @@
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <thread>
 #include <vector>
 
@@ -207,7 +208,11 @@ void parallel_for(int64_t count, const std::function<void(int64_t)>& task, int w
     return;
   }
   Job job{task, count, static_cast<int>(threads) - 1};
-  workers().run(job);
+  try {
+    workers().run(job);
+  } catch (const std::bad_alloc&) {  // Before any worker saw the job. Callers count on only their tasks failing.
+    job.drain();
+  }
   if (job.error) std::rethrow_exception(job.error);
 }
 

@@ -1,0 +1,61 @@
+#include "cpu/backend.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "cpu/store.hpp"
+#include "cpu/table.hpp"
+
+namespace nearside::cpu {
+namespace {
+
+class HostBuffer final : public Buffer {
+ public:
+  HostBuffer(std::shared_ptr<Accounts> accounts, Purpose purpose, size_t bytes)
+      : memory_(std::move(accounts), purpose, bytes) {}
+
+  const void* data() const override { return memory_.at<std::byte>(0); }
+  void write(size_t offset, std::span<const std::byte> bytes) override {
+    std::ranges::copy(bytes, memory_.at<std::byte>(offset));
+  }
+
+ private:
+  HostMemory memory_;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(std::shared_ptr<Accounts> accounts)
+      : accounts_(std::move(accounts)), gate_(std::make_shared<ScratchGate>(accounts_)) {}
+
+  int device() const override { return kCpu; }
+  Accounts& accounts() const override { return *accounts_; }
+
+  std::unique_ptr<RowStore> make_store(int dim, Metric metric) override {
+    return cpu::make_store({dim, metric, supported_kernels().front()}, accounts_, gate_);
+  }
+  std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) override {
+    return std::make_unique<HostBuffer>(accounts_, purpose, bytes);
+  }
+  size_t store_bytes(int dim, int64_t rows) const override {
+    const Layout layout(dim);
+    return layout.bytes(layout.blocks_for(rows));
+  }
+
+  bool on_device(const void* /*pointer*/) const override { return false; }
+  void copy(void* to, const void* from, size_t bytes, const CallOptions& /*options*/) override {
+    std::copy_n(static_cast<const std::byte*>(from), bytes, static_cast<std::byte*>(to));
+  }
+
+ private:
+  std::shared_ptr<Accounts> accounts_;
+  std::shared_ptr<ScratchGate> gate_;
+};
+
+}  // namespace
+
+std::shared_ptr<Backend> make_backend(std::shared_ptr<Accounts> accounts) {
+  return std::make_shared<CpuBackend>(std::move(accounts));
+}
+
+}  // namespace nearside::cpu

@@ -1,0 +1,161 @@
+#include "cpu/store.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <functional>
+#include <utility>
+
+#include "core/parallel.hpp"
+#include "cpu/convert.hpp"
+#include "cpu/float_mode.hpp"
+#include "cpu/search.hpp"
+#include "cpu/table.hpp"
+
+namespace nearside::cpu {
+namespace {
+
+constexpr int kValuesPerTask = 1 << 17;
+
+/// Calls `each` for 0 to count - 1, `step` of them to a task. Allocates nothing, so a change cannot fail half-way.
+template <typename Each>
+void for_each_index(int64_t count, int64_t step, const Each& each) {
+  const auto task = [&](int64_t i) {
+    const DefaultFloatMode mode;
+    for (int64_t index = i * step; index < std::min(count, (i + 1) * step); ++index) each(index);
+  };
+  parallel_for(ceil_div(count, step), std::cref(task));
+}
+
+void require_finite(const Rows& rows) {
+  std::atomic<bool> all = true;
+  for_each_index(rows.count, kValuesPerTask / rows.dim, [&](int64_t i) {
+    if (!is_finite(rows, i)) all = false;
+  });
+  for (int64_t i = 0; !all && i < rows.count; ++i) require(is_finite(rows, i), "row ", i, " has NaN or infinity");
+}
+
+class Store final : public RowStore {
+ public:
+  Store(const Space& space, std::shared_ptr<Accounts> accounts, std::shared_ptr<ScratchGate> gate)
+      : accounts_(std::move(accounts)), gate_(std::move(gate)), table_(space) {}
+
+  int64_t size() const override { return table_.size; }
+
+  void write(const Rows& rows, std::span<const int64_t> positions, const CallOptions& options) override {
+    options.check_deadline();
+    const int64_t before = size();
+    const int64_t added =
+        positions.empty() ? rows.count : std::ranges::count_if(positions, [&](int64_t at) { return at >= before; });
+    require_finite(rows);
+    options.check_deadline();
+    reserve(before + added);
+    for_each_index(rows.count, rows_per_task(), [&](int64_t i) {
+      const int64_t position = positions.empty() ? before + i : positions[static_cast<size_t>(i)];
+      const auto [block, offset] = locate(position);
+      convert(rows, i, table_.blocks[block].row(offset));
+      if (position < before) table_.blocks[block].refresh(offset);
+    });
+    grow(before + added);
+  }
+
+  void retain(std::span<const uint32_t> mask) override {
+    const auto kept = [&](int64_t i) { return (mask[static_cast<size_t>(i / 32)] >> (i % 32) & 1U) != 0; };
+    int64_t unmoved = 0;
+    while (unmoved < size() && kept(unmoved)) ++unmoved;
+    int64_t count = unmoved;
+    for (int64_t i = unmoved; i < size(); ++i) {
+      if (!kept(i)) continue;
+      const auto [block, offset] = locate(count++);
+      copy_row(i, table_.blocks[block].row(offset));
+    }
+    if (unmoved == size()) return;
+    for (size_t block = table_.layout.block_of(unmoved); block < table_.layout.blocks_for(size()); ++block) {
+      table_.blocks[block].truncate(rows_in(block, unmoved));
+    }
+    table_.size = unmoved;
+    grow(count);
+  }
+
+  void clear() override {
+    table_.blocks = std::vector<Block>();
+    table_.size = 0;
+  }
+
+  void reserve(int64_t rows) override {
+    const size_t had = table_.blocks.size();
+    const size_t needed = table_.layout.blocks_for(rows);
+    if (needed <= had) return;
+    require_room(accounts_, Purpose::rows, table_.layout.bytes(needed) - table_.layout.bytes(had));
+    try {
+      for (size_t block = had; block < needed; ++block) {
+        table_.blocks.emplace_back(accounts_, table_.space, table_.layout.capacity(block));
+      }
+    } catch (...) {
+      keep_blocks(had);
+      throw;
+    }
+  }
+
+  void trim() override { keep_blocks(table_.layout.blocks_for(size())); }
+
+  void read(int64_t first, int64_t count, float* out) const override {
+    for_each_index(count, rows_per_task(), [&](int64_t i) { copy_row(first + i, out + i * table_.space.dim); });
+  }
+
+  void gather(std::span<const int64_t> positions, float* out) const override {
+    for_each_index(std::ssize(positions), rows_per_task(),
+                   [&](int64_t i) { copy_row(positions[static_cast<size_t>(i)], out + i * table_.space.dim); });
+  }
+
+  void search(const Search& search) const override {
+    search_table(table_, search, parallel_width(), *gate_, *accounts_);
+  }
+
+ private:
+  int64_t rows_per_task() const { return kValuesPerTask / table_.space.dim; }
+
+  std::pair<size_t, int> locate(int64_t position) const {
+    const size_t block = table_.layout.block_of(position);
+    return {block, static_cast<int>(position - table_.layout.first(block))};
+  }
+
+  /// How many of the first `rows` positions are in the block.
+  int rows_in(size_t block, int64_t rows) const {
+    return static_cast<int>(std::clamp<int64_t>(rows - table_.layout.first(block), 0, table_.layout.capacity(block)));
+  }
+
+  void copy_row(int64_t position, float* out) const {
+    const auto [block, offset] = locate(position);
+    std::memcpy(out, table_.blocks[block].row(offset), sizeof(float) * static_cast<size_t>(table_.space.dim));
+  }
+
+  /// Takes in the rows that have been written from size() up to `rows`.
+  void grow(int64_t rows) {
+    const size_t first = table_.layout.block_of(size());
+    const auto blocks = static_cast<int64_t>(table_.layout.blocks_for(rows) - first);
+    const bool worth_threads = rows - size() > rows_per_task();
+    for_each_index(blocks, worth_threads ? 1 : blocks + 1, [&](int64_t i) {
+      const size_t block = first + static_cast<size_t>(i);
+      table_.blocks[block].grow(rows_in(block, rows));
+    });
+    table_.size = rows;
+  }
+
+  void keep_blocks(size_t count) {
+    while (table_.blocks.size() > count) table_.blocks.pop_back();
+  }
+
+  std::shared_ptr<Accounts> accounts_;
+  std::shared_ptr<ScratchGate> gate_;
+  Table table_;
+};
+
+}  // namespace
+
+std::unique_ptr<RowStore> make_store(const Space& space, std::shared_ptr<Accounts> accounts,
+                                     std::shared_ptr<ScratchGate> gate) {
+  return std::make_unique<Store>(space, std::move(accounts), std::move(gate));
+}
+
+}  // namespace nearside::cpu
