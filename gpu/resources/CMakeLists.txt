@@ -1,0 +1,26 @@
+add_library(nearside_resources STATIC
+  device.cpp
+  device_memory.cpp
+  fork.cpp
+  lane.cpp
+  lane_pool.cpp
+  lease.cpp
+  loans.cpp
+  memory.cpp
+  resources.cpp
+  ring.cpp
+  scratch.cpp
+  stack.cpp
+)
+target_link_libraries(nearside_resources PUBLIC nearside_core)
+
+if(NEARSIDE_CUDA)
+  target_sources(nearside_resources PRIVATE with_cuda.cpp)
+  target_link_libraries(nearside_resources PUBLIC CUDA::cudart_static CUDA::cublas ${CMAKE_DL_LIBS})
+  list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^([0-9]+[a-z]?)-virtual$" "compute_\\1" OUTPUT_VARIABLE built_for)
+  list(TRANSFORM built_for REPLACE "^([0-9]+[a-z]?)(-real)?$" "sm_\\1")
+  list(JOIN built_for ", " built_for)
+  set_source_files_properties(with_cuda.cpp PROPERTIES COMPILE_DEFINITIONS "NEARSIDE_CUDA_ARCHITECTURES=\"${built_for}\"")
+else()
+  target_sources(nearside_resources PRIVATE without_cuda.cpp)
+endif()

@@ -25,7 +25,6 @@ class DeviceMemory {
 
  private:
   struct Holding;
-  void reset() noexcept;
 
   std::unique_ptr<Holding> holding_;
   std::span<std::byte> bytes_;

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <thread>
+#include <vector>
+
+#include "core/backend.hpp"
+#include "gpu/resources/lane.hpp"
+
+namespace nearside::gpu {
+
+using Deadline = std::optional<Clock::time_point>;
+
+/// The lanes of every device, who holds them, and the passing of memory between them. Any thread may call.
+class LanePool {
+ public:
+  static constexpr size_t kLanes = 4;   ///< For calls, on each device.
+  static constexpr size_t kLoans = 64;  ///< For blocks that callers hold, on each device.
+
+  explicit LanePool(Memory& memory) : memory_(memory) {}
+
+  /// Takes a lane, first come first served, and begins a call on it. The device must be current.
+  Lane& begin(Device& device, std::optional<Stream> callers_stream, Deadline deadline);
+  /// The same for a lane apart from those, which holds at most `most_held` bytes. It never waits, and throws busy.
+  Lane& begin_loan(Device& device, Stream stream, size_t most_held);
+  /// Says that a caller now holds the lane, for as long as it likes, so that nobody waits for it.
+  void mark_lent(Lane& lane) noexcept;
+  /// Ends the call and gives the lane back.
+  void end(Lane& lane, bool failed) noexcept;
+
+  /// How many lanes divide the budget.
+  size_t sharers() const { return sharers_; }
+  /// Pushes a block on a lane that this thread holds, making room until the deadline.
+  std::span<std::byte> push(Lane& lane, const ScratchRequest& request, Deadline deadline);
+  /// Repeats `attempt` while it throws a shortage and lanes can still give up memory, for a few seconds at most.
+  void with_room(Pool pool, const std::function<void()>& attempt);
+  /// Frees the idle memory of the lanes that no other thread holds.
+  Shed shed(Pool pool);
+
+  void await_detached(Device& device);
+
+ private:
+  enum class Use { idle, call, lent, shedding };
+  struct Seat {
+    Seat(Device& device, Memory& memory, bool loans) : lane(device, memory), for_loans(loans) {}
+    Lane lane;
+    const bool for_loans;
+    Use use = Use::idle;
+    std::thread::id holder;  ///< During a call.
+    bool stuck = false;      ///< The holder waits for other lanes' memory, and has none to give.
+  };
+  struct Waiter {
+    const Device* device;
+    std::condition_variable turn;
+  };
+  class Shortage;
+
+  // These need the lock.
+  Seat* choose(Device& device, std::optional<Stream> stream, bool for_loans, size_t most_held);
+  Seat& wait_for_seat(std::unique_lock<std::mutex>& lock, Device& device, std::optional<Stream> stream,
+                      Deadline deadline);
+  Waiter* first_waiter(const Device* device);
+  void wake_first_waiters();
+  Seat& seat_of(const Lane& lane);
+  Seat* own_seat();
+  void note_change();
+
+  Lane& start(std::unique_lock<std::mutex>& lock, Seat& seat, std::optional<Stream> stream);
+  void release(Lane& lane) noexcept;
+  Shed shed(Seat& seat, Pool pool);
+  /// Returns the last shortage if the time runs out, and null after a success. Throws it if nothing can relieve it.
+  std::exception_ptr make_room(Pool pool, Deadline until, const std::function<void()>& attempt);
+  /// Whether there is reason to try again.
+  bool await_change(uint64_t seen, bool poll, Deadline until);
+  std::vector<Seat*> all_seats();
+
+  Memory& memory_;
+  std::mutex shed_mutex_;  ///< Taken before `mutex_`.
+  std::mutex mutex_;
+  std::list<Seat> seats_;  ///< Never shrinks.
+  std::list<Waiter> waiters_;
+  std::atomic<size_t> sharers_ = 0;
+  int shortages_ = 0;                  ///< While a thread is short of memory no call begins, so it cannot starve.
+  std::atomic<uint64_t> changes_ = 0;  ///< Counts the ends of calls and the frees of lanes' memory.
+  std::condition_variable changed_;
+};
+
+}  // namespace nearside::gpu

@@ -1,0 +1,59 @@
+#include "gpu/resources/loans.hpp"
+
+#include <algorithm>
+
+namespace nearside::gpu {
+
+Loans::~Loans() {
+  for (const Loan& loan : loans_) {
+    Device& device = loan.lane->device();
+    const DeviceScope scope(device.runtime(), device.number(), std::nothrow);
+    device.wait_quietly([&] { device.runtime().wait_for_device(); });
+  }
+}
+
+std::byte* Loans::lend(Device& device, size_t bytes, Stream stream) {
+  require(bytes > 0, "bytes is 0; a block has at least 1");
+  const std::lock_guard lending(lending_mutex_);
+  size_t allowance = memory_.scratch_budget() / 2;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const Loan& loan : loans_) allowance -= std::min(allowance, loan.held);
+    loans_.reserve(loans_.size() + 1);
+  }
+  memory_.require_possible(device.facts(), bytes, Purpose::scratch);
+  if (bytes > allowance) {
+    fail(Status::over_budget, "bytes is ", bytes, ", but callers' blocks may take only ", allowance,
+         " more of the device budget; the rest is kept for searches");
+  }
+
+  const DeviceScope scope(device.runtime(), device.number());
+  Lane& lane = lanes_.begin_loan(device, stream, allowance);
+  std::byte* block = nullptr;
+  try {
+    lanes_.with_room(Pool::device, [&] { block = lane.push({bytes, bytes, 1, /*headroom=*/false}).data(); });
+  } catch (...) {
+    lanes_.end(lane, /*failed=*/true);
+    throw;
+  }
+  lanes_.mark_lent(lane);
+  const std::lock_guard lock(mutex_);
+  loans_.push_back({&lane, block, lane.stack_bytes()});
+  return block;
+}
+
+void Loans::take_back(void* block) {
+  std::unique_lock lock(mutex_);
+  const auto found = std::find_if(loans_.begin(), loans_.end(), [&](const Loan& loan) { return loan.block == block; });
+  require(found != loans_.end(), "block ", block, " is not one that was taken from these resources and is still out");
+  Lane& lane = *found->lane;
+  loans_.erase(found);
+  lock.unlock();
+
+  const DeviceScope scope(lane.device().runtime(), lane.device().number(), std::nothrow);
+  const bool detached = quietly([&] { lane.detach(); });
+  lane.pop(static_cast<std::byte*>(block));
+  lanes_.end(lane, /*failed=*/!detached);
+}
+
+}  // namespace nearside::gpu

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <mutex>
+#include <vector>
+
+#include "gpu/resources/lane_pool.hpp"
+
+namespace nearside::gpu {
+
+/// Scratch blocks that callers hold for their own kernels. Each has a stack of its own, which no call ever waits for,
+/// and together they take at most half of what the budget leaves for scratch. Any thread may call.
+class Loans {
+ public:
+  Loans(Memory& memory, LanePool& lanes) : memory_(memory), lanes_(lanes) {}
+  Loans(const Loans&) = delete;
+  Loans& operator=(const Loans&) = delete;
+  /// Waits for the devices on which blocks are still out, since their streams may be gone.
+  ~Loans();
+
+  std::byte* lend(Device& device, size_t bytes, Stream stream);
+  void take_back(void* block);
+
+ private:
+  struct Loan {
+    Lane* lane;
+    std::byte* block;
+    size_t held;
+  };
+
+  Memory& memory_;
+  LanePool& lanes_;
+  std::mutex lending_mutex_;  ///< One loan is made at a time, so that the allowance holds.
+  std::mutex mutex_;
+  std::vector<Loan> loans_;
+};
+
+}  // namespace nearside::gpu

@@ -1,0 +1,204 @@
+#include "gpu/resources/ring.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <thread>
+#include <utility>
+
+#include "core/parallel.hpp"
+
+namespace nearside::gpu {
+namespace {
+
+// Together at most 32 MiB.
+constexpr size_t kSmallSlot = 256 * kKiB;
+constexpr size_t kSmallSlots = 16;
+constexpr size_t kLargeSlot = 4 * kMiB;
+constexpr size_t kLargeSlots = 7;
+constexpr size_t kLeastSlot = 16 * kKiB;
+
+constexpr size_t kChunk = 128 * kKiB;
+constexpr size_t kLargeCopy = 512 * kKiB;  // Above this, large slots and several threads pay.
+constexpr size_t kEarlyRun = 1 * kMiB;     // An upload's first slot leaves in parts, so that the link starts early.
+
+int width_for(size_t chunks) { return chunks * kChunk > kLargeCopy ? parallel_width() : 1; }
+
+}  // namespace
+
+void HostRows::pack(std::byte* to, size_t offset, size_t length) const {
+  if (is_dense()) {
+    std::memcpy(to, data + offset, length);
+    return;
+  }
+  for (size_t row = offset / row_bytes, skip = offset % row_bytes; length > 0; ++row, skip = 0) {
+    const size_t part = std::min(length, row_bytes - skip);
+    std::memcpy(to, data + row * stride + skip, part);
+    to += part;
+    length -= part;
+  }
+}
+
+Ring::Ring(Runtime& runtime, Memory& memory, Stream stream) : runtime_(runtime), memory_(memory), stream_(stream) {
+  queued_.reserve(kSmallSlots + kLargeSlots);
+}
+
+Ring::Slot* Ring::idle_slot(bool large) const {
+  for (const auto& slot : slots_) {
+    if (!slot->taken && (slot->memory->size() == kLargeSlot) == large) return slot.get();
+  }
+  return nullptr;
+}
+
+Ring::Slot* Ring::grow(bool large) {
+  const auto large_slots = static_cast<size_t>(
+      std::count_if(slots_.begin(), slots_.end(), [](const auto& slot) { return slot->memory->size() == kLargeSlot; }));
+  if (large && large_slots == kLargeSlots) return nullptr;
+  std::unique_ptr<Block> block = large ? memory_.try_make_staging(kLargeSlot) : nullptr;
+  if (!block && slots_.size() - large_slots < kSmallSlots) {
+    block = memory_.try_make_staging(std::clamp(memory_.staging_room(), kLeastSlot, kSmallSlot));
+  }
+  if (!block) return nullptr;
+  return slots_.emplace_back(std::make_unique<Slot>(Slot{std::move(block), make_event(runtime_)})).get();
+}
+
+Ring::Slot* Ring::find(size_t wanted, bool may_wait) {
+  const bool large = wanted > kLargeCopy;
+  if (Slot* slot = idle_slot(large)) return slot;
+  retire(0);
+  if (Slot* slot = idle_slot(large)) return slot;
+  if (Slot* slot = grow(large)) return slot;
+  if (Slot* slot = idle_slot(!large)) return slot;
+  if (!may_wait || queued_.empty()) return nullptr;
+  Slot* oldest = queued_.front();
+  runtime_.wait_for_event(oldest->copied.get());
+  retire(1);
+  return oldest;
+}
+
+Ring::Slot* Ring::take(size_t wanted, bool may_wait) {
+  Slot* slot = find(wanted, may_wait);
+  if (slot == nullptr) return nullptr;
+  slot->taken = true;  // If its copy then fails to queue, it stays so until reset().
+  slot->bytes = std::min(wanted, slot->memory->size());
+  slot->destination = nullptr;
+  return slot;
+}
+
+void Ring::mark_queued(Slot& slot) {
+  runtime_.record(slot.copied.get(), stream_);
+  queued_.push_back(&slot);
+}
+
+void Ring::cut(Slot& slot, std::vector<Chunk>& chunks) {
+  for (size_t at = 0; at < slot.bytes; at += kChunk) chunks.push_back({&slot, at, std::min(kChunk, slot.bytes - at)});
+}
+
+void Ring::retire(size_t known) {
+  size_t ended = known;
+  while (ended < queued_.size() && runtime_.has_happened(queued_[ended]->copied.get())) ++ended;
+
+  std::vector<Chunk> chunks;
+  for (size_t i = 0; i < ended; ++i) {
+    if (queued_[i]->destination != nullptr) cut(*queued_[i], chunks);
+  }
+  const auto deliver = [&](int64_t i) {
+    const auto& [slot, at, bytes] = chunks[i];
+    std::memcpy(slot->destination + at, slot->memory->data() + at, bytes);
+  };
+  parallel_for(std::ssize(chunks), deliver, width_for(chunks.size()));
+
+  for (size_t i = 0; i < ended; ++i) queued_[i]->taken = false;
+  queued_.erase(queued_.begin(), queued_.begin() + static_cast<ptrdiff_t>(ended));
+}
+
+void Ring::upload(std::byte* device, const HostRows& rows) {
+  std::vector<Chunk> chunks;
+  for (size_t offset = 0; offset < rows.bytes(); offset = send(device, rows, offset, chunks)) {
+    chunks.clear();
+    for (size_t end = offset; end < rows.bytes();) {
+      Slot* slot = take(rows.bytes() - end, /*may_wait=*/chunks.empty());
+      if (slot == nullptr) break;
+      cut(*slot, chunks);
+      end += slot->bytes;
+    }
+    if (chunks.empty()) return upload_unstaged(device, rows, offset);
+  }
+}
+
+// The workers are woken once for all the slots at hand. Between its own chunks the calling thread, the only one with
+// the device current, queues what has been packed.
+size_t Ring::send(std::byte* device, const HostRows& rows, size_t offset, const std::vector<Chunk>& chunks) {
+  std::vector<size_t> starts{offset};
+  for (const Chunk& chunk : chunks) starts.push_back(starts.back() + chunk.bytes);
+  std::vector<std::atomic<bool>> packed(chunks.size());
+
+  size_t sent = 0;
+  size_t ready = 0;
+  const auto queue_packed = [&] {
+    while (ready < chunks.size() && packed[ready].load(std::memory_order_acquire)) {
+      const auto& [slot, at, bytes] = chunks[ready++];
+      const size_t run = starts[ready] - starts[sent];
+      const bool ends_slot = at + bytes == slot->bytes;
+      if (!ends_slot && (starts[sent] >= kLargeSlot || run < kEarlyRun)) continue;
+      runtime_.copy(device + starts[sent], slot->memory->data() + chunks[sent].at, run, stream_);
+      sent = ready;
+      if (ends_slot) mark_queued(*slot);
+    }
+  };
+  const auto pack = [&, caller = std::this_thread::get_id()](int64_t i) {
+    const auto& [slot, at, bytes] = chunks[i];
+    rows.pack(slot->memory->data() + at, starts[i], bytes);
+    packed[i].store(true, std::memory_order_release);
+    if (std::this_thread::get_id() == caller) queue_packed();
+  };
+  parallel_for(std::ssize(chunks), pack, width_for(chunks.size()));
+  queue_packed();
+  return starts.back();
+}
+
+void Ring::upload_unstaged(std::byte* device, const HostRows& rows, size_t offset) {
+  if (rows.is_dense()) {
+    runtime_.copy(device + offset, rows.data + offset, rows.bytes() - offset, stream_);
+    runtime_.wait_for_stream(stream_);  // If the caller pinned the rows, the copy reads them late.
+    return;
+  }
+  std::vector<std::byte> bounce(std::min(kLargeSlot, rows.bytes() - offset));
+  for (; offset < rows.bytes(); offset += bounce.size()) {
+    const size_t bytes = std::min(bounce.size(), rows.bytes() - offset);
+    rows.pack(bounce.data(), offset, bytes);
+    runtime_.copy(device + offset, bounce.data(), bytes, stream_);  // Pageable memory is read before it returns.
+  }
+}
+
+void Ring::download(std::byte* host, const std::byte* device, size_t bytes) {
+  for (size_t offset = 0; offset < bytes;) {
+    Slot* slot = take(bytes - offset, /*may_wait=*/true);
+    if (slot == nullptr) return runtime_.copy(host + offset, device + offset, bytes - offset, stream_);
+    slot->destination = host + offset;
+    runtime_.copy(slot->memory->data(), device + offset, slot->bytes, stream_);
+    mark_queued(*slot);
+    offset += slot->bytes;
+  }
+}
+
+void Ring::deliver_downloads() {
+  for (;;) {
+    const auto next = std::find_if(queued_.begin(), queued_.end(), [](Slot* slot) { return slot->destination; });
+    if (next == queued_.end()) return;
+    runtime_.wait_for_event((*next)->copied.get());
+    retire(static_cast<size_t>(next - queued_.begin()) + 1);
+  }
+}
+
+void Ring::reset() noexcept {
+  queued_.clear();
+  for (const auto& slot : slots_) slot->taken = false;
+}
+
+void Ring::free_memory() noexcept {
+  queued_.clear();
+  slots_.clear();
+}
+
+}  // namespace nearside::gpu

@@ -1,0 +1,316 @@
+// The system's runtime and trace ranges in a build with CUDA.
+#include <cublas_v2.h>
+#include <cuda.h>
+#include <cuda_profiler_api.h>
+#include <cuda_runtime_api.h>
+#include <nvtx3/nvToolsExt.h>
+
+#include <array>
+#include <atomic>
+#include <cstdlib>
+
+#include "core/error.hpp"
+#include "gpu/resources/runtime.hpp"
+#include "gpu/resources/trace.hpp"
+
+namespace nearside::gpu {
+namespace {
+
+Status status_of(cudaError_t error) {
+  switch (error) {
+    case cudaErrorMemoryAllocation:
+    case cudaErrorOperatingSystem:  // The system would not pin more.
+      return Status::out_of_memory;
+    case cudaErrorNoDevice:
+    case cudaErrorInvalidDevice:
+    case cudaErrorDevicesUnavailable:
+    case cudaErrorInsufficientDriver:
+    case cudaErrorStubLibrary:
+    case cudaErrorSystemDriverMismatch:
+    case cudaErrorSystemNotReady:
+    case cudaErrorInitializationError:
+    case cudaErrorCudartUnloading:
+      return Status::no_device;
+    case cudaErrorIllegalAddress:
+    case cudaErrorMisalignedAddress:
+    case cudaErrorInvalidAddressSpace:
+    case cudaErrorIllegalInstruction:
+    case cudaErrorInvalidPc:
+    case cudaErrorHardwareStackError:
+    case cudaErrorAssert:
+    case cudaErrorLaunchFailure:
+    case cudaErrorLaunchTimeout:
+    case cudaErrorECCUncorrectable:
+    case cudaErrorNvlinkUncorrectable:
+    case cudaErrorContextIsDestroyed:
+    case cudaErrorUnknown:
+      return Status::device_fault;
+    case cudaErrorNoKernelImageForDevice:
+    case cudaErrorUnsupportedPtxVersion:
+    case cudaErrorCallRequiresNewerDriver:
+    case cudaErrorNotSupported:
+    case cudaErrorStreamCaptureUnsupported:
+    case cudaErrorStreamCaptureInvalidated:
+    case cudaErrorCapturedEvent:
+      return Status::unsupported;
+    case cudaErrorInvalidResourceHandle:  // A caller's stream of another device, for one.
+      return Status::invalid_argument;
+    default:
+      return Status::internal;
+  }
+}
+
+void clear_last_error() { static_cast<void>(cudaGetLastError()); }
+
+template <typename... Parts>
+void check(cudaError_t error, const Parts&... call) {
+  if (error == cudaSuccess) return;
+  clear_last_error();
+  fail(status_of(error), call..., " failed with ", cudaGetErrorName(error), ": ", cudaGetErrorString(error));
+}
+
+/// The driver's codes have the values of the runtime's.
+void check(CUresult result, const char* call) { check(static_cast<cudaError_t>(result), call); }
+
+void check(cublasStatus_t status, const char* call) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  // cuBLAS reports as "not initialised" the memory that it could not get for a new handle.
+  const bool shortage = status == CUBLAS_STATUS_ALLOC_FAILED || status == CUBLAS_STATUS_NOT_INITIALIZED;
+  fail(shortage ? Status::out_of_memory : Status::internal, call, " failed with ", cublasGetStatusName(status));
+}
+
+/// Once set, CUDA may already have torn itself down, and the process's end frees what is left.
+std::atomic<bool> exiting = false;
+
+/// Exit handlers run in reverse, so one that is added after a library has started runs before that library's own.
+bool watch_exit() {
+  return std::atexit([] { exiting = true; }) == 0;
+}
+
+template <typename Release>
+void release(const Release& call) noexcept {
+  if (!exiting && call() != cudaSuccess) clear_last_error();
+}
+
+/// The few driver functions that the runtime has no match for. Looking them up leaves libcuda unlinked.
+struct Driver {
+  template <typename Function>
+  static Function* find(const char* name) {
+    void* address = nullptr;
+#if CUDART_VERSION >= 12050
+    check(cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault, nullptr), "looking up ", name);
+#else
+    check(cudaGetDriverEntryPoint(name, &address, cudaEnableDefault, nullptr), "looking up ", name);
+#endif
+    if (address == nullptr) fail(Status::no_device, "the CUDA driver has no ", name);
+    return reinterpret_cast<Function*>(address);
+  }
+
+  decltype(cuCtxGetCurrent)* get_context = find<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  decltype(cuCtxSetCurrent)* set_context = find<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
+  decltype(cuPointerGetAttributes)* describe = find<decltype(cuPointerGetAttributes)>("cuPointerGetAttributes");
+};
+
+const Driver& driver() {
+  static const Driver functions;
+  return functions;
+}
+
+cudaStream_t native(Stream stream) { return static_cast<cudaStream_t>(stream); }
+cudaEvent_t native_event(Event event) { return static_cast<cudaEvent_t>(event); }
+
+int attribute(cudaDeviceAttr which, int device) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, which, device), "cudaDeviceGetAttribute");
+  return value;
+}
+
+class CudaRuntime final : public Runtime {
+ public:
+  DeviceCount count_devices() override {
+    int count = 0;
+    const cudaError_t error = cudaGetDeviceCount(&count);
+    if (error == cudaSuccess && count > 0) return {count, ""};
+    clear_last_error();
+    return {0, join("CUDA says: ", cudaGetErrorString(error == cudaSuccess ? cudaErrorNoDevice : error))};
+  }
+
+  DeviceFacts facts(int device) override {
+    cudaDeviceProp card{};
+    check(cudaGetDeviceProperties(&card, device), "cudaGetDeviceProperties");
+    return {.name = card.name,
+            .major = card.major,
+            .minor = card.minor,
+            .multiprocessors = card.multiProcessorCount,
+            .shared_bytes_per_block = card.sharedMemPerBlockOptin,
+            .total_bytes = card.totalGlobalMem,
+            .l2_bytes = static_cast<size_t>(card.l2CacheSize)};
+  }
+
+  // The runtime's own query may give a context to a thread that has none.
+  Location locate(const void* pointer) override {
+    unsigned type = 0;
+    unsigned managed = 0;
+    int device = -1;
+    std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    std::array<void*, names.size()> values{&type, &managed, &device};
+    check(driver().describe(names.size(), names.data(), values.data(), reinterpret_cast<CUdeviceptr>(pointer)),
+          "cuPointerGetAttributes");
+    if (managed != 0) return {Location::Kind::managed};
+    if (type == CU_MEMORYTYPE_DEVICE) return {Location::Kind::device, device};
+    return {};
+  }
+
+  // With no context, this copy of the runtime would name whichever device it entered last.
+  int current_device() override {
+    int device = 0;
+    if (current_context() != nullptr) check(cudaGetDevice(&device), "cudaGetDevice");
+    return device;
+  }
+
+  Context enter(int device) override {
+    Context previous = current_context();
+    const cudaError_t error = cudaSetDevice(device);
+    if (error != cudaSuccess) leave(previous);
+    check(error, "cudaSetDevice(", device, ")");
+    [[maybe_unused]] static const bool watching = watch_exit();
+    return previous;
+  }
+
+  // Every copy of the runtime in the process takes its current device from the context.
+  void leave(Context previous) noexcept override { driver().set_context(static_cast<CUcontext>(previous)); }
+
+  Stream create_stream() override {
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
+    return stream;
+  }
+  void destroy_stream(Stream stream) noexcept override {
+    release([&] { return cudaStreamDestroy(native(stream)); });
+  }
+
+  Event create_event() override {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreateWithFlags");
+    return event;
+  }
+  void destroy_event(Event event) noexcept override {
+    release([&] { return cudaEventDestroy(native_event(event)); });
+  }
+
+  Blas create_blas() override {
+    cublasHandle_t handle = nullptr;
+    check(cublasCreate(&handle), "cublasCreate");
+    [[maybe_unused]] static const bool watching = watch_exit();
+    return handle;
+  }
+  void destroy_blas(Blas blas) noexcept override {
+    if (!exiting) cublasDestroy(static_cast<cublasHandle_t>(blas));
+  }
+  void bind_blas(Blas blas, Stream stream) override {
+    check(cublasSetStream(static_cast<cublasHandle_t>(blas), native(stream)), "cublasSetStream");
+  }
+
+  void* allocate(size_t bytes) override {
+    void* device = nullptr;
+    check(cudaMalloc(&device, bytes), "cudaMalloc of ", bytes, " bytes");
+    return device;
+  }
+  void free(void* device) noexcept override {
+    release([&] { return cudaFree(device); });
+  }
+
+  void* allocate_on(Stream stream, size_t bytes) override {
+    void* device = nullptr;
+    check(cudaMallocAsync(&device, bytes, native(stream)), "cudaMallocAsync of ", bytes, " bytes");
+    return device;
+  }
+  void free_on(Stream stream, void* device) noexcept override {
+    release([&] { return cudaFreeAsync(device, native(stream)); });
+  }
+
+  void* allocate_pinned(size_t bytes) override {
+    void* host = nullptr;
+    check(cudaHostAlloc(&host, bytes, cudaHostAllocPortable | cudaHostAllocMapped), "cudaHostAlloc of ", bytes,
+          " bytes");
+    return host;
+  }
+  void free_pinned(void* host) noexcept override {
+    release([&] { return cudaFreeHost(host); });
+  }
+
+  void copy(void* to, const void* from, size_t bytes, Stream stream) override {
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, native(stream)), "cudaMemcpyAsync of ", bytes, " bytes");
+  }
+  void fill(void* device, int byte, size_t bytes, Stream stream) override {
+    check(cudaMemsetAsync(device, byte, bytes, native(stream)), "cudaMemsetAsync of ", bytes, " bytes");
+  }
+
+  void load_kernel(const void* kernel, size_t max_dynamic_shared_bytes) override {
+    cudaFuncAttributes attributes{};
+    check_kernel(cudaFuncGetAttributes(&attributes, kernel), "cudaFuncGetAttributes");
+    if (max_dynamic_shared_bytes == 0) return;
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               static_cast<int>(max_dynamic_shared_bytes)),
+          "cudaFuncSetAttribute for ", max_dynamic_shared_bytes, " bytes of shared memory");
+  }
+  void launch(const void* kernel, const LaunchShape& shape, void** arguments, Stream stream) override {
+    check_kernel(cudaLaunchKernel(kernel, dim3(shape.blocks_x, shape.blocks_y), dim3(shape.threads), arguments,
+                                  shape.shared_bytes, native(stream)),
+                 "cudaLaunchKernel of ", shape.blocks_x, " x ", shape.blocks_y, " blocks of ", shape.threads,
+                 " threads with ", shape.shared_bytes, " shared bytes");
+  }
+
+  void record(Event event, Stream stream) override {
+    check(cudaEventRecord(native_event(event), native(stream)), "cudaEventRecord");
+  }
+  void order_after(Stream stream, Event event) override {
+    check(cudaStreamWaitEvent(native(stream), native_event(event), 0), "cudaStreamWaitEvent");
+  }
+  bool has_happened(Event event) override {
+    const cudaError_t error = cudaEventQuery(native_event(event));
+    if (error == cudaErrorNotReady) return false;
+    check(error, "cudaEventQuery");
+    return true;
+  }
+  void wait_for_event(Event event) override {
+    check(cudaEventSynchronize(native_event(event)), "cudaEventSynchronize");
+  }
+  void wait_for_stream(Stream stream) override {
+    check(cudaStreamSynchronize(native(stream)), "cudaStreamSynchronize");
+  }
+  void wait_for_device() override { check(cudaDeviceSynchronize(), "cudaDeviceSynchronize"); }
+
+  void set_profiling(bool on) override {
+    check(on ? cudaProfilerStart() : cudaProfilerStop(), on ? "cudaProfilerStart" : "cudaProfilerStop");
+  }
+
+ private:
+  static Context current_context() {
+    CUcontext context = nullptr;
+    check(driver().get_context(&context), "cuCtxGetCurrent");
+    return context;
+  }
+
+  template <typename... Parts>
+  void check_kernel(cudaError_t error, const Parts&... call) {
+    if (error == cudaErrorNoKernelImageForDevice || error == cudaErrorInvalidDeviceFunction) {
+      clear_last_error();
+      const int device = current_device();
+      fail(Status::unsupported, "this build has no code for device ", device, ", whose architecture is sm_",
+           attribute(cudaDevAttrComputeCapabilityMajor, device), attribute(cudaDevAttrComputeCapabilityMinor, device),
+           "; it was built for ", NEARSIDE_CUDA_ARCHITECTURES);
+    }
+    check(error, call...);
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<Runtime> system_runtime() { return std::make_shared<CudaRuntime>(); }
+
+void TraceRange::push(const char* name) noexcept { nvtxRangePushA(name); }
+void TraceRange::pop() noexcept { nvtxRangePop(); }
+
+}  // namespace nearside::gpu
