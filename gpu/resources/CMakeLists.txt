@@ -16,7 +16,7 @@ target_link_libraries(nearside_resources PUBLIC nearside_core)
 
 if(NEARSIDE_CUDA)
   target_sources(nearside_resources PRIVATE with_cuda.cpp)
-  target_link_libraries(nearside_resources PUBLIC CUDA::cudart_static CUDA::cublas ${CMAKE_DL_LIBS})
+  target_link_libraries(nearside_resources PRIVATE CUDA::cudart_static CUDA::cublas ${CMAKE_DL_LIBS})
   list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^([0-9]+[a-z]?)-virtual$" "compute_\\1" OUTPUT_VARIABLE built_for)
   list(TRANSFORM built_for REPLACE "^([0-9]+[a-z]?)(-real)?$" "sm_\\1")
   list(JOIN built_for ", " built_for)

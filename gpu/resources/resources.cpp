@@ -85,6 +85,11 @@ Device& Resources::device(int number) {
 
 int Resources::device_count() { return static_cast<int>(devices().size()); }
 
+int Resources::current_device() {
+  find(0);
+  return runtime_->current_device();
+}
+
 const DeviceFacts& Resources::facts(int device) { return find(device).facts(); }
 
 bool Resources::on_device(const void* pointer, int device) {
@@ -111,7 +116,7 @@ void Resources::set_budget(Pool pool, size_t bytes) {
 
 void Resources::set_stack_limit(size_t bytes) {
   memory().set_stack_limit(bytes);
-  if (!devices_in_use().empty()) lanes().shed(Pool::device);
+  drop_idle_stacks();
 }
 
 void Resources::set_pinned_limit(size_t bytes) {
@@ -127,7 +132,12 @@ void Resources::set_pinned_limit(size_t bytes) {
 void Resources::set_allocator(std::shared_ptr<const Allocator> allocator) {
   if (in_forked_child() && state_->counted) refuse_forked_child();
   memory().set_allocator(std::move(allocator));
-  lanes().shed(Pool::device);
+  drop_idle_stacks();
+}
+
+// The setting that calls for this has been applied, and holds even if a stack stays for now.
+void Resources::drop_idle_stacks() noexcept {
+  if (!devices_in_use().empty()) quietly([&] { lanes().shed(Pool::device); });
 }
 
 void Resources::trim() {

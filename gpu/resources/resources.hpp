@@ -36,6 +36,8 @@ class Resources {
 
   /// 0 with no driver, and in a child forked after a GPU was used.
   int device_count();
+  /// The calling thread's. Throws no_device if there is none.
+  int current_device();
   /// Throws no_device.
   const DeviceFacts& facts(int device);
   /// True for the device's own and for managed memory, false for host memory; refuses another device's.
@@ -79,6 +81,7 @@ class Resources {
   std::span<const std::unique_ptr<Device>> devices();
   std::span<const std::unique_ptr<Device>> devices_in_use() const noexcept;
   Device& find(int number);
+  void drop_idle_stacks() noexcept;
 
   std::shared_ptr<Runtime> runtime_;
   std::shared_ptr<Accounts> accounts_;
