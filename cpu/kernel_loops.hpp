@@ -100,7 +100,8 @@ void screen_with(const Strip& strip, std::span<const ScreenQuery* const> queries
   double squared_error = 0;
   int32_t code_sum = 0;
   constexpr int kChunk = 1024;
-  std::array<int32_t, kChunk + kGroup> chunk;
+  std::array<int32_t, kChunk> chunk;
+  std::array<int8_t, kChunk + kGroup> narrow;
   for (int first = 0; first < dim; first += kChunk) {
     const int count = std::min(kChunk, dim - first);
 #pragma omp simd reduction(+ : squared_error, code_sum)
@@ -112,10 +113,8 @@ void screen_with(const Strip& strip, std::span<const ScreenQuery* const> queries
       code_sum += code;
       chunk[i] = code;
     }
-    std::fill_n(&chunk[count], kGroup, 0);
-    for (int i = 0; i < count; i += kGroup, codes += step) {
-      for (int j = 0; j < kGroup; ++j) codes[j] = static_cast<int8_t>(chunk[i + j]);
-    }
+    std::fill_n(std::copy_n(chunk.begin(), count, narrow.begin()), kGroup, 0);
+    for (int i = 0; i < count; i += kGroup, codes += step) std::memcpy(codes, &narrow[i], kGroup);
   }
   return {scale, code_sum, squared_norm, squared_error, along_centre};
 }

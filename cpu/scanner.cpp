@@ -12,8 +12,10 @@ namespace {
 
 /// Each query chooses between the screen and plain scoring once for this many rows.
 constexpr int kWindowRows = 256;
-/// Scoring a row costs about as much as screening this many.
-constexpr int kScoreCost = 8;
+/// Screening is not worth it for a mask that keeps less than one row in this many.
+constexpr int kSparsestMask = 8;
+/// Nor is it where more than one row in this many survives, since scattered rows are slower to score than all.
+constexpr int kDensestSurvivors = 4;
 /// The most windows for which a query leaves a failing screen alone.
 constexpr int kLongestRest = 32;
 /// How many queries are scored against the same rows in one call.
@@ -110,7 +112,7 @@ void Scanner::scan_window(const Run& window) {
 }
 
 bool Scanner::will_screen(Query& query, const Run& window) {
-  if (!window.block.screened() || !query.best.full() || query.allowed * kScoreCost < window.count) return false;
+  if (!window.block.screened() || !query.best.full() || query.allowed * kSparsestMask < window.count) return false;
   if (query.rest > 0) {
     --query.rest;
   } else {
@@ -122,9 +124,9 @@ bool Scanner::will_screen(Query& query, const Run& window) {
   return false;
 }
 
-/// A screen that passes most rows is only a cost, so it rests for longer each time that it does.
+/// A screen that passes many rows is only a cost, so it rests for longer each time that it does.
 void Scanner::judge_screen(Query& query) {
-  if (2 * query.passed <= query.allowed) {
+  if (query.passed * kDensestSurvivors <= query.allowed) {
     query.next_rest = 0;
     return;
   }
@@ -133,7 +135,7 @@ void Scanner::judge_screen(Query& query) {
   query.next_rest = std::min(2 * query.next_rest + 1, kLongestRest);
 }
 
-/// Queries that want most of the strip are scored against all of it together, which reads each row once.
+/// Queries that want much of the strip are scored against all of it together, which reads each row once.
 void Scanner::scan_strip(const Run& strip) {
   const int64_t word = strip.position / kStripRows;
   const uint32_t rows = shared_mask_ != nullptr ? shared_mask_[word] : ~0U >> (kStripRows - strip.count);
@@ -141,7 +143,7 @@ void Scanner::scan_strip(const Run& strip) {
   table_.space.kernels->screen(strip.block.strip(strip.first), {active_, screened_count_}, wanted_);
   std::fill(wanted_ + screened_count_, wanted_ + active_count_, rows);
 
-  const int most = std::popcount(rows) * 3 / 4;
+  const int most_alone = std::popcount(rows) * (active_count_ > 2 ? 1 : 2) / 3;
   std::array<size_t, kScoredTogether> together;
   size_t waiting = 0;
   for (size_t i = 0; i < active_count_; ++i) {
@@ -152,7 +154,7 @@ void Scanner::scan_strip(const Run& strip) {
     const int count = std::popcount(wanted_[i]);
     query.passed += count;
     query.scored += count;
-    if (count <= most) {
+    if (count <= most_alone) {
       score(strip, wanted_[i], {&i, 1});
       continue;
     }
