@@ -1,0 +1,59 @@
+// Answering several callers' searches with one. The k best begin with the j best, so merging changes no answer.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "core/engine.hpp"
+
+namespace nearside {
+
+inline constexpr int64_t kMaxMergedQueries = 32;  ///< In one call.
+inline constexpr int64_t kMaxMergedK = 2'048;
+inline constexpr int64_t kMaxBatchQueries = 256;
+
+/// Whether a call is worth merging, and is not ordered on a stream of its own.
+bool is_small(const Search& call);
+/// Whether the host can read and write a call's arrays. A call may be merged if this and is_small() hold.
+bool is_on_host(const Search& call, const Backend& backend);
+/// Whether two such calls may share a batch: their queries have one type, and their k cost about the same.
+bool can_share(const Search& a, const Search& b);
+
+/// Runs one call by itself, and counts it.
+void search_alone(const Engine& engine, const Search& call);
+
+/// Calls that can_share(). Each must stay alive until it is removed or delivered.
+class Batch {
+ public:
+  size_t size() const { return members_.size(); }
+  bool accepts(const Search& call) const;
+  /// The call has been waiting since `since`.
+  void add(const Search& call, Clock::time_point since);
+  void remove(const Search& call) noexcept;
+
+  /// Searches for all the calls at once, if they are several.
+  void run(const Engine& engine) noexcept;
+  /// After run(), fills one call's outputs; calls may do so side by side. If run() gave no answers, this searches for
+  /// the call alone, so that a failure reaches only the caller who causes it.
+  void deliver(const Engine& engine, const Search& call) const;
+
+ private:
+  struct Member {
+    const Search* call = nullptr;
+    Clock::time_point since;
+    int64_t first = 0;  ///< Its first row in the merged search.
+  };
+
+  void search_merged(const Engine& engine);
+  std::vector<RowMask> merged_masks() const;
+
+  std::vector<Member> members_;
+  int64_t queries_ = 0;
+  int64_t k_ = 0;
+  bool answered_ = false;
+  std::unique_ptr<float[]> distances_;
+  std::unique_ptr<int64_t[]> labels_;
+};
+
+}  // namespace nearside

@@ -1,0 +1,150 @@
+#include "core/batcher.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/parallel.hpp"
+
+namespace nearside {
+namespace {
+
+/// One batch keeps the device busy while the other is handed over, staged or read back.
+constexpr int kSlots = 2;
+/// A CPU scans this many floats faster than it wakes a thread, so for such an index every core gets a slot.
+constexpr int64_t kQuickScanFloats = int64_t{1} << 18;
+/// About the length of a small GPU batch: a leader that polls for so long seldom has to be woken.
+constexpr std::chrono::microseconds kLeaderPatience{200};
+
+}  // namespace
+
+void require_queue_room(Accounts& accounts, size_t waiting, size_t limit) {
+  if (waiting < limit) return;
+  accounts.count(Counter::refused_calls);
+  fail(Status::busy, waiting, " searches are waiting for this index; its queue limit is ", limit);
+}
+
+struct Batcher::Group {
+  Batch batch;
+  Event slot_given;
+  Event answered;  ///< Nudged when the leader withdraws.
+  // Under the batcher's mutex:
+  bool has_leader = false;
+  bool has_slot = false;  ///< From then on the members are fixed.
+};
+
+/// Passes on a slot that its thread holds.
+class Batcher::Slot {
+ public:
+  explicit Slot(Batcher& batcher) : batcher_(batcher) {}
+  Slot(const Slot&) = delete;
+  Slot& operator=(const Slot&) = delete;
+  ~Slot() { batcher_.pass_slot(); }
+
+ private:
+  Batcher& batcher_;
+};
+
+void Batcher::search(const Search& call, size_t queue_limit) {
+  if (!is_small(call)) return search_alone(engine_, call);
+  // Asking where the arrays are costs more than the rest of a lone call's way here, so only those who must wait ask.
+  if (!try_take_slot()) {
+    if (!is_on_host(call, *engine_.backend())) return search_alone(engine_, call);
+    if (const GroupPtr group = join(call, queue_limit)) {
+      return follow(group, call) ? lead(group, call) : group->batch.deliver(engine_, call);
+    }
+  }
+  const Slot slot(*this);
+  search_alone(engine_, call);
+}
+
+size_t Batcher::waiting() const {
+  const std::lock_guard lock(mutex_);
+  return waiting_;
+}
+
+int Batcher::slot_count() const {
+  const bool quick = engine_.backend()->device() == Backend::kCpu && engine_.size() * engine_.dim() <= kQuickScanFloats;
+  return quick ? std::max(kSlots, parallel_width()) : kSlots;
+}
+
+bool Batcher::try_take_slot() {
+  const int slots = slot_count();
+  const std::unique_lock lock = lock_briefly(mutex_);
+  if (running_ >= slots) return false;
+  ++running_;
+  return true;
+}
+
+void Batcher::pass_slot() noexcept {
+  std::unique_lock lock = lock_briefly(mutex_);
+  if (groups_.empty()) {
+    --running_;
+    return;
+  }
+  const GroupPtr next = std::move(groups_.front());
+  groups_.pop_front();
+  next->has_slot = true;
+  waiting_ -= next->batch.size();
+  lock.unlock();
+  next->slot_given.set();
+}
+
+Batcher::GroupPtr Batcher::join(const Search& call, size_t queue_limit) {
+  const int slots = slot_count();
+  const Clock::time_point now = Clock::now();
+  const std::unique_lock lock = lock_briefly(mutex_);
+  if (running_ < slots) {
+    ++running_;
+    return nullptr;
+  }
+  require_queue_room(engine_.backend()->accounts(), waiting_, queue_limit);
+  const auto open = std::ranges::find_if(groups_, [&](const GroupPtr& group) { return group->batch.accepts(call); });
+  GroupPtr group = open != groups_.end() ? *open : std::make_shared<Group>();
+  group->batch.add(call, now);
+  if (open == groups_.end()) groups_.push_back(group);
+  ++waiting_;
+  return group;
+}
+
+bool Batcher::follow(const GroupPtr& group, const Search& call) {
+  while (!group->answered.is_set()) {
+    std::unique_lock lock = lock_briefly(mutex_);
+    if (!std::exchange(group->has_leader, true)) return true;
+    // Once the group has its slot, the leader reads this call's arrays, so the call must see it through.
+    const Deadline deadline = group->has_slot ? std::nullopt : call.options.deadline;
+    if (has_passed(deadline)) withdraw(group, call);
+    const Event::State seen = group->answered.state();
+    lock.unlock();
+    group->answered.wait_for_change(seen, deadline);
+  }
+  return false;
+}
+
+void Batcher::lead(const GroupPtr& group, const Search& call) {
+  // On the CPU, polling would take a core from the search that is being waited for.
+  if (engine_.backend()->device() != Backend::kCpu) group->slot_given.spin(kLeaderPatience);
+  if (!group->slot_given.wait(call.options.deadline)) {
+    const std::unique_lock lock = lock_briefly(mutex_);
+    if (!group->has_slot) {
+      group->has_leader = false;
+      group->answered.nudge();
+      withdraw(group, call);
+    }
+  }
+  {
+    const Slot slot(*this);
+    group->batch.run(engine_);
+    if (group->batch.size() == 1) return group->batch.deliver(engine_, call);
+  }
+  group->answered.set();
+  group->batch.deliver(engine_, call);
+}
+
+void Batcher::withdraw(const GroupPtr& group, const Search& call) {
+  group->batch.remove(call);
+  --waiting_;
+  if (group->batch.size() == 0) std::erase(groups_, group);
+  fail(Status::deadline_passed, "the call's deadline passed while it waited for its batch");
+}
+
+}  // namespace nearside

@@ -1,0 +1,46 @@
+// Reading callers' arrays on the host, wherever they are, a bounded piece at a time.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "core/backend.hpp"
+
+namespace nearside {
+
+/// The most that work on the host buffers at once, unless one item is larger.
+inline constexpr size_t kChunkBytes = size_t{16} << 20;
+
+/// Calls visit(first, length) for consecutive chunks of `count` items.
+template <typename Visit>
+void for_each_chunk(int64_t count, size_t item_bytes, Visit visit) {
+  const auto step = static_cast<int64_t>(std::max<size_t>(kChunkBytes / item_bytes, 1));
+  for (int64_t first = 0; first < count; first += step) visit(first, std::min(step, count - first));
+}
+
+/// A caller's array itself if the host can read it, and otherwise a copy.
+template <typename T>
+class HostCopy {
+ public:
+  HostCopy(Backend& backend, const T* data, int64_t count, const CallOptions& options = {})
+      : view_(data, static_cast<size_t>(count)) {
+    if (count == 0 || !backend.on_device(data)) return;
+    copy_.resize(view_.size());
+    backend.copy(copy_.data(), data, view_.size_bytes(), options);
+    view_ = copy_;
+  }
+  HostCopy(const HostCopy&) = delete;
+  HostCopy& operator=(const HostCopy&) = delete;
+
+  std::span<const T> span() const { return view_; }
+  const T& operator[](int64_t i) const { return view_[static_cast<size_t>(i)]; }
+
+ private:
+  std::vector<T> copy_;
+  std::span<const T> view_;
+};
+
+}  // namespace nearside

@@ -1,0 +1,166 @@
+#include "core/index.hpp"
+
+#include <algorithm>
+#include <random>
+#include <utility>
+#include <vector>
+
+#include "core/host_copy.hpp"
+
+namespace nearside {
+namespace {
+
+constexpr int64_t kMaxWarmUpBytes = int64_t{1} << 30;
+
+uint64_t next_serial() {
+  static std::atomic<uint64_t> last = 0;
+  return ++last;
+}
+
+void require_distinct(std::span<const int64_t> ids) {
+  const IdSet set(ids);
+  for (int64_t i = 0; i < std::ssize(ids); ++i) {
+    const int64_t last = set.find(ids[i]);
+    require(last == i, "ids[", i, "] and ids[", last, "] are both ", ids[i], "; an upsert takes each id once");
+  }
+}
+
+}  // namespace
+
+Index::Index(std::unique_ptr<Engine> engine)
+    : serial_(next_serial()),
+      engine_(std::move(engine)),
+      shared_(engine_->inner() ? engine_->inner()->shared_ : std::make_shared<Shared>()),
+      batcher_(*engine_) {
+  shared_->size = engine_->size();
+}
+
+template <typename Change>
+void Index::change(const CallOptions& options, Change apply) {
+  options.check_deadline();
+  write(
+      [&](Engine& engine) {
+        if (enclosed_) fail(Status::unsupported, "index is inside an IDMap; change it through that IDMap");
+        apply(engine);
+        shared_->size = engine.size();
+      },
+      options.deadline);
+}
+
+void Index::add(const Rows& rows, const int64_t* ids, const CallOptions& options) {
+  if (rows.count == 0) return;
+  require_room(size(), rows.count);
+  const HostCopy labels(*backend(), ids, ids != nullptr ? rows.count : 0, options);
+  change(options, [&](Engine& engine) { engine.add(rows, labels.span(), options); });
+}
+
+void Index::upsert(const Rows& rows, const int64_t* ids, const CallOptions& options) {
+  if (rows.count == 0) return;
+  const HostCopy labels(*backend(), ids, rows.count, options);
+  require_distinct(labels.span());
+  change(options, [&](Engine& engine) { engine.upsert(rows, labels.span(), options); });
+}
+
+int64_t Index::remove(const Selector& selector) {
+  int64_t removed = 0;
+  change({}, [&](Engine& engine) {
+    const int64_t before = engine.size();
+    std::vector<uint32_t> mask = selector.mask(engine.ids());
+    if (std::ranges::all_of(mask, [](uint32_t word) { return word == 0; })) return;
+    invert(mask, before);
+    engine.retain(mask);
+    removed = before - engine.size();
+  });
+  return removed;
+}
+
+void Index::clear() {
+  change({}, [](Engine& engine) { engine.clear(); });
+}
+
+void Index::search(Search call, const Selection& selection) const {
+  check(selection);
+  if (call.queries.count == 0) return;
+  call.options.check_deadline();
+  // Each caller takes the lock and makes its masks itself: side by side, within its own deadline, at its own risk.
+  read(
+      [&](const Engine& engine) {
+        const Masks masks(selection, engine);
+        call.masks = masks.span();
+        batcher_.search(call, queue_limit_);
+      },
+      call.options.deadline);
+}
+
+void Index::submit(const Search& call, Selection selection, Completion done) const {
+  check(selection);
+  dispatcher_.submit(shared_from_this(), call, std::move(selection), std::move(done), queue_limit_);
+}
+
+RangeHits Index::range_search(const Rows& queries, float radius, const Selection& selection,
+                              const CallOptions& options) const {
+  check(selection);
+  RangeHits hits;
+  read(
+      [&](const Engine& engine) {
+        const Masks masks(selection, engine);
+        hits = search_range(engine, {queries, radius, masks.span(), options});
+      },
+      options.deadline);
+  return hits;
+}
+
+std::shared_ptr<const Filter> Index::prepare(const Selector& selector) const {
+  auto filter = std::make_shared<const Filter>(serial_, selector);
+  read([&](const Engine& engine) { filter->mask(engine); });
+  return filter;
+}
+
+void Index::warm_up(int64_t queries, int64_t k) const {
+  const int64_t query_bytes = int64_t{sizeof(float)} * (dim() + k) + int64_t{sizeof(int64_t)} * k;
+  require(queries <= kMaxWarmUpBytes / query_bytes, "n = ", queries, " queries with k = ", k,
+          " would take more than the limit of ", kMaxWarmUpBytes, " bytes");
+  if (queries == 0) return;
+  // Equal queries, or zeros, would tie everywhere and take a path that real ones seldom do.
+  std::vector<float> values(queries * dim());
+  std::minstd_rand random;
+  std::uniform_real_distribution<float> element(-1, 1);
+  std::ranges::generate(values, [&] { return element(random); });
+  std::vector<float> distances(queries * k);
+  std::vector<int64_t> labels(queries * k);
+
+  Search call;
+  call.queries = Rows::dense(values.data(), queries, dim());
+  call.k = k;
+  call.distances = distances.data();
+  call.labels = labels.data();
+  read([&](const Engine& engine) { engine.search(call); });
+}
+
+std::shared_ptr<Index> Index::copy_to(std::shared_ptr<Backend> backend) const {
+  std::unique_ptr<Engine> copy;
+  read([&](const Engine& engine) { copy = engine.copy_to(std::move(backend)); });
+  return std::make_shared<Index>(std::move(copy));
+}
+
+void Index::give_up() { fail(Status::deadline_passed, "the call's deadline passed while it waited for the index"); }
+
+void Index::check(const Selection& selection) const {
+  const int64_t count = std::ssize(selection.filters);
+  if (count == 0) return;
+  require(!selection.selector, "a search takes a selector or filters, not both");
+  for (int64_t i = 0; i < count; ++i) {
+    const Filter* filter = selection.filters[i].get();
+    require(filter == nullptr || filter->owner() == serial_, "filters[", i, "] was prepared for another index");
+  }
+}
+
+Index::Enclosure::Enclosure(std::shared_ptr<Index> index, int64_t size) : index_(std::move(index)) {
+  index_->write([&](const Engine& engine) {
+    if (engine.inner()) fail(Status::unsupported, "index is an IDMap, and cannot go inside another");
+    require(engine.size() == size, "index holds ", engine.size(), " vectors; it must hold ", size, " to be wrapped");
+    require(!index_->enclosed_.exchange(true), "index is already inside an IDMap");
+  });
+}
+
+}  // namespace nearside

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <shared_mutex>
+
+#include "core/batcher.hpp"
+#include "core/dispatcher.hpp"
+#include "core/engine.hpp"
+#include "core/filter.hpp"
+#include "core/range_search.hpp"
+#include "core/rw_lock.hpp"
+
+namespace nearside {
+
+inline constexpr size_t kDefaultQueueLimit = 16'384;
+
+/// An Engine that any thread may use at any time. Every kind of index gets its locking, batching, filters and range
+/// search from here. It lives in a shared_ptr.
+///
+/// Pointers and sizes arrive checked; what depends on the index's state is checked here or in the engine. Arrays may
+/// be wherever the back end can reach them, and may have no rows.
+class Index : public std::enable_shared_from_this<Index> {
+ public:
+  class Enclosure;
+
+  explicit Index(std::unique_ptr<Engine> engine);
+
+  /// Only for the members that need no lock; read() and write() give the rest.
+  const Engine& engine() const { return *engine_; }
+  const std::shared_ptr<Backend>& backend() const { return engine_->backend(); }
+  int dim() const { return engine_->dim(); }
+  Metric metric() const { return engine_->metric(); }
+  /// As of the last finished change.
+  int64_t size() const { return shared_->size; }
+
+  /// `ids` may be null.
+  void add(const Rows& rows, const int64_t* ids, const CallOptions& options);
+  void upsert(const Rows& rows, const int64_t* ids, const CallOptions& options);
+  /// Returns how many rows went.
+  int64_t remove(const Selector& selector);
+  void clear();
+
+  /// `call` has neither masks nor ids.
+  void search(Search call, const Selection& selection) const;
+  void submit(const Search& call, Selection selection, Completion done) const;
+  RangeHits range_search(const Rows& queries, float radius, const Selection& selection,
+                         const CallOptions& options) const;
+  std::shared_ptr<const Filter> prepare(const Selector& selector) const;
+  void warm_up(int64_t queries, int64_t k) const;
+  void set_queue_limit(size_t calls) { queue_limit_ = calls; }
+  /// How many blocked calls are waiting, for the lock or for a batch.
+  size_t waiting() const { return shared_->lock.waiting() + batcher_.waiting(); }
+
+  std::shared_ptr<Index> copy_to(std::shared_ptr<Backend> backend) const;
+
+  /// Calls use(const Engine&) while nothing changes the engine, or returns false at the deadline.
+  template <typename Use>
+  bool try_read(const Deadline& deadline, Use use) const {
+    if (!shared_->lock.try_lock_shared_until(deadline)) return false;
+    const std::shared_lock lock(shared_->lock, std::adopt_lock);
+    use(engine());
+    return true;
+  }
+  template <typename Use>
+  void read(Use use, const Deadline& deadline = {}) const {
+    if (!try_read(deadline, use)) give_up();
+  }
+  /// Calls use(Engine&) while nothing else uses the engine. It may not change the number of rows.
+  template <typename Use>
+  void write(Use use, const Deadline& deadline = {}) {
+    if (!shared_->lock.try_lock_until(deadline)) give_up();
+    const std::lock_guard lock(shared_->lock, std::adopt_lock);
+    use(*engine_);
+  }
+
+ private:
+  /// A wrapper and its inner index have one of these, so a change through one handle is whole through the other.
+  struct Shared {
+    RwLock lock;
+    std::atomic<int64_t> size = 0;
+  };
+
+  [[noreturn]] static void give_up();
+  /// write(), for changes to the rows.
+  template <typename Change>
+  void change(const CallOptions& options, Change apply);
+  void check(const Selection& selection) const;
+
+  const uint64_t serial_;
+  const std::unique_ptr<Engine> engine_;
+  const std::shared_ptr<Shared> shared_;
+  std::atomic<bool> enclosed_ = false;
+  std::atomic<size_t> queue_limit_ = kDefaultQueueLimit;
+  mutable Batcher batcher_;
+  mutable Dispatcher dispatcher_;
+};
+
+/// A wrapper's hold on its inner index, whose rows only the wrapper may then change. The wrapper's lock covers both.
+class Index::Enclosure {
+ public:
+  /// Refuses an index that has other than `size` rows, has ids of its own, or is enclosed already.
+  Enclosure(std::shared_ptr<Index> index, int64_t size);
+  Enclosure(const Enclosure&) = delete;
+  Enclosure& operator=(const Enclosure&) = delete;
+  ~Enclosure() { index_->enclosed_ = false; }
+
+  const std::shared_ptr<Index>& index() const { return index_; }
+  Engine* operator->() { return index_->engine_.get(); }
+  const Engine* operator->() const { return index_->engine_.get(); }
+
+ private:
+  std::shared_ptr<Index> index_;
+};
+
+}  // namespace nearside

@@ -1,0 +1,75 @@
+#include "core/row_math.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <iterator>
+#include <limits>
+#include <vector>
+
+#include "core/host_copy.hpp"
+#include "core/ranking.hpp"
+
+namespace nearside {
+namespace {
+
+/// As a search would report it.
+float distance(Metric metric, const float* query, const float* row, int dim) {
+  std::array<float, kPartialSums> sums{};
+  for (int i = 0; i < dim; ++i) {
+    float& sum = sums[i % kPartialSums];
+    const float difference = query[i] - row[i];
+    sum = metric == Metric::l2 ? std::fma(difference, difference, sum) : std::fma(query[i], row[i], sum);
+  }
+  for (size_t width = kPartialSums / 2; width > 0; width /= 2) {
+    for (size_t i = 0; i < width; ++i) sums[i] = sums[2 * i] + sums[2 * i + 1];
+  }
+  return distance_of(metric, make_key(metric, sums[0], 0));
+}
+
+}  // namespace
+
+void compute_residuals(const Engine& engine, const float* vectors, int64_t count, const int64_t* ids,
+                       float* residuals) {
+  Backend& backend = *engine.backend();
+  const int dim = engine.dim();
+  std::vector<float> rows;
+  for_each_chunk(count, sizeof(float) * dim, [&](int64_t first, int64_t length) {
+    rows.resize(length * dim);
+    engine.reconstruct(HostCopy(backend, ids + first, length).span(), rows.data());
+    const HostCopy given(backend, vectors + first * dim, length * dim);
+    for (int64_t i = 0; i < length * dim; ++i) rows[i] = given[i] - rows[i];
+    backend.copy(residuals + first * dim, rows.data(), sizeof(float) * rows.size(), {});
+  });
+}
+
+void compute_distances(const Engine& engine, const float* queries, int64_t count, int64_t k, const int64_t* ids,
+                       float* distances) {
+  Backend& backend = *engine.backend();
+  const int dim = engine.dim();
+  const float worst = (engine.metric() == Metric::l2 ? 1.0F : -1.0F) * std::numeric_limits<float>::infinity();
+  std::vector<int64_t> stored;
+  std::vector<float> rows;
+  std::vector<float> results;
+  // The chunks are of pairs, since one query alone may name more vectors than fit.
+  for_each_chunk(count * k, sizeof(float) * dim + sizeof(int64_t), [&](int64_t first, int64_t pairs) {
+    const HostCopy named(backend, ids + first, pairs);
+    stored.clear();
+    std::ranges::copy_if(named.span(), std::back_inserter(stored), [](int64_t id) { return id >= 0; });
+    rows.resize(stored.size() * dim);
+    if (!stored.empty()) engine.reconstruct(stored, rows.data());
+
+    const int64_t first_query = first / k;
+    const HostCopy asked(backend, queries + first_query * dim, (ceil_div(first + pairs, k) - first_query) * dim);
+    results.assign(pairs, worst);
+    const float* row = rows.data();
+    for (int64_t i = 0; i < pairs; ++i) {
+      if (named[i] < 0) continue;
+      results[i] = distance(engine.metric(), &asked[((first + i) / k - first_query) * dim], row, dim);
+      row += dim;
+    }
+    backend.copy(distances + first, results.data(), sizeof(float) * results.size(), {});
+  });
+}
+
+}  // namespace nearside

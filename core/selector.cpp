@@ -1,0 +1,150 @@
+#include "core/selector.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <utility>
+
+#include "core/backend.hpp"
+
+namespace nearside {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "A bitmap's bytes are copied as a mask's words");
+
+/// The bits of a word below `count`, which is less than 32.
+constexpr uint32_t low_bits(int64_t count) { return (1U << count) - 1; }
+
+void clear_from(std::span<uint32_t> words, int64_t position) {
+  const auto last = words.begin() + position / 32;
+  if (last == words.end()) return;
+  *last &= low_bits(position % 32);
+  std::fill(last + 1, words.end(), 0);
+}
+
+template <typename Test>
+void mark_each(IdView ids, std::span<uint32_t> words, Test test) {
+  for (int64_t first = 0; first < ids.count; first += 32) {
+    uint32_t word = 0;
+    for (int64_t at = std::min(first + 32, ids.count) - 1; at >= first; --at) {
+      word = 2 * word + static_cast<uint32_t>(test(ids.values[at]));
+    }
+    words[first / 32] = word;
+  }
+}
+
+class Complement final : public Selector {
+ public:
+  explicit Complement(SelectorPtr operand)
+      : Selector(operand->depth() + 1, operand->terms() + 1), operand_(std::move(operand)) {}
+  bool contains(int64_t id) const override { return !operand_->contains(id); }
+  SelectorPtr snapshot() const override { return complement(operand_->snapshot()); }
+  void mark(IdView ids, std::span<uint32_t> words) const override {
+    operand_->mark(ids, words);
+    invert(words, ids.count);
+  }
+
+ private:
+  SelectorPtr operand_;
+};
+
+class Combination final : public Selector {
+ public:
+  Combination(SetOperation operation, SelectorPtr first, SelectorPtr second)
+      : Selector(std::max(first->depth(), second->depth()) + 1, first->terms() + second->terms() + 1),
+        operation_(operation),
+        first_(std::move(first)),
+        second_(std::move(second)) {}
+  bool contains(int64_t id) const override {
+    return apply(static_cast<uint32_t>(first_->contains(id)), static_cast<uint32_t>(second_->contains(id))) != 0;
+  }
+  SelectorPtr snapshot() const override { return combine(operation_, first_->snapshot(), second_->snapshot()); }
+  void mark(IdView ids, std::span<uint32_t> words) const override {
+    first_->mark(ids, words);
+    std::vector<uint32_t> other(words.size());
+    second_->mark(ids, other);
+    for (size_t i = 0; i < words.size(); ++i) words[i] = apply(words[i], other[i]);
+  }
+
+ private:
+  uint32_t apply(uint32_t a, uint32_t b) const {
+    if (operation_ == SetOperation::both) return a & b;
+    return operation_ == SetOperation::either ? a | b : a ^ b;
+  }
+
+  SetOperation operation_;
+  SelectorPtr first_;
+  SelectorPtr second_;
+};
+
+}  // namespace
+
+void invert(std::span<uint32_t> mask, int64_t size) {
+  for (uint32_t& word : mask) word = ~word;
+  clear_from(mask, size);
+}
+
+Selector::Selector(int depth, int terms) : depth_(depth), terms_(terms) {
+  require(depth <= kMaxSelectorDepth, "the selector would be ", depth, " levels deep; the limit is ",
+          kMaxSelectorDepth);
+  require(terms <= kMaxSelectorTerms, "the selector would have ", terms, " terms; the limit is ", kMaxSelectorTerms);
+}
+
+std::vector<uint32_t> Selector::mask(IdView ids) const {
+  std::vector<uint32_t> words(mask_words(ids.count));
+  if (words.empty()) return words;
+  mark(ids, words);
+  clear_from(words, ids.count);
+  return words;
+}
+
+void RangeSelector::mark(IdView ids, std::span<uint32_t> words) const {
+  if (begin_ >= end_) return;
+  if (ids.values != nullptr) {
+    const auto lowest = static_cast<uint64_t>(begin_);
+    const uint64_t width = static_cast<uint64_t>(end_) - lowest;
+    return mark_each(ids, words, [=](int64_t id) { return static_cast<uint64_t>(id) - lowest < width; });
+  }
+  const int64_t first = std::max<int64_t>(begin_, 0);
+  const int64_t end = std::min(end_, ids.count);
+  if (first >= end) return;
+  std::fill(words.begin() + first / 32, words.begin() + ceil_div(end, 32), ~0U);
+  words[first / 32] &= ~low_bits(first % 32);
+  if (end % 32 != 0) words[end / 32] &= low_bits(end % 32);
+}
+
+void BatchSelector::mark(IdView ids, std::span<uint32_t> words) const {
+  if (ids.values == nullptr) {
+    for (const int64_t id : set_.ids()) {
+      if (id >= 0 && id < ids.count) words[id / 32] |= 1U << (id % 32);
+    }
+    return;
+  }
+  // The sieve runs with no branch; only what passes it is looked up.
+  mark_each(ids, words, [&](int64_t id) { return set_.may_contain(id); });
+  for (size_t i = 0; i < words.size(); ++i) {
+    for (uint32_t left = words[i]; left != 0; left &= left - 1) {
+      const int bit = std::countr_zero(left);
+      if (!contains(ids.values[32 * i + bit])) words[i] &= ~(1U << bit);
+    }
+  }
+}
+
+SelectorPtr BitmapSelector::snapshot() const {
+  return std::make_shared<BitmapSelector>(std::vector<uint8_t>(bytes_.begin(), bytes_.end()));
+}
+
+void BitmapSelector::mark(IdView ids, std::span<uint32_t> words) const {
+  if (ids.values != nullptr) return mark_each(ids, words, [this](int64_t id) { return contains(id); });
+  if (!bytes_.empty()) std::memcpy(words.data(), bytes_.data(), std::min(bytes_.size(), words.size_bytes()));
+}
+
+SelectorPtr complement(SelectorPtr operand) { return std::make_shared<Complement>(std::move(operand)); }
+
+SelectorPtr combine(SetOperation operation, SelectorPtr left, SelectorPtr right) {
+  // With the larger operand first, the temporary masks alive at once are logarithmic in the terms.
+  if (left->terms() < right->terms()) std::swap(left, right);
+  return std::make_shared<Combination>(operation, std::move(left), std::move(right));
+}
+
+}  // namespace nearside
