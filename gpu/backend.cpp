@@ -1,0 +1,94 @@
+#include "gpu/backend.hpp"
+
+#include <cstdlib>
+#include <string_view>
+
+#include "gpu/kernels/prepare.hpp"
+#include "gpu/store.hpp"
+
+namespace nearside::gpu {
+namespace {
+
+class DeviceBuffer final : public Buffer {
+ public:
+  DeviceBuffer(std::shared_ptr<Gpu> gpu, size_t bytes, Purpose purpose)
+      : gpu_(std::move(gpu)), memory_(gpu_->allocate(bytes, purpose)) {}
+  ~DeviceBuffer() override { await_readers(); }
+
+  const void* data() const override {
+    searched_.store(true, std::memory_order_relaxed);
+    return memory_.data();
+  }
+
+  void write(size_t offset, std::span<const std::byte> bytes) override {
+    await_readers();
+    Lease lease = gpu_->lease();
+    upload(lease, memory_.data() + offset, bytes);
+    lease.finish();
+  }
+
+ private:
+  /// A new buffer is filled without a wait for callers' streams.
+  void await_readers() const noexcept {
+    if (searched_) gpu_->await_detached();
+  }
+
+  std::shared_ptr<Gpu> gpu_;
+  DeviceMemory memory_;
+  mutable std::atomic<bool> searched_ = false;
+};
+
+class GpuBackend final : public Backend {
+ public:
+  explicit GpuBackend(std::shared_ptr<Gpu> gpu) : gpu_(std::move(gpu)) {}
+
+  int device() const override { return gpu_->device; }
+  Accounts& accounts() const override { return *gpu_->resources->accounts(); }
+
+  std::unique_ptr<RowStore> make_store(int dim, Metric metric) override {
+    return std::make_unique<Store>(gpu_, dim, metric);
+  }
+  std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) override {
+    return std::make_unique<DeviceBuffer>(gpu_, bytes, purpose);
+  }
+  size_t store_bytes(int dim, int64_t rows) const override { return Store::bytes_for(dim, rows); }
+
+  bool on_device(const void* pointer) const override { return gpu_->holds(pointer); }
+  void copy(void* to, const void* from, size_t bytes, const CallOptions& options) override {
+    Lease lease = gpu_->lease(gpu_->holds(to) || gpu_->holds(from), options);
+    lease.runtime().copy(to, from, bytes, lease.stream());
+    lease.finish();
+  }
+
+ private:
+  std::shared_ptr<Gpu> gpu_;
+};
+
+MainLoop main_loop_for(const DeviceFacts& facts) {
+  const char* setting = std::getenv("NEARSIDE_MAIN_LOOP");
+  const std::string_view choice = setting != nullptr && *setting != 0 ? setting : "auto";
+  require(choice == "auto" || choice == "portable", "NEARSIDE_MAIN_LOOP is \"", choice,
+          "\"; it may be auto or portable");
+  const bool hopper = facts.major == 9 && facts.minor == 0 && has_hopper_loop();
+  return hopper && choice == "auto" ? MainLoop::hopper : MainLoop::portable;
+}
+
+}  // namespace
+
+std::shared_ptr<Gpu> Gpu::open(std::shared_ptr<Resources> resources, int device) {
+  const DeviceFacts& facts = resources->facts(device);
+  auto gpu = std::make_shared<Gpu>();
+  gpu->card = {static_cast<uint32_t>(facts.multiprocessors), facts.shared_bytes_per_block, main_loop_for(facts)};
+  gpu->device = device;
+  gpu->resources = std::move(resources);
+  Lease lease = gpu->lease();
+  load_prepare_kernel(lease.runtime());
+  lease.finish();
+  return gpu;
+}
+
+std::shared_ptr<Backend> make_backend(std::shared_ptr<Resources> resources, int device) {
+  return std::make_shared<GpuBackend>(Gpu::open(std::move(resources), device));
+}
+
+}  // namespace nearside::gpu

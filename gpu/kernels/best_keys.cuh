@@ -1,0 +1,165 @@
+#pragma once
+
+#include "gpu/kernels/key_space.hpp"
+#include "gpu/kernels/select.cuh"
+
+namespace nearside::gpu {
+
+/// The k least keys that a block has seen for one query. All but offer() and limit() are called by the whole block.
+class BestKeys {
+ public:
+  /// In shared memory.
+  struct State {
+    Key limit;
+    uint32_t count;
+  };
+
+  __device__ BestKeys(const KeySpace& space, State& state, uint32_t list = 0)
+      : state_(state), k_(space.k), capacity_(space.capacity) {
+    extern __shared__ Key shared_keys[];
+    const size_t block = size_t{blockIdx.y} * gridDim.x + blockIdx.x;
+    keys_ = (space.in_shared() ? shared_keys : space.scratch + block * space.lists * capacity_) + list * capacity_;
+  }
+
+  /// Starts empty, knowing that no key above `limit` is among the k least.
+  __device__ void reset(Key limit = kNoKey) {
+    __syncthreads();
+    if (threadIdx.x == 0) state_ = {limit, 0};
+    __syncthreads();
+  }
+
+  /// At least the k-th least key, and of the same cost just after prune(); kNoKey until k keys were seen.
+  __device__ Key limit() const { return state_.limit; }
+
+  __device__ void offer(Key key) {
+    if (key <= state_.limit) keys_[atomicAdd(&state_.count, 1)] = key;
+  }
+
+  __device__ bool has_room(uint32_t offers) const { return state_.count + size_t{offers} <= capacity_; }
+
+  __device__ void make_room(uint32_t offers) {
+    if (settled_count() + size_t{offers} > capacity_) prune();
+  }
+
+  /// Keeps the k least.
+  __device__ void prune() {
+    const uint32_t count = settled_count();
+    if (count < k_) return;
+    if (count <= kFewKeys) return sort_few(count);
+    const Key limit = block_select(count, k_, [&](uint32_t i) { return keys_[i]; });
+    if (threadIdx.x == 0) state_ = {limit, 0};
+    for (uint32_t first = 0; first < count; first += blockDim.x) {
+      const uint32_t i = first + threadIdx.x;
+      const Key key = i < count ? keys_[i] : kNoKey;
+      __syncthreads();  // Kept keys land only where every thread has read.
+      if (i < count) offer(key);
+    }
+    __syncthreads();
+  }
+
+  /// Hands the keys over. True in the last of the query's `slices` blocks to do so, which then holds the best of all.
+  __device__ bool merge(const Handover& handover, uint32_t query, uint32_t slices) {
+    if (slices == 1) return true;
+    __shared__ uint32_t ticket;
+    const auto take_ticket = [&](uint32_t* counter, uint32_t amount) {
+      __syncthreads();
+      if (threadIdx.x == 0) {
+        __threadfence();
+        ticket = atomicAdd(counter, amount);
+        __threadfence();
+      }
+      __syncthreads();
+      return ticket;
+    };
+    uint32_t* filled = handover.counters + query * Handover::kCounters;
+    Key* pool = handover.keys + size_t{query} * slices * k_;
+    prune();
+    if (const uint32_t count = state_.count; count > 0) {
+      const uint32_t start = take_ticket(filled, count);
+      for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) pool[start + i] = keys_[i];
+    }
+    if (take_ticket(filled + 1, 1) + 1 < slices) return false;
+
+    const uint32_t total = __ldcg(filled);
+    const auto pooled = [&](uint32_t i) { return __ldcg(pool + i); };
+    reset(total > kFewKeys && total > k_ ? block_select(total, k_, pooled) : kNoKey);
+    for (uint32_t i = threadIdx.x; i < total; i += blockDim.x) offer(pooled(i));
+    return true;
+  }
+
+  /// Writes the query's row of results, best first.
+  __device__ void write(const ResultView& results, Metric metric, uint32_t query) {
+    if (settled_count() > kFewKeys) prune();
+    const uint32_t held = settled_count();
+    if (held <= kFewKeys) {
+      sort_few(held);
+    } else {
+      sort_many(held);
+    }
+    const uint32_t count = min(held, k_);
+    const auto fill = [&](const auto& columns, auto value) {
+      if (columns.data == nullptr) return;
+      for (size_t i = threadIdx.x; i < columns.count; i += blockDim.x) {
+        columns.data[size_t{query} * columns.count + i] = value(i < count ? keys_[i] : kNoKey);
+      }
+    };
+    fill(results.distances, [&](Key key) { return distance_of(metric, key); });
+    fill(results.labels, [&](Key key) -> int64_t {
+      if (key == kNoKey) return -1;
+      return results.ids != nullptr ? results.ids[position_of(key)] : position_of(key);
+    });
+  }
+
+ private:
+  static constexpr uint32_t kFewKeys = 128;  ///< No block has fewer threads, and no list less room.
+
+  __device__ uint32_t settled_count() const {
+    __syncthreads();
+    const uint32_t count = state_.count;
+    __syncthreads();
+    return count;
+  }
+
+  /// Sorts and prunes: a thread counts the keys below its own.
+  __device__ void sort_few(uint32_t count) {
+    const bool holds = threadIdx.x < count;
+    const Key own = holds ? keys_[threadIdx.x] : kNoKey;
+    uint32_t rank = 0;
+    if (holds) {
+#pragma unroll 8
+      for (uint32_t i = 0; i < count; ++i) rank += keys_[i] < own;
+    }
+    __syncthreads();
+    if (holds) keys_[rank] = own;
+    if (holds && rank + 1 == k_) state_ = {own, k_};
+    __syncthreads();
+  }
+
+  /// A bitonic network in which every comparison ascends, so that the count need not be a power of two.
+  __device__ void sort_many(uint32_t count) {
+    for (size_t run = 1; run < count; run *= 2) {
+      for (size_t gap = run; gap > 0; gap /= 2) {
+        for (size_t pair = threadIdx.x;; pair += blockDim.x) {
+          const size_t low = 2 * pair - (pair & (gap - 1));
+          if (low >= count) break;
+          const size_t high = low ^ (gap == run ? 2 * run - 1 : gap);
+          if (high >= count) continue;
+          const Key a = keys_[low];
+          const Key b = keys_[high];
+          if (b < a) {
+            keys_[low] = b;
+            keys_[high] = a;
+          }
+        }
+        __syncthreads();
+      }
+    }
+  }
+
+  State& state_;
+  Key* keys_;
+  uint32_t k_;
+  size_t capacity_;
+};
+
+}  // namespace nearside::gpu

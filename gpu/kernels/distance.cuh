@@ -1,0 +1,61 @@
+// Float32 distances in the order of core/ranking.hpp. Eight adjacent lanes, an octet, hold the 32 partial sums.
+#pragma once
+
+#include "core/ranking.hpp"
+#include "gpu/kernels/warp.cuh"
+
+namespace nearside::gpu {
+
+inline constexpr int kOctetLanes = 8;
+static_assert(kOctetLanes * 4 == kPartialSums);
+
+template <Metric kMetric>
+__device__ float add_term(float query, float row, float sum) {
+  if constexpr (kMetric == Metric::l2) return fmaf(query - row, query - row, sum);
+  return fmaf(query, row, sum);
+}
+
+template <Metric kMetric, int kUnroll, int kRows, int kQueries>
+__device__ void add_terms(const float* const (&rows)[kRows], const float* const (&queries)[kQueries], int pitch,
+                          float4 (&sums)[kRows][kQueries]) {
+#pragma unroll kUnroll
+  for (int i = 4 * (lane_id() % kOctetLanes); i < pitch; i += kPartialSums) {
+    float4 x[kRows];
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) x[r] = __ldcg(reinterpret_cast<const float4*>(rows[r] + i));
+#pragma unroll
+    for (int c = 0; c < kQueries; ++c) {
+      const float4 q = __ldg(reinterpret_cast<const float4*>(queries[c] + i));
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) {
+        float4& sum = sums[r][c];
+        sum = {add_term<kMetric>(q.x, x[r].x, sum.x), add_term<kMetric>(q.y, x[r].y, sum.y),
+               add_term<kMetric>(q.z, x[r].z, sum.z), add_term<kMetric>(q.w, x[r].w, sum.w)};
+      }
+    }
+  }
+}
+
+/// Each octet scores its own rows against its queries; all its lanes get the distances. Whole warps must call it.
+/// `kUnroll` times kRows loads are in flight in each thread.
+template <int kUnroll, int kRows, int kQueries>
+__device__ void octet_distances(Metric metric, const float* const (&rows)[kRows],
+                                const float* const (&queries)[kQueries], int pitch,
+                                float (&distances)[kRows][kQueries]) {
+  float4 sums[kRows][kQueries] = {};
+  if (metric == Metric::l2) {
+    add_terms<Metric::l2, kUnroll>(rows, queries, pitch, sums);
+  } else {
+    add_terms<Metric::inner_product, kUnroll>(rows, queries, pitch, sums);
+  }
+#pragma unroll
+  for (int r = 0; r < kRows; ++r) {
+#pragma unroll
+    for (int c = 0; c < kQueries; ++c) {
+      const float4 sum = sums[r][c];
+      distances[r][c] = lanes_sum<kOctetLanes>((sum.x + sum.y) + (sum.z + sum.w));
+    }
+  }
+}
+
+}  // namespace nearside::gpu

@@ -1,0 +1,156 @@
+#include "gpu/kernels/few.hpp"
+
+#include "gpu/kernels/bound.cuh"
+#include "gpu/kernels/rescorer.cuh"
+
+namespace nearside::gpu {
+namespace {
+
+__device__ int add_products(const int4& a, const int4& b, int sum) {
+  return __dp4a(a.x, b.x, __dp4a(a.y, b.y, __dp4a(a.z, b.z, __dp4a(a.w, b.w, sum))));
+}
+
+/// Adds the products of `kPieces` pieces of one row, all loaded before the first is used.
+template <int kPieces, int kQueries>
+__device__ void add_pieces(const int4* row, const int4* queries, int first, int (&sums)[kQueries]) {
+  int4 pieces[kPieces];
+#pragma unroll
+  for (int p = 0; p < kPieces; ++p) pieces[p] = __ldcg(row + (first + p) * kTileRows);
+#pragma unroll
+  for (int p = 0; p < kPieces; ++p) {
+#pragma unroll
+    for (int q = 0; q < kQueries; ++q) {
+      sums[q] = add_products(pieces[p], __ldg(queries + (first + p) * kPanelQueries + q), sums[q]);
+    }
+  }
+}
+
+/// Warp q scores the row that the block found most promising for query q. Greater promises are better.
+template <int kQueries>
+__device__ void crown_champions(const FewSearch& search, const uint64_t (&promises)[kQueries]) {
+  constexpr int kWarps = kTileRows / kWarpSize;
+  static_assert(kQueries <= kWarps);
+  __shared__ uint64_t best[kQueries][kWarps];
+#pragma unroll
+  for (int q = 0; q < kQueries; ++q) {
+    const uint64_t most = lanes_max(promises[q]);
+    if (lane_id() == 0) best[q][warp_id()] = most;
+  }
+  __syncthreads();
+  const StoreView& store = search.rerank.store;
+  const uint32_t query = warp_id();
+  if (query >= search.rerank.queries.count) return;
+  const uint64_t promise = lanes_max(best[query][lane_id() % kWarps]);
+  Key key = kNoKey;
+  if (promise != 0) {
+    const auto position = static_cast<uint32_t>(promise);
+    const int pitch = store.geometry.pitch;
+    float distance[1][1];
+    octet_distances<8>(store.metric, {store.row(position)}, {search.rerank.queries.vectors + size_t{query} * pitch},
+                       pitch, distance);
+    key = make_key(store.metric, distance[0][0], position);
+  }
+  if (lane_id() == 0) search.champions[query * gridDim.x + blockIdx.x] = key;
+}
+
+/// A thread holds one slot of each of the block's tiles.
+template <int kQueries>
+__global__ __launch_bounds__(kTileRows,
+                             kQueries == 1 ? 8 : 4) void few_scan_kernel(const __grid_constant__ FewSearch search) {
+  const StoreView& store = search.rerank.store;
+  const QueryView& queries = search.rerank.queries;
+  const uint32_t tiles = store.tile_count();
+  const int pieces = store.geometry.width / kPieceBytes;
+  const int row = row_of_slot(static_cast<int>(threadIdx.x));
+  const auto* query_codes = reinterpret_cast<const int4*>(queries.codes);
+  uint64_t promises[kQueries] = {};
+
+  const int8_t* next = store.tiles[blockIdx.x].codes;
+  for (uint32_t tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
+    const int8_t* codes = next;
+    if (tile + gridDim.x < tiles) next = store.tiles[tile + gridDim.x].codes;
+    const auto* trailer = reinterpret_cast<const TileTrailer*>(codes + store.geometry.tile_code_bytes());
+    const TileBounds tile_bounds = trailer->bounds;
+    const int penalty = trailer->penalties[row];
+    const int4* slot = reinterpret_cast<const int4*>(codes) + threadIdx.x;
+    int sums[kQueries] = {};
+    int piece = 0;
+#pragma unroll 1
+    for (; piece + 8 <= pieces; piece += 8) add_pieces<8>(slot, query_codes, piece, sums);
+#pragma unroll 1
+    for (; piece < pieces; piece += 2) add_pieces<2>(slot, query_codes, piece, sums);
+
+    const uint32_t position = tile * kTileRows + row;
+#pragma unroll
+    for (int q = 0; q < kQueries; ++q) {
+      if (q >= queries.count) break;
+      const uint32_t* mask = queries.mask(q);
+      const bool allowed =
+          position < store.rows && (mask == nullptr || (mask[position / kGroupRows] >> row % kGroupRows & 1) != 0);
+      const PairBound bound(queries.bounds[q].weights, tile_bounds);
+      const int level = sums[q] - penalty * bound.penalty_weight();
+      search.bounds[size_t{tiles} * kTileRows * q + position] = allowed ? bound.most_score(level) : nanf("");
+      if (allowed)
+        promises[q] = max(promises[q], uint64_t{ordered_bits(bound.likely_score(level, 0))} << 32 | position);
+    }
+  }
+  crown_champions(search, promises);
+}
+
+/// A bit for each row of a group whose bound reaches `least`.
+__device__ uint32_t reaching_rows(const float* bounds, float least) {
+  uint32_t rows = 0;
+#pragma unroll
+  for (int i = 0; i < kGroupRows; i += 4) {
+    const float4 four = __ldg(reinterpret_cast<const float4*>(bounds + i));
+    rows |= uint32_t((four.x >= least) | (four.y >= least) << 1 | (four.z >= least) << 2 | (four.w >= least) << 3) << i;
+  }
+  return rows;
+}
+
+__global__ __launch_bounds__(kSiftThreads, 2) void few_sift_kernel(const __grid_constant__ FewSearch search) {
+  __shared__ BestKeys::State best_state;
+  __shared__ Rescorer::State rescorer_state;
+  const Rerank& rerank = search.rerank;
+  const uint32_t query = blockIdx.y;
+  const QueryBounds& bounds = rerank.queries.bounds[query];
+  BestKeys best(search.keys, best_state);
+  Rescorer rescorer(rerank.store, rerank.queries.vectors + size_t{query} * rerank.store.geometry.pitch, best,
+                    rescorer_state);
+
+  // Champions are distinct rows, so the k-th best of them costs no less than the k-th best of all.
+  const Key* champions = search.champions + query * search.scan_blocks;
+  const uint32_t cost = block_select(search.scan_blocks, search.keys.k,
+                                     [&](uint32_t i) { return static_cast<uint32_t>(__ldg(champions + i) >> 32); });
+  const Key limit = Key{cost} << 32 | ~0U;
+  best.reset(limit);
+  const float least = bounds.kind == QueryKind::ordinary ? least_score(bounds, limit) : -kInfinity;
+  const uint32_t groups = bounds.kind == QueryKind::not_finite ? 0 : rerank.store.tile_count() * kGroupsPerTile;
+  const float* row_bounds = search.bounds + size_t{groups} * kGroupRows * query;
+  // Neighbouring groups go to different blocks, since survivors often lie together.
+  for (uint32_t first = 0; first < groups; first += gridDim.x * kSiftThreads) {
+    const uint32_t group = first + threadIdx.x * gridDim.x + blockIdx.x;
+    rescorer.offer(group, group < groups ? reaching_rows(row_bounds + size_t{group} * kGroupRows, least) : 0);
+  }
+  rescorer.flush();
+  if (threadIdx.x == 0 && rescorer.scored() > 0) atomicAdd(search.survivors + query, rescorer.scored());
+  if (!best.merge(search.handover, query, gridDim.x)) return;
+  const uint32_t survivors = __ldcg(search.survivors + query);
+  best.write(rerank.results, rerank.store.metric, query);
+  add_to(rerank.statistics, kSurvivors, survivors);
+  add_to(rerank.statistics, kSlowPathQueries, survivors > search.most_survivors ? 1 : 0);
+}
+
+}  // namespace
+
+void launch_few_scan(const Queue& queue, const FewSearch& search) {
+  queue.launch(search.rerank.queries.count == 1 ? few_scan_kernel<1> : few_scan_kernel<kFewQueries>,
+               {search.scan_blocks, 1, kTileRows, 0}, search);
+}
+
+void launch_few_sift(const Queue& queue, const FewSearch& search) {
+  queue.launch(few_sift_kernel,
+               {search.sift_blocks, search.rerank.queries.count, kSiftThreads, search.keys.shared_bytes()}, search);
+}
+
+}  // namespace nearside::gpu

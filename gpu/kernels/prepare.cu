@@ -1,0 +1,136 @@
+#include "gpu/kernels/prepare.hpp"
+
+#include "gpu/kernels/coder.cuh"
+#include "gpu/kernels/read_row.cuh"
+
+namespace nearside::gpu {
+namespace {
+
+constexpr unsigned kWarps = 4;
+constexpr double kUnderflow = 0x1p-120;  // More than a distance can lose to underflow.
+
+/// Bounds the relative error of a float32 distance: width / 32 + 7 roundings, and one to spare for float64 sums.
+__device__ double distance_rounding(const Geometry& geometry) {
+  return (geometry.width / kPartialSums + 8) * 0x1p-24 * (1 + 0x1p-10);
+}
+
+__device__ QueryBounds unscreened(QueryKind kind) {
+  return {.weights = {1, 0, 0, 1, 0}, .kind = kind, .rounding = 0, .offset = 0, .slope = 0};
+}
+
+/// Sums `term(query[i], centre[i], spread[i])` over the dimensions.
+template <typename Term>
+__device__ double sum_over(const StoreView& store, const float* query, Term term) {
+  double sum = 0;
+#pragma unroll 8
+  for (int i = lane_id(); i < store.geometry.dim; i += kWarpSize) {
+    sum += term(double{query[i]}, double{store.frame.centre[i]}, double{store.frame.spread[i]});
+  }
+  return lanes_sum(sum);
+}
+
+/// What differs between the metrics, before the query is coded.
+struct Centring {
+  float weight;        ///< The query is coded as q - weight * centre.
+  double squares;      ///< Of that difference.
+  double least_scale;  ///< Keeps the weight of a penalty within 16 bits for ordinary tiles.
+  double norm_weight;
+  double rounding;
+  double offset;
+  double slope;
+  bool fits;
+};
+
+__device__ Centring centre_for_l2(const StoreView& store, const float* query) {
+  const double gamma = distance_rounding(store.geometry);
+  const double squares = sum_over(store, query, [](double q, double c, double) { return (q - c) * (q - c); });
+  const double spread = sum_over(store, query, [](double, double, double s) { return s; }) / store.geometry.dim;
+  return {.weight = 1,
+          .squares = squares,
+          .least_scale = spread / 64,
+          .norm_weight = 0,
+          .rounding = 4 * gamma * squares,
+          .offset = 0.5 * (1 - 0x1p-30) * squares - kUnderflow,
+          .slope = 0.5 + gamma,
+          .fits = max(sqrt(squares), spread) <= kMostNorm};
+}
+
+/// Takes out the query's own share of the centre, so that its length does not matter.
+__device__ Centring centre_for_product(const StoreView& store, const float* query) {
+  const double gamma = distance_rounding(store.geometry);
+  const double length = sqrt(sum_over(store, query, [](double q, double, double) { return q * q; }));
+  const double centre = sqrt(sum_over(store, query, [](double, double c, double) { return c * c; }));
+  const double product = sum_over(store, query, [](double q, double c, double) { return q * c; });
+  const float weight = product > 0 ? __double2float_rz(min(product / (centre * centre), 0x1p20)) : 0.0F;
+  const double squares =
+      sum_over(store, query, [&](double q, double c, double) { return (q - weight * c) * (q - weight * c); });
+  return {.weight = weight,
+          .squares = squares,
+          .least_scale = weight * centre * 0x1p-14,
+          .norm_weight = gamma * length,
+          .rounding = 2 * gamma * length * centre,
+          .offset = -product - gamma * length * centre - kUnderflow,
+          .slope = 1,
+          .fits = max(length, centre) <= kMostNorm};
+}
+
+__device__ QueryBounds code_query(const StoreView& store, const float* query, int8_t* codes, float* shared) {
+  const Centring centring = store.metric == Metric::l2 ? centre_for_l2(store, query) : centre_for_product(store, query);
+  if (!centring.fits) return unscreened(QueryKind::too_large);
+  Coder coder(store.geometry, store.frame.centre, shared);
+  const float scale =
+      scale_for(fmaxf(coder.largest(query, centring.weight), static_cast<float>(centring.least_scale * kMostCode)));
+  const Coded coded = coder.write(query, centring.weight, scale, codes, kPanelQueries * kPieceBytes);
+  return {.weights = {.scale = scale,
+                      .bias = centring.weight,
+                      .bias_per_scale = __fdiv_rd(centring.weight, scale),
+                      .norm = rounded_up(coded.error(centring.squares) + centring.norm_weight),
+                      .error = rounded_up(sqrt(coded.codes))},
+          .kind = QueryKind::ordinary,
+          .rounding = static_cast<float>(centring.rounding + 2 * kUnderflow),
+          .offset = centring.offset,
+          .slope = centring.slope};
+}
+
+NEARSIDE_ANYWHERE uint32_t padded_count(const QueryView& queries) {
+  return queries.codes != nullptr ? round_up(queries.count, kPanelQueries) : queries.count;
+}
+
+__global__ __launch_bounds__(kWarps* kWarpSize, 4) void prepare_queries_kernel(Prepare prepare) {
+  __shared__ float segments[kWarps][kSegmentFloats];
+  for (uint32_t i = blockIdx.x * blockDim.x + threadIdx.x; i < prepare.counter_count; i += gridDim.x * blockDim.x) {
+    prepare.counters[i] = 0;
+  }
+  const QueryView& queries = prepare.queries;
+  const Geometry& geometry = prepare.store.geometry;
+  const uint32_t query = blockIdx.x * kWarps + warp_id();
+  if (query >= padded_count(queries)) return;
+
+  float* vector = queries.vectors + size_t{query} * geometry.pitch;
+  const bool finite = query < queries.count && read_row(prepare.source, query, vector, geometry.pitch);
+  QueryBounds bounds = unscreened(finite ? QueryKind::ordinary : QueryKind::not_finite);
+  if (queries.codes != nullptr) {
+    int8_t* codes =
+        queries.codes + query / kPanelQueries * geometry.panel_bytes() + query % kPanelQueries * kPieceBytes;
+    if (finite) bounds = code_query(prepare.store, vector, codes, segments[warp_id()]);
+    if (bounds.kind != QueryKind::ordinary) {
+      for (int piece = lane_id(); piece < geometry.width / kPieceBytes; piece += kWarpSize) {
+        reinterpret_cast<uint4*>(codes)[piece * kPanelQueries] = {};
+      }
+    }
+  }
+  if (lane_id() == 0) queries.bounds[query] = bounds;
+}
+
+}  // namespace
+
+void launch_prepare_queries(const Queue& queue, const Prepare& prepare) {
+  const LaunchShape shape{ceil_div(padded_count(prepare.queries), kWarps), 1, kWarps * kWarpSize, 0};
+  queue.launch(prepare_queries_kernel, shape, prepare);
+}
+
+void load_prepare_kernel(Runtime& runtime) {
+  runtime.load_kernel(reinterpret_cast<const void*>(prepare_queries_kernel), 0);
+}
+
+}  // namespace nearside::gpu

@@ -1,0 +1,31 @@
+// The steps around the tensor-core screen: guessing each query's threshold, and proving and ranking what it kept.
+#pragma once
+
+#include "gpu/kernels/queue.hpp"
+#include "gpu/kernels/rerank.hpp"
+#include "gpu/kernels/screen.hpp"
+
+namespace nearside::gpu {
+
+/// Sets each query's threshold to the `rank`-th greatest of its samples.
+struct Guess {
+  QueryView queries;
+  Samples samples;
+  uint32_t rank = 0;
+  float* thresholds = nullptr;
+};
+void launch_guess_thresholds(const Queue& queue, const Guess& guess);
+
+/// Scores candidates, the most promising first, and writes the results of each query whose k-th best proves that
+/// its threshold dropped nothing better. The other queries are listed as slow.
+struct Refine {
+  Rerank rerank;
+  CandidateLists candidates;
+  uint32_t most_survivors = 0;
+  uint32_t threads = 0;  ///< 128 to 512.
+  KeySpace keys;
+  SlowQueries slow;
+};
+void launch_refine(const Queue& queue, const Refine& refine);
+
+}  // namespace nearside::gpu

@@ -1,0 +1,69 @@
+// The tensor-core screen: int8 products of many queries with many rows, whose scores never reach memory.
+#pragma once
+
+#include "gpu/kernels/layout.hpp"
+#include "gpu/kernels/queue.hpp"
+
+namespace nearside::gpu {
+
+enum class MainLoop : int {
+  portable,  ///< mma.sync and cp.async: compute capability 8.0 and later.
+  hopper,    ///< wgmma and bulk copies: 9.0 alone.
+};
+
+NEARSIDE_ANYWHERE constexpr int most_panels(MainLoop loop) { return loop == MainLoop::hopper ? 4 : 3; }
+
+inline constexpr int kMostStages = 12;
+inline constexpr int kBarrierBytes = 256;
+
+/// How a block uses its shared memory: barriers, then its panels of queries if they stay, then a ring of stages.
+/// A stage holds `depth` codes of each row of a tile, the trailer, and the same codes of queries that do not stay.
+struct ScreenShape {
+  MainLoop loop = MainLoop::portable;
+  int panels = 0;
+  bool resident = false;
+  int depth = 0;
+  int stages = 0;
+  int ring_offset = 0;
+  int stage_bytes = 0;
+  int panel_offset = 0;  ///< Of the first panel, from the start of shared memory if resident, else of its stage.
+  int panel_bytes = 0;
+
+  size_t shared_bytes() const { return static_cast<size_t>(ring_offset) + static_cast<size_t>(stages) * stage_bytes; }
+};
+
+/// A likely score for the best row of each sampled tile. Where every tile is sampled, of each group.
+struct Samples {
+  uint32_t stride = 1;  ///< One tile in this many.
+  uint32_t tiles = 0;
+  float* scores = nullptr;  ///< [query][sample]
+
+  NEARSIDE_ANYWHERE uint32_t per_query() const { return stride == 1 ? tiles * kGroupsPerTile : tiles; }
+};
+
+/// For each query, every group that has a row whose bound reaches the query's threshold, in no order.
+struct CandidateLists {
+  float* thresholds = nullptr;
+  uint32_t* counts = nullptr;  ///< Zero at the start. What goes past `capacity` is counted and lost.
+  uint32_t capacity = 0;
+  Candidates* lists = nullptr;
+};
+
+struct Screen {
+  StoreView store;
+  QueryView queries;
+  ScreenShape shape;
+  uint32_t slices = 0;  ///< Blocks that share the rows for the same queries.
+  Samples samples;
+  CandidateLists candidates;
+};
+
+/// Whether the build has the Hopper loop.
+bool has_hopper_loop();
+/// Must precede the first launch of `loop` on the current device.
+void load_screen_kernels(Runtime& runtime, MainLoop loop, size_t most_shared_bytes);
+
+void launch_screen_samples(const Queue& queue, const Screen& screen);
+void launch_screen_candidates(const Queue& queue, const Screen& screen);
+
+}  // namespace nearside::gpu

@@ -1,0 +1,164 @@
+// The two ways to feed and run the tensor cores. Both leave a warp with the products of 16 queries and a tile:
+// lane 4g + t holds, at 4j + 2h + e, query 8h + g with slot 8j + 2t + e.
+#pragma once
+
+#include "gpu/kernels/barrier.cuh"
+#include "gpu/kernels/screen.hpp"
+#include "gpu/kernels/warp.cuh"
+
+namespace nearside::gpu {
+
+inline constexpr int kPanelWarps = 4;
+using Products = int[2 * kGroupRows];
+
+struct PortableLoop {
+  static constexpr MainLoop kLoop = MainLoop::portable;
+  static constexpr int kProducerWarps = 1;
+  static constexpr uint32_t kFillArrivals = kWarpSize;
+
+  __device__ static void become_producer() {}
+  __device__ static void become_consumer() {}
+  __device__ static void publish_barriers() {}
+
+  /// A warp fills a stage by begin_fill, any copies, and end_fill.
+  __device__ static void begin_fill(Barrier, uint32_t) {}
+
+  __device__ static void copy(uint32_t to, const int8_t* from, uint32_t bytes, Barrier) {
+#pragma unroll 8
+    for (uint32_t at = 16 * lane_id(); at < bytes; at += 16 * kWarpSize) {
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to + at), "l"(from + at) : "memory");
+    }
+  }
+
+  __device__ static void end_fill(Barrier filled) {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(filled.address) : "memory");
+  }
+
+  /// The warp may not end while its copies are under way.
+  __device__ static void drain() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+  /// Adds `steps` times 32 codes to the products, or starts them anew.
+  __device__ static void multiply(Products& products, uint32_t panel, uint32_t tile, int steps, bool first) {
+    if (first) {
+#pragma unroll
+      for (int& product : products) product = 0;
+    }
+    const int lane = lane_id();
+    panel += (lane / 16 * kPanelQueries + warp_id() % kPanelWarps * 16 + lane % 16) * kPieceBytes;
+    tile += (lane / 8 % 2 * kTileRows + lane / 16 * 8 + lane % 8) * kPieceBytes;
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step, panel += kPanelQueries * kStepBytes, tile += kTileRows * kStepBytes) {
+      const uint4 queries = load_matrices(panel);
+#pragma unroll
+      for (int j = 0; j < kTileRows / 8; j += 2) {
+        const uint4 rows = load_matrices(tile + j * 8 * kPieceBytes);
+        multiply_block(products + 4 * j, queries, rows.x, rows.y);
+        multiply_block(products + 4 * j + 4, queries, rows.z, rows.w);
+      }
+    }
+  }
+
+  __device__ static void await_all_but_last() {}
+  __device__ static void await_all(Products&) {}
+
+ private:
+  __device__ static uint4 load_matrices(uint32_t address) {
+    uint4 four;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(four.x), "=r"(four.y), "=r"(four.z), "=r"(four.w)
+                 : "r"(address)
+                 : "memory");
+    return four;
+  }
+
+  __device__ static void multiply_block(int* sums, const uint4& queries, uint32_t low, uint32_t high) {
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+        : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+        : "r"(queries.x), "r"(queries.y), "r"(queries.z), "r"(queries.w), "r"(low), "r"(high));
+  }
+};
+
+struct HopperLoop {
+  static constexpr MainLoop kLoop = MainLoop::hopper;
+  static constexpr int kProducerWarps = kPanelWarps;  // Registers are traded between whole warp groups.
+  static constexpr uint32_t kFillArrivals = 1;
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  // The block starts with 96 registers a thread.
+  __device__ static void become_producer() { asm volatile("setmaxnreg.dec.sync.aligned.u32 32;"); }
+  __device__ static void become_consumer() { asm volatile("setmaxnreg.inc.sync.aligned.u32 112;"); }
+  __device__ static void publish_barriers() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+  __device__ static void begin_fill(Barrier filled, uint32_t bytes) {
+    if (lane_id() != 0) return;
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(filled.address), "r"(bytes) : "memory");
+  }
+
+  __device__ static void copy(uint32_t to, const int8_t* from, uint32_t bytes, Barrier filled) {
+    if (lane_id() != 0) return;
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                 :
+                 : "r"(to), "l"(from), "r"(bytes), "r"(filled.address)
+                 : "memory");
+  }
+
+  __device__ static void end_fill(Barrier) {}
+  __device__ static void drain() {}
+
+  /// Returns at once; the products and the stage are in use until awaited.
+  __device__ static void multiply(Products& products, uint32_t panel, uint32_t tile, int steps, bool first) {
+    const auto run = [&](auto count) {
+      asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+      for (int step = 0; step < count; ++step) {
+        multiply_step(products, describe(panel, kPanelQueries, step), describe(tile, kTileRows, step),
+                      step > 0 || !first);
+      }
+      asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+    };
+    if (steps == 4) {
+      run(cuda::std::integral_constant<int, 4>{});
+    } else if (steps == 2) {
+      run(cuda::std::integral_constant<int, 2>{});
+    } else if (steps == 3) {
+      run(cuda::std::integral_constant<int, 3>{});
+    } else {
+      run(cuda::std::integral_constant<int, 1>{});
+    }
+  }
+
+  __device__ static void await_all_but_last() { asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory"); }
+
+  __device__ static void await_all(Products& products) {
+    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+#pragma unroll
+    for (int& product : products) asm volatile("" : "+r"(product)::"memory");
+  }
+
+ private:
+  /// An unswizzled matrix: blocks of 8 vectors are 128 bytes apart, and pieces `vectors * 16`.
+  __device__ static uint64_t describe(uint32_t address, uint32_t vectors, int step) {
+    return uint64_t{8} << 32 | ((address >> 4 & 0x3FFF) + (vectors << 16) + step * 2 * vectors);
+  }
+
+  __device__ static void multiply_step(Products& p, uint64_t panel, uint64_t tile, bool add) {
+#define NEARSIDE_EIGHT(i)                                                                                     \
+  "+r"(p[i]), "+r"(p[i + 1]), "+r"(p[i + 2]), "+r"(p[i + 3]), "+r"(p[i + 4]), "+r"(p[i + 5]), "+r"(p[i + 6]), \
+      "+r"(p[i + 7])
+    asm volatile(
+        "{ .reg .pred add; setp.ne.b32 add, %66, 0;"
+        "wgmma.mma_async.sync.aligned.m64n128k32.s32.s8.s8 {"
+        "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15,"
+        "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31,"
+        "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47,"
+        "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, %64, %65, add; }"
+        : NEARSIDE_EIGHT(0), NEARSIDE_EIGHT(8), NEARSIDE_EIGHT(16), NEARSIDE_EIGHT(24), NEARSIDE_EIGHT(32),
+          NEARSIDE_EIGHT(40), NEARSIDE_EIGHT(48), NEARSIDE_EIGHT(56)
+        : "l"(panel), "l"(tile), "r"(int{add}));
+#undef NEARSIDE_EIGHT
+  }
+#endif
+};
+
+}  // namespace nearside::gpu

@@ -1,0 +1,70 @@
+// Decides how a search runs. Host arithmetic alone: no choice here can change a result.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "gpu/kernels/key_space.hpp"
+#include "gpu/kernels/screen.hpp"
+
+namespace nearside::gpu {
+
+struct Card {
+  uint32_t multiprocessors = 0;
+  size_t shared_bytes = 0;  ///< The most for one block.
+  MainLoop loop = MainLoop::portable;
+};
+
+struct SearchShape {
+  Geometry geometry;
+  uint32_t rows = 0;
+  int64_t queries = 0;
+  uint32_t k = 1;  ///< No more than the rows, if there are any.
+
+  // What passes through scratch on its way from or to the host, for each query.
+  size_t staged_query_bytes = 0;
+  size_t staged_result_bytes = 0;
+  bool mask_table = false;    ///< Each query has a mask of its own.
+  bool staged_masks = false;  ///< The shared mask, or some of the table's, are in host memory.
+
+  uint32_t tiles() const { return ceil_div(rows, kTileRows); }
+};
+
+enum class Path {
+  few,     ///< kernels/few.hpp
+  tensor,  ///< kernels/screen.hpp and kernels/refine.hpp, then kernels/exact.hpp for the slow queries
+  exact,   ///< kernels/exact.hpp
+};
+
+struct SearchPlan {
+  Path path = Path::exact;
+  uint32_t batch = 1;           ///< The most queries that run together.
+  uint32_t first_batch = 1;     ///< Less where that lets compute start while the rest are copied.
+  uint32_t most_survivors = 0;  ///< Past this many, scanning all rows is quicker than fetching these.
+  KeySpace rescore_keys;
+
+  uint32_t scan_blocks = 0;
+  uint32_t sift_blocks = 0;
+
+  ScreenShape screen;
+  Samples samples;
+  uint32_t sample_rank = 0;
+  uint32_t candidate_capacity = 0;
+
+  uint32_t exact_blocks = 0;
+  uint32_t exact_slices = 0;
+  KeySpace exact_keys;
+};
+
+/// The quickest plan whose workspace fits `room` bytes, or if none does the smallest.
+SearchPlan plan_search(const SearchShape& shape, const Card& card, size_t room);
+
+/// The blocks that share `tiles` tiles for the same queries, in a screen of `queries` queries.
+uint32_t plan_slices(const Card& card, const ScreenShape& screen, uint32_t queries, uint32_t tiles);
+uint32_t plan_refine_threads(const Card& card, uint32_t queries, uint32_t k);
+
+/// The least rank r such that, if each tile is sampled with chance 1 / stride, the r-th best sampled tile is among
+/// the k - 1 best of all for about one query in a million.
+uint32_t plan_sample_rank(uint32_t k, uint32_t stride);
+
+}  // namespace nearside::gpu

@@ -1,0 +1,304 @@
+#include "gpu/store.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+#include <vector>
+
+#include "gpu/kernels/encode.hpp"
+#include "gpu/kernels/move_rows.hpp"
+#include "gpu/resources/scratch.hpp"
+#include "gpu/resources/trace.hpp"
+#include "gpu/search.hpp"
+
+namespace nearside::gpu {
+namespace {
+
+constexpr size_t kChunkBytes = size_t{16} << 20;
+constexpr uint32_t kNoRow = ~0U;
+
+size_t frame_bytes(const Geometry& geometry) { return round_up(2 * geometry.row_bytes(), 256); }
+
+Frame frame_in(const DeviceMemory& memory, const Geometry& geometry) {
+  auto* floats = reinterpret_cast<float*>(memory.data());
+  return floats != nullptr ? Frame{floats, floats + geometry.pitch} : Frame{};
+}
+
+Numbers run_of(int64_t first, int64_t count) {
+  return {nullptr, static_cast<uint32_t>(first), static_cast<uint32_t>(count)};
+}
+
+Numbers part_of(const Numbers& numbers, int64_t first, int64_t count) {
+  Numbers part = run_of(numbers.first + first, count);
+  if (numbers.listed != nullptr) part.listed = numbers.listed + first;
+  return part;
+}
+
+/// Scratch for `fixed` bytes, and for a chunk of as many of `count` items as there is room for.
+class Chunks {
+ public:
+  Chunks(const Gpu& gpu, Lease& lease, size_t fixed, size_t item_bytes, int64_t count)
+      : fixed_(round_up(fixed, 256)),
+        scratch_(lease, fixed_ + item_bytes * items_in(gpu.modest_scratch(), item_bytes, count),
+                 fixed_ + item_bytes * items_in(2 * kChunkBytes, item_bytes, count)),
+        items_(item_bytes == 0 ? count : static_cast<int64_t>(items_in(scratch_.size() - fixed_, item_bytes, count))) {}
+
+  std::byte* fixed() const { return scratch_.data(); }
+  std::byte* chunk() const { return scratch_.data() + fixed_; }
+
+  /// Calls `work(first, count)` for each chunk of `total` items.
+  template <typename Work>
+  void for_each(int64_t total, Work work) const {
+    for (int64_t first = 0; first < total; first += items_) work(first, std::min(items_, total - first));
+  }
+  int64_t items() const { return items_; }
+
+ private:
+  static size_t items_in(size_t bytes, size_t item_bytes, int64_t count) {
+    return std::clamp<size_t>(bytes / std::max<size_t>(item_bytes, 1), 1, static_cast<size_t>(count));
+  }
+
+  size_t fixed_;
+  Scratch scratch_;
+  int64_t items_;
+};
+
+/// Where a write puts its rows. One that replaces another first lands past the end, since it may yet be refused.
+struct Placement {
+  int64_t appended = 0;
+  std::vector<uint32_t> landings;  ///< Of each row; empty if all are appended.
+  std::vector<uint32_t> replaced;
+  std::vector<uint32_t> replaced_tiles;
+
+  Placement(int64_t size, int64_t count, std::span<const int64_t> positions)
+      : appended(count - std::ranges::count_if(positions, [&](int64_t position) { return position < size; })) {
+    if (appended == count) return;
+    for (const int64_t position : positions) {
+      const int64_t spare = size + appended + std::ssize(replaced);
+      landings.push_back(static_cast<uint32_t>(position < size ? spare : position));
+      if (position >= size) continue;
+      replaced.push_back(static_cast<uint32_t>(position));
+      replaced_tiles.push_back(static_cast<uint32_t>(position / kTileRows));
+    }
+    std::ranges::sort(replaced_tiles);
+    replaced_tiles.erase(std::unique(replaced_tiles.begin(), replaced_tiles.end()), replaced_tiles.end());
+  }
+
+  size_t bytes() const { return sizeof(uint32_t) * (landings.size() + replaced.size() + replaced_tiles.size()); }
+};
+
+/// Uploads `numbers` to `next`, and moves that past them.
+Numbers upload_numbers(Lease& lease, uint32_t*& next, std::span<const uint32_t> numbers) {
+  upload(lease, next, numbers);
+  return {std::exchange(next, next + numbers.size()), 0, static_cast<uint32_t>(numbers.size())};
+}
+
+/// Puts `ingest.rows` in place, through the two halves of the chunk if they are `staged`, and waits for the verdict.
+void ingest_rows(Lease& lease, const Chunks& chunks, bool staged, const Ingest& whole, const CallOptions& options) {
+  lease.runtime().fill(whole.first_bad, 0xFF, sizeof(uint32_t), lease.stream());
+  chunks.for_each(whole.rows.count, [&](int64_t first, int64_t count) {
+    options.check_deadline();
+    Ingest part{whole.store, whole.rows.slice(first, count), part_of(whole.positions, first, count),
+                static_cast<uint32_t>(first), whole.first_bad};
+    if (staged) {
+      const auto half = static_cast<size_t>(first / chunks.items() % 2 * chunks.items());
+      part.rows = upload(lease, chunks.chunk() + half * whole.rows.row_bytes(), part.rows);
+      if (first > 0) lease.fence_copies();  // The next upload overwrites what the launch before this one reads.
+    }
+    launch_ingest(queue_of(lease), part);
+  });
+  uint32_t first_bad = kNoRow;
+  lease.download(&first_bad, whole.first_bad, sizeof first_bad);
+  lease.finish();
+  require(first_bad == kNoRow, "row ", first_bad, " of x holds NaN or infinity; nothing was added");
+}
+
+void encode_from(const Queue& queue, const StoreView& store, int64_t row) {
+  const int64_t tile = row / kTileRows;
+  if (tile < store.tile_count()) launch_encode_tiles(queue, store, run_of(tile, store.tile_count() - tile));
+}
+
+}  // namespace
+
+/// The memory that a store needs for more rows, which is the store's only after commit().
+class Store::Room {
+ public:
+  Room(Store& store, int64_t rows, bool ahead) : store_(store), growth_(store.table_, rows, ahead) {
+    if (store.frame_.size() == 0) frame_ = store.gpu_->allocate(frame_bytes(store.geometry_), Purpose::rows);
+  }
+
+  /// The store as it is, with the new memory.
+  StoreView publish(Lease& lease) {
+    StoreView view = store_.view();
+    view.tiles = growth_.publish(lease);
+    if (frame_.size() > 0) view.frame = frame_in(frame_, view.geometry);
+    return view;
+  }
+
+  void commit() noexcept {
+    growth_.commit();
+    if (frame_.size() > 0) store_.frame_ = std::move(frame_);
+  }
+
+ private:
+  Store& store_;
+  TileTable::Growth growth_;
+  DeviceMemory frame_;
+};
+
+Store::Store(std::shared_ptr<Gpu> gpu, int dim, Metric metric)
+    : gpu_(std::move(gpu)), geometry_(Geometry::of(dim)), metric_(metric), table_(*gpu_, geometry_) {}
+
+Store::~Store() { clear(); }
+
+size_t Store::bytes_for(int dim, int64_t rows) {
+  const Geometry geometry = Geometry::of(dim);
+  return rows == 0 ? 0 : TileTable::bytes_for(geometry, rows) + frame_bytes(geometry);
+}
+
+StoreView Store::view() const {
+  if (damaged_) fail(Status::device_fault, "the device failed in the middle of a change; reset or free the index");
+  return {table_.tiles(), static_cast<uint32_t>(rows_), geometry_, metric_, frame_in(frame_, geometry_)};
+}
+
+/// Runs a step that comes after the point of no return. A call that CUDA refuses has had no effect, so it is made
+/// again; if it keeps failing, the store refuses all use rather than give wrong answers.
+template <typename Step>
+void Store::insist(Step step) {
+  for (int tries = 1;; ++tries) {
+    try {
+      return step();
+    } catch (const Error& error) {
+      if (error.status() != Status::device_fault && tries < 3) continue;
+      damaged_ = true;
+      fail(Status::device_fault, "the device failed in the middle of a change: ", error.what());
+    }
+  }
+}
+
+void Store::write(const Rows& rows, std::span<const int64_t> positions, const CallOptions& options) {
+  if (rows.count == 0) return;
+  const TraceRange range("nearside write");
+  require(rows_ + rows.count < int64_t{kNoRow} - kTileRows, "n is ", rows.count, ", too many to replace at once");
+  const Placement placement(rows_, rows.count, positions);
+  const bool staged = !gpu_->holds(rows.data);
+  Room room(*this, rows_ + rows.count, true);
+  Lease lease = gpu_->lease(!staged, options);
+  lease.await_detached();
+  const Chunks chunks(*gpu_, lease, sizeof(uint32_t) + placement.bytes(), staged ? 2 * rows.row_bytes() : 0,
+                      rows.count);
+  StoreView store = room.publish(lease);
+  auto* first_bad = reinterpret_cast<uint32_t*>(chunks.fixed());
+  uint32_t* next = first_bad + 1;
+  const Numbers landings = upload_numbers(lease, next, placement.landings);
+  const Numbers replaced = upload_numbers(lease, next, placement.replaced);
+  const Numbers replaced_tiles = upload_numbers(lease, next, placement.replaced_tiles);
+  const Numbers targets = landings.count > 0 ? landings : run_of(rows_, rows.count);
+  ingest_rows(lease, chunks, staged, {store, rows, targets, 0, first_bad}, options);
+
+  room.commit();
+  const Queue queue = queue_of(lease);
+  store.rows += static_cast<uint32_t>(placement.appended);
+  const bool refit = rows.count >= rows_until_refit_;
+  if (replaced.count > 0) {
+    insist([&] { launch_copy_rows(queue, store, {run_of(store.rows, replaced.count)}, {replaced}); });
+    if (!refit) insist([&] { launch_encode_tiles(queue, store, replaced_tiles); });
+  }
+  if (refit) insist([&] { launch_fit_frame(queue, store); });
+  if (refit || placement.appended > 0) insist([&] { encode_from(queue, store, refit ? 0 : rows_); });
+  insist([&] { lease.finish(); });
+  rows_ = store.rows;
+  rows_until_refit_ = refit ? rows_ : rows_until_refit_ - rows.count;
+}
+
+void Store::retain(std::span<const uint32_t> mask) {
+  const TraceRange range("nearside retain");
+  StoreView store = view();
+  std::vector<RankedWord> words;
+  words.reserve(mask.size() + 1);
+  uint32_t kept = 0;
+  for (const uint32_t bits : mask) words.push_back({bits, std::exchange(kept, kept + std::popcount(bits))});
+  words.push_back({0, kept});
+  if (kept == rows_) return;
+  const int64_t intact = std::ranges::find_if(mask, [](uint32_t bits) { return bits != ~0U; }) - mask.begin();
+  const std::span<const RankedWord> moving = std::span(words).subspan(static_cast<size_t>(intact));
+
+  Lease lease = gpu_->lease();
+  lease.await_detached();
+  const int64_t word_count = std::ssize(moving) - 1;
+  const Chunks chunks(*gpu_, lease, moving.size_bytes(), sizeof(float) * kGroupRows * geometry_.dim, word_count);
+  auto* ranked = reinterpret_cast<RankedWord*>(chunks.fixed());
+  auto* dense = reinterpret_cast<float*>(chunks.chunk());
+  upload(lease, ranked, moving);
+  lease.finish();
+
+  const Queue queue = queue_of(lease);
+  chunks.for_each(word_count, [&](int64_t first, int64_t count) {
+    const uint32_t rank = moving[first].rank;
+    const uint32_t packed = moving[first + count].rank - rank;
+    if (packed == 0) return;
+    const Pack pack{store, ranked + first, static_cast<uint32_t>(intact + first), static_cast<uint32_t>(count), dense};
+    insist([&] { launch_pack_rows(queue, pack); });
+    insist([&] { launch_copy_rows(queue, store, {run_of(0, packed), dense}, {run_of(rank, packed)}); });
+  });
+  store.rows = kept;
+  insist([&] { encode_from(queue, store, intact * kGroupRows); });
+  insist([&] { lease.finish(); });
+  rows_ = kept;
+  rows_until_refit_ = std::min(rows_until_refit_, rows_);
+}
+
+void Store::clear() {
+  rows_ = rows_until_refit_ = 0;
+  damaged_ = false;
+  trim();
+}
+
+void Store::reserve(int64_t rows) {
+  if (rows == 0) return;
+  Room room(*this, rows, false);
+  Lease lease = gpu_->lease();
+  lease.await_detached();
+  room.publish(lease);
+  lease.finish();
+  room.commit();
+}
+
+void Store::trim() {
+  if (frame_.size() > 0) gpu_->await_detached();
+  table_.shrink_to(rows_);
+  if (rows_ == 0) frame_ = {};
+}
+
+void Store::read(int64_t first, int64_t count, float* out) const { copy_out(first, {}, count, out); }
+
+void Store::gather(std::span<const int64_t> positions, float* out) const {
+  copy_out(0, positions, std::ssize(positions), out);
+}
+
+void Store::copy_out(int64_t first_row, std::span<const int64_t> positions, int64_t total, float* out) const {
+  if (total == 0) return;
+  const StoreView store = view();
+  const std::vector<uint32_t> listed(positions.begin(), positions.end());
+  const bool staged = !gpu_->holds(out);
+  const size_t row_bytes = sizeof(float) * geometry_.dim;
+  Lease lease = gpu_->lease(!staged);
+  const Chunks chunks(*gpu_, lease, sizeof(uint32_t) * (listed.size() + 1), staged ? row_bytes : 0, total);
+  auto* next = reinterpret_cast<uint32_t*>(chunks.fixed());
+  const Numbers numbers = listed.empty() ? run_of(first_row, total) : upload_numbers(lease, next, listed);
+  float* dense = staged ? reinterpret_cast<float*>(chunks.chunk()) : out;
+  chunks.for_each(total, [&](int64_t first, int64_t count) {
+    if (first > 0) lease.await_copies();
+    launch_copy_rows(queue_of(lease), store, {part_of(numbers, first, count)}, {run_of(0, count), dense});
+    if (staged) lease.download(out + first * geometry_.dim, dense, count * row_bytes);
+  });
+  if (staged) {
+    lease.finish();
+  } else {
+    lease.detach();
+  }
+}
+
+void Store::search(const Search& search) const { search_store(*gpu_, view(), search); }
+
+}  // namespace nearside::gpu

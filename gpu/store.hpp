@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+
+#include "core/backend.hpp"
+#include "gpu/tile_table.hpp"
+
+namespace nearside::gpu {
+
+/// A change first does all that can fail, in memory that no search reads, and only then touches the stored rows.
+class Store final : public RowStore {
+ public:
+  Store(std::shared_ptr<Gpu> gpu, int dim, Metric metric);
+  ~Store() override;
+
+  static size_t bytes_for(int dim, int64_t rows);
+  /// Valid until the next change.
+  StoreView view() const;
+
+  int64_t size() const override { return rows_; }
+  void write(const Rows& rows, std::span<const int64_t> positions, const CallOptions& options) override;
+  void retain(std::span<const uint32_t> mask) override;
+  void clear() override;
+  void reserve(int64_t rows) override;
+  void trim() override;
+  void read(int64_t first, int64_t count, float* out) const override;
+  void gather(std::span<const int64_t> positions, float* out) const override;
+  void search(const Search& search) const override;
+
+ private:
+  class Room;
+
+  void copy_out(int64_t first, std::span<const int64_t> positions, int64_t count, float* out) const;
+  template <typename Step>
+  void insist(Step step);
+
+  std::shared_ptr<Gpu> gpu_;
+  Geometry geometry_;
+  Metric metric_;
+  TileTable table_;
+  DeviceMemory frame_;
+  int64_t rows_ = 0;
+  int64_t rows_until_refit_ = 0;  ///< The frame follows the data: it is fitted again once as many rows are new.
+  bool damaged_ = false;
+};
+
+}  // namespace nearside::gpu
