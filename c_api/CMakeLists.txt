@@ -1,0 +1,57 @@
+include(GNUInstallDirs)
+
+add_library(nearside SHARED
+  arguments.cpp
+  faiss_cloner.cpp
+  faiss_flat.cpp
+  faiss_gpu_resources.cpp
+  faiss_id_map.cpp
+  faiss_index.cpp
+  faiss_range_result.cpp
+  faiss_selectors.cpp
+  guard.cpp
+  handle.cpp
+  handles.cpp
+  index.cpp
+  placement.cpp
+  resources.cpp
+  search.cpp
+  version.cpp
+)
+target_include_directories(nearside PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/nearside/compat>
+)
+target_link_libraries(nearside PRIVATE nearside_core nearside_cpu nearside_resources)
+if(TARGET nearside_gpu)
+  target_link_libraries(nearside PRIVATE nearside_gpu)
+  set_source_files_properties(placement.cpp PROPERTIES COMPILE_DEFINITIONS NEARSIDE_HAS_GPU)
+endif()
+set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS NEARSIDE_VERSION="${PROJECT_VERSION}")
+
+# nodelete: the library's threads are never joined, so dlclose must leave their code mapped.
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(nearside PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
+if(NOT NEARSIDE_SANITIZE)  # Clang leaves a sanitizer's runtime for the program to supply.
+  target_link_options(nearside PRIVATE LINKER:-z,defs)
+endif()
+set_target_properties(nearside PROPERTIES
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}
+  LINK_DEPENDS ${exports}
+)
+
+# The library under Faiss's name, in a folder of its own so that it shadows Faiss only when asked to. A program
+# linked there asks the loader for our soname, so that is in the folder too.
+set(links ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/nearside)
+set(soname libnearside.so.${PROJECT_VERSION_MAJOR})
+add_custom_command(TARGET nearside POST_BUILD
+  COMMAND ${CMAKE_COMMAND} -E make_directory ${links}
+  COMMAND ${CMAKE_COMMAND} -E create_symlink ../${soname} ${links}/libfaiss_c.so
+  COMMAND ${CMAKE_COMMAND} -E create_symlink ../${soname} ${links}/${soname}
+  VERBATIM
+)
+
+install(TARGETS nearside LIBRARY)
+install(FILES ${links}/libfaiss_c.so ${links}/${soname} DESTINATION ${CMAKE_INSTALL_LIBDIR}/nearside)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/nearside TYPE INCLUDE)

@@ -11,10 +11,9 @@ namespace {
 
 static_assert(static_cast<int>(Status::internal) == NEARSIDE_INTERNAL_ERROR);
 
-/// Fixed storage, so that it can be set when memory has run out and read from handlers at exit.
 struct LastError {
   nearside_status status = NEARSIDE_OK;
-  std::array<char, 1024> message{};
+  Message message{};
 };
 
 thread_local LastError last_error;
@@ -26,6 +25,8 @@ Failure record(int faiss_code, Status status, const char* message) noexcept {
 }
 
 }  // namespace
+
+const Message& last_message() noexcept { return last_error.message; }
 
 Failure record_current_exception() noexcept {
   try {

@@ -1,6 +1,7 @@
 // The wall between C callers and C++ exceptions. Every entry point runs its body through one of these.
 #pragma once
 
+#include <array>
 #include <utility>
 
 #include "core/error.hpp"
@@ -13,6 +14,12 @@ struct Failure {
   int faiss_code = 0;
   nearside_status status = NEARSIDE_OK;
 };
+
+/// Fixed storage, so that it can be set when memory has run out and read from handlers at exit.
+using Message = std::array<char, 1024>;
+
+/// That of the thread's last error.
+const Message& last_message() noexcept;
 
 /// Makes the exception being handled the thread's last error. Call it only inside a catch block.
 Failure record_current_exception() noexcept;

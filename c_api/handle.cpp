@@ -10,9 +10,8 @@ namespace {
 constexpr uint64_t kFirstTag = 0x4E65'6172'7369'6400;
 
 constexpr std::array kKindNames{
-    "an index",        "an id selector", "search parameters",  "a range search result", "a prepared filter",
-    "a request",       "cloner options", "a GPU index config", "a resources provider",  "GPU resources",
-    "a scratch block",
+    "an index",  "an id selector", "search parameters",    "a range search result", "a prepared filter",
+    "a request", "cloner options", "a resources provider", "GPU resources",
 };
 
 /// The kind's number, which is past the last kind if `pointer` is not a handle.

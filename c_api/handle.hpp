@@ -16,10 +16,8 @@ enum class Kind : uint32_t {
   filter,
   request,
   cloner_options,
-  gpu_index_config,
   resources_provider,
   resources,
-  scratch_block,
 };
 
 /// The base of every handle type, which also declares `static constexpr Kind kKind`. See HandleOf.

@@ -1,0 +1,141 @@
+#include "c_api/arguments.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "c_api/handles.hpp"
+
+namespace nearside::c_api {
+namespace {
+
+static_assert(static_cast<int>(Element::f16) == NEARSIDE_ELEMENT_F16 &&
+              static_cast<int>(Element::bf16) == NEARSIDE_ELEMENT_BF16 &&
+              static_cast<int>(Element::i8) == NEARSIDE_ELEMENT_I8 &&
+              static_cast<int>(Element::u8) == NEARSIDE_ELEMENT_U8);
+
+/// The struct as first published, which programs built then will pass for ever.
+constexpr size_t kLeastOptionsSize = offsetof(nearside_call_options, filter_count) + sizeof(size_t);
+/// Anything larger is an uninitialised size, not a later version.
+constexpr size_t kMostOptionsSize = 4'096;
+
+nearside_call_options read_options(const nearside_call_options& options) {
+  const size_t size = options.size;
+  require(size >= kLeastOptionsSize && size <= kMostOptionsSize, "options.size is ", size,
+          "; it must be sizeof(nearside_call_options), from ", kLeastOptionsSize, " to ", kMostOptionsSize);
+  const auto* bytes = reinterpret_cast<const unsigned char*>(&options);
+  for (size_t at = sizeof options; at < size; ++at) {
+    if (bytes[at] != 0) fail(Status::unsupported, "options sets a field at byte ", at, ", which this version lacks");
+  }
+  nearside_call_options known{};
+  std::memcpy(&known, bytes, std::min(size, sizeof known));
+  return known;
+}
+
+Deadline deadline_after(int64_t timeout_ns) {
+  if (timeout_ns == 0) return std::nullopt;
+  const Clock::time_point now = Clock::now();
+  const std::chrono::nanoseconds timeout(std::max<int64_t>(timeout_ns, 0));
+  return timeout < Clock::time_point::max() - now ? Deadline(now + timeout) : std::nullopt;
+}
+
+}  // namespace
+
+int checked_dim(idx_t d) {
+  require(d >= 1 && d <= kMaxDim, "d is ", d, "; it must be from 1 to ", kMaxDim);
+  return static_cast<int>(d);
+}
+
+Metric checked_metric(FaissMetricType metric) {
+  if (metric == METRIC_INNER_PRODUCT) return Metric::inner_product;
+  if (metric == METRIC_L2) return Metric::l2;
+  const bool known =
+      (metric >= METRIC_L1 && metric <= METRIC_Lp) || (metric >= METRIC_Canberra && metric <= METRIC_JensenShannon);
+  fail(known ? Status::unsupported : Status::invalid_argument, "metric is ", static_cast<int>(metric),
+       "; it must be METRIC_INNER_PRODUCT (0) or METRIC_L2 (1)");
+}
+
+int64_t checked_count(idx_t count, const char* name) {
+  require(count >= 0 && count <= kMaxRows, name, " is ", count, "; it must be from 0 to ", kMaxRows);
+  return count;
+}
+
+int64_t checked_k(idx_t k) {
+  require(k >= 1 && k <= kMaxK, "k is ", k, "; it must be from 1 to ", kMaxK);
+  return k;
+}
+
+void require_array(const void* pointer, int64_t count, size_t alignment, const char* name) {
+  if (count == 0) return;
+  require(pointer != nullptr, name, " is NULL");
+  require(reinterpret_cast<uintptr_t>(pointer) % alignment == 0, name, " is ", pointer, "; it must be aligned to ",
+          alignment, " bytes");
+}
+
+Options::Options(const nearside_call_options* options) {
+  if (options == nullptr) return;
+  given_ = read_options(*options);
+  require(given_.element >= NEARSIDE_ELEMENT_F32 && given_.element <= NEARSIDE_ELEMENT_U8, "options.element is ",
+          given_.element, "; it must be a NEARSIDE_ELEMENT_* value, from 0 to ", int{NEARSIDE_ELEMENT_U8});
+  require(given_.use_stream != 0 || given_.stream == nullptr, "options.stream is set, but options.use_stream is 0");
+  if (given_.use_stream != 0) call_.stream = given_.stream;
+  call_.deadline = deadline_after(given_.timeout_ns);
+}
+
+Rows Options::rows(const Index& index, idx_t n, const void* x) const {
+  require(index.dim() > 0, "index was made with d = 0, and takes no vectors");
+  Rows rows{x, checked_count(n), index.dim(), static_cast<Element>(given_.element), given_.row_stride};
+  const size_t element = size_of(rows.element);
+  require_array(x, n, element, "x");
+  if (rows.stride == 0) rows.stride = rows.row_bytes();
+  require(rows.stride >= rows.row_bytes() && rows.stride % element == 0, "options.row_stride is ", rows.stride,
+          "; it must be a multiple of ", element, " and at least ", rows.row_bytes());
+  require(rows.stride <= static_cast<size_t>(PTRDIFF_MAX / std::max<int64_t>(n, 1)), "n = ", n,
+          " vectors with options.row_stride = ", rows.stride, " span more than ", PTRDIFF_MAX, " bytes");
+  return rows;
+}
+
+Rows Options::rows_to_store(const Index& index, idx_t n, const void* x) const {
+  require(given_.params == nullptr && given_.filter_count == 0, "options.params and options.filters are for searches");
+  return rows(index, n, x);
+}
+
+Search Options::search(const Index& index, idx_t n, const void* x, idx_t k, float* distances, idx_t* labels) const {
+  static_assert(kMaxRows <= PTRDIFF_MAX / kMaxK / sizeof(idx_t), "Within the limits, n * k cannot overflow");
+  Search search;
+  search.queries = rows(index, n, x);
+  search.k = checked_k(k);
+  search.distances = distances != nullptr ? checked_array(distances, n, "distances") : nullptr;
+  search.labels = checked_array(labels, n, "labels");
+  search.options = call_;
+  return search;
+}
+
+Selection Options::selection(idx_t n) const {
+  Selection selection;
+  if (given_.params != nullptr) selection.selector = unwrap<ParametersHandle>(given_.params, "params").selector;
+  const size_t count = given_.filter_count;
+  require(count != 0 || given_.filters == nullptr || n == 0, "options.filters is set, but options.filter_count is 0");
+  if (count == 0) return selection;
+  require(count == 1 || count == static_cast<size_t>(n), "options.filter_count is ", count,
+          "; it must be 0, 1 or n = ", n);
+  require(given_.filters != nullptr, "options.filters is NULL");
+  selection.filters.resize(count);
+  for (size_t i = 0; i < count; ++i) {
+    if (given_.filters[i] == nullptr) continue;
+    selection.filters[i] = unwrap<FilterHandle>(given_.filters[i], "an entry of options.filters").filter;
+  }
+  return selection;
+}
+
+void range_search(const FaissIndex* index, idx_t n, const void* x, float radius, FaissRangeSearchResult* result,
+                  const Options& options) {
+  const Index& self = unwrap_index(index);
+  auto& out = unwrap<RangeResultHandle>(result, "result");
+  const Rows queries = options.rows(self, n, x);
+  require(static_cast<size_t>(n) <= out.queries, "n is ", n, ", but result was made for ", out.queries, " queries");
+  require(!std::isnan(radius), "radius is NaN");
+  out.fill(self.range_search(queries, radius, options.selection(n), options.call()));
+}
+
+}  // namespace nearside::c_api

@@ -1,0 +1,71 @@
+// Callers' arguments, checked and turned into the core's types. Each refusal names the argument, its value and the
+// limit.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "c_api/guard.hpp"
+#include "core/backend.hpp"
+#include "core/filter.hpp"
+#include "core/index.hpp"
+#include "faiss/c_api/Index_c.h"
+#include "nearside/search.h"
+
+namespace nearside::c_api {
+
+int checked_dim(idx_t d);
+Metric checked_metric(FaissMetricType metric);
+/// A number of vectors, from 0 to kMaxRows.
+int64_t checked_count(idx_t count, const char* name = "n");
+int64_t checked_k(idx_t k);
+
+/// Refuses an array that is not empty and is null or misaligned. `count` is not negative.
+void require_array(const void* pointer, int64_t count, size_t alignment, const char* name);
+
+template <typename T>
+T* checked_array(T* pointer, int64_t count, const char* name) {
+  require_array(pointer, count, alignof(T), name);
+  return pointer;
+}
+
+/// The body of a function with no status that lends the span which `find` returns: null and 0 if that fails.
+template <typename T, typename Find>
+void lend_array(T** p_data, const char* name, size_t* p_size, Find find) noexcept {
+  const std::span<T> array = guarded_value([&] {
+    pointee(p_data, name);
+    return find();
+  });
+  if (p_data != nullptr) *p_data = array.data();
+  if (p_size != nullptr) *p_size = array.size();
+}
+
+/// The options of one call. A faiss_* call has the defaults, and at most `params`.
+class Options {
+ public:
+  Options() = default;
+  explicit Options(const FaissSearchParameters* params) { given_.params = params; }
+  /// Null gives the defaults. The timeout runs from now.
+  explicit Options(const nearside_call_options* options);
+
+  const CallOptions& call() const { return call_; }
+  /// The `n` vectors of the argument `x`.
+  Rows rows(const Index& index, idx_t n, const void* x) const;
+  /// The same, for a call that stores them, which takes no selection.
+  Rows rows_to_store(const Index& index, idx_t n, const void* x) const;
+  /// `distances` may be null.
+  Search search(const Index& index, idx_t n, const void* x, idx_t k, float* distances, idx_t* labels) const;
+  /// For `n` queries.
+  Selection selection(idx_t n) const;
+
+ private:
+  nearside_call_options given_{};
+  CallOptions call_;
+};
+
+/// The body of both range searches.
+void range_search(const FaissIndex* index, idx_t n, const void* x, float radius, FaissRangeSearchResult* result,
+                  const Options& options);
+
+}  // namespace nearside::c_api

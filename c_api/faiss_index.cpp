@@ -1,0 +1,176 @@
+// The functions that every index has.
+#include "c_api/arguments.hpp"
+#include "c_api/handles.hpp"
+#include "core/row_math.hpp"
+#include "faiss/c_api/Index_c.h"
+#include "faiss/c_api/clone_index_c.h"
+
+using namespace nearside;
+using namespace nearside::c_api;
+
+static_assert(static_cast<int>(Metric::l2) == METRIC_L2 &&
+              static_cast<int>(Metric::inner_product) == METRIC_INNER_PRODUCT);
+
+namespace {
+
+size_t code_size(const Index& index) { return sizeof(float) * static_cast<size_t>(index.dim()); }
+
+}  // namespace
+
+int faiss_SearchParameters_new(FaissSearchParameters** p_sp, FaissIDSelector* sel) {
+  return guarded([&] {
+    FaissSearchParameters*& out = pointee(p_sp, "p_sp");
+    SelectorPtr selector = sel != nullptr ? unwrap_selector(sel, "sel") : nullptr;
+    out = wrap<FaissSearchParameters>(new ParametersHandle(std::move(selector)));
+  });
+}
+
+void faiss_SearchParameters_free(FaissSearchParameters* obj) { destroy<ParametersHandle>(obj, "obj"); }
+
+void faiss_Index_free(FaissIndex* obj) { destroy<IndexHandle>(obj, "obj"); }
+
+int faiss_Index_d(const FaissIndex* index) {
+  return guarded_value([&] { return unwrap_index(index).dim(); });
+}
+
+int faiss_Index_is_trained(const FaissIndex* index) {
+  return guarded_value([&] {
+    unwrap_index(index);
+    return 1;  // No kind of index needs training.
+  });
+}
+
+idx_t faiss_Index_ntotal(const FaissIndex* index) {
+  return guarded_value([&] { return unwrap_index(index).size(); });
+}
+
+FaissMetricType faiss_Index_metric_type(const FaissIndex* index) {
+  return guarded_value([&] { return static_cast<FaissMetricType>(unwrap_index(index).metric()); });
+}
+
+int faiss_Index_verbose(const FaissIndex* index) {
+  return guarded_value([&] { return unwrap<IndexHandle>(index, "index").verbose ? 1 : 0; });
+}
+
+void faiss_Index_set_verbose(FaissIndex* index, int verbose) {
+  guarded([&] { unwrap<IndexHandle>(index, "index").verbose = verbose != 0; });
+}
+
+int faiss_Index_train(FaissIndex* index, idx_t n, const float* x) {
+  return guarded([&] { Options().rows(unwrap_index(index), n, x); });
+}
+
+int faiss_Index_add(FaissIndex* index, idx_t n, const float* x) {
+  return guarded([&] {
+    Index& self = unwrap_index(index);
+    self.add(Options().rows(self, n, x), nullptr, {});
+  });
+}
+
+int faiss_Index_add_with_ids(FaissIndex* index, idx_t n, const float* x, const idx_t* xids) {
+  return guarded([&] {
+    Index& self = unwrap_index(index);
+    const Rows rows = Options().rows(self, n, x);
+    self.add(rows, checked_array(xids, n, "xids"), {});
+  });
+}
+
+int faiss_Index_search(const FaissIndex* index, idx_t n, const float* x, idx_t k, float* distances, idx_t* labels) {
+  return faiss_Index_search_with_params(index, n, x, k, nullptr, distances, labels);
+}
+
+int faiss_Index_search_with_params(const FaissIndex* index, idx_t n, const float* x, idx_t k,
+                                   const FaissSearchParameters* params, float* distances, idx_t* labels) {
+  return guarded([&] {
+    const Index& self = unwrap_index(index);
+    const Options options(params);
+    const Search search = options.search(self, n, x, k, distances, labels);
+    checked_array(distances, n, "distances");
+    self.search(search, options.selection(n));
+  });
+}
+
+int faiss_Index_range_search(const FaissIndex* index, idx_t n, const float* x, float radius,
+                             FaissRangeSearchResult* result) {
+  return guarded([&] { range_search(index, n, x, radius, result, Options()); });
+}
+
+int faiss_Index_assign(FaissIndex* index, idx_t n, const float* x, idx_t* labels, idx_t k) {
+  return guarded([&] {
+    const Index& self = unwrap_index(index);
+    self.search(Options().search(self, n, x, k, nullptr, labels), {});
+  });
+}
+
+int faiss_Index_reset(FaissIndex* index) {
+  return guarded([&] { unwrap_index(index).clear(); });
+}
+
+int faiss_Index_remove_ids(FaissIndex* index, const FaissIDSelector* sel, size_t* n_removed) {
+  return guarded([&] {
+    const int64_t removed = unwrap_index(index).remove(*unwrap_selector(sel, "sel"));
+    if (n_removed != nullptr) *n_removed = static_cast<size_t>(removed);
+  });
+}
+
+int faiss_Index_reconstruct(const FaissIndex* index, idx_t key, float* recons) {
+  return guarded([&] {
+    const Index& self = unwrap_index(index);
+    checked_array(recons, 1, "recons");
+    self.read([&](const Engine& engine) { engine.reconstruct({&key, 1}, recons); });
+  });
+}
+
+int faiss_Index_reconstruct_n(const FaissIndex* index, idx_t i0, idx_t ni, float* recons) {
+  return guarded([&] {
+    const Index& self = unwrap_index(index);
+    checked_array(recons, checked_count(ni, "ni"), "recons");
+    require(i0 <= INT64_MAX - ni, "i0 + ni is ", i0, " + ", ni, "; the limit is ", INT64_MAX);
+    if (ni > 0) self.read([&](const Engine& engine) { engine.reconstruct_run(i0, ni, recons); });
+  });
+}
+
+int faiss_Index_compute_residual(const FaissIndex* index, const float* x, float* residual, idx_t key) {
+  return faiss_Index_compute_residual_n(index, 1, x, residual, &key);
+}
+
+int faiss_Index_compute_residual_n(const FaissIndex* index, idx_t n, const float* x, float* residuals,
+                                   const idx_t* keys) {
+  return guarded([&] {
+    const Index& self = unwrap_index(index);
+    Options().rows(self, n, x);
+    checked_array(residuals, n, "residuals");
+    checked_array(keys, n, "keys");
+    self.read([&](const Engine& engine) { compute_residuals(engine, x, n, keys, residuals); });
+  });
+}
+
+int faiss_Index_sa_code_size(const FaissIndex* index, size_t* size) {
+  return guarded([&] { pointee(size, "size") = code_size(unwrap_index(index)); });
+}
+
+int faiss_Index_sa_encode(const FaissIndex* index, idx_t n, const float* x, uint8_t* bytes) {
+  return guarded([&] {
+    const Index& self = unwrap_index(index);
+    const Rows rows = Options().rows(self, n, x);
+    auto* codes = reinterpret_cast<std::byte*>(checked_array(bytes, n, "bytes"));
+    if (n > 0) self.read([&](const Engine& engine) { engine.encode(rows, codes); });
+  });
+}
+
+int faiss_Index_sa_decode(const FaissIndex* index, idx_t n, const uint8_t* bytes, float* x) {
+  return guarded([&] {
+    const Index& self = unwrap_index(index);
+    Options().rows(self, n, x);
+    checked_array(bytes, n, "bytes");
+    if (n > 0) self.backend()->copy(x, bytes, static_cast<size_t>(n) * code_size(self), {});
+  });
+}
+
+int faiss_clone_index(const FaissIndex* index, FaissIndex** p_out) {
+  return guarded([&] {
+    FaissIndex*& out = pointee(p_out, "p_out");
+    const Index& self = unwrap_index(index);
+    out = new_index_handle(self.copy_to(self.backend()));
+  });
+}

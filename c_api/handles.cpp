@@ -1,0 +1,31 @@
+#include "c_api/handles.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace nearside::c_api {
+
+IndexHandle::IndexHandle(std::shared_ptr<Index> whole) : index(std::move(whole)) {
+  if (std::shared_ptr<Index> wrapped = index->engine().inner()) {
+    inner = new IndexHandle(std::move(wrapped));
+    owns_inner = true;
+  }
+}
+
+IndexHandle::~IndexHandle() {
+  if (owns_inner) delete inner;
+}
+
+void RangeResultHandle::fill(RangeHits hits) {
+  // Go and Rust make slices of these, which may be empty but not null.
+  hits.labels.reserve(1);
+  hits.distances.reserve(1);
+  hits.counts.resize(queries + 1);
+  limits.resize(queries + 1);
+  std::exclusive_scan(hits.counts.begin(), hits.counts.end(), limits.begin(), size_t{0});
+  labels = std::move(hits.labels);
+  distances = std::move(hits.distances);
+  filled = true;
+}
+
+}  // namespace nearside::c_api
