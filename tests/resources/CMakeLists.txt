@@ -1,0 +1,4 @@
+add_library(nearside_fake_runtime STATIC fake_runtime.cpp)
+target_link_libraries(nearside_fake_runtime PUBLIC nearside_resources)
+
+nearside_test(resources_test SOURCES lanes_test.cpp memory_test.cpp LIBRARIES nearside_fake_runtime)
