@@ -20,7 +20,7 @@ using Mode = FailingRuntime::Mode;
 
 constexpr size_t kCardBytes = 256 * kMiB;
 
-class Lanes : public testing::Test, protected Rig {
+class Lanes : public testing::Test, public Rig {
  protected:
   Lanes() : Lanes(std::make_shared<FakeRuntime>(2, kCardBytes)) {}
   explicit Lanes(const std::shared_ptr<FakeRuntime>& runtime) : Rig(runtime), fake(*runtime) {}
