@@ -168,7 +168,8 @@ inline Found nearest(Measure measure, const Matrix& base, const Matrix& queries,
       ranked.emplace_back(sign * distance(measure, asked.row(q), stored.row(i), asked.dim), i);
     }
     const int64_t hits = std::min<int64_t>(k, std::ssize(ranked));
-    std::partial_sort(ranked.begin(), ranked.begin() + hits, ranked.end());
+    std::nth_element(ranked.begin(), ranked.begin() + hits, ranked.end());
+    std::sort(ranked.begin(), ranked.begin() + hits);
     for (int64_t j = 0; j < k; ++j) {
       found.distances[q * k + j] = sign * (j < hits ? ranked[j].first : FLT_MAX);
       found.labels[q * k + j] = j < hits ? ranked[j].second : -1;
