@@ -41,7 +41,7 @@ void Device::set_up() {
   Parts parts{make_stream(runtime_), make_stream(runtime_),
               Owned(runtime_.allocate(sizeof(Counts)), {&runtime_, &Runtime::free})};
   runtime_.fill(parts.counters.get(), 0, sizeof(Counts), parts.counters_stream.get());
-  runtime_.wait_for_stream(parts.counters_stream.get());
+  drain(runtime_, parts.counters_stream.get());
   if (!borrows_stream_) default_stream_ = parts.stream.get();
   parts_ = std::move(parts);
   prepared_ = true;
@@ -102,8 +102,7 @@ void Device::collect_counters() {
   try {
     locked([&] {
       Counts now{};
-      Stream stream = parts_->counters_stream.get();
-      runtime_.copy(now.data(), counters(), sizeof now, stream);  // Into pageable memory, so complete on return.
+      copy_and_wait(runtime_, now.data(), counters(), sizeof now, parts_->counters_stream.get());
       accounts_.count(Counter::survivors, now[0] - collected_[0]);
       accounts_.count(Counter::slow_path_queries, now[1] - collected_[1]);
       collected_ = now;

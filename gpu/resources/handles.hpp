@@ -21,6 +21,22 @@ bool quietly(const Step& step) noexcept {
   }
 }
 
+/// Waits for work on memory that an exception would free. Even if it throws, the work has ended or the device is lost.
+inline void drain(Runtime& runtime, Stream stream) {
+  try {
+    runtime.wait_for_stream(stream);
+  } catch (const std::exception&) {
+    quietly([&] { runtime.wait_for_stream(stream); });
+    throw;
+  }
+}
+
+/// For host memory that is not ours to keep. CUDA does not promise to be done with it on return, pageable or not.
+inline void copy_and_wait(Runtime& runtime, void* to, const void* from, size_t bytes, Stream stream) {
+  runtime.copy(to, from, bytes, stream);
+  drain(runtime, stream);
+}
+
 /// Makes a device current, and puts the thread's device and context back.
 class DeviceScope {
  public:

@@ -11,6 +11,11 @@ constexpr size_t kLeastStack = 1 * kMiB;
 
 }  // namespace
 
+// A graph would keep pointers into the stack, and a lane's event that was recorded in one could never be asked again.
+void refuse_capture(Stream stream) {
+  fail(Status::unsupported, "stream ", stream, " is being captured, and this call cannot be part of a CUDA graph");
+}
+
 Lane::Parts::Parts(Runtime& runtime, Memory& memory)
     : own_stream(make_stream(runtime)),
       copy_stream(make_stream(runtime)),
@@ -30,6 +35,7 @@ Lane::~Lane() {
 }
 
 void Lane::begin(std::optional<Stream> callers_stream) {
+  if (callers_stream && runtime_.is_capturing(*callers_stream)) refuse_capture(*callers_stream);
   if (!parts_) parts_ = std::make_unique<Parts>(runtime_, memory_);
   if (stack_.has_idle_spare() && poll()) stack_.free_idle_spares();
   stream_ = callers_stream.value_or(parts_->own_stream.get());
@@ -212,7 +218,7 @@ std::span<std::byte> Lane::overflow(size_t bytes) {
 
 std::unique_ptr<Block> Lane::allocate(size_t bytes) {
   stack_.reserve_spare();
-  auto block = memory_.make_scratch(device_.number(), bytes, stream_, parts_->own_stream.get());
+  auto block = memory_.make_scratch(device_.number(), device_.facts(), bytes, stream_, parts_->own_stream.get());
   stack_in_use_ = true;  // The allocation is itself queued work.
   return block;
 }

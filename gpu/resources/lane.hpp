@@ -26,6 +26,9 @@ struct Shed {
   bool later = false;  ///< It has more, which queued work still uses.
 };
 
+/// Throws unsupported, for a stream that is being captured into a graph.
+[[noreturn]] void refuse_capture(Stream stream);
+
 /// Two streams, a cuBLAS handle, a ring and a stack, and the events that order their reuse. One thread holds it at a
 /// time, with the device current. Lease states the contracts of the members that it forwards.
 class Lane {

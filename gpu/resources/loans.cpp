@@ -47,10 +47,14 @@ void Loans::take_back(void* block) {
   const auto found = std::find_if(loans_.begin(), loans_.end(), [&](const Loan& loan) { return loan.block == block; });
   require(found != loans_.end(), "block ", block, " is not one that was taken from these resources and is still out");
   Lane& lane = *found->lane;
+  Runtime& runtime = lane.device().runtime();
+  const DeviceScope scope(runtime, lane.device().number(), std::nothrow);
+  bool capturing = false;
+  quietly([&] { capturing = runtime.is_capturing(lane.stream()); });  // A lost device takes its blocks back too.
+  if (capturing) refuse_capture(lane.stream());
   loans_.erase(found);
   lock.unlock();
 
-  const DeviceScope scope(lane.device().runtime(), lane.device().number(), std::nothrow);
   const bool detached = quietly([&] { lane.detach(); });
   lane.pop(static_cast<std::byte*>(block));
   lanes_.end(lane, /*failed=*/!detached);

@@ -49,7 +49,10 @@ std::unique_ptr<Block> Memory::make_lasting(int device, size_t bytes, Purpose pu
   return block;
 }
 
-std::unique_ptr<Block> Memory::make_scratch(int device, size_t bytes, Stream first_user, Stream home) {
+std::unique_ptr<Block> Memory::make_scratch(int device, const DeviceFacts& facts, size_t bytes, Stream first_user,
+                                            Stream home) {
+  require_possible(facts, bytes, Purpose::scratch);  // CUDA's answer to an absurd size need not be "out of memory".
+  if (!facts.has_pool) return make_lasting(device, bytes, Purpose::scratch);
   auto block = charged(Pool::device, Purpose::scratch, bytes);
   if (fill_from_allocator(*block, device)) return block;
   block->free_ = [this, home](void* data) { runtime_.free_on(home, data); };

@@ -50,8 +50,9 @@ class Memory {
   Accounts& accounts() const { return *accounts_; }
 
   std::unique_ptr<Block> make_lasting(int device, size_t bytes, Purpose purpose);
-  /// Scratch for work queued on `first_user` from now on, freed on `home`. Neither step waits for the device.
-  std::unique_ptr<Block> make_scratch(int device, size_t bytes, Stream first_user, Stream home);
+  /// Scratch for work queued on `first_user` from now on, freed on `home`. Neither step waits for a device with a pool.
+  std::unique_ptr<Block> make_scratch(int device, const DeviceFacts& facts, size_t bytes, Stream first_user,
+                                      Stream home);
   /// Pinned memory within the budget alone.
   std::unique_ptr<Block> make_pinned(size_t bytes);
   /// Pinned memory within the budget and the pinned limit, or null.

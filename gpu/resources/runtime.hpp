@@ -19,6 +19,7 @@ struct DeviceFacts {
   size_t shared_bytes_per_block = 0;  ///< The most that a kernel may opt in to.
   size_t total_bytes = 0;
   size_t l2_bytes = 0;
+  bool has_pool = true;  ///< Whether Runtime::allocate_on works. Some virtual GPUs lack it.
 };
 
 struct DeviceCount {
@@ -44,8 +45,11 @@ struct Location {
 /// after a fault and at exit.
 class Runtime {
  public:
-  /// What was current on a thread.
-  using Context = void*;
+  /// What a thread had before it entered a device.
+  struct Context {
+    void* current = nullptr;
+    int capture_mode = 0;
+  };
 
   virtual ~Runtime() = default;
 
@@ -55,13 +59,15 @@ class Runtime {
   /// Leaves the thread's context alone.
   virtual Location locate(const void* pointer) = 0;
   virtual int current_device() = 0;
-  /// Makes the device current, and returns what `leave` puts back.
+  /// Makes the device current and the thread harmless to graph captures, and returns what `leave` puts back.
   virtual Context enter(int device) = 0;
   virtual void leave(Context previous) noexcept = 0;
 
   /// The stream does not synchronise with the legacy stream.
   virtual Stream create_stream() = 0;
   virtual void destroy_stream(Stream stream) noexcept = 0;
+  /// Whether work on the stream now goes into a graph instead of running.
+  virtual bool is_capturing(Stream stream) = 0;
   virtual Event create_event() = 0;
   virtual void destroy_event(Event event) noexcept = 0;
   virtual Blas create_blas() = 0;
@@ -78,7 +84,7 @@ class Runtime {
   virtual void* allocate_pinned(size_t bytes) = 0;
   virtual void free_pinned(void* host) noexcept = 0;
 
-  /// Queues a copy in any direction.
+  /// Queues a copy in any direction. With pageable memory it may or may not wait.
   virtual void copy(void* to, const void* from, size_t bytes, Stream stream) = 0;
   virtual void fill(void* device, int byte, size_t bytes, Stream stream) = 0;
   /// Loads the kernel and, unless the size is 0, raises its limit. Throws unsupported if the build has no code for

@@ -27,6 +27,11 @@ Status status_of(cudaError_t error) {
     case cudaErrorInsufficientDriver:
     case cudaErrorStubLibrary:
     case cudaErrorSystemDriverMismatch:
+    case cudaErrorCompatNotSupportedOnDevice:
+    case cudaErrorMpsConnectionFailed:
+    case cudaErrorMpsServerNotReady:
+    case cudaErrorMpsMaxClientsReached:
+    case cudaErrorMpsMaxConnectionsReached:
     case cudaErrorSystemNotReady:
     case cudaErrorInitializationError:
     case cudaErrorCudartUnloading:
@@ -43,14 +48,20 @@ Status status_of(cudaError_t error) {
     case cudaErrorECCUncorrectable:
     case cudaErrorNvlinkUncorrectable:
     case cudaErrorContextIsDestroyed:
+    case cudaErrorMpsClientTerminated:
+    case cudaErrorExternalDevice:
+#if CUDART_VERSION >= 12080
+    case cudaErrorContained:
+    case cudaErrorTensorMemoryLeak:
+#endif
     case cudaErrorUnknown:
       return Status::device_fault;
-    case cudaErrorNoKernelImageForDevice:
-    case cudaErrorUnsupportedPtxVersion:
     case cudaErrorCallRequiresNewerDriver:
     case cudaErrorNotSupported:
     case cudaErrorStreamCaptureUnsupported:
     case cudaErrorStreamCaptureInvalidated:
+    case cudaErrorStreamCaptureImplicit:
+    case cudaErrorStreamCaptureIsolation:
     case cudaErrorCapturedEvent:
       return Status::unsupported;
     case cudaErrorInvalidResourceHandle:  // A caller's stream of another device, for one.
@@ -58,6 +69,13 @@ Status status_of(cudaError_t error) {
     default:
       return Status::internal;
   }
+}
+
+/// The build has neither machine code for the device, nor PTX that this driver can compile.
+bool means_no_code(cudaError_t error) {
+  return error == cudaErrorNoKernelImageForDevice || error == cudaErrorInvalidDeviceFunction ||
+         error == cudaErrorUnsupportedPtxVersion || error == cudaErrorJitCompilerNotFound ||
+         error == cudaErrorJitCompilationDisabled;
 }
 
 void clear_last_error() { static_cast<void>(cudaGetLastError()); }
@@ -109,6 +127,9 @@ struct Driver {
   decltype(cuCtxGetCurrent)* get_context = find<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
   decltype(cuCtxSetCurrent)* set_context = find<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
   decltype(cuPointerGetAttributes)* describe = find<decltype(cuPointerGetAttributes)>("cuPointerGetAttributes");
+  decltype(cuDeviceGet)* get_device = find<decltype(cuDeviceGet)>("cuDeviceGet");
+  decltype(cuDeviceGetName)* get_name = find<decltype(cuDeviceGetName)>("cuDeviceGetName");
+  decltype(cuDeviceTotalMem)* get_total_bytes = find<decltype(cuDeviceTotalMem)>("cuDeviceTotalMem");
 };
 
 const Driver& driver() {
@@ -135,16 +156,22 @@ class CudaRuntime final : public Runtime {
     return {0, join("CUDA says: ", cudaGetErrorString(error == cudaSuccess ? cudaErrorNoDevice : error))};
   }
 
+  // cudaGetDeviceProperties would also read properties that take milliseconds to fetch from the card.
   DeviceFacts facts(int device) override {
-    cudaDeviceProp card{};
-    check(cudaGetDeviceProperties(&card, device), "cudaGetDeviceProperties");
-    return {.name = card.name,
-            .major = card.major,
-            .minor = card.minor,
-            .multiprocessors = card.multiProcessorCount,
-            .shared_bytes_per_block = card.sharedMemPerBlockOptin,
-            .total_bytes = card.totalGlobalMem,
-            .l2_bytes = static_cast<size_t>(card.l2CacheSize)};
+    CUdevice card = 0;
+    std::array<char, 256> name{};
+    size_t total_bytes = 0;
+    check(driver().get_device(&card, device), "cuDeviceGet");
+    check(driver().get_name(name.data(), name.size() - 1, card), "cuDeviceGetName");
+    check(driver().get_total_bytes(&total_bytes, card), "cuDeviceTotalMem");
+    return {.name = name.data(),
+            .major = attribute(cudaDevAttrComputeCapabilityMajor, device),
+            .minor = attribute(cudaDevAttrComputeCapabilityMinor, device),
+            .multiprocessors = attribute(cudaDevAttrMultiProcessorCount, device),
+            .shared_bytes_per_block = static_cast<size_t>(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device)),
+            .total_bytes = total_bytes,
+            .l2_bytes = static_cast<size_t>(attribute(cudaDevAttrL2CacheSize, device)),
+            .has_pool = attribute(cudaDevAttrMemoryPoolsSupported, device) != 0};
   }
 
   // The runtime's own query may give a context to a thread that has none.
@@ -155,8 +182,10 @@ class CudaRuntime final : public Runtime {
     std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
                      CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
     std::array<void*, names.size()> values{&type, &managed, &device};
-    check(driver().describe(names.size(), names.data(), values.data(), reinterpret_cast<CUdeviceptr>(pointer)),
-          "cuPointerGetAttributes");
+    const CUresult result =
+        driver().describe(names.size(), names.data(), values.data(), reinterpret_cast<CUdeviceptr>(pointer));
+    if (result == CUDA_ERROR_INVALID_CONTEXT) return {};  // The other documented answer for memory that is not CUDA's.
+    check(result, "cuPointerGetAttributes");
     if (managed != 0) return {Location::Kind::managed};
     if (type == CU_MEMORYTYPE_DEVICE) return {Location::Kind::device, device};
     return {};
@@ -170,16 +199,23 @@ class CudaRuntime final : public Runtime {
   }
 
   Context enter(int device) override {
-    Context previous = current_context();
-    const cudaError_t error = cudaSetDevice(device);
-    if (error != cudaSuccess) leave(previous);
+    CUcontext previous = current_context();
+    // In any other mode, a wait or an allocation here would fail, and ruin a graph that the program is capturing.
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    cudaError_t error = cudaSetDevice(device);
+    if (error == cudaSuccess) error = cudaThreadExchangeStreamCaptureMode(&mode);
+    if (error != cudaSuccess) driver().set_context(previous);
     check(error, "cudaSetDevice(", device, ")");
     [[maybe_unused]] static const bool watching = watch_exit();
-    return previous;
+    return {previous, mode};
   }
 
   // Every copy of the runtime in the process takes its current device from the context.
-  void leave(Context previous) noexcept override { driver().set_context(static_cast<CUcontext>(previous)); }
+  void leave(Context previous) noexcept override {
+    auto mode = static_cast<cudaStreamCaptureMode>(previous.capture_mode);
+    if (cudaThreadExchangeStreamCaptureMode(&mode) != cudaSuccess) clear_last_error();
+    driver().set_context(static_cast<CUcontext>(previous.current));
+  }
 
   Stream create_stream() override {
     cudaStream_t stream = nullptr;
@@ -188,6 +224,11 @@ class CudaRuntime final : public Runtime {
   }
   void destroy_stream(Stream stream) noexcept override {
     release([&] { return cudaStreamDestroy(native(stream)); });
+  }
+  bool is_capturing(Stream stream) override {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    check(cudaStreamIsCapturing(native(stream), &status), "cudaStreamIsCapturing");
+    return status != cudaStreamCaptureStatusNone;
   }
 
   Event create_event() override {
@@ -287,7 +328,7 @@ class CudaRuntime final : public Runtime {
   }
 
  private:
-  static Context current_context() {
+  static CUcontext current_context() {
     CUcontext context = nullptr;
     check(driver().get_context(&context), "cuCtxGetCurrent");
     return context;
@@ -295,12 +336,12 @@ class CudaRuntime final : public Runtime {
 
   template <typename... Parts>
   void check_kernel(cudaError_t error, const Parts&... call) {
-    if (error == cudaErrorNoKernelImageForDevice || error == cudaErrorInvalidDeviceFunction) {
+    if (means_no_code(error)) {
       clear_last_error();
       const int device = current_device();
       fail(Status::unsupported, "this build has no code for device ", device, ", whose architecture is sm_",
            attribute(cudaDevAttrComputeCapabilityMajor, device), attribute(cudaDevAttrComputeCapabilityMinor, device),
-           "; it was built for ", NEARSIDE_CUDA_ARCHITECTURES);
+           "; it was built for ", NEARSIDE_CUDA_ARCHITECTURES, " (", cudaGetErrorName(error), ")");
     }
     check(error, call...);
   }

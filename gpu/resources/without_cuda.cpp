@@ -20,6 +20,7 @@ class AbsentRuntime final : public Runtime {
   void leave(Context) noexcept override {}
   Stream create_stream() override { refuse(); }
   void destroy_stream(Stream) noexcept override {}
+  bool is_capturing(Stream) override { refuse(); }
   Event create_event() override { refuse(); }
   void destroy_event(Event) noexcept override {}
   Blas create_blas() override { refuse(); }

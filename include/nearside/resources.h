@@ -142,6 +142,7 @@ NEARSIDE_API nearside_status nearside_resources_take_scratch(FaissStandardGpuRes
 /**
  * Returns a block, in any order and from any thread, while its stream still exists. Work that is already queued on
  * the stream may go on using it. NULL is accepted. Blocks that are still out are freed with the resources.
+ * Taking and returning get NEARSIDE_UNSUPPORTED while the stream is being captured into a graph.
  */
 NEARSIDE_API nearside_status nearside_resources_return_scratch(FaissStandardGpuResources* resources, void* block);
 

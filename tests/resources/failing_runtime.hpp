@@ -50,6 +50,7 @@ class FailingRuntime final : public Runtime {
 
   Stream create_stream() override { return made(pass("create_stream").create_stream()); }
   void destroy_stream(Stream stream) noexcept override { unmade().destroy_stream(stream); }
+  bool is_capturing(Stream stream) override { return pass("is_capturing").is_capturing(stream); }
   Event create_event() override { return made(pass("create_event").create_event()); }
   void destroy_event(Event event) noexcept override { unmade().destroy_event(event); }
   Blas create_blas() override { return made(pass("create_blas").create_blas()); }

@@ -75,6 +75,16 @@ void FakeRuntime::resume(Stream stream) {
   changed_.notify_all();
 }
 
+void FakeRuntime::set_capturing(Stream stream, bool capturing) {
+  const Lock lock(mutex_);
+  queue_of(stream).capturing = capturing;
+}
+
+bool FakeRuntime::is_capturing(Stream stream) {
+  const Lock lock(mutex_);
+  return queue_of(stream).capturing;
+}
+
 void FakeRuntime::await_blocked_thread() {
   Lock lock(mutex_);
   changed_.wait(lock, [&] { return blocked_threads_ > 0; });
@@ -93,7 +103,7 @@ size_t FakeRuntime::allocated_bytes(int device) {
 DeviceCount FakeRuntime::count_devices() { return {devices_, devices_ == 0 ? "the fake has none" : ""}; }
 
 DeviceFacts FakeRuntime::facts(int device) {
-  return {join("fake card ", device), 9, 0, 132, size_t{227} << 10, bytes_each_, size_t{50} << 20};
+  return {join("fake card ", device), 9, 0, 132, size_t{227} << 10, bytes_each_, size_t{50} << 20, has_pool_};
 }
 
 const FakeRuntime::Allocation* FakeRuntime::allocation_at(const void* pointer) const {
@@ -120,13 +130,13 @@ Runtime::Context FakeRuntime::enter(int device) {
   const int previous = context_device();
   const Lock lock(mutex_);
   contexts_[std::this_thread::get_id()] = device;
-  return previous < 0 ? nullptr : &queues_[previous];
+  return {previous < 0 ? nullptr : &queues_[previous]};
 }
 
 void FakeRuntime::leave(Context previous) noexcept {
   const Lock lock(mutex_);
   contexts_.erase(std::this_thread::get_id());
-  if (previous != nullptr) contexts_[std::this_thread::get_id()] = static_cast<Queue*>(previous)->device;
+  if (auto* legacy = static_cast<Queue*>(previous.current)) contexts_[std::this_thread::get_id()] = legacy->device;
 }
 
 Stream FakeRuntime::create_stream() {
@@ -189,6 +199,7 @@ void FakeRuntime::free(void* device) noexcept {
 
 // Until the stream gets here, the pool's last user may still write the memory.
 void* FakeRuntime::allocate_on(Stream stream, size_t bytes) {
+  if (!has_pool_) fail(Status::unsupported, "the fake card has no pool");
   const Lock lock(mutex_);
   Queue& queue = queue_of(stream);
   void* memory = make(bytes, {Location::Kind::device, queue.device});
@@ -203,18 +214,8 @@ void FakeRuntime::free_on(Stream stream, void* device) noexcept {
   if (queue.steps.size() == 1) run_to(queue.end());
 }
 
-// As in CUDA, pageable memory is read or written before the call returns.
 void FakeRuntime::copy(void* to, const void* from, size_t bytes, Stream stream) {
-  Lock lock(mutex_);
-  Queue& queue = queue_of(stream);
-  if (allocation_at(from) == nullptr) {
-    const auto* first = static_cast<const std::byte*>(from);
-    queue.steps.push_back(
-        {[to, staged = std::vector(first, first + bytes)] { std::memcpy(to, staged.data(), staged.size()); }});
-  } else {
-    queue.steps.push_back({[=] { std::memcpy(to, from, bytes); }});
-  }
-  if (allocation_at(to) == nullptr) wait_for(lock, queue.end());
+  enqueue(stream, [=] { std::memcpy(to, from, bytes); });
 }
 
 void FakeRuntime::fill(void* device, int byte, size_t bytes, Stream stream) {

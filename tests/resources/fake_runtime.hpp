@@ -16,7 +16,8 @@
 namespace nearside::gpu {
 
 /// Device memory is host memory, and kernels do nothing. Queued work runs only when the host waits for it, and then
-/// whatever it awaits on other streams runs first, so a missing event shows as wrong bytes. A free waits for nothing.
+/// whatever it awaits on other streams runs first, so a missing event shows as wrong bytes. A free waits for nothing,
+/// and neither does a copy of pageable memory.
 class FakeRuntime final : public Runtime {
  public:
   explicit FakeRuntime(int devices = 1, size_t bytes_each = size_t{1} << 32);
@@ -26,6 +27,9 @@ class FakeRuntime final : public Runtime {
   /// Stops the stream after what it has now, like a slow kernel, until resume().
   void hold(Stream stream);
   void resume(Stream stream);
+  void set_capturing(Stream stream, bool capturing);
+  /// Makes the cards ones with no stream-ordered pool. Call it before they are used.
+  void remove_pool() { has_pool_ = false; }
   /// Blocks until a thread is waiting for a held stream.
   void await_blocked_thread();
   /// -1 if the thread has no context.
@@ -42,6 +46,7 @@ class FakeRuntime final : public Runtime {
   void leave(Context previous) noexcept override;
   Stream create_stream() override;
   void destroy_stream(Stream stream) noexcept override;
+  bool is_capturing(Stream stream) override;
   Event create_event() override;
   void destroy_event(Event event) noexcept override;
   Blas create_blas() override;
@@ -83,6 +88,7 @@ class FakeRuntime final : public Runtime {
     std::deque<Step> steps = {};
     uint64_t done = 0;
     uint64_t held_at = UINT64_MAX;
+    bool capturing = false;
     Point end() { return {this, done + steps.size()}; }
   };
   struct Mark {
@@ -106,6 +112,7 @@ class FakeRuntime final : public Runtime {
 
   const int devices_;
   const size_t bytes_each_;
+  bool has_pool_ = true;
   std::mutex mutex_;
   std::condition_variable changed_;
   int blocked_threads_ = 0;

@@ -172,6 +172,28 @@ TEST_F(Lanes, FullCardShrinksAFlexibleBlockAndReclaimsStacks) {
   EXPECT_EQ(status_of([&] { memory(kMiB); }), Status::out_of_memory);
 }
 
+TEST_F(Lanes, CardWithNoPoolStillGrowsOverflowsAndLends) {
+  fake.remove_pool();
+  resources->set_stack_limit(2 * kMiB);
+  for (const size_t bytes : {kKiB, kMiB, 2 * kMiB}) EXPECT_TRUE(survives_round_trip(bytes)) << bytes;
+  EXPECT_EQ(accounts->read(Counter::stack_overflows), 1);
+  resources->take_back(resources->lend(0, 100, callers_stream()));
+  resources->trim();
+  EXPECT_EQ(live(Pool::device), 0);
+}
+
+TEST_F(Lanes, StreamUnderCaptureIsRefusedAndKeepsItsBlock) {
+  Stream stream = callers_stream();
+  std::byte* block = resources->lend(0, 100, stream);
+  fake.set_capturing(stream, true);
+  EXPECT_EQ(status_of([&] { lease_on(stream); }), Status::unsupported);
+  EXPECT_EQ(status_of([&] { resources->lend(0, 100, stream); }), Status::unsupported);
+  EXPECT_EQ(status_of([&] { resources->take_back(block); }), Status::unsupported);
+  EXPECT_TRUE(survives_round_trip(100));
+  fake.set_capturing(stream, false);
+  EXPECT_EQ(status_of([&] { resources->take_back(block); }), Status::ok);
+}
+
 TEST_F(Lanes, OneDevicesStackGivesWayToAnothers) {
   resources->set_budget(Pool::device, 200);
   const Bytes bytes = noise(100, 0);
@@ -430,7 +452,10 @@ bool use_everything(const Rig& rig) {
   const bool right = rig.round_trip(back) == bytes;
   rig.resources->collect_counters();
   rig.resources->trim();
-  return right;
+  rig.resources->set_pinned_limit(0);
+  const bool right_unstaged = rig.round_trip(back) == bytes;
+  rig.resources->set_pinned_limit(kMiB);
+  return right && right_unstaged;
 }
 
 TEST(Sweep, EachCallFailsInTurnWithNoLeakAndARetrySucceeds) {

@@ -288,7 +288,7 @@ TEST_P(OnAnyRuntime, ThreadWithNoContextIsLeftWithNone) {
     resources->trim();
     const Runtime::Context previous = counted->enter(0);
     counted->leave(previous);
-    EXPECT_EQ(previous, nullptr);
+    EXPECT_EQ(previous.current, nullptr);
   });
 }
 

@@ -103,8 +103,7 @@ class Rig {
   Bytes read(const void* device, size_t count, Stream stream) const {
     Bytes bytes(count);
     const DeviceScope scope(*counted, 0);
-    counted->copy(bytes.data(), device, count, stream);
-    counted->wait_for_stream(stream);
+    copy_and_wait(*counted, bytes.data(), device, count, stream);
     return bytes;
   }
 
