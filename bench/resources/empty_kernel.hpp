@@ -1,0 +1,8 @@
+#pragma once
+
+namespace nearside::gpu {
+
+/// It takes no arguments.
+const void* empty_kernel();
+
+}  // namespace nearside::gpu
