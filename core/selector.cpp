@@ -6,11 +6,14 @@
 #include <utility>
 
 #include "core/backend.hpp"
+#include "core/parallel.hpp"
 
 namespace nearside {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "A bitmap's bytes are copied as a mask's words");
+
+constexpr int64_t kIdsPerTask = 32'768;
 
 /// The bits of a word below `count`, which is less than 32.
 constexpr uint32_t low_bits(int64_t count) { return (1U << count) - 1; }
@@ -22,15 +25,45 @@ void clear_from(std::span<uint32_t> words, int64_t position) {
   std::fill(last + 1, words.end(), 0);
 }
 
+using Ids = std::span<const int64_t>;
+
+/// The word whose bit i is test(ids[i]), of at most 32 ids.
 template <typename Test>
-void mark_each(IdView ids, std::span<uint32_t> words, Test test) {
-  for (int64_t first = 0; first < ids.count; first += 32) {
-    uint32_t word = 0;
-    for (int64_t at = std::min(first + 32, ids.count) - 1; at >= first; --at) {
-      word = 2 * word + static_cast<uint32_t>(test(ids.values[at]));
-    }
-    words[first / 32] = word;
+uint32_t word_where(Ids ids, Test test) {
+  uint32_t word = 0;
+#pragma GCC unroll 8
+  for (size_t i = ids.size(); i > 0; --i) word = 2 * word + static_cast<uint32_t>(test(ids[i - 1]));
+  return word;
+}
+
+/// Sets each word to word_of() its ids. One core reads a million ids more slowly than a GPU searches their rows.
+template <typename WordOf>
+void mark_words(IdView ids, std::span<uint32_t> words, WordOf word_of) {
+  parallel_for(ceil_div(ids.count, kIdsPerTask), [&](int64_t task) {
+    const WordOf local = word_of;  // The words cannot alias this, so what it holds stays in registers.
+    const int64_t end = std::min((task + 1) * kIdsPerTask, ids.count);
+    int64_t first = task * kIdsPerTask;
+    for (; first + 32 <= end; first += 32) words[first / 32] = local(Ids(ids.values + first, 32));
+    if (first < end) words[first / 32] = local(Ids(ids.values + first, ids.values + end));
+  });
+}
+
+/// Whether there are 32 ids, each one more than the one before.
+bool is_run(Ids ids) {
+  const auto id = [&](size_t i) { return static_cast<uint64_t>(ids[i]); };
+  if (ids.size() != 32 || id(31) - id(0) != 31) return false;
+  uint64_t differences = 0;
+  for (size_t i = 0; i < 32; ++i) differences |= (id(i) - i) ^ id(0);
+  return differences == 0;
+}
+
+uint32_t word_from_bitmap(std::span<const uint8_t> bytes, Ids ids) {
+  const auto first = static_cast<uint64_t>(ids[0]);  // A negative id is past every bitmap.
+  if (uint64_t bits = 0; first / 8 + sizeof bits <= bytes.size() && is_run(ids)) {
+    std::memcpy(&bits, &bytes[first / 8], sizeof bits);
+    return static_cast<uint32_t>(bits >> (first % 8));
   }
+  return word_where(ids, [=](uint64_t id) { return id / 8 < bytes.size() ? (bytes[id / 8] >> (id % 8)) & 1 : 0; });
 }
 
 class Complement final : public Selector {
@@ -103,7 +136,8 @@ void RangeSelector::mark(IdView ids, std::span<uint32_t> words) const {
   if (ids.values != nullptr) {
     const auto lowest = static_cast<uint64_t>(begin_);
     const uint64_t width = static_cast<uint64_t>(end_) - lowest;
-    return mark_each(ids, words, [=](int64_t id) { return static_cast<uint64_t>(id) - lowest < width; });
+    const auto inside = [=](uint64_t id) { return id - lowest < width; };
+    return mark_words(ids, words, [=](Ids some) { return word_where(some, inside); });
   }
   const int64_t first = std::max<int64_t>(begin_, 0);
   const int64_t end = std::min(end_, ids.count);
@@ -120,14 +154,15 @@ void BatchSelector::mark(IdView ids, std::span<uint32_t> words) const {
     }
     return;
   }
-  // The sieve runs with no branch; only what passes it is looked up.
-  mark_each(ids, words, [&](int64_t id) { return set_.may_contain(id); });
-  for (size_t i = 0; i < words.size(); ++i) {
-    for (uint32_t left = words[i]; left != 0; left &= left - 1) {
+  mark_words(ids, words, [this](Ids some) {
+    // The sieve runs with no branch; only what passes it is looked up.
+    uint32_t word = word_where(some, [this](int64_t id) { return set_.may_contain(id); });
+    for (uint32_t left = word; left != 0; left &= left - 1) {
       const int bit = std::countr_zero(left);
-      if (!contains(ids.values[32 * i + bit])) words[i] &= ~(1U << bit);
+      if (!contains(some[bit])) word &= ~(1U << bit);
     }
-  }
+    return word;
+  });
 }
 
 SelectorPtr BitmapSelector::snapshot() const {
@@ -135,8 +170,10 @@ SelectorPtr BitmapSelector::snapshot() const {
 }
 
 void BitmapSelector::mark(IdView ids, std::span<uint32_t> words) const {
-  if (ids.values != nullptr) return mark_each(ids, words, [this](int64_t id) { return contains(id); });
-  if (!bytes_.empty()) std::memcpy(words.data(), bytes_.data(), std::min(bytes_.size(), words.size_bytes()));
+  if (bytes_.empty()) return;
+  if (ids.values != nullptr)
+    return mark_words(ids, words, [bytes = bytes_](Ids some) { return word_from_bitmap(bytes, some); });
+  std::memcpy(words.data(), bytes_.data(), std::min(bytes_.size(), words.size_bytes()));
 }
 
 SelectorPtr complement(SelectorPtr operand) { return std::make_shared<Complement>(std::move(operand)); }
