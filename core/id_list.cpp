@@ -25,15 +25,13 @@ void for_each_moved_run(std::span<const int64_t> ids, std::span<const uint32_t> 
 
 }  // namespace
 
-IdList::IdList(const std::shared_ptr<Backend>& backend, int64_t capacity, bool searchable, std::span<const int64_t> ids)
+IdList::IdList(const std::shared_ptr<Backend>& backend, int64_t capacity, bool searchable)
     : capacity_(capacity_for(capacity)) {
   const Footprint bytes = footprint(capacity, searchable);
   charge_ = charge_host(backend, Purpose::ids, bytes.host);
   if (capacity_ > 0) resident_ = backend->make_buffer(bytes.backend, Purpose::ids);
   values_ = std::make_unique_for_overwrite<int64_t[]>(capacity_);
   if (searchable) table_.emplace(capacity_, IdTable::Removals::allowed);
-  stage_append(ids);
-  commit_append(ids);
 }
 
 Footprint IdList::footprint(int64_t capacity, bool searchable) {
@@ -56,7 +54,7 @@ const Buffer* IdList::resident() const {
   return resident_.get();
 }
 
-void IdList::stage_append(std::span<const int64_t> ids) { upload(size_, ids); }
+void IdList::stage_append(std::span<const int64_t> ids, size_t staged) { upload(size_ + staged, ids); }
 
 void IdList::commit_append(std::span<const int64_t> ids) noexcept {
   const size_t first = size_;

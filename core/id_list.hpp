@@ -17,8 +17,8 @@ namespace nearside {
 /// the second cannot fail. The threading rules are an Engine's.
 class IdList {
  public:
-  /// `searchable` adds a table for find().
-  IdList(const std::shared_ptr<Backend>& backend, int64_t capacity, bool searchable, std::span<const int64_t> ids);
+  /// The list starts empty. `searchable` adds a table for find().
+  IdList(const std::shared_ptr<Backend>& backend, int64_t capacity, bool searchable);
   static Footprint footprint(int64_t capacity, bool searchable);
   /// The capacity that a list gets when it is asked for `rows`.
   static int64_t capacity_for(int64_t rows);
@@ -30,8 +30,8 @@ class IdList {
   /// Null while the capacity is 0.
   const Buffer* resident() const;
 
-  /// There must be room for `ids`.
-  void stage_append(std::span<const int64_t> ids);
+  /// There must be room for `ids`, which come after `staged` others that are yet to be committed.
+  void stage_append(std::span<const int64_t> ids, size_t staged = 0);
   void commit_append(std::span<const int64_t> ids) noexcept;
   /// `positions` ascend, and are at least one.
   void stage_removal(std::span<const uint32_t> positions);

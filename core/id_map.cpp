@@ -41,17 +41,34 @@ Footprint IdMap::footprint(int64_t rows) const {
   return {vectors.backend + labels.backend, vectors.host + labels.host};
 }
 
+template <typename ChangeRows>
+void IdMap::grow(int64_t capacity, std::span<const int64_t> added, ChangeRows change_rows) {
+  auto grown = std::make_unique<IdList>(backend(), capacity, searchable());
+  grown->stage_append(list_->values());
+  grown->stage_append(added, size());
+  change_rows();
+  grown->commit_append(list_->values());
+  grown->commit_append(added);
+  list_ = std::move(grown);
+}
+
 template <typename WriteRows>
 void IdMap::append(std::span<const int64_t> ids, WriteRows write_rows) {
   require_room(size(), std::ssize(ids));
   const int64_t needed = size() + std::ssize(ids);
-  std::unique_ptr<IdList> grown;
-  if (needed > list_->capacity()) grown = make_list(std::max(needed, list_->capacity() * 3 / 2), list_->values());
-  IdList& list = grown ? *grown : *list_;
-  list.stage_append(ids);
-  write_rows();
-  list.commit_append(ids);
-  if (grown) list_ = std::move(grown);
+  if (needed <= list_->capacity()) {
+    list_->stage_append(ids);
+    write_rows();
+    return list_->commit_append(ids);
+  }
+  if (const int64_t roomy = list_->capacity() * 3 / 2; roomy > IdList::capacity_for(needed)) {
+    try {
+      return grow(roomy, ids, write_rows);
+    } catch (const Error& error) {
+      if (error.status() != Status::over_budget) throw;  // Room to spare must not cost an add that would fit.
+    }
+  }
+  grow(needed, ids, write_rows);
 }
 
 void IdMap::add(const Rows& rows, std::span<const int64_t> ids, const CallOptions& options) {
@@ -84,9 +101,8 @@ void IdMap::clear() {
 }
 
 void IdMap::reserve(int64_t rows) {
-  std::unique_ptr<IdList> grown = rows > list_->capacity() ? make_list(rows, list_->values()) : nullptr;
-  inner_->reserve(rows);
-  if (grown) list_ = std::move(grown);
+  if (rows <= list_->capacity()) return inner_->reserve(rows);
+  grow(rows, {}, [&] { inner_->reserve(rows); });
 }
 
 void IdMap::trim() {
@@ -128,7 +144,10 @@ std::unique_ptr<Engine> IdMap::copy_to(std::shared_ptr<Backend> backend) const {
 }
 
 std::unique_ptr<IdList> IdMap::make_list(int64_t capacity, std::span<const int64_t> ids) const {
-  return std::make_unique<IdList>(backend(), capacity, searchable(), ids);
+  auto list = std::make_unique<IdList>(backend(), capacity, searchable());
+  list->stage_append(ids);
+  list->commit_append(ids);
+  return list;
 }
 
 std::vector<int64_t> IdMap::locate(std::span<const int64_t> ids) const {

@@ -48,6 +48,9 @@ class IdMap final : public Engine {
  private:
   bool searchable() const { return variant_ == Variant::searchable; }
   std::unique_ptr<IdList> make_list(int64_t capacity, std::span<const int64_t> ids) const;
+  /// Moves the ids, and `added` after them, to a list of `capacity` if and only if change_rows() succeeds.
+  template <typename ChangeRows>
+  void grow(int64_t capacity, std::span<const int64_t> added, ChangeRows change_rows);
   /// Appends `ids` if and only if write_rows() succeeds.
   template <typename WriteRows>
   void append(std::span<const int64_t> ids, WriteRows write_rows);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "core/rows.hpp"
 
@@ -20,7 +21,8 @@ size_t most_removed(size_t capacity, IdTable::Removals removals) {
 
 }  // namespace
 
-IdTable::IdTable(size_t capacity, Removals removals) : slots_(slot_count(capacity), kEmpty) {
+IdTable::IdTable(size_t capacity, Removals removals)
+    : slot_count_(slot_count(capacity)), slots_(std::make_unique_for_overwrite<uint32_t[]>(slot_count_)) {
   removed_.reserve(most_removed(capacity, removals));
 }
 
@@ -29,6 +31,7 @@ size_t IdTable::bytes(size_t capacity, Removals removals) {
 }
 
 int64_t IdTable::find(std::span<const int64_t> ids, int64_t id) const noexcept {
+  if (blank_) return kNotFound;
   for (size_t slot = home(id); slots_[slot] != kEmpty; slot = next(slot)) {
     const int64_t position = position_of(slots_[slot]);
     if (position != kNotFound && ids[position] == id) return position;
@@ -37,6 +40,7 @@ int64_t IdTable::find(std::span<const int64_t> ids, int64_t id) const noexcept {
 }
 
 void IdTable::append(std::span<const int64_t> ids, size_t first) noexcept {
+  if (std::exchange(blank_, false)) std::fill_n(slots_.get(), slot_count_, kEmpty);
   for (size_t position = first; position < ids.size(); ++position) {
     if (position + kPrefetchDistance < ids.size()) __builtin_prefetch(&slots_[home(ids[position + kPrefetchDistance])]);
     insert(ids, position);
@@ -56,7 +60,7 @@ void IdTable::remove(std::span<const int64_t> ids, std::span<const uint32_t> rem
 }
 
 void IdTable::rebuild(std::span<const int64_t> ids) noexcept {
-  std::ranges::fill(slots_, kEmpty);
+  blank_ = true;
   removed_.clear();
   append(ids, 0);
 }
@@ -65,7 +69,7 @@ size_t IdTable::home(int64_t id) const noexcept {
   // Two rounds, so that ids which differ only in their high bits, or by a fixed step, spread like any others.
   uint64_t hash = static_cast<uint64_t>(id) * 0xD6E8FEB86659FD93U;
   hash = (hash ^ (hash >> 32)) * 0xD6E8FEB86659FD93U;
-  return static_cast<size_t>((static_cast<__uint128_t>(hash) * slots_.size()) >> 64);
+  return static_cast<size_t>((static_cast<__uint128_t>(hash) * slot_count_) >> 64);
 }
 
 int64_t IdTable::position_of(uint32_t serial) const noexcept {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -34,12 +35,15 @@ class IdTable {
   static constexpr uint32_t kEmpty = UINT32_MAX;
 
   size_t home(int64_t id) const noexcept;
-  size_t next(size_t slot) const noexcept { return slot + 1 == slots_.size() ? 0 : slot + 1; }
+  size_t next(size_t slot) const noexcept { return slot + 1 == slot_count_ ? 0 : slot + 1; }
   /// kNotFound if the serial was removed.
   int64_t position_of(uint32_t serial) const noexcept;
   void insert(std::span<const int64_t> ids, size_t position) noexcept;
 
-  std::vector<uint32_t> slots_;
+  size_t slot_count_;
+  std::unique_ptr<uint32_t[]> slots_;
+  /// The slots are first written by append(), so that making room for a change that is then refused touches no page.
+  bool blank_ = true;
   std::vector<uint32_t> removed_;  ///< Never grows past its first capacity.
 };
 
