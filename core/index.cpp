@@ -120,7 +120,7 @@ void Index::warm_up(int64_t queries, int64_t k) const {
   const int64_t query_bytes = int64_t{sizeof(float)} * (dim() + k) + int64_t{sizeof(int64_t)} * k;
   require(queries <= kMaxWarmUpBytes / query_bytes, "n = ", queries, " queries with k = ", k,
           " would take more than the limit of ", kMaxWarmUpBytes, " bytes");
-  if (queries == 0) return;
+  if (queries == 0 || dim() == 0) return;
   // Equal queries, or zeros, would tie everywhere and take a path that real ones seldom do.
   std::vector<float> values(queries * dim());
   std::minstd_rand random;

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "core/float_mode.hpp"
 #include "core/host_copy.hpp"
 #include "core/ranking.hpp"
 
@@ -115,6 +116,7 @@ class Chunk {
 }  // namespace
 
 RangeHits search_range(const Engine& engine, const RangeSearch& search) {
+  const DefaultFloatMode mode;  // The caller's may take a tiny radius or distance for 0.
   RangeHits hits;
   const size_t query_bytes = search.queries.row_bytes() + kFirstK * kResultBytes;
   for_each_chunk(search.queries.count, query_bytes,

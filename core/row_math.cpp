@@ -7,6 +7,7 @@
 #include <limits>
 #include <vector>
 
+#include "core/float_mode.hpp"
 #include "core/host_copy.hpp"
 #include "core/ranking.hpp"
 
@@ -31,6 +32,7 @@ float distance(Metric metric, const float* query, const float* row, int dim) {
 
 void compute_residuals(const Engine& engine, const float* vectors, int64_t count, const int64_t* ids,
                        float* residuals) {
+  const DefaultFloatMode mode;
   Backend& backend = *engine.backend();
   const int dim = engine.dim();
   std::vector<float> rows;
@@ -45,6 +47,7 @@ void compute_residuals(const Engine& engine, const float* vectors, int64_t count
 
 void compute_distances(const Engine& engine, const float* queries, int64_t count, int64_t k, const int64_t* ids,
                        float* distances) {
+  const DefaultFloatMode mode;
   Backend& backend = *engine.backend();
   const int dim = engine.dim();
   const float worst = (engine.metric() == Metric::l2 ? 1.0F : -1.0F) * std::numeric_limits<float>::infinity();
