@@ -1,0 +1,86 @@
+// The CPU back end in the guise of a GPU's, with hooks that let a test watch, hold up or fail its calls.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include "core/backend.hpp"
+#include "cpu/backend.hpp"
+
+namespace nearside::test {
+
+/// Set the hooks while no call runs. Each comes before the work, and may throw.
+class SpyBackend final : public Backend, public std::enable_shared_from_this<SpyBackend> {
+ public:
+  std::function<void(const Search&)> on_search = [](const Search&) {};
+  /// Before each change to a store or a buffer.
+  std::function<void()> on_change = [] {};
+  /// The one array that counts as device memory.
+  const void* device_array = nullptr;
+
+  int device() const override { return 0; }
+  Accounts& accounts() const override { return real_->accounts(); }
+  std::unique_ptr<RowStore> make_store(int dim, Metric metric) override {
+    return std::make_unique<SpyStore>(shared_from_this(), real_->make_store(dim, metric));
+  }
+  std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) override {
+    return std::make_unique<SpyBuffer>(shared_from_this(), real_->make_buffer(bytes, purpose));
+  }
+  size_t store_bytes(int dim, int64_t rows) const override { return real_->store_bytes(dim, rows); }
+  bool on_device(const void* pointer) const override { return pointer == device_array; }
+  void copy(void* to, const void* from, size_t bytes, const CallOptions& options) override {
+    real_->copy(to, from, bytes, options);
+  }
+
+ private:
+  class SpyBuffer final : public Buffer {
+   public:
+    SpyBuffer(std::shared_ptr<SpyBackend> spy, std::unique_ptr<Buffer> real)
+        : spy_(std::move(spy)), real_(std::move(real)) {}
+    const void* data() const override { return real_->data(); }
+    void write(size_t offset, std::span<const std::byte> bytes) override {
+      spy_->on_change();
+      real_->write(offset, bytes);
+    }
+
+   private:
+    std::shared_ptr<SpyBackend> spy_;
+    std::unique_ptr<Buffer> real_;
+  };
+
+  class SpyStore final : public RowStore {
+   public:
+    SpyStore(std::shared_ptr<SpyBackend> spy, std::unique_ptr<RowStore> real)
+        : spy_(std::move(spy)), real_(std::move(real)) {}
+    int64_t size() const override { return real_->size(); }
+    void write(const Rows& rows, std::span<const int64_t> positions, const CallOptions& options) override {
+      spy_->on_change();
+      real_->write(rows, positions, options);
+    }
+    void retain(std::span<const uint32_t> mask) override {
+      spy_->on_change();
+      real_->retain(mask);
+    }
+    void clear() override { real_->clear(); }
+    void reserve(int64_t rows) override {
+      spy_->on_change();
+      real_->reserve(rows);
+    }
+    void trim() override { real_->trim(); }
+    void read(int64_t first, int64_t count, float* out) const override { real_->read(first, count, out); }
+    void gather(std::span<const int64_t> positions, float* out) const override { real_->gather(positions, out); }
+    void search(const Search& search) const override {
+      spy_->on_search(search);
+      real_->search(search);
+    }
+
+   private:
+    std::shared_ptr<SpyBackend> spy_;
+    std::unique_ptr<RowStore> real_;
+  };
+
+  std::shared_ptr<Backend> real_ = cpu::make_backend(std::make_shared<Accounts>());
+};
+
+}  // namespace nearside::test
