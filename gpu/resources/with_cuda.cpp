@@ -1,5 +1,4 @@
 // The system's runtime and trace ranges in a build with CUDA.
-#include <cublas_v2.h>
 #include <cuda.h>
 #include <cuda_profiler_api.h>
 #include <cuda_runtime_api.h>
@@ -10,6 +9,7 @@
 #include <cstdlib>
 
 #include "core/error.hpp"
+#include "gpu/resources/cublas.hpp"
 #include "gpu/resources/runtime.hpp"
 #include "gpu/resources/trace.hpp"
 
@@ -89,13 +89,6 @@ void check(cudaError_t error, const Parts&... call) {
 
 /// The driver's codes have the values of the runtime's.
 void check(CUresult result, const char* call) { check(static_cast<cudaError_t>(result), call); }
-
-void check(cublasStatus_t status, const char* call) {
-  if (status == CUBLAS_STATUS_SUCCESS) return;
-  // cuBLAS reports as "not initialised" the memory that it could not get for a new handle.
-  const bool shortage = status == CUBLAS_STATUS_ALLOC_FAILED || status == CUBLAS_STATUS_NOT_INITIALIZED;
-  fail(shortage ? Status::out_of_memory : Status::internal, call, " failed with ", cublasGetStatusName(status));
-}
 
 /// Once set, CUDA may already have torn itself down, and the process's end frees what is left.
 std::atomic<bool> exiting = false;
@@ -242,15 +235,15 @@ class CudaRuntime final : public Runtime {
 
   Blas create_blas() override {
     cublasHandle_t handle = nullptr;
-    check(cublasCreate(&handle), "cublasCreate");
+    check_blas(cublas().create(&handle), "cublasCreate");
     [[maybe_unused]] static const bool watching = watch_exit();
     return handle;
   }
   void destroy_blas(Blas blas) noexcept override {
-    if (!exiting) cublasDestroy(static_cast<cublasHandle_t>(blas));
+    if (!exiting) cublas().destroy(static_cast<cublasHandle_t>(blas));
   }
   void bind_blas(Blas blas, Stream stream) override {
-    check(cublasSetStream(static_cast<cublasHandle_t>(blas), native(stream)), "cublasSetStream");
+    check_blas(cublas().set_stream(static_cast<cublasHandle_t>(blas), native(stream)), "cublasSetStream");
   }
 
   void* allocate(size_t bytes) override {

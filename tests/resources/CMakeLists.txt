@@ -5,7 +5,7 @@ nearside_test(resources_test SOURCES lanes_test.cpp memory_test.cpp LIBRARIES ne
 
 if(NEARSIDE_CUDA)
   target_sources(resources_test PRIVATE cuda_test.cpp foreign_kernel.cu)
-  target_link_libraries(resources_test PRIVATE CUDA::cudart_static CUDA::cublas)
+  target_link_libraries(resources_test PRIVATE CUDA::cudart_static)
   set_target_properties(resources_test PROPERTIES CUDA_ARCHITECTURES 75-real)  # Older than any supported card.
   list(JOIN CMAKE_CUDA_ARCHITECTURES " " configured)
   set_source_files_properties(cuda_test.cpp PROPERTIES COMPILE_DEFINITIONS "CONFIGURED_ARCHITECTURES=\"${configured}\"")

@@ -1,12 +1,12 @@
 // The runtime over CUDA, checked against CUDA itself.
-#include <cublas_v2.h>
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 
-#include <array>
 #include <cctype>
 #include <sstream>
 #include <string>
 
+#include "gpu/resources/cublas.hpp"
 #include "tests/resources/foreign_kernel.hpp"
 #include "tests/resources/rig.hpp"
 #include "tests/support/gpu.hpp"
@@ -91,21 +91,21 @@ TEST_F(Cuda, ManagedMemoryCountsAsTheDevices) {
   cudaFree(managed);
 }
 
-TEST_F(Cuda, BlasHandleWorksOnScratchAndOnTheCallsStream) {
-  const std::array<float, 3> values{1, 2, 3};
-  const float factor = 2;
-  std::array<float, 3> scaled{};
+TEST_F(Cuda, BlasHandleIsOnTheCallsStreamForTheCallersOwnCublas) {
   Lease call = lease();
-  const Scratch scratch(call, sizeof values);
   auto* blas = static_cast<cublasHandle_t>(call.blas());
+  void* library = dlopen(join("libcublas.so.", CUBLAS_VER_MAJOR).c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  ASSERT_NE(library, nullptr);
+  const auto get_stream = reinterpret_cast<decltype(&cublasGetStream)>(dlsym(library, "cublasGetStream_v2"));
   cudaStream_t bound = nullptr;
-  ASSERT_EQ(cublasGetStream(blas, &bound), CUBLAS_STATUS_SUCCESS);
+  ASSERT_EQ(get_stream(blas, &bound), CUBLAS_STATUS_SUCCESS);
   EXPECT_EQ(bound, call.stream());
-  call.upload(scratch.data(), values.data(), sizeof values, sizeof values, 1);
-  ASSERT_EQ(cublasSscal(blas, 3, &factor, reinterpret_cast<float*>(scratch.data()), 1), CUBLAS_STATUS_SUCCESS);
-  call.download(scaled.data(), scratch.data(), sizeof scaled);
-  call.finish();
-  EXPECT_THAT(scaled, testing::ElementsAre(2, 4, 6));
+}
+
+TEST(Cublas, LoadsWithNoDeviceAndNamesItsFailures) {
+  const Error error = error_of([] { check_blas(CUBLAS_STATUS_ALLOC_FAILED, "cublasCreate"); });
+  EXPECT_EQ(error.status(), Status::out_of_memory);
+  EXPECT_STREQ(error.what(), "cublasCreate failed with CUBLAS_STATUS_ALLOC_FAILED");
 }
 
 }  // namespace

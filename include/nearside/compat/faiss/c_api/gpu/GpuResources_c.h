@@ -33,7 +33,10 @@ FAISS_C_API int faiss_GpuResources_getDefaultStream(FaissGpuResources* res, int 
 /** A second stream, for the caller's own copies. */
 FAISS_C_API int faiss_GpuResources_getAsyncCopyStream(FaissGpuResources* res, int device, cudaStream_t* p_out);
 
-/** A handle for the caller's own products, bound to the default stream. The library never uses it. */
+/**
+ * A handle for the caller's own products, bound to the default stream. The library never uses it. The first request
+ * loads cuBLAS, and fails if it is not installed.
+ */
 FAISS_C_API int faiss_GpuResources_getBlasHandle(FaissGpuResources* res, int device, cublasHandle_t* p_out);
 
 /**
