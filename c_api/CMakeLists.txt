@@ -1,3 +1,4 @@
+include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 add_library(nearside SHARED
@@ -21,7 +22,10 @@ add_library(nearside SHARED
 target_include_directories(nearside PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/nearside/compat>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/nearside/compat>
 )
+add_library(nearside::nearside ALIAS nearside)
 target_link_libraries(nearside PRIVATE nearside_core nearside_cpu nearside_resources)
 if(TARGET nearside_gpu)
   target_link_libraries(nearside PRIVATE nearside_gpu)
@@ -52,6 +56,20 @@ add_custom_command(TARGET nearside POST_BUILD
   VERBATIM
 )
 
-install(TARGETS nearside LIBRARY)
+install(TARGETS nearside EXPORT nearside LIBRARY)
 install(FILES ${links}/libfaiss_c.so ${links}/${soname} DESTINATION ${CMAKE_INSTALL_LIBDIR}/nearside)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/nearside TYPE INCLUDE)
+
+set(package ${CMAKE_INSTALL_LIBDIR}/cmake/nearside)
+write_basic_package_version_file(nearsideConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(EXPORT nearside NAMESPACE nearside:: FILE nearsideConfig.cmake DESTINATION ${package})
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/nearsideConfigVersion.cmake DESTINATION ${package})
+
+# Their paths are relative, so that an installed tree can be moved.
+function(install_pkg_config pc_name pc_description pc_libs)
+  file(RELATIVE_PATH pc_to_includes ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+  configure_file(nearside.pc.in ${pc_name}.pc @ONLY)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${pc_name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+install_pkg_config(nearside "Exact similarity search on the GPU and the CPU" [[-L${libdir} -lnearside]])
+install_pkg_config(nearside-faiss "Nearside in place of libfaiss_c" [[-L${libdir}/nearside -lfaiss_c]])
