@@ -1,4 +1,8 @@
 nearside_test(abi_test
-  SOURCES exact_test.cpp harness.cpp
+  SOURCES bad_input_test.cpp exact_test.cpp harness.cpp index_test.cpp memory_test.cpp threads_test.cpp
   LIBRARIES nearside Threads::Threads
 )
+if(NEARSIDE_CUDA)
+  target_sources(abi_test PRIVATE cuda_test.cpp)
+  target_link_libraries(abi_test PRIVATE CUDA::cudart_static)
+endif()

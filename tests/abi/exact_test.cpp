@@ -78,11 +78,8 @@ class Exact : public OnBackend {
       truths.push_back(nearest(measure, data.base, data.queries, k, [&](int64_t, int64_t i) { return kept.has(i); }));
       expect_calls(index, data.queries, truths.back(), calls, kept.selector());
       filters.push_back(prepare(index, kept.selector()));
-      const nearside_filter* only = filters.back();
-      Options options;
-      options.filters = &only;
-      options.filter_count = 1;
-      expect_same(search(index, data.queries, 10, options), part_of(truths.back(), 0, data.queries.rows, 10));
+      expect_same(search(index, data.queries, 10, Filtered(filters.back())),
+                  part_of(truths.back(), 0, data.queries.rows, 10));
     }
     filters.emplace_back();
     truths.push_back(nearest(measure, data.base, data.queries, k));

@@ -96,6 +96,12 @@ Parameters parameters_of(FaissIDSelector* selector) {
   return made;
 }
 
+RangeResult new_range_result(idx_t queries) {
+  RangeResult made;
+  must(faiss_RangeSearchResult_new(made.out(), queries));
+  return made;
+}
+
 Filter prepare(const FaissIndex* index, const FaissIDSelector* selector) {
   Filter made;
   must(nearside_filter_new(made.out(), index, selector));
@@ -162,8 +168,7 @@ Hits hits_of(FaissRangeSearchResult* result) {
 }
 
 Hits range_search(const FaissIndex* index, const Matrix& queries, float radius, const Options& options) {
-  RangeResult result;
-  must(faiss_RangeSearchResult_new(result.out(), queries.rows));
+  const RangeResult result = new_range_result(queries.rows);
   must(nearside_index_range_search(index, queries.rows, queries.row(0), radius, result, &options));
   return hits_of(result);
 }
@@ -187,8 +192,8 @@ Found part_of(const Found& found, int64_t first, int64_t count, int64_t k) {
   if (k > found.k || (first + count) * found.k > std::ssize(found.labels)) throw std::out_of_range("part_of");
   Found part(count, k);
   for (int64_t i = 0; i < count; ++i) {
-    std::copy_n(&found.distances[(first + i) * found.k], k, &part.distances[i * k]);
-    std::copy_n(&found.labels[(first + i) * found.k], k, &part.labels[i * k]);
+    std::copy_n(found.distances.begin() + (first + i) * found.k, k, part.distances.begin() + i * k);
+    std::copy_n(found.labels.begin() + (first + i) * found.k, k, part.labels.begin() + i * k);
   }
   return part;
 }

@@ -85,6 +85,18 @@ struct Options : nearside_call_options {
   Options() : nearside_call_options{} { size = sizeof(nearside_call_options); }
 };
 
+/// Options with one filter for all queries.
+struct Filtered : Options {
+  explicit Filtered(const nearside_filter* filter) : only(filter) {
+    filters = &only;
+    filter_count = 1;
+  }
+  Filtered(const Filtered&) = delete;
+  Filtered& operator=(const Filtered&) = delete;
+
+  const nearside_filter* only;
+};
+
 /// A bit an id, as a bitmap selector borrows them.
 class Bitmap {
  public:
@@ -116,6 +128,7 @@ Index new_index(int device, FaissStandardGpuResources* resources, int dim, Measu
 Selector select_ids(const Ids& ids);
 Selector select_range(idx_t first, idx_t end);
 Parameters parameters_of(FaissIDSelector* selector);
+RangeResult new_range_result(idx_t queries);
 Filter prepare(const FaissIndex* index, const FaissIDSelector* selector);
 
 void add(FaissIndex* index, const Matrix& rows, const Ids& ids = {}, Here here = Here());
