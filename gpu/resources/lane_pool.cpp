@@ -149,6 +149,7 @@ LanePool::Seat* LanePool::own_seat() {
 
 void LanePool::note_change() {
   ++changes_;
+  for (Seat& seat : seats_) seat.stuck = false;  // Its holder will try again, however late it wakes.
   changed_.notify_all();
 }
 

@@ -148,6 +148,20 @@ TEST_F(Lanes, CallsThatKeepComingDoNotStarveOneThatWaits) {
   });
 }
 
+TEST_F(Lanes, CallThatIsAboutToWakeIsWaitedForAndNotTakenForADeadlock) {
+  resources->set_budget(Pool::device, 512);  // One call at a time fits, and the others hold lanes while they wait.
+  std::atomic<bool> done = false;
+  in_threads(1 + LanePool::kLanes, [&](int thread) {
+    while (thread > 0 && !done) EXPECT_TRUE(survives_round_trip(256));
+    for (int i = 0; thread == 0 && i < 1000; ++i) {
+      resources->set_pinned_limit(64 * kKiB);
+      EXPECT_TRUE(survives_round_trip(256));
+      EXPECT_EQ(status_of([&] { resources->set_pinned_limit(0); }), Status::ok);
+    }
+    done = true;
+  });
+}
+
 TEST_F(Lanes, ScratchWaitsForABusyLaneUntilItsDeadline) {
   resources->set_budget(Pool::device, kMiB);
   std::optional<Holder> holder(std::in_place, *this, kMiB);
@@ -431,7 +445,9 @@ TEST_F(Lanes, SeededMixOfEverythingStaysRightAndWithinBudget) {
 
 /// Goes through set-up and every kind of use, and says whether the bytes came out right.
 bool use_everything(const Rig& rig) {
-  const Bytes bytes = noise(300 * kKiB, 0);
+  static const Bytes bytes = noise(20 * kKiB, 0);
+  rig.resources->set_stack_limit(48 * kKiB);
+  rig.resources->set_pinned_limit(144 * kKiB);  // The mailbox, and one slot that each copy fills twice.
   const DeviceMemory rows = rig.memory(bytes.size());
   Device& device = rig.resources->device(0);
   device.blas();
@@ -439,7 +455,7 @@ bool use_everything(const Rig& rig) {
   {
     Lease call(*rig.resources, 0, true, {});
     const Scratch scratch(call, bytes.size());
-    const Scratch overflow(call, 2 * kMiB);
+    const Scratch overflow(call, 32 * kKiB);
     call.blas();
     call.mailbox();
     call.upload(scratch.data(), bytes.data(), bytes.size(), bytes.size(), 1);
@@ -453,9 +469,7 @@ bool use_everything(const Rig& rig) {
   rig.resources->collect_counters();
   rig.resources->trim();
   rig.resources->set_pinned_limit(0);
-  const bool right_unstaged = rig.round_trip(back) == bytes;
-  rig.resources->set_pinned_limit(kMiB);
-  return right && right_unstaged;
+  return rig.round_trip(back) == bytes && right;
 }
 
 TEST(Sweep, EachCallFailsInTurnWithNoLeakAndARetrySucceeds) {
