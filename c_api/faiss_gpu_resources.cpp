@@ -13,6 +13,7 @@ constexpr std::optional<int> kCurrentDevice;
 
 /// Programs cast a provider to a FaissGpuResources, so both kinds serve.
 gpu::Resources& resources_of(const FaissGpuResources* res) {
+  require(res != nullptr, "res is NULL; it must be a FaissGpuResources");
   if (const auto* provider = try_unwrap<ProviderHandle>(res)) return *provider->lent.resources;
   return *unwrap<ResourcesHandle>(res, "res").resources;
 }

@@ -86,6 +86,15 @@ struct Bench {
   Lease lease() const { return {*resources, 0, false, {}}; }
 };
 
+std::vector<std::shared_ptr<Resources>> started;  ///< Kept, so that the second start has the first beside it.
+std::unique_ptr<Bench> warm;
+
+/// Made after the starts, which it would warm.
+Bench& shared_bench() {
+  if (!warm) warm = std::make_unique<Bench>();
+  return *warm;
+}
+
 template <typename Work>
 void measure(benchmark::State& state, double ceiling, const Work& work) {
   for (int i = 0; i < 3; ++i) work();
@@ -109,7 +118,8 @@ double mib_in_use() {
 }
 
 /// The steps that a first add and search take, on resources that are new.
-void start(benchmark::State& state, const std::shared_ptr<Resources>& resources) {
+void start(benchmark::State& state) {
+  const auto resources = started.emplace_back(std::make_shared<Resources>());
   const std::vector<std::byte> rows(500 * kKiB);
   const auto step = [&](const char* name, const auto& work) { state.counters[name] = 1e3 * seconds_of(work); };
   const double before = mib_in_use();
@@ -129,7 +139,8 @@ void start(benchmark::State& state, const std::shared_ptr<Resources>& resources)
   state.counters["device_MiB"] = mib_in_use() - before;
 }
 
-void lease(benchmark::State& state, Bench& bench) {
+void lease(benchmark::State& state) {
+  Bench& bench = shared_bench();
   measure(state, bench.ceilings.launch_and_wait(), [&] {
     Lease call = bench.lease();
     launch_and_finish(call);
@@ -137,7 +148,8 @@ void lease(benchmark::State& state, Bench& bench) {
 }
 
 /// The caller queues a call on its stream, and waits by itself.
-void lease_on_callers_stream(benchmark::State& state, Bench& bench) {
+void lease_on_callers_stream(benchmark::State& state) {
+  Bench& bench = shared_bench();
   const CallOptions options{.stream = bench.ceilings.stream(), .deadline = {}};
   measure(state, bench.ceilings.launch_and_wait(), [&] {
     {
@@ -149,23 +161,24 @@ void lease_on_callers_stream(benchmark::State& state, Bench& bench) {
   });
 }
 
-void call_with_scratch(benchmark::State& state, Bench& bench, Resources& resources) {
-  measure(state, bench.ceilings.launch_and_wait(), [&] {
+void call_with_scratch(benchmark::State& state, Resources& resources) {
+  measure(state, shared_bench().ceilings.launch_and_wait(), [&] {
     Lease call(resources, 0, false, {});
     const Scratch scratch(call, 16 * kMiB);
     launch_and_finish(call);
   });
 }
 
-void stack(benchmark::State& state, Bench& bench) { call_with_scratch(state, bench, *bench.resources); }
+void stack(benchmark::State& state) { call_with_scratch(state, *shared_bench().resources); }
 
-void stack_overflow(benchmark::State& state, Bench& bench) {
+void stack_overflow(benchmark::State& state) {
   Resources stackless;
   stackless.set_stack_limit(0);
-  call_with_scratch(state, bench, stackless);
+  call_with_scratch(state, stackless);
 }
 
-void callers_block(benchmark::State& state, Bench& bench) {
+void callers_block(benchmark::State& state) {
+  Bench& bench = shared_bench();
   Runtime& runtime = bench.resources->runtime();
   Stream stream = bench.ceilings.stream();
   measure(state, bench.ceilings.launch_and_wait(), [&] {
@@ -177,7 +190,8 @@ void callers_block(benchmark::State& state, Bench& bench) {
 }
 
 /// Between pageable memory and the device.
-void staging(benchmark::State& state, Bench& bench, cudaMemcpyKind way) {
+void staging(benchmark::State& state, cudaMemcpyKind way) {
+  Bench& bench = shared_bench();
   const auto bytes = static_cast<size_t>(state.range(0)) * kKiB;
   measure(state, bench.ceilings.pinned_copy(way, bytes), [&] {
     Lease call = bench.lease();
@@ -191,31 +205,29 @@ void staging(benchmark::State& state, Bench& bench, cudaMemcpyKind way) {
   state.SetBytesProcessed(state.iterations() * static_cast<int64_t>(bytes));
 }
 
+void once(benchmark::internal::Benchmark* each) { each->Iterations(1)->UseRealTime(); }
+void briefly(benchmark::internal::Benchmark* each) { each->MinTime(kCaseSeconds)->UseRealTime(); }
+
+/// 10,000 vectors of 128 and of 768 floats are among them.
+void sizes(benchmark::internal::Benchmark* each) {
+  each->Apply(briefly)->ArgName("KiB")->ArgsProduct({{4, 500, 5'000, 30'000, kMostBytes / kKiB}});
+}
+
+BENCHMARK(start)->Name("start/first")->Apply(once);
+BENCHMARK(start)->Name("start/second")->Apply(once);
+BENCHMARK(lease)->Apply(briefly);
+BENCHMARK(lease_on_callers_stream)->Apply(briefly);
+BENCHMARK(stack)->Apply(briefly);
+BENCHMARK(stack_overflow)->Apply(briefly);
+BENCHMARK(callers_block)->Apply(briefly);
+BENCHMARK_CAPTURE(staging, upload, cudaMemcpyHostToDevice)->Apply(sizes);
+BENCHMARK_CAPTURE(staging, download, cudaMemcpyDeviceToHost)->Apply(sizes);
+
 void run_all() {
   check(cudaSetDevice(0));  // The context is not part of our start-up.
-  for (const char* name : {"start/first", "start/second"}) {
-    benchmark::RegisterBenchmark(name, start, std::make_shared<Resources>())->Iterations(1)->UseRealTime();
-  }
-
-  std::unique_ptr<Bench> bench;  // Made after the starts, which it would warm.
-  const auto add = [&](const char* name, auto function, auto... arguments) {
-    const auto run = [&bench, function, arguments...](benchmark::State& state) {
-      if (!bench) bench = std::make_unique<Bench>();
-      function(state, *bench, arguments...);
-    };
-    return benchmark::RegisterBenchmark(name, run)->MinTime(kCaseSeconds)->UseRealTime();
-  };
-  add("lease", lease);
-  add("lease/callers_stream", lease_on_callers_stream);
-  add("stack", stack);
-  add("stack/overflow", stack_overflow);
-  add("stack/callers_block", callers_block);
-  const std::vector<int64_t> sizes{4, 500, 5'000, 30'000, kMostBytes / kKiB};  // 10,000 x 128 and x 768 among them.
-  add("upload", staging, cudaMemcpyHostToDevice)->ArgName("KiB")->ArgsProduct({sizes});
-  add("download", staging, cudaMemcpyDeviceToHost)->ArgName("KiB")->ArgsProduct({sizes});
-
   benchmark::RunSpecifiedBenchmarks();
-  benchmark::ClearRegisteredBenchmarks();
+  warm.reset();
+  started.clear();
 }
 
 }  // namespace

@@ -255,9 +255,11 @@ void FakeRuntime::wait_for_stream(Stream stream) {
 
 void FakeRuntime::wait_for_device() {
   Lock lock(mutex_);
-  for (size_t i = 0, count = queues_.size(); i < count; ++i) {
-    if (queues_[i].device == device_now()) wait_for(lock, queues_[i].end());
+  std::vector<Point> ends;  // A wait drops the lock, and streams may be made meanwhile.
+  for (Queue& queue : queues_) {
+    if (queue.device == device_now()) ends.push_back(queue.end());
   }
+  for (const Point& end : ends) wait_for(lock, end);
 }
 
 }  // namespace nearside::gpu

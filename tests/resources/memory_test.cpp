@@ -30,7 +30,7 @@ INSTANTIATE_TEST_SUITE_P(Resources, OnAnyRuntime, testing::Values(Behind::fake, 
 
 TEST_P(OnAnyRuntime, CopiesSurviveAtEverySlotBoundary) {
   for (const size_t size :
-       {size_t{1}, 128 * kKiB + 1, 256 * kKiB, 512 * kKiB, 512 * kKiB + 1, 4 * kMiB, 4 * kMiB + 1}) {
+       {size_t{1}, 128 * kKiB + 1, 256 * kKiB, 512 * kKiB, 512 * kKiB + 1, kMiB, kMiB + 1, 8 * kMiB + 1}) {
     EXPECT_TRUE(survives_round_trip(size)) << size;
   }
 }
