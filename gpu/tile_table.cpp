@@ -37,6 +37,7 @@ TileTable::Growth::Growth(TileTable& table, int64_t rows, bool ahead) : table_(t
 
 void TileTable::Growth::allocate(size_t tiles, size_t entries) {
   const size_t each = tile_bytes(table_.geometry_);
+  table_.gpu_.resources->require_possible(table_.gpu_.device, (tiles - table_.capacity_) * each, Purpose::rows);
   const size_t most = std::max<size_t>(kExtentBytes / each, 1);
   for (size_t have = table_.capacity_; have < tiles; have += most) {
     extents_.push_back(table_.gpu_.allocate(std::min(most, tiles - have) * each, Purpose::rows));

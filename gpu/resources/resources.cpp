@@ -101,6 +101,10 @@ bool Resources::on_device(const void* pointer, int device) {
   return location.kind != Location::Kind::host;
 }
 
+void Resources::require_possible(int device, size_t bytes, Purpose purpose) {
+  memory().require_possible(facts(device), bytes, purpose);
+}
+
 void Resources::await_detached(int device) noexcept {
   const auto all = devices_in_use();
   if (device < 0 || device >= std::ssize(all) || !all[device]->is_prepared()) return;

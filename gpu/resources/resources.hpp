@@ -42,6 +42,8 @@ class Resources {
   const DeviceFacts& facts(int device);
   /// True for the device's own and for managed memory, false for host memory; refuses another device's.
   bool on_device(const void* pointer, int device);
+  /// Refuses at once more bytes than the budget or the card could ever give, before pieces of them fill the card.
+  void require_possible(int device, size_t bytes, Purpose purpose);
   /// Waits for the work that Lease::detach left queued on the device.
   void await_detached(int device) noexcept;
 

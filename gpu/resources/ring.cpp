@@ -6,6 +6,10 @@
 #include <thread>
 #include <utility>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include "core/parallel.hpp"
 
 namespace nearside::gpu {
@@ -14,21 +18,38 @@ namespace {
 // Together at most 32 MiB.
 constexpr size_t kSmallSlot = 256 * kKiB;
 constexpr size_t kSmallSlots = 16;
-constexpr size_t kLargeSlot = 4 * kMiB;
-constexpr size_t kLargeSlots = 7;
+constexpr size_t kLargeSlot = 1 * kMiB;
+constexpr size_t kLargeSlots = 28;
+/// Pinning a slot takes as long as filling it twenty times, and this many keep the link busy.
+constexpr size_t kUploadSlots = 8;
 constexpr size_t kLeastSlot = 16 * kKiB;
 
 constexpr size_t kChunk = 128 * kKiB;
 constexpr size_t kLargeCopy = 512 * kKiB;  // Above this, large slots and several threads pay.
-constexpr size_t kEarlyRun = 1 * kMiB;     // An upload's first slot leaves in parts, so that the link starts early.
 
 int width_for(size_t chunks) { return chunks * kChunk > kLargeCopy ? parallel_width() : 1; }
+
+/// Writes past the cache, because the card is slow to read lines that a core still holds.
+void copy_for_card(std::byte* to, const std::byte* from, size_t bytes) {
+#ifdef __SSE2__
+  constexpr size_t kLine = 64;
+  if (reinterpret_cast<uintptr_t>(to) % kLine == 0) {
+    for (; bytes >= kLine; bytes -= kLine) {
+      for (size_t part = 0; part < kLine; part += sizeof(__m128i), to += sizeof(__m128i), from += sizeof(__m128i)) {
+        _mm_stream_si128(reinterpret_cast<__m128i*>(to), _mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+      }
+    }
+    _mm_sfence();
+  }
+#endif
+  std::memcpy(to, from, bytes);
+}
 
 }  // namespace
 
 void HostRows::pack(std::byte* to, size_t offset, size_t length) const {
   if (is_dense()) {
-    std::memcpy(to, data + offset, length);
+    copy_for_card(to, data + offset, length);
     return;
   }
   for (size_t row = offset / row_bytes, skip = offset % row_bytes; length > 0; ++row, skip = 0) {
@@ -50,10 +71,16 @@ Ring::Slot* Ring::idle_slot(bool large) const {
   return nullptr;
 }
 
-Ring::Slot* Ring::grow(bool large) {
-  const auto large_slots = static_cast<size_t>(
-      std::count_if(slots_.begin(), slots_.end(), [](const auto& slot) { return slot->memory->size() == kLargeSlot; }));
-  if (large && large_slots == kLargeSlots) return nullptr;
+Ring::Slot* Ring::grow(bool large, Direction direction) {
+  size_t large_slots = 0;
+  size_t uploading = 0;
+  for (const auto& slot : slots_) {
+    if (slot->memory->size() != kLargeSlot) continue;
+    ++large_slots;
+    if (slot->destination == nullptr) ++uploading;
+  }
+  if (large && (large_slots == kLargeSlots || (direction == Direction::up && uploading >= kUploadSlots)))
+    return nullptr;
   std::unique_ptr<Block> block = large ? memory_.try_make_staging(kLargeSlot) : nullptr;
   if (!block && slots_.size() - large_slots < kSmallSlots) {
     block = memory_.try_make_staging(std::clamp(memory_.staging_room(), kLeastSlot, kSmallSlot));
@@ -62,12 +89,12 @@ Ring::Slot* Ring::grow(bool large) {
   return slots_.emplace_back(std::make_unique<Slot>(Slot{std::move(block), make_event(runtime_)})).get();
 }
 
-Ring::Slot* Ring::find(size_t wanted, bool may_wait) {
+Ring::Slot* Ring::find(size_t wanted, Direction direction, bool may_wait) {
   const bool large = wanted > kLargeCopy;
   if (Slot* slot = idle_slot(large)) return slot;
   retire(0);
   if (Slot* slot = idle_slot(large)) return slot;
-  if (Slot* slot = grow(large)) return slot;
+  if (Slot* slot = grow(large, direction)) return slot;
   if (Slot* slot = idle_slot(!large)) return slot;
   if (!may_wait || queued_.empty()) return nullptr;
   Slot* oldest = queued_.front();
@@ -76,8 +103,8 @@ Ring::Slot* Ring::find(size_t wanted, bool may_wait) {
   return oldest;
 }
 
-Ring::Slot* Ring::take(size_t wanted, bool may_wait) {
-  Slot* slot = find(wanted, may_wait);
+Ring::Slot* Ring::take(size_t wanted, Direction direction, bool may_wait) {
+  Slot* slot = find(wanted, direction, may_wait);
   if (slot == nullptr) return nullptr;
   slot->taken = true;  // If its copy then fails to queue, it stays so until reset().
   slot->bytes = std::min(wanted, slot->memory->size());
@@ -117,7 +144,7 @@ void Ring::upload(std::byte* device, const HostRows& rows) {
   for (size_t offset = 0; offset < rows.bytes(); offset = send(device, rows, offset, chunks)) {
     chunks.clear();
     for (size_t end = offset; end < rows.bytes();) {
-      Slot* slot = take(rows.bytes() - end, /*may_wait=*/chunks.empty());
+      Slot* slot = take(rows.bytes() - end, Direction::up, /*may_wait=*/chunks.empty());
       if (slot == nullptr) break;
       cut(*slot, chunks);
       end += slot->bytes;
@@ -133,17 +160,13 @@ size_t Ring::send(std::byte* device, const HostRows& rows, size_t offset, const 
   for (const Chunk& chunk : chunks) starts.push_back(starts.back() + chunk.bytes);
   std::vector<std::atomic<bool>> packed(chunks.size());
 
-  size_t sent = 0;
   size_t ready = 0;
   const auto queue_packed = [&] {
     while (ready < chunks.size() && packed[ready].load(std::memory_order_acquire)) {
       const auto& [slot, at, bytes] = chunks[ready++];
-      const size_t run = starts[ready] - starts[sent];
-      const bool ends_slot = at + bytes == slot->bytes;
-      if (!ends_slot && (starts[sent] >= kLargeSlot || run < kEarlyRun)) continue;
-      runtime_.copy(device + starts[sent], slot->memory->data() + chunks[sent].at, run, stream_);
-      sent = ready;
-      if (ends_slot) mark_queued(*slot);
+      if (at + bytes < slot->bytes) continue;
+      runtime_.copy(device + starts[ready] - slot->bytes, slot->memory->data(), slot->bytes, stream_);
+      mark_queued(*slot);
     }
   };
   const auto pack = [&, caller = std::this_thread::get_id()](int64_t i) {
@@ -159,22 +182,20 @@ size_t Ring::send(std::byte* device, const HostRows& rows, size_t offset, const 
 
 void Ring::upload_unstaged(std::byte* device, const HostRows& rows, size_t offset) {
   if (rows.is_dense()) {
-    runtime_.copy(device + offset, rows.data + offset, rows.bytes() - offset, stream_);
-    runtime_.wait_for_stream(stream_);  // If the caller pinned the rows, the copy reads them late.
-    return;
+    return copy_and_wait(runtime_, device + offset, rows.data + offset, rows.bytes() - offset, stream_);
   }
   std::vector<std::byte> bounce(std::min(kLargeSlot, rows.bytes() - offset));
   for (; offset < rows.bytes(); offset += bounce.size()) {
     const size_t bytes = std::min(bounce.size(), rows.bytes() - offset);
     rows.pack(bounce.data(), offset, bytes);
-    runtime_.copy(device + offset, bounce.data(), bytes, stream_);  // Pageable memory is read before it returns.
+    copy_and_wait(runtime_, device + offset, bounce.data(), bytes, stream_);
   }
 }
 
 void Ring::download(std::byte* host, const std::byte* device, size_t bytes) {
   for (size_t offset = 0; offset < bytes;) {
-    Slot* slot = take(bytes - offset, /*may_wait=*/true);
-    if (slot == nullptr) return runtime_.copy(host + offset, device + offset, bytes - offset, stream_);
+    Slot* slot = take(bytes - offset, Direction::down, /*may_wait=*/true);
+    if (slot == nullptr) return copy_and_wait(runtime_, host + offset, device + offset, bytes - offset, stream_);
     slot->destination = host + offset;
     runtime_.copy(slot->memory->data(), device + offset, slot->bytes, stream_);
     mark_queued(*slot);

@@ -22,14 +22,14 @@ struct HostRows {
 };
 
 /// One lane's pinned slots, through which copies pass on its copy stream. Slots are pinned as they are needed, so a
-/// small call pins little. With no slot to be had, copies go straight from and to the caller's memory.
+/// small call pins little. With no slot to be had, copies use the caller's memory and are waited for.
 class Ring {
  public:
   Ring(Runtime& runtime, Memory& memory, Stream stream);
 
   /// The rows are free on return.
   void upload(std::byte* device, const HostRows& rows);
-  /// The bytes are in `host` after deliver_downloads() and a wait for the stream.
+  /// The bytes are in `host` after deliver_downloads().
   void download(std::byte* host, const std::byte* device, size_t bytes);
   void deliver_downloads();
 
@@ -40,6 +40,7 @@ class Ring {
   void free_memory() noexcept;
 
  private:
+  enum class Direction { up, down };
   struct Slot {
     std::unique_ptr<Block> memory;
     Owned copied;
@@ -55,10 +56,10 @@ class Ring {
   };
 
   /// A slot for the first part of `wanted` bytes, or null.
-  Slot* take(size_t wanted, bool may_wait);
-  Slot* find(size_t wanted, bool may_wait);
+  Slot* take(size_t wanted, Direction direction, bool may_wait);
+  Slot* find(size_t wanted, Direction direction, bool may_wait);
   Slot* idle_slot(bool large) const;
-  Slot* grow(bool large);
+  Slot* grow(bool large, Direction direction);
   void mark_queued(Slot& slot);
   /// Delivers and frees the slots whose copies have ended; the first `known` have.
   void retire(size_t known);

@@ -44,7 +44,6 @@ TEST_P(Memory, RefusesAnAddOverBudgetAndGoesOn) {
 }
 
 TEST_P(Memory, ReportsAMachineThatIsTooSmallAndGoesOn) {
-  if (on_gpu() && setting("NEARSIDE_HUGE", 0) != 1) GTEST_SKIP() << "may fill the GPU; set NEARSIDE_HUGE=1";
   const Matrix rows = gaussian_matrix(3, 65'536, 2);
   const Index index = flat(rows);
   const size_t before = stored();

@@ -138,7 +138,7 @@ TEST_P(Threads, AddSideBySideAndLoseNothing) {
   EXPECT_EQ(search(index, points({0}), rows.rows).labels, run_of(0, rows.rows));
 }
 
-TEST_P(Threads, ShareBatchesWithTheirOwnKAndFiltersAndFaults) {
+TEST_P(Threads, ShareBatchesWithTheirOwnKAndFilters) {
   const Dataset data = contended();
   const Index index = flat(data.base);
   const Bitmap kept(data.base.rows, 0.3, 2);
@@ -448,6 +448,10 @@ TEST_P(Threads, MixSearchesChangesAndFreesUnderATightBudget) {
     live.at(which).swap(fresh);
     return true;
   };
+  const auto borrow = [&](size_t which) {
+    const std::lock_guard lock(live_mutex);
+    return live.at(which);
+  };
   Random loading(seed);
   ASSERT_TRUE(replace(loading, 0) && replace(loading, 1));
 
@@ -467,7 +471,7 @@ TEST_P(Threads, MixSearchesChangesAndFreesUnderATightBudget) {
         ++(replace(random, which) ? done : refused)[kReplacement];
         continue;
       }
-      const std::shared_ptr<Modelled> index = (std::lock_guard(live_mutex), live.at(which));
+      const std::shared_ptr<Modelled> index = borrow(which);
       if (roll < 75 && index->changing.try_lock()) {
         const std::lock_guard lock(index->changing, std::adopt_lock);
         ++(index->change(random, static_cast<Modelled::Change>(random.below(10) / 3)) ? done : refused)[kChange];
