@@ -5,8 +5,8 @@
 #include <numeric>
 #include <vector>
 
+#include "core/float_mode.hpp"
 #include "core/parallel.hpp"
-#include "cpu/float_mode.hpp"
 #include "cpu/scanner.hpp"
 
 namespace nearside::cpu {

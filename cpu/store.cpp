@@ -6,9 +6,9 @@
 #include <functional>
 #include <utility>
 
+#include "core/float_mode.hpp"
 #include "core/parallel.hpp"
 #include "cpu/convert.hpp"
-#include "cpu/float_mode.hpp"
 #include "cpu/search.hpp"
 #include "cpu/table.hpp"
 
