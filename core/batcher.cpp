@@ -12,6 +12,8 @@ namespace {
 constexpr int kSlots = 2;
 /// A CPU scans this many floats faster than it wakes a thread, so for such an index every core gets a slot.
 constexpr int64_t kQuickScanFloats = int64_t{1} << 18;
+/// A GPU takes longer to scan this many than a hand-over takes, so a second slot would only make batches smaller.
+constexpr int64_t kLongScanFloats = int64_t{1} << 27;
 /// About the length of a small GPU batch: a leader that polls for so long seldom has to be woken.
 constexpr std::chrono::microseconds kLeaderPatience{200};
 
@@ -63,8 +65,9 @@ size_t Batcher::waiting() const {
 }
 
 int Batcher::slot_count() const {
-  const bool quick = engine_.backend()->device() == Backend::kCpu && engine_.size() * engine_.dim() <= kQuickScanFloats;
-  return quick ? std::max(kSlots, parallel_width()) : kSlots;
+  const int64_t floats = engine_.size() * engine_.dim();
+  if (engine_.backend()->device() != Backend::kCpu) return floats > kLongScanFloats ? 1 : kSlots;
+  return floats <= kQuickScanFloats ? std::max(kSlots, parallel_width()) : kSlots;
 }
 
 bool Batcher::try_take_slot() {
