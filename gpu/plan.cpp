@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstdlib>
 
 #include "gpu/kernels/exact.hpp"
 #include "gpu/kernels/few.hpp"
@@ -12,14 +11,12 @@
 namespace nearside::gpu {
 namespace {
 
-int tune(const char* name, int usual) {
-  const char* v = std::getenv(name);
-  return v ? std::atoi(v) : usual;
-}  // TUNE
-
 constexpr size_t kMiB = size_t{1} << 20;
 constexpr size_t kCandidateBytes = 512 * kMiB;  // For a batch. Ordinary data touches a small part of it.
 constexpr size_t kBatchBytes = 64 * kMiB;       // Of the queries and results of a batch.
+// Blocks of queries in a batch: enough to share each tile through the cache, and few enough to overlap the copies.
+constexpr uint32_t kBatchBlocks = 12;
+constexpr uint32_t kFirstBatchBlocks = 4;
 
 double stored_floats(const SearchShape& shape) { return static_cast<double>(shape.rows) * shape.geometry.pitch; }
 
@@ -53,9 +50,6 @@ ScreenShape plan_screen(const SearchShape& shape, const Card& card) {
   constexpr int kLeastStages = 4;
   const int width = shape.geometry.width;
   const auto most = static_cast<int>(std::min<int64_t>(most_panels(card.loop), ceil_div(shape.queries, kPanelQueries)));
-  if (tune("T_PANELS", 0))
-    return screen_shape(card, width, std::min(most, tune("T_PANELS", 0)), tune("T_RES", 1),
-                        tune("T_DEPTH", 128));  // TUNE
   for (int panels = most; panels >= std::min(most, 2); --panels) {
     const ScreenShape resident = screen_shape(card, width, panels, true, 128);
     if (resident.stages >= kLeastStages) return resident;
@@ -68,7 +62,6 @@ ScreenShape plan_screen(const SearchShape& shape, const Card& card) {
 void plan_samples(const SearchShape& shape, SearchPlan& plan) {
   const double balance = std::sqrt(static_cast<double>(shape.rows) * shape.geometry.width / 2e6);
   auto stride = static_cast<uint32_t>(std::clamp(balance, 1.0, 32.0));
-  stride = tune("T_STRIDE", stride);  // TUNE
   while (stride > 1 && shape.tiles() / stride < 2 * plan_sample_rank(shape.k, stride)) stride /= 2;
   plan.samples = {.stride = stride, .tiles = shape.tiles() / stride};
   plan.sample_rank = plan_sample_rank(shape.k, stride);
@@ -91,9 +84,9 @@ void plan_tensor(const SearchShape& shape, const Card& card, SearchPlan& plan) {
   plan.screen = plan_screen(shape, card);
   plan_samples(shape, plan);
   const auto block_queries = static_cast<uint32_t>(plan.screen.panels * kPanelQueries);
-  plan.batch = std::min(plan.batch, filling_blocks(card, tune("T_BLOCKS", 12)) * block_queries);
+  plan.batch = std::min(plan.batch, filling_blocks(card, kBatchBlocks) * block_queries);
   if (plan.batch < shape.queries && plan.batch > block_queries) plan.batch -= plan.batch % block_queries;
-  const uint32_t head = filling_blocks(card, tune("T_HEAD", 4)) * block_queries;
+  const uint32_t head = filling_blocks(card, kFirstBatchBlocks) * block_queries;
   if (shape.staged_query_bytes > 0 && shape.queries >= 2 * int64_t{head}) plan.first_batch = head;
   const size_t affordable = kCandidateBytes / sizeof(Candidates) / plan.batch;
   plan.candidate_capacity = static_cast<uint32_t>(
@@ -109,24 +102,6 @@ void plan_exact(const SearchShape& shape, const Card& card, SearchPlan& plan) {
   plan.exact_slices = std::max(std::min(balance, shape.tiles()), 1U);
   const uint64_t items = uint64_t{ceil_div(plan.batch, plan.exact_keys.lists)} * plan.exact_slices;
   plan.exact_blocks = static_cast<uint32_t>(std::min(items, uint64_t{2} * card.multiprocessors));
-}
-
-SearchPlan roomy_plan(const SearchShape& shape, const Card& card, Path path) {
-  SearchPlan plan;
-  plan.path = path;
-  const size_t query_bytes = std::max(shape.geometry.row_bytes(), shape.staged_result_bytes);
-  const auto affordable = static_cast<int64_t>(std::clamp<size_t>(kBatchBytes / query_bytes, kFewQueries, 8192));
-  plan.batch = plan.first_batch = static_cast<uint32_t>(std::min(shape.queries, affordable));
-  plan.most_survivors = shape.rows / 32 + 8 * std::min(shape.k, shape.rows / 64) + 2048;
-  plan.rescore_keys = KeySpace::of(shape.k, kRescoreBurst);
-  if (path == Path::few) {
-    plan.scan_blocks = few_scan_blocks(shape, card);
-    plan.sift_blocks = std::min(shape.tiles(), card.multiprocessors);
-    return plan;
-  }
-  if (path == Path::tensor) plan_tensor(shape, card, plan);
-  plan_exact(shape, card, plan);
-  return plan;
 }
 
 /// Gives up what is missed least. False if nothing is left to give up.
@@ -149,9 +124,27 @@ bool shrink(const SearchShape& shape, SearchPlan& plan, size_t room) {
 
 }  // namespace
 
+SearchPlan plan_path(const SearchShape& shape, const Card& card, Path path) {
+  SearchPlan plan;
+  plan.path = path;
+  const size_t query_bytes = std::max(shape.geometry.row_bytes(), shape.staged_result_bytes);
+  const auto affordable = static_cast<int64_t>(std::clamp<size_t>(kBatchBytes / query_bytes, kFewQueries, 8192));
+  plan.batch = plan.first_batch = static_cast<uint32_t>(std::min(shape.queries, affordable));
+  plan.most_survivors = shape.rows / 32 + 8 * std::min(shape.k, shape.rows / 64) + 2048;
+  plan.rescore_keys = KeySpace::of(shape.k, kRescoreBurst);
+  if (path == Path::few) {
+    plan.scan_blocks = few_scan_blocks(shape, card);
+    plan.sift_blocks = std::min(shape.tiles(), card.multiprocessors);
+    return plan;
+  }
+  if (path == Path::tensor) plan_tensor(shape, card, plan);
+  plan_exact(shape, card, plan);
+  return plan;
+}
+
 SearchPlan plan_search(const SearchShape& shape, const Card& card, size_t room) {
   for (Path path = quickest_path(shape, card);; path = path == Path::few ? Path::tensor : Path::exact) {
-    SearchPlan plan = roomy_plan(shape, card, path);
+    SearchPlan plan = plan_path(shape, card, path);
     const auto fits = [&] { return Workspace(shape, plan, nullptr).bytes <= room; };
     while (!fits() && shrink(shape, plan, room)) {
     }
@@ -165,7 +158,6 @@ uint32_t plan_slices(const Card& card, const ScreenShape& screen, uint32_t queri
 }
 
 uint32_t plan_refine_threads(const Card& card, uint32_t queries, uint32_t k) {
-  if (tune("T_REFINE", 0)) return tune("T_REFINE", 0);  // TUNE
   if (queries <= 2 * card.multiprocessors) return 512;
   return queries <= 4 * card.multiprocessors || k > 256 ? 256 : 128;
 }

@@ -58,6 +58,8 @@ struct SearchPlan {
 
 /// The quickest plan whose workspace fits `room` bytes, or if none does the smallest.
 SearchPlan plan_search(const SearchShape& shape, const Card& card, size_t room);
+/// The plan for one path where memory is plentiful.
+SearchPlan plan_path(const SearchShape& shape, const Card& card, Path path);
 
 /// The blocks that share `tiles` tiles for the same queries, in a screen of `queries` queries.
 uint32_t plan_slices(const Card& card, const ScreenShape& screen, uint32_t queries, uint32_t tiles);

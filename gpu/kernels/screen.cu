@@ -132,6 +132,7 @@ __device__ void consume(const Screen& screen, Ring ring, int panel) {
     const PairBound bounds[kThreadQueries] = {{weights[0], trailer.bounds}, {weights[1], trailer.bounds}};
     const int penalty_weights[kThreadQueries] = {bounds[0].penalty_weight(), bounds[1].penalty_weight()};
     Loop::await_all(products);
+    Loop::fence_copies();  // Or the next bulk copy could overtake this warp's loads of the trailer.
     release(ring.emptied());
     ring.advance();
 #pragma unroll
@@ -168,7 +169,7 @@ __global__ __launch_bounds__(kThreads<Loop>, 1) void screen_kernel(const __grid_
         each.filled().init(Loop::kFillArrivals);
         each.emptied().init(panels * kPanelWarps);
       }
-      Loop::publish_barriers();
+      Loop::fence_copies();
     }
     __syncthreads();
     // The shuffle tells the compiler that a warp agrees, so that addresses stay in uniform registers.

@@ -18,7 +18,8 @@ struct PortableLoop {
 
   __device__ static void become_producer() {}
   __device__ static void become_consumer() {}
-  __device__ static void publish_barriers() {}
+  /// Orders the copies that follow after the ordinary accesses to shared memory that came before.
+  __device__ static void fence_copies() {}
 
   /// A warp fills a stage by begin_fill, any copies, and end_fill.
   __device__ static void begin_fill(Barrier, uint32_t) {}
@@ -88,7 +89,7 @@ struct HopperLoop {
   // The block starts with 96 registers a thread.
   __device__ static void become_producer() { asm volatile("setmaxnreg.dec.sync.aligned.u32 32;"); }
   __device__ static void become_consumer() { asm volatile("setmaxnreg.inc.sync.aligned.u32 112;"); }
-  __device__ static void publish_barriers() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+  __device__ static void fence_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
   __device__ static void begin_fill(Barrier filled, uint32_t bytes) {
     if (lane_id() != 0) return;
@@ -103,7 +104,8 @@ struct HopperLoop {
                  : "memory");
   }
 
-  __device__ static void end_fill(Barrier) {}
+  /// A lane that fell two phases behind lane 0 would wait for ever.
+  __device__ static void end_fill(Barrier) { __syncwarp(); }
   __device__ static void drain() {}
 
   /// Returns at once; the products and the stage are in use until awaited.
