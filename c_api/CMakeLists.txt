@@ -4,11 +4,17 @@ include(GNUInstallDirs)
 add_library(nearside SHARED
   arguments.cpp
   faiss_cloner.cpp
+  faiss_clustering.cpp
   faiss_flat.cpp
   faiss_gpu_resources.cpp
   faiss_id_map.cpp
   faiss_index.cpp
+  faiss_ivf.cpp
+  faiss_ivf_lists.cpp
+  faiss_ivf_parameters.cpp
+  faiss_parameter_space.cpp
   faiss_range_result.cpp
+  faiss_refine.cpp
   faiss_selectors.cpp
   guard.cpp
   handle.cpp
@@ -17,6 +23,7 @@ add_library(nearside SHARED
   placement.cpp
   resources.cpp
   search.cpp
+  training.cpp
   version.cpp
 )
 target_include_directories(nearside PUBLIC

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "c_api/handles.hpp"
+#include "core/refined.hpp"
 
 namespace nearside::c_api {
 namespace {
@@ -80,6 +81,24 @@ Options::Options(const nearside_call_options* options) {
   require(given_.use_stream != 0 || given_.stream == nullptr, "options.stream is set, but options.use_stream is 0");
   if (given_.use_stream != 0) call_.stream = given_.stream;
   call_.deadline = deadline_after(given_.timeout_ns);
+  const double factor = given_.rerank_factor;
+  require(factor == 0 || (factor >= 1 && factor <= kMaxRerankFactor), "options.rerank_factor is ", factor,
+          "; it must be 0, or from 1 to ", kMaxRerankFactor);
+}
+
+bool Options::advance(const char* stage, int64_t done, int64_t total) const {
+  return given_.progress == nullptr || given_.progress(given_.progress_context, stage, done, total) == 0;
+}
+
+Effort Options::effort() const {
+  Effort effort;
+  effort.rerank_factor = static_cast<float>(given_.rerank_factor);
+  if (given_.params == nullptr) return effort;
+  if (const auto& lists = unwrap<ParametersHandle>(given_.params, "params").lists) {
+    const size_t probes = lists->most_lists > 0 ? std::min(lists->probes, lists->most_lists) : lists->probes;
+    effort.probing = {probes, lists->most_scanned, lists->fill_results};
+  }
+  return effort;
 }
 
 Rows Options::rows(const Index& index, idx_t n, const void* x) const {
@@ -107,6 +126,7 @@ Search Options::search(const Index& index, idx_t n, const void* x, idx_t k, floa
   search.k = checked_k(k);
   search.distances = distances != nullptr ? checked_array(distances, n, "distances") : nullptr;
   search.labels = checked_array(labels, n, "labels");
+  search.effort = effort();
   search.options = call_;
   return search;
 }
@@ -135,7 +155,7 @@ void range_search(const FaissIndex* index, idx_t n, const void* x, float radius,
   const Rows queries = options.rows(self, n, x);
   require(static_cast<size_t>(n) <= out.queries, "n is ", n, ", but result was made for ", out.queries, " queries");
   require(!std::isnan(radius), "radius is NaN");
-  out.fill(self.range_search(queries, radius, options.selection(n), options.call()));
+  out.fill(self.range_search(queries, radius, options.selection(n), options.effort(), options.call()));
 }
 
 }  // namespace nearside::c_api

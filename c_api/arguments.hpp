@@ -42,7 +42,7 @@ void lend_array(T** p_data, const char* name, size_t* p_size, Find find) noexcep
 }
 
 /// The options of one call. A faiss_* call has the defaults, and at most `params`.
-class Options {
+class Options final : private Progress {
  public:
   Options() = default;
   explicit Options(const FaissSearchParameters* params) { given_.params = params; }
@@ -50,6 +50,9 @@ class Options {
   explicit Options(const nearside_call_options* options);
 
   const CallOptions& call() const { return call_; }
+  /// The same with the progress callback, for as long as this lives.
+  CallOptions long_call() const { return {call_.stream, call_.deadline, this}; }
+  Effort effort() const;
   /// The `n` vectors of the argument `x`.
   Rows rows(const Index& index, idx_t n, const void* x) const;
   /// The same, for a call that stores them, which takes no selection.
@@ -60,6 +63,8 @@ class Options {
   Selection selection(idx_t n) const;
 
  private:
+  bool advance(const char* stage, int64_t done, int64_t total) const override;
+
   nearside_call_options given_{};
   CallOptions call_;
 };

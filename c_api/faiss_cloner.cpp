@@ -46,9 +46,13 @@ void copy_to_gpu(FaissGpuResourcesProvider* provider, int device, const FaissInd
   FaissGpuIndex*& out = pointee(p_out, "p_out");
   const Index& source = unwrap_index(index);
   unwrap_resources(provider, "provider");
-  if (options != nullptr) check(unwrap<ClonerOptions>(options, "options"));
+  const ClonerOptions defaults;
+  const ClonerOptions& chosen = options != nullptr ? unwrap<ClonerOptions>(options, "options") : defaults;
+  check(chosen);
   require(device >= 0, "device is ", device, "; it must be a GPU's number, from 0");
-  out = new_index_handle(source.copy_to(make_backend(device, provider)));
+  const std::shared_ptr<Index> copy = source.copy_to({make_backend(device, provider), chosen.half_vectors});
+  if (chosen.reserved_vectors > 0) copy->write([&](Engine& engine) { engine.reserve(chosen.reserved_vectors); });
+  out = new_index_handle(copy);
 }
 
 }  // namespace
@@ -58,7 +62,7 @@ int faiss_index_gpu_to_cpu(const FaissIndex* gpu_index, FaissIndex** p_out) {
     FaissIndex*& out = pointee(p_out, "p_out");
     const Index& source = unwrap_index(gpu_index, "gpu_index");
     const bool on_cpu = source.backend()->device() == Backend::kCpu;
-    out = new_index_handle(source.copy_to(on_cpu ? source.backend() : make_backend(Backend::kCpu, nullptr)));
+    out = new_index_handle(source.copy_to({on_cpu ? source.backend() : make_backend(Backend::kCpu, nullptr)}));
   });
 }
 

@@ -1,7 +1,7 @@
 #include "c_api/arguments.hpp"
 #include "c_api/handles.hpp"
 #include "c_api/placement.hpp"
-#include "core/factory.hpp"
+#include "core/flat.hpp"
 #include "core/row_math.hpp"
 #include "faiss/c_api/IndexFlat_c.h"
 
@@ -19,24 +19,18 @@ int new_flat(FaissIndex** p_index, std::optional<idx_t> d, FaissMetricType metri
     FaissIndex*& out = pointee(p_index, "p_index");
     const int dim = d ? checked_dim(*d) : 0;
     const Metric measure = checked_metric(metric);
-    out = new_index_handle(make_index({variant, {}}, make_backend(Backend::kCpu, nullptr), dim, measure));
+    out = new_index_handle(index_of<Flat>(make_backend(Backend::kCpu, nullptr), dim, measure, variant));
   });
 }
 
-/// Faiss holds "L2norm,Flat" as a transform around a Flat index, and its casts do not look inside.
-const Flat* as_flat(const FaissIndex* index) {
-  const auto* flat = engine_as<Flat>(index);
-  return flat != nullptr && flat->variant() != Flat::Variant::unit_length ? flat : nullptr;
-}
-
 FaissIndex* cast_named(FaissIndex* index, Metric metric) {
-  const Flat* flat = as_flat(index);
+  const Flat* flat = engine_as<Flat>(index);
   return flat != nullptr && flat->variant() == kNamed && flat->metric() == metric ? index : nullptr;
 }
 
 const Index& unwrap_flat(const FaissIndex* index) {
   const Index& self = unwrap_index(index);
-  require(as_flat(index) != nullptr, "index is not a Flat index");
+  require(engine_as<Flat>(index) != nullptr, "index is not a Flat index");
   return self;
 }
 
@@ -60,7 +54,7 @@ void faiss_IndexFlat_free(FaissIndexFlat* obj) { faiss_Index_free(obj); }
 void faiss_IndexFlatIP_free(FaissIndexFlatIP* obj) { faiss_Index_free(obj); }
 void faiss_IndexFlatL2_free(FaissIndexFlatL2* obj) { faiss_Index_free(obj); }
 
-FaissIndexFlat* faiss_IndexFlat_cast(FaissIndex* index) { return as_flat(index) != nullptr ? index : nullptr; }
+FaissIndexFlat* faiss_IndexFlat_cast(FaissIndex* index) { return engine_as<Flat>(index) != nullptr ? index : nullptr; }
 FaissIndexFlatIP* faiss_IndexFlatIP_cast(FaissIndex* index) { return cast_named(index, Metric::inner_product); }
 FaissIndexFlatL2* faiss_IndexFlatL2_cast(FaissIndex* index) { return cast_named(index, Metric::l2); }
 

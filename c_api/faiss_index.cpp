@@ -2,6 +2,7 @@
 #include "c_api/arguments.hpp"
 #include "c_api/handles.hpp"
 #include "core/row_math.hpp"
+#include "core/source.hpp"
 #include "faiss/c_api/Index_c.h"
 #include "faiss/c_api/clone_index_c.h"
 
@@ -11,17 +12,10 @@ using namespace nearside::c_api;
 static_assert(static_cast<int>(Metric::l2) == METRIC_L2 &&
               static_cast<int>(Metric::inner_product) == METRIC_INNER_PRODUCT);
 
-namespace {
-
-size_t code_size(const Index& index) { return sizeof(float) * static_cast<size_t>(index.dim()); }
-
-}  // namespace
-
 int faiss_SearchParameters_new(FaissSearchParameters** p_sp, FaissIDSelector* sel) {
   return guarded([&] {
     FaissSearchParameters*& out = pointee(p_sp, "p_sp");
-    SelectorPtr selector = sel != nullptr ? unwrap_selector(sel, "sel") : nullptr;
-    out = wrap<FaissSearchParameters>(new ParametersHandle(std::move(selector)));
+    out = wrap<FaissSearchParameters>(new ParametersHandle(sel));
   });
 }
 
@@ -34,10 +28,7 @@ int faiss_Index_d(const FaissIndex* index) {
 }
 
 int faiss_Index_is_trained(const FaissIndex* index) {
-  return guarded_value([&] {
-    unwrap_index(index);
-    return 1;  // No kind of index needs training.
-  });
+  return guarded_value([&] { return unwrap_index(index).engine().trained() ? 1 : 0; });
 }
 
 idx_t faiss_Index_ntotal(const FaissIndex* index) {
@@ -57,7 +48,10 @@ void faiss_Index_set_verbose(FaissIndex* index, int verbose) {
 }
 
 int faiss_Index_train(FaissIndex* index, idx_t n, const float* x) {
-  return guarded([&] { Options().rows(unwrap_index(index), n, x); });
+  return guarded([&] {
+ Index& self = unwrap_index(index);
+ self.train(Options().rows(self, n, x), {});
+ });
 }
 
 int faiss_Index_add(FaissIndex* index, idx_t n, const float* x) {
@@ -146,15 +140,16 @@ int faiss_Index_compute_residual_n(const FaissIndex* index, idx_t n, const float
 }
 
 int faiss_Index_sa_code_size(const FaissIndex* index, size_t* size) {
-  return guarded([&] { pointee(size, "size") = code_size(unwrap_index(index)); });
+  return guarded([&] { pointee(size, "size") = unwrap_index(index).engine().code_bytes(); });
 }
 
 int faiss_Index_sa_encode(const FaissIndex* index, idx_t n, const float* x, uint8_t* bytes) {
   return guarded([&] {
     const Index& self = unwrap_index(index);
     const Rows rows = Options().rows(self, n, x);
-    auto* codes = reinterpret_cast<std::byte*>(checked_array(bytes, n, "bytes"));
-    if (n > 0) self.read([&](const Engine& engine) { engine.encode(rows, codes); });
+    checked_array(bytes, n, "bytes");
+    self.require_trained();
+    if (n > 0) self.read([&](const Engine& engine) { engine.encode(rows, bytes); });
   });
 }
 
@@ -163,7 +158,8 @@ int faiss_Index_sa_decode(const FaissIndex* index, idx_t n, const uint8_t* bytes
     const Index& self = unwrap_index(index);
     Options().rows(self, n, x);
     checked_array(bytes, n, "bytes");
-    if (n > 0) self.backend()->copy(x, bytes, static_cast<size_t>(n) * code_size(self), {});
+    self.require_trained();
+    if (n > 0) self.read([&](const Engine& engine) { engine.decode(bytes, n, x); });
   });
 }
 
@@ -171,6 +167,6 @@ int faiss_clone_index(const FaissIndex* index, FaissIndex** p_out) {
   return guarded([&] {
     FaissIndex*& out = pointee(p_out, "p_out");
     const Index& self = unwrap_index(index);
-    out = new_index_handle(self.copy_to(self.backend()));
+    out = new_index_handle(self.copy_to({self.backend()}));
   });
 }

@@ -11,7 +11,7 @@ constexpr uint64_t kFirstTag = 0x4E65'6172'7369'6400;
 
 constexpr std::array kKindNames{
     "an index",  "an id selector", "search parameters",    "a range search result", "a prepared filter",
-    "a request", "cloner options", "a resources provider", "GPU resources",
+    "a request", "cloner options", "a resources provider", "GPU resources", "a clustering", "a parameter space", "a parameter range",
 };
 
 /// The kind's number, which is past the last kind if `pointer` is not a handle.

@@ -18,6 +18,9 @@ enum class Kind : uint32_t {
   cloner_options,
   resources_provider,
   resources,
+  clustering,
+  parameter_space,
+  parameter_range,
 };
 
 /// The base of every handle type, which also declares `static constexpr Kind kKind`. See HandleOf.

@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/ivf.hpp"
+
 namespace nearside::c_api {
 
 IndexHandle::IndexHandle(std::shared_ptr<Index> whole) : index(std::move(whole)) {
-  if (std::shared_ptr<Index> wrapped = index->engine().inner()) {
+  const auto* ivf = dynamic_cast<const Ivf*>(&index->engine());
+  if (std::shared_ptr<Index> wrapped = ivf != nullptr ? ivf->quantizer() : index->engine().inner()) {
     inner = new IndexHandle(std::move(wrapped));
     owns_inner = true;
   }
@@ -15,6 +18,9 @@ IndexHandle::IndexHandle(std::shared_ptr<Index> whole) : index(std::move(whole))
 IndexHandle::~IndexHandle() {
   if (owns_inner) delete inner;
 }
+
+ParametersHandle::ParametersHandle(const FaissIDSelector* sel)
+    : given(sel), selector(sel != nullptr ? unwrap_selector(sel, "sel") : nullptr) {}
 
 void RangeResultHandle::fill(RangeHits hits) {
   // Go and Rust make slices of these, which may be empty but not null.

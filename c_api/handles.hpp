@@ -14,9 +14,9 @@
 namespace nearside::c_api {
 
 struct IndexHandle : HandleOf<Kind::index> {
-  /// Makes and owns a handle for the inner index, if there is one.
+  /// Makes and owns a handle for the inner index or the quantizer, if there is one.
   explicit IndexHandle(std::shared_ptr<Index> whole);
-  /// Borrows the inner index's handle.
+  /// Borrows that handle.
   IndexHandle(std::shared_ptr<Index> wrapper, IndexHandle& wrapped) : index(std::move(wrapper)), inner(&wrapped) {}
   ~IndexHandle();
 
@@ -32,8 +32,20 @@ struct SelectorHandle : HandleOf<Kind::selector> {
 };
 
 struct ParametersHandle : HandleOf<Kind::search_parameters> {
-  explicit ParametersHandle(SelectorPtr chosen) : selector(std::move(chosen)) {}
-  SelectorPtr selector;  ///< May be null.
+  struct ForLists {
+    size_t probes = 1;
+    size_t most_scanned = 0;
+    size_t most_lists = 0;
+    bool fill_results = false;
+    size_t most_empty_lists = 0;
+  };
+
+  /// `sel` may be null.
+  explicit ParametersHandle(const FaissIDSelector* sel);
+
+  const FaissIDSelector* given;
+  SelectorPtr selector;
+  std::optional<ForLists> lists;
 };
 
 struct FilterHandle : HandleOf<Kind::filter> {

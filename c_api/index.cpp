@@ -5,6 +5,7 @@
 #include "c_api/handles.hpp"
 #include "c_api/placement.hpp"
 #include "core/factory.hpp"
+#include "core/refined.hpp"
 #include "faiss/c_api/index_factory_c.h"
 
 using namespace nearside;
@@ -16,9 +17,9 @@ void new_index(FaissIndex** p_index, int d, const char* description, FaissMetric
                const FaissGpuResourcesProvider* resources) {
   FaissIndex*& out = pointee(p_index, "p_index");
   const int dim = checked_dim(d);
-  const Recipe recipe = parse_description(&pointee(description, "description"));
+  const Recipe recipe = parse_description(&pointee(description, "description"), dim);
   const Metric measure = checked_metric(metric);
-  out = new_index_handle(make_index(recipe, make_backend(device, resources), dim, measure));
+  out = new_index_handle(make_index(recipe, make_backend(device, resources), measure));
 }
 
 }  // namespace
@@ -36,7 +37,7 @@ nearside_status nearside_index_copy(FaissIndex** p_index, const FaissIndex* sour
                                     FaissGpuResourcesProvider* resources) {
   return guarded_status([&] {
     FaissIndex*& out = pointee(p_index, "p_index");
-    out = new_index_handle(unwrap_index(source, "source").copy_to(make_backend(device, resources)));
+    out = new_index_handle(unwrap_index(source, "source").copy_to({make_backend(device, resources)}));
   });
 }
 
@@ -59,6 +60,15 @@ nearside_status nearside_index_reserve(FaissIndex* index, idx_t n) {
   return guarded_status([&] {
     Index& self = unwrap_index(index);
     if (checked_count(n) > 0) self.write([&](Engine& engine) { engine.reserve(n); });
+  });
+}
+
+nearside_status nearside_index_rerank_on_host(FaissIndex* index, int on_host) {
+  return guarded_status([&] {
+    Index* layer = &unwrap_index(index);
+    require(layer_of<Refined>(*layer) != nullptr, "index neither is nor wraps an RFlat index");
+    while (dynamic_cast<const Refined*>(&layer->engine()) == nullptr) layer = layer->engine().inner().get();
+    layer->write([&](Engine& engine) { static_cast<Refined&>(engine).keep_on_host(on_host != 0); });
   });
 }
 

@@ -12,7 +12,7 @@ static_assert(NEARSIDE_DEVICE_CPU == Backend::kCpu);
 
 std::shared_ptr<Backend> on_gpu([[maybe_unused]] const std::shared_ptr<gpu::Resources>& resources, int device) {
 #ifdef NEARSIDE_HAS_GPU
-  return gpu::make_backend(resources, device);
+  return gpu::make_backend(resources, device, cpu::make_backend(resources->accounts()));
 #else
   fail(Status::no_device, "device is ", device, ", but this build of Nearside has no GPU back end");
 #endif

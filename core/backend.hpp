@@ -18,23 +18,43 @@ namespace nearside {
 
 using Clock = std::chrono::steady_clock;
 
+/// Hears how far a long call has come. Its answer says whether to go on.
+class Progress {
+ public:
+  virtual bool advance(const char* stage, int64_t done, int64_t total) const = 0;
+
+ protected:
+  ~Progress() = default;
+};
+
 struct CallOptions {
   /// The CUDA stream that orders the call's device pointers, in place of the resources' default stream.
   std::optional<void*> stream;
   /// Checked while the call waits and between its batches of queries.
   std::optional<Clock::time_point> deadline;
+  const Progress* progress = nullptr;
 
+  void report(const char* stage, int64_t done, int64_t total) const {
+    check_deadline();
+    if (progress != nullptr && !progress->advance(stage, done, total)) {
+      fail(Status::cancelled, "the progress callback cancelled the call");
+    }
+  }
   void check_deadline() const {
     if (deadline && Clock::now() >= *deadline) fail(Status::deadline_passed, "the call's deadline passed");
   }
 };
 
-/// Bytes kept where the back end's searches read them: ids, or a prepared filter.
+/// Bytes in the back end's memory. Freeing them waits for the work that is queued.
 class Buffer {
  public:
   virtual ~Buffer() = default;
   /// An address for the back end that made the buffer.
-  virtual const void* data() const = 0;
+  virtual void* data() const = 0;
+  template <typename T>
+  T* as() const {
+    return static_cast<T*>(data());
+  }
   /// Copies from host memory; complete on return.
   virtual void write(size_t offset, std::span<const std::byte> bytes) = 0;
 };
@@ -48,6 +68,22 @@ struct RowMask {
 
 constexpr size_t mask_words(int64_t rows) { return static_cast<size_t>(round_up(rows, 128) / 32); }
 
+struct Probing {
+  uint64_t lists = 1;
+  uint64_t most_scanned = 0;  ///< Rows for each query; 0 for no limit.
+  bool fill_results = false;  ///< Raises that to k, and finishes the list in which it is reached.
+
+  bool operator==(const Probing&) const = default;
+};
+
+/// How hard an approximate index looks, in place of its own settings.
+struct Effort {
+  std::optional<Probing> probing;
+  float rerank_factor = 0;  ///< 0 for the index's.
+
+  bool operator==(const Effort&) const = default;
+};
+
 struct Search {
   Rows queries;                    ///< At least one. A query with NaN or infinity finds nothing.
   int64_t k = 0;                   ///< 1 to kMaxRows. Label -1 and distance_of(kNoKey) pad a short row.
@@ -55,7 +91,18 @@ struct Search {
   int64_t* labels = nullptr;       ///< count * k.
   std::span<const RowMask> masks;  ///< None, one for all queries, or one each.
   const Buffer* ids = nullptr;     ///< The int64 label of each position; null makes the position the label.
+  const int64_t* host_ids = nullptr;  ///< The same on the host.
+  Effort effort;
   CallOptions options;
+
+  Search slice(int64_t first, int64_t count) const {
+    Search part = *this;
+    part.queries = queries.slice(first, count);
+    if (distances != nullptr) part.distances += first * k;
+    part.labels += first * k;
+    if (masks.size() > 1) part.masks = masks.subspan(first, count);
+    return part;
+  }
 };
 
 /// Float32 rows at positions 0 to size() - 1, with exact search. Pointers to vectors and to results may each be
@@ -71,6 +118,8 @@ class RowStore {
   virtual void write(const Rows& rows, std::span<const int64_t> positions, const CallOptions& options) = 0;
   /// Keeps the rows in the host mask, in order, renumbered from 0. Their memory stays for later writes.
   virtual void retain(std::span<const uint32_t> mask) = 0;
+  /// Drops the rows from `size` on, to undo a write.
+  virtual void truncate(int64_t size) noexcept = 0;
   /// Drops every row and frees its memory.
   virtual void clear() = 0;
   /// Makes room for `rows` in all.
@@ -84,7 +133,13 @@ class RowStore {
   virtual void gather(std::span<const int64_t> positions, float* out) const = 0;
   /// The k least keys of each query (core/ranking.hpp), best first.
   virtual void search(const Search& search) const = 0;
+  /// The same, with no masks, among `count` distinct positions for each query. Those are in the back end's memory,
+  /// and -1 stands for none.
+  virtual void rerank(const Search& search, const int64_t* candidates, int64_t count) const = 0;
 };
+
+class DenseOperations;
+class ListOperations;
 
 /// Stores and buffers share ownership of whatever they need, so they may outlive their Backend.
 class Backend {
@@ -95,9 +150,20 @@ class Backend {
   /// The GPU's number, or kCpu.
   virtual int device() const = 0;
   virtual Accounts& accounts() const = 0;
+  /// A CPU back end on the same accounts, which may be this one.
+  virtual std::shared_ptr<Backend> host() = 0;
+  /// See core/operations.hpp. They take only this back end's stores.
+  virtual DenseOperations& dense() = 0;
+  virtual ListOperations& lists() = 0;
 
   virtual std::unique_ptr<RowStore> make_store(int dim, Metric metric) = 0;
   virtual std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) = 0;
+  /// Scratch for the length of a call, which is ordered on the call's stream.
+  virtual std::shared_ptr<void> borrow(size_t bytes, const CallOptions& options) = 0;
+  /// How much a call should borrow at once.
+  virtual size_t chunk_bytes() const = 0;
+  /// Refuses at once more bytes than there could be, before pieces of them fill the memory.
+  virtual void require_possible(size_t bytes, Purpose purpose) const = 0;
   /// What a store charges to the accounts once it has reserved `rows`.
   virtual size_t store_bytes(int dim, int64_t rows) const = 0;
 

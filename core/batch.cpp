@@ -31,8 +31,10 @@ bool is_on_host(const Search& call, const Backend& backend) {
          (call.distances == nullptr || !backend.on_device(call.distances));
 }
 
-bool can_share(const Search& a, const Search& b) {
-  return a.queries.element == b.queries.element && k_class(a.k) == k_class(b.k);
+bool can_share(const Engine& engine, const Search& a, const Search& b) {
+  const bool k_steers = engine.steered_by_k() || (a.effort.probing && a.effort.probing->fill_results);
+  return a.queries.element == b.queries.element && k_class(a.k) == k_class(b.k) && a.effort == b.effort &&
+ (a.k == b.k || !k_steers);
 }
 
 void search_alone(const Engine& engine, const Search& call) {
@@ -41,8 +43,8 @@ void search_alone(const Engine& engine, const Search& call) {
   count_batch(engine.backend()->accounts(), call.queries.count, 1);
 }
 
-bool Batch::accepts(const Search& call) const {
-  return queries_ + call.queries.count <= kMaxBatchQueries && can_share(*members_.front().call, call);
+bool Batch::accepts(const Engine& engine, const Search& call) const {
+  return queries_ + call.queries.count <= kMaxBatchQueries && can_share(engine, *members_.front().call, call);
 }
 
 void Batch::add(const Search& call, Clock::time_point since) {

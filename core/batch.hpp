@@ -17,8 +17,9 @@ inline constexpr int64_t kMaxBatchQueries = 256;
 bool is_small(const Search& call);
 /// Whether the host can read and write a call's arrays. A call may be merged if this and is_small() hold.
 bool is_on_host(const Search& call, const Backend& backend);
-/// Whether two such calls may share a batch: their queries have one type, and their k cost about the same.
-bool can_share(const Search& a, const Search& b);
+/// Whether two such calls may share a batch: their queries have one type, they look as hard, and their k cost about
+/// the same.
+bool can_share(const Engine& engine, const Search& a, const Search& b);
 
 /// Runs one call by itself, and counts it.
 void search_alone(const Engine& engine, const Search& call);
@@ -27,7 +28,7 @@ void search_alone(const Engine& engine, const Search& call);
 class Batch {
  public:
   size_t size() const { return members_.size(); }
-  bool accepts(const Search& call) const;
+  bool accepts(const Engine& engine, const Search& call) const;
   /// The call has been waiting since `since`.
   void add(const Search& call, Clock::time_point since);
   void remove(const Search& call) noexcept;

@@ -118,7 +118,7 @@ class Dispatcher::Queue {
     int64_t queries = oldest.call.queries.count;
     for (auto next = jobs_.begin(); next != jobs_.end();) {
       const auto job = next++;
-      if (!job->mergeable || !can_share(oldest.call, job->call)) continue;
+      if (!job->mergeable || !can_share(oldest.index->engine(), oldest.call, job->call)) continue;
       queries += job->call.queries.count;
       if (queries > kMaxBatchQueries) break;
       taken.splice(taken.end(), jobs_, job);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <utility>
 
 #include "core/backend.hpp"
@@ -12,24 +13,36 @@
 namespace nearside {
 
 class Index;
+class Source;
 
 /// What an index holds against the budgets.
 struct Footprint {
   size_t backend = 0;  ///< In the back end's memory, which for the CPU is the host's.
   size_t host = 0;
+
+  Footprint operator+(const Footprint& other) const { return {backend + other.backend, host + other.host}; }
 };
+
+struct Destination {
+  std::shared_ptr<Backend> backend;
+  bool halve_flat = false;  ///< Whether a Flat index is to hold float16 there.
+};
+
+/// What a removal does to the ids of the rows that stay, in an engine that could do either.
+enum class Survivors { keep_ids, renumber };
 
 /// What differs from one kind of index to another. An Index puts locks, checks and batching around it.
 ///
 /// The rules are those of a RowStore: const calls may overlap, others run alone, and a call that throws changes
-/// nothing. Vectors and results may be in device memory; ids are on the host. No call has zero rows.
+/// nothing. Vectors, codes and results may be in device memory; ids are on the host. No call has zero rows, and one
+/// that has vectors or codes comes after training.
 class Engine {
  public:
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   virtual ~Engine() = default;
 
-  // These do not depend on the contents, and need no lock.
+  // These need no lock.
   const std::shared_ptr<Backend>& backend() const { return backend_; }
   int dim() const { return dim_; }
   Metric metric() const { return metric_; }
@@ -37,18 +50,27 @@ class Engine {
   virtual std::shared_ptr<Index> inner() const { return nullptr; }
   /// Once `rows` are reserved.
   virtual Footprint footprint(int64_t rows) const = 0;
+  virtual size_t code_bytes() const = 0;
+  virtual bool trained() const { return true; }
+  /// Whether the k best that it finds may not begin with the j best that it finds.
+  virtual bool steered_by_k() const { return false; }
+  /// Changes a setting of later searches, by its name in Faiss. False if no such setting applies.
+  virtual bool adjust(std::string_view /*name*/, double /*value*/) const { return false; }
 
   virtual IdView ids() const = 0;
   int64_t size() const { return ids().count; }
   /// Grows whenever ids() changes.
   virtual uint64_t version() const = 0;
 
+  /// Comes only while there are no rows, and may have none itself.
+  virtual void train(const Source& /*rows*/, const CallOptions& /*options*/) {}
   /// `ids` has one for each row, or none if the caller gave none.
-  virtual void add(const Rows& rows, std::span<const int64_t> ids, const CallOptions& options) = 0;
+  virtual void add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) = 0;
   /// Replaces the rows whose ids are there and appends the others. The ids are distinct.
-  virtual void upsert(const Rows& rows, std::span<const int64_t> ids, const CallOptions& options) = 0;
+  virtual void upsert(const Source& rows, std::span<const int64_t> ids,
+                      const CallOptions& options) = 0;
   /// Keeps the positions in the mask, which leaves out at least one.
-  virtual void retain(std::span<const uint32_t> mask) = 0;
+  virtual void retain(std::span<const uint32_t> mask, Survivors survivors) = 0;
   virtual void clear() = 0;
   virtual void reserve(int64_t rows) = 0;
   virtual void trim() = 0;
@@ -57,20 +79,30 @@ class Engine {
   /// Copies the vectors with these ids to `out`, densely.
   virtual void reconstruct(std::span<const int64_t> ids, float* out) const = 0;
   /// The same for `count` ids from `first` on; their sum does not overflow.
-  virtual void reconstruct_run(int64_t first, int64_t count, float* out) const = 0;
-  /// Writes the floats that dense float32 `rows` would be stored as.
-  virtual void encode(const Rows& rows, std::byte* codes) const = 0;
-  virtual std::unique_ptr<Engine> copy_to(std::shared_ptr<Backend> backend) const = 0;
+  virtual void reconstruct_run(int64_t first, int64_t count, float* out) const;
+  /// Writes code_bytes() for each row, as Faiss's standalone codes.
+  virtual void encode(const Source& rows, uint8_t* codes) const = 0;
+  virtual void decode(const uint8_t* codes, int64_t count, float* out) const = 0;
+  virtual std::unique_ptr<Engine> copy_to(const Destination& to) const = 0;
 
  protected:
   Engine(std::shared_ptr<Backend> backend, int dim, Metric metric)
       : backend_(std::move(backend)), dim_(dim), metric_(metric) {}
+
+  // For an engine whose ids are its positions.
+  void require_position(int64_t id) const;
+  /// Refuses an upsert whose new ids are not the next ones, in order.
+  void require_positions_or_next(std::span<const int64_t> ids) const;
+  static void refuse_ids(std::span<const int64_t> ids);
 
  private:
   std::shared_ptr<Backend> backend_;
   int dim_;
   Metric metric_;
 };
+
+/// Adds the vectors of an engine whose ids are its positions to another.
+void copy_vectors(const Engine& from, Engine& to);
 
 /// Refuses to let an index of `size` rows grow by `added` past kMaxRows.
 inline void require_room(int64_t size, int64_t added) {

@@ -20,6 +20,7 @@ enum class Status : int {
   busy = 9,
   deadline_passed = 10,
   internal = 11,
+  cancelled = 12,
 };
 
 /// The one exception that the library throws on purpose.

@@ -1,49 +1,159 @@
 #include "core/factory.hpp"
 
+#include <array>
+#include <charconv>
 #include <string>
 #include <utility>
+
+#include "core/flat.hpp"
+#include "core/ivf.hpp"
+#include "core/kmeans.hpp"
+#include "core/pre_transform.hpp"
+#include "core/refined.hpp"
 
 namespace nearside {
 namespace {
 
 constexpr size_t kMostQuoted = 200;
+constexpr size_t kMostTransforms = 64;
 
-bool take_prefix(std::string_view& text, std::string_view prefix) {
-  if (!text.starts_with(prefix)) return false;
-  text.remove_prefix(prefix.size());
-  return true;
-}
+constexpr std::array<std::pair<std::string_view, ScalarType>, 7> kScalarNames{{{"SQ8", ScalarType::bits8},
+                                                                               {"SQ6", ScalarType::bits6},
+                                                                               {"SQ4", ScalarType::bits4},
+                                                                               {"SQfp16", ScalarType::f16},
+                                                                               {"SQbf16", ScalarType::bf16},
+                                                                               {"SQ8_direct", ScalarType::direct8},
+                                                                               {"SQ8_direct_signed", ScalarType::signed8}}};
 
-/// Takes `name` and its comma from either end.
-bool take_wrapper(std::string_view& text, const std::string& name) {
-  if (take_prefix(text, name + ",")) return true;
-  if (!text.ends_with("," + name)) return false;
-  text.remove_suffix(name.size() + 1);
-  return true;
-}
+class Parser {
+ public:
+  Parser(std::string_view description, int dim) : whole_(description), rest_(description), dim_(dim) {}
+
+  Recipe parse() {
+    Recipe recipe;
+    if (take("IDMap2,") || take_end(",IDMap2")) {
+      recipe.id_map = IdMap::Variant::searchable;
+    } else if (take("IDMap,") || take_end(",IDMap")) {
+      recipe.id_map = IdMap::Variant::plain;
+    }
+    recipe.rerank_unit_length = take_end(",Refine(L2norm,Flat)") || take_end(",Refine(L2Norm,Flat)");
+    recipe.rerank = recipe.rerank_unit_length || take_end(",RFlat") || take_end(",Refine(Flat)");
+    while (const std::optional<Transform> transform = take_transform()) {
+      transform->check();
+      require(recipe.transforms.size() < kMostTransforms, "description has more than ", kMostTransforms, " transforms");
+      recipe.transforms.push_back(*transform);
+      dim_ = transform->dim_out;
+      expect(",", "a comma and an index");
+    }
+    if (take("IVF")) recipe.lists = take_lists();
+    recipe.coding = take_coding();
+    if (!rest_.empty()) refuse("the end, \",RFlat\" or \",IDMap\"");
+    return recipe;
+  }
+
+ private:
+  [[noreturn]] void refuse(std::string_view wanted) const {
+    fail(Status::unsupported, "description \"", whole_.substr(0, kMostQuoted), "\" is not supported: at \"",
+         rest_.substr(0, kMostQuoted), "\" there should be ", wanted);
+  }
+
+  bool take(std::string_view prefix) {
+    if (!rest_.starts_with(prefix)) return false;
+    rest_.remove_prefix(prefix.size());
+    return true;
+  }
+
+  bool take_end(std::string_view suffix) {
+    if (!rest_.ends_with(suffix)) return false;
+    rest_.remove_suffix(suffix.size());
+    return true;
+  }
+
+  void expect(std::string_view prefix, std::string_view wanted) {
+    if (!take(prefix)) refuse(wanted);
+  }
+
+  bool at_number() const { return !rest_.empty() && rest_[0] >= '0' && rest_[0] <= '9'; }
+
+  int take_number() {
+    if (!at_number()) refuse("a number");
+    int number = 0;
+    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), number);
+    const std::string_view digits = rest_.substr(0, end - rest_.data());
+    require(error == std::errc(), "description has the number ", digits.substr(0, kMostQuoted), ", which is too large");
+    rest_.remove_prefix(digits.size());
+    return number;
+  }
+
+  std::optional<Transform> take_transform() {
+    Transform transform;
+    transform.dim_in = transform.dim_out = dim_;
+    if (take("PCA")) {
+      transform.kind = Transform::Kind::pca;
+      transform.eigen_power = take("W") ? -0.5F : 0.0F;
+      transform.rotate = take("R");
+      transform.dim_out = take_number();
+    } else if (take("OPQ")) {
+      transform.kind = Transform::Kind::opq;
+      transform.parts = take_number();
+      if (take("_")) transform.dim_out = take_number();
+    } else if (take("RR")) {
+      transform.kind = Transform::Kind::rotation;
+      if (at_number()) transform.dim_out = take_number();
+    } else if (!take("L2norm") && !take("L2Norm")) {
+      return std::nullopt;
+    }
+    return transform;
+  }
+
+  int64_t take_lists() {
+    int64_t lists = take_number();
+    lists <<= take("k") ? 10 : take("M") ? 20 : 0;
+    require(lists >= 1 && lists <= kMaxClusters, "nlist is ", lists, "; it must be from 1 to ", kMaxClusters);
+    take("(Flat)");
+    expect(",", "a comma and a code, as in \"IVF1024,Flat\"");
+    return lists;
+  }
+
+  Coding take_coding() {
+    if (take("Flat")) return Coding::floats(dim_);
+    for (const auto& [name, type] : kScalarNames) {
+      if (rest_ == name && take(name)) return Coding::scalars(dim_, type);
+    }
+    expect("PQ", "Flat, SQ8, SQ6, SQ4, SQfp16, SQbf16 or PQ<m>, perhaps after IVF<n> and the transforms "
+                 "L2norm, PCA<d>, OPQ<m> and RR");
+    const int parts = take_number();
+    const int bits = take("x") ? take_number() : 8;
+    take("np");
+    if (!rest_.empty()) refuse("the end of the PQ code");
+    return Coding::product(dim_, parts, bits);
+  }
+
+  std::string_view whole_;
+  std::string_view rest_;
+  int dim_;
+};
 
 }  // namespace
 
-Recipe parse_description(std::string_view description) {
-  Recipe recipe;
-  std::string_view rest = description;
-  if (take_wrapper(rest, "IDMap2")) {
-    recipe.id_map = IdMap::Variant::searchable;
-  } else if (take_wrapper(rest, "IDMap")) {
-    recipe.id_map = IdMap::Variant::plain;
-  }
-  if (take_prefix(rest, "L2norm,") || take_prefix(rest, "L2Norm,")) recipe.flat = Flat::Variant::unit_length;
-  if (rest != "Flat") {
-    fail(Status::unsupported, "description \"", description.substr(0, kMostQuoted),
-         R"(" is not supported; use "Flat" or "L2norm,Flat", alone or after "IDMap," or "IDMap2,")");
-  }
-  return recipe;
-}
+Recipe parse_description(std::string_view description, int dim) { return Parser(description, dim).parse(); }
 
-std::shared_ptr<Index> make_index(const Recipe& recipe, std::shared_ptr<Backend> backend, int dim, Metric metric) {
-  auto index = std::make_shared<Index>(std::make_unique<Flat>(std::move(backend), dim, metric, recipe.flat));
-  if (!recipe.id_map) return index;
-  return std::make_shared<Index>(std::make_unique<IdMap>(index, *recipe.id_map));
+std::shared_ptr<Index> make_index(const Recipe& recipe, const std::shared_ptr<Backend>& backend, Metric metric) {
+  const int dim = recipe.coding.format.dim;
+  const bool floats = recipe.coding.format.kind == CodeKind::f32;
+  std::vector<Transform> transforms = recipe.transforms;
+  std::shared_ptr<Index> index;
+  if (recipe.lists > 0) {
+    index = index_of<Ivf>(backend, Ivf::Shape{recipe.coding, metric, recipe.lists, !floats},
+                          index_of<Flat>(backend, dim, metric, Flat::Variant::plain));
+  } else if (!floats) {
+    index = index_of<Ivf>(backend, Ivf::Shape{.coding = recipe.coding, .metric = metric}, nullptr);
+  } else {
+    index = index_of<Flat>(backend, dim, metric, Flat::Variant::plain);
+  }
+  if (!transforms.empty()) index = index_of<PreTransform>(std::move(transforms), index);
+  if (recipe.rerank) index = index_of<Refined>(index, recipe.rerank_unit_length);
+  return recipe.id_map ? index_of<IdMap>(index, *recipe.id_map) : index;
 }
 
 }  // namespace nearside

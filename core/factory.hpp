@@ -1,24 +1,30 @@
-// Descriptions of indexes, such as "IDMap2,L2norm,Flat".
+// Descriptions of indexes, such as "IDMap2,OPQ16,IVF1024,PQ16,RFlat".
 #pragma once
 
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <vector>
 
-#include "core/flat.hpp"
+#include "core/coding.hpp"
 #include "core/id_map.hpp"
-#include "core/index.hpp"
+#include "core/transform.hpp"
 
 namespace nearside {
 
+/// An index's parts, from the outside in.
 struct Recipe {
-  Flat::Variant flat = Flat::Variant::plain;
   std::optional<IdMap::Variant> id_map;
+  bool rerank = false;
+  bool rerank_unit_length = false;
+  std::vector<Transform> transforms;
+  int64_t lists = 0;  ///< 0 for no quantizer.
+  Coding coding;
 };
 
-/// Throws unsupported for a description that it does not know.
-Recipe parse_description(std::string_view description);
+/// Throws unsupported for a description that it does not know, and invalid_argument for sizes that do not work.
+Recipe parse_description(std::string_view description, int dim);
 
-std::shared_ptr<Index> make_index(const Recipe& recipe, std::shared_ptr<Backend> backend, int dim, Metric metric);
+std::shared_ptr<Index> make_index(const Recipe& recipe, const std::shared_ptr<Backend>& backend, Metric metric);
 
 }  // namespace nearside

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -15,7 +16,6 @@ class Flat final : public Engine {
   enum class Variant {
     plain,
     named_for_metric,  ///< The same as plain, but for Faiss's FlatL2 and FlatIP casts.
-    unit_length,       ///< Scales vectors and queries as they come in.
   };
 
   /// `dim` may be 0, for an index that never gets a vector.
@@ -24,23 +24,29 @@ class Flat final : public Engine {
   Variant variant() const { return variant_; }
   /// A host copy of the rows, which lasts until the next change or trim().
   std::span<float> lend_rows() const;
+  /// The rows as they are now, for good: the next change is made to a copy.
+  std::shared_ptr<const RowStore> share_rows() const;
+  /// Replaces the rows with those of a store of this back end, which others may go on reading.
+  void adopt_rows(std::shared_ptr<RowStore> store) noexcept;
 
   Footprint footprint(int64_t rows) const override;
+  size_t code_bytes() const override { return sizeof(float) * static_cast<size_t>(dim()); }
   IdView ids() const override { return {store_->size(), nullptr}; }
   uint64_t version() const override { return version_; }
 
-  void add(const Rows& rows, std::span<const int64_t> ids, const CallOptions& options) override;
-  void upsert(const Rows& rows, std::span<const int64_t> ids, const CallOptions& options) override;
-  void retain(std::span<const uint32_t> mask) override;
+  void add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
+  void upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
+  void retain(std::span<const uint32_t> mask, Survivors survivors) override;
   void clear() override;
-  void reserve(int64_t rows) override { store_->reserve(rows); }
+  void reserve(int64_t rows) override { own_store().reserve(rows); }
   void trim() override;
 
-  void search(const Search& search) const override;
+  void search(const Search& search) const override { store_->search(search); }
   void reconstruct(std::span<const int64_t> ids, float* out) const override;
   void reconstruct_run(int64_t first, int64_t count, float* out) const override;
-  void encode(const Rows& rows, std::byte* codes) const override;
-  std::unique_ptr<Engine> copy_to(std::shared_ptr<Backend> backend) const override;
+  void encode(const Source& rows, uint8_t* codes) const override;
+  void decode(const uint8_t* codes, int64_t count, float* out) const override;
+  std::unique_ptr<Engine> copy_to(const Destination& to) const override;
 
  private:
   struct Loan {
@@ -48,14 +54,13 @@ class Flat final : public Engine {
     std::unique_ptr<float[]> rows;
   };
 
-  Rows incoming(Rows rows) const;
-  size_t row_bytes() const { return sizeof(float) * static_cast<size_t>(store_dim()); }
   int store_dim() const { return dim() > 0 ? dim() : 1; }
-  void require_stored(int64_t id) const;
+  RowStore& own_store();
   void changed(bool ids_too) noexcept;
 
   Variant variant_;
-  std::unique_ptr<RowStore> store_;
+  std::shared_ptr<RowStore> store_;
+  mutable std::atomic<bool> shared_ = false;
   uint64_t version_ = 0;
   mutable std::mutex loan_mutex_;
   mutable std::optional<Loan> loan_;

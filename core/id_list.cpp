@@ -23,21 +23,34 @@ void for_each_moved_run(std::span<const int64_t> ids, std::span<const uint32_t> 
   }
 }
 
+class HostView final : public Buffer {
+ public:
+  explicit HostView(int64_t* values) : values_(values) {}
+  void* data() const override { return values_; }
+  void write(size_t offset, std::span<const std::byte> bytes) override {
+    std::ranges::copy(bytes, static_cast<std::byte*>(data()) + offset);
+  }
+
+ private:
+  int64_t* values_;
+};
+
 }  // namespace
 
 IdList::IdList(const std::shared_ptr<Backend>& backend, int64_t capacity, bool searchable)
-    : capacity_(capacity_for(capacity)) {
-  const Footprint bytes = footprint(capacity, searchable);
+    : capacity_(capacity_for(capacity)), mirrored_(backend->device() != Backend::kCpu) {
+  const Footprint bytes = footprint(*backend, capacity, searchable);
   charge_ = charge_host(backend, Purpose::ids, bytes.host);
-  if (capacity_ > 0) resident_ = backend->make_buffer(bytes.backend, Purpose::ids);
+  if (capacity_ > 0 && mirrored_) resident_ = backend->make_buffer(bytes.backend, Purpose::ids);
   values_ = std::make_unique_for_overwrite<int64_t[]>(capacity_);
+  if (capacity_ > 0 && !mirrored_) resident_ = std::make_unique<HostView>(values_.get());
   if (searchable) table_.emplace(capacity_, IdTable::Removals::allowed);
 }
 
-Footprint IdList::footprint(int64_t capacity, bool searchable) {
+Footprint IdList::footprint(const Backend& backend, int64_t capacity, bool searchable) {
   const auto count = static_cast<size_t>(capacity_for(capacity));
   const size_t table = searchable && count > 0 ? IdTable::bytes(count, IdTable::Removals::allowed) : 0;
-  return {sizeof(int64_t) * count, sizeof(int64_t) * count + table};
+  return {backend.device() != Backend::kCpu ? sizeof(int64_t) * count : 0, sizeof(int64_t) * count + table};
 }
 
 int64_t IdList::capacity_for(int64_t rows) {
@@ -64,6 +77,7 @@ void IdList::commit_append(std::span<const int64_t> ids) noexcept {
 }
 
 void IdList::stage_removal(std::span<const uint32_t> positions) {
+  if (!mirrored_) return;
   size_t uploaded = stale_ ? 0 : positions.front();
   std::vector<int64_t> chunk;
   chunk.reserve(std::min(kUploadIds, size_ - uploaded));
@@ -99,7 +113,7 @@ void IdList::reload() noexcept {
 }
 
 void IdList::upload(size_t position, std::span<const int64_t> ids) const {
-  if (!ids.empty()) resident_->write(sizeof(int64_t) * position, std::as_bytes(ids));
+  if (!ids.empty() && mirrored_) resident_->write(sizeof(int64_t) * position, std::as_bytes(ids));
 }
 
 }  // namespace nearside

@@ -19,7 +19,7 @@ class IdList {
  public:
   /// The list starts empty. `searchable` adds a table for find().
   IdList(const std::shared_ptr<Backend>& backend, int64_t capacity, bool searchable);
-  static Footprint footprint(int64_t capacity, bool searchable);
+  static Footprint footprint(const Backend& backend, int64_t capacity, bool searchable);
   /// The capacity that a list gets when it is asked for `rows`.
   static int64_t capacity_for(int64_t rows);
 
@@ -47,7 +47,8 @@ class IdList {
   Charge charge_;
   std::unique_ptr<int64_t[]> values_;
   std::optional<IdTable> table_;
-  std::unique_ptr<Buffer> resident_;
+  std::unique_ptr<Buffer> resident_;  ///< On the CPU, a view of the values.
+  bool mirrored_;
 
   /// A removal rewrites the resident ids in place, so that it needs no memory from a full budget. If it then fails,
   /// they are stale, and the next search uploads them again.

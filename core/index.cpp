@@ -5,7 +5,9 @@
 #include <utility>
 #include <vector>
 
+#include "core/flat.hpp"
 #include "core/host_copy.hpp"
+#include "core/source.hpp"
 
 namespace nearside {
 namespace {
@@ -35,20 +37,38 @@ Index::Index(std::unique_ptr<Engine> engine)
   shared_->size = engine_->size();
 }
 
-template <typename Change>
-void Index::change(const CallOptions& options, Change apply) {
+void Index::require_trained() const {
+  require(engine_->trained(), "the index is not trained; call train with a sample of the vectors first");
+}
+
+void Index::train(const Rows& rows, const CallOptions& options) {
   options.check_deadline();
   write(
       [&](Engine& engine) {
-        if (enclosed_) fail(Status::unsupported, "index is inside an IDMap; change it through that IDMap");
-        apply(engine);
-        shared_->size = engine.size();
+        if (engine.size() == 0) engine.train(rows, options);
       },
       options.deadline);
 }
 
+void Index::hold(const std::shared_ptr<RowStore>& rows, const std::shared_ptr<Backend>& home,
+                 const CallOptions& options) {
+  change(options, [&](Engine& engine) {
+    if (auto* flat = dynamic_cast<Flat*>(&engine)) {
+      return flat->adopt_rows(backend() == home ? rows : copy_store(*rows, *backend(), dim(), metric()));
+    }
+    std::vector<float> values(rows->size() * dim());
+    rows->read(0, rows->size(), values.data());
+    const Rows dense = Rows::dense(values.data(), rows->size(), dim());
+    if (!engine.trained()) engine.train(dense, {});
+    engine.clear();
+    shared_->size = 0;
+    engine.add(dense, {}, {});
+  });
+}
+
 void Index::add(const Rows& rows, const int64_t* ids, const CallOptions& options) {
   if (rows.count == 0) return;
+  require_trained();
   require_room(size(), rows.count);
   const HostCopy labels(*backend(), ids, ids != nullptr ? rows.count : 0, options);
   change(options, [&](Engine& engine) { engine.add(rows, labels.span(), options); });
@@ -56,6 +76,7 @@ void Index::add(const Rows& rows, const int64_t* ids, const CallOptions& options
 
 void Index::upsert(const Rows& rows, const int64_t* ids, const CallOptions& options) {
   if (rows.count == 0) return;
+  require_trained();
   const HostCopy labels(*backend(), ids, rows.count, options);
   require_distinct(labels.span());
   change(options, [&](Engine& engine) { engine.upsert(rows, labels.span(), options); });
@@ -68,7 +89,7 @@ int64_t Index::remove(const Selector& selector) {
     std::vector<uint32_t> mask = selector.mask(engine.ids());
     if (std::ranges::all_of(mask, [](uint32_t word) { return word == 0; })) return;
     invert(mask, before);
-    engine.retain(mask);
+    engine.retain(mask, Survivors::keep_ids);
     removed = before - engine.size();
   });
   return removed;
@@ -97,14 +118,14 @@ void Index::submit(const Search& call, Selection selection, Completion done) con
   dispatcher_.submit(shared_from_this(), call, std::move(selection), std::move(done), queue_limit_);
 }
 
-RangeHits Index::range_search(const Rows& queries, float radius, const Selection& selection,
+RangeHits Index::range_search(const Rows& queries, float radius, const Selection& selection, const Effort& effort,
                               const CallOptions& options) const {
   check(selection);
   RangeHits hits;
   read(
       [&](const Engine& engine) {
         const Masks masks(selection, engine);
-        hits = search_range(engine, {queries, radius, masks.span(), options});
+        hits = search_range(engine, {queries, radius, masks.span(), effort, options});
       },
       options.deadline);
   return hits;
@@ -121,6 +142,7 @@ void Index::warm_up(int64_t queries, int64_t k) const {
   require(queries <= kMaxWarmUpBytes / query_bytes, "n = ", queries, " queries with k = ", k,
           " would take more than the limit of ", kMaxWarmUpBytes, " bytes");
   if (queries == 0 || dim() == 0) return;
+  require_trained();
   // Equal queries, or zeros, would tie everywhere and take a path that real ones seldom do.
   std::vector<float> values(queries * dim());
   std::minstd_rand random;
@@ -137,15 +159,16 @@ void Index::warm_up(int64_t queries, int64_t k) const {
   read([&](const Engine& engine) { engine.search(call); });
 }
 
-std::shared_ptr<Index> Index::copy_to(std::shared_ptr<Backend> backend) const {
+std::shared_ptr<Index> Index::copy_to(const Destination& to) const {
   std::unique_ptr<Engine> copy;
-  read([&](const Engine& engine) { copy = engine.copy_to(std::move(backend)); });
+  read([&](const Engine& engine) { copy = engine.copy_to(to); });
   return std::make_shared<Index>(std::move(copy));
 }
 
 void Index::give_up() { fail(Status::deadline_passed, "the call's deadline passed while it waited for the index"); }
 
 void Index::check(const Selection& selection) const {
+  require_trained();
   const int64_t count = std::ssize(selection.filters);
   if (count == 0) return;
   require(!selection.selector, "a search takes a selector or filters, not both");
@@ -155,11 +178,12 @@ void Index::check(const Selection& selection) const {
   }
 }
 
-Index::Enclosure::Enclosure(std::shared_ptr<Index> index, int64_t size) : index_(std::move(index)) {
+Index::Enclosure::Enclosure(std::shared_ptr<Index> index, std::optional<int64_t> size) : index_(std::move(index)) {
   index_->write([&](const Engine& engine) {
-    if (engine.inner()) fail(Status::unsupported, "index is an IDMap, and cannot go inside another");
-    require(engine.size() == size, "index holds ", engine.size(), " vectors; it must hold ", size, " to be wrapped");
-    require(!index_->enclosed_.exchange(true), "index is already inside an IDMap");
+    require(engine.size() == size.value_or(engine.size()), "index holds ", engine.size(), " vectors; it must hold ",
+            size.value_or(0), " to be wrapped");
+    require(!size || engine.ids().values == nullptr, "index has ids of its own; it must number its vectors from 0");
+    require(!index_->enclosed_.exchange(true), "index is already inside another");
   });
 }
 

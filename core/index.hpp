@@ -37,6 +37,11 @@ class Index : public std::enable_shared_from_this<Index> {
   /// As of the last finished change.
   int64_t size() const { return shared_->size; }
 
+  /// Does nothing to an index that holds vectors.
+  void train(const Rows& rows, const CallOptions& options);
+  /// Replaces the vectors with those of a store on `home`, which it may share and never changes. It trains on them if
+  /// it must.
+  void hold(const std::shared_ptr<RowStore>& rows, const std::shared_ptr<Backend>& home, const CallOptions& options);
   /// `ids` may be null.
   void add(const Rows& rows, const int64_t* ids, const CallOptions& options);
   void upsert(const Rows& rows, const int64_t* ids, const CallOptions& options);
@@ -47,7 +52,7 @@ class Index : public std::enable_shared_from_this<Index> {
   /// `call` has neither masks nor ids.
   void search(Search call, const Selection& selection) const;
   void submit(const Search& call, Selection selection, Completion done) const;
-  RangeHits range_search(const Rows& queries, float radius, const Selection& selection,
+  RangeHits range_search(const Rows& queries, float radius, const Selection& selection, const Effort& effort,
                          const CallOptions& options) const;
   std::shared_ptr<const Filter> prepare(const Selector& selector) const;
   void warm_up(int64_t queries, int64_t k) const;
@@ -55,7 +60,8 @@ class Index : public std::enable_shared_from_this<Index> {
   /// How many blocked calls are waiting, for the lock or for a batch.
   size_t waiting() const { return shared_->lock.waiting() + batcher_.waiting(); }
 
-  std::shared_ptr<Index> copy_to(std::shared_ptr<Backend> backend) const;
+  std::shared_ptr<Index> copy_to(const Destination& to) const;
+  void require_trained() const;
 
   /// Calls use(const Engine&) while nothing changes the engine, or returns false at the deadline.
   template <typename Use>
@@ -69,12 +75,24 @@ class Index : public std::enable_shared_from_this<Index> {
   void read(Use use, const Deadline& deadline = {}) const {
     if (!try_read(deadline, use)) give_up();
   }
-  /// Calls use(Engine&) while nothing else uses the engine. It may not change the number of rows.
+  /// Calls use(Engine&) while nothing else uses the engine. It may not change the rows; change() may.
   template <typename Use>
   void write(Use use, const Deadline& deadline = {}) {
     if (!shared_->lock.try_lock_until(deadline)) give_up();
     const std::lock_guard lock(shared_->lock, std::adopt_lock);
     use(*engine_);
+  }
+
+  template <typename Change>
+  void change(const CallOptions& options, Change apply) {
+    options.check_deadline();
+    write(
+        [&](Engine& engine) {
+          if (enclosed_) fail(Status::unsupported, "index is inside another; change it through that one");
+          apply(engine);
+          shared_->size = engine.size();
+        },
+        options.deadline);
   }
 
  private:
@@ -85,9 +103,6 @@ class Index : public std::enable_shared_from_this<Index> {
   };
 
   [[noreturn]] static void give_up();
-  /// write(), for changes to the rows.
-  template <typename Change>
-  void change(const CallOptions& options, Change apply);
   void check(const Selection& selection) const;
 
   const uint64_t serial_;
@@ -99,16 +114,33 @@ class Index : public std::enable_shared_from_this<Index> {
   mutable Dispatcher dispatcher_;
 };
 
+/// The engine of that class which the index has or wraps, if any. Only for its members that need no lock.
+template <typename Class>
+const Class* layer_of(const Index& index) {
+  for (const Index* layer = &index; layer != nullptr; layer = layer->engine().inner().get()) {
+    if (const auto* found = dynamic_cast<const Class*>(&layer->engine())) return found;
+  }
+  return nullptr;
+}
+
+template <typename Class, typename... Arguments>
+std::shared_ptr<Index> index_of(Arguments&&... arguments) {
+  return std::make_shared<Index>(std::make_unique<Class>(std::forward<Arguments>(arguments)...));
+}
+
 /// A wrapper's hold on its inner index, whose rows only the wrapper may then change. The wrapper's lock covers both.
 class Index::Enclosure {
  public:
-  /// Refuses an index that has other than `size` rows, has ids of its own, or is enclosed already.
-  Enclosure(std::shared_ptr<Index> index, int64_t size);
+  /// Refuses an index that is enclosed already, or has other than `size` rows numbered by position.
+  Enclosure(std::shared_ptr<Index> index, std::optional<int64_t> size);
   Enclosure(const Enclosure&) = delete;
   Enclosure& operator=(const Enclosure&) = delete;
   ~Enclosure() { index_->enclosed_ = false; }
 
   const std::shared_ptr<Index>& index() const { return index_; }
+  std::shared_ptr<Index> copy_to(const Destination& to) const {
+    return std::make_shared<Index>(index_->engine_->copy_to(to));
+  }
   Engine* operator->() { return index_->engine_.get(); }
   const Engine* operator->() const { return index_->engine_.get(); }
 

@@ -92,6 +92,7 @@ class Chunk {
     call.distances = best.distances.data();
     call.labels = best.labels.data();
     call.masks = masks.empty() ? search_.masks : masks;
+    call.effort = search_.effort;
     call.options = search_.options;
     call.options.check_deadline();
     engine_.search(call);

@@ -13,6 +13,7 @@ struct RangeSearch {
   Rows queries;
   float radius = 0;                ///< A hit is strictly better than this, which is not NaN.
   std::span<const RowMask> masks;  ///< As in a Search.
+  Effort effort;
   CallOptions options;
 };
 

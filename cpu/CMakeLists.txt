@@ -1,16 +1,20 @@
 add_library(nearside_cpu STATIC
   backend.cpp
+  blas.cpp
   block.cpp
   convert.cpp
+  dense.cpp
   kernels.cpp
   kernels_avx2.cpp
   kernels_avx512.cpp
+  list_search.cpp
+  lists.cpp
   memory.cpp
   scanner.cpp
   search.cpp
   store.cpp
   table.cpp
 )
-target_link_libraries(nearside_cpu PUBLIC nearside_core)
+target_link_libraries(nearside_cpu PUBLIC nearside_core PRIVATE ${CMAKE_DL_LIBS})
 # Honours `omp simd`, which lets a marked sum be reordered. It links no OpenMP runtime.
 target_compile_options(nearside_cpu PRIVATE -fopenmp-simd)

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "cpu/operations.hpp"
 #include "cpu/store.hpp"
-#include "cpu/table.hpp"
 
 namespace nearside::cpu {
 namespace {
@@ -14,7 +14,7 @@ class HostBuffer final : public Buffer {
   HostBuffer(std::shared_ptr<Accounts> accounts, Purpose purpose, size_t bytes)
       : memory_(std::move(accounts), purpose, bytes) {}
 
-  const void* data() const override { return memory_.at<std::byte>(0); }
+  void* data() const override { return memory_.at<std::byte>(0); }
   void write(size_t offset, std::span<const std::byte> bytes) override {
     std::ranges::copy(bytes, memory_.at<std::byte>(offset));
   }
@@ -23,13 +23,18 @@ class HostBuffer final : public Buffer {
   HostMemory memory_;
 };
 
-class CpuBackend final : public Backend {
+class CpuBackend final : public Backend, public std::enable_shared_from_this<CpuBackend> {
  public:
   explicit CpuBackend(std::shared_ptr<Accounts> accounts)
-      : accounts_(std::move(accounts)), gate_(std::make_shared<ScratchGate>(accounts_)) {}
+      : accounts_(std::move(accounts)), gate_(std::make_shared<ScratchGate>(accounts_)),
+ dense_(make_dense_operations(*supported_kernels().front())),
+ lists_(make_list_operations(*supported_kernels().front(), accounts_)) {}
 
   int device() const override { return kCpu; }
   Accounts& accounts() const override { return *accounts_; }
+  std::shared_ptr<Backend> host() override { return shared_from_this(); }
+  DenseOperations& dense() override { return *dense_; }
+  ListOperations& lists() override { return *lists_; }
 
   std::unique_ptr<RowStore> make_store(int dim, Metric metric) override {
     return cpu::make_store({dim, metric, supported_kernels().front()}, accounts_, gate_);
@@ -37,6 +42,12 @@ class CpuBackend final : public Backend {
   std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) override {
     return std::make_unique<HostBuffer>(accounts_, purpose, bytes);
   }
+  std::shared_ptr<void> borrow(size_t bytes, const CallOptions& /*options*/) override {
+    const auto memory = std::make_shared<HostMemory>(accounts_, Purpose::scratch, bytes);
+    return {memory, memory->at<std::byte>(0)};
+  }
+  size_t chunk_bytes() const override { return std::min(size_t{16} << 20, accounts_->room(Pool::host) / 16); }
+  void require_possible(size_t bytes, Purpose purpose) const override { require_room(accounts_, purpose, bytes); }
   size_t store_bytes(int dim, int64_t rows) const override {
     const Layout layout(dim);
     return layout.bytes(layout.blocks_for(rows));
@@ -50,6 +61,8 @@ class CpuBackend final : public Backend {
  private:
   std::shared_ptr<Accounts> accounts_;
   std::shared_ptr<ScratchGate> gate_;
+  std::unique_ptr<DenseOperations> dense_;
+  std::unique_ptr<ListOperations> lists_;
 };
 
 }  // namespace

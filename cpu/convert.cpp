@@ -5,6 +5,7 @@
 #include <cstring>
 #include <functional>
 
+#include "core/codes.hpp"
 #include "cpu/kernel_loops.hpp"
 
 namespace nearside::cpu {
@@ -23,11 +24,6 @@ bool no_full_exponent(const std::byte* row, int dim, Bits exponent) {
   Bits full = 0;
   for (int i = 0; i < dim; ++i) full |= static_cast<Bits>((element_at<Bits>(row, i) & exponent) == exponent);
   return full == 0;
-}
-
-/// Moves the fields to float32's places, then corrects the exponent's bias. That is exact for denormals too.
-float from_f16(uint32_t bits) {
-  return std::bit_cast<float>((bits & 0x8000U) << 16 | (bits & 0x7FFFU) << 13) * 0x1p112F;
 }
 
 template <typename T, typename Widen>
@@ -63,7 +59,7 @@ void convert(const Rows& rows, int64_t row, float* out) {
   const std::byte* in = rows.row(row);
   switch (rows.element) {
     case Element::f32:
-      std::memcpy(out, in, rows.row_bytes());
+      std::memmove(out, in, rows.row_bytes());
       break;
     case Element::f16:
       widen_row<uint16_t>(in, rows.dim, out, [](uint32_t bits) { return from_f16(bits); });

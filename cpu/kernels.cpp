@@ -1,6 +1,7 @@
 // The portable kernels, and the choice among all.
 #include "cpu/kernels.hpp"
 
+#include "cpu/code_loops.hpp"
 #include "cpu/kernel_loops.hpp"
 
 namespace nearside::cpu {
@@ -45,7 +46,7 @@ struct Portable {
 }  // namespace
 
 const Kernels kPortableKernels{"portable", distances_with<Portable>, screen_with<Portable>, round_to_codes_loop,
-                               wide_product_loop};
+                               wide_product_loop, decode_loop, nearest_word_loop, word_products_loop};
 
 std::span<const Kernels* const> supported_kernels() {
 #ifdef __x86_64__

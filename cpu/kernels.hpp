@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <span>
 
-#include "core/rows.hpp"
+#include "core/codes.hpp"
 
 namespace nearside::cpu {
 
@@ -84,6 +84,11 @@ struct Kernels {
   Rounding (*round_to_codes)(const Offset& offset, int8_t* codes, size_t step);
   /// A product in float64, summed in any order.
   double (*wide_product)(const float* left, const float* right, int dim);
+  /// A code's vector, plus `base` unless that is null.
+  void (*decode)(const Codec& codec, const uint8_t* code, const float* base, float* out);
+  /// These are in cpu/code_loops.hpp.
+  uint8_t (*nearest_word)(const float* point, const float* columns, int part_dim, int levels);
+  void (*word_products)(const Codec& codec, const float* vector, float* products);
 };
 
 extern const Kernels kPortableKernels;

@@ -209,29 +209,13 @@ void Scanner::finish(Accounts& accounts) {
   uint64_t scored = 0;
   uint64_t slow = 0;
   int64_t index = first_query_;
-  for (const Query& query : queries_) {
-    write_results(query, index++);
+  for (Query& query : queries_) {
+    query.best.write(search_, table_.space.metric, index++);
     scored += static_cast<uint64_t>(query.scored);
     if (2 * query.unnarrowed > query.seen) ++slow;
   }
   accounts.count(Counter::survivors, scored);
   accounts.count(Counter::slow_path_queries, slow);
-}
-
-/// The keys may be in the labels themselves: each is read before its label is written.
-void Scanner::write_results(const Query& query, int64_t index) const {
-  const std::span<Key> keys = query.best.keys();
-  std::sort(keys.begin(), keys.end());
-  const auto* ids = search_.ids != nullptr ? static_cast<const int64_t*>(search_.ids->data()) : nullptr;
-  const auto k = static_cast<size_t>(search_.k);
-  const size_t first = static_cast<size_t>(index) * k;
-  for (size_t i = 0; i < k; ++i) {
-    const Key key = i < keys.size() ? keys[i] : kNoKey;
-    if (search_.distances != nullptr) search_.distances[first + i] = distance_of(table_.space.metric, key);
-    int64_t label = -1;
-    if (key != kNoKey) label = ids != nullptr ? ids[position_of(key)] : position_of(key);
-    search_.labels[first + i] = label;
-  }
 }
 
 }  // namespace nearside::cpu

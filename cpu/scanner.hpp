@@ -59,7 +59,6 @@ class Scanner {
   void scan_strip(const Run& strip);
   void score(const Run& strip, uint32_t rows, std::span<const size_t> members);
   Query& active(size_t i) const { return static_cast<Query&>(*active_[i]); }
-  void write_results(const Query& query, int64_t index) const;
 
   const Table& table_;
   const Search& search_;

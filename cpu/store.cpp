@@ -3,33 +3,19 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
-#include <functional>
 #include <utility>
 
-#include "core/float_mode.hpp"
-#include "core/parallel.hpp"
+#include "cpu/best.hpp"
 #include "cpu/convert.hpp"
 #include "cpu/search.hpp"
-#include "cpu/table.hpp"
+#include "cpu/tasks.hpp"
 
 namespace nearside::cpu {
 namespace {
 
-constexpr int kValuesPerTask = 1 << 17;
-
-/// Calls `each` for 0 to count - 1, `step` of them to a task. Allocates nothing, so a change cannot fail half-way.
-template <typename Each>
-void for_each_index(int64_t count, int64_t step, const Each& each) {
-  const auto task = [&](int64_t i) {
-    const DefaultFloatMode mode;
-    for (int64_t index = i * step; index < std::min(count, (i + 1) * step); ++index) each(index);
-  };
-  parallel_for(ceil_div(count, step), std::cref(task));
-}
-
 void require_finite(const Rows& rows) {
   std::atomic<bool> all = true;
-  for_each_index(rows.count, kValuesPerTask / rows.dim, [&](int64_t i) {
+  for_each_index(rows.count, items_per_task(rows.dim), [&](int64_t i) {
     if (!is_finite(rows, i)) all = false;
   });
   for (int64_t i = 0; !all && i < rows.count; ++i) require(is_finite(rows, i), "row ", i, " has NaN or infinity");
@@ -70,11 +56,16 @@ class Store final : public RowStore {
       copy_row(i, table_.blocks[block].row(offset));
     }
     if (unmoved == size()) return;
-    for (size_t block = table_.layout.block_of(unmoved); block < table_.layout.blocks_for(size()); ++block) {
-      table_.blocks[block].truncate(rows_in(block, unmoved));
-    }
-    table_.size = unmoved;
+    truncate(unmoved);
     grow(count);
+  }
+
+  void truncate(int64_t rows) noexcept override {
+    if (rows == size()) return;
+    for (size_t block = table_.layout.block_of(rows); block < table_.layout.blocks_for(size()); ++block) {
+      table_.blocks[block].truncate(rows_in(block, rows));
+    }
+    table_.size = rows;
   }
 
   void clear() override {
@@ -112,8 +103,43 @@ class Store final : public RowStore {
     search_table(table_, search, parallel_width(), *gate_, *accounts_);
   }
 
+  void rerank(const Search& search, const int64_t* candidates, int64_t count) const override {
+    const Space& space = table_.space;
+    for_each_run(search.queries.count, items_per_task(count * space.dim), [&](int64_t first, int64_t end) {
+      std::vector<float> values(space.dim);
+      std::vector<Key> keys(std::min(search.k, count));
+      for (int64_t query = first; query < end; ++query) {
+        Best best(keys);
+        if (is_finite(search.queries, query)) {
+          convert(search.queries, query, values.data());
+          score(values.data(), {candidates + query * count, static_cast<size_t>(count)}, best);
+        }
+        best.write(search, space.metric, query);
+      }
+    });
+  }
+
+  const Table& table() const { return table_; }
+
  private:
-  int64_t rows_per_task() const { return kValuesPerTask / table_.space.dim; }
+  void score(const float* query, std::span<const int64_t> candidates, Best& best) const {
+    const Space& space = table_.space;
+    for (auto next = candidates.begin(); next != candidates.end();) {
+      std::array<const float*, kStripRows> rows;
+      std::array<uint32_t, kStripRows> positions;
+      size_t count = 0;
+      for (; next != candidates.end() && count < kStripRows; ++next) {
+        if (*next < 0) continue;
+        rows[count] = table_.row(*next);
+        positions[count++] = static_cast<uint32_t>(*next);
+      }
+      std::array<float, kStripRows> distances;
+      space.kernels->distances(space.metric, space.dim, {&query, 1}, {rows.data(), count}, distances.data());
+      for (size_t i = 0; i < count; ++i) best.offer(make_key(space.metric, distances[i], positions[i]));
+    }
+  }
+
+  int64_t rows_per_task() const { return items_per_task(table_.space.dim); }
 
   std::pair<size_t, int> locate(int64_t position) const {
     const size_t block = table_.layout.block_of(position);
@@ -126,8 +152,7 @@ class Store final : public RowStore {
   }
 
   void copy_row(int64_t position, float* out) const {
-    const auto [block, offset] = locate(position);
-    std::memcpy(out, table_.blocks[block].row(offset), sizeof(float) * static_cast<size_t>(table_.space.dim));
+    std::memcpy(out, table_.row(position), sizeof(float) * static_cast<size_t>(table_.space.dim));
   }
 
   /// Takes in the rows that have been written from size() up to `rows`.
@@ -157,5 +182,7 @@ std::unique_ptr<RowStore> make_store(const Space& space, std::shared_ptr<Account
                                      std::shared_ptr<ScratchGate> gate) {
   return std::make_unique<Store>(space, std::move(accounts), std::move(gate));
 }
+
+const Table& table_of(const RowStore& store) { return static_cast<const Store&>(store).table(); }
 
 }  // namespace nearside::cpu

@@ -28,6 +28,11 @@ class Layout {
 struct Table {
   explicit Table(const Space& of) : space(of), layout(of.dim) {}
 
+  const float* row(int64_t position) const {
+    const size_t block = layout.block_of(position);
+    return blocks[block].row(static_cast<int>(position - layout.first(block)));
+  }
+
   Space space;
   Layout layout;
   std::vector<Block> blocks;  ///< Full ones, then at most one that is partly full, then empty ones.

@@ -4,6 +4,8 @@
 #include <string_view>
 
 #include "gpu/kernels/prepare.hpp"
+#include "gpu/operations.hpp"
+#include "gpu/resources/device.hpp"
 #include "gpu/store.hpp"
 
 namespace nearside::gpu {
@@ -15,7 +17,7 @@ class DeviceBuffer final : public Buffer {
       : gpu_(std::move(gpu)), memory_(gpu_->allocate(bytes, purpose)) {}
   ~DeviceBuffer() override { await_readers(); }
 
-  const void* data() const override {
+  void* data() const override {
     searched_.store(true, std::memory_order_relaxed);
     return memory_.data();
   }
@@ -40,16 +42,29 @@ class DeviceBuffer final : public Buffer {
 
 class GpuBackend final : public Backend {
  public:
-  explicit GpuBackend(std::shared_ptr<Gpu> gpu) : gpu_(std::move(gpu)) {}
+  GpuBackend(std::shared_ptr<Gpu> gpu, std::shared_ptr<Backend> host)
+      : gpu_(std::move(gpu)), host_(std::move(host)), dense_(make_dense_operations(*gpu_, host_->dense())), lists_(make_list_operations(*gpu_)) {}
 
   int device() const override { return gpu_->device; }
   Accounts& accounts() const override { return *gpu_->resources->accounts(); }
+  std::shared_ptr<Backend> host() override { return host_; }
+  DenseOperations& dense() override { return *dense_; }
+  ListOperations& lists() override { return *lists_; }
 
   std::unique_ptr<RowStore> make_store(int dim, Metric metric) override {
     return std::make_unique<Store>(gpu_, dim, metric);
   }
   std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) override {
     return std::make_unique<DeviceBuffer>(gpu_, bytes, purpose);
+  }
+  std::shared_ptr<void> borrow(size_t bytes, const CallOptions& options) override {
+    Resources& resources = *gpu_->resources;
+    const Stream stream = options.stream.value_or(resources.device(gpu_->device).default_stream());
+    return {resources.lend(gpu_->device, bytes, stream), [&](void* block) { quietly([&] { resources.take_back(block); }); }};
+  }
+  size_t chunk_bytes() const override { return std::min(size_t{64} << 20, accounts().room(Pool::device) / 32); }
+  void require_possible(size_t bytes, Purpose purpose) const override {
+    gpu_->resources->require_possible(gpu_->device, bytes, purpose);
   }
   size_t store_bytes(int dim, int64_t rows) const override { return Store::bytes_for(dim, rows); }
 
@@ -62,6 +77,9 @@ class GpuBackend final : public Backend {
 
  private:
   std::shared_ptr<Gpu> gpu_;
+  std::shared_ptr<Backend> host_;
+  std::unique_ptr<DenseOperations> dense_;
+  std::unique_ptr<ListOperations> lists_;
 };
 
 MainLoop main_loop_for(const DeviceFacts& facts) {
@@ -87,8 +105,8 @@ std::shared_ptr<Gpu> Gpu::open(std::shared_ptr<Resources> resources, int device)
   return gpu;
 }
 
-std::shared_ptr<Backend> make_backend(std::shared_ptr<Resources> resources, int device) {
-  return std::make_shared<GpuBackend>(Gpu::open(std::move(resources), device));
+std::shared_ptr<Backend> make_backend(std::shared_ptr<Resources> resources, int device, std::shared_ptr<Backend> host) {
+  return std::make_shared<GpuBackend>(Gpu::open(std::move(resources), device), std::move(host));
 }
 
 }  // namespace nearside::gpu

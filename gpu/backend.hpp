@@ -8,7 +8,8 @@ namespace nearside::gpu {
 
 class Resources;
 
-/// Throws no_device if the device is not there, and unsupported if this build has no code for it.
-std::shared_ptr<Backend> make_backend(std::shared_ptr<Resources> resources, int device);
+/// Throws no_device if the device is not there, and unsupported if this build has no code for it. `host` is a
+/// CPU back end on the accounts of the resources.
+std::shared_ptr<Backend> make_backend(std::shared_ptr<Resources> resources, int device, std::shared_ptr<Backend> host);
 
 }  // namespace nearside::gpu

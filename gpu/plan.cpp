@@ -20,13 +20,20 @@ constexpr uint32_t kFirstBatchBlocks = 4;
 
 double stored_floats(const SearchShape& shape) { return static_cast<double>(shape.rows) * shape.geometry.pitch; }
 
+/// With nothing to copy, and rows that stay in the cache, small batches would spend their time on launches.
+bool is_brief(const SearchShape& shape) {
+  return shape.staged_query_bytes + shape.staged_result_bytes == 0 && stored_floats(shape) <= 16e6;
+}
+
+size_t most_batch(const SearchShape& shape) { return is_brief(shape) ? 65'536 : 8'192; }
+
 uint32_t few_scan_blocks(const SearchShape& shape, const Card& card) {
   return std::min(shape.tiles(), card.multiprocessors * (shape.queries == 1 ? 8 : 4));
 }
 
 /// A screen costs launches, which small jobs do not earn back, and cannot narrow a large share of the rows.
 Path quickest_path(const SearchShape& shape, const Card& card) {
-  if (shape.k > shape.rows / 64) return Path::exact;
+  if (shape.k > shape.rows / (shape.queries > kFewQueries ? 16 : 64)) return Path::exact;
   if (shape.queries > kFewQueries) {
     return stored_floats(shape) * static_cast<double>(shape.queries) > 2e7 ? Path::tensor : Path::exact;
   }
@@ -64,6 +71,7 @@ void plan_samples(const SearchShape& shape, SearchPlan& plan) {
   auto stride = static_cast<uint32_t>(std::clamp(balance, 1.0, 32.0));
   while (stride > 1 && shape.tiles() / stride < 2 * plan_sample_rank(shape.k, stride)) stride /= 2;
   plan.samples = {.stride = stride, .tiles = shape.tiles() / stride};
+  plan.samples.fine = stride == 1 && shape.k > shape.tiles() * kGroupsPerTile / 8;
   plan.sample_rank = plan_sample_rank(shape.k, stride);
 }
 
@@ -84,8 +92,11 @@ void plan_tensor(const SearchShape& shape, const Card& card, SearchPlan& plan) {
   plan.screen = plan_screen(shape, card);
   plan_samples(shape, plan);
   const auto block_queries = static_cast<uint32_t>(plan.screen.panels * kPanelQueries);
-  plan.batch = std::min(plan.batch, filling_blocks(card, kBatchBlocks) * block_queries);
-  if (plan.batch < shape.queries && plan.batch > block_queries) plan.batch -= plan.batch % block_queries;
+  const uint32_t blocks = is_brief(shape) ? card.multiprocessors : filling_blocks(card, kBatchBlocks);
+  plan.batch = std::min(plan.batch, blocks * block_queries);
+  if (plan.batch < shape.queries && plan.batch > block_queries) {
+    plan.batch = filling_blocks(card, plan.batch / block_queries) * block_queries;
+  }
   const uint32_t head = filling_blocks(card, kFirstBatchBlocks) * block_queries;
   if (shape.staged_query_bytes > 0 && shape.queries >= 2 * int64_t{head}) plan.first_batch = head;
   const size_t affordable = kCandidateBytes / sizeof(Candidates) / plan.batch;
@@ -128,9 +139,9 @@ SearchPlan plan_path(const SearchShape& shape, const Card& card, Path path) {
   SearchPlan plan;
   plan.path = path;
   const size_t query_bytes = std::max(shape.geometry.row_bytes(), shape.staged_result_bytes);
-  const auto affordable = static_cast<int64_t>(std::clamp<size_t>(kBatchBytes / query_bytes, kFewQueries, 8192));
+  const auto affordable = static_cast<int64_t>(std::clamp<size_t>(kBatchBytes / query_bytes, kFewQueries, most_batch(shape)));
   plan.batch = plan.first_batch = static_cast<uint32_t>(std::min(shape.queries, affordable));
-  plan.most_survivors = shape.rows / 32 + 8 * std::min(shape.k, shape.rows / 64) + 2048;
+  plan.most_survivors = shape.rows / 32 + std::min(8 * shape.k, shape.rows / 8 + shape.k) + 2048;
   plan.rescore_keys = KeySpace::of(shape.k, kRescoreBurst);
   if (path == Path::few) {
     plan.scan_blocks = few_scan_blocks(shape, card);

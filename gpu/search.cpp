@@ -4,7 +4,6 @@
 #include <cstring>
 #include <vector>
 
-#include "gpu/batch_kernels.hpp"
 #include "gpu/resources/scratch.hpp"
 #include "gpu/resources/trace.hpp"
 
@@ -17,7 +16,7 @@ constexpr size_t kMostScratch = size_t{1} << 30;
 struct Batch {
   int64_t first = 0;
   uint32_t count = 0;
-  const Workspace::Staged* staged = nullptr;
+  const Staging::Set* staged = nullptr;
 };
 
 /// The way of one output to the caller: straight into device memory, or to the host by mailbox or by copies. On the
@@ -75,28 +74,27 @@ class Output {
 
 class SearchCall {
  public:
-  SearchCall(Gpu& gpu, const StoreView& store, const Search& search)
+  SearchCall(Gpu& gpu, const SearchTarget& target, SearchMethod& method, const Search& search)
       : gpu_(gpu),
-        store_(store),
+        store_(target.store),
+        method_(method),
         search_(search),
         queries_(search.queries),
-        found_(static_cast<uint32_t>(std::clamp<int64_t>(store.rows, 1, search.k))),
+        found_(static_cast<uint32_t>(std::clamp<int64_t>(target.most_results, 1, search.k))),
         labels_(gpu, search.labels, search, found_),
         distances_(gpu, search.distances, search, found_),
         stage_queries_(!gpu.holds(queries_.data)),
-        lease_(gpu.lease(!stage_queries_ || labels_.on_device() || distances_.on_device(), search.options)) {}
+        lease_(gpu.lease(target.ordered || !stage_queries_ || labels_.on_device() || distances_.on_device(), search.options)) {}
 
   void run() {
     if (waits()) use_mailbox();
     const SearchShape shape = describe();
-    const auto bytes_of = [&](const SearchPlan& plan) { return Workspace(shape, plan, nullptr).bytes; };
-    SearchPlan plan = plan_search(shape, gpu_.card, kMostScratch);
-    const size_t wanted = bytes_of(plan);
+    const size_t wanted = method_.plan(shape, kMostScratch);
     const size_t modest = gpu_.modest_scratch();
-    const size_t least = wanted <= modest ? wanted : bytes_of(plan_search(shape, gpu_.card, modest));
+    const size_t least = wanted <= modest ? wanted : method_.plan(shape, modest);
     const Scratch scratch(lease_, least, std::max(least, wanted));
-    if (scratch.size() < wanted) plan = plan_search(shape, gpu_.card, std::max(scratch.size(), least));
-    run_batches(plan, Workspace(shape, plan, scratch.data()));
+    if (wanted > modest) method_.plan(shape, scratch.size() >= wanted ? kMostScratch : std::max(scratch.size(), least));
+    run_batches(method_.start(shape, scratch.data()));
     if (!waits()) return lease_.detach();
     lease_.finish();
     labels_.deliver(-1);
@@ -132,21 +130,23 @@ class SearchCall {
 
   /// While a batch runs, the results of the one before go down and the queries of the one after come up. Two sets of
   /// staging memory are enough, because the copy stream keeps its order.
-  void run_batches(const SearchPlan& plan, const Workspace& space) {
-    QueryView view = space.queries;
-    if (search_.masks.size() == 1) view.shared_mask = place(search_.masks[0], space.shared_mask);
+  void run_batches(const Staging& staging) {
+    QueryView view;
+    if (search_.masks.size() == 1) view.shared_mask = place(search_.masks[0], staging.shared_mask);
     Batch previous;
     for (size_t turn = 0; previous.first + previous.count < queries_.count; ++turn) {
       const int64_t first = previous.first + previous.count;
-      const int64_t count = std::min<int64_t>(turn == 0 ? plan.first_batch : plan.batch, queries_.count - first);
-      const Batch batch{first, static_cast<uint32_t>(count), &space.staged[turn % 2]};
-      Rows source = queries_.slice(first, count);
-      if (stage_queries_) source = upload(lease_, batch.staged->queries, source);
+      const int64_t count = std::min<int64_t>(turn == 0 ? staging.first_batch : staging.batch, queries_.count - first);
+      const Batch batch{first, static_cast<uint32_t>(count), &staging.sets[turn % 2]};
+      for (uint32_t offset = 0; offset < batch.count; offset += staging.piece) {
+        Rows piece = queries_.slice(first + offset, std::min(staging.piece, batch.count - offset));
+        if (stage_queries_) piece = upload(lease_, batch.staged->queries + offset * piece.row_bytes(), piece);
+        method_.accept(queue_of(lease_), piece, offset);
+      }
       if (search_.masks.size() > 1) view.masks = place_masks(batch);
       if (turn > 0) hand_over(previous);
       view.count = batch.count;
-      const Rerank rerank{store_, view, results_of(batch), lease_.counters()};
-      BatchKernels(gpu_, queue_of(lease_), plan, space, rerank).run(source);
+      method_.answer(queue_of(lease_), {store_, view, results_of(batch), lease_.counters()}, first);
       previous = batch;
     }
     download(previous);
@@ -196,6 +196,7 @@ class SearchCall {
 
   Gpu& gpu_;
   const StoreView& store_;
+  SearchMethod& method_;
   const Search& search_;
   Rows queries_;
   uint32_t found_;  ///< The most results that a query can have, or 1.
@@ -207,9 +208,9 @@ class SearchCall {
 
 }  // namespace
 
-void search_store(Gpu& gpu, const StoreView& store, const Search& search) {
+void run_search(Gpu& gpu, const SearchTarget& target, SearchMethod& method, const Search& search) {
   const TraceRange range("nearside search");
-  SearchCall(gpu, store, search).run();
+  SearchCall(gpu, target, method, search).run();
 }
 
 }  // namespace nearside::gpu

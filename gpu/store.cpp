@@ -7,9 +7,9 @@
 
 #include "gpu/kernels/encode.hpp"
 #include "gpu/kernels/move_rows.hpp"
-#include "gpu/resources/scratch.hpp"
+#include "gpu/ordered_call.hpp"
 #include "gpu/resources/trace.hpp"
-#include "gpu/search.hpp"
+#include "gpu/store_search.hpp"
 
 namespace nearside::gpu {
 namespace {
@@ -161,19 +161,12 @@ StoreView Store::view() const {
   return {table_.tiles(), static_cast<uint32_t>(rows_), geometry_, metric_, frame_in(frame_, geometry_)};
 }
 
-/// Runs a step that comes after the point of no return. A call that CUDA refuses has had no effect, so it is made
-/// again; if it keeps failing, the store refuses all use rather than give wrong answers.
+/// After a step that keeps failing, the store refuses all use rather than give wrong answers.
 template <typename Step>
 void Store::insist(Step step) {
-  for (int tries = 1;; ++tries) {
-    try {
-      return step();
-    } catch (const Error& error) {
-      if (error.status() != Status::device_fault && tries < 3) continue;
-      damaged_ = true;
-      fail(Status::device_fault, "the device failed in the middle of a change: ", error.what());
-    }
-  }
+  damaged_ = true;
+  gpu::insist(step);
+  damaged_ = false;
 }
 
 void Store::write(const Rows& rows, std::span<const int64_t> positions, const CallOptions& options) {
@@ -248,6 +241,9 @@ void Store::retain(std::span<const uint32_t> mask) {
   rows_until_refit_ = std::min(rows_until_refit_, rows_);
 }
 
+/// The last tile keeps the codes of the dropped rows. Its bounds still hold, and no kernel returns a row past the end.
+void Store::truncate(int64_t size) noexcept { rows_ = size; }
+
 void Store::clear() {
   rows_ = rows_until_refit_ = 0;
   damaged_ = false;
@@ -300,5 +296,9 @@ void Store::copy_out(int64_t first_row, std::span<const int64_t> positions, int6
 }
 
 void Store::search(const Search& search) const { search_store(*gpu_, view(), search); }
+
+void Store::rerank(const Search& search, const int64_t* candidates, int64_t count) const {
+  rerank_store(*gpu_, view(), search, candidates, count);
+}
 
 }  // namespace nearside::gpu

@@ -20,17 +20,19 @@ class Store final : public RowStore {
   int64_t size() const override { return rows_; }
   void write(const Rows& rows, std::span<const int64_t> positions, const CallOptions& options) override;
   void retain(std::span<const uint32_t> mask) override;
+  void truncate(int64_t size) noexcept override;
   void clear() override;
   void reserve(int64_t rows) override;
   void trim() override;
   void read(int64_t first, int64_t count, float* out) const override;
   void gather(std::span<const int64_t> positions, float* out) const override;
   void search(const Search& search) const override;
+  void rerank(const Search& search, const int64_t* candidates, int64_t count) const override;
 
  private:
   class Room;
 
-  void copy_out(int64_t first, std::span<const int64_t> positions, int64_t count, float* out) const;
+  void copy_out(int64_t first_row, std::span<const int64_t> positions, int64_t total, float* out) const;
   template <typename Step>
   void insist(Step step);
 
@@ -43,5 +45,7 @@ class Store final : public RowStore {
   int64_t rows_until_refit_ = 0;  ///< The frame follows the data: it is fitted again once as many rows are new.
   bool damaged_ = false;
 };
+
+inline StoreView view_of(const RowStore& store) { return static_cast<const Store&>(store).view(); }
 
 }  // namespace nearside::gpu

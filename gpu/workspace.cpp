@@ -7,11 +7,6 @@
 namespace nearside::gpu {
 namespace {
 
-KeySpace take_keys(Carver& carver, KeySpace keys, size_t blocks) {
-  keys.scratch = carver.take<Key>(keys.scratch_keys() * blocks);
-  return keys;
-}
-
 /// The lists of the exact scan that may be handed over.
 uint32_t exact_handovers(const SearchPlan& plan) {
   return plan.exact_slices > 1 && plan.exact_blocks > 1 ? plan.exact_blocks * plan.exact_keys.lists : 0;
@@ -49,7 +44,7 @@ Refine take_refine(Carver& carver, const SearchPlan& plan) {
   return refine;
 }
 
-Workspace::Staged take_staged(Carver& carver, const SearchShape& shape, size_t queries) {
+Staging::Set take_set(Carver& carver, const SearchShape& shape, size_t queries) {
   return {
       .queries = carver.take<std::byte>(queries * shape.staged_query_bytes),
       .results = carver.take<std::byte>(queries * shape.staged_result_bytes),
@@ -59,11 +54,21 @@ Workspace::Staged take_staged(Carver& carver, const SearchShape& shape, size_t q
 
 }  // namespace
 
+Staging::Staging(Carver& carver, const SearchShape& shape, uint32_t first, uint32_t later)
+    : first_batch(std::min(first, later)), batch(later), piece(later) {
+  sets[0] = take_set(carver, shape, batch);
+  if (first_batch < shape.queries) sets[1] = take_set(carver, shape, batch);
+  shared_mask = carver.take<uint32_t>(shape.staged_masks && !shape.mask_table ? mask_words(shape.rows) : 0);
+}
+
+KeySpace take_keys(Carver& carver, KeySpace keys, size_t blocks) {
+  keys.scratch = carver.take<Key>(keys.scratch_keys() * blocks);
+  return keys;
+}
+
 Workspace::Workspace(const SearchShape& shape, const SearchPlan& plan, std::byte* block) {
   Carver carver(block);
-  staged[0] = take_staged(carver, shape, plan.batch);
-  if (std::min(plan.first_batch, plan.batch) < shape.queries) staged[1] = take_staged(carver, shape, plan.batch);
-  shared_mask = carver.take<uint32_t>(shape.staged_masks && !shape.mask_table ? mask_words(shape.rows) : 0);
+  staging = Staging(carver, shape, plan.first_batch, plan.batch);
 
   const size_t padded = round_up(plan.batch, kPanelQueries);
   queries.vectors = carver.take<float>(size_t{plan.batch} * shape.geometry.pitch);

@@ -15,17 +15,29 @@ __device__ float add_term(float query, float row, float sum) {
   return fmaf(query, row, sum);
 }
 
-template <Metric kMetric, int kUnroll, int kRows, int kQueries>
-__device__ void add_terms(const float* const (&rows)[kRows], const float* const (&queries)[kQueries], int pitch,
+// A vector is an aligned and padded array, or anything with four(i), which gives dimensions i to i + 3.
+__device__ inline float4 row_values(const float* row, int i) { return __ldcg(reinterpret_cast<const float4*>(row + i)); }
+__device__ inline float4 query_values(const float* query, int i) { return __ldg(reinterpret_cast<const float4*>(query + i)); }
+template <typename Vector>
+__device__ auto row_values(const Vector& row, int i) -> decltype(row.four(i)) {
+  return row.four(i);
+}
+template <typename Vector>
+__device__ auto query_values(const Vector& query, int i) -> decltype(query.four(i)) {
+  return query.four(i);
+}
+
+template <Metric kMetric, int kUnroll, typename Row, typename Query, int kRows, int kQueries>
+__device__ void add_terms(const Row (&rows)[kRows], const Query (&queries)[kQueries], int pitch,
                           float4 (&sums)[kRows][kQueries]) {
 #pragma unroll kUnroll
   for (int i = 4 * (lane_id() % kOctetLanes); i < pitch; i += kPartialSums) {
     float4 x[kRows];
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) x[r] = __ldcg(reinterpret_cast<const float4*>(rows[r] + i));
+    for (int r = 0; r < kRows; ++r) x[r] = row_values(rows[r], i);
 #pragma unroll
     for (int c = 0; c < kQueries; ++c) {
-      const float4 q = __ldg(reinterpret_cast<const float4*>(queries[c] + i));
+      const float4 q = query_values(queries[c], i);
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {
         float4& sum = sums[r][c];
@@ -38,9 +50,8 @@ __device__ void add_terms(const float* const (&rows)[kRows], const float* const 
 
 /// Each octet scores its own rows against its queries; all its lanes get the distances. Whole warps must call it.
 /// `kUnroll` times kRows loads are in flight in each thread.
-template <int kUnroll, int kRows, int kQueries>
-__device__ void octet_distances(Metric metric, const float* const (&rows)[kRows],
-                                const float* const (&queries)[kQueries], int pitch,
+template <int kUnroll, typename Row, typename Query, int kRows, int kQueries>
+__device__ void octet_distances(Metric metric, const Row (&rows)[kRows], const Query (&queries)[kQueries], int pitch,
                                 float (&distances)[kRows][kQueries]) {
   float4 sums[kRows][kQueries] = {};
   if (metric == Metric::l2) {

@@ -110,13 +110,12 @@ __device__ uint32_t reaching_rows(const float* bounds, float least) {
 
 __global__ __launch_bounds__(kSiftThreads, 2) void few_sift_kernel(const __grid_constant__ FewSearch search) {
   __shared__ BestKeys::State best_state;
-  __shared__ Rescorer::State rescorer_state;
+  __shared__ RescorerState rescorer_state;
   const Rerank& rerank = search.rerank;
   const uint32_t query = blockIdx.y;
   const QueryBounds& bounds = rerank.queries.bounds[query];
   BestKeys best(search.keys, best_state);
-  Rescorer rescorer(rerank.store, rerank.queries.vectors + size_t{query} * rerank.store.geometry.pitch, best,
-                    rescorer_state);
+  Rescorer rescorer(StoreScorer(rerank, query), best, rescorer_state);
 
   // Champions are distinct rows, so the k-th best of them costs no less than the k-th best of all.
   const Key* champions = search.champions + query * search.scan_blocks;

@@ -17,7 +17,7 @@ struct KeySpace {
   static KeySpace of(uint32_t k, uint32_t burst, uint32_t lists = 1) {
     return {k, size_t{k} + std::max(k, 128U) + burst, lists};
   }
-  NEARSIDE_ANYWHERE bool in_shared() const { return capacity * lists * sizeof(Key) <= 36 * 1024; }
+  NEARSIDE_ANYWHERE bool in_shared() const { return capacity * lists * sizeof(Key) <= size_t{36} * 1024; }
   size_t shared_bytes() const { return in_shared() ? capacity * lists * sizeof(Key) : 0; }
   size_t scratch_keys() const { return in_shared() ? 0 : capacity * lists; }
 };

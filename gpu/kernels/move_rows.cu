@@ -1,14 +1,12 @@
 #include "gpu/kernels/move_rows.hpp"
 
+#include "gpu/kernels/grid.cuh"
 #include "gpu/kernels/read_row.cuh"
 
 namespace nearside::gpu {
 namespace {
 
-constexpr unsigned kWarps = 8;
-
-LaunchShape warp_per_row(uint32_t rows) { return {ceil_div(rows, kWarps), 1, kWarps * kWarpSize, 0}; }
-__device__ uint32_t row_of_warp() { return blockIdx.x * kWarps + warp_id(); }
+__device__ uint32_t row_of_warp() { return static_cast<uint32_t>(item_of_warp()); }
 
 __global__ void ingest_kernel(Ingest ingest) {
   const uint32_t i = row_of_warp();
@@ -51,16 +49,16 @@ __global__ void pack_rows_kernel(Pack pack) {
 }  // namespace
 
 void launch_ingest(const Queue& queue, const Ingest& ingest) {
-  queue.launch(ingest_kernel, warp_per_row(ingest.positions.count), ingest);
+  queue.launch(ingest_kernel, warp_each(ingest.positions.count), ingest);
 }
 
 void launch_copy_rows(const Queue& queue, const StoreView& store, const RowPlaces& from, const RowPlaces& to) {
-  queue.launch(copy_rows_kernel, warp_per_row(from.numbers.count), {store, from, to});
+  queue.launch(copy_rows_kernel, warp_each(from.numbers.count), {store, from, to});
 }
 
 void launch_pack_rows(const Queue& queue, const Pack& pack) {
-  static_assert(kGroupRows % kWarps == 0, "the grid covers whole words and no more");
-  queue.launch(pack_rows_kernel, warp_per_row(pack.count * kGroupRows), pack);
+  static_assert(kGroupRows % (kPlainThreads / kWarpSize) == 0, "the grid covers whole words and no more");
+  queue.launch(pack_rows_kernel, warp_each(pack.count * kGroupRows), pack);
 }
 
 }  // namespace nearside::gpu

@@ -1,6 +1,7 @@
 // Copies float32 rows into, out of and within a store. None of these touches the screening copy.
 #pragma once
 
+#include "core/pages.hpp"
 #include "gpu/kernels/layout.hpp"
 #include "gpu/kernels/queue.hpp"
 
@@ -25,12 +26,6 @@ struct RowPlaces {
 
 /// Copies row `from.numbers[i]` to row `to.numbers[i]`. No row may be both read and written.
 void launch_copy_rows(const Queue& queue, const StoreView& store, const RowPlaces& from, const RowPlaces& to);
-
-/// A word of a mask, with the number of bits that are set in the words before it.
-struct RankedWord {
-  uint32_t bits;
-  uint32_t rank;
-};
 
 /// Packs the rows that `count` words keep into a dense array. The words are those of the mask from `first` on.
 struct Pack {

@@ -7,11 +7,21 @@ namespace nearside::gpu {
 namespace {
 
 constexpr int kGuessThreads = 128;
+constexpr int kGivenThreads = 128;
 
 /// The `rank`-th greatest of `count` values, or minus infinity if there are fewer.
 template <typename Value>
 __device__ float block_greatest(uint32_t count, uint32_t rank, Value value) {
   if (count < rank) return -kInfinity;
+  if (rank == 1) {
+    __shared__ uint32_t greatest[kWarpSize];
+    uint32_t own = 0;
+    for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) own = max(own, ordered_bits(value(i)));
+    own = __reduce_max_sync(kAllLanes, own);
+    if (lane_id() == 0) greatest[warp_id()] = own;
+    __syncthreads();
+    return from_ordered_bits(__reduce_max_sync(kAllLanes, greatest[lane_id() % (blockDim.x / kWarpSize)]));
+  }
   return from_ordered_bits(~block_select(count, rank, [&](uint32_t i) { return ~ordered_bits(value(i)); }));
 }
 
@@ -35,7 +45,7 @@ __device__ uint32_t stored_rows(uint32_t group, uint32_t rows) {
 }
 
 /// Whether `best` ends up holding the query's results.
-__device__ bool prove(const Refine& refine, uint32_t query, BestKeys& best, Rescorer& rescorer) {
+__device__ bool prove(const Refine& refine, uint32_t query, BestKeys& best, Rescorer<StoreScorer>& rescorer) {
   const QueryBounds& bounds = refine.rerank.queries.bounds[query];
   if (bounds.kind != QueryKind::ordinary) return bounds.kind == QueryKind::not_finite;
   const uint32_t count = refine.candidates.counts[query];
@@ -61,12 +71,11 @@ __device__ bool prove(const Refine& refine, uint32_t query, BestKeys& best, Resc
 
 __global__ __launch_bounds__(512, 2) void refine_kernel(const __grid_constant__ Refine refine) {
   __shared__ BestKeys::State best_state;
-  __shared__ Rescorer::State rescorer_state;
+  __shared__ RescorerState rescorer_state;
   const Rerank& rerank = refine.rerank;
   const uint32_t query = blockIdx.x;
   BestKeys best(refine.keys, best_state);
-  Rescorer rescorer(rerank.store, rerank.queries.vectors + size_t{query} * rerank.store.geometry.pitch, best,
-                    rescorer_state);
+  Rescorer rescorer(StoreScorer(rerank, query), best, rescorer_state);
   best.reset();
   if (prove(refine, query, best, rescorer)) {
     best.write(rerank.results, rerank.store.metric, query);
@@ -77,7 +86,29 @@ __global__ __launch_bounds__(512, 2) void refine_kernel(const __grid_constant__ 
   add_to(rerank.statistics, kSurvivors, rescorer.scored());
 }
 
+__global__ __launch_bounds__(kGivenThreads) void rank_given_kernel(const __grid_constant__ RankGiven given) {
+  __shared__ BestKeys::State best_state;
+  __shared__ RescorerState rescorer_state;
+  const Rerank& rerank = given.rerank;
+  const uint32_t query = blockIdx.x;
+  BestKeys best(given.keys, best_state);
+  Rescorer rescorer(StoreScorer(rerank, query), best, rescorer_state);
+  best.reset();
+  const int64_t* positions = given.positions + size_t{query} * given.count;
+  const uint32_t count = rerank.queries.bounds[query].kind == QueryKind::not_finite ? 0 : given.count;
+  for (uint32_t first = 0; first < count; first += kGivenThreads) {
+    const int64_t position = first + threadIdx.x < count ? positions[first + threadIdx.x] : -1;
+    rescorer.offer(static_cast<uint32_t>(position) / kGroupRows, position >= 0 ? 1U << position % kGroupRows : 0);
+  }
+  rescorer.flush();
+  best.write(rerank.results, rerank.store.metric, query);
+}
+
 }  // namespace
+
+void launch_rank_given(const Queue& queue, const RankGiven& given) {
+  queue.launch(rank_given_kernel, {given.rerank.queries.count, 1, kGivenThreads, given.keys.shared_bytes()}, given);
+}
 
 void launch_guess_thresholds(const Queue& queue, const Guess& guess) {
   queue.launch(guess_thresholds_kernel, {guess.queries.count, 1, kGuessThreads, 0}, guess);

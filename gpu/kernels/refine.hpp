@@ -28,4 +28,13 @@ struct Refine {
 };
 void launch_refine(const Queue& queue, const Refine& refine);
 
+/// Writes the best of `count` positions for each query, where -1 stands for none.
+struct RankGiven {
+  Rerank rerank;
+  const int64_t* positions = nullptr;
+  uint32_t count = 0;
+  KeySpace keys;
+};
+void launch_rank_given(const Queue& queue, const RankGiven& given);
+
 }  // namespace nearside::gpu

@@ -13,7 +13,7 @@ struct Rerank {
   StoreView store;
   QueryView queries;
   ResultView results;
-  uint64_t* statistics = nullptr;  ///< Indexed by DeviceCounter.
+  uint64_t* statistics = nullptr;  ///< Indexed by DeviceCounter; null to count nothing.
 };
 
 /// Queries that are left to the exact scan.

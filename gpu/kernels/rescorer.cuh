@@ -6,18 +6,40 @@
 
 namespace nearside::gpu {
 
-/// Gathers the rows that survive a screen and scores them in float32, a block at a time, into a BestKeys.
+/// For a Rescorer whose numbers are the positions of a store.
+struct StoreScorer {
+  const StoreView& store;
+  const float* query;
+
+  __device__ StoreScorer(const Rerank& rerank, uint32_t number)
+      : store(rerank.store), query(rerank.queries.vectors + size_t{number} * rerank.store.geometry.pitch) {}
+
+  template <int kRows>
+  __device__ void score(const uint32_t (&positions)[kRows], Key (&keys)[kRows]) const {
+    const float* rows[kRows];
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) rows[r] = store.row(positions[r]);
+    float distances[kRows][1];
+    octet_distances<4>(store.metric, rows, {query}, store.geometry.pitch, distances);
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) keys[r] = make_key(store.metric, distances[r][0], positions[r]);
+  }
+};
+
+/// In shared memory.
+struct RescorerState {
+  uint32_t waiting;
+  uint32_t numbers[kRescoreBurst];
+};
+
+/// Gathers the rows that survive a screen and scores them in float32, a block at a time, into a BestKeys. Each octet
+/// asks the scorer for the keys of its own rows.
+template <typename Scorer>
 class Rescorer {
  public:
-  /// In shared memory.
-  struct State {
-    uint32_t waiting;
-    uint32_t positions[kRescoreBurst];
-  };
-
   /// A barrier must follow before the first offer.
-  __device__ Rescorer(const StoreView& store, const float* query, BestKeys& best, State& state)
-      : store_(store), query_(query), best_(best), state_(state) {
+  __device__ Rescorer(const Scorer& scorer, BestKeys& best, RescorerState& state)
+      : scorer_(scorer), best_(best), state_(state) {
     if (threadIdx.x == 0) state_.waiting = 0;
   }
 
@@ -31,7 +53,7 @@ class Rescorer {
       if (rows != 0) {
         uint32_t slot = atomicAdd(&state_.waiting, __popc(rows));
         for (; rows != 0 && slot < kRescoreBurst; rows &= rows - 1) {
-          state_.positions[slot++] = group * kGroupRows + __ffs(static_cast<int>(rows)) - 1;
+          state_.numbers[slot++] = group * kGroupRows + __ffs(static_cast<int>(rows)) - 1;
         }
         full = rows != 0;
       }
@@ -48,20 +70,14 @@ class Rescorer {
     const uint32_t octet = lane_id() / kOctetLanes;
     constexpr uint32_t kWarpRows = kRows * kWarpSize / kOctetLanes;
     for (uint32_t first = warp_id() * kWarpRows; first < count; first += blockDim.x / kWarpSize * kWarpRows) {
-      uint32_t positions[kRows];
-      const float* rows[kRows];
+      uint32_t numbers[kRows];
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) numbers[r] = state_.numbers[min(first + octet * kRows + r, count - 1)];
+      Key keys[kRows];
+      scorer_.score(numbers, keys);
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {
-        positions[r] = state_.positions[min(first + octet * kRows + r, count - 1)];
-        rows[r] = store_.row(positions[r]);
-      }
-      float distances[kRows][1];
-      octet_distances<4>(store_.metric, rows, {query_}, store_.geometry.pitch, distances);
-#pragma unroll
-      for (int r = 0; r < kRows; ++r) {
-        if (lane_id() % kOctetLanes == r && first + octet * kRows + r < count) {
-          best_.offer(make_key(store_.metric, distances[r][0], positions[r]));
-        }
+        if (lane_id() % kOctetLanes == r && first + octet * kRows + r < count) best_.offer(keys[r]);
       }
     }
     scored_ += count;
@@ -70,15 +86,15 @@ class Rescorer {
   }
 
  private:
-  const StoreView& store_;
-  const float* query_;
+  Scorer scorer_;
   BestKeys& best_;
-  State& state_;
+  RescorerState& state_;
   uint32_t scored_ = 0;
 };
 
 __device__ inline void add_to(uint64_t* counters, DeviceCounter counter, uint32_t amount) {
-  if (threadIdx.x == 0 && amount > 0) atomicAdd(reinterpret_cast<unsigned long long*>(counters + counter), amount);
+  if (threadIdx.x != 0 || amount == 0 || counters == nullptr) return;
+  atomicAdd(reinterpret_cast<unsigned long long*>(counters + counter), amount);
 }
 
 }  // namespace nearside::gpu

@@ -32,13 +32,17 @@ struct ScreenShape {
   size_t shared_bytes() const { return static_cast<size_t>(ring_offset) + static_cast<size_t>(stages) * stage_bytes; }
 };
 
-/// A likely score for the best row of each sampled tile. Where every tile is sampled, of each group.
+/// A likely score for the best row of each sampled tile. Where every tile is sampled, of each group, or
+/// with `fine` of each run of kFineRows rows.
 struct Samples {
   uint32_t stride = 1;  ///< One tile in this many.
   uint32_t tiles = 0;
+  bool fine = false;
   float* scores = nullptr;  ///< [query][sample]
 
-  NEARSIDE_ANYWHERE uint32_t per_query() const { return stride == 1 ? tiles * kGroupsPerTile : tiles; }
+  static constexpr int kFineRows = 4;
+
+  NEARSIDE_ANYWHERE uint32_t per_query() const { return tiles * (fine ? kTileRows / kFineRows : stride == 1 ? kGroupsPerTile : 1); }
 };
 
 /// For each query, every group that has a row whose bound reaches the query's threshold, in no order.

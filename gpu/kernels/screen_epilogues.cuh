@@ -55,6 +55,10 @@ class Levels {
     return max(tops[0], tops[1]);
   }
 
+  __device__ int top_of_four(int first) const {
+    return max(__vimax3_s32(levels_[first], levels_[first + 1], levels_[first + 2]), levels_[first + 3]);
+  }
+
   /// A bit for each row at `least` or above; that of a row which keep_only() left out means nothing.
   __device__ uint32_t reaching(int least) const {
     constexpr int kHalf = kGroupRows / 2;
@@ -89,6 +93,7 @@ class SampleEpilogue {
 
   __device__ void take(int which, uint32_t turn, uint32_t group, uint32_t allowed, const PairBound& bound,
                        const Levels& levels) {
+    if (screen_.samples.fine) return take_fine(query_ + which * kQueryGap, group, bound, levels);
     const bool any = allowed != 0 && group * kGroupRows < screen_.store.rows;
     const float score = any ? bound.likely_score(levels.top(), error_share_) : -kInfinity;
     const float tile_score = lanes_max<kGroupsPerTile>(score);
@@ -105,6 +110,21 @@ class SampleEpilogue {
   __device__ void flush() {}
 
  private:
+  /// The samples of a tile are in the order that makes four threads' stores adjacent.
+  __device__ void take_fine(uint32_t query, uint32_t group, const PairBound& bound, const Levels& levels) const {
+    static_assert(Samples::kFineRows == 4);
+    if (query >= screen_.queries.count) return;
+    const auto score = [&](int first) {
+      const int top = levels.top_of_four(first);
+      const bool any = top != INT_MIN && group * kGroupRows + first < screen_.store.rows;
+      return any ? bound.likely_score(top, error_share_) : -kInfinity;
+    };
+    auto* scores = reinterpret_cast<float4*>(screen_.samples.scores + size_t{query} * screen_.samples.per_query());
+    scores += group + group / kGroupsPerTile * kGroupsPerTile;
+    scores[0] = {score(0), score(4), score(8), score(12)};
+    scores[kGroupsPerTile] = {score(16), score(20), score(24), score(28)};
+  }
+
   const Screen& screen_;
   uint32_t query_;
   float error_share_;

@@ -30,6 +30,7 @@ Cublas load() {
   find(library, "cublasCreate_v2", functions.create);
   find(library, "cublasDestroy_v2", functions.destroy);
   find(library, "cublasSetStream_v2", functions.set_stream);
+  find(library, "cublasSgemm_v2", functions.sgemm);
   find(library, "cublasGetStatusName", functions.status_name);
   return functions;
 }

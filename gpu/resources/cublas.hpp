@@ -9,6 +9,7 @@ struct Cublas {
   decltype(&cublasCreate) create;
   decltype(&cublasDestroy) destroy;
   decltype(&cublasSetStream) set_stream;
+  decltype(&cublasSgemm) sgemm;
   decltype(&cublasGetStatusName) status_name;
 };
 

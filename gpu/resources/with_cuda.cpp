@@ -10,6 +10,7 @@
 
 #include "core/error.hpp"
 #include "gpu/resources/cublas.hpp"
+#include "gpu/resources/cuda_error.hpp"
 #include "gpu/resources/runtime.hpp"
 #include "gpu/resources/trace.hpp"
 
@@ -341,6 +342,8 @@ class CudaRuntime final : public Runtime {
 };
 
 }  // namespace
+
+void check_cuda(cudaError_t error, const char* call) { check(error, call); }
 
 std::shared_ptr<Runtime> system_runtime() { return std::make_shared<CudaRuntime>(); }
 

@@ -42,13 +42,21 @@ NEARSIDE_API nearside_status nearside_index_device(const FaissIndex* index, int*
 
 /**
  * Tells how many bytes of device and of host memory an index like this one holds against its budgets once it has
- * reserved `n` vectors. Scratch, staging and filters come on top. Nothing is allocated; either output may be NULL.
+ * reserved `n` vectors. For lists it is the most that they can take, with ids 0, 1, ...; other ids add 8 bytes a vector
+ * to each. Scratch, staging and filters come on top. Nothing is allocated; either output may be NULL.
  */
 NEARSIDE_API nearside_status nearside_index_estimate(const FaissIndex* index, idx_t n, size_t* p_device_bytes,
                                                      size_t* p_host_bytes);
 
 /** Makes room for `n` vectors in all, so that adds up to that number need no more storage. It never shrinks. */
 NEARSIDE_API nearside_status nearside_index_reserve(FaissIndex* index, idx_t n);
+
+/**
+ * Moves the float32 vectors of an RFlat index, or of the one that `index` wraps, to host memory if `on_host` is not 0,
+ * and otherwise back to its GPU. On the host the CPU re-ranks, with the same results, and a search always waits for
+ * its stream. Copies of the index keep the choice.
+ */
+NEARSIDE_API nearside_status nearside_index_rerank_on_host(FaissIndex* index, int on_host);
 
 /** Frees what it can of the room that reserving, growth and removals left unused. */
 NEARSIDE_API nearside_status nearside_index_trim(FaissIndex* index);

@@ -17,6 +17,12 @@
 #include "resources.h"
 #include "search.h"
 #include "status.h"
+#include "training.h"
+#include "compat/faiss/c_api/AutoTune_c.h"
+#include "compat/faiss/c_api/Clustering_c.h"
+#include "compat/faiss/c_api/IndexIVFFlat_c.h"
+#include "compat/faiss/c_api/IndexIVF_c.h"
+#include "compat/faiss/c_api/IndexScalarQuantizer_c.h"
 
 #ifdef __cplusplus
 extern "C" {

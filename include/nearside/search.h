@@ -28,6 +28,12 @@ enum {
 typedef struct nearside_filter nearside_filter;
 
 /**
+ * Told that a long call has done `done` of the `total` steps of a stage. It runs on the calling thread, and must not
+ * use the index. Anything but 0 cancels the call.
+ */
+typedef int (*nearside_progress_callback)(void* context, const char* stage, int64_t done, int64_t total);
+
+/**
  * The options of one call. Zero is the default of every field but `size`, and NULL in place of the struct means all
  * defaults. Later versions add fields at the end; one that this library does not know must be zero.
  *
@@ -64,6 +70,13 @@ typedef struct nearside_call_options {
    */
   const nearside_filter* const* filters;
   size_t filter_count;
+
+  /** For searches: replaces the k_factor of an RFlat index, from 1 to 1,000,000. */
+  double rerank_factor;
+
+  /** For the calls that say so. */
+  nearside_progress_callback progress;
+  void* progress_context;
 } nearside_call_options;
 
 /** faiss_Index_add() with options, or faiss_Index_add_with_ids() if `ids` is not NULL. */
@@ -72,9 +85,9 @@ NEARSIDE_API nearside_status nearside_index_add(FaissIndex* index, idx_t n, cons
 
 /**
  * Replaces, in place, the vector of each of the `n` distinct `ids` that the index has, and appends the others, all in
- * one change. Of several vectors with one id, the latest is replaced. An IDMap2 looks each id up; a plain IDMap reads
- * all of its ids once a call. The ids of a bare Flat index are positions, so new ones must be ntotal, ntotal + 1, ...
- * in that order.
+ * one change. Of several vectors with one id, the latest is replaced. An IDMap2 looks each id up, as does an IVF
+ * index with a direct map; without one it reads all of its ids once a call, as does a plain IDMap. The ids of other
+ * indexes are positions, so new ones must be ntotal, ntotal + 1, ... in that order.
  */
 NEARSIDE_API nearside_status nearside_index_upsert(FaissIndex* index, idx_t n, const void* x, const idx_t* ids,
                                                    const nearside_call_options* options);

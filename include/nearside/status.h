@@ -27,7 +27,8 @@ enum {
   NEARSIDE_UNSUPPORTED = 8,      /**< This index, device or build cannot do that. */
   NEARSIDE_BUSY = 9,             /**< A queue is full; the same call may succeed later. */
   NEARSIDE_DEADLINE_PASSED = 10, /**< The call gave up at its deadline. */
-  NEARSIDE_INTERNAL_ERROR = 11   /**< A defect of the library, or a CUDA failure that the GPU survives. */
+  NEARSIDE_INTERNAL_ERROR = 11,  /**< A defect of the library, or a CUDA failure that the GPU survives. */
+  NEARSIDE_CANCELLED = 12 /**< The progress callback asked for that. */
 };
 
 /**

@@ -6,7 +6,7 @@
 #include <map>
 #include <mutex>
 
-#include "tests/abi/harness.hpp"
+#include "tests/abi/approximate.hpp"
 
 namespace nearside::abi {
 namespace {
@@ -164,7 +164,7 @@ class Pool {
   std::map<void*, size_t> blocks_;
 };
 
-class Cuda : public OnBackend {
+class Cuda : public OnTrained {
  protected:
   cudaStream_t default_stream() const {
     FaissGpuResources* lent = nullptr;
@@ -277,6 +277,53 @@ TEST_P(Cuda, QueuesASearchOnTheCallersStreamWithoutWaiting) {
   options.stream = stream;
   search_behind_a_gate(index, data.queries, nearest(Measure::l2, data.base.slice(0, 999), data.queries, 10), stream,
                        options, expect_no_wait);
+}
+
+TEST_P(Cuda, TrainsAddsAndQueuesSearchesOfListsFromDeviceMemory) {
+  const Dataset data = make_dataset("clusters", {4'000, 32, 2'000}, 20);
+  const Array<float> rows(Place::device, data.base.values);
+  const Array<float> queries(Place::device, data.queries.values);
+  const Stream stream = new_stream();
+  const Options options = on_stream(stream);
+  for (const std::string description : {"IVF8,Flat", "RR,IVF8,PQ8,RFlat"}) {
+    const Index twin = filled(description, data.base);
+    const Index index = untrained(description, 32);
+    must(nearside_index_train(index, 2'000, rows, &options));
+    must(nearside_index_add(index, data.base.rows, rows, nullptr, &options));
+    for (FaissIndex* each : {+twin, +index}) adjust(each, "nprobe=4");
+    for (const int64_t count : {2'000, 2}) {
+      const Found expected = search(twin, data.queries.slice(0, count), 5);
+      const Outputs out(Place::device, Place::device, count, 5);
+      const auto queue = [&] { must(nearside_index_search(index, count, queries, 5, out.distances, out.labels, &options)); };
+      queue();
+      cuda(cudaMemsetAsync(out.labels, 0, out.labels.bytes(), stream));
+      cuda(cudaStreamSynchronize(stream));
+      Gate gate(stream);
+      queue();
+      EXPECT_TRUE(gate.open()) << description;
+      expect_same(out.read(stream), expected);
+    }
+    if (!description.ends_with("RFlat")) continue;
+    must(nearside_index_rerank_on_host(index, 1));
+    const Outputs out(Place::device, Place::device, 9, 5);
+    must(nearside_index_search(index, 9, queries, 5, out.distances, out.labels, &options));
+    expect_same(out.read(stream), search(twin, data.queries.slice(0, 9), 5));
+  }
+}
+
+TEST_P(Cuda, HalvesAFlatIndexOnRequest) {
+  const Index whole = new_index(NEARSIDE_DEVICE_CPU, nullptr, 4, Measure::l2, "IDMap2,");
+  add(whole, points({1, 2'049, 4'000}), {7, 8, 9});
+  Owned<FaissGpuClonerOptions, faiss_GpuClonerOptions_free> options;
+  must(faiss_GpuClonerOptions_new(options.out()));
+  faiss_GpuClonerOptions_set_useFloat16(options, 1);
+  Index halved;
+  must(faiss_index_cpu_to_gpu_with_options(resources, 0, whole, options, halved.out()));
+  EXPECT_EQ(search(halved, points({2'050}), 1).distances, Floats{4});
+  Index back;
+  must(faiss_index_gpu_to_cpu(halved, back.out()));
+  EXPECT_NE(faiss_IndexFlat_cast(faiss_IndexIDMap_sub_index(back)), nullptr);
+  EXPECT_EQ(reconstruct(back, 8), points({2'048}).values);
 }
 
 TEST_P(Cuda, OrdersDevicePointersOnTheDefaultStream) {

@@ -311,7 +311,7 @@ TEST_P(Indexes, WrapAnIndexThatTheCallerKeeps) {
   EXPECT_EQ(faiss_IndexIDMap2_sub_index(outer), inner);
   add(outer, line(3), {10, 20, 30});
   EXPECT_EQ(search(inner, points({2}), 1).labels, Ids{2});
-  expect_refused(faiss_Index_add(inner, 1, line(1).row(0)), NEARSIDE_UNSUPPORTED, "inside an IDMap");
+  expect_refused(faiss_Index_add(inner, 1, line(1).row(0)), NEARSIDE_UNSUPPORTED, "inside another");
 
   idx_t* ids = nullptr;
   size_t count = 0;

@@ -81,6 +81,7 @@ struct Scene {
     std::iota(ids.begin(), ids.end(), has_ids ? 1000 : 0);
     EXPECT_EQ(faiss_StandardGpuResources_new(&resources), 0);
     EXPECT_EQ(nearside_index_new(&index, kDim, kind, METRIC_L2, NEARSIDE_DEVICE_CPU, resources), 0);
+    EXPECT_EQ(faiss_Index_train(index, 16, x.data()), 0);
     EXPECT_EQ(nearside_index_add(index, kRows, x.data(), has_ids ? ids.data() : nullptr, nullptr), 0);
     EXPECT_EQ(faiss_IDSelectorBatch_new(&batch, 40, &ids[10]), 0);
     EXPECT_EQ(faiss_IDSelectorXOr_new(&nothing, as_selector(batch), as_selector(batch)), 0);
@@ -108,7 +109,9 @@ struct Scene {
   Seen look(bool answers) const {
     Seen seen;
     for (const FaissIndex* each : {index, made}) {
-      if (each != nullptr) read_index(each, seen);
+      if (each == nullptr) continue;
+      seen.labels.push_back(faiss_Index_is_trained(each));
+      if (seen.labels.back() == 1) read_index(each, seen);
     }
     size_t* limits = nullptr;
     idx_t* hit_labels = nullptr;
@@ -273,7 +276,7 @@ TEST_P(Allocations, Submit) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Host, Allocations, testing::Values("Flat", "IDMap,Flat", "IDMap2,L2norm,Flat"),
+INSTANTIATE_TEST_SUITE_P(Host, Allocations, testing::Values("Flat", "IDMap,Flat", "IDMap2,L2norm,Flat", "IVF2,SQ8", "IDMap2,L2norm,IVF1,Flat"),
                          [](const auto& each) {
                            std::string name = each.param;
                            std::erase(name, ',');

@@ -218,7 +218,7 @@ TEST(IdMap, GrowsByLessWhenTheBudgetHasNoRoomToSpare) {
   const auto spy = std::make_shared<SpyBackend>();
   const auto index = make_line("IDMap2,Flat", spy, 6400);
   index->engine().inner()->write([](Engine& rows) { rows.reserve(6401); });
-  const Footprint least = IdList::footprint(6401, true);
+  const Footprint least = IdList::footprint(*spy, 6401, true);
   spy->accounts().set_budget(Pool::host, spy->accounts().usage(Pool::host).live + least.backend + least.host);
   const int64_t id = 7;
   index->add(rows_of({-5}), &id, {});
@@ -242,7 +242,7 @@ TEST(HostArithmetic, IgnoresTheCallersRoundingMode) {
 TEST(WarmUp, HasNothingToDoWithoutDimensions) {
   const auto spy = std::make_shared<SpyBackend>();
   spy->on_search = [](const Search&) { ADD_FAILURE() << "The back end got queries with no elements"; };
-  make_index({}, spy, 0, Metric::l2)->warm_up(1, 1);
+  make_index({}, spy, Metric::l2)->warm_up(1, 1);
 }
 
 }  // namespace

@@ -25,7 +25,7 @@ inline Rows rows_of(const std::vector<float>& values) { return Rows::dense(value
 
 /// An IDMap gives vector i the id 1000 + i.
 inline std::shared_ptr<Index> make_line(const char* description, std::shared_ptr<Backend> backend, int64_t size) {
-  auto index = make_index(parse_description(description), std::move(backend), 1, Metric::l2);
+  auto index = make_index(parse_description(description, 1), backend, Metric::l2);
   const Labels ids = counting<int64_t>(1000, size);
   index->add(rows_of(counting(0.0F, size)), index->engine().inner() ? ids.data() : nullptr, {});
   return index;

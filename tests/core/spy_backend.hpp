@@ -27,6 +27,12 @@ class SpyBackend final : public Backend, public std::enable_shared_from_this<Spy
   std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) override {
     return std::make_unique<SpyBuffer>(shared_from_this(), real_->make_buffer(bytes, purpose));
   }
+  std::shared_ptr<Backend> host() override { return real_; }
+  DenseOperations& dense() override { return real_->dense(); }
+  ListOperations& lists() override { return real_->lists(); }
+  std::shared_ptr<void> borrow(size_t bytes, const CallOptions& options) override { return real_->borrow(bytes, options); }
+  size_t chunk_bytes() const override { return real_->chunk_bytes(); }
+  void require_possible(size_t bytes, Purpose purpose) const override { real_->require_possible(bytes, purpose); }
   size_t store_bytes(int dim, int64_t rows) const override { return real_->store_bytes(dim, rows); }
   bool on_device(const void* pointer) const override { return pointer == device_array; }
   void copy(void* to, const void* from, size_t bytes, const CallOptions& options) override {
@@ -38,7 +44,7 @@ class SpyBackend final : public Backend, public std::enable_shared_from_this<Spy
    public:
     SpyBuffer(std::shared_ptr<SpyBackend> spy, std::unique_ptr<Buffer> real)
         : spy_(std::move(spy)), real_(std::move(real)) {}
-    const void* data() const override { return real_->data(); }
+    void* data() const override { return real_->data(); }
     void write(size_t offset, std::span<const std::byte> bytes) override {
       spy_->on_change();
       real_->write(offset, bytes);
@@ -62,6 +68,8 @@ class SpyBackend final : public Backend, public std::enable_shared_from_this<Spy
       spy_->on_change();
       real_->retain(mask);
     }
+    void truncate(int64_t size) noexcept override { real_->truncate(size); }
+    void rerank(const Search& search, const int64_t* candidates, int64_t count) const override { real_->rerank(search, candidates, count); }
     void clear() override { real_->clear(); }
     void reserve(int64_t rows) override {
       spy_->on_change();

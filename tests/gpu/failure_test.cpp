@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/factory.hpp"
+#include "cpu/backend.hpp"
 #include "gpu/backend.hpp"
 #include "tests/resources/rig.hpp"
 #include "tests/support/datasets.hpp"
@@ -59,12 +60,14 @@ class Failures : public testing::TestWithParam<bool> {
 
   static std::shared_ptr<Runtime> runtime() { return GetParam() ? system_runtime() : std::make_shared<FakeRuntime>(); }
 
-  static IndexPtr empty_index(const Rig& rig) {
-    return make_index(parse_description("IDMap2,Flat"), make_backend(rig.resources, 0), kDim, Metric::l2);
+  IndexPtr empty_index(const Rig& rig) const {
+    return make_index(parse_description(description, kDim), make_backend(rig.resources, 0, cpu::make_backend(rig.resources->accounts())), Metric::l2);
   }
 
   IndexPtr full_index(const Rig& rig) const {
     IndexPtr index = empty_index(rig);
+    index->train(rows_of(data.queries), {});
+    index->engine().adjust("nprobe", 2);
     index->add(rows_of(data.base), ids_from(0, data.base.rows).data(), {});
     return index;
   }
@@ -74,7 +77,7 @@ class Failures : public testing::TestWithParam<bool> {
   }
 
   State state_of(const IndexPtr& index) const {
-    return index ? state_of(index->size(), search(*index, data.queries, 5)) : State{};
+    return index && index->engine().trained() ? state_of(index->size(), search(*index, data.queries, 5)) : State{};
   }
 
   /// A refused call fails the operation and changes nothing, or is made again within it.
@@ -114,10 +117,11 @@ class Failures : public testing::TestWithParam<bool> {
 
   /// Enough for the tensor cores.
   const support::Dataset data = support::make_dataset("clusters", {4'500, kDim, 80}, 1);
+  std::string description = "IDMap2,Flat";
 };
 
 TEST_P(Failures, OfSetUpLeakNothing) {
-  sweep(false, [](IndexPtr& index, const Rig& rig) {
+  sweep(false, [&](IndexPtr& index, const Rig& rig) {
     index = empty_index(rig);
     return Found();
   });
@@ -148,6 +152,26 @@ TEST_P(Failures, OfRemoveLeaveTheIndexAsItWas) {
     index->remove(*std::make_shared<RangeSelector>(kFirstId + 100, kFirstId + 2'000));
     return Found();
   });
+}
+
+// The host plans the lists from what kernels find, so these need a real GPU.
+TEST_P(Failures, OfListsLeaveTheIndexAsItWas) {
+  if (!GetParam()) GTEST_SKIP() << "needs kernels that run";
+  description = "IDMap2,IVF3,SQ8,RFlat";
+  sweep(true, [&](IndexPtr& index, const Rig&) {
+    index->upsert(rows_of(data.queries), ids_from(data.base.rows - 50, data.queries.rows).data(), {});
+    return Found();
+  });
+  sweep(true, [](IndexPtr& index, const Rig&) {
+    index->remove(*std::make_shared<RangeSelector>(kFirstId + 100, kFirstId + 2'000));
+    return Found();
+  });
+  description = "IVF3,Flat";
+  sweep(true, [&](IndexPtr& index, const Rig&) {
+    index->add(rows_of(data.base), ids_from(-data.base.rows, data.base.rows).data(), {});
+    return Found();
+  });
+  sweep(true, [&](IndexPtr& index, const Rig&) { return search(*index, data.base, 3); });
 }
 
 TEST_P(Failures, ThatAreFatalGiveDeviceFaultFromThenOnAndLetHandlesBeFreed) {

@@ -29,15 +29,15 @@ class OneBatch {
         space_(shape_, plan_, memory_.data()) {
     require(plan_.batch == queries.count, queries.count, " queries make more than one batch of ", plan_.batch);
     Lease lease = gpu_->lease();
-    source_ = upload(lease, space_.staged[0].queries, queries);
-    upload(lease, space_.shared_mask, mask);
+    source_ = upload(lease, space_.staging.sets[0].queries, queries);
+    upload(lease, space_.staging.shared_mask, mask);
     lease.finish();
   }
 
   const SearchPlan& plan() const { return plan_; }
   const Workspace& space() const { return space_; }
   const Rows& source() const { return source_; }
-  int64_t* labels() const { return reinterpret_cast<int64_t*>(space_.staged[0].results); }
+  int64_t* labels() const { return reinterpret_cast<int64_t*>(space_.staging.sets[0].results); }
   float* distances() const { return reinterpret_cast<float*>(labels() + shape_.queries * shape_.k); }
 
   /// Calls work(kernels, lease), and waits for what it queued.
@@ -46,7 +46,7 @@ class OneBatch {
     Lease lease = gpu_->lease();
     QueryView queries = space_.queries;
     queries.count = plan_.batch;
-    queries.shared_mask = space_.shared_mask;
+    queries.shared_mask = space_.staging.shared_mask;
     const ResultView results{.distances = {distances(), shape_.k}, .labels = {labels(), shape_.k}};
     work(BatchKernels(*gpu_, queue_of(lease), plan_, space_, {store_, queries, results, lease.counters()}), lease);
     lease.finish();

@@ -1,4 +1,4 @@
-/* Flat indexes, which store every vector and search exactly. */
+/* Flat indexes, which store every vector and search exactly, and re-ranking by such vectors. */
 #ifndef FAISS_INDEX_FLAT_C_H
 #define FAISS_INDEX_FLAT_C_H
 
@@ -47,6 +47,23 @@ FAISS_C_API void faiss_IndexFlat_xb(FaissIndexFlat* index, float** p_xb, size_t*
  */
 FAISS_C_API int faiss_IndexFlat_compute_distance_subset(FaissIndex* index, idx_t n, const float* x, idx_t k,
                                                         float* distances, const idx_t* labels);
+
+/** Takes k_factor times k candidates from a base index, and ranks them by float32 copies of the vectors. */
+typedef struct FaissIndex_H FaissIndexRefineFlat;
+
+/**
+ * Wraps `base_index`, on that index's device, without owning it. It must be empty, and must not be an IDMap. While it
+ * is wrapped, its own handle cannot add or remove vectors. A vector's id is its position.
+ */
+FAISS_C_API int faiss_IndexRefineFlat_new(FaissIndexRefineFlat** p_index, FaissIndex* base_index);
+FAISS_C_API void faiss_IndexRefineFlat_free(FaissIndexRefineFlat* obj);
+FAISS_C_API FaissIndexRefineFlat* faiss_IndexRefineFlat_cast(FaissIndex* index);
+/** Whether freeing the wrapper frees the base: 0 from the constructor, 1 from the factory and in a copy. */
+FAISS_C_API int faiss_IndexRefineFlat_own_fields(const FaissIndexRefineFlat* index);
+FAISS_C_API void faiss_IndexRefineFlat_set_own_fields(FaissIndexRefineFlat* index, int own_fields);
+/** At first 1. A value that is not from 1 to 1,000,000 is ignored, and sets the thread's error. */
+FAISS_C_API float faiss_IndexRefineFlat_k_factor(const FaissIndexRefineFlat* index);
+FAISS_C_API void faiss_IndexRefineFlat_set_k_factor(FaissIndexRefineFlat* index, float k_factor);
 
 #ifdef __cplusplus
 }

@@ -57,7 +57,10 @@ FAISS_C_API FaissMetricType faiss_Index_metric_type(const FaissIndex* index);
 FAISS_C_API int faiss_Index_verbose(const FaissIndex* index);
 FAISS_C_API void faiss_Index_set_verbose(FaissIndex* index, int verbose);
 
-/** Learns from the n * d floats of `x`. An index that needs no training checks the arguments and does not read `x`. */
+/**
+ * Learns what the index lacks, of transforms and centroids, from a sample of the n * d floats of `x`, and learns its
+ * codes anew. An index that needs none of these, or that holds vectors, checks the arguments and does not read `x`.
+ */
 FAISS_C_API int faiss_Index_train(FaissIndex* index, idx_t n, const float* x);
 
 /**
@@ -66,7 +69,7 @@ FAISS_C_API int faiss_Index_train(FaissIndex* index, idx_t n, const float* x);
  */
 FAISS_C_API int faiss_Index_add(FaissIndex* index, idx_t n, const float* x);
 
-/** Like faiss_Index_add(), with the `n` ids of `xids`, which may repeat. It needs an IDMap. */
+/** Like faiss_Index_add(), with the `n` ids of `xids`, which may repeat. It needs an IDMap or an IVF index. */
 FAISS_C_API int faiss_Index_add_with_ids(FaissIndex* index, idx_t n, const float* x, const idx_t* xids);
 
 /**
@@ -99,13 +102,15 @@ FAISS_C_API int faiss_Index_reset(FaissIndex* index);
 
 /**
  * Removes the vectors whose ids `sel` selects, and stores how many in `n_removed` unless that is NULL. The rest keep
- * their order. An IDMap keeps their ids; a bare Flat index numbers them from 0 again. The memory stays for later adds.
+ * their order. An IDMap or an IVF index keeps their ids; the others number them from 0 again. The memory stays for
+ * later adds.
  */
 FAISS_C_API int faiss_Index_remove_ids(FaissIndex* index, const FaissIDSelector* sel, size_t* n_removed);
 
 /**
- * Copies the stored vector with the id `key` to the d floats of `recons`. An id that is not there is an error. Of
- * several vectors with one id, an IDMap2 gives the latest. A plain IDMap refuses this call.
+ * Copies the stored vector with the id `key` to the d floats of `recons`. A code is decoded, and transforms
+ * are undone as far as they can be. An id that is not there is an error. Of several vectors with one id, it gives the
+ * latest. A plain IDMap refuses this call, and so does an index that whitens.
  */
 FAISS_C_API int faiss_Index_reconstruct(const FaissIndex* index, idx_t key, float* recons);
 
@@ -119,7 +124,7 @@ FAISS_C_API int faiss_Index_compute_residual(const FaissIndex* index, const floa
 FAISS_C_API int faiss_Index_compute_residual_n(const FaissIndex* index, idx_t n, const float* x, float* residuals,
                                                const idx_t* keys);
 
-/** The bytes in the code of one vector: 4 * d for Flat, whose code is the floats that it would store. */
+/** The bytes in the code of one vector: 4 * d for Flat. An IVF code starts with the number of its list. */
 FAISS_C_API int faiss_Index_sa_code_size(const FaissIndex* index, size_t* size);
 /** Writes the codes of `n` vectors to `bytes`. The index does not change. */
 FAISS_C_API int faiss_Index_sa_encode(const FaissIndex* index, idx_t n, const float* x, uint8_t* bytes);

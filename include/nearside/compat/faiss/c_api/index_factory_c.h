@@ -12,8 +12,16 @@ extern "C" {
  * Makes an empty index on the CPU for vectors of `d` elements, 1 to 65,536. `description` is case-sensitive:
  *
  *   Flat                  exact search
- *   L2norm,Flat           the same on vectors and queries scaled to unit length (also spelt L2Norm); with
- *                         METRIC_INNER_PRODUCT this is cosine similarity
+ *   SQ8, SQ6, SQ4         that many bits an element; also SQfp16, SQbf16, SQ8_direct and SQ8_direct_signed
+ *   PQ<m>[x<b>][np]       m parts, which divides d, of b bits each: 1 to 8, by default 8
+ *   IVF<n>[k|M],C         n lists (k is 1,024, M is 1,048,576) of the code C, which is one of the above
+ *   T,X                   X on vectors and queries that went through the transform T:
+ *     L2norm                to unit length (also L2Norm); with METRIC_INNER_PRODUCT this is cosine similarity
+ *     PCA[W][R]<d>          to the d main directions; W whitens, R then rotates at random
+ *     OPQ<m>[_<d>]          a rotation, to d dimensions, that suits PQ<m>
+ *     RR[<d>]               a random rotation
+ *   X,RFlat               X, re-ranked by the vectors as they were given (also Refine(Flat))
+ *   X,Refine(L2norm,Flat) the same at unit length, for cosine similarity
  *   IDMap,X or X,IDMap    X with the caller's ids
  *   IDMap2,X or X,IDMap2  the same, and a vector can be found by its id
  *

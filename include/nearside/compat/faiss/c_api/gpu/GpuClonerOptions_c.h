@@ -1,7 +1,7 @@
 /*
- * Options for copying an index to a GPU. They are hints about storage, and a Flat index follows none of them: it keeps
- * float32 vectors and 64-bit ids, so that its answers are exact. A cloner refuses values that are out of range. An
- * options object is for one thread at a time while it is being set.
+ * Options for copying an index to a GPU. useFloat16 and reserveVecs have an effect; the other hints about storage have
+ * none, so that a copy gives the same answers. A cloner refuses values that are out of range. An options object is for
+ * one thread at a time while it is being set.
  */
 #ifndef FAISS_GPU_CLONER_OPTIONS_C_H
 #define FAISS_GPU_CLONER_OPTIONS_C_H
@@ -30,7 +30,7 @@ FAISS_C_API void faiss_GpuClonerOptions_set_indicesOptions(FaissGpuClonerOptions
 FAISS_C_API int faiss_GpuClonerOptions_useFloat16CoarseQuantizer(const FaissGpuClonerOptions* options);
 FAISS_C_API void faiss_GpuClonerOptions_set_useFloat16CoarseQuantizer(FaissGpuClonerOptions* options, int value);
 
-/** Allows half precision for vectors and tables. */
+/** Turns a Flat index, also inside a wrapper, into SQfp16. A copy of that on the CPU is a Flat index again. */
 FAISS_C_API int faiss_GpuClonerOptions_useFloat16(const FaissGpuClonerOptions* options);
 FAISS_C_API void faiss_GpuClonerOptions_set_useFloat16(FaissGpuClonerOptions* options, int value);
 
@@ -38,7 +38,7 @@ FAISS_C_API void faiss_GpuClonerOptions_set_useFloat16(FaissGpuClonerOptions* op
 FAISS_C_API int faiss_GpuClonerOptions_usePrecomputed(const FaissGpuClonerOptions* options);
 FAISS_C_API void faiss_GpuClonerOptions_set_usePrecomputed(FaissGpuClonerOptions* options, int value);
 
-/** How many vectors inverted lists should make room for; not negative. See nearside_index_reserve() for Flat. */
+/** How many vectors the copy makes room for, as by nearside_index_reserve(); not negative. */
 FAISS_C_API long faiss_GpuClonerOptions_reserveVecs(const FaissGpuClonerOptions* options);
 FAISS_C_API void faiss_GpuClonerOptions_set_reserveVecs(FaissGpuClonerOptions* options, long value);
 

@@ -1,0 +1,58 @@
+#include "c_api/handles.hpp"
+#include "faiss/c_api/IndexIVF_c.h"
+
+using namespace nearside;
+using namespace nearside::c_api;
+
+namespace {
+
+ParametersHandle::ForLists& for_lists(const FaissSearchParameters* params) {
+  auto& lists = unwrap<ParametersHandle>(params, "params").lists;
+  require(lists.has_value(), "params are not IVF search parameters");
+  return *lists;
+}
+
+}  // namespace
+
+int faiss_SearchParametersIVF_new(FaissSearchParametersIVF** p_sp) { return faiss_SearchParametersIVF_new_with(p_sp, nullptr, 1, 0); }
+
+int faiss_SearchParametersIVF_new_with(FaissSearchParametersIVF** p_sp, FaissIDSelector* sel, size_t nprobe, size_t max_codes) {
+  return guarded([&] {
+    FaissSearchParameters*& out = pointee(p_sp, "p_sp");
+    auto* handle = new ParametersHandle(sel);
+    handle->lists = ParametersHandle::ForLists{.probes = nprobe, .most_scanned = max_codes};
+    out = wrap<FaissSearchParameters>(handle);
+  });
+}
+
+void faiss_SearchParametersIVF_free(FaissSearchParametersIVF* obj) { faiss_SearchParameters_free(obj); }
+
+FaissSearchParametersIVF* faiss_SearchParametersIVF_cast(FaissSearchParameters* params) {
+  const auto* handle = try_unwrap<ParametersHandle>(params);
+  return handle != nullptr && handle->lists ? params : nullptr;
+}
+
+const FaissIDSelector* faiss_SearchParametersIVF_sel(const FaissSearchParametersIVF* params) {
+  return guarded_value([&] { return unwrap<ParametersHandle>(params, "params").given; });
+}
+
+size_t faiss_SearchParametersIVF_nprobe(const FaissSearchParametersIVF* params) { return guarded_value([&] { return for_lists(params).probes; }); }
+
+void faiss_SearchParametersIVF_set_nprobe(FaissSearchParametersIVF* params, size_t value) { guarded([&] { for_lists(params).probes = value; }); }
+
+size_t faiss_SearchParametersIVF_max_codes(const FaissSearchParametersIVF* params) { return guarded_value([&] { return for_lists(params).most_scanned; }); }
+
+void faiss_SearchParametersIVF_set_max_codes(FaissSearchParametersIVF* params, size_t value) { guarded([&] { for_lists(params).most_scanned = value; }); }
+
+size_t faiss_SearchParametersIVF_max_lists_num(const FaissSearchParametersIVF* params) { return guarded_value([&] { return for_lists(params).most_lists; }); }
+
+void faiss_SearchParametersIVF_set_max_lists_num(FaissSearchParametersIVF* params, size_t value) { guarded([&] { for_lists(params).most_lists = value; }); }
+
+int faiss_SearchParametersIVF_ensure_topk_full(const FaissSearchParametersIVF* params) { return guarded_value([&] { return for_lists(params).fill_results; }); }
+
+void faiss_SearchParametersIVF_set_ensure_topk_full(FaissSearchParametersIVF* params, int value) { guarded([&] { for_lists(params).fill_results = value != 0; }); }
+
+size_t faiss_SearchParametersIVF_max_empty_result_buckets(const FaissSearchParametersIVF* params) { return guarded_value([&] { return for_lists(params).most_empty_lists; }); }
+
+void faiss_SearchParametersIVF_set_max_empty_result_buckets(FaissSearchParametersIVF* params, size_t value) { guarded([&] { for_lists(params).most_empty_lists = value; }); }
+

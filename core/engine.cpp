@@ -1,0 +1,51 @@
+#include "core/engine.hpp"
+
+#include <numeric>
+#include <vector>
+
+#include "core/host_copy.hpp"
+#include "core/source.hpp"
+
+namespace nearside {
+
+void Engine::reconstruct_run(int64_t first, int64_t count, float* out) const {
+  std::vector<int64_t> keys;
+  for_each_chunk(count, sizeof(int64_t), [&](int64_t done, int64_t length) {
+    keys.resize(length);
+    std::iota(keys.begin(), keys.end(), first + done);
+    reconstruct(keys, out + done * dim());
+  });
+}
+
+void Engine::require_position(int64_t id) const {
+  require(id >= 0 && id < size(), "id ", id, " is not in the index, whose ", size(), " vectors are numbered from 0");
+}
+
+void Engine::require_positions_or_next(std::span<const int64_t> ids) const {
+  const int64_t before = size();
+  int64_t after = before;
+  for (const int64_t id : ids) {
+    if (id >= 0 && id < before) continue;
+    require(id == after, "id ", id, " is neither one of the ", before, " in this index nor the next, ", after,
+            "; with \"IDMap2,\" before its description it takes any id");
+    ++after;
+  }
+  require_room(before, after - before);
+}
+
+void Engine::refuse_ids(std::span<const int64_t> ids) {
+  if (ids.empty()) return;
+  fail(Status::unsupported, "this index numbers its vectors itself; with \"IDMap,\" before its description it takes ids");
+}
+
+void copy_vectors(const Engine& from, Engine& to) {
+  if (from.size() > 0) to.reserve(to.size() + from.size());
+  std::vector<float> chunk;
+  for_each_chunk(from.size(), sizeof(float) * from.dim(), [&](int64_t first, int64_t count) {
+    chunk.resize(count * from.dim());
+    from.reconstruct_run(first, count, chunk.data());
+    to.add(Rows::dense(chunk.data(), count, from.dim()), {}, {});
+  });
+}
+
+}  // namespace nearside

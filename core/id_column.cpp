@@ -1,0 +1,127 @@
+#include "core/id_column.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace nearside {
+namespace {
+
+/// The positions below `size` that are not in the mask.
+std::vector<uint32_t> left_out(std::span<const uint32_t> mask, int64_t size) {
+  std::vector<uint32_t> positions;
+  for (int64_t first = 0; first < size; first += 32) {
+    for (uint32_t bits = ~mask[first / 32]; bits != 0; bits &= bits - 1) {
+      const int64_t position = first + std::countr_zero(bits);
+      if (position < size) positions.push_back(static_cast<uint32_t>(position));
+    }
+  }
+  return positions;
+}
+
+}  // namespace
+
+IdColumn::IdColumn(std::shared_ptr<Backend> backend, bool searchable, std::span<const int64_t> ids)
+    : backend_(std::move(backend)), searchable_(searchable), list_(make_list(ids)) {}
+
+void IdColumn::label(Search& search) const {
+  if (search.ids != nullptr) return;
+  search.ids = list_->resident();
+  search.host_ids = values().data();
+}
+
+std::vector<int64_t> IdColumn::locate(std::span<const int64_t> ids) const {
+  std::vector<int64_t> positions(ids.size(), kNotFound);
+  if (searchable_) {
+    std::ranges::transform(ids, positions.begin(), [&](int64_t id) { return list_->find(id); });
+    return positions;
+  }
+  const IdSet wanted(ids);
+  const std::span<const int64_t> stored = values();
+  for (int64_t position = 0; position < std::ssize(stored); ++position) {
+    if (const int64_t place = wanted.find(stored[position]); place != kNotFound) positions[place] = position;
+  }
+  for (size_t i = 0; i < ids.size(); ++i) positions[i] = positions[wanted.find(ids[i])];
+  return positions;
+}
+
+std::vector<int64_t> IdColumn::require_all(std::span<const int64_t> ids) const {
+  std::vector<int64_t> positions = locate(ids);
+  for (size_t i = 0; i < ids.size(); ++i) require(positions[i] != kNotFound, "id ", ids[i], " is not in the index");
+  return positions;
+}
+
+void IdColumn::grow(int64_t capacity, std::span<const int64_t> added, const Step& change_rows) {
+  auto grown = std::make_unique<IdList>(backend_, capacity, searchable_);
+  grown->stage_append(values());
+  grown->stage_append(added, size());
+  change_rows();
+  grown->commit_append(values());
+  grown->commit_append(added);
+  list_ = std::move(grown);
+}
+
+void IdColumn::append(std::span<const int64_t> ids, const Step& write_rows) {
+  require_room(size(), std::ssize(ids));
+  const int64_t needed = size() + std::ssize(ids);
+  if (needed <= list_->capacity()) {
+    list_->stage_append(ids);
+    write_rows();
+    return list_->commit_append(ids);
+  }
+  if (const int64_t roomy = list_->capacity() * 3 / 2; roomy > IdList::capacity_for(needed)) {
+    try {
+      return grow(roomy, ids, write_rows);
+    } catch (const Error& error) {
+      if (error.status() != Status::over_budget) throw;  // Room to spare must not cost an add that would fit.
+    }
+  }
+  grow(needed, ids, write_rows);
+}
+
+void IdColumn::upsert(std::span<const int64_t> ids, const std::function<void(std::span<const int64_t>)>& write_rows) {
+  std::vector<int64_t> positions = locate(ids);
+  std::vector<int64_t> fresh;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (positions[i] != kNotFound) continue;
+    positions[i] = size() + std::ssize(fresh);
+    fresh.push_back(ids[i]);
+  }
+  append(fresh, [&] { write_rows(positions); });
+}
+
+void IdColumn::retain(std::span<const uint32_t> mask, const Step& retain_rows) {
+  const std::vector<uint32_t> removed = left_out(mask, size());
+  list_->stage_removal(removed);
+  retain_rows();
+  list_->commit_removal(removed);
+}
+
+void IdColumn::clear(const Step& clear_rows) {
+  std::unique_ptr<IdList> empty = make_list({});
+  clear_rows();
+  list_ = std::move(empty);
+}
+
+void IdColumn::reserve(int64_t rows, const Step& reserve_rows) {
+  if (rows <= list_->capacity()) return reserve_rows();
+  grow(rows, {}, reserve_rows);
+}
+
+void IdColumn::trim() {
+  if (IdList::capacity_for(size()) == list_->capacity()) return;
+  try {
+    list_ = make_list(values());
+  } catch (const Error& error) {
+    // Shrinking takes room for both lists for a moment. Without it the ids stay where they are.
+    if (error.status() != Status::over_budget) throw;
+  }
+}
+
+std::unique_ptr<IdList> IdColumn::make_list(std::span<const int64_t> ids) const {
+  auto list = std::make_unique<IdList>(backend_, std::ssize(ids), searchable_);
+  list->stage_append(ids);
+  list->commit_append(ids);
+  return list;
+}
+
+}  // namespace nearside

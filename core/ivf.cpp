@@ -1,0 +1,305 @@
+#include "core/ivf.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <numeric>
+
+#include "core/flat.hpp"
+#include "core/host_copy.hpp"
+#include "core/kmeans.hpp"
+
+namespace nearside {
+namespace {
+
+constexpr int kCentroidRounds = 10;
+
+std::vector<int64_t> run_of(int64_t first, int64_t count) {
+  std::vector<int64_t> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
+}
+
+/// Whether each id is one of `size` positions or the next after them, so that the ids can stay the positions.
+bool continues(int64_t size, std::span<const int64_t> ids, bool may_replace) {
+  int64_t next = size;
+  return std::ranges::all_of(ids, [&](int64_t id) { return (may_replace && id >= 0 && id < size) || id == next++; });
+}
+
+}  // namespace
+
+Ivf::Ivf(std::shared_ptr<Backend> backend, Shape shape, std::shared_ptr<Index> quantizer)
+    : Engine(std::move(backend), shape.coding.format.dim, shape.metric),
+      shape_(std::move(shape)),
+      quantizer_(std::move(quantizer)) {
+  require(shape_.lists >= 1 && shape_.lists <= kMaxClusters, "nlist is ", shape_.lists, "; it must be from 1 to ",
+          kMaxClusters);
+  require(!quantizer_ || quantizer_->dim() == dim(), "quantizer has ", quantizer_ ? quantizer_->dim() : 0,
+          " dimensions; it must have d = ", dim());
+  Coding coding = shape_.coding;
+  shape_.coding.trained = {};
+  if (coding.trained.size() != coding.trained_values()) return;
+  if (std::shared_ptr<const RowStore> centroids = given_centroids()) {
+    store_ = make_store(std::move(centroids), std::move(coding));
+    trained_ = true;
+  }
+}
+
+std::unique_ptr<ListStore> Ivf::make_store(std::shared_ptr<const RowStore> centroids, Coding coding) const {
+  auto store = std::make_unique<ListStore>(backend(), metric(), std::move(centroids), std::move(coding), shape_.residual);
+  if (reserved_ > 0) store->reserve(reserved_);
+  return store;
+}
+
+std::shared_ptr<const RowStore> Ivf::given_centroids() const {
+  std::shared_ptr<const RowStore> centroids;
+  std::vector<float> values(quantizer_ ? 0 : dim());
+  if (quantizer_) {
+    quantizer_->read([&](const Engine& engine) {
+      if (engine.size() != shape_.lists) return;
+      const auto* flat = dynamic_cast<const Flat*>(&engine);
+      if (flat != nullptr && engine.backend() == backend()) {
+        centroids = flat->share_rows();
+      } else {
+        values.resize(shape_.lists * dim());
+        engine.reconstruct_run(0, shape_.lists, values.data());
+      }
+    });
+  }
+  if (values.empty()) return centroids;
+  std::unique_ptr<RowStore> own = backend()->make_store(dim(), centroid_metric());
+  own->write(Rows::dense(values.data(), shape_.lists, dim()), {}, {});
+  return own;
+}
+
+void Ivf::train(const Source& rows, const CallOptions& options) {
+  Coding coding = shape_.coding;
+  std::shared_ptr<const RowStore> centroids = given_centroids();
+  if (!centroids && store_) centroids = store_->centroids();
+  const int64_t count = rows.count();
+  require(centroids || count >= shape_.lists, "n is ", count, ", too few to train ", shape_.lists,
+          " lists; give at least one vector for each list, and better 40 or more, or use fewer lists");
+  require(count >= coding.least_rows(), "n is ", count, ", too few to train the codes; give at least ",
+          coding.least_rows(), coding.is_scalar() ? "" : " vectors, or use fewer bits, as in \"PQ8x4\"");
+
+  std::shared_ptr<RowStore> learnt;
+  if (const int64_t most = std::max(centroids ? 0 : kPointsPerCentroid * shape_.lists, coding.most_rows()); most > 0) {
+    Random random(kDefaultSeed);
+    const Sample sample = Sample::draw(*backend(), rows, most, random, options);
+    if (!centroids) centroids = learnt = learn_centroids(sample.dense(), random, options);
+    if (coding.trained_values() > 0) learn_coding(coding, sample.dense(), *centroids, random, options);
+  }
+  std::unique_ptr<ListStore> store = make_store(centroids, std::move(coding));
+  if (learnt) quantizer_->hold(learnt, backend(), options);
+  store_ = std::move(store);
+  trained_ = true;
+}
+
+std::shared_ptr<RowStore> Ivf::learn_centroids(const Dense& points, Random& random, const CallOptions& options) const {
+  std::optional<Sample> fewer;
+  if (const int64_t most = kPointsPerCentroid * shape_.lists; points.count > most) {
+    fewer = pick_points(*backend(), points, most, random);
+  }
+  const Dense& used = fewer ? fewer->dense() : points;
+  const KMeansSettings settings{.clusters = shape_.lists,
+                                .rounds = kCentroidRounds,
+                                .metric = centroid_metric(),
+                                .spherical = centroid_metric() == Metric::inner_product};
+  const Sample centroids = pick_points(*backend(), used, shape_.lists, random);
+  run_kmeans(*backend(), used, centroids.dense(), settings, random, options);
+  std::shared_ptr<RowStore> store = backend()->make_store(dim(), centroid_metric());
+  store->write(centroids.dense().rows(), {}, {});
+  return store;
+}
+
+/// Overwrites the points.
+void Ivf::learn_coding(Coding& coding, const Dense& points, const RowStore& centroids, Random& random,
+                       const CallOptions& options) const {
+  std::optional<Sample> fewer;
+  if (points.count > coding.most_rows()) fewer = pick_points(*backend(), points, coding.most_rows(), random);
+  const Dense& used = fewer ? fewer->dense() : points;
+  if (shape_.residual && quantizer_) {
+    const auto labels = backend()->make_buffer(sizeof(int64_t) * used.count, Purpose::scratch);
+    Search nearest;
+    nearest.queries = used.rows();
+    nearest.k = 1;
+    nearest.labels = labels->as<int64_t>();
+    centroids.search(nearest);
+    backend()->dense().subtract(used, centroids, nearest.labels, {});
+  }
+  coding.train(*backend(), used, random, options);
+}
+
+Footprint Ivf::footprint(int64_t rows) const {
+  return ListStore::footprint(*backend(), metric(), shape_.lists, shape_.coding, rows);
+}
+
+bool Ivf::adjust(std::string_view name, double value) const {
+  if (!quantizer_) return false;
+  if (name == "nprobe") {
+    require(value >= 1, "nprobe is ", value, "; it must be at least 1");
+    probes = static_cast<uint64_t>(std::min<double>(value, kMaxRows));
+  } else if (name == "max_codes") {
+    require(value >= 0, "max_codes is ", value, "; it must be at least 0, which means no limit");
+    most_scanned = value <= kMaxRows ? static_cast<uint64_t>(value) : 0;
+  } else {
+    constexpr std::string_view kPrefix = "quantizer_";
+    return name.starts_with(kPrefix) && quantizer_->engine().adjust(name.substr(kPrefix.size()), value);
+  }
+  return true;
+}
+
+template <typename Change>
+void Ivf::with_column(Change change) {
+  if (column_) return change(*column_);
+  IdColumn column(backend(), id_table_, run_of(0, size()));
+  change(column);
+  column_ = std::move(column);
+}
+
+void Ivf::keep_id_table(bool keep) {
+  if (column_ && keep != id_table_) column_ = IdColumn(backend(), keep, column_->values());
+  id_table_ = keep;
+}
+
+void Ivf::append(int64_t count, std::span<const int64_t> ids, const IdColumn::Step& write_rows) {
+  if (!quantizer_) refuse_ids(ids);
+  require_room(size(), count);
+  if (!column_ && continues(size(), ids, /*may_replace=*/false)) {
+    write_rows();
+  } else {
+    const std::vector<int64_t> numbered = run_of(size(), ids.empty() ? count : 0);
+    with_column([&](IdColumn& column) { column.append(ids.empty() ? numbered : ids, write_rows); });
+  }
+  ++version_;
+}
+
+void Ivf::add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
+  append(rows.count(), ids, [&] { store_->write(rows, {}, options); });
+}
+
+void Ivf::append_coded(int64_t count, std::span<const int64_t> ids, const std::function<CodedRows()>& next) {
+  append(count, ids, [&] { store_->append_coded(count, next); });
+}
+
+void Ivf::upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
+  const auto write_rows = [&](std::span<const int64_t> positions) { store_->write(rows, positions, options); };
+  if (!quantizer_ || (!column_ && continues(size(), ids, /*may_replace=*/true))) {
+    require_positions_or_next(ids);
+    write_rows(ids);
+  } else {
+    with_column([&](IdColumn& column) { column.upsert(ids, write_rows); });
+  }
+  ++version_;
+}
+
+void Ivf::retain(std::span<const uint32_t> mask, Survivors survivors) {
+  if (!column_ && (!quantizer_ || survivors == Survivors::renumber)) {
+    store_->retain(mask);
+  } else {
+    with_column([&](IdColumn& column) { column.retain(mask, [&] { store_->retain(mask); }); });
+    if (store_->size() == 0) column_.reset();
+  }
+  ++version_;
+}
+
+void Ivf::clear() {
+  if (store_) store_->clear();
+  column_.reset();
+  reserved_ = 0;
+  ++version_;
+}
+
+void Ivf::reserve(int64_t rows) {
+  if (!store_) {
+    reserved_ = std::max(reserved_, rows);
+  } else if (column_) {
+    column_->reserve(rows, [&] { store_->reserve(rows); });
+  } else {
+    store_->reserve(rows);
+  }
+}
+
+void Ivf::trim() {
+  if (store_) store_->trim();
+  if (column_) column_->trim();
+  reserved_ = 0;
+}
+
+void Ivf::search(const Search& search) const {
+  const Probing probing = search.effort.probing.value_or(Probing{probes, most_scanned, false});
+  require(!quantizer_ || probing.lists > 0, "nprobe is 0; it must be at least 1");
+  ScanLimit limit;
+  if (quantizer_ && probing.most_scanned > 0) {
+    limit = {std::max<uint64_t>(probing.most_scanned, probing.fill_results ? search.k : 0), probing.fill_results};
+  }
+  Search labelled = search;
+  if (column_) column_->label(labelled);
+  store_->search(labelled, static_cast<int64_t>(std::clamp<uint64_t>(probing.lists, 1, shape_.lists)), limit);
+}
+
+void Ivf::reconstruct(std::span<const int64_t> ids, float* out) const {
+  if (column_) return store_->gather(column_->require_all(ids), out);
+  for (const int64_t id : ids) require_position(id);
+  store_->gather(ids, out);
+}
+
+size_t Ivf::list_bytes() const { return ceil_div(std::bit_width(static_cast<uint64_t>(shape_.lists - 1)), 8); }
+
+void Ivf::encode(const Source& rows, uint8_t* codes) const {
+  static_assert(std::endian::native == std::endian::little);
+  const size_t own = shape_.coding.format.bytes();
+  store_->encode(rows, [&](int64_t first, const CodedRows& coded) {
+    std::vector<uint8_t> joined(coded.lists.size() * code_bytes());
+    for (size_t i = 0; i < coded.lists.size(); ++i) {
+      std::memcpy(&joined[i * code_bytes()], &coded.lists[i], list_bytes());
+      std::memcpy(&joined[i * code_bytes() + list_bytes()], &coded.codes[i * own], own);
+    }
+    backend()->copy(codes + first * code_bytes(), joined.data(), joined.size(), {});
+  });
+}
+
+void Ivf::decode(const uint8_t* codes, int64_t count, float* out) const {
+  const size_t own = shape_.coding.format.bytes();
+  for_each_chunk(count, code_bytes(), [&](int64_t first, int64_t length) {
+    const std::vector<uint8_t> joined = download(*backend(), codes + first * code_bytes(), length * code_bytes());
+    CodedRows coded{std::vector<int64_t>(length), {}, std::vector<uint8_t>(length * own)};
+    for (int64_t i = 0; i < length; ++i) {
+      std::memcpy(&coded.lists[i], &joined[i * code_bytes()], list_bytes());
+      require(coded.lists[i] < shape_.lists, "code ", first + i, " names list ", coded.lists[i], "; the index has ",
+              shape_.lists);
+      std::memcpy(&coded.codes[i * own], &joined[i * code_bytes() + list_bytes()], own);
+    }
+    store_->decode(coded, out + first * dim());
+  });
+}
+
+std::unique_ptr<Engine> Ivf::copy_to(const Destination& to) const {
+  const std::shared_ptr<Backend>& backend = to.backend;
+  if (shape_.halved_flat && backend->device() == Backend::kCpu) {
+    auto flat = std::make_unique<Flat>(backend, dim(), metric(), Flat::Variant::plain);
+    copy_vectors(*this, *flat);
+    return flat;
+  }
+  Shape shape = shape_;
+  std::shared_ptr<Index> quantizer;
+  if (store_) shape.coding = store_->coding();
+  if (quantizer_ && store_) {
+    auto flat = std::make_unique<Flat>(backend, dim(), centroid_metric(), Flat::Variant::named_for_metric);
+    flat->adopt_rows(copy_store(*store_->centroids(), *backend, dim(), centroid_metric()));
+    quantizer = std::make_shared<Index>(std::move(flat));
+  } else if (quantizer_) {
+    quantizer = quantizer_->copy_to({backend});
+  }
+  auto copy = std::make_unique<Ivf>(backend, std::move(shape), std::move(quantizer));
+  copy->probes = probes.load();
+  copy->most_scanned = most_scanned.load();
+  copy->id_table_ = id_table_;
+  if (size() == 0) return copy;
+  ListStore::Reader reader(*store_);
+  copy->append_coded(size(), column_ ? column_->values() : std::span<int64_t>(),
+                     [&] { return reader.next(size(), /*with_codes=*/true); });
+  return copy;
+}
+
+}  // namespace nearside

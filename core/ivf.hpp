@@ -1,0 +1,92 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+
+#include "core/id_column.hpp"
+#include "core/index.hpp"
+#include "core/list_store.hpp"
+
+namespace nearside {
+
+/// Coded vectors in inverted lists, of which a search scans those whose centroids are nearest.
+///
+/// With no quantizer it is a plain SQ or PQ index: one list around the origin, with positions for ids.
+class Ivf final : public Engine {
+ public:
+  struct Shape {
+    Coding coding;
+    Metric metric = Metric::l2;
+    int64_t lists = 1;
+    bool residual = true;
+    bool halved_flat = false;  ///< A copy on the CPU is then a Flat index again.
+  };
+
+  /// The quantizer gives the centroids if it has them, and otherwise gets them from training. The lists keep the
+  /// centroids that they were made with, whatever then happens to it. A coding that needs training counts as trained
+  /// if it has its values.
+  Ivf(std::shared_ptr<Backend> backend, Shape shape, std::shared_ptr<Index> quantizer);
+
+  // These need no lock.
+  const std::shared_ptr<Index>& quantizer() const { return quantizer_; }
+  /// Its coding is never trained.
+  const Shape& shape() const { return shape_; }
+  mutable std::atomic<uint64_t> probes = 1;
+  mutable std::atomic<uint64_t> most_scanned = 0;  ///< Rows for each query; 0 for no limit.
+
+  /// Null until trained.
+  const ListStore* store() const { return store_.get(); }
+  /// Whether a table finds a vector by its id, which otherwise takes a pass over the ids.
+  bool has_id_table() const { return id_table_; }
+  void keep_id_table(bool keep);
+  /// ListStore::append_coded, for rows with these ids, or with none their positions.
+  void append_coded(int64_t count, std::span<const int64_t> ids, const std::function<CodedRows()>& next);
+
+  Footprint footprint(int64_t rows) const override;
+  size_t code_bytes() const override { return list_bytes() + shape_.coding.format.bytes(); }
+  bool trained() const override { return trained_; }
+  bool adjust(std::string_view name, double value) const override;
+  IdView ids() const override { return column_ ? column_->view() : IdView{store_ ? store_->size() : 0, nullptr}; }
+  uint64_t version() const override { return version_; }
+
+  void train(const Source& rows, const CallOptions& options) override;
+  void add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
+  void upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
+  void retain(std::span<const uint32_t> mask, Survivors survivors) override;
+  void clear() override;
+  void reserve(int64_t rows) override;
+  void trim() override;
+
+  void search(const Search& search) const override;
+  void reconstruct(std::span<const int64_t> ids, float* out) const override;
+  void encode(const Source& rows, uint8_t* codes) const override;
+  void decode(const uint8_t* codes, int64_t count, float* out) const override;
+  std::unique_ptr<Engine> copy_to(const Destination& to) const override;
+
+ private:
+  /// Of a list's number in a standalone code.
+  size_t list_bytes() const;
+  Metric centroid_metric() const { return quantizer_ ? quantizer_->metric() : metric(); }
+  /// Those that need no training, if there are any.
+  std::shared_ptr<const RowStore> given_centroids() const;
+  std::shared_ptr<RowStore> learn_centroids(const Dense& points, Random& random, const CallOptions& options) const;
+  void learn_coding(Coding& coding, const Dense& points, const RowStore& centroids, Random& random,
+                    const CallOptions& options) const;
+  std::unique_ptr<ListStore> make_store(std::shared_ptr<const RowStore> centroids, Coding coding) const;
+  void append(int64_t count, std::span<const int64_t> ids, const IdColumn::Step& write_rows);
+  /// Calls change(IdColumn&), first giving the rows their positions as ids if they have none.
+  template <typename Change>
+  void with_column(Change change);
+
+  Shape shape_;
+  std::shared_ptr<Index> quantizer_;
+  std::unique_ptr<ListStore> store_;
+  std::atomic<bool> trained_ = false;
+  std::optional<IdColumn> column_;  ///< None while the ids are the positions.
+  bool id_table_ = false;
+  int64_t reserved_ = 0;
+  uint64_t version_ = 0;
+};
+
+}  // namespace nearside

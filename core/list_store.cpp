@@ -1,0 +1,351 @@
+#include "core/list_store.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "core/float_mode.hpp"
+#include "core/host_charge.hpp"
+#include "core/host_copy.hpp"
+
+namespace nearside {
+namespace {
+
+/// What the back end is sent for each row that is placed or read, beside its code.
+constexpr size_t kSlotBytes = 32;
+
+size_t constant_bytes(const Coding& coding) { return sizeof(float) * (coding.format.pitch() + coding.table_values()); }
+
+/// Returns the origin, padded, and sets the view's bound on the centroids' lengths.
+std::vector<float> survey(const RowStore& centroids, ListsView& view) {
+  const int dim = view.codec.dim;
+  std::vector<double> sums(view.codec.pitch());
+  std::vector<float> chunk;
+  double longest = 0;
+  for_each_chunk(centroids.size(), sizeof(float) * dim, [&](int64_t first, int64_t count) {
+    chunk.resize(count * dim);
+    centroids.read(first, count, chunk.data());
+    const DefaultFloatMode mode;
+    for (const float* row = chunk.data(); row != chunk.data() + chunk.size(); row += dim) {
+      longest = std::max(longest, std::transform_reduce(row, row + dim, 0.0, std::plus(), [](double x) { return x * x; }));
+      if (view.metric == Metric::l2) std::transform(row, row + dim, sums.begin(), sums.begin(), std::plus());
+    }
+  });
+  view.centroid_norm = length_from(longest);
+  for (double& sum : sums) sum /= static_cast<double>(centroids.size());
+  return {sums.begin(), sums.end()};
+}
+
+bool keeps(std::span<const uint32_t> mask, size_t position) { return (mask[position / 32] >> position % 32 & 1) != 0; }
+
+}  // namespace
+
+/// New rows go into slots that no search reads. One edit then shows the whole change, or it is rolled back.
+class ListStore::Change {
+ public:
+  Change(ListStore& store, int64_t rows) : store_(store), table_(*store.table_) {
+    store.lists();
+    table_.begin(rows);
+  }
+  Change(const Change&) = delete;
+  Change& operator=(const Change&) = delete;
+  ~Change() { table_.roll_back(); }
+
+  void append(std::span<const int64_t> lists, const uint8_t* codes, std::span<const uint32_t> positions,
+              const CallOptions& options) {
+    std::vector<Patch> opening;
+    const std::vector<uint32_t> slots = table_.append(lists, opening);
+    if (!opening.empty()) store_.backend_->lists().edit(store_.lists().view, {opening, {}, {}, {}});
+    store_.backend_->lists().place(store_.lists(), codes, slots, positions, options);
+    if (store_.slots_.empty()) return;
+    for (size_t i = 0; i < slots.size(); ++i) relocated_.emplace_back(positions[i], slots[i]);
+  }
+
+  void erase(std::span<const uint32_t> slots) {
+    if (slots.empty()) return;
+    moves_ = table_.erase(slots);
+    Chunking(*store_.backend_, std::ssize(moves_), kSlotBytes).for_each([&](int64_t first, int64_t count) {
+      std::vector<uint32_t> sources(count);
+      for (int64_t i = 0; i < count; ++i) sources[i] = moves_[first + i].from;
+      const CodedRows moved = store_.read(sources, /*with_codes=*/false);
+      for (int64_t i = 0; i < count; ++i) relocated_.emplace_back(moved.positions[i], moves_[first + i].to);
+    });
+  }
+
+  void compact() { moves_ = table_.compact(patches_); }
+
+  /// `size` counts the positions before any are renumbered.
+  void commit(int64_t size, std::span<const RankedWord> mask = {}) {
+    const bool mapped = !store_.slots_.empty();
+    if (mapped) store_.reserve_slots(size);
+    table_.publish(patches_);
+    const std::vector<uint32_t> renumbered = mask.empty() ? std::vector<uint32_t>() : table_.used_pages();
+    try {
+      if (!patches_.empty()) store_.backend_->lists().edit(store_.lists().view, {patches_, moves_, renumbered, mask});
+    } catch (const Error& error) {
+      store_.damaged_ = error.status() == Status::device_fault;
+      throw;
+    }
+    table_.commit();
+    store_.size_ = size;
+    if (mapped) store_.slots_.resize(size);
+    for (const auto& [position, slot] : relocated_) store_.slots_[position] = slot;
+  }
+
+ private:
+  ListStore& store_;
+  ListTable& table_;
+  std::vector<Patch> patches_;
+  std::vector<Move> moves_;
+  std::vector<std::pair<uint32_t, uint32_t>> relocated_;
+};
+
+ListStore::ListStore(std::shared_ptr<Backend> backend, Metric metric, std::shared_ptr<const RowStore> centroids,
+                     Coding coding, bool residual)
+    : backend_(std::move(backend)),
+      centroids_(std::move(centroids)),
+      coding_(std::move(coding)),
+      coding_charge_(charge_host(backend_, Purpose::rows, sizeof(float) * coding_.trained.size())) {
+  view_.codec = {coding_.format, nullptr};
+  view_.metric = metric;
+  view_.residual = residual;
+  std::vector<float> constants = survey(*centroids_, view_);
+  const std::vector<float> tables = coding_.tables();
+  constants.insert(constants.end(), tables.begin(), tables.end());
+  constants_ = resident_copy<float>(*backend_, constants, Purpose::rows);
+  view_.origin = constants_->as<float>();
+  view_.codec.tables = view_.origin + view_.codec.pitch();
+  table_ = std::make_unique<ListTable>(backend_, static_cast<uint32_t>(centroids_->size()), view_.page_bytes());
+}
+
+Footprint ListStore::footprint(const Backend& backend, Metric metric, int64_t lists, const Coding& coding,
+                               int64_t rows) {
+  ListsView view;
+  view.codec = {coding.format, nullptr};
+  view.metric = metric;
+  return ListTable::footprint(static_cast<uint32_t>(lists), view.page_bytes(), rows) +
+         Footprint{backend.store_bytes(coding.format.dim, lists) + constant_bytes(coding),
+                   sizeof(float) * coding.trained_values()};
+}
+
+Lists ListStore::lists() const {
+  if (damaged_) fail(Status::device_fault, "the device failed in the middle of a change; reset or free the index");
+  Lists lists{view_, *centroids_};
+  table_->describe(lists.view);
+  return lists;
+}
+
+std::vector<uint32_t> ListStore::list_sizes() const {
+  std::vector<uint32_t> sizes(table_->count());
+  for (uint32_t list = 0; list < table_->count(); ++list) sizes[list] = table_->size(list);
+  return sizes;
+}
+
+template <typename Visit>
+void ListStore::for_each_coded(const Source& source, const CallOptions& options, Visit visit) const {
+  const size_t more_bytes = Encoder::row_bytes(view_.codec) + kSlotBytes;
+  source.for_each(*backend_, more_bytes, Source::NotFinite::refuse, options, [&](int64_t first, const Dense& x) {
+    std::vector<int64_t> lists(x.count);
+    if (table_->count() > 1) {
+      const Temporary<int64_t> labels(*backend_, x.count, options);
+      Search nearest;
+      nearest.queries = x.rows();
+      nearest.k = 1;
+      nearest.labels = labels.data();
+      nearest.options = options;
+      centroids_->search(nearest);
+      if (view_.residual) backend_->dense().subtract(x, *centroids_, labels.data(), options);
+      backend_->copy(lists.data(), labels.data(), sizeof(int64_t) * x.count, options);
+    } else if (view_.residual) {
+      backend_->dense().subtract(x, *centroids_, nullptr, options);
+    }
+    visit(first, lists, Encoder(*backend_, view_.codec, x, options).codes());
+  });
+}
+
+void ListStore::write(const Source& source, std::span<const int64_t> positions, const CallOptions& options) {
+  std::vector<uint32_t> replaced;
+  for (const int64_t position : positions) {
+    if (position < size_) replaced.push_back(static_cast<uint32_t>(position));
+  }
+  if (!replaced.empty()) {
+    const std::span<const uint32_t> all = slots();
+    for (uint32_t& position : replaced) position = all[position];
+  }
+  Change change(*this, source.count());
+  for_each_coded(source, options, [&](int64_t first, std::span<const int64_t> lists, const uint8_t* codes) {
+    std::vector<uint32_t> places(lists.size());
+    for (size_t i = 0; i < places.size(); ++i) {
+      places[i] = static_cast<uint32_t>(positions.empty() ? size_ + first + i : positions[first + i]);
+    }
+    change.append(lists, codes, places, options);
+  });
+  change.erase(replaced);
+  change.commit(size_ + source.count() - std::ssize(replaced));
+}
+
+void ListStore::append_coded(int64_t expected, const std::function<CodedRows()>& next) {
+  Change change(*this, expected);
+  int64_t size = size_;
+  const size_t code_bytes = view_.codec.bytes();
+  for (CodedRows rows = next(); !rows.lists.empty(); rows = next()) {
+    const Chunking chunks(*backend_, std::ssize(rows.lists), code_bytes + kSlotBytes);
+    const Temporary<uint8_t> codes(*backend_, chunks.size() * code_bytes);
+    chunks.for_each([&](int64_t first, int64_t count) {
+      backend_->copy(codes.data(), &rows.codes[first * code_bytes], count * code_bytes, {});
+      change.append(std::span(rows.lists).subspan(first, count), codes.data(),
+                    std::span(rows.positions).subspan(first, count), {});
+    });
+    size += std::ssize(rows.lists);
+  }
+  change.commit(size);
+}
+
+void ListStore::retain(std::span<const uint32_t> mask) {
+  const std::span<const uint32_t> all = slots();
+  std::vector<uint32_t> gone;
+  std::vector<RankedWord> ranked;
+  ranked.reserve(mask.size());
+  uint32_t kept = 0;
+  for (const uint32_t bits : mask) {
+    for (uint32_t others = ~bits; others != 0; others &= others - 1) {
+      const size_t position = ranked.size() * 32 + std::countr_zero(others);
+      if (position < all.size()) gone.push_back(all[position]);
+    }
+    ranked.push_back({bits, std::exchange(kept, kept + std::popcount(bits))});
+  }
+  Change change(*this, 0);
+  change.erase(gone);
+  change.commit(size_, ranked);
+  size_t end = 0;
+  for (size_t position = 0; position < slots_.size(); ++position) {
+    slots_[end] = slots_[position];
+    end += keeps(mask, position) ? 1 : 0;
+  }
+  slots_.resize(kept);
+  size_ = kept;
+}
+
+void ListStore::clear() {
+  table_->clear();
+  size_ = 0;
+  damaged_ = false;
+  drop_slots();
+}
+
+void ListStore::trim() {
+  drop_slots();
+  if (size_ == 0) return clear();
+  Change change(*this, 0);
+  change.compact();
+  change.commit(size_);
+}
+
+std::vector<uint32_t> ListStore::Reader::next_slots(int64_t most, std::vector<int64_t>& lists) {
+  const ListTable& table = *store_.table_;
+  const Chunking chunks(*store_.backend_, most, store_.view_.codec.bytes() + kSlotBytes);
+  std::vector<uint32_t> slots;
+  while (slots.size() < chunks.size() && list_ < table.count()) {
+    if (row_ == table.size(list_)) {
+      ++list_;
+      row_ = 0;
+    } else {
+      slots.push_back(table.slot(list_, row_++));
+      lists.push_back(list_);
+    }
+  }
+  return slots;
+}
+
+CodedRows ListStore::Reader::next(int64_t most, bool with_codes) {
+  std::vector<int64_t> lists;
+  const std::vector<uint32_t> slots = next_slots(most, lists);
+  CodedRows rows = slots.empty() ? CodedRows() : store_.read(slots, with_codes);
+  rows.lists = std::move(lists);
+  return rows;
+}
+
+CodedRows ListStore::read(std::span<const uint32_t> slots, bool with_codes) const {
+  const size_t code_bytes = with_codes ? slots.size() * view_.codec.bytes() : 0;
+  const Temporary<uint32_t> positions(*backend_, slots.size());
+  const Temporary<uint8_t> codes(*backend_, code_bytes);
+  backend_->lists().read(lists(), slots, {positions.data(), codes.data(), nullptr});
+  CodedRows rows;
+  rows.positions = download(*backend_, positions.data(), slots.size());
+  if (with_codes) rows.codes = download(*backend_, codes.data(), code_bytes);
+  return rows;
+}
+
+std::span<const uint32_t> ListStore::slots() const {
+  const std::lock_guard lock(slots_mutex_);
+  if (!slots_.empty() || size_ == 0) return slots_;
+  try {
+    reserve_slots(size_);
+    slots_.resize(size_);
+    Reader reader(*this);
+    for (int64_t done = 0; done < size_;) {
+      std::vector<int64_t> lists;
+      const std::vector<uint32_t> some = reader.next_slots(size_, lists);
+      const CodedRows rows = read(some, /*with_codes=*/false);
+      for (size_t i = 0; i < some.size(); ++i) slots_[rows.positions[i]] = some[i];
+      done += std::ssize(some);
+    }
+  } catch (...) {
+    drop_slots();
+    throw;
+  }
+  return slots_;
+}
+
+void ListStore::reserve_slots(size_t count) const {
+  if (count <= slots_.capacity()) return;
+  const size_t capacity = std::max(count, slots_.capacity() + slots_.capacity() / 4);
+  Charge charge = charge_host(backend_, Purpose::ids, sizeof(uint32_t) * capacity);
+  slots_.reserve(capacity);
+  slots_charge_ = std::move(charge);
+}
+
+void ListStore::drop_slots() const noexcept {
+  slots_ = std::vector<uint32_t>();
+  slots_charge_ = {};
+}
+
+void ListStore::gather(std::span<const int64_t> positions, float* out) const {
+  const std::span<const uint32_t> all = slots();
+  const Chunking chunks(*backend_, std::ssize(positions), sizeof(float) * dim() + kSlotBytes);
+  const Temporary<float> vectors(*backend_, chunks.size() * dim());
+  chunks.for_each([&](int64_t first, int64_t count) {
+    std::vector<uint32_t> some(count);
+    for (int64_t i = 0; i < count; ++i) some[i] = all[positions[first + i]];
+    backend_->lists().read(lists(), some, {nullptr, nullptr, vectors.data()});
+    backend_->copy(out + first * dim(), vectors.data(), sizeof(float) * count * dim(), {});
+  });
+}
+
+void ListStore::encode(const Source& source, const std::function<void(int64_t, const CodedRows&)>& visit) const {
+  for_each_coded(source, {}, [&](int64_t first, const std::vector<int64_t>& lists, const uint8_t* codes) {
+    visit(first, {lists, {}, download(*backend_, codes, lists.size() * view_.codec.bytes())});
+  });
+}
+
+void ListStore::decode(const CodedRows& rows, float* out) const {
+  const size_t code_bytes = view_.codec.bytes();
+  const Chunking chunks(*backend_, std::ssize(rows.lists), sizeof(float) * dim() + code_bytes + kSlotBytes);
+  const Temporary<int64_t> labels(*backend_, chunks.size());
+  const Temporary<uint8_t> codes(*backend_, chunks.size() * code_bytes);
+  const Temporary<float> vectors(*backend_, chunks.size() * dim());
+  chunks.for_each([&](int64_t first, int64_t count) {
+    backend_->copy(labels.data(), &rows.lists[first], sizeof(int64_t) * count, {});
+    backend_->copy(codes.data(), &rows.codes[first * code_bytes], count * code_bytes, {});
+    backend_->lists().unpack(view_.codec, codes.data(), view_.residual ? centroids_.get() : nullptr, labels.data(),
+                             {vectors.data(), count, dim()});
+    backend_->copy(out + first * dim(), vectors.data(), sizeof(float) * count * dim(), {});
+  });
+}
+
+void ListStore::search(const Search& search, int64_t probes, const ScanLimit& limit) const {
+  const auto probed = static_cast<uint32_t>(std::min<int64_t>(probes, table_->count()));
+  backend_->lists().search(lists(), {static_cast<uint32_t>(size_), probed, table_->most_pages(probed), limit}, search);
+}
+
+}  // namespace nearside

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "core/coding.hpp"
+#include "core/list_table.hpp"
+
+namespace nearside {
+
+/// Some rows of the lists, on the host.
+struct CodedRows {
+  std::vector<int64_t> lists;
+  std::vector<uint32_t> positions;
+  std::vector<uint8_t> codes;
+};
+
+/// Coded rows at positions 0 to size() - 1, each in the list of its best centroid. The rules are a RowStore's.
+class ListStore {
+ public:
+  /// The centroids never change; their own metric picks the lists.
+  ListStore(std::shared_ptr<Backend> backend, Metric metric, std::shared_ptr<const RowStore> centroids, Coding coding,
+            bool residual);
+  /// At most this, with the centroids, once `rows` are reserved.
+  static Footprint footprint(const Backend& backend, Metric metric, int64_t lists, const Coding& coding, int64_t rows);
+
+  const std::shared_ptr<const RowStore>& centroids() const { return centroids_; }
+  const Coding& coding() const { return coding_; }
+  int64_t size() const { return size_; }
+  std::vector<uint32_t> list_sizes() const;
+  uint32_t list_size(uint32_t list) const { return table_->size(list); }
+
+  void write(const Source& source, std::span<const int64_t> positions, const CallOptions& options);
+  /// Appends what `next` gives until it gives no rows. In the end their positions are those from size() on.
+  void append_coded(int64_t expected, const std::function<CodedRows()>& next);
+  void retain(std::span<const uint32_t> mask);
+  void clear();
+  void reserve(int64_t rows) { table_->reserve(rows); }
+  void trim();
+
+  /// Goes through the rows in the order of the lists.
+  class Reader {
+   public:
+    explicit Reader(const ListStore& store, uint32_t first_list = 0) : store_(store), list_(first_list) {}
+    /// A chunk of at most `most` rows, or none at the end.
+    CodedRows next(int64_t most, bool with_codes);
+
+   private:
+    friend class ListStore;
+    std::vector<uint32_t> next_slots(int64_t most, std::vector<int64_t>& lists);
+
+    const ListStore& store_;
+    uint32_t list_;
+    uint32_t row_ = 0;
+  };
+
+  void gather(std::span<const int64_t> positions, float* out) const;
+  /// Calls visit(first, rows) with the lists and codes of each chunk.
+  void encode(const Source& source, const std::function<void(int64_t, const CodedRows&)>& visit) const;
+  void decode(const CodedRows& rows, float* out) const;
+  void search(const Search& search, int64_t probes, const ScanLimit& limit) const;
+
+ private:
+  class Change;
+
+  Lists lists() const;
+  int dim() const { return coding_.format.dim; }
+  /// Calls visit(first, lists on the host, codes in the back end's memory) for each chunk.
+  template <typename Visit>
+  void for_each_coded(const Source& source, const CallOptions& options, Visit visit) const;
+  CodedRows read(std::span<const uint32_t> slots, bool with_codes) const;
+  /// The slot of each position. It is worked out when first needed, and kept until trim().
+  std::span<const uint32_t> slots() const;
+  void reserve_slots(size_t count) const;
+  void drop_slots() const noexcept;
+
+  std::shared_ptr<Backend> backend_;
+  std::shared_ptr<const RowStore> centroids_;
+  Coding coding_;
+  Charge coding_charge_;
+  std::unique_ptr<Buffer> constants_;  ///< The origin, and then the codec's tables.
+  ListsView view_;                     ///< But for the tables of the lists.
+  std::unique_ptr<ListTable> table_;
+  int64_t size_ = 0;
+  bool damaged_ = false;
+
+  mutable std::mutex slots_mutex_;
+  mutable std::vector<uint32_t> slots_;
+  mutable Charge slots_charge_;
+};
+
+}  // namespace nearside

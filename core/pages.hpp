@@ -1,0 +1,103 @@
+// How inverted lists lie in a back end's memory. docs/exactness.md derives the bound. Kernels include this file too.
+#pragma once
+
+#include "core/codes.hpp"
+#include "core/ranking.hpp"
+
+namespace nearside {
+
+/// A slot is a page's number times this, plus a row of the page.
+inline constexpr uint32_t kPageRows = 32;
+
+struct alignas(16) Page {
+  uint8_t* data;  ///< The rows' positions, for L2 their biases, and then their codes.
+  uint32_t list;
+  float reach;  ///< At least the distance from the list's centroid to each row.
+};
+
+struct alignas(8) ListHead {
+  uint32_t first;  ///< Where its pages start in the directory.
+  uint32_t rows;
+};
+
+struct ListsView {
+  Codec codec;
+  Metric metric = Metric::l2;
+  bool residual = false;  ///< Whether a vector is its list's centroid plus its decoded code, or else just the latter.
+  const ListHead* heads = nullptr;
+  const uint32_t* directory = nullptr;  ///< Numbers of pages.
+  Page* pages = nullptr;
+  /// The point about which queries are screened, padded like a vector: the centroids' mean for L2, and otherwise 0.
+  const float* origin = nullptr;
+  float centroid_norm = 0;  ///< At least the length of each centroid.
+
+  NEARSIDE_ANYWHERE size_t header_bytes() const { return sizeof(float) * kPageRows * (metric == Metric::l2 ? 2 : 1); }
+  NEARSIDE_ANYWHERE size_t page_bytes() const { return header_bytes() + kPageRows * codec.stored_bytes(); }
+  NEARSIDE_ANYWHERE static uint32_t* positions(const Page& page) { return reinterpret_cast<uint32_t*>(page.data); }
+  /// For y = row - centroid, each is y * (y + 2 (centroid - origin)).
+  NEARSIDE_ANYWHERE static float* biases(const Page& page) { return reinterpret_cast<float*>(page.data) + kPageRows; }
+  NEARSIDE_ANYWHERE uint8_t* code(const Page& page, uint32_t row) const {
+    return page.data + header_bytes() + row * codec.stored_bytes();
+  }
+};
+
+/// A word of a mask, with the number of bits that are set in the words before it.
+struct RankedWord {
+  uint32_t bits;
+  uint32_t rank;
+};
+
+/// Where the scan of one query's lists stops.
+struct ScanLimit {
+  uint64_t rows = UINT64_MAX;
+  bool whole_lists = false;  ///< Whether the list in which `rows` is reached is finished.
+
+  /// How many of a list's `size` rows are scanned, if the lists probed before it hold `before`.
+  NEARSIDE_ANYWHERE uint32_t share(uint64_t before, uint32_t size) const {
+    if (before >= rows) return 0;
+    return whole_lists || size < rows - before ? size : static_cast<uint32_t>(rows - before);
+  }
+  bool operator==(const ScanLimit&) const = default;
+};
+
+/// A screen takes no length for less than the first, and leaves alone what is longer than the second.
+inline constexpr float kLeastLength = 0x1p-46F;
+inline constexpr float kMostLength = 0x1p50F;
+
+/// A float32 that is at least the root of a float64 sum of squares.
+NEARSIDE_ANYWHERE inline float length_from(double squares) {
+  const double length = sqrt(squares) * (1 + 0x1p-22);
+  return length <= kLeastLength ? kLeastLength : length <= kMostLength ? static_cast<float>(length) : INFINITY;
+}
+
+/// The query's side of the bound on its cost to a row: `floor(...) + bias + factor() * product`, where the product is
+/// that of p = query - origin with y = row - centroid.
+struct ListBound {
+  float per_reach = 0;
+  float fixed = 0;
+
+  /// `length` is at least that of p, and the product is off by at most `error` times the two lengths.
+  NEARSIDE_ANYWHERE static ListBound of(const ListsView& lists, float length, float error) {
+    const float rounding = relative_rounding(lists.codec.dim);
+    if (lists.metric == Metric::l2) return {2 * (error + rounding) * length, 0x1p-120F};
+    return {(error + rounding) * length, distance_rounding(lists.codec.dim) * 4 * length * lists.centroid_norm};
+  }
+
+  NEARSIDE_ANYWHERE static float factor(Metric metric) { return metric == Metric::l2 ? -2.0F : -1.0F; }
+
+  /// `distance` is the float32 one from the query to the centroid. Minus infinity if the bound could overflow.
+  NEARSIDE_ANYWHERE float floor(const ListsView& lists, float distance, float reach) const {
+    const bool l2 = lists.metric == Metric::l2;
+    const float own = l2 ? relative_rounding(lists.codec.dim) * (distance + reach * reach) : 0.0F;
+    const float floor = (l2 ? distance : -distance) - (per_reach * reach + fixed + own);
+    return fabsf(distance) <= kMostLength * kMostLength && floor >= -FLT_MAX ? floor : -INFINITY;
+  }
+
+ private:
+  NEARSIDE_ANYWHERE static float distance_rounding(int dim) {
+    return static_cast<float>(ceil_div(dim, kPartialSums) + 8) * 0x1p-24F;
+  }
+  NEARSIDE_ANYWHERE static float relative_rounding(int dim) { return 0x1p-15F + 4 * distance_rounding(dim); }
+};
+
+}  // namespace nearside

@@ -1,0 +1,95 @@
+#include "core/pre_transform.hpp"
+
+#include "core/host_charge.hpp"
+
+namespace nearside {
+
+Source PreTransform::Chain::applied_to(Source rows) const {
+  for (const ResidentTransform& transform : resident) rows = rows.through(transform.stage());
+  return rows;
+}
+
+PreTransform::PreTransform(std::vector<Transform> transforms, const std::shared_ptr<Index>& inner)
+    : Engine(inner->backend(), transforms.empty() ? inner->dim() : transforms.front().dim_in, inner->metric()),
+      inner_(inner, std::nullopt),
+      chain_{std::move(transforms), {}} {
+  int width = dim();
+  bool ready = true;
+  for (const Transform& transform : chain_.transforms) {
+    require(transform.dim_in == width, "a transform takes ", transform.dim_in, " dimensions, but the one before gives ",
+            width);
+    width = transform.dim_out;
+    own_footprint_ = own_footprint_ + Footprint{ResidentTransform::bytes(transform), ResidentTransform::bytes(transform)};
+    ready = ready && transform.trained();
+    if (ready) chain_.resident.emplace_back(*backend(), transform);
+  }
+  require(inner->dim() == width, "index takes ", inner->dim(), " dimensions, but the transform gives ", width);
+  require(ready || inner->size() == 0, "index holds vectors, so the transform must be trained already");
+  charge_ = charge_host(backend(), Purpose::rows, own_footprint_.host);
+  trained_ = ready;
+}
+
+void PreTransform::train(const Source& rows, const CallOptions& options) {
+  Chain chain{chain_.transforms, {}};
+  for (Transform& transform : chain.transforms) {
+    if (!transform.trained()) transform.train(*backend(), chain.applied_to(rows), options);
+    chain.resident.emplace_back(*backend(), transform);
+  }
+  inner_->train(chain.applied_to(rows), options);
+  chain_ = std::move(chain);
+  trained_ = true;
+}
+
+void PreTransform::add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
+  inner_->add(chain_.applied_to(rows), ids, options);
+}
+
+void PreTransform::upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
+  inner_->upsert(chain_.applied_to(rows), ids, options);
+}
+
+void PreTransform::search(const Search& search) const {
+  const Source queries = chain_.applied_to(search.queries);
+  const auto pass_on = [&](int64_t first, const Rows& rows) {
+    Search part = search.slice(first, rows.count);
+    part.queries = rows;
+    inner_->search(part);
+  };
+  if (const Rows* rows = queries.direct()) return pass_on(0, *rows);
+  queries.for_each(*backend(), 0, Source::NotFinite::pass, search.options,
+                   [&](int64_t first, const Dense& chunk) { pass_on(first, chunk.rows()); });
+}
+
+template <typename Fetch>
+void PreTransform::undo(int64_t count, float* out, Fetch fetch) const {
+  Chain back;
+  for (auto transform = chain_.transforms.rbegin(); transform != chain_.transforms.rend(); ++transform) {
+    if (!transform->matrix.empty()) back.resident.emplace_back(*backend(), transform->reversed());
+  }
+  const int width = inner_->dim();
+  const Chunking chunks(*backend(), count, sizeof(float) * width);
+  const Temporary<float> stored(*backend(), chunks.size() * width);
+  chunks.for_each([&](int64_t first, int64_t length) {
+    fetch(first, length, stored.data());
+    back.applied_to(Rows::dense(stored.data(), length, width))
+        .for_each(*backend(), 0, Source::NotFinite::pass, {}, [&](int64_t done, const Dense& chunk) {
+          backend()->copy(out + (first + done) * dim(), chunk.data, sizeof(float) * chunk.values(), {});
+        });
+  });
+}
+
+void PreTransform::reconstruct(std::span<const int64_t> ids, float* out) const {
+  undo(std::ssize(ids), out,
+       [&](int64_t first, int64_t count, float* to) { inner_->reconstruct(ids.subspan(first, count), to); });
+}
+
+void PreTransform::decode(const uint8_t* codes, int64_t count, float* out) const {
+  undo(count, out,
+       [&](int64_t first, int64_t length, float* to) { inner_->decode(codes + first * code_bytes(), length, to); });
+}
+
+std::unique_ptr<Engine> PreTransform::copy_to(const Destination& to) const {
+  return std::make_unique<PreTransform>(chain_.transforms, inner_.copy_to(to));
+}
+
+}  // namespace nearside

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "core/index.hpp"
+#include "core/transform.hpp"
+
+namespace nearside {
+
+/// Passes vectors and queries through transforms on their way to an inner index.
+class PreTransform final : public Engine {
+ public:
+  /// The transforms are in the order applied.
+  PreTransform(std::vector<Transform> transforms, const std::shared_ptr<Index>& inner);
+
+  const std::vector<Transform>& transforms() const { return chain_.transforms; }
+
+  std::shared_ptr<Index> inner() const override { return inner_.index(); }
+  Footprint footprint(int64_t rows) const override { return inner_->footprint(rows) + own_footprint_; }
+  size_t code_bytes() const override { return inner_->code_bytes(); }
+  bool trained() const override { return trained_ && inner_->trained(); }
+  bool steered_by_k() const override { return inner_->steered_by_k(); }
+  bool adjust(std::string_view name, double value) const override { return inner_->adjust(name, value); }
+  IdView ids() const override { return inner_->ids(); }
+  uint64_t version() const override { return inner_->version(); }
+
+  void train(const Source& rows, const CallOptions& options) override;
+  void add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
+  void upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
+  void retain(std::span<const uint32_t> mask, Survivors survivors) override { inner_->retain(mask, survivors); }
+  void clear() override { inner_->clear(); }
+  void reserve(int64_t rows) override { inner_->reserve(rows); }
+  void trim() override { inner_->trim(); }
+
+  void search(const Search& search) const override;
+  void reconstruct(std::span<const int64_t> ids, float* out) const override;
+  void encode(const Source& rows, uint8_t* codes) const override { inner_->encode(chain_.applied_to(rows), codes); }
+  void decode(const uint8_t* codes, int64_t count, float* out) const override;
+  std::unique_ptr<Engine> copy_to(const Destination& to) const override;
+
+ private:
+  struct Chain {
+    std::vector<Transform> transforms;
+    std::vector<ResidentTransform> resident;  ///< Those up to the first that is not trained.
+
+    Source applied_to(Source rows) const;
+  };
+
+  /// Writes to `out` what the transforms would turn into the vectors that fetch(first, count, floats) gives.
+  template <typename Fetch>
+  void undo(int64_t count, float* out, Fetch fetch) const;
+
+  Index::Enclosure inner_;
+  Chain chain_;
+  Footprint own_footprint_;
+  Charge charge_;
+  std::atomic<bool> trained_ = false;
+};
+
+}  // namespace nearside

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <numbers>
+#include <vector>
+
+namespace nearside {
+
+/// SplitMix64. The standard library's distributions would tie a seed's results to one implementation of it.
+class Random {
+ public:
+  explicit Random(uint64_t seed) : state_(seed) {}
+
+  uint64_t bits() {
+    uint64_t mixed = state_ += 0x9E3779B97F4A7C15U;
+    mixed = (mixed ^ mixed >> 30) * 0xBF58476D1CE4E5B9U;
+    mixed = (mixed ^ mixed >> 27) * 0x94D049BB133111EBU;
+    return mixed ^ mixed >> 31;
+  }
+  /// From 0 up to, but never, 1.
+  double uniform() { return static_cast<double>(bits() >> 11) * 0x1p-53; }
+  int64_t below(int64_t end) { return static_cast<int64_t>(uniform() * static_cast<double>(end)); }
+  float gaussian() {
+    const double radius = std::sqrt(-2 * std::log(1 - uniform()));
+    return static_cast<float>(radius * std::cos(2 * std::numbers::pi * uniform()));
+  }
+
+  /// `count` distinct numbers below `end`, ascending.
+  std::vector<uint32_t> pick(int64_t count, int64_t end) {
+    std::vector<uint32_t> picks;
+    picks.reserve(static_cast<size_t>(count));
+    for (int64_t i = 0; std::ssize(picks) < count; ++i) {
+      if (below(end - i) < count - std::ssize(picks)) picks.push_back(static_cast<uint32_t>(i));
+    }
+    return picks;
+  }
+
+ private:
+  uint64_t state_;
+};
+
+}  // namespace nearside

@@ -1,0 +1,206 @@
+#include "core/refined.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/host_copy.hpp"
+#include "core/id_map.hpp"
+
+namespace nearside {
+
+Refined::Refined(const std::shared_ptr<Index>& inner, bool unit_length, std::unique_ptr<RowStore> rows, bool on_host)
+    : Engine(inner->backend(), inner->dim(), inner->metric()),
+      inner_(without_id_map(inner), rows ? rows->size() : 0),
+      unit_length_(unit_length),
+      on_host_(on_host),
+      rows_(std::move(rows)) {
+  require(dim() > 0, "base_index was made with d = 0, and takes no vectors");
+  if (!rows_) rows_ = home()->make_store(dim(), metric());
+}
+
+void Refined::keep_on_host(bool on_host) {
+  const std::shared_ptr<Backend> target = on_host ? backend()->host() : backend();
+  if (target->device() != home()->device()) rows_ = copy_store(*rows_, *target, dim(), metric());
+  on_host_ = on_host;
+}
+
+Footprint Refined::footprint(int64_t rows) const {
+  const size_t bytes = home()->store_bytes(dim(), rows);
+  return inner_->footprint(rows) + (on_host_ ? Footprint{0, bytes} : Footprint{bytes, 0});
+}
+
+bool Refined::adjust(std::string_view name, double value) const {
+  if (name != "k_factor_rf") return inner_->adjust(name, value);
+  require(value >= 1 && value <= kMaxRerankFactor, "k_factor is ", value, "; it must be from 1 to ", kMaxRerankFactor);
+  factor_ = static_cast<float>(value);
+  return true;
+}
+
+void Refined::require_whole() const {
+  if (damaged_) fail(Status::device_fault, "a change failed half-way; reset or free the index");
+}
+
+template <typename Step>
+void Refined::insist(Step step) {
+  for (int tries = 1;; ++tries) {
+    try {
+      return step();
+    } catch (const std::exception& error) {
+      if (tries < 3) continue;
+      damaged_ = true;
+      fail(Status::device_fault, "a change failed half-way: ", error.what());
+    }
+  }
+}
+
+void Refined::add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
+  refuse_ids(ids);
+  require_whole();
+  const int64_t before = size();
+  require_room(before, rows.count());
+  write_rows(*backend(), scaled(rows), *home(), *rows_, {}, options);
+  try {
+    inner_->add(rows, {}, options);
+  } catch (...) {
+    rows_->truncate(before);
+    throw;
+  }
+}
+
+void Refined::upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
+  require_whole();
+  require_positions_or_next(ids);
+  const int64_t before = size();
+  std::vector<int64_t> replaced;
+  std::ranges::copy_if(ids, std::back_inserter(replaced), [&](int64_t id) { return id < before; });
+  std::vector<float> old(replaced.size() * dim());
+  if (!replaced.empty()) rows_->gather(replaced, old.data());
+  write_rows(*backend(), scaled(rows), *home(), *rows_, ids, options);
+  try {
+    inner_->upsert(rows, ids, options);
+  } catch (...) {
+    rows_->truncate(before);
+    if (!replaced.empty()) insist([&] { rows_->write(Rows::dense(old.data(), std::ssize(replaced), dim()), replaced, {}); });
+    throw;
+  }
+}
+
+void Refined::retain(std::span<const uint32_t> mask, Survivors /*survivors*/) {
+  require_whole();
+  // Moving float32 rows takes at most a little scratch, which the inner index has just shown to be there.
+  inner_->retain(mask, Survivors::renumber);
+  insist([&] { rows_->retain(mask); });
+}
+
+void Refined::clear() {
+  inner_->clear();
+  rows_->clear();
+  damaged_ = false;
+}
+
+void Refined::reserve(int64_t rows) {
+  rows_->reserve(rows);
+  inner_->reserve(rows);
+}
+
+void Refined::trim() {
+  rows_->trim();
+  inner_->trim();
+}
+
+void Refined::search(const Search& search) const {
+  require_whole();
+  const double factor = search.effort.rerank_factor > 0 ? search.effort.rerank_factor : factor_.load();
+  const int64_t count = std::clamp<int64_t>(static_cast<int64_t>(factor * static_cast<double>(search.k)), 1,
+                                            std::max<int64_t>(size(), 1));
+  const Chunking chunks(*backend(), search.queries.count, sizeof(int64_t) * count + (apart() ? row_bytes() : 0));
+  const Temporary<int64_t> candidates(*home(), chunks.size() * count, search.options);
+  chunks.for_each([&](int64_t first, int64_t length) {
+    Search part = search.slice(first, length);
+    Search wide = part;
+    wide.k = count;
+    wide.distances = nullptr;
+    wide.labels = candidates.data();
+    wide.ids = nullptr;
+    wide.host_ids = nullptr;
+    inner_->search(wide);
+    part.masks = {};
+    part.queries.unit_length |= unit_length_;
+    if (apart()) return rerank_on_host(part, {candidates.data(), static_cast<size_t>(length * count)}, count);
+    rows_->rerank(part, candidates.data(), count);
+  });
+}
+
+void Refined::rerank_on_host(const Search& search, std::span<const int64_t> candidates, int64_t count) const {
+  Backend& device = *backend();
+  const size_t results = search.queries.count * search.k;
+  const Rows& given = search.queries;
+  const HostCopy queries(device, given.row(0), (given.count - 1) * given.stride + given.row_bytes(), search.options);
+  std::vector<float> distances(device.on_device(search.distances) ? results : 0);
+  std::vector<int64_t> labels(device.on_device(search.labels) ? results : 0);
+  Search here = search;
+  here.queries.data = queries.span().data();
+  here.ids = nullptr;
+  if (!distances.empty()) here.distances = distances.data();
+  if (!labels.empty()) here.labels = labels.data();
+  rows_->rerank(here, candidates.data(), count);
+  for (int64_t& label : std::span(here.labels, search.host_ids != nullptr ? results : 0)) {
+    if (label >= 0) label = search.host_ids[label];
+  }
+  if (!distances.empty()) device.copy(search.distances, distances.data(), sizeof(float) * results, search.options);
+  if (!labels.empty()) device.copy(search.labels, labels.data(), sizeof(int64_t) * results, search.options);
+}
+
+void Refined::search_exactly(const Search& search) const {
+  require_whole();
+  Search whole = search;
+  whole.queries.unit_length |= unit_length_;
+  rows_->search(whole);
+}
+
+void Refined::reconstruct(std::span<const int64_t> ids, float* out) const {
+  require_whole();
+  for (const int64_t id : ids) require_position(id);
+  if (!apart() || !backend()->on_device(out)) return rows_->gather(ids, out);
+  std::vector<float> chunk;
+  for_each_chunk(std::ssize(ids), row_bytes(), [&](int64_t first, int64_t count) {
+    chunk.resize(count * dim());
+    rows_->gather(ids.subspan(first, count), chunk.data());
+    backend()->copy(out + first * dim(), chunk.data(), count * row_bytes(), {});
+  });
+}
+
+void Refined::encode(const Source& rows, uint8_t* codes) const {
+  const size_t own = inner_->code_bytes();
+  std::vector<uint8_t> inner_codes(rows.count() * own);
+  inner_->encode(rows, inner_codes.data());
+  scaled(rows).for_each(*backend(), 0, Source::NotFinite::refuse, {}, [&](int64_t first, const Dense& chunk) {
+    const std::vector<float> values = download(*backend(), chunk.data, chunk.values());
+    std::vector<uint8_t> joined(chunk.count * code_bytes());
+    for (int64_t i = 0; i < chunk.count; ++i) {
+      std::memcpy(&joined[i * code_bytes()], &inner_codes[(first + i) * own], own);
+      std::memcpy(&joined[i * code_bytes() + own], &values[i * dim()], row_bytes());
+    }
+    backend()->copy(codes + first * code_bytes(), joined.data(), joined.size(), {});
+  });
+}
+
+void Refined::decode(const uint8_t* codes, int64_t count, float* out) const {
+  for_each_chunk(count, code_bytes(), [&](int64_t first, int64_t length) {
+    std::vector<uint8_t> bytes = download(*backend(), codes + first * code_bytes(), length * code_bytes());
+    for (int64_t i = 0; i < length; ++i) {
+      std::memmove(&bytes[i * row_bytes()], &bytes[i * code_bytes() + inner_->code_bytes()], row_bytes());
+    }
+    backend()->copy(out + first * dim(), bytes.data(), length * row_bytes(), {});
+  });
+}
+
+std::unique_ptr<Engine> Refined::copy_to(const Destination& to) const {
+  require_whole();
+  std::unique_ptr<RowStore> rows = copy_store(*rows_, on_host_ ? *to.backend->host() : *to.backend, dim(), metric());
+  auto copy = std::make_unique<Refined>(inner_.copy_to(to), unit_length_, std::move(rows), on_host_);
+  copy->factor_ = factor_.load();
+  return copy;
+}
+
+}  // namespace nearside

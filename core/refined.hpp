@@ -1,0 +1,72 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "core/index.hpp"
+#include "core/source.hpp"
+
+namespace nearside {
+
+inline constexpr float kMaxRerankFactor = 1e6F;
+
+/// Takes several times k candidates from an inner index, and ranks them by float32 copies of the vectors. A vector's
+/// id is its position.
+class Refined final : public Engine {
+ public:
+  /// `rows` are on the inner index's back end or with `on_host` on its host, one for each of its vectors. Null means
+  /// none. `unit_length` scales them and the queries.
+  Refined(const std::shared_ptr<Index>& inner, bool unit_length, std::unique_ptr<RowStore> rows = nullptr,
+          bool on_host = false);
+
+  float factor() const { return factor_; }
+  bool unit_length() const { return unit_length_; }
+  const RowStore& rows() const { return *rows_; }
+  /// Moves the float32 rows to host memory, or back to the inner index's device.
+  void keep_on_host(bool on_host);
+  /// Scans all the float32 rows. The arrays are on the host.
+  void search_exactly(const Search& search) const;
+
+  std::shared_ptr<Index> inner() const override { return inner_.index(); }
+  Footprint footprint(int64_t rows) const override;
+  size_t code_bytes() const override { return inner_->code_bytes() + row_bytes(); }
+  bool trained() const override { return inner_->trained(); }
+  bool steered_by_k() const override { return true; }
+  bool adjust(std::string_view name, double value) const override;
+  IdView ids() const override { return inner_->ids(); }
+  uint64_t version() const override { return inner_->version(); }
+
+  void train(const Source& rows, const CallOptions& options) override { inner_->train(rows, options); }
+  void add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
+  void upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
+  void retain(std::span<const uint32_t> mask, Survivors survivors) override;
+  void clear() override;
+  void reserve(int64_t rows) override;
+  void trim() override;
+
+  void search(const Search& search) const override;
+  void reconstruct(std::span<const int64_t> ids, float* out) const override;
+  void encode(const Source& rows, uint8_t* codes) const override;
+  void decode(const uint8_t* codes, int64_t count, float* out) const override;
+  std::unique_ptr<Engine> copy_to(const Destination& to) const override;
+
+ private:
+  size_t row_bytes() const { return sizeof(float) * static_cast<size_t>(dim()); }
+  std::shared_ptr<Backend> home() const { return on_host_ ? backend()->host() : backend(); }
+  bool apart() const { return home()->device() != backend()->device(); }
+  Source scaled(const Source& rows) const { return unit_length_ ? rows.through({}) : rows; }
+  void require_whole() const;
+  /// Runs a step without which the two halves would disagree. If it keeps failing, the index refuses all use.
+  template <typename Step>
+  void insist(Step step);
+  void rerank_on_host(const Search& search, std::span<const int64_t> candidates, int64_t count) const;
+
+  Index::Enclosure inner_;
+  bool unit_length_;
+  std::atomic<bool> on_host_;
+  std::unique_ptr<RowStore> rows_;
+  mutable std::atomic<float> factor_ = 1;
+  bool damaged_ = false;
+};
+
+}  // namespace nearside

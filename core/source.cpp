@@ -1,0 +1,126 @@
+#include "core/source.hpp"
+
+#include <algorithm>
+
+#include "core/host_copy.hpp"
+
+namespace nearside {
+
+Source Source::through(const Stage& stage) const {
+  Source longer = *this;
+  if (stage.matrix.data == nullptr && stages_.empty() && !rows_.unit_length) {
+    longer.rows_.unit_length = true;
+  } else {
+    longer.stages_.push_back(stage);
+  }
+  return longer;
+}
+
+int Source::dim() const {
+  int dim = rows_.dim;
+  for (const Stage& stage : stages_) dim = stage.matrix.data != nullptr ? static_cast<int>(stage.matrix.count) : dim;
+  return dim;
+}
+
+int Source::widest() const {
+  int widest = rows_.dim;
+  for (const Stage& stage : stages_) widest = std::max(widest, static_cast<int>(stage.matrix.count));
+  return widest;
+}
+
+size_t Source::row_bytes() const { return sizeof(float) * (dim() + (stages_.empty() ? 0 : 2 * widest())); }
+
+void Source::read(Backend& backend, int64_t first, const Dense& out, NotFinite policy,
+                  const CallOptions& options) const {
+  options.check_deadline();
+  DenseOperations& dense = backend.dense();
+  const auto convert = [&](const Rows& rows, float* to, const char* fault) {
+    const std::optional<int64_t> bad = dense.convert(rows, to, policy == NotFinite::refuse, options);
+    require(!bad, "row ", first + bad.value_or(0), " of x ", fault);
+  };
+  const size_t half = stages_.empty() ? 0 : static_cast<size_t>(out.count) * widest();
+  const Temporary<float> halves(backend, 2 * half, options);
+  Dense now{stages_.empty() ? out.data : halves.data(), out.count, rows_.dim};
+  convert(rows_.slice(first, out.count), now.data, "holds NaN or infinity");
+  if (stages_.empty()) return;
+  for (const Stage& stage : stages_) {
+    const Dense before = now;
+    now.data = now.data == halves.data() ? halves.data() + half : halves.data();
+    if (stage.matrix.data != nullptr) {
+      now.dim = static_cast<int>(stage.matrix.count);
+      dense.multiply(before, stage.matrix, stage.bias, now.data, options);
+    } else {
+      Rows scaled = before.rows();
+      scaled.unit_length = true;
+      dense.convert(scaled, now.data, /*check=*/false, options);
+    }
+  }
+  convert(now.rows(), out.data, "overflows float32 when it is transformed");
+}
+
+void write_rows(Backend& backend, const Source& source, const Backend& home, RowStore& store,
+                std::span<const int64_t> positions, const CallOptions& options) {
+  const bool same = home.device() == backend.device();
+  if (const Rows* rows = source.direct(); rows != nullptr && (same || !backend.on_device(rows->data))) {
+    return store.write(*rows, positions, options);
+  }
+  if (!positions.empty()) {  // A replaced row cannot be put back, so these go in one write.
+    std::vector<float> all(source.count() * source.dim());
+    source.for_each(backend, 0, Source::NotFinite::refuse, options, [&](int64_t first, const Dense& chunk) {
+      backend.copy(&all[first * chunk.dim], chunk.data, sizeof(float) * chunk.values(), options);
+    });
+    return store.write(Rows::dense(all.data(), source.count(), source.dim()), positions, options);
+  }
+  const int64_t before = store.size();
+  try {
+    source.for_each(backend, 0, Source::NotFinite::refuse, options, [&](int64_t, const Dense& chunk) {
+      if (same) return store.write(chunk.rows(), {}, options);
+      const std::vector<float> values = download(backend, chunk.data, chunk.values(), options);
+      store.write(Rows::dense(values.data(), chunk.count, chunk.dim), {}, options);
+    });
+  } catch (...) {
+    store.truncate(before);
+    throw;
+  }
+}
+
+std::unique_ptr<RowStore> copy_store(const RowStore& store, Backend& backend, int dim, Metric metric) {
+  std::unique_ptr<RowStore> copy = backend.make_store(dim, metric);
+  if (store.size() > 0) copy->reserve(store.size());
+  std::vector<float> chunk;
+  for_each_chunk(store.size(), sizeof(float) * dim, [&](int64_t first, int64_t count) {
+    chunk.resize(count * dim);
+    store.read(first, count, chunk.data());
+    copy->write(Rows::dense(chunk.data(), count, dim), {}, {});
+  });
+  return copy;
+}
+
+Sample::Sample(Backend& backend, int64_t count, int dim) : dense_{nullptr, count, dim} {
+  backend.require_possible(sizeof(float) * dense_.values(), Purpose::scratch);
+  memory_ = backend.make_buffer(sizeof(float) * dense_.values(), Purpose::scratch);
+  dense_.data = memory_->as<float>();
+}
+
+Sample Sample::draw(Backend& backend, const Source& source, int64_t most, Random& random, const CallOptions& options) {
+  Sample sample(backend, std::min(most, source.count()), source.dim());
+  if (source.count() <= most) {
+    Chunking(backend, source.count(), source.row_bytes()).for_each([&](int64_t first, int64_t count) {
+      source.read(backend, first, sample.dense_.slice(first, count), Source::NotFinite::refuse, options);
+    });
+    return sample;
+  }
+  std::vector<uint32_t> picks = random.pick(most, source.count());
+  auto next = picks.begin();
+  source.for_each(backend, 0, Source::NotFinite::refuse, options, [&](int64_t first, const Dense& chunk) {
+    const auto begin = next;
+    for (; next != picks.end() && *next < first + chunk.count; ++next) *next -= static_cast<uint32_t>(first);
+    if (next == begin) return;
+    backend.dense().gather(chunk, {begin, next}, sample.dense_.slice(begin - picks.begin(), 0).data);
+    // The next read is on the caller's stream, which would not wait for the default one.
+    if (options.stream) download(backend, sample.dense_.data, 1);
+  });
+  return sample;
+}
+
+}  // namespace nearside

@@ -1,0 +1,77 @@
+// Vectors on their way into an index, which reads them a chunk at a time through the transforms in front of it.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/operations.hpp"
+#include "core/random.hpp"
+
+namespace nearside {
+
+/// A transform in a back end's memory. With no matrix it scales to unit length.
+struct Stage {
+  Dense matrix;
+  const float* bias = nullptr;
+};
+
+class Source {
+ public:
+  enum class NotFinite { refuse, pass };
+
+  Source(const Rows& rows) : rows_(rows) {}  // Implicit, since most sources are no more than that.
+  Source through(const Stage& stage) const;
+
+  int64_t count() const { return rows_.count; }
+  int dim() const;
+  /// The rows, if a back end can read them as they are.
+  const Rows* direct() const { return stages_.empty() ? &rows_ : nullptr; }
+  /// What read() takes for each row, with its output.
+  size_t row_bytes() const;
+
+  /// Writes rows from `first` on to the back end's memory.
+  void read(Backend& backend, int64_t first, const Dense& out, NotFinite policy, const CallOptions& options) const;
+
+  /// Calls visit(first, Dense) for each chunk, which it may overwrite. It takes `more_bytes` a row itself.
+  template <typename Visit>
+  void for_each(Backend& backend, size_t more_bytes, NotFinite policy, const CallOptions& options, Visit visit) const {
+    const Chunking chunks(backend, count(), row_bytes() + more_bytes);
+    const Temporary<float> memory(backend, chunks.size() * dim(), options);
+    chunks.for_each([&](int64_t first, int64_t length) {
+      const Dense chunk{memory.data(), length, dim()};
+      read(backend, first, chunk, policy, options);
+      visit(first, chunk);
+    });
+  }
+
+ private:
+  int widest() const;
+
+  Rows rows_;
+  std::vector<Stage> stages_;
+};
+
+/// RowStore::write for a source that `backend` can read. `home` is the store's back end: that one or its host.
+void write_rows(Backend& backend, const Source& source, const Backend& home, RowStore& store,
+                std::span<const int64_t> positions, const CallOptions& options);
+
+/// A store on `backend` with the same rows.
+std::unique_ptr<RowStore> copy_store(const RowStore& store, Backend& backend, int dim, Metric metric);
+
+/// Rows to train on, in a back end's memory.
+class Sample {
+ public:
+  /// Uninitialised.
+  Sample(Backend& backend, int64_t count, int dim);
+  /// At most `most` of the rows, at random. Refuses all if any has NaN or infinity, drawn or not.
+  static Sample draw(Backend& backend, const Source& source, int64_t most, Random& random, const CallOptions& options);
+
+  const Dense& dense() const { return dense_; }
+
+ private:
+  std::unique_ptr<Buffer> memory_;
+  Dense dense_;
+};
+
+}  // namespace nearside

@@ -1,0 +1,163 @@
+#include "core/tuner.hpp"
+
+#include <algorithm>
+
+#include "core/flat.hpp"
+#include "core/host_copy.hpp"
+#include "core/ivf.hpp"
+#include "core/pre_transform.hpp"
+#include "core/ranking.hpp"
+#include "core/refined.hpp"
+
+namespace nearside {
+namespace {
+
+constexpr int64_t kMostResults = int64_t{1} << 26;
+constexpr int kFactors = 9;  // 1, 2, 4, ... 256
+constexpr int kTimings = 3;
+
+class Tuner {
+ public:
+  Tuner(const Index& index, const TuningGoal& goal)
+      : index_(index),
+        goal_(goal),
+        queries_(*index.backend(), goal.queries.row(0),
+                 (goal.queries.count - 1) * goal.queries.stride + goal.queries.row_bytes(), goal.options),
+        ivf_(layer_of<Ivf>(index)),
+        refined_(layer_of<Refined>(index)),
+        lists_(ivf_ != nullptr && ivf_->quantizer() ? ivf_->shape().lists : 0),
+        labels_(goal.queries.count * goal.k),
+        distances_(labels_.size()) {
+    search_.queries = goal.queries;
+    search_.queries.data = queries_.span().data();
+    search_.k = goal.k;
+    search_.labels = labels_.data();
+    search_.distances = distances_.data();
+    search_.options.deadline = goal.options.deadline;
+    find_truth();
+  }
+
+  Tuning run() {
+    std::optional<Tuning> best;
+    Tuning nearest;
+    Tuning most{.probes = lists_};
+    const int factors = refined_ != nullptr ? kFactors : 1;
+    for (int turn = 0; turn < factors; ++turn) {
+      most.rerank_factor = refined_ != nullptr ? static_cast<float>(1 << turn) : 0;
+      Tuning found = fewest_probes(most);
+      for (int timing = 1; timing < kTimings; ++timing) found.seconds = std::min(found.seconds, attempt(found).seconds);
+      goal_.options.report("tuning", turn + 1, factors);
+      if (turn == 0 || found.recall > nearest.recall) nearest = found;
+      if (found.recall < goal_.recall) continue;
+      if (!best || found.seconds < best->seconds) best = found;
+      // More candidates cost more, so they can pay only by saving probes.
+      if (found.probes <= 1 || found.seconds > 2 * best->seconds) break;
+      most.probes = found.probes;
+    }
+    return best.value_or(nearest);
+  }
+
+ private:
+  void find_truth() {
+    if (goal_.exact != nullptr) {
+      goal_.exact->search(search_, {});
+    } else if (refined_ != nullptr && layer_of<PreTransform>(index_) == layer_of<PreTransform>(*refined_->inner())) {
+      index_.read([&](const Engine& engine) {
+        refined_->search_exactly(search_);
+        const int64_t* ids = engine.ids().values;
+        for (int64_t& label : labels_) label = ids != nullptr && label >= 0 ? ids[label] : label;
+      });
+    } else {
+      require(keeps_vectors(), "this index does not keep the vectors as they were added, so exact must be a Flat ",
+              "index of them, with the same ids");
+      attempt({.probes = lists_});
+    }
+    for (int64_t query = 0; query < goal_.queries.count; ++query) {
+      std::vector<int64_t>& truth = truth_.emplace_back(found(query));
+      wanted_ += std::ssize(truth);
+    }
+    require(wanted_ > 0, "the exact search found nothing, so there is no recall to measure");
+  }
+
+  bool keeps_vectors() const {
+    bool only_scaled = true;
+    if (const auto* front = layer_of<PreTransform>(index_)) {
+      index_.read([&](const Engine&) {
+        only_scaled = std::ranges::all_of(front->transforms(), [](const Transform& each) { return each.matrix.empty(); });
+      });
+    }
+    return only_scaled && (ivf_ == nullptr || ivf_->shape().coding.format.kind == CodeKind::f32);
+  }
+
+  /// The latest search's labels for a query, sorted and without padding.
+  std::vector<int64_t> found(int64_t query) const {
+    std::vector<int64_t> labels;
+    for (int64_t i = query * goal_.k; i < (query + 1) * goal_.k; ++i) {
+      if (labels_[i] != -1 || distances_[i] != distance_of(index_.metric(), kNoKey)) labels.push_back(labels_[i]);
+    }
+    std::ranges::sort(labels);
+    return labels;
+  }
+
+  Tuning attempt(Tuning settings) {
+    search_.effort.probing = Probing{static_cast<uint64_t>(settings.probes), 0, false};
+    search_.effort.rerank_factor = settings.rerank_factor;
+    const Clock::time_point start = Clock::now();
+    index_.search(search_, {});
+    settings.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+    std::vector<int64_t> hits;
+    for (size_t query = 0; query < truth_.size(); ++query) {
+      std::ranges::set_intersection(found(static_cast<int64_t>(query)), truth_[query], std::back_inserter(hits));
+    }
+    settings.recall = static_cast<double>(hits.size()) / static_cast<double>(std::max<int64_t>(wanted_, 1));
+    return settings;
+  }
+
+  /// Doubles the probes up to those of `most` until they reach the goal, and then bisects.
+  Tuning fewest_probes(const Tuning& most) {
+    const auto with = [&](int64_t probes) { return attempt({probes, most.rerank_factor}); };
+    int64_t too_few = 0;
+    Tuning enough = with(std::min<int64_t>(1, most.probes));
+    while (enough.recall < goal_.recall && enough.probes < most.probes) {
+      too_few = enough.probes;
+      enough = with(std::min(2 * too_few, most.probes));
+    }
+    while (enough.recall >= goal_.recall && enough.probes - too_few > 1) {
+      const Tuning middle = with((too_few + enough.probes) / 2);
+      if (middle.recall >= goal_.recall) {
+        enough = middle;
+      } else {
+        too_few = middle.probes;
+      }
+    }
+    return enough;
+  }
+
+  const Index& index_;
+  const TuningGoal& goal_;
+  HostCopy<std::byte> queries_;
+  const Ivf* ivf_;
+  const Refined* refined_;
+  int64_t lists_;
+  std::vector<int64_t> labels_;
+  std::vector<float> distances_;
+  Search search_;
+  std::vector<std::vector<int64_t>> truth_;
+  int64_t wanted_ = 0;
+};
+
+}  // namespace
+
+Tuning tune(const Index& index, const TuningGoal& goal) {
+  require(goal.queries.count >= 1 && goal.queries.count <= kMostResults / goal.k, "n is ", goal.queries.count,
+          "; with k = ", goal.k, " it must be from 1 to ", kMostResults / goal.k);
+  require(goal.recall > 0 && goal.recall <= 1, "recall is ", goal.recall, "; it must be above 0 and at most 1");
+  if (const Index* exact = goal.exact) {
+    require(exact->dim() == index.dim() && exact->metric() == index.metric(), "exact has ", exact->dim(),
+            " dimensions and metric ", static_cast<int>(exact->metric()), "; it must have those of the index, ",
+            index.dim(), " and ", static_cast<int>(index.metric()));
+  }
+  return Tuner(index, goal).run();
+}
+
+}  // namespace nearside

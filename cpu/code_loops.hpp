@@ -1,0 +1,164 @@
+// The inner loops over codes, written so that the compiler vectorises them for each instruction set that inlines them.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "core/pages.hpp"
+
+namespace nearside::cpu {
+
+inline constexpr int kMostWords = 256;
+
+template <typename T>
+[[gnu::always_inline]] inline T load(const uint8_t* bytes) {
+  T value;
+  std::memcpy(&value, bytes, sizeof value);
+  return value;
+}
+
+/// Spreads `count` fields of 4 or 6 bits, from a multiple of four on, over a byte each.
+[[gnu::always_inline]] inline void spread_fields(const uint8_t* __restrict code, int bits, size_t count,
+                                                 uint8_t* __restrict fields) {
+  if (bits == 4) {
+    for (size_t i = 0; i < ceil_div(count, 2); ++i) {
+      const auto both = static_cast<uint16_t>((code[i] | code[i] << 4) & 0x0F0F);
+      std::memcpy(fields + 2 * i, &both, sizeof both);
+    }
+    return;
+  }
+  for (size_t i = 0; i < count / 4; ++i) {
+    const uint32_t packed = code[3 * i] | code[3 * i + 1] << 8 | code[3 * i + 2] << 16;
+    const uint32_t four = (packed & 0x3F) | (packed << 2 & 0x3F00) | (packed << 4 & 0x3F0000) | (packed << 6 & 0x3F000000);
+    std::memcpy(fields + 4 * i, &four, sizeof four);
+  }
+  for (size_t i = count / 4 * 4; i < count; ++i) fields[i] = static_cast<uint8_t>(field_of(code, static_cast<int>(i), 6));
+}
+
+/// Writes value(i), plus the base if there is one.
+template <typename Value>
+[[gnu::always_inline]] inline void write_values(size_t count, const float* __restrict base, float* __restrict out,
+                                                const Value& value) {
+  if (base == nullptr) {
+    for (size_t i = 0; i < count; ++i) out[i] = value(i);
+  } else {
+    for (size_t i = 0; i < count; ++i) out[i] = value(i) + base[i];
+  }
+}
+
+[[gnu::always_inline]] inline void decode_scalars(const Codec& codec, const uint8_t* code, const float* base,
+                                                  float* out) {
+  constexpr size_t kRun = 1024;
+  std::array<uint8_t, kRun> spread;
+  for (size_t first = 0; first < static_cast<size_t>(codec.dim); first += kRun) {
+    const size_t count = std::min(kRun, codec.dim - first);
+    const uint8_t* fields = codec.bits == 8 ? code + first : spread.data();
+    if (codec.bits != 8) spread_fields(code + first * codec.bits / 8, codec.bits, count, spread.data());
+    const float* steps = codec.steps() + first;
+    const float* offsets = codec.offsets() + first;
+    write_values(count, base != nullptr ? base + first : nullptr, out + first,
+                 [&](size_t i) { return std::fma(static_cast<float>(fields[i]), steps[i], offsets[i]); });
+  }
+}
+
+[[gnu::always_inline]] inline void decode_product(const Codec& codec, const uint8_t* code, const float* base,
+                                                  float* out) {
+  const size_t part_dim = codec.part_dim();
+  const auto copy_words = [&](auto width) {
+    for (int part = 0; part < codec.fields; ++part) {
+      const size_t number = (static_cast<size_t>(part) << codec.bits) + field_of(code, part, codec.bits);
+      std::memcpy(out + part * size_t{width}, codec.tables + number * width, sizeof(float) * width);
+    }
+  };
+  if (part_dim == 4) {
+    copy_words(std::integral_constant<size_t, 4>());
+  } else if (part_dim == 8) {
+    copy_words(std::integral_constant<size_t, 8>());
+  } else {
+    copy_words(part_dim);
+  }
+  for (int i = 0; base != nullptr && i < codec.dim; ++i) out[i] += base[i];
+}
+
+[[gnu::always_inline]] inline void decode_loop(const Codec& codec, const uint8_t* code, const float* base, float* out) {
+  switch (codec.kind) {
+    case CodeKind::f32:
+      return write_values(codec.dim, base, out, [&](size_t i) { return load<float>(code + 4 * i); });
+    case CodeKind::f16:
+      return write_values(codec.dim, base, out, [&](size_t i) { return from_f16(load<uint16_t>(code + 2 * i)); });
+    case CodeKind::bf16:
+      return write_values(codec.dim, base, out,
+                          [&](size_t i) { return float_of(uint32_t{load<uint16_t>(code + 2 * i)} << 16); });
+    case CodeKind::scalar:
+      return decode_scalars(codec, code, base, out);
+    case CodeKind::product:
+      return decode_product(codec, code, base, out);
+  }
+}
+
+/// `columns` is one part's codebook as [dimension][kMostWords], filled up with copies of its first word.
+[[gnu::always_inline]] inline uint8_t nearest_word_loop(const float* point, const float* columns, int part_dim,
+                                                        int levels) {
+  constexpr int kRun = 64;
+  std::array<int32_t, kMostWords> distances;  // The bits of floats that are not negative keep their order.
+  int32_t least = INT32_MAX;
+  const int padded = round_up(levels, kRun);
+  for (int first = 0; first < padded; first += kRun) {
+    std::array<float, kRun> sums{};
+    for (int i = 0; i < part_dim; ++i) {
+      const float* column = columns + static_cast<ptrdiff_t>(i) * kMostWords + first;
+      const float value = point[i];
+#pragma omp simd
+      for (int j = 0; j < kRun; ++j) sums[j] = std::fma(value - column[j], value - column[j], sums[j]);
+    }
+#pragma omp simd reduction(min : least)
+    for (int j = 0; j < kRun; ++j) {
+      const auto bits = static_cast<int32_t>(bits_of(sums[j]) & 0x7FFFFFFFU);
+      distances[first + j] = bits;
+      least = bits < least ? bits : least;
+    }
+  }
+  int best = kMostWords;
+#pragma omp simd reduction(min : best)
+  for (int j = 0; j < padded; ++j) {
+    const int number = distances[j] == least ? j : kMostWords;
+    best = number < best ? number : best;
+  }
+  return static_cast<uint8_t>(best);
+}
+
+/// The product of each word with its part of `vector`, as [part][word].
+[[gnu::always_inline]] inline void word_products_loop(const Codec& codec, const float* vector,
+                                                      float* __restrict products) {
+  const size_t levels = codec.levels();
+  const auto run = [&](auto width) {
+    for (int part = 0; part < codec.fields; ++part, vector += width, products += levels) {
+      const float* words = codec.word(part, 0);
+      for (size_t word = 0; word < levels; ++word) {
+        float sum = 0;
+        if constexpr (std::is_integral_v<decltype(width)>) {
+#pragma omp simd reduction(+ : sum)
+          for (size_t i = 0; i < width; ++i) sum += vector[i] * words[word * width + i];
+        } else {
+          for (size_t i = 0; i < width; ++i) sum += vector[i] * words[word * width + i];
+        }
+        products[word] = sum;
+      }
+    }
+  };
+  switch (codec.part_dim()) {
+    case 1:
+      return run(std::integral_constant<size_t, 1>());
+    case 2:
+      return run(std::integral_constant<size_t, 2>());
+    case 4:
+      return run(std::integral_constant<size_t, 4>());
+    case 8:
+      return run(std::integral_constant<size_t, 8>());
+    default:
+      return run(static_cast<size_t>(codec.part_dim()));
+  }
+}
+
+}  // namespace nearside::cpu

@@ -1,0 +1,395 @@
+// Threads take tiles of queries. A tile's visits are sorted by list, so that a page is read or decoded once for all the
+// queries that probe it. Product codes go query by query instead, screened by a table of the query's word products.
+#include "cpu/list_search.hpp"
+
+#include <atomic>
+#include <bit>
+
+#include "core/carver.hpp"
+#include "cpu/best.hpp"
+#include "cpu/code_loops.hpp"
+#include "cpu/convert.hpp"
+#include "cpu/store.hpp"
+#include "cpu/tasks.hpp"
+
+namespace nearside::cpu {
+namespace {
+
+static_assert(kPageRows == kStripRows);
+
+constexpr double kValuesPerThread = 1 << 18;
+constexpr size_t kTileBytes = size_t{8} << 20;
+constexpr size_t kTeam = 16;  // Queries that are scored together.
+constexpr int64_t kTabledTile = 64;
+
+struct Visit {
+  uint32_t list;
+  uint32_t query;
+  uint32_t rows;
+};
+
+struct Plan {
+  int threads = 1;
+  bool by_pages = false;  ///< Whether the threads share out the pages for all queries, or else the tiles.
+  bool tabled = false;
+  int64_t tile = 1;
+  size_t keys = 0;  ///< For each query.
+};
+
+/// A thread's scratch.
+struct Scratch {
+  Scratch(const ListsView& view, const ListScan& scan, const Plan& plan, std::byte* block) {
+    Carver carver(block);
+    const auto tile = static_cast<size_t>(plan.tile);
+    const auto dim = static_cast<size_t>(view.codec.dim);
+    queries = carver.take<float>(tile * dim);
+    probed = carver.take<int64_t>(tile * scan.probes);
+    probe_distances = carver.take<float>(tile * scan.probes);
+    visits = carver.take<Visit>(plan.tabled ? 0 : tile * scan.probes);
+    keys = carver.take<Key>(tile * plan.keys);
+    best = carver.take<Best>(tile);
+    decoded = carver.take<float>(view.codec.kind == CodeKind::f32 ? 0 : kPageRows * dim);
+    products = carver.take<float>(plan.tabled ? static_cast<size_t>(view.codec.fields) << view.codec.bits : 0);
+    bytes = carver.used();
+  }
+
+  float* queries;
+  int64_t* probed;
+  float* probe_distances;
+  Visit* visits;
+  Key* keys;
+  Best* best;
+  float* decoded;
+  float* products;
+  size_t bytes;
+};
+
+Plan make_plan(const ListsView& view, const ListScan& scan, const Search& search, size_t room) {
+  const int64_t queries = search.queries.count;
+  const double rows = std::min<double>(scan.rows, double{kPageRows} * scan.most_pages);
+  Plan plan;
+  plan.keys = std::clamp<size_t>(static_cast<size_t>(rows), 1, search.k);
+  plan.tabled = view.codec.kind == CodeKind::product && view.residual;
+  const double values = static_cast<double>(queries) * rows * (plan.tabled ? 4 * view.codec.fields : view.codec.dim);
+  plan.threads = static_cast<int>(std::clamp<double>(values / kValuesPerThread, 1, parallel_width()));
+  const size_t query_bytes = sizeof(float) * view.codec.dim + 24 * size_t{scan.probes} + sizeof(Key) * plan.keys;
+  int64_t most_tile = plan.tabled ? kTabledTile : static_cast<int64_t>(std::max<size_t>(kTileBytes / query_bytes, 1));
+  for (;;) {
+    plan.by_pages = queries < plan.threads && queries <= most_tile;
+    plan.tile = plan.by_pages ? queries : ceil_div(queries, round_up(ceil_div(queries, most_tile), plan.threads));
+    // The rest is left to the search of the centroids, and to calls that run beside this one.
+    if (Scratch(view, scan, plan, nullptr).bytes * plan.threads <= room / 4) return plan;
+    if (plan.tile == 1 && plan.threads == 1) return plan;
+    if (plan.tile > 1) {
+      most_tile = plan.tile / 2;
+    } else {
+      plan.threads /= 2;
+    }
+  }
+}
+
+/// Adds up the word products of a page's rows; past `rows` it repeats the last.
+void sum_products(const Codec& codec, const uint8_t* codes, uint32_t rows, const float* products, float* sums) {
+  constexpr uint32_t kTogether = 4;
+  const size_t stride = codec.stored_bytes();
+  const auto run = [&](auto bits) {
+    constexpr int kWordFields = bits == 0 ? 0 : 32 / std::max<int>(bits, 1);
+    for (uint32_t first = 0; first < rows; first += kTogether) {
+      std::array<const uint8_t*, kTogether> code;
+      for (uint32_t r = 0; r < kTogether; ++r) code[r] = codes + std::min(first + r, rows - 1) * stride;
+      std::array<float, kTogether> sum{};
+      const float* table = products;
+      int field = 0;
+      for (; bits > 0 && field + kWordFields <= codec.fields; field += kWordFields, table += kWordFields << bits) {
+#pragma GCC unroll 4
+        for (uint32_t r = 0; r < kTogether; ++r) {
+          const auto word = load<uint32_t>(code[r] + field * bits / 8);
+          const auto term = [&](int i) { return table[(i << bits) + (word >> i * bits & ((1U << bits) - 1))]; };
+#pragma GCC unroll 2
+          for (int i = 0; i < kWordFields; i += 4) sum[r] += (term(i) + term(i + 1)) + (term(i + 2) + term(i + 3));
+        }
+      }
+      for (; field < codec.fields; ++field, table += codec.levels()) {
+        for (uint32_t r = 0; r < kTogether; ++r) sum[r] += table[field_of(code[r], field, codec.bits)];
+      }
+      std::ranges::copy(sum, sums + first);
+    }
+  };
+  if (codec.bits == 8) return run(std::integral_constant<int, 8>());
+  if (codec.bits == 4) return run(std::integral_constant<int, 4>());
+  run(std::integral_constant<int, 0>());
+}
+
+class ListScanner {
+ public:
+  ListScanner(const Kernels& kernels, const Lists& lists, const ListScan& scan, const Search& search, const Plan& plan,
+              std::byte* block)
+      : kernels_(kernels),
+        view_(lists.view),
+        store_(lists.centroids),
+        centroids_(table_of(store_)),
+        scan_(scan),
+        search_(search),
+        plan_(plan),
+        space_(view_, scan, plan, block) {}
+
+  /// Converts a tile of queries and finds their lists.
+  void load(int64_t first, int64_t count) {
+    first_ = first;
+    count_ = static_cast<uint32_t>(count);
+    Search nearest;
+    nearest.queries = search_.queries.slice(first, count);
+    nearest.k = scan_.probes;
+    nearest.labels = space_.probed;
+    nearest.distances = space_.probe_distances;
+    nearest.options = search_.options;
+    store_.search(nearest);
+    for (uint32_t query = 0; query < count_; ++query) {
+      if (is_finite(nearest.queries, query)) convert(nearest.queries, query, vector(query));
+    }
+  }
+
+  /// Shares another's tile.
+  void follow(const ListScanner& leader) {
+    first_ = leader.first_;
+    count_ = leader.count_;
+    space_.queries = leader.space_.queries;
+    space_.probed = leader.space_.probed;
+    space_.probe_distances = leader.space_.probe_distances;
+  }
+
+  /// Scans the pages whose turn is `share` of every `shares`.
+  void scan(uint32_t share, uint32_t shares) {
+    share_ = share;
+    shares_ = shares;
+    turn_ = 0;
+    for (uint32_t query = 0; query < count_; ++query) {
+      std::construct_at(space_.best + query, std::span(space_.keys + query * plan_.keys, plan_.keys));
+    }
+    if (!plan_.tabled) return scan_by_list();
+    for (uint32_t query = 0; query < count_; ++query) scan_by_table(query);
+  }
+
+  void merge(const ListScanner& other) {
+    for (uint32_t query = 0; query < count_; ++query) {
+      for (const Key key : other.space_.best[query].keys()) space_.best[query].offer(key);
+    }
+    scored_ += other.scored_;
+  }
+
+  void finish(Accounts& accounts) {
+    for (uint32_t query = 0; query < count_; ++query) space_.best[query].write(search_, view_.metric, first_ + query);
+    accounts.count(Counter::survivors, std::exchange(scored_, 0));
+  }
+
+ private:
+  float* vector(uint32_t query) const { return space_.queries + size_t{query} * view_.codec.dim; }
+
+  /// Calls visit(probe, list, rows) for each list of a query that has rows to scan.
+  template <typename Each>
+  void for_each_probe(uint32_t query, Each visit) const {
+    uint64_t before = 0;
+    for (size_t probe = size_t{query} * scan_.probes; probe < (query + size_t{1}) * scan_.probes; ++probe) {
+      if (space_.probed[probe] < 0) return;
+      const auto list = static_cast<uint32_t>(space_.probed[probe]);
+      if (const uint32_t rows = scan_.limit.share(before, view_.heads[list].rows)) visit(probe, list, rows);
+      before += view_.heads[list].rows;
+    }
+  }
+
+  /// Calls visit(page, first) for this thread's pages among the first `rows` of a list. Neighbours stay together.
+  template <typename Each>
+  void for_each_page(uint32_t list, uint32_t rows, Each visit) {
+    constexpr uint32_t kRun = 4;
+    for (uint64_t first = 0; first < rows; first += kPageRows) {
+      if (turn_++ / kRun % shares_ != share_) continue;
+      if (turn_ % 1024 == 0) search_.options.check_deadline();
+      visit(view_.pages[view_.directory[view_.heads[list].first + first / kPageRows]], static_cast<uint32_t>(first));
+    }
+  }
+
+  static uint32_t first_rows(uint32_t count) { return count >= kPageRows ? ~0U : (1U << count) - 1; }
+
+  /// Those of `rows`, a bit each, that the query's mask keeps.
+  uint32_t allowed(uint32_t query, const Page& page, uint32_t rows) const {
+    if (search_.masks.empty()) return rows;
+    const RowMask& given = search_.masks[search_.masks.size() > 1 ? first_ + query : 0];
+    const uint32_t* mask = given.resident != nullptr ? given.resident->as<uint32_t>() : given.host;
+    for (uint32_t rest = mask != nullptr ? rows : 0; rest != 0; rest &= rest - 1) {
+      const uint32_t position = ListsView::positions(page)[std::countr_zero(rest)];
+      if ((mask[position / 32] >> position % 32 & 1) == 0) rows ^= rest & -rest;
+    }
+    return rows;
+  }
+
+  /// Some rows of a page as float32, and their positions.
+  struct Decoded {
+    std::array<const float*, kPageRows> vectors;
+    std::array<uint32_t, kPageRows> positions;
+    std::array<uint32_t, kPageRows> bits;
+    size_t count = 0;
+  };
+
+  Decoded decode(const Page& page, uint32_t rows) const {
+    const float* base = view_.residual ? centroids_.row(page.list) : nullptr;
+    Decoded decoded;
+    for (; rows != 0; rows &= rows - 1, ++decoded.count) {
+      const uint8_t* code = view_.code(page, std::countr_zero(rows));
+      decoded.vectors[decoded.count] = reinterpret_cast<const float*>(code);
+      decoded.positions[decoded.count] = ListsView::positions(page)[std::countr_zero(rows)];
+      decoded.bits[decoded.count] = rows & -rows;
+      if (space_.decoded == nullptr) continue;
+      float* out = space_.decoded + decoded.count * view_.codec.dim;
+      kernels_.decode(view_.codec, code, base, out);
+      decoded.vectors[decoded.count] = out;
+    }
+    return decoded;
+  }
+
+  void offer(uint32_t query, const Decoded& decoded, const float* distances, uint32_t rows) {
+    Best& best = space_.best[query];
+    const float sign = view_.metric == Metric::l2 ? 1 : -1;
+    float limit = best.limit();
+    for (size_t i = 0; i < decoded.count; ++i) {
+      if (sign * distances[i] > limit || (rows & decoded.bits[i]) == 0) continue;
+      best.offer(make_key(view_.metric, distances[i], decoded.positions[i]));
+      limit = best.limit();
+    }
+    scored_ += decoded.count;
+  }
+
+  void scan_by_list() {
+    Visit* end = space_.visits;
+    for (uint32_t query = 0; query < count_; ++query) {
+      for_each_probe(query, [&](size_t, uint32_t list, uint32_t rows) { *end++ = {list, query, rows}; });
+    }
+    if (count_ > 1) std::ranges::sort(space_.visits, end, {}, &Visit::list);
+    for (const Visit* begin = space_.visits; begin != end;) {
+      const uint32_t list = begin->list;
+      const std::span visits(begin, std::find_if(begin, static_cast<const Visit*>(end),
+                                                 [&](const Visit& visit) { return visit.list != list; }));
+      const uint32_t rows = std::ranges::max(visits, {}, &Visit::rows).rows;
+      for_each_page(list, rows, [&](const Page& page, uint32_t first) { scan_page(page, first, rows, visits); });
+      begin += visits.size();
+    }
+  }
+
+  void scan_page(const Page& page, uint32_t first, uint32_t most_rows, std::span<const Visit> visits) {
+    const bool one_mask = search_.masks.size() == 1 || visits.size() == 1;
+    const uint32_t stored = first_rows(most_rows - first);
+    const Decoded decoded = decode(page, one_mask ? allowed(visits[0].query, page, stored) : stored);
+    for (size_t at = 0; at < visits.size() && decoded.count > 0; at += kTeam) {
+      const std::span team = visits.subspan(at, std::min(kTeam, visits.size() - at));
+      std::array<const float*, kTeam> vectors;
+      std::ranges::transform(team, vectors.begin(), [&](const Visit& visit) { return vector(visit.query); });
+      std::array<float, kTeam * kStripRows> distances;
+      kernels_.distances(view_.metric, view_.codec.dim, {vectors.data(), team.size()},
+                         {decoded.vectors.data(), decoded.count}, distances.data());
+      for (size_t i = 0; i < team.size(); ++i) {
+        const uint32_t rows = team[i].rows > first ? first_rows(team[i].rows - first) : 0;
+        offer(team[i].query, decoded, &distances[i * kStripRows], one_mask ? rows : allowed(team[i].query, page, rows));
+      }
+    }
+  }
+
+  /// Fills the table for a query, and returns its side of the bound.
+  ListBound prepare_table(const float* query) const {
+    const Codec& codec = view_.codec;
+    float* centred = space_.decoded;
+    double squares = 0;
+    for (int i = 0; i < codec.dim; ++i) {
+      centred[i] = query[i] - view_.origin[i];
+      squares += double{centred[i]} * centred[i];
+    }
+    kernels_.word_products(codec, centred, space_.products);
+    const float length = length_from(squares);
+    ListBound bound = ListBound::of(view_, length, static_cast<float>(codec.part_dim() + codec.fields + 8) * 0x1p-23F);
+    // The table has the words themselves, but a row is their sum with the centroid, rounded.
+    bound.fixed += 0x1p-22F * length * view_.centroid_norm;
+    return bound;
+  }
+
+  void scan_by_table(uint32_t query) {
+    if (space_.probed[size_t{query} * scan_.probes] < 0) return;
+    const float* values = vector(query);
+    const ListBound bound = prepare_table(values);
+    const float factor = ListBound::factor(view_.metric);
+    for_each_probe(query, [&](size_t probe, uint32_t list, uint32_t rows) {
+      float distance = space_.probe_distances[probe];
+      if (const float* centroid = centroids_.row(list); centroids_.space.metric != view_.metric) {
+        kernels_.distances(view_.metric, view_.codec.dim, {&values, 1}, {&centroid, 1}, &distance);
+      }
+      for_each_page(list, rows, [&](const Page& page, uint32_t first) {
+        const uint32_t count = std::min(rows - first, kPageRows);
+        std::array<float, kPageRows> sums;
+        sum_products(view_.codec, view_.code(page, 0), count, space_.products, sums.data());
+        const float floor = bound.floor(view_, distance, page.reach);
+        const float limit = space_.best[query].limit();
+        uint32_t survivors = 0;
+        for (uint32_t row = 0; row < count; ++row) {
+          const float bias = view_.metric == Metric::l2 ? ListsView::biases(page)[row] : 0;
+          survivors |= static_cast<uint32_t>(!(floor + (bias + factor * sums[row]) > limit)) << row;
+        }
+        if (survivors == 0) return;
+        const Decoded decoded = decode(page, allowed(query, page, survivors));
+        kernels_.distances(view_.metric, view_.codec.dim, {&values, 1}, {decoded.vectors.data(), decoded.count},
+                           sums.data());
+        offer(query, decoded, sums.data(), ~0U);
+      });
+    });
+  }
+
+  const Kernels& kernels_;
+  const ListsView& view_;
+  const RowStore& store_;
+  const Table& centroids_;
+  const ListScan& scan_;
+  const Search& search_;
+  const Plan& plan_;
+  Scratch space_;
+  int64_t first_ = 0;
+  uint32_t count_ = 0;
+  uint32_t share_ = 0;
+  uint32_t shares_ = 1;
+  uint32_t turn_ = 0;
+  uint64_t scored_ = 0;
+};
+
+}  // namespace
+
+void search_lists(const Kernels& kernels, const Lists& lists, const ListScan& scan, const Search& search,
+                  ScratchGate& gate, Accounts& accounts) {
+  Plan plan;
+  size_t bytes = 0;
+  const ScratchGate::Lease scratch = gate.lease(
+      [&](size_t room) {
+        plan = make_plan(lists.view, scan, search, room);
+        bytes = Scratch(lists.view, scan, plan, nullptr).bytes;
+        return bytes * plan.threads;
+      },
+      search.options);
+  std::vector<ListScanner> scanners;
+  scanners.reserve(plan.threads);
+  for (int i = 0; i < plan.threads; ++i) {
+    scanners.emplace_back(kernels, lists, scan, search, plan, scratch.data() + i * bytes);
+  }
+  const int64_t queries = search.queries.count;
+  if (plan.by_pages) {
+    const DefaultFloatMode mode;
+    scanners[0].load(0, queries);
+    for (ListScanner& scanner : scanners) scanner.follow(scanners[0]);
+    for_each_index(plan.threads, 1, [&](int64_t i) { scanners[i].scan(i, plan.threads); });
+    for (const ListScanner& other : std::span(scanners).subspan(1)) scanners[0].merge(other);
+    return scanners[0].finish(accounts);
+  }
+  std::atomic<int64_t> next = 0;
+  for_each_index(plan.threads, 1, [&](int64_t i) {
+    for (int64_t first = next.fetch_add(plan.tile); first < queries; first = next.fetch_add(plan.tile)) {
+      scanners[i].load(first, std::min(plan.tile, queries - first));
+      scanners[i].scan(0, 1);
+      scanners[i].finish(accounts);
+    }
+  });
+}
+
+}  // namespace nearside::cpu

@@ -1,0 +1,123 @@
+#include <atomic>
+#include <bit>
+#include <cstring>
+
+#include "cpu/list_search.hpp"
+#include "cpu/operations.hpp"
+#include "cpu/store.hpp"
+#include "cpu/tasks.hpp"
+
+namespace nearside::cpu {
+namespace {
+
+void raise(float& reach, float value) {
+  const std::atomic_ref shared(reach);
+  for (float seen = shared; seen < value && !shared.compare_exchange_weak(seen, value);) {
+  }
+}
+
+class HostLists final : public ListOperations {
+ public:
+  HostLists(const Kernels& kernels, const std::shared_ptr<Accounts>& accounts)
+      : kernels_(kernels), accounts_(accounts), gate_(accounts) {}
+
+  void pack(const Codec& codec, const Dense& x, const uint8_t* words, uint8_t* codes,
+            const CallOptions& /*options*/) override {
+    const auto bytes = static_cast<int64_t>(codec.bytes());
+    for_each_index(x.count, items_per_task(4 * bytes), [&](int64_t row) {
+      const auto field = [&](int i) -> uint32_t {
+        if (codec.kind == CodeKind::product) return words[row * codec.fields + i];
+        return encode_value(codec, i, x.data[row * x.dim + i]);
+      };
+      for (int at = 0; at < bytes; ++at) codes[row * bytes + at] = code_byte(codec, at, field);
+    });
+  }
+
+  void unpack(const Codec& codec, const uint8_t* codes, const RowStore* centroids, const int64_t* labels,
+              const Dense& out) override {
+    for_each_index(out.count, items_per_task(out.dim), [&](int64_t i) {
+      const float* base = centroids != nullptr ? table_of(*centroids).row(labels[i]) : nullptr;
+      kernels_.decode(codec, codes + i * codec.bytes(), base, out.slice(i, 1).data);
+    });
+  }
+
+  void place(const Lists& lists, const uint8_t* codes, std::span<const uint32_t> slots,
+             std::span<const uint32_t> positions, const CallOptions& /*options*/) override {
+    const ListsView& view = lists.view;
+    const Codec& codec = view.codec;
+    for_each_run(std::ssize(slots), items_per_task(codec.dim), [&](int64_t first, int64_t end) {
+      std::vector<float> vector(codec.dim);
+      for (int64_t i = first; i < end; ++i) {
+        Page& page = view.pages[slots[i] / kPageRows];
+        const uint32_t row = slots[i] % kPageRows;
+        uint8_t* code = view.code(page, row);
+        std::fill(std::copy_n(codes + i * codec.bytes(), codec.bytes(), code), code + codec.stored_bytes(), 0);
+        ListsView::positions(page)[row] = positions[i];
+
+        const float* centroid = table_of(lists.centroids).row(page.list);
+        kernels_.decode(codec, code, view.residual ? centroid : nullptr, vector.data());
+        double squares = 0;
+        double across = 0;
+#pragma omp simd reduction(+ : squares, across)
+        for (int j = 0; j < codec.dim; ++j) {
+          const double offset = double{vector[j]} - centroid[j];
+          squares += offset * offset;
+          across += offset * (double{centroid[j]} - view.origin[j]);
+        }
+        if (view.metric == Metric::l2) ListsView::biases(page)[row] = static_cast<float>(squares + 2 * across);
+        raise(page.reach, length_from(squares));
+      }
+    });
+  }
+
+  void edit(const ListsView& view, const ListEdit& edit) override {
+    for (const Patch& patch : edit.patches) std::memcpy(patch.at, &patch.value, sizeof patch.value);
+    for_each_index(std::ssize(edit.moves), items_per_task(view.codec.dim), [&](int64_t i) {
+      Page& from = view.pages[edit.moves[i].from / kPageRows];
+      Page& to = view.pages[edit.moves[i].to / kPageRows];
+      const uint32_t old_row = edit.moves[i].from % kPageRows;
+      const uint32_t row = edit.moves[i].to % kPageRows;
+      std::copy_n(view.code(from, old_row), view.codec.stored_bytes(), view.code(to, row));
+      ListsView::positions(to)[row] = ListsView::positions(from)[old_row];
+      if (view.metric == Metric::l2) ListsView::biases(to)[row] = ListsView::biases(from)[old_row];
+      raise(to.reach, std::atomic_ref(from.reach));
+    });
+    for_each_index(std::ssize(edit.renumbered), items_per_task(kPageRows), [&](int64_t i) {
+      for (uint32_t& position : std::span(ListsView::positions(view.pages[edit.renumbered[i]]), kPageRows)) {
+        if (position / 32 >= edit.mask.size()) continue;  // A slot that holds no row.
+        const RankedWord& word = edit.mask[position / 32];
+        position = word.rank + std::popcount(word.bits & ((1U << position % 32) - 1));
+      }
+    });
+  }
+
+  void read(const Lists& lists, std::span<const uint32_t> slots, const SlotContents& out) override {
+    const Codec& codec = lists.view.codec;
+    for_each_index(std::ssize(slots), items_per_task(codec.dim), [&](int64_t i) {
+      const Page& page = lists.view.pages[slots[i] / kPageRows];
+      const uint8_t* code = lists.view.code(page, slots[i] % kPageRows);
+      if (out.positions != nullptr) out.positions[i] = ListsView::positions(page)[slots[i] % kPageRows];
+      if (out.codes != nullptr) std::copy_n(code, codec.bytes(), out.codes + i * codec.bytes());
+      if (out.vectors == nullptr) return;
+      const float* base = lists.view.residual ? table_of(lists.centroids).row(page.list) : nullptr;
+      kernels_.decode(codec, code, base, out.vectors + i * codec.dim);
+    });
+  }
+
+  void search(const Lists& lists, const ListScan& scan, const Search& search) override {
+    search_lists(kernels_, lists, scan, search, gate_, *accounts_);
+  }
+
+ private:
+  const Kernels& kernels_;
+  std::shared_ptr<Accounts> accounts_;
+  ScratchGate gate_;  ///< Not that of the stores: a search of the centroids runs within a lease of this.
+};
+
+}  // namespace
+
+std::unique_ptr<ListOperations> make_list_operations(const Kernels& kernels, const std::shared_ptr<Accounts>& accounts) {
+  return std::make_unique<HostLists>(kernels, accounts);
+}
+
+}  // namespace nearside::cpu

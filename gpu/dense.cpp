@@ -1,0 +1,128 @@
+#include "gpu/kernels/dense.hpp"
+
+#include <numeric>
+
+#include "gpu/kernels/group.hpp"
+#include "gpu/operations.hpp"
+#include "gpu/ordered_call.hpp"
+#include "gpu/resources/cublas.hpp"
+#include "gpu/store.hpp"
+
+namespace nearside::gpu {
+namespace {
+
+class DeviceDense final : public DenseOperations {
+ public:
+  DeviceDense(Gpu& gpu, DenseOperations& host) : gpu_(gpu), host_(host) {}
+
+  std::optional<int64_t> convert(const Rows& rows, float* out, bool check, const CallOptions& options) override {
+    constexpr uint32_t kNoRow = ~0U;
+    const bool staged = !gpu_.holds(rows.data);
+    const size_t staged_bytes = staged && rows.element != Element::f32 ? rows.count * rows.row_bytes() : 0;
+    OrderedCall call(gpu_, options, {check ? sizeof(uint32_t) : 0, staged_bytes});
+    Convert convert{rows, out, call.take<uint32_t>(check ? 1 : 0)};
+    if (check) call->runtime().fill(convert.first_bad, 0xFF, sizeof(uint32_t), call->stream());
+    if (staged) {
+      auto* landing = staged_bytes > 0 ? call.take<std::byte>(staged_bytes) : reinterpret_cast<std::byte*>(out);
+      convert.rows = upload(call.lease(), landing, rows);
+    }
+    launch_convert(call.queue(), convert);
+    if (!check) {
+      call->detach();
+      return std::nullopt;
+    }
+    const uint32_t first_bad = call.receive(convert.first_bad, 1)[0];
+    return first_bad != kNoRow ? std::optional<int64_t>(first_bad) : std::nullopt;
+  }
+
+  void gather(const Dense& from, std::span<const uint32_t> picks, float* out) override {
+    OrderedCall call(gpu_, {}, {picks.size_bytes()});
+    launch_gather(call.queue(), {from.data, call.send(picks), {out, std::ssize(picks), from.dim}});
+    call->detach();
+  }
+
+  void multiply(const Dense& x, const Dense& matrix, const float* bias, float* out,
+                const CallOptions& options) override {
+    OrderedCall call(gpu_, options);
+    launch_multiply(call.queue(), {x, matrix, bias, out});
+    call->detach();
+  }
+
+  void subtract(const Dense& x, const RowStore& store, const int64_t* labels, const CallOptions& options) override {
+    OrderedCall call(gpu_, options);
+    launch_subtract(call.queue(), {x, view_of(store), labels});
+    call->detach();
+  }
+
+  void nearest_words(const Dense& x, const Codec& codec, uint8_t* words, const CallOptions& options) override {
+    OrderedCall call(gpu_, options);
+    launch_nearest_words(call.queue(), {x, codec, words});
+    call->detach();
+  }
+
+  std::vector<uint32_t> group(const Assignment& assignment, uint32_t* order) override {
+    const auto items = static_cast<size_t>(assignment.points * assignment.parts);
+    const auto clusters = static_cast<size_t>(assignment.clusters * assignment.parts);
+    OrderedCall call(gpu_, {});
+    const size_t sorting = sorting_bytes(assignment);
+    const size_t each = sizeof(uint32_t) * items;
+    call.make_room({sizeof(uint32_t) * clusters, each, each, each, sorting});
+    const Grouping grouping{assignment,
+                            call.take<uint32_t>(clusters),
+                            order,
+                            call.take<uint32_t>(items),
+                            call.take<uint32_t>(items),
+                            call.take<uint32_t>(items),
+                            call.take<std::byte>(sorting),
+                            sorting};
+    call->runtime().fill(grouping.sizes, 0, sizeof(uint32_t) * clusters, call->stream());
+    launch_grouping(call.queue(), grouping);
+    return call.receive(grouping.sizes, clusters);
+  }
+
+  void average(const Dense& x, int parts, const uint32_t* order, std::span<const Run> runs, bool whole_numbers,
+               float* means) override {
+    OrderedCall call(gpu_, {}, {runs.size_bytes()});
+    launch_average(call.queue(), {x, parts, order, call.send(runs), std::ssize(runs), whole_numbers, means});
+    call->detach();
+  }
+
+  double total(const float* values, int64_t count) override {
+    OrderedCall call(gpu_, {}, {sizeof(double) * kTotalSums});
+    auto* partial = call.take<double>(kTotalSums);
+    launch_partial_sums(call.queue(), {values, count, partial});
+    const std::vector<double> sums = call.receive(partial, kTotalSums);
+    return std::accumulate(sums.begin(), sums.end(), 0.0);
+  }
+
+  /// cuBLAS is column-major, so it sees each matrix transposed.
+  std::vector<float> cross(const Dense& left, const Dense& right) override {
+    constexpr float kOne = 1;
+    constexpr float kZero = 0;
+    const size_t values = static_cast<size_t>(left.dim) * right.dim;
+    OrderedCall call(gpu_, {}, {sizeof(float) * values});
+    auto* product = call.take<float>(values);
+    check_blas(cublas().sgemm(static_cast<cublasHandle_t>(call->blas()), CUBLAS_OP_N, CUBLAS_OP_T, right.dim, left.dim,
+                              static_cast<int>(left.count), &kOne, right.data, right.dim, left.data, left.dim, &kZero,
+                              product, right.dim),
+               "cublasSgemm");
+    return call.receive(product, values);
+  }
+
+  std::vector<float> orthonormalise(std::span<const float> matrix, int rows, int columns) override {
+    return host_.orthonormalise(matrix, rows, columns);
+  }
+  std::vector<float> diagonalise(std::span<float> matrix, int size) override { return host_.diagonalise(matrix, size); }
+
+ private:
+  Gpu& gpu_;
+  DenseOperations& host_;
+};
+
+}  // namespace
+
+std::unique_ptr<DenseOperations> make_dense_operations(Gpu& gpu, DenseOperations& host) {
+  return std::make_unique<DeviceDense>(gpu, host);
+}
+
+}  // namespace nearside::gpu

@@ -1,0 +1,65 @@
+// The kernels behind DenseOperations (core/operations.hpp), which describes what each computes.
+#pragma once
+
+#include "core/operations.hpp"
+#include "gpu/kernels/layout.hpp"
+#include "gpu/kernels/queue.hpp"
+
+namespace nearside::gpu {
+
+/// `*first_bad`, if there is one, becomes at most the number of each row that is not finite.
+struct Convert {
+  Rows rows;
+  float* out = nullptr;
+  uint32_t* first_bad = nullptr;
+};
+void launch_convert(const Queue& queue, const Convert& convert);
+
+struct Gather {
+  const float* from = nullptr;
+  const uint32_t* picks = nullptr;
+  Dense out;
+};
+void launch_gather(const Queue& queue, const Gather& gather);
+
+struct Multiply {
+  Dense x;
+  Dense matrix;
+  const float* bias = nullptr;
+  float* out = nullptr;
+};
+void launch_multiply(const Queue& queue, const Multiply& multiply);
+
+struct Subtract {
+  Dense x;
+  StoreView store;
+  const int64_t* labels = nullptr;
+};
+void launch_subtract(const Queue& queue, const Subtract& subtract);
+
+struct NearestWords {
+  Dense x;
+  Codec codec;
+  uint8_t* words = nullptr;
+};
+void launch_nearest_words(const Queue& queue, const NearestWords& nearest);
+
+struct Average {
+  Dense x;
+  int parts = 1;
+  const uint32_t* order = nullptr;
+  const Run* runs = nullptr;
+  int64_t run_count = 0;
+  bool whole_numbers = false;
+  float* means = nullptr;
+};
+void launch_average(const Queue& queue, const Average& average);
+
+struct PartialSums {
+  const float* values = nullptr;
+  int64_t count = 0;
+  double* sums = nullptr;  ///< kTotalSums of them.
+};
+void launch_partial_sums(const Queue& queue, const PartialSums& sums);
+
+}  // namespace nearside::gpu

@@ -1,0 +1,48 @@
+// Writes, moves and reads the rows of inverted lists. ListOperations (core/operations.hpp) describes each.
+#pragma once
+
+#include "core/operations.hpp"
+#include "gpu/kernels/layout.hpp"
+#include "gpu/kernels/queue.hpp"
+
+namespace nearside::gpu {
+
+struct PackCodes {
+  Codec codec;
+  Dense x;
+  const uint8_t* words = nullptr;
+  uint8_t* codes = nullptr;
+};
+void launch_pack_codes(const Queue& queue, const PackCodes& pack);
+
+struct UnpackCodes {
+  Codec codec;
+  const uint8_t* codes = nullptr;
+  StoreView centroids;  ///< With no tiles, none is added.
+  const int64_t* labels = nullptr;
+  Dense out;
+};
+void launch_unpack_codes(const Queue& queue, const UnpackCodes& unpack);
+
+struct Slots {
+  ListsView lists;
+  StoreView centroids;
+  const uint32_t* numbers = nullptr;
+  int64_t count = 0;
+};
+void launch_place_rows(const Queue& queue, const Slots& slots, const uint8_t* codes, const uint32_t* positions);
+void launch_read_rows(const Queue& queue, const Slots& slots, const SlotContents& out);
+
+void launch_patch(const Queue& queue, const Patch* patches, size_t count);
+void launch_move_slots(const Queue& queue, const ListsView& lists, const Move* moves, size_t count);
+
+struct Renumber {
+  const Page* table = nullptr;
+  const uint32_t* pages = nullptr;
+  size_t page_count = 0;
+  const RankedWord* mask = nullptr;
+  size_t words = 0;
+};
+void launch_renumber(const Queue& queue, const Renumber& renumber);
+
+}  // namespace nearside::gpu

@@ -1,0 +1,114 @@
+#include "gpu/list_plan.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+namespace nearside::gpu {
+namespace {
+
+constexpr int64_t kMostBatch = 16'384;
+constexpr size_t kBatchBytes = size_t{128} << 20;  // Of the queries or the results of a batch.
+constexpr size_t kPieceBytes = size_t{4} << 20;    // Of queries that are copied while those before find their lists.
+constexpr uint32_t kLeastPiece = 2'816;
+
+int tune(const char* name, int usual) {  // TUNE
+  const char* v = std::getenv(name);
+  return v ? std::atoi(v) : usual;
+}
+
+double scanned_floats(const ListShape& shape) {
+  return static_cast<double>(shape.scan.most_pages) * kPageRows * shape.search.geometry.pitch;
+}
+
+/// A screen costs four more launches, and ranks a query in one block.
+uint32_t teams_for(const ListShape& shape, uint32_t batch) {
+  if (tune("T_TEAMS", -1) >= 0) return tune("T_TEAMS", 0);  // TUNE
+  const double visits = static_cast<double>(batch) * shape.scan.probes / shape.lists;
+  if (batch < 4 || scanned_floats(shape) * batch < 6e7) return 0;
+  return visits <= 24 ? 2 : visits <= 96 ? 4 : 8;
+}
+
+/// More slices shorten the scan, but one block merges k keys from each.
+uint32_t slices_for(const ListShape& shape, const Card& card, uint32_t batch) {
+  const auto balance = static_cast<uint32_t>(std::sqrt(scanned_floats(shape) / tune("T_BAL", 8) / shape.search.k));
+  return std::max(std::min({balance, shape.scan.most_pages, 4 * card.multiprocessors / batch}), 1U);
+}
+
+ListPlan plan_batch(const ListShape& shape, const Card& card, uint32_t batch, size_t room) {
+  ListPlan plan;
+  plan.batch = batch;
+  plan.teams = teams_for(shape, batch);
+  plan.slices = plan.teams > 0 ? 1 : slices_for(shape, card, batch);
+  int64_t piece = batch;
+  if (const size_t bytes = shape.search.staged_query_bytes; bytes > 0) {
+    piece = std::min<int64_t>(piece, std::max<size_t>(kPieceBytes / bytes, kLeastPiece));
+    piece = tune("T_PIECE", piece);  // TUNE
+  }
+  plan.centroid_shape = {shape.search.geometry, shape.lists, piece, shape.scan.probes};
+  plan.centroid_plan = plan_search(plan.centroid_shape, card, room / 4);
+  return plan;
+}
+
+}  // namespace
+
+ListPlan plan_lists(const ListShape& shape, const Card& card, size_t room) {
+  const size_t query_bytes = std::max(shape.search.geometry.row_bytes(), shape.search.staged_result_bytes);
+  int64_t most = std::clamp<int64_t>(static_cast<int64_t>(kBatchBytes / query_bytes), 1, kMostBatch);
+  for (;;) {
+    const int64_t batch = ceil_div(shape.search.queries, ceil_div(shape.search.queries, most));
+    ListPlan plan = plan_batch(shape, card, static_cast<uint32_t>(batch), room);
+    const auto bytes = [&] { return ListWorkspace(shape, plan, nullptr).bytes; };
+    if (bytes() <= room) return plan;
+    if (batch == 1) {
+      for (plan.teams = 0; plan.slices > 1 && bytes() > room;) plan.slices /= 2;
+      return plan;
+    }
+    most = batch * 3 / 4;
+  }
+}
+
+ListWorkspace::ListWorkspace(const ListShape& shape, const ListPlan& plan, std::byte* block) {
+  Carver carver(block);
+  const size_t batch = plan.batch;
+  const size_t pairs = batch * shape.scan.probes;
+  staging = Staging(carver, shape.search, plan.batch, plan.batch);
+  staging.piece = plan.centroid_plan.batch;
+  vectors = carver.take<float>(batch * shape.search.geometry.pitch);
+  search.limit = shape.scan.limit;
+  search.probes = shape.scan.probes;
+  search.most_pages = shape.scan.most_pages;
+  search.probed = carver.take<int64_t>(pairs);
+  search.probe_distances = carver.take<float>(pairs);
+
+  Carver after_centroids = carver;  // The rest is first written once the centroids' search is done with its memory.
+  centroid_block = carver.take<std::byte>(Workspace(plan.centroid_shape, plan.centroid_plan, nullptr).bytes);
+  const size_t with_centroids = carver.used();
+  carver = after_centroids;
+  search.plan = carver.take<Probe>(pairs);
+  search.slices = plan.slices;
+  search.keys = take_keys(carver, KeySpace::of(shape.search.k, kRescoreBurst), batch * plan.slices);
+  search.teams = plan.teams;
+  if (plan.teams == 0) {
+    search.handover = {carver.take<Key>(plan.slices > 1 ? batch * plan.slices * shape.search.k : 0),
+                       carver.take<uint32_t>(batch * Handover::kCounters)};
+  } else {
+    search.bounds = carver.take<PageBounds>(std::max<size_t>(batch * shape.scan.most_pages, 1));
+    search.halves = carver.take<uint16_t>(batch * round_up(shape.search.geometry.dim, kHalfStep));
+    search.half_queries = carver.take<HalfQuery>(batch);
+    search.visit_counts = carver.take<uint32_t>(shape.lists + size_t{2});
+    search.first_visits = carver.take<uint32_t>(shape.lists);
+    search.first_items = carver.take<uint32_t>(shape.lists);
+    search.visits = carver.take<Visit>(pairs);
+    // A list has an item for each run of its pages and each full group of visits, and for one group more.
+    constexpr uint32_t kRunRows = kScreenPages * kPageRows;
+    const size_t runs_of_query = shape.scan.most_pages / kScreenPages + shape.scan.probes;
+    const size_t runs = std::min<size_t>(shape.scan.rows / kRunRows + shape.lists, batch * runs_of_query);
+    const size_t items = runs + batch * runs_of_query / (size_t{plan.teams} * kTeamQueries);
+    search.items = carver.take<ScreenItem>(items);
+    search.screen_blocks = static_cast<uint32_t>(std::min<size_t>(items, tune("T_BLOCKS", 16'384)));
+  }
+  bytes = std::max(carver.used(), with_centroids);
+}
+
+}  // namespace nearside::gpu

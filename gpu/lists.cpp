@@ -1,0 +1,132 @@
+#include "gpu/batch_kernels.hpp"
+#include "gpu/kernels/list_rows.hpp"
+#include "gpu/list_plan.hpp"
+#include "gpu/operations.hpp"
+#include "gpu/ordered_call.hpp"
+#include "gpu/search.hpp"
+#include "gpu/store.hpp"
+
+namespace nearside::gpu {
+namespace {
+
+class ProbedLists final : public SearchMethod {
+ public:
+  ProbedLists(Gpu& gpu, const Lists& lists, const ListScan& scan)
+      : gpu_(gpu), lists_(lists.view), centroids_(view_of(lists.centroids)), scan_(scan) {}
+
+  size_t plan(const SearchShape& shape, size_t room) override {
+    plan_ = plan_lists(shape_of(shape), gpu_.card, room);
+    return ListWorkspace(shape_of(shape), plan_, nullptr).bytes;
+  }
+
+  Staging start(const SearchShape& shape, std::byte* block) override {
+    space_.emplace(shape_of(shape), plan_, block);
+    centroid_space_.emplace(plan_.centroid_shape, plan_.centroid_plan, space_->centroid_block);
+    return space_->staging;
+  }
+
+  void accept(const Queue& queue, const Rows& piece, uint32_t offset) override {
+    const size_t first = size_t{offset} * scan_.probes;
+    Rerank nearest{centroids_, centroid_space_->queries, {}, nullptr};
+    nearest.queries.count = static_cast<uint32_t>(piece.count);
+    nearest.queries.vectors = space_->vectors + size_t{offset} * centroids_.geometry.pitch;
+    nearest.results.distances = {space_->search.probe_distances + first, scan_.probes};
+    nearest.results.labels = {space_->search.probed + first, scan_.probes};
+    BatchKernels(gpu_, queue, plan_.centroid_plan, *centroid_space_, nearest).run(piece);
+  }
+
+  void answer(const Queue& queue, const Rerank& batch, int64_t /*first*/) override {
+    ListSearch search = space_->search;
+    search.rerank = batch;
+    search.rerank.store = centroids_;
+    search.rerank.queries.vectors = space_->vectors;
+    search.lists = lists_;
+    search.rank_threads = batch.queries.count > 4 * gpu_.card.multiprocessors ? 128 : 256;
+    const bool screened = search.bounds != nullptr;
+    if (screened) queue.runtime.fill(search.visit_counts, 0, sizeof(uint32_t) * (centroids_.rows + 2), queue.stream);
+    launch_plan_probes(queue, search);
+    if (screened) {
+      launch_invert_probes(queue, search);
+      launch_screen_lists(queue, search);
+    }
+    launch_rank_lists(queue, search);
+  }
+
+ private:
+  ListShape shape_of(const SearchShape& shape) const { return {shape, centroids_.rows, scan_}; }
+
+  Gpu& gpu_;
+  const ListsView& lists_;
+  StoreView centroids_;
+  ListScan scan_;
+  ListPlan plan_;
+  std::optional<ListWorkspace> space_;
+  std::optional<Workspace> centroid_space_;
+};
+
+class DeviceLists final : public ListOperations {
+ public:
+  explicit DeviceLists(Gpu& gpu) : gpu_(gpu) {}
+
+  void pack(const Codec& codec, const Dense& x, const uint8_t* words, uint8_t* codes,
+            const CallOptions& options) override {
+    OrderedCall call(gpu_, options);
+    launch_pack_codes(call.queue(), {codec, x, words, codes});
+    call->detach();
+  }
+
+  void unpack(const Codec& codec, const uint8_t* codes, const RowStore* centroids, const int64_t* labels,
+              const Dense& out) override {
+    OrderedCall call(gpu_, {});
+    const StoreView bases = centroids != nullptr ? view_of(*centroids) : StoreView();
+    launch_unpack_codes(call.queue(), {codec, codes, bases, labels, out});
+    call->detach();
+  }
+
+  void place(const Lists& lists, const uint8_t* codes, std::span<const uint32_t> slots,
+             std::span<const uint32_t> positions, const CallOptions& options) override {
+    OrderedCall call(gpu_, options, {slots.size_bytes(), positions.size_bytes()});
+    call->await_detached();  // A queued search must not see a page's reach change.
+    const Slots targets{lists.view, view_of(lists.centroids), call.send(slots), std::ssize(slots)};
+    launch_place_rows(call.queue(), targets, codes, call.send(positions));
+    call->finish();
+  }
+
+  void edit(const ListsView& view, const ListEdit& edit) override {
+    OrderedCall call(
+        gpu_, {},
+        {edit.patches.size_bytes(), edit.moves.size_bytes(), edit.renumbered.size_bytes(), edit.mask.size_bytes()});
+    call->await_detached();
+    const Patch* patches = call.send(edit.patches);
+    const Move* moves = call.send(edit.moves);
+    const Renumber renumber{view.pages, call.send(edit.renumbered), edit.renumbered.size(), call.send(edit.mask),
+                            edit.mask.size()};
+    launch_patch(call.queue(), patches, edit.patches.size());
+    if (!edit.moves.empty()) insist([&] { launch_move_slots(call.queue(), view, moves, edit.moves.size()); });
+    if (!edit.renumbered.empty()) insist([&] { launch_renumber(call.queue(), renumber); });
+    insist([&] { call->finish(); });
+  }
+
+  void read(const Lists& lists, std::span<const uint32_t> slots, const SlotContents& out) override {
+    OrderedCall call(gpu_, {}, {slots.size_bytes()});
+    launch_read_rows(call.queue(), {lists.view, view_of(lists.centroids), call.send(slots), std::ssize(slots)}, out);
+    call->detach();
+  }
+
+  void search(const Lists& lists, const ListScan& scan, const Search& search) override {
+    ProbedLists method(gpu_, lists, scan);
+    SearchTarget target;
+    target.store = {nullptr, scan.rows, Geometry::of(lists.view.codec.dim), lists.view.metric, {}};
+    target.most_results = static_cast<uint32_t>(std::min<uint64_t>(scan.rows, uint64_t{scan.most_pages} * kPageRows));
+    run_search(gpu_, target, method, search);
+  }
+
+ private:
+  Gpu& gpu_;
+};
+
+}  // namespace
+
+std::unique_ptr<ListOperations> make_list_operations(Gpu& gpu) { return std::make_unique<DeviceLists>(gpu); }
+
+}  // namespace nearside::gpu

@@ -1,0 +1,44 @@
+/* Training with progress and cancelling, and finding search settings. */
+#ifndef NEARSIDE_TRAINING_H
+#define NEARSIDE_TRAINING_H
+
+#include "compat/faiss/c_api/Clustering_c.h"
+#include "search.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * faiss_Index_train() with options. It reports each round of the stages "transform", "centroids" and "codebooks". A
+ * call that is cancelled, or gives up at its deadline, leaves the index as it was.
+ */
+NEARSIDE_API nearside_status nearside_index_train(FaissIndex* index, idx_t n, const void* x, const nearside_call_options* options);
+
+/** faiss_Clustering_train() with options. It reports each round of the stage "centroids", for each run. */
+NEARSIDE_API nearside_status nearside_clustering_train(FaissClustering* clustering, idx_t n, const void* x, FaissIndex* index, const nearside_call_options* options);
+
+/** Later versions add fields at the end. */
+typedef struct nearside_tuning {
+  size_t size;          /**< The caller sets it to sizeof(nearside_tuning). */
+  size_t nprobe;        /**< 0 for an index with no lists to choose from. */
+  double rerank_factor; /**< 0 for one that does not re-rank. */
+  double recall;        /**< With these settings. It is below the goal if no settings reach that. */
+  double seconds;       /**< For a search of all the queries with them. */
+} nearside_tuning;
+
+/**
+ * Finds the quickest `nprobe` and re-rank factor (1, 2, 4, ... 256) with which the `n` sample queries of `x` find at
+ * least the share `recall` of their true `k` best, and makes them the index's settings. If none do, it reports the
+ * nearest in `result`, leaves the settings alone, and still succeeds. n * k may be at most 67,108,864.
+ *
+ * The true neighbours come from `exact`, a Flat index of the same vectors with the same ids, on any device. It may be
+ * NULL if the index keeps the vectors itself, as IVF-Flat and RFlat indexes do. The stage reported is "tuning".
+ */
+NEARSIDE_API nearside_status nearside_index_tune(FaissIndex* index, idx_t n, const void* x, idx_t k, double recall, const FaissIndex* exact, nearside_tuning* result, const nearside_call_options* options);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
