@@ -49,9 +49,9 @@ void faiss_Index_set_verbose(FaissIndex* index, int verbose) {
 
 int faiss_Index_train(FaissIndex* index, idx_t n, const float* x) {
   return guarded([&] {
- Index& self = unwrap_index(index);
- self.train(Options().rows(self, n, x), {});
- });
+    Index& self = unwrap_index(index);
+    self.train(Options().rows(self, n, x), {});
+  });
 }
 
 int faiss_Index_add(FaissIndex* index, idx_t n, const float* x) {

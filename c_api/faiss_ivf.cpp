@@ -68,46 +68,79 @@ void faiss_IndexIVF_set_nprobe(FaissIndexIVF* index, size_t nprobe) { set_probes
 FaissIndex* faiss_IndexIVF_quantizer(const FaissIndexIVF* index) { return quantizer_of(Family::ivf, index); }
 char faiss_IndexIVF_quantizer_trains_alone(const FaissIndexIVF* index) { return trains_alone(Family::ivf, index); }
 int faiss_IndexIVF_own_fields(const FaissIndexIVF* index) { return own_fields_of(Family::ivf, index); }
-void faiss_IndexIVF_set_own_fields(FaissIndexIVF* index, int own_fields) { set_own_fields(Family::ivf, index, own_fields); }
+void faiss_IndexIVF_set_own_fields(FaissIndexIVF* index, int own_fields) {
+  set_own_fields(Family::ivf, index, own_fields);
+}
 
 int faiss_IndexIVFFlat_new_with(FaissIndexIVFFlat** p_index, FaissIndex* quantizer, size_t d, size_t nlist) {
   return faiss_IndexIVFFlat_new_with_metric(p_index, quantizer, d, nlist, METRIC_L2);
 }
 
-int faiss_IndexIVFFlat_new_with_metric(FaissIndexIVFFlat** p_index, FaissIndex* quantizer, size_t d, size_t nlist, FaissMetricType metric) {
+int faiss_IndexIVFFlat_new_with_metric(FaissIndexIVFFlat** p_index, FaissIndex* quantizer, size_t d, size_t nlist,
+                                       FaissMetricType metric) {
   return guarded([&] {
     new_ivf(p_index, quantizer, Coding::floats(checked_dim(static_cast<idx_t>(d))), nlist, metric, /*residual=*/false);
   });
 }
 
 void faiss_IndexIVFFlat_free(FaissIndexIVFFlat* obj) { faiss_Index_free(obj); }
-FaissIndexIVFFlat* faiss_IndexIVFFlat_cast(FaissIndex* index) { return is_a(Family::ivf_flat, index) ? index : nullptr; }
+FaissIndexIVFFlat* faiss_IndexIVFFlat_cast(FaissIndex* index) {
+  return is_a(Family::ivf_flat, index) ? index : nullptr;
+}
 size_t faiss_IndexIVFFlat_nlist(const FaissIndexIVFFlat* index) { return lists_of(Family::ivf_flat, index); }
 size_t faiss_IndexIVFFlat_nprobe(const FaissIndexIVFFlat* index) { return probes_of(Family::ivf_flat, index); }
-void faiss_IndexIVFFlat_set_nprobe(FaissIndexIVFFlat* index, size_t nprobe) { set_probes(Family::ivf_flat, index, nprobe); }
-FaissIndex* faiss_IndexIVFFlat_quantizer(const FaissIndexIVFFlat* index) { return quantizer_of(Family::ivf_flat, index); }
-char faiss_IndexIVFFlat_quantizer_trains_alone(const FaissIndexIVFFlat* index) { return trains_alone(Family::ivf_flat, index); }
+void faiss_IndexIVFFlat_set_nprobe(FaissIndexIVFFlat* index, size_t nprobe) {
+  set_probes(Family::ivf_flat, index, nprobe);
+}
+FaissIndex* faiss_IndexIVFFlat_quantizer(const FaissIndexIVFFlat* index) {
+  return quantizer_of(Family::ivf_flat, index);
+}
+char faiss_IndexIVFFlat_quantizer_trains_alone(const FaissIndexIVFFlat* index) {
+  return trains_alone(Family::ivf_flat, index);
+}
 int faiss_IndexIVFFlat_own_fields(const FaissIndexIVFFlat* index) { return own_fields_of(Family::ivf_flat, index); }
-void faiss_IndexIVFFlat_set_own_fields(FaissIndexIVFFlat* index, int own_fields) { set_own_fields(Family::ivf_flat, index, own_fields); }
+void faiss_IndexIVFFlat_set_own_fields(FaissIndexIVFFlat* index, int own_fields) {
+  set_own_fields(Family::ivf_flat, index, own_fields);
+}
 
-int faiss_IndexIVFScalarQuantizer_new_with(FaissIndexIVFScalarQuantizer** p_index, FaissIndex* quantizer, idx_t d, size_t nlist, FaissQuantizerType qt) {
+int faiss_IndexIVFScalarQuantizer_new_with(FaissIndexIVFScalarQuantizer** p_index, FaissIndex* quantizer, idx_t d,
+                                           size_t nlist, FaissQuantizerType qt) {
   return faiss_IndexIVFScalarQuantizer_new_with_metric(p_index, quantizer, d, nlist, qt, METRIC_L2, 1);
 }
 
-int faiss_IndexIVFScalarQuantizer_new_with_metric(FaissIndexIVFScalarQuantizer** p_index, FaissIndex* quantizer, size_t d, size_t nlist, FaissQuantizerType qt, FaissMetricType metric, int encode_residual) {
-  return guarded([&] { new_ivf(p_index, quantizer, scalar_coding(static_cast<idx_t>(d), qt), nlist, metric, encode_residual != 0); });
+int faiss_IndexIVFScalarQuantizer_new_with_metric(FaissIndexIVFScalarQuantizer** p_index, FaissIndex* quantizer,
+                                                  size_t d, size_t nlist, FaissQuantizerType qt, FaissMetricType metric,
+                                                  int encode_residual) {
+  return guarded([&] {
+    new_ivf(p_index, quantizer, scalar_coding(static_cast<idx_t>(d), qt), nlist, metric, encode_residual != 0);
+  });
 }
 
 void faiss_IndexIVFScalarQuantizer_free(FaissIndexIVFScalarQuantizer* obj) { faiss_Index_free(obj); }
-FaissIndexIVFScalarQuantizer* faiss_IndexIVFScalarQuantizer_cast(FaissIndex* index) { return is_a(Family::ivf_scalar, index) ? index : nullptr; }
-size_t faiss_IndexIVFScalarQuantizer_nlist(const FaissIndexIVFScalarQuantizer* index) { return lists_of(Family::ivf_scalar, index); }
-size_t faiss_IndexIVFScalarQuantizer_nprobe(const FaissIndexIVFScalarQuantizer* index) { return probes_of(Family::ivf_scalar, index); }
-void faiss_IndexIVFScalarQuantizer_set_nprobe(FaissIndexIVFScalarQuantizer* index, size_t nprobe) { set_probes(Family::ivf_scalar, index, nprobe); }
-FaissIndex* faiss_IndexIVFScalarQuantizer_quantizer(const FaissIndexIVFScalarQuantizer* index) { return quantizer_of(Family::ivf_scalar, index); }
-int faiss_IndexIVFScalarQuantizer_own_fields(const FaissIndexIVFScalarQuantizer* index) { return own_fields_of(Family::ivf_scalar, index); }
-void faiss_IndexIVFScalarQuantizer_set_own_fields(FaissIndexIVFScalarQuantizer* index, int own_fields) { set_own_fields(Family::ivf_scalar, index, own_fields); }
+FaissIndexIVFScalarQuantizer* faiss_IndexIVFScalarQuantizer_cast(FaissIndex* index) {
+  return is_a(Family::ivf_scalar, index) ? index : nullptr;
+}
+size_t faiss_IndexIVFScalarQuantizer_nlist(const FaissIndexIVFScalarQuantizer* index) {
+  return lists_of(Family::ivf_scalar, index);
+}
+size_t faiss_IndexIVFScalarQuantizer_nprobe(const FaissIndexIVFScalarQuantizer* index) {
+  return probes_of(Family::ivf_scalar, index);
+}
+void faiss_IndexIVFScalarQuantizer_set_nprobe(FaissIndexIVFScalarQuantizer* index, size_t nprobe) {
+  set_probes(Family::ivf_scalar, index, nprobe);
+}
+FaissIndex* faiss_IndexIVFScalarQuantizer_quantizer(const FaissIndexIVFScalarQuantizer* index) {
+  return quantizer_of(Family::ivf_scalar, index);
+}
+int faiss_IndexIVFScalarQuantizer_own_fields(const FaissIndexIVFScalarQuantizer* index) {
+  return own_fields_of(Family::ivf_scalar, index);
+}
+void faiss_IndexIVFScalarQuantizer_set_own_fields(FaissIndexIVFScalarQuantizer* index, int own_fields) {
+  set_own_fields(Family::ivf_scalar, index, own_fields);
+}
 
-int faiss_IndexScalarQuantizer_new_with(FaissIndexScalarQuantizer** p_index, idx_t d, FaissQuantizerType qt, FaissMetricType metric) {
+int faiss_IndexScalarQuantizer_new_with(FaissIndexScalarQuantizer** p_index, idx_t d, FaissQuantizerType qt,
+                                        FaissMetricType metric) {
   return guarded([&] {
     FaissIndex*& out = pointee(p_index, "p_index");
     const Ivf::Shape shape{.coding = scalar_coding(d, qt), .metric = checked_metric(metric)};
@@ -116,4 +149,6 @@ int faiss_IndexScalarQuantizer_new_with(FaissIndexScalarQuantizer** p_index, idx
 }
 
 void faiss_IndexScalarQuantizer_free(FaissIndexScalarQuantizer* obj) { faiss_Index_free(obj); }
-FaissIndexScalarQuantizer* faiss_IndexScalarQuantizer_cast(FaissIndex* index) { return is_a(Family::scalar, index) ? index : nullptr; }
+FaissIndexScalarQuantizer* faiss_IndexScalarQuantizer_cast(FaissIndex* index) {
+  return is_a(Family::scalar, index) ? index : nullptr;
+}

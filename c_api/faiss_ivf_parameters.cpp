@@ -14,9 +14,12 @@ ParametersHandle::ForLists& for_lists(const FaissSearchParameters* params) {
 
 }  // namespace
 
-int faiss_SearchParametersIVF_new(FaissSearchParametersIVF** p_sp) { return faiss_SearchParametersIVF_new_with(p_sp, nullptr, 1, 0); }
+int faiss_SearchParametersIVF_new(FaissSearchParametersIVF** p_sp) {
+  return faiss_SearchParametersIVF_new_with(p_sp, nullptr, 1, 0);
+}
 
-int faiss_SearchParametersIVF_new_with(FaissSearchParametersIVF** p_sp, FaissIDSelector* sel, size_t nprobe, size_t max_codes) {
+int faiss_SearchParametersIVF_new_with(FaissSearchParametersIVF** p_sp, FaissIDSelector* sel, size_t nprobe,
+                                       size_t max_codes) {
   return guarded([&] {
     FaissSearchParameters*& out = pointee(p_sp, "p_sp");
     auto* handle = new ParametersHandle(sel);
@@ -36,23 +39,42 @@ const FaissIDSelector* faiss_SearchParametersIVF_sel(const FaissSearchParameters
   return guarded_value([&] { return unwrap<ParametersHandle>(params, "params").given; });
 }
 
-size_t faiss_SearchParametersIVF_nprobe(const FaissSearchParametersIVF* params) { return guarded_value([&] { return for_lists(params).probes; }); }
+size_t faiss_SearchParametersIVF_nprobe(const FaissSearchParametersIVF* params) {
+  return guarded_value([&] { return for_lists(params).probes; });
+}
 
-void faiss_SearchParametersIVF_set_nprobe(FaissSearchParametersIVF* params, size_t value) { guarded([&] { for_lists(params).probes = value; }); }
+void faiss_SearchParametersIVF_set_nprobe(FaissSearchParametersIVF* params, size_t value) {
+  guarded([&] { for_lists(params).probes = value; });
+}
 
-size_t faiss_SearchParametersIVF_max_codes(const FaissSearchParametersIVF* params) { return guarded_value([&] { return for_lists(params).most_scanned; }); }
+size_t faiss_SearchParametersIVF_max_codes(const FaissSearchParametersIVF* params) {
+  return guarded_value([&] { return for_lists(params).most_scanned; });
+}
 
-void faiss_SearchParametersIVF_set_max_codes(FaissSearchParametersIVF* params, size_t value) { guarded([&] { for_lists(params).most_scanned = value; }); }
+void faiss_SearchParametersIVF_set_max_codes(FaissSearchParametersIVF* params, size_t value) {
+  guarded([&] { for_lists(params).most_scanned = value; });
+}
 
-size_t faiss_SearchParametersIVF_max_lists_num(const FaissSearchParametersIVF* params) { return guarded_value([&] { return for_lists(params).most_lists; }); }
+size_t faiss_SearchParametersIVF_max_lists_num(const FaissSearchParametersIVF* params) {
+  return guarded_value([&] { return for_lists(params).most_lists; });
+}
 
-void faiss_SearchParametersIVF_set_max_lists_num(FaissSearchParametersIVF* params, size_t value) { guarded([&] { for_lists(params).most_lists = value; }); }
+void faiss_SearchParametersIVF_set_max_lists_num(FaissSearchParametersIVF* params, size_t value) {
+  guarded([&] { for_lists(params).most_lists = value; });
+}
 
-int faiss_SearchParametersIVF_ensure_topk_full(const FaissSearchParametersIVF* params) { return guarded_value([&] { return for_lists(params).fill_results; }); }
+int faiss_SearchParametersIVF_ensure_topk_full(const FaissSearchParametersIVF* params) {
+  return guarded_value([&] { return for_lists(params).fill_results; });
+}
 
-void faiss_SearchParametersIVF_set_ensure_topk_full(FaissSearchParametersIVF* params, int value) { guarded([&] { for_lists(params).fill_results = value != 0; }); }
+void faiss_SearchParametersIVF_set_ensure_topk_full(FaissSearchParametersIVF* params, int value) {
+  guarded([&] { for_lists(params).fill_results = value != 0; });
+}
 
-size_t faiss_SearchParametersIVF_max_empty_result_buckets(const FaissSearchParametersIVF* params) { return guarded_value([&] { return for_lists(params).most_empty_lists; }); }
+size_t faiss_SearchParametersIVF_max_empty_result_buckets(const FaissSearchParametersIVF* params) {
+  return guarded_value([&] { return for_lists(params).most_empty_lists; });
+}
 
-void faiss_SearchParametersIVF_set_max_empty_result_buckets(FaissSearchParametersIVF* params, size_t value) { guarded([&] { for_lists(params).most_empty_lists = value; }); }
-
+void faiss_SearchParametersIVF_set_max_empty_result_buckets(FaissSearchParametersIVF* params, size_t value) {
+  guarded([&] { for_lists(params).most_empty_lists = value; });
+}

@@ -33,7 +33,8 @@ void set_one(FaissIndex* index, std::string_view name, double value) {
     return;
   }
   require(handle.index->engine().adjust(name, name == "k_factor_rf" ? std::trunc(value) : value), "the setting \"",
-          name.substr(0, kMostQuoted), "\" does not apply to this index; IVF has nprobe and max_codes, and RFlat k_factor_rf");
+          name.substr(0, kMostQuoted),
+          "\" does not apply to this index; IVF has nprobe and max_codes, and RFlat k_factor_rf");
 }
 
 void set_item(FaissIndex* index, std::string_view item) {
@@ -62,14 +63,16 @@ int faiss_ParameterSpace_new(FaissParameterSpace** space) {
 
 void faiss_ParameterSpace_free(FaissParameterSpace* obj) { destroy<SpaceHandle>(obj, "obj"); }
 
-int faiss_ParameterSpace_set_index_parameter(const FaissParameterSpace* space, FaissIndex* index, const char* name, double value) {
+int faiss_ParameterSpace_set_index_parameter(const FaissParameterSpace* space, FaissIndex* index, const char* name,
+                                             double value) {
   return guarded([&] {
     unwrap<SpaceHandle>(space, "space");
     set_one(index, &pointee(name, "name"), value);
   });
 }
 
-int faiss_ParameterSpace_set_index_parameters(const FaissParameterSpace* space, FaissIndex* index, const char* description) {
+int faiss_ParameterSpace_set_index_parameters(const FaissParameterSpace* space, FaissIndex* index,
+                                              const char* description) {
   return guarded([&] {
     unwrap<SpaceHandle>(space, "space");
     unwrap_index(index);

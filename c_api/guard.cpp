@@ -55,7 +55,8 @@ nearside_status nearside_last_status(void) { return last_error.status; }
 const char* nearside_status_name(nearside_status status) {
   static constexpr std::array kNames{
       "ok",        "invalid argument", "out of memory", "over budget", "no device",       "device fault",
-      "I/O error", "corrupt file",     "unsupported",   "busy",        "deadline passed", "internal error", "cancelled"};
+      "I/O error", "corrupt file",     "unsupported",   "busy",        "deadline passed", "internal error",
+      "cancelled"};
   static_assert(kNames.size() == NEARSIDE_CANCELLED + 1);
   return status >= 0 && status <= NEARSIDE_CANCELLED ? kNames[static_cast<size_t>(status)] : "unknown";
 }

@@ -12,7 +12,8 @@ inline bool is_a(Family family, const FaissIndex* index) noexcept {
   const auto* ivf = engine_as<Ivf>(index);
   if (ivf == nullptr || (ivf->quantizer() == nullptr) != (family == Family::scalar)) return false;
   const Coding& coding = ivf->shape().coding;
-  return family == Family::ivf || (family == Family::ivf_flat ? coding.format.kind == CodeKind::f32 : coding.is_scalar());
+  return family == Family::ivf ||
+         (family == Family::ivf_flat ? coding.format.kind == CodeKind::f32 : coding.is_scalar());
 }
 
 inline IndexHandle& unwrap_family(Family family, const FaissIndex* index, const char* name = "index") {

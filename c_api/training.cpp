@@ -15,12 +15,15 @@ nearside_status nearside_index_train(FaissIndex* index, idx_t n, const void* x, 
   });
 }
 
-nearside_status nearside_index_tune(FaissIndex* index, idx_t n, const void* x, idx_t k, double recall, const FaissIndex* exact, nearside_tuning* result, const nearside_call_options* options) {
+nearside_status nearside_index_tune(FaissIndex* index, idx_t n, const void* x, idx_t k, double recall,
+                                    const FaissIndex* exact, nearside_tuning* result,
+                                    const nearside_call_options* options) {
   return guarded_status([&] {
     constexpr size_t kLeastSize = offsetof(nearside_tuning, seconds) + sizeof(double);
     const Index& self = unwrap_index(index);
     nearside_tuning& out = pointee(result, "result");
-    require(out.size >= kLeastSize, "result.size is ", out.size, "; it must be sizeof(nearside_tuning), at least ", kLeastSize);
+    require(out.size >= kLeastSize, "result.size is ", out.size, "; it must be sizeof(nearside_tuning), at least ",
+            kLeastSize);
     const Options given(options);
     const Tuning found = tune(self, {given.rows_to_store(self, n, x), checked_k(k), recall,
                                      exact != nullptr ? &unwrap_index(exact, "exact") : nullptr, given.long_call()});

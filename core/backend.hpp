@@ -85,12 +85,12 @@ struct Effort {
 };
 
 struct Search {
-  Rows queries;                    ///< At least one. A query with NaN or infinity finds nothing.
-  int64_t k = 0;                   ///< 1 to kMaxRows. Label -1 and distance_of(kNoKey) pad a short row.
-  float* distances = nullptr;      ///< count * k, or null if they are not wanted.
-  int64_t* labels = nullptr;       ///< count * k.
-  std::span<const RowMask> masks;  ///< None, one for all queries, or one each.
-  const Buffer* ids = nullptr;     ///< The int64 label of each position; null makes the position the label.
+  Rows queries;                       ///< At least one. A query with NaN or infinity finds nothing.
+  int64_t k = 0;                      ///< 1 to kMaxRows. Label -1 and distance_of(kNoKey) pad a short row.
+  float* distances = nullptr;         ///< count * k, or null if they are not wanted.
+  int64_t* labels = nullptr;          ///< count * k.
+  std::span<const RowMask> masks;     ///< None, one for all queries, or one each.
+  const Buffer* ids = nullptr;        ///< The int64 label of each position; null makes the position the label.
   const int64_t* host_ids = nullptr;  ///< The same on the host.
   Effort effort;
   CallOptions options;

@@ -34,7 +34,7 @@ bool is_on_host(const Search& call, const Backend& backend) {
 bool can_share(const Engine& engine, const Search& a, const Search& b) {
   const bool k_steers = engine.steered_by_k() || (a.effort.probing && a.effort.probing->fill_results);
   return a.queries.element == b.queries.element && k_class(a.k) == k_class(b.k) && a.effort == b.effort &&
- (a.k == b.k || !k_steers);
+         (a.k == b.k || !k_steers);
 }
 
 void search_alone(const Engine& engine, const Search& call) {

@@ -101,7 +101,8 @@ Batcher::GroupPtr Batcher::join(const Search& call, size_t queue_limit) {
     return nullptr;
   }
   require_queue_room(engine_.backend()->accounts(), waiting_, queue_limit);
-  const auto open = std::ranges::find_if(groups_, [&](const GroupPtr& group) { return group->batch.accepts(engine_, call); });
+  const auto open =
+      std::ranges::find_if(groups_, [&](const GroupPtr& group) { return group->batch.accepts(engine_, call); });
   GroupPtr group = open != groups_.end() ? *open : std::make_shared<Group>();
   group->batch.add(call, now);
   if (open == groups_.end()) groups_.push_back(group);

@@ -35,7 +35,8 @@ void Engine::require_positions_or_next(std::span<const int64_t> ids) const {
 
 void Engine::refuse_ids(std::span<const int64_t> ids) {
   if (ids.empty()) return;
-  fail(Status::unsupported, "this index numbers its vectors itself; with \"IDMap,\" before its description it takes ids");
+  fail(Status::unsupported,
+       "this index numbers its vectors itself; with \"IDMap,\" before its description it takes ids");
 }
 
 void copy_vectors(const Engine& from, Engine& to) {

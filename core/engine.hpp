@@ -67,8 +67,7 @@ class Engine {
   /// `ids` has one for each row, or none if the caller gave none.
   virtual void add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) = 0;
   /// Replaces the rows whose ids are there and appends the others. The ids are distinct.
-  virtual void upsert(const Source& rows, std::span<const int64_t> ids,
-                      const CallOptions& options) = 0;
+  virtual void upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) = 0;
   /// Keeps the positions in the mask, which leaves out at least one.
   virtual void retain(std::span<const uint32_t> mask, Survivors survivors) = 0;
   virtual void clear() = 0;

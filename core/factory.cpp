@@ -17,13 +17,14 @@ namespace {
 constexpr size_t kMostQuoted = 200;
 constexpr size_t kMostTransforms = 64;
 
-constexpr std::array<std::pair<std::string_view, ScalarType>, 7> kScalarNames{{{"SQ8", ScalarType::bits8},
-                                                                               {"SQ6", ScalarType::bits6},
-                                                                               {"SQ4", ScalarType::bits4},
-                                                                               {"SQfp16", ScalarType::f16},
-                                                                               {"SQbf16", ScalarType::bf16},
-                                                                               {"SQ8_direct", ScalarType::direct8},
-                                                                               {"SQ8_direct_signed", ScalarType::signed8}}};
+constexpr std::array<std::pair<std::string_view, ScalarType>, 7> kScalarNames{
+    {{"SQ8", ScalarType::bits8},
+     {"SQ6", ScalarType::bits6},
+     {"SQ4", ScalarType::bits4},
+     {"SQfp16", ScalarType::f16},
+     {"SQbf16", ScalarType::bf16},
+     {"SQ8_direct", ScalarType::direct8},
+     {"SQ8_direct_signed", ScalarType::signed8}}};
 
 class Parser {
  public:
@@ -120,8 +121,9 @@ class Parser {
     for (const auto& [name, type] : kScalarNames) {
       if (rest_ == name && take(name)) return Coding::scalars(dim_, type);
     }
-    expect("PQ", "Flat, SQ8, SQ6, SQ4, SQfp16, SQbf16 or PQ<m>, perhaps after IVF<n> and the transforms "
-                 "L2norm, PCA<d>, OPQ<m> and RR");
+    expect("PQ",
+           "Flat, SQ8, SQ6, SQ4, SQfp16, SQbf16 or PQ<m>, perhaps after IVF<n> and the transforms "
+           "L2norm, PCA<d>, OPQ<m> and RR");
     const int parts = take_number();
     const int bits = take("x") ? take_number() : 8;
     take("np");

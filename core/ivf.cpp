@@ -46,7 +46,8 @@ Ivf::Ivf(std::shared_ptr<Backend> backend, Shape shape, std::shared_ptr<Index> q
 }
 
 std::unique_ptr<ListStore> Ivf::make_store(std::shared_ptr<const RowStore> centroids, Coding coding) const {
-  auto store = std::make_unique<ListStore>(backend(), metric(), std::move(centroids), std::move(coding), shape_.residual);
+  auto store =
+      std::make_unique<ListStore>(backend(), metric(), std::move(centroids), std::move(coding), shape_.residual);
   if (reserved_ > 0) store->reserve(reserved_);
   return store;
 }

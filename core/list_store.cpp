@@ -27,7 +27,8 @@ std::vector<float> survey(const RowStore& centroids, ListsView& view) {
     centroids.read(first, count, chunk.data());
     const DefaultFloatMode mode;
     for (const float* row = chunk.data(); row != chunk.data() + chunk.size(); row += dim) {
-      longest = std::max(longest, std::transform_reduce(row, row + dim, 0.0, std::plus(), [](double x) { return x * x; }));
+      longest =
+          std::max(longest, std::transform_reduce(row, row + dim, 0.0, std::plus(), [](double x) { return x * x; }));
       if (view.metric == Metric::l2) std::transform(row, row + dim, sums.begin(), sums.begin(), std::plus());
     }
   });

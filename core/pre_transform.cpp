@@ -19,7 +19,8 @@ PreTransform::PreTransform(std::vector<Transform> transforms, const std::shared_
     require(transform.dim_in == width, "a transform takes ", transform.dim_in, " dimensions, but the one before gives ",
             width);
     width = transform.dim_out;
-    own_footprint_ = own_footprint_ + Footprint{ResidentTransform::bytes(transform), ResidentTransform::bytes(transform)};
+    own_footprint_ =
+        own_footprint_ + Footprint{ResidentTransform::bytes(transform), ResidentTransform::bytes(transform)};
     ready = ready && transform.trained();
     if (ready) chain_.resident.emplace_back(*backend(), transform);
   }

@@ -80,7 +80,8 @@ void Refined::upsert(const Source& rows, std::span<const int64_t> ids, const Cal
     inner_->upsert(rows, ids, options);
   } catch (...) {
     rows_->truncate(before);
-    if (!replaced.empty()) insist([&] { rows_->write(Rows::dense(old.data(), std::ssize(replaced), dim()), replaced, {}); });
+    if (!replaced.empty())
+      insist([&] { rows_->write(Rows::dense(old.data(), std::ssize(replaced), dim()), replaced, {}); });
     throw;
   }
 }

@@ -47,8 +47,8 @@ std::vector<float> finite_cross(Backend& backend, const Dense& left, const Dense
 std::vector<float> offset_for(std::span<const float> matrix, std::span<const float> vector) {
   std::vector<float> offset;
   for (size_t at = 0; at < matrix.size(); at += vector.size()) {
-    const double product = std::transform_reduce(vector.begin(), vector.end(), &matrix[at], 0.0, std::plus(),
-                                                 std::multiplies<double>());
+    const double product =
+        std::transform_reduce(vector.begin(), vector.end(), &matrix[at], 0.0, std::plus(), std::multiplies<double>());
     offset.push_back(static_cast<float>(-product));
   }
   return offset;

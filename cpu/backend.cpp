@@ -26,9 +26,10 @@ class HostBuffer final : public Buffer {
 class CpuBackend final : public Backend, public std::enable_shared_from_this<CpuBackend> {
  public:
   explicit CpuBackend(std::shared_ptr<Accounts> accounts)
-      : accounts_(std::move(accounts)), gate_(std::make_shared<ScratchGate>(accounts_)),
- dense_(make_dense_operations(*supported_kernels().front())),
- lists_(make_list_operations(*supported_kernels().front(), accounts_)) {}
+      : accounts_(std::move(accounts)),
+        gate_(std::make_shared<ScratchGate>(accounts_)),
+        dense_(make_dense_operations(*supported_kernels().front())),
+        lists_(make_list_operations(*supported_kernels().front(), accounts_)) {}
 
   int device() const override { return kCpu; }
   Accounts& accounts() const override { return *accounts_; }

@@ -30,10 +30,12 @@ template <typename T>
   }
   for (size_t i = 0; i < count / 4; ++i) {
     const uint32_t packed = code[3 * i] | code[3 * i + 1] << 8 | code[3 * i + 2] << 16;
-    const uint32_t four = (packed & 0x3F) | (packed << 2 & 0x3F00) | (packed << 4 & 0x3F0000) | (packed << 6 & 0x3F000000);
+    const uint32_t four =
+        (packed & 0x3F) | (packed << 2 & 0x3F00) | (packed << 4 & 0x3F0000) | (packed << 6 & 0x3F000000);
     std::memcpy(fields + 4 * i, &four, sizeof four);
   }
-  for (size_t i = count / 4 * 4; i < count; ++i) fields[i] = static_cast<uint8_t>(field_of(code, static_cast<int>(i), 6));
+  for (size_t i = count / 4 * 4; i < count; ++i)
+    fields[i] = static_cast<uint8_t>(field_of(code, static_cast<int>(i), 6));
 }
 
 /// Writes value(i), plus the base if there is one.

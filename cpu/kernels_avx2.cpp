@@ -109,10 +109,12 @@ struct Avx2 {
   [[NEARSIDE_AVX2]] static double wide_product(const float* left, const float* right, int dim) {
     return wide_product_loop(left, right, dim);
   }
-  [[NEARSIDE_AVX2, gnu::flatten]] static void decode(const Codec& codec, const uint8_t* code, const float* base, float* out) {
+  [[NEARSIDE_AVX2, gnu::flatten]] static void decode(const Codec& codec, const uint8_t* code, const float* base,
+                                                     float* out) {
     decode_loop(codec, code, base, out);
   }
-  [[NEARSIDE_AVX2, gnu::flatten]] static uint8_t nearest_word(const float* point, const float* columns, int part_dim, int levels) {
+  [[NEARSIDE_AVX2, gnu::flatten]] static uint8_t nearest_word(const float* point, const float* columns, int part_dim,
+                                                              int levels) {
     return nearest_word_loop(point, columns, part_dim, levels);
   }
   [[NEARSIDE_AVX2, gnu::flatten]] static void word_products(const Codec& codec, const float* vector, float* products) {
@@ -122,7 +124,9 @@ struct Avx2 {
 
 }  // namespace
 
-const Kernels kAvx2Kernels{"avx2", distances_with<Avx2>, screen_with<Avx2>, Avx2::round_to_codes, Avx2::wide_product, Avx2::decode, Avx2::nearest_word, Avx2::word_products};
+const Kernels kAvx2Kernels{
+    "avx2",       distances_with<Avx2>, screen_with<Avx2>,  Avx2::round_to_codes, Avx2::wide_product,
+    Avx2::decode, Avx2::nearest_word,   Avx2::word_products};
 
 }  // namespace nearside::cpu
 

@@ -122,21 +122,25 @@ struct Avx512 {
   [[NEARSIDE_AVX512]] static double wide_product(const float* left, const float* right, int dim) {
     return wide_product_loop(left, right, dim);
   }
-  [[NEARSIDE_AVX512, gnu::flatten]] static void decode(const Codec& codec, const uint8_t* code, const float* base, float* out) {
+  [[NEARSIDE_AVX512, gnu::flatten]] static void decode(const Codec& codec, const uint8_t* code, const float* base,
+                                                       float* out) {
     decode_loop(codec, code, base, out);
   }
-  [[NEARSIDE_AVX512, gnu::flatten]] static uint8_t nearest_word(const float* point, const float* columns, int part_dim, int levels) {
+  [[NEARSIDE_AVX512, gnu::flatten]] static uint8_t nearest_word(const float* point, const float* columns, int part_dim,
+                                                                int levels) {
     return nearest_word_loop(point, columns, part_dim, levels);
   }
-  [[NEARSIDE_AVX512, gnu::flatten]] static void word_products(const Codec& codec, const float* vector, float* products) {
+  [[NEARSIDE_AVX512, gnu::flatten]] static void word_products(const Codec& codec, const float* vector,
+                                                              float* products) {
     word_products_loop(codec, vector, products);
   }
 };
 
 }  // namespace
 
-const Kernels kAvx512Kernels{"avx512", distances_with<Avx512>, screen_with<Avx512>, Avx512::round_to_codes,
-                             Avx512::wide_product, Avx512::decode, Avx512::nearest_word, Avx512::word_products};
+const Kernels kAvx512Kernels{
+    "avx512",       distances_with<Avx512>, screen_with<Avx512>,  Avx512::round_to_codes, Avx512::wide_product,
+    Avx512::decode, Avx512::nearest_word,   Avx512::word_products};
 
 }  // namespace nearside::cpu
 

@@ -116,7 +116,8 @@ class HostLists final : public ListOperations {
 
 }  // namespace
 
-std::unique_ptr<ListOperations> make_list_operations(const Kernels& kernels, const std::shared_ptr<Accounts>& accounts) {
+std::unique_ptr<ListOperations> make_list_operations(const Kernels& kernels,
+                                                     const std::shared_ptr<Accounts>& accounts) {
   return std::make_unique<HostLists>(kernels, accounts);
 }
 

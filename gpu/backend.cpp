@@ -43,7 +43,10 @@ class DeviceBuffer final : public Buffer {
 class GpuBackend final : public Backend {
  public:
   GpuBackend(std::shared_ptr<Gpu> gpu, std::shared_ptr<Backend> host)
-      : gpu_(std::move(gpu)), host_(std::move(host)), dense_(make_dense_operations(*gpu_, host_->dense())), lists_(make_list_operations(*gpu_)) {}
+      : gpu_(std::move(gpu)),
+        host_(std::move(host)),
+        dense_(make_dense_operations(*gpu_, host_->dense())),
+        lists_(make_list_operations(*gpu_)) {}
 
   int device() const override { return gpu_->device; }
   Accounts& accounts() const override { return *gpu_->resources->accounts(); }
@@ -60,7 +63,8 @@ class GpuBackend final : public Backend {
   std::shared_ptr<void> borrow(size_t bytes, const CallOptions& options) override {
     Resources& resources = *gpu_->resources;
     const Stream stream = options.stream.value_or(resources.device(gpu_->device).default_stream());
-    return {resources.lend(gpu_->device, bytes, stream), [&](void* block) { quietly([&] { resources.take_back(block); }); }};
+    return {resources.lend(gpu_->device, bytes, stream),
+            [&](void* block) { quietly([&] { resources.take_back(block); }); }};
   }
   size_t chunk_bytes() const override { return std::min(size_t{64} << 20, accounts().room(Pool::device) / 32); }
   void require_possible(size_t bytes, Purpose purpose) const override {

@@ -139,7 +139,8 @@ SearchPlan plan_path(const SearchShape& shape, const Card& card, Path path) {
   SearchPlan plan;
   plan.path = path;
   const size_t query_bytes = std::max(shape.geometry.row_bytes(), shape.staged_result_bytes);
-  const auto affordable = static_cast<int64_t>(std::clamp<size_t>(kBatchBytes / query_bytes, kFewQueries, most_batch(shape)));
+  const auto affordable =
+      static_cast<int64_t>(std::clamp<size_t>(kBatchBytes / query_bytes, kFewQueries, most_batch(shape)));
   plan.batch = plan.first_batch = static_cast<uint32_t>(std::min(shape.queries, affordable));
   plan.most_survivors = shape.rows / 32 + std::min(8 * shape.k, shape.rows / 8 + shape.k) + 2048;
   plan.rescore_keys = KeySpace::of(shape.k, kRescoreBurst);

@@ -84,7 +84,8 @@ class SearchCall {
         labels_(gpu, search.labels, search, found_),
         distances_(gpu, search.distances, search, found_),
         stage_queries_(!gpu.holds(queries_.data)),
-        lease_(gpu.lease(target.ordered || !stage_queries_ || labels_.on_device() || distances_.on_device(), search.options)) {}
+        lease_(gpu.lease(target.ordered || !stage_queries_ || labels_.on_device() || distances_.on_device(),
+                         search.options)) {}
 
   void run() {
     if (waits()) use_mailbox();

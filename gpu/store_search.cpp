@@ -41,8 +41,7 @@ class AllRows final : public SearchMethod {
 
 class GivenRows final : public SearchMethod {
  public:
-  GivenRows(const int64_t* candidates, int64_t count)
-      : candidates_(candidates), count_(static_cast<uint32_t>(count)) {}
+  GivenRows(const int64_t* candidates, int64_t count) : candidates_(candidates), count_(static_cast<uint32_t>(count)) {}
 
   size_t plan(const SearchShape& shape, size_t room) override {
     constexpr int64_t kMostBatch = 4096;

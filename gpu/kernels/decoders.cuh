@@ -45,7 +45,9 @@ struct ScalarDecoder {
       packed = __ldg(code) | __ldg(code + 1) << 8 | __ldg(code + (bits == 6 ? 2 : 1)) << 16;
     }
     // Putting a field into the mantissa of 2^23 is quicker than converting it.
-    const auto field = [&](int j) { return __uint_as_float(0x4B000000U | (packed >> j * bits & ((1U << bits) - 1))) - 0x1p23F; };
+    const auto field = [&](int j) {
+      return __uint_as_float(0x4B000000U | (packed >> j * bits & ((1U << bits) - 1))) - 0x1p23F;
+    };
     const float4 step = load_as<float4>(codec.steps() + i);
     const float4 offset = load_as<float4>(codec.offsets() + i);
     return {fmaf(field(0), step.x, offset.x), fmaf(field(1), step.y, offset.y), fmaf(field(2), step.z, offset.z),

@@ -57,7 +57,8 @@ __global__ __launch_bounds__(kPlainThreads) void multiply_kernel(Multiply multip
   for (int i = 0; i < kOctetSide * kOctetSide; ++i) {
     const int64_t row = first_row + i / kOctetSide;
     const int64_t column = first_column + i % kOctetSide;
-    if (i % kOctetLanes != lane_id() % kOctetLanes || row >= multiply.x.count || column >= multiply.matrix.count) continue;
+    if (i % kOctetLanes != lane_id() % kOctetLanes || row >= multiply.x.count || column >= multiply.matrix.count)
+      continue;
     const float product = __fadd_rn(products[i / kOctetSide][i % kOctetSide], 0.0F);
     multiply.out[row * multiply.matrix.count + column] = multiply.bias ? product + multiply.bias[column] : product;
   }
@@ -116,7 +117,8 @@ __global__ void average_kernel(Average average) {
   const int64_t cluster = item_of_thread() / width;
   if (cluster >= average.run_count) return;
   const Run run = average.runs[cluster];
-  const float* column = average.x.data + cluster / (average.run_count / average.parts) * width + item_of_thread() % width;
+  const float* column =
+      average.x.data + cluster / (average.run_count / average.parts) * width + item_of_thread() % width;
   double sum = 0;
 #pragma unroll 8
   for (uint32_t i = 0; i < run.count; ++i) {

@@ -16,8 +16,12 @@ __device__ float add_term(float query, float row, float sum) {
 }
 
 // A vector is an aligned and padded array, or anything with four(i), which gives dimensions i to i + 3.
-__device__ inline float4 row_values(const float* row, int i) { return __ldcg(reinterpret_cast<const float4*>(row + i)); }
-__device__ inline float4 query_values(const float* query, int i) { return __ldg(reinterpret_cast<const float4*>(query + i)); }
+__device__ inline float4 row_values(const float* row, int i) {
+  return __ldcg(reinterpret_cast<const float4*>(row + i));
+}
+__device__ inline float4 query_values(const float* query, int i) {
+  return __ldg(reinterpret_cast<const float4*>(query + i));
+}
 template <typename Vector>
 __device__ auto row_values(const Vector& row, int i) -> decltype(row.four(i)) {
   return row.four(i);

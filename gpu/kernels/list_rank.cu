@@ -35,7 +35,8 @@ struct ListScorer {
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       const Page page = lists.pages[slots[r] / kPageRows];
-      rows[r] = {&decoder, lists.code(page, slots[r] % kPageRows), residual ? search.rerank.store.row(page.list) : nullptr};
+      rows[r] = {&decoder, lists.code(page, slots[r] % kPageRows),
+                 residual ? search.rerank.store.row(page.list) : nullptr};
       positions[r] = __ldg(ListsView::positions(page) + slots[r] % kPageRows);
     }
     float distances[kRows][1];

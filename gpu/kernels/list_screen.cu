@@ -1,7 +1,7 @@
-// A block takes four pages of a list and some of the queries that probe it. The queries pass through shared memory. Each
-// warp decodes its page straight into the registers that the tensor cores read: lane 4g + t holds rows g, g + 8, ... at
-// dimensions 4t to 4t + 3 and 16 further on. It ends with the products of queries g and g + 8 of each team with rows
-// 8j + 2t and 8j + 2t + 1.
+// A block takes four pages of a list and some of the queries that probe it. The queries pass through shared memory.
+// Each warp decodes its page straight into the registers that the tensor cores read: lane 4g + t holds rows g, g + 8,
+// ... at dimensions 4t to 4t + 3 and 16 further on. It ends with the products of queries g and g + 8 of each team with
+// rows 8j + 2t and 8j + 2t + 1.
 #include "gpu/kernels/decoders.cuh"
 #include "gpu/kernels/half_scale.cuh"
 #include "gpu/kernels/list_search.hpp"
@@ -123,8 +123,10 @@ __device__ float bias_of(const ListSearch& search, const Page& page, uint32_t ro
 }
 
 template <typename Decoder, int kTeams>
-__global__ __launch_bounds__(kThreads, kTeams <= 2 ? 4 : kTeams <= 4 ? 3 : 2) void screen_lists_kernel(
-    const __grid_constant__ ListSearch search) {
+__global__ __launch_bounds__(kThreads, kTeams <= 2 ? 4
+                                       : kTeams <= 4
+                                           ? 3
+                                           : 2) void screen_lists_kernel(const __grid_constant__ ListSearch search) {
   using Stages = QueryStages<kTeams>;
   __shared__ typename Stages::Memory stage_memory;
   __shared__ Visit visits[Stages::kQueries];
@@ -177,7 +179,8 @@ __global__ __launch_bounds__(kThreads, kTeams <= 2 ? 4 : kTeams <= 4 ? 3 : 2) vo
 
     float biases[kRowRuns][2];
 #pragma unroll
-    for (int j = 0; j < 2 * kRowRuns; ++j) biases[j / 2][j % 2] = __shfl_sync(kAllLanes, own_bias, row_of(j / 2, j % 2));
+    for (int j = 0; j < 2 * kRowRuns; ++j)
+      biases[j / 2][j % 2] = __shfl_sync(kAllLanes, own_bias, row_of(j / 2, j % 2));
     const float factor = ListBound::factor(lists.metric) * HalfScale(page.reach).down;
 #pragma unroll
     for (int team = 0; team < kTeams; ++team) {
@@ -188,13 +191,14 @@ __global__ __launch_bounds__(kThreads, kTeams <= 2 ? 4 : kTeams <= 4 ? 3 : 2) vo
         const float weight = factor * sides[team * kTeamQueries + upper + 8 * half].unscale;
 #pragma unroll
         for (int j = 0; j < 2 * kRowRuns; ++j) {
-          least[half].take(fmaf(sums[team][j / 2][2 * half + j % 2], weight, biases[j / 2][j % 2]), row_of(j / 2, j % 2));
+          least[half].take(fmaf(sums[team][j / 2][2 * half + j % 2], weight, biases[j / 2][j % 2]),
+                           row_of(j / 2, j % 2));
         }
       }
       // Even lanes finish the upper query, and odd ones the lower.
       const bool odd = lane_id() % 2 != 0;
-      LeastThree mine = odd ? least[1] : least[0];
-      mine.merge((odd ? least[0] : least[1]).from_lane(1));
+      LeastThree mine = least[0].unless(odd, least[1]);
+      mine.merge(least[1].unless(odd, least[0]).from_lane(1));
       mine.merge(mine.from_lane(2));
       const uint32_t query = team * kTeamQueries + upper + (odd ? 8 : 0);
       if (lane_id() % kQuad >= 2 || query >= item.visits || index >= visits[query].pages) continue;

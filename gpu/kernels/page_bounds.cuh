@@ -28,6 +28,11 @@ struct LeastThree {
     first = fminf(first, other.first);
   }
 
+  /// Choosing between whole structs would put them in local memory.
+  __device__ LeastThree unless(bool condition, LeastThree other) const {
+    return {condition ? other.first : first, condition ? other.second : second, condition ? other.third : third};
+  }
+
   __device__ LeastThree from_lane(int flipped) const {
     return {__shfl_xor_sync(kAllLanes, first, flipped), __shfl_xor_sync(kAllLanes, second, flipped),
             __shfl_xor_sync(kAllLanes, third, flipped)};

@@ -42,7 +42,9 @@ struct Samples {
 
   static constexpr int kFineRows = 4;
 
-  NEARSIDE_ANYWHERE uint32_t per_query() const { return tiles * (fine ? kTileRows / kFineRows : stride == 1 ? kGroupsPerTile : 1); }
+  NEARSIDE_ANYWHERE uint32_t per_query() const {
+    return tiles * (fine ? kTileRows / kFineRows : stride == 1 ? kGroupsPerTile : 1);
+  }
 };
 
 /// For each query, every group that has a row whose bound reaches the query's threshold, in no order.

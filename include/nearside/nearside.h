@@ -2,7 +2,12 @@
 #ifndef NEARSIDE_NEARSIDE_H
 #define NEARSIDE_NEARSIDE_H
 
+#include "compat/faiss/c_api/AutoTune_c.h"
+#include "compat/faiss/c_api/Clustering_c.h"
 #include "compat/faiss/c_api/IndexFlat_c.h"
+#include "compat/faiss/c_api/IndexIVFFlat_c.h"
+#include "compat/faiss/c_api/IndexIVF_c.h"
+#include "compat/faiss/c_api/IndexScalarQuantizer_c.h"
 #include "compat/faiss/c_api/Index_c.h"
 #include "compat/faiss/c_api/MetaIndexes_c.h"
 #include "compat/faiss/c_api/clone_index_c.h"
@@ -18,11 +23,6 @@
 #include "search.h"
 #include "status.h"
 #include "training.h"
-#include "compat/faiss/c_api/AutoTune_c.h"
-#include "compat/faiss/c_api/Clustering_c.h"
-#include "compat/faiss/c_api/IndexIVFFlat_c.h"
-#include "compat/faiss/c_api/IndexIVF_c.h"
-#include "compat/faiss/c_api/IndexScalarQuantizer_c.h"
 
 #ifdef __cplusplus
 extern "C" {

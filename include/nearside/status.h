@@ -28,7 +28,7 @@ enum {
   NEARSIDE_BUSY = 9,             /**< A queue is full; the same call may succeed later. */
   NEARSIDE_DEADLINE_PASSED = 10, /**< The call gave up at its deadline. */
   NEARSIDE_INTERNAL_ERROR = 11,  /**< A defect of the library, or a CUDA failure that the GPU survives. */
-  NEARSIDE_CANCELLED = 12 /**< The progress callback asked for that. */
+  NEARSIDE_CANCELLED = 12        /**< The progress callback asked for that. */
 };
 
 /**

@@ -13,10 +13,12 @@ extern "C" {
  * faiss_Index_train() with options. It reports each round of the stages "transform", "centroids" and "codebooks". A
  * call that is cancelled, or gives up at its deadline, leaves the index as it was.
  */
-NEARSIDE_API nearside_status nearside_index_train(FaissIndex* index, idx_t n, const void* x, const nearside_call_options* options);
+NEARSIDE_API nearside_status nearside_index_train(FaissIndex* index, idx_t n, const void* x,
+                                                  const nearside_call_options* options);
 
 /** faiss_Clustering_train() with options. It reports each round of the stage "centroids", for each run. */
-NEARSIDE_API nearside_status nearside_clustering_train(FaissClustering* clustering, idx_t n, const void* x, FaissIndex* index, const nearside_call_options* options);
+NEARSIDE_API nearside_status nearside_clustering_train(FaissClustering* clustering, idx_t n, const void* x,
+                                                       FaissIndex* index, const nearside_call_options* options);
 
 /** Later versions add fields at the end. */
 typedef struct nearside_tuning {
@@ -35,7 +37,9 @@ typedef struct nearside_tuning {
  * The true neighbours come from `exact`, a Flat index of the same vectors with the same ids, on any device. It may be
  * NULL if the index keeps the vectors itself, as IVF-Flat and RFlat indexes do. The stage reported is "tuning".
  */
-NEARSIDE_API nearside_status nearside_index_tune(FaissIndex* index, idx_t n, const void* x, idx_t k, double recall, const FaissIndex* exact, nearside_tuning* result, const nearside_call_options* options);
+NEARSIDE_API nearside_status nearside_index_tune(FaissIndex* index, idx_t n, const void* x, idx_t k, double recall,
+                                                 const FaissIndex* exact, nearside_tuning* result,
+                                                 const nearside_call_options* options);
 
 #ifdef __cplusplus
 }

@@ -294,7 +294,9 @@ TEST_P(Cuda, TrainsAddsAndQueuesSearchesOfListsFromDeviceMemory) {
     for (const int64_t count : {2'000, 2}) {
       const Found expected = search(twin, data.queries.slice(0, count), 5);
       const Outputs out(Place::device, Place::device, count, 5);
-      const auto queue = [&] { must(nearside_index_search(index, count, queries, 5, out.distances, out.labels, &options)); };
+      const auto queue = [&] {
+        must(nearside_index_search(index, count, queries, 5, out.distances, out.labels, &options));
+      };
       queue();
       cuda(cudaMemsetAsync(out.labels, 0, out.labels.bytes(), stream));
       cuda(cudaStreamSynchronize(stream));

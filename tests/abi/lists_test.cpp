@@ -75,7 +75,9 @@ Found search_with(const FaissIndex* index, const Matrix& queries, int64_t k, con
 class Lists : public OnTrained {
  protected:
   /// Enough queries for a GPU to screen the rows that each of them scans.
-  static int64_t batch_for(int64_t scanned_rows, int dim) { return on_gpu() ? 1 + 80'000'000 / scanned_rows / dim : 20; }
+  static int64_t batch_for(int64_t scanned_rows, int dim) {
+    return on_gpu() ? 1 + 80'000'000 / scanned_rows / dim : 20;
+  }
 
   uint64_t survivors() const { return statistics(resources).survivors; }
 };
@@ -151,7 +153,8 @@ TEST_P(Lists, SmallBatchesAndSingleQueries) {
     Oracle(index).check(data.queries, 3, 3);
     EXPECT_EQ(remove_ids(index, select_range(10, 500)), 490U);
     must(nearside_index_trim(index));
-    EXPECT_THAT(search(index, data.queries, 3).labels, testing::Each(testing::AnyOf(testing::Lt(10), testing::Ge(500))));
+    EXPECT_THAT(search(index, data.queries, 3).labels,
+                testing::Each(testing::AnyOf(testing::Lt(10), testing::Ge(500))));
   }
 }
 
@@ -210,7 +213,8 @@ TEST_P(Lists, AreExactUnderFiltersThatKeepAnyShare) {
       filters.push_back(prepare(index, bitmap.selector()));
       const Found expected = oracle.find(few, 10, 4, [&](int64_t, int64_t row) { return bitmap.has(row); });
       expect_same(part_of(search_among(index, data.queries, 10, bitmap.selector()), 0, few.rows, 10), expected);
-      expect_same(search_with(index, few.slice(0, 1), 10, probing(4, 0, bitmap.selector())), part_of(expected, 0, 1, 10));
+      expect_same(search_with(index, few.slice(0, 1), 10, probing(4, 0, bitmap.selector())),
+                  part_of(expected, 0, 1, 10));
     }
     std::vector<const nearside_filter*> each(data.queries.rows);
     for (size_t query = 0; query < each.size(); ++query) each[query] = filters[query % filters.size()];
@@ -407,8 +411,9 @@ TEST_P(Lists, RefuseAnAddOverBudgetAndGoOn) {
     must(nearside_resources_trim(resources));
     set_budget(memory().total.live_bytes + 6 * kMiB);
     const Ids ids = run_of(0, rows.rows);
-    expect_refused(nearside_index_add(index, rows.rows, rows.row(0), description[1] == 'D' ? ids.data() : nullptr, nullptr),
-                   NEARSIDE_OVER_BUDGET, "budget");
+    expect_refused(
+        nearside_index_add(index, rows.rows, rows.row(0), description[1] == 'D' ? ids.data() : nullptr, nullptr),
+        NEARSIDE_OVER_BUDGET, "budget");
     EXPECT_EQ(faiss_Index_ntotal(index), 1'000);
     expect_same(search(index, rows.slice(0, 5), 5), before);
   }

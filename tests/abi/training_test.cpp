@@ -111,7 +111,8 @@ TEST_P(Training, KMeansLowersItsObjectiveAndFollowsItsSeed) {
   EXPECT_LT(objectives.back(), 0.7 * objectives.front());
 
   const Clustering on_cpu = new_clustering(rows.dim, 40, parameters);
-  must(faiss_Clustering_train(on_cpu, rows.rows, rows.row(0), new_index(NEARSIDE_DEVICE_CPU, resources, 20, Measure::l2)));
+  must(faiss_Clustering_train(on_cpu, rows.rows, rows.row(0),
+                              new_index(NEARSIDE_DEVICE_CPU, resources, 20, Measure::l2)));
   EXPECT_EQ(centroids_of(on_cpu).values, centroids_of(first).values);
   EXPECT_EQ(rounds_of(on_cpu, faiss_ClusteringIterationStats_obj), objectives);
   parameters.nredo = 4;
@@ -180,7 +181,9 @@ TEST_P(Training, ReportsEachRoundAndCanBeCancelledAtAny) {
 
 TEST_P(Training, SaysWhatWouldWork) {
   const Matrix rows = gaussian_matrix(100, 12, 6);
-  const auto train_as = [&](const std::string& description) { return faiss_Index_train(untrained(description, 12), 100, rows.row(0)); };
+  const auto train_as = [&](const std::string& description) {
+    return faiss_Index_train(untrained(description, 12), 100, rows.row(0));
+  };
   expect_invalid(train_as("IVF200,Flat"), "n is 100, too few to train 200 lists; give at least one vector for each");
   expect_invalid(train_as("IVF2,PQ4"), "give at least 256 vectors, or use fewer bits");
   expect_invalid(train_as("OPQ4,Flat"), "give at least 256");
@@ -189,7 +192,9 @@ TEST_P(Training, SaysWhatWouldWork) {
   expect_invalid(faiss_Clustering_train(new_clustering(11, 2), 100, rows.row(0), empty_index(12)), "must have d = 11");
 
   Index index;
-  const auto make = [&](const char* description) { return faiss_index_factory(index.out(), 12, description, METRIC_L2); };
+  const auto make = [&](const char* description) {
+    return faiss_index_factory(index.out(), 12, description, METRIC_L2);
+  };
   expect_invalid(make("IVF4,PQ5"), "m is 5, which does not divide the dimension, 12; use one of 1, 2, 3, 4, 6, 12");
   expect_invalid(make("PCA8,PQ3"), "the dimension, 8; use one of 1, 2, 4, 8");
   expect_invalid(make("PQ0"), "m is 0");
@@ -207,7 +212,8 @@ TEST_P(Training, SaysWhatWouldWork) {
     index = untrained(description, 12);
     Found found = blank(1, 1);
     expect_invalid(faiss_Index_add(index, 1, rows.row(0)), "not trained; call train");
-    expect_invalid(faiss_Index_search(index, 1, rows.row(0), 1, found.distances.data(), found.labels.data()), "not trained");
+    expect_invalid(faiss_Index_search(index, 1, rows.row(0), 1, found.distances.data(), found.labels.data()),
+                   "not trained");
     EXPECT_EQ(remove_ids(index, select_range(0, 5)), 0U);
   }
 }
@@ -250,8 +256,8 @@ TEST_P(Training, RotationsKeepDistancesAndGiveAQueryTheSameBitsInAnyBatch) {
   for (const std::string description : {"RR,Flat", "RR64,Flat"}) {
     const Index index = filled(description, data.base);
     const Found found = search(index, data.queries, 3);
-    EXPECT_THAT(found.distances,
-                testing::Pointwise(testing::FloatNear(1e-3), nearest(Measure::l2, data.base, data.queries, 3).distances));
+    EXPECT_THAT(found.distances, testing::Pointwise(testing::FloatNear(1e-3),
+                                                    nearest(Measure::l2, data.base, data.queries, 3).distances));
     expect_same(search(index, data.queries.slice(69, 1), 3), part_of(found, 69, 1, 3));
     EXPECT_LT(squared_error(vectors_of(index), data.base), 1e-10);
   }

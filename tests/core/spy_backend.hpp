@@ -30,7 +30,9 @@ class SpyBackend final : public Backend, public std::enable_shared_from_this<Spy
   std::shared_ptr<Backend> host() override { return real_; }
   DenseOperations& dense() override { return real_->dense(); }
   ListOperations& lists() override { return real_->lists(); }
-  std::shared_ptr<void> borrow(size_t bytes, const CallOptions& options) override { return real_->borrow(bytes, options); }
+  std::shared_ptr<void> borrow(size_t bytes, const CallOptions& options) override {
+    return real_->borrow(bytes, options);
+  }
   size_t chunk_bytes() const override { return real_->chunk_bytes(); }
   void require_possible(size_t bytes, Purpose purpose) const override { real_->require_possible(bytes, purpose); }
   size_t store_bytes(int dim, int64_t rows) const override { return real_->store_bytes(dim, rows); }
@@ -69,7 +71,9 @@ class SpyBackend final : public Backend, public std::enable_shared_from_this<Spy
       real_->retain(mask);
     }
     void truncate(int64_t size) noexcept override { real_->truncate(size); }
-    void rerank(const Search& search, const int64_t* candidates, int64_t count) const override { real_->rerank(search, candidates, count); }
+    void rerank(const Search& search, const int64_t* candidates, int64_t count) const override {
+      real_->rerank(search, candidates, count);
+    }
     void clear() override { real_->clear(); }
     void reserve(int64_t rows) override {
       spy_->on_change();

@@ -61,7 +61,8 @@ class Failures : public testing::TestWithParam<bool> {
   static std::shared_ptr<Runtime> runtime() { return GetParam() ? system_runtime() : std::make_shared<FakeRuntime>(); }
 
   IndexPtr empty_index(const Rig& rig) const {
-    return make_index(parse_description(description, kDim), make_backend(rig.resources, 0, cpu::make_backend(rig.resources->accounts())), Metric::l2);
+    return make_index(parse_description(description, kDim),
+                      make_backend(rig.resources, 0, cpu::make_backend(rig.resources->accounts())), Metric::l2);
   }
 
   IndexPtr full_index(const Rig& rig) const {

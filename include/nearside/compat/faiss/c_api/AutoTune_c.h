@@ -26,21 +26,26 @@ FAISS_C_API void faiss_ParameterSpace_free(FaissParameterSpace* obj);
  *
  * A name that does not apply to the index is an error.
  */
-FAISS_C_API int faiss_ParameterSpace_set_index_parameter(const FaissParameterSpace* space, FaissIndex* index, const char* name, double value);
+FAISS_C_API int faiss_ParameterSpace_set_index_parameter(const FaissParameterSpace* space, FaissIndex* index,
+                                                         const char* name, double value);
 
 /** The same for items such as "nprobe=32", between commas or spaces, in turn. It stops at the first that fails. */
-FAISS_C_API int faiss_ParameterSpace_set_index_parameters(const FaissParameterSpace* space, FaissIndex* index, const char* description);
+FAISS_C_API int faiss_ParameterSpace_set_index_parameters(const FaissParameterSpace* space, FaissIndex* index,
+                                                          const char* description);
 
 /** Lends the range called `name`, which it adds if it is new, for as long as the space lives. `p_range` may be NULL. */
-FAISS_C_API int faiss_ParameterSpace_add_range(FaissParameterSpace* space, const char* name, FaissParameterRange** p_range);
+FAISS_C_API int faiss_ParameterSpace_add_range(FaissParameterSpace* space, const char* name,
+                                               FaissParameterRange** p_range);
 FAISS_C_API const char* faiss_ParameterRange_name(const FaissParameterRange* range);
 FAISS_C_API void faiss_ParameterRange_values(FaissParameterRange* range, double** p_values, size_t* p_size);
 
 /** The product of the ranges' sizes: 1 with no ranges, and otherwise 0. */
 FAISS_C_API size_t faiss_ParameterSpace_n_combinations(const FaissParameterSpace* space);
 /** Writes the description of a combination, with its final zero, to `size` bytes. */
-FAISS_C_API int faiss_ParameterSpace_combination_name(const FaissParameterSpace* space, size_t number, char* buffer, size_t size);
-FAISS_C_API int faiss_ParameterSpace_set_index_parameters_cno(const FaissParameterSpace* space, FaissIndex* index, size_t number);
+FAISS_C_API int faiss_ParameterSpace_combination_name(const FaissParameterSpace* space, size_t number, char* buffer,
+                                                      size_t size);
+FAISS_C_API int faiss_ParameterSpace_set_index_parameters_cno(const FaissParameterSpace* space, FaissIndex* index,
+                                                              size_t number);
 /** Prints the ranges on standard output. */
 FAISS_C_API void faiss_ParameterSpace_display(const FaissParameterSpace* space);
 

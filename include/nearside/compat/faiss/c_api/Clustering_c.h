@@ -32,7 +32,8 @@ FAISS_C_API void faiss_ClusteringParameters_init(FaissClusteringParameters* para
 
 /** For `k` centroids, 1 to 16,777,216, of `d` elements. One thread at a time may use it. */
 FAISS_C_API int faiss_Clustering_new(FaissClustering** p_clustering, int d, int k);
-FAISS_C_API int faiss_Clustering_new_with_params(FaissClustering** p_clustering, int d, int k, const FaissClusteringParameters* cp);
+FAISS_C_API int faiss_Clustering_new_with_params(FaissClustering** p_clustering, int d, int k,
+                                                 const FaissClusteringParameters* cp);
 FAISS_C_API void faiss_Clustering_free(FaissClustering* clustering);
 
 /**
@@ -44,7 +45,8 @@ FAISS_C_API int faiss_Clustering_train(FaissClustering* clustering, idx_t n, con
 
 /** Each lends an array until the next training, and stores its number of elements: k * d, and niter. */
 FAISS_C_API void faiss_Clustering_centroids(FaissClustering* clustering, float** centroids, size_t* size);
-FAISS_C_API void faiss_Clustering_iteration_stats(FaissClustering* clustering, FaissClusteringIterationStats** iteration_stats, size_t* size);
+FAISS_C_API void faiss_Clustering_iteration_stats(FaissClustering* clustering,
+                                                  FaissClusteringIterationStats** iteration_stats, size_t* size);
 
 FAISS_C_API size_t faiss_Clustering_d(const FaissClustering* clustering);
 FAISS_C_API size_t faiss_Clustering_k(const FaissClustering* clustering);

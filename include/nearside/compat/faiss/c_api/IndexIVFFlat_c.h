@@ -15,7 +15,8 @@ typedef struct FaissIndex_H FaissIndexIVFFlat;
  * vectors, they are the centroids and the index is trained; otherwise training fills it. The first form means L2.
  */
 FAISS_C_API int faiss_IndexIVFFlat_new_with(FaissIndexIVFFlat** p_index, FaissIndex* quantizer, size_t d, size_t nlist);
-FAISS_C_API int faiss_IndexIVFFlat_new_with_metric(FaissIndexIVFFlat** p_index, FaissIndex* quantizer, size_t d, size_t nlist, FaissMetricType metric);
+FAISS_C_API int faiss_IndexIVFFlat_new_with_metric(FaissIndexIVFFlat** p_index, FaissIndex* quantizer, size_t d,
+                                                   size_t nlist, FaissMetricType metric);
 
 /* As in IndexIVF_c.h, for this kind alone. */
 FAISS_C_API void faiss_IndexIVFFlat_free(FaissIndexIVFFlat* obj);

@@ -19,7 +19,8 @@ typedef struct FaissSearchParameters_H FaissSearchParametersIVF;
 
 /** With no selector, 1 list and no limits. */
 FAISS_C_API int faiss_SearchParametersIVF_new(FaissSearchParametersIVF** p_sp);
-FAISS_C_API int faiss_SearchParametersIVF_new_with(FaissSearchParametersIVF** p_sp, FaissIDSelector* sel, size_t nprobe, size_t max_codes);
+FAISS_C_API int faiss_SearchParametersIVF_new_with(FaissSearchParametersIVF** p_sp, FaissIDSelector* sel, size_t nprobe,
+                                                   size_t max_codes);
 FAISS_C_API void faiss_SearchParametersIVF_free(FaissSearchParametersIVF* obj);
 FAISS_C_API FaissSearchParametersIVF* faiss_SearchParametersIVF_cast(FaissSearchParameters* params);
 FAISS_C_API const FaissIDSelector* faiss_SearchParametersIVF_sel(const FaissSearchParametersIVF* params);

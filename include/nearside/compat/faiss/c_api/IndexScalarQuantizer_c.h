@@ -44,7 +44,8 @@ typedef enum FaissQuantizerType FAISS_C_ANY_INT {
 } FaissQuantizerType;
 
 /** Makes an index that scans all its codes. A vector's id is its position. */
-FAISS_C_API int faiss_IndexScalarQuantizer_new_with(FaissIndexScalarQuantizer** p_index, idx_t d, FaissQuantizerType qt, FaissMetricType metric);
+FAISS_C_API int faiss_IndexScalarQuantizer_new_with(FaissIndexScalarQuantizer** p_index, idx_t d, FaissQuantizerType qt,
+                                                    FaissMetricType metric);
 FAISS_C_API void faiss_IndexScalarQuantizer_free(FaissIndexScalarQuantizer* obj);
 FAISS_C_API FaissIndexScalarQuantizer* faiss_IndexScalarQuantizer_cast(FaissIndex* index);
 
@@ -52,8 +53,12 @@ FAISS_C_API FaissIndexScalarQuantizer* faiss_IndexScalarQuantizer_cast(FaissInde
  * Like faiss_IndexIVFFlat_new_with_metric(), with codes. With `encode_residual` they are those of each vector's
  * difference from its centroid. The first form means L2 and residuals.
  */
-FAISS_C_API int faiss_IndexIVFScalarQuantizer_new_with(FaissIndexIVFScalarQuantizer** p_index, FaissIndex* quantizer, idx_t d, size_t nlist, FaissQuantizerType qt);
-FAISS_C_API int faiss_IndexIVFScalarQuantizer_new_with_metric(FaissIndexIVFScalarQuantizer** p_index, FaissIndex* quantizer, size_t d, size_t nlist, FaissQuantizerType qt, FaissMetricType metric, int encode_residual);
+FAISS_C_API int faiss_IndexIVFScalarQuantizer_new_with(FaissIndexIVFScalarQuantizer** p_index, FaissIndex* quantizer,
+                                                       idx_t d, size_t nlist, FaissQuantizerType qt);
+FAISS_C_API int faiss_IndexIVFScalarQuantizer_new_with_metric(FaissIndexIVFScalarQuantizer** p_index,
+                                                              FaissIndex* quantizer, size_t d, size_t nlist,
+                                                              FaissQuantizerType qt, FaissMetricType metric,
+                                                              int encode_residual);
 
 /* As in IndexIVF_c.h, for this kind alone. */
 FAISS_C_API void faiss_IndexIVFScalarQuantizer_free(FaissIndexIVFScalarQuantizer* obj);
