@@ -48,6 +48,8 @@ struct Codec : CodeFormat {
   NEARSIDE_ANYWHERE const float* word(int part, uint32_t number) const {
     return tables + (static_cast<size_t>(part << bits) + number) * part_dim();
   }
+  /// Those of an index go on with the same as [dimension][word].
+  const float* columns() const { return word(fields, 0); }
 };
 
 /// For fields of at most 8 bits.

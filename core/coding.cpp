@@ -67,7 +67,7 @@ Coding Coding::product(int dim, int64_t parts, int64_t bits) {
 }
 
 size_t Coding::trained_values() const {
-  if (format.kind == CodeKind::product) return table_values();
+  if (format.kind == CodeKind::product) return table_values() / 2;
   if (format.kind != CodeKind::scalar || is_direct(scalar)) return 0;
   return is_uniform(scalar) ? 2 : 2 * static_cast<size_t>(format.dim);
 }
@@ -95,12 +95,21 @@ void Coding::train(Backend& backend, const Dense& points, Random& random, const 
 }
 
 size_t Coding::table_values() const {
-  if (format.kind == CodeKind::product) return static_cast<size_t>(format.dim) * format.levels();
+  if (format.kind == CodeKind::product) return 2 * static_cast<size_t>(format.dim) * format.levels();
   return format.kind == CodeKind::scalar ? 4 * static_cast<size_t>(format.pitch()) : 0;
 }
 
 std::vector<float> Coding::tables() const {
-  if (format.kind != CodeKind::scalar) return trained;
+  if (format.kind != CodeKind::scalar) {
+    std::vector<float> tables = trained;
+    const Codec words{format, trained.data()};
+    for (int i = 0; format.kind == CodeKind::product && i < format.dim; ++i) {
+      for (int word = 0; word < format.levels(); ++word) {
+        tables.push_back(words.word(i / format.part_dim(), word)[i % format.part_dim()]);
+      }
+    }
+    return tables;
+  }
   const DefaultFloatMode mode;
   std::vector<float> tables(table_values());
   const size_t pitch = format.pitch();

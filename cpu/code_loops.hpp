@@ -134,32 +134,13 @@ template <typename Value>
 [[gnu::always_inline]] inline void word_products_loop(const Codec& codec, const float* vector,
                                                       float* __restrict products) {
   const size_t levels = codec.levels();
-  const auto run = [&](auto width) {
-    for (int part = 0; part < codec.fields; ++part, vector += width, products += levels) {
-      const float* words = codec.word(part, 0);
-      for (size_t word = 0; word < levels; ++word) {
-        float sum = 0;
-        if constexpr (std::is_integral_v<decltype(width)>) {
-#pragma omp simd reduction(+ : sum)
-          for (size_t i = 0; i < width; ++i) sum += vector[i] * words[word * width + i];
-        } else {
-          for (size_t i = 0; i < width; ++i) sum += vector[i] * words[word * width + i];
-        }
-        products[word] = sum;
-      }
+  const float* __restrict column = codec.columns();
+  for (int part = 0; part < codec.fields; ++part, products += levels) {
+    std::fill_n(products, levels, 0.0F);
+    for (const float* end = vector + codec.part_dim(); vector != end; ++vector, column += levels) {
+      const float value = *vector;
+      for (size_t word = 0; word < levels; ++word) products[word] = std::fma(value, column[word], products[word]);
     }
-  };
-  switch (codec.part_dim()) {
-    case 1:
-      return run(std::integral_constant<size_t, 1>());
-    case 2:
-      return run(std::integral_constant<size_t, 2>());
-    case 4:
-      return run(std::integral_constant<size_t, 4>());
-    case 8:
-      return run(std::integral_constant<size_t, 8>());
-    default:
-      return run(static_cast<size_t>(codec.part_dim()));
   }
 }
 

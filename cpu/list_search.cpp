@@ -19,7 +19,8 @@ static_assert(kPageRows == kStripRows);
 
 constexpr double kValuesPerThread = 1 << 18;
 constexpr size_t kTileBytes = size_t{8} << 20;
-constexpr size_t kTeam = 16;  // Queries that are scored together.
+constexpr size_t kTeam = 16;               // Queries that are scored together.
+constexpr uint32_t kDecodedValues = 4096;  // At a time, so that they stay in the first-level cache.
 constexpr int64_t kTabledTile = 64;
 
 struct Visit {
@@ -277,7 +278,14 @@ class ListScanner {
   void scan_page(const Page& page, uint32_t first, uint32_t most_rows, std::span<const Visit> visits) {
     const bool one_mask = search_.masks.size() == 1 || visits.size() == 1;
     const uint32_t stored = first_rows(most_rows - first);
-    const Decoded decoded = decode(page, one_mask ? allowed(visits[0].query, page, stored) : stored);
+    const uint32_t rows = one_mask ? allowed(visits[0].query, page, stored) : stored;
+    const uint32_t step = std::clamp<uint32_t>(kDecodedValues / view_.codec.dim / 4 * 4, 4, kPageRows);
+    for (uint32_t row = 0; row < kPageRows; row += step) {
+      score(page, first, decode(page, rows & first_rows(step) << row), visits, one_mask);
+    }
+  }
+
+  void score(const Page& page, uint32_t first, const Decoded& decoded, std::span<const Visit> visits, bool one_mask) {
     for (size_t at = 0; at < visits.size() && decoded.count > 0; at += kTeam) {
       const std::span team = visits.subspan(at, std::min(kTeam, visits.size() - at));
       std::array<const float*, kTeam> vectors;

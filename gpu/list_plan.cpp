@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 namespace nearside::gpu {
 namespace {
@@ -10,28 +9,23 @@ namespace {
 constexpr int64_t kMostBatch = 16'384;
 constexpr size_t kBatchBytes = size_t{128} << 20;  // Of the queries or the results of a batch.
 constexpr size_t kPieceBytes = size_t{4} << 20;    // Of queries that are copied while those before find their lists.
+constexpr size_t kMostScreenBlocks = 16'384;
 constexpr uint32_t kLeastPiece = 2'816;
-
-int tune(const char* name, int usual) {  // TUNE
-  const char* v = std::getenv(name);
-  return v ? std::atoi(v) : usual;
-}
 
 double scanned_floats(const ListShape& shape) {
   return static_cast<double>(shape.scan.most_pages) * kPageRows * shape.search.geometry.pitch;
 }
 
-/// A screen costs four more launches, and ranks a query in one block.
+/// A screen costs four more launches, and ranks a query in one block. Few queries earn that back only by sharing lists.
 uint32_t teams_for(const ListShape& shape, uint32_t batch) {
-  if (tune("T_TEAMS", -1) >= 0) return tune("T_TEAMS", 0);  // TUNE
   const double visits = static_cast<double>(batch) * shape.scan.probes / shape.lists;
-  if (batch < 4 || scanned_floats(shape) * batch < 6e7) return 0;
-  return visits <= 24 ? 2 : visits <= 96 ? 4 : 8;
+  if (scanned_floats(shape) * batch < 6e7 || (batch < 48 && visits < 3)) return 0;
+  return visits <= 12 ? 2 : 4;
 }
 
 /// More slices shorten the scan, but one block merges k keys from each.
 uint32_t slices_for(const ListShape& shape, const Card& card, uint32_t batch) {
-  const auto balance = static_cast<uint32_t>(std::sqrt(scanned_floats(shape) / tune("T_BAL", 8) / shape.search.k));
+  const auto balance = static_cast<uint32_t>(std::sqrt(scanned_floats(shape) / 8 / shape.search.k));
   return std::max(std::min({balance, shape.scan.most_pages, 4 * card.multiprocessors / batch}), 1U);
 }
 
@@ -43,7 +37,6 @@ ListPlan plan_batch(const ListShape& shape, const Card& card, uint32_t batch, si
   int64_t piece = batch;
   if (const size_t bytes = shape.search.staged_query_bytes; bytes > 0) {
     piece = std::min<int64_t>(piece, std::max<size_t>(kPieceBytes / bytes, kLeastPiece));
-    piece = tune("T_PIECE", piece);  // TUNE
   }
   plan.centroid_shape = {shape.search.geometry, shape.lists, piece, shape.scan.probes};
   plan.centroid_plan = plan_search(plan.centroid_shape, card, room / 4);
@@ -106,7 +99,7 @@ ListWorkspace::ListWorkspace(const ListShape& shape, const ListPlan& plan, std::
     const size_t runs = std::min<size_t>(shape.scan.rows / kRunRows + shape.lists, batch * runs_of_query);
     const size_t items = runs + batch * runs_of_query / (size_t{plan.teams} * kTeamQueries);
     search.items = carver.take<ScreenItem>(items);
-    search.screen_blocks = static_cast<uint32_t>(std::min<size_t>(items, tune("T_BLOCKS", 16'384)));
+    search.screen_blocks = static_cast<uint32_t>(std::min<size_t>(items, kMostScreenBlocks));
   }
   bytes = std::max(carver.used(), with_centroids);
 }

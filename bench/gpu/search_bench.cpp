@@ -1,13 +1,9 @@
 // Whole calls through the C ABI, with ordinary host arrays in and out, on a million rows.
-#include <benchmark/benchmark.h>
-#include <nearside/nearside.h>
-
-#include <chrono>
 #include <iostream>
-#include <memory>
 #include <numeric>
 #include <string>
 
+#include "bench/gpu/calls.hpp"
 #include "bench/gpu/vectors.hpp"
 
 namespace nearside::bench {
@@ -17,33 +13,6 @@ using support::Matrix;
 
 constexpr int64_t kRows = 1'000'000;
 constexpr int64_t kQueries = 10'000;
-
-void check(int code) {
-  if (code != 0) throw std::runtime_error(faiss_get_last_error());
-}
-
-template <typename T>
-using Owned = std::unique_ptr<T, void (*)(T*)>;
-
-template <typename T, typename Make>
-Owned<T> own(void (*release)(T*), Make make) {
-  T* handle = nullptr;
-  check(make(&handle));
-  return {handle, release};
-}
-
-template <typename Work>
-double seconds_of(Work work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
-/// Runs `timed` once to warm up, and then reports the mean of the seconds that it returns.
-void measure(benchmark::State& state, const std::function<double()>& timed) {
-  timed();
-  while (state.KeepRunning()) state.SetIterationTime(timed());
-}
 
 class Calls {
  public:
@@ -72,12 +41,8 @@ class Calls {
   ~Calls() { faiss_StandardGpuResources_free(resources_); }
 
  private:
-  void add(const std::string& name, int repeats, const std::function<void(benchmark::State&)>& body) const {
-    const std::string full = "d:" + std::to_string(rows_.dim) + "/" + name;
-    benchmark::RegisterBenchmark(full.c_str(), body)
-        ->UseManualTime()
-        ->Iterations(repeats)
-        ->Unit(benchmark::kMillisecond);
+  void add(const std::string& name, int repeats, const Body& body) const {
+    add_benchmark("d:" + std::to_string(rows_.dim) + "/" + name, repeats, body);
   }
 
   Owned<FaissIndex> filled(const std::string& description) const {
@@ -179,16 +144,7 @@ class Calls {
 };
 
 void run() {
-  int devices = 0;
-  check(nearside_device_count(&devices));
-  if (devices == 0) {
-    std::cout << "No GPU, so its searches are not timed.\n";
-    return;
-  }
-  nearside_device_facts facts{};
-  facts.size = sizeof facts;
-  check(nearside_device_describe(0, &facts));
-  benchmark::AddCustomContext("card", facts.name);
+  if (!name_the_card()) return;
   Calls narrow(128, METRIC_L2);
   Calls wide(768, METRIC_INNER_PRODUCT);
   benchmark::RunSpecifiedBenchmarks();

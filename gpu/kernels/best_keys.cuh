@@ -5,6 +5,22 @@
 
 namespace nearside::gpu {
 
+/// Writes the columns `first`, `first + step`, ... of a query's results, from `count` sorted keys.
+__device__ inline void write_keys(const ResultView& results, Metric metric, uint32_t query, uint32_t first,
+                                  uint32_t step, const Key* keys, uint32_t count) {
+  const auto fill = [&](const auto& columns, auto value) {
+    if (columns.data == nullptr) return;
+    for (size_t i = first; i < columns.count; i += step) {
+      columns.data[size_t{query} * columns.count + i] = value(i < count ? keys[i] : kNoKey);
+    }
+  };
+  fill(results.distances, [&](Key key) { return distance_of(metric, key); });
+  fill(results.labels, [&](Key key) -> int64_t {
+    if (key == kNoKey) return -1;
+    return results.ids != nullptr ? results.ids[position_of(key)] : position_of(key);
+  });
+}
+
 /// The k least keys that a block has seen for one query. All but offer() and limit() are called by the whole block.
 class BestKeys {
  public:
@@ -96,18 +112,7 @@ class BestKeys {
     } else {
       sort_many(held);
     }
-    const uint32_t count = min(held, k_);
-    const auto fill = [&](const auto& columns, auto value) {
-      if (columns.data == nullptr) return;
-      for (size_t i = threadIdx.x; i < columns.count; i += blockDim.x) {
-        columns.data[size_t{query} * columns.count + i] = value(i < count ? keys_[i] : kNoKey);
-      }
-    };
-    fill(results.distances, [&](Key key) { return distance_of(metric, key); });
-    fill(results.labels, [&](Key key) -> int64_t {
-      if (key == kNoKey) return -1;
-      return results.ids != nullptr ? results.ids[position_of(key)] : position_of(key);
-    });
+    write_keys(results, metric, query, threadIdx.x, blockDim.x, keys_, min(held, k_));
   }
 
  private:

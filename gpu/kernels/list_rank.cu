@@ -127,7 +127,7 @@ __global__ __launch_bounds__(kMostThreads, 4) void rank_lists_kernel(const __gri
   best.reset();
 
   // Each round scores the rows whose bounds lie above the last round's ceiling and within its own. Once there are k
-  // results, the worst of them is the last ceiling.
+  // results, the worst of them is the last ceiling. The first round's is only a guess, so it spares whole pages.
   const uint32_t k = search.keys.k;
   uint32_t done = 0;
   for (uint64_t rank = k + k / 8 + 1, round = 0;; rank *= 4, ++round) {
@@ -138,16 +138,16 @@ __global__ __launch_bounds__(kMostThreads, 4) void rank_lists_kernel(const __gri
       uint32_t rows = number < pages.count() ? ~0U : 0;
       if (rows != 0 && bounds != nullptr) {
         const PageBounds own = bounds[number];
-        rows = rows_within(own, min(ceiling, cost_bits(best.limit())));
-        if (rows != 0 && round > 0) rows &= ~rows_within(own, done);
+        rows = rows_within(own, min(ceiling, cost_bits(best.limit())), round == 0);
+        if (rows != 0 && round > 0) rows &= ~rows_within(own, done, round == 1);
       }
       const uint32_t page = pages.find(number, rows);
       rescorer.offer(page, rows);
     }
     rescorer.flush();
-    if (ceiling == ~0U) break;
+    if (bounds == nullptr || (round > 0 && ceiling == ~0U)) break;
     best.prune();
-    if (cost_bits(best.limit()) <= ceiling) break;
+    if (round > 0 && cost_bits(best.limit()) <= ceiling) break;
     done = ceiling;
   }
   add_to(rerank.statistics, kSurvivors, rescorer.scored());

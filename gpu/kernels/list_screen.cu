@@ -21,7 +21,7 @@ template <int kTeams>
 class QueryStages {
  public:
   static constexpr int kQueries = kTeams * kTeamQueries;
-  static constexpr int kSteps = kQueries <= 64 ? 4 : 2;
+  static constexpr int kSteps = 4;
   using Memory = uint4[2][kSteps][kQueries][kQuad];
 
   __device__ QueryStages(const ListSearch& search, const Visit* visits, uint32_t count, Memory& memory)
@@ -123,10 +123,8 @@ __device__ float bias_of(const ListSearch& search, const Page& page, uint32_t ro
 }
 
 template <typename Decoder, int kTeams>
-__global__ __launch_bounds__(kThreads, kTeams <= 2 ? 4
-                                       : kTeams <= 4
-                                           ? 3
-                                           : 2) void screen_lists_kernel(const __grid_constant__ ListSearch search) {
+__global__ __launch_bounds__(kThreads,
+                             kTeams == 2 ? 4 : 3) void screen_lists_kernel(const __grid_constant__ ListSearch search) {
   using Stages = QueryStages<kTeams>;
   __shared__ typename Stages::Memory stage_memory;
   __shared__ Visit visits[Stages::kQueries];
@@ -214,7 +212,6 @@ __global__ __launch_bounds__(kThreads, kTeams <= 2 ? 4
 void launch_screen_lists(const Queue& queue, const ListSearch& search) {
   const auto kernel = with_decoder(search.lists.codec, [&](auto tag) {
     using Decoder = typename decltype(tag)::Type;
-    if (search.teams == 8) return screen_lists_kernel<Decoder, 8>;
     return search.teams == 4 ? screen_lists_kernel<Decoder, 4> : screen_lists_kernel<Decoder, 2>;
   });
   queue.launch(kernel, {search.screen_blocks, 1, kThreads, 0}, search);

@@ -69,7 +69,7 @@ struct ListSearch {
   uint32_t* first_items = nullptr;
   Visit* visits = nullptr;
   ScreenItem* items = nullptr;
-  uint32_t teams = 0;  ///< In an item.
+  uint32_t teams = 0;  ///< In an item: 2 or 4.
   uint32_t screen_blocks = 0;
 
   uint32_t slices = 1;  ///< Blocks that rank for one query.

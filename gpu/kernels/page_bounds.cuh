@@ -47,14 +47,16 @@ struct LeastThree {
   }
 };
 
-/// A bit for each row whose cost may be at most `limit`, which is in ordered bits.
-__device__ inline uint32_t rows_within(const PageBounds& bounds, uint32_t limit) {
+/// A bit for each row whose cost may be at most `limit`, which is in ordered bits. With `named_only`, among the
+/// two rows that have bounds of their own.
+__device__ inline uint32_t rows_within(const PageBounds& bounds, uint32_t limit, bool named_only) {
   const uint32_t least = bounds.best & ~kRowBits;
   if (least > limit) return 0;
   const auto within = [&](uint32_t gap) {
     return ordered_bits(__fadd_rd(from_ordered_bits(least), __uint_as_float((gap & 0x1FFF) << kGapShift))) <= limit;
   };
-  if (least == 0 || within(bounds.others >> 5)) return ~0U;
+  if (least == 0) return named_only ? 0 : ~0U;
+  if (!named_only && within(bounds.others >> 5)) return ~0U;
   return 1U << (bounds.best & kRowBits) | (within(bounds.others >> kGapShift) ? 1U << (bounds.others & kRowBits) : 0);
 }
 

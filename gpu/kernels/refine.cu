@@ -1,6 +1,7 @@
 #include "gpu/kernels/refine.hpp"
 
 #include "gpu/kernels/bound.cuh"
+#include "gpu/kernels/grid.cuh"
 #include "gpu/kernels/rescorer.cuh"
 
 namespace nearside::gpu {
@@ -8,6 +9,7 @@ namespace {
 
 constexpr int kGuessThreads = 128;
 constexpr int kGivenThreads = 128;
+constexpr uint32_t kLeastWarpQueries = 1024;
 
 /// The `rank`-th greatest of `count` values, or minus infinity if there are fewer.
 template <typename Value>
@@ -86,6 +88,52 @@ __global__ __launch_bounds__(512, 2) void refine_kernel(const __grid_constant__ 
   add_to(rerank.statistics, kSurvivors, rescorer.scored());
 }
 
+/// refine_kernel for k = 1, where a query's few candidates are not worth a block: a warp takes a query.
+__global__ __launch_bounds__(kPlainThreads, 4) void refine_nearest_kernel(const __grid_constant__ Refine refine) {
+  const Rerank& rerank = refine.rerank;
+  if (item_of_warp() >= rerank.queries.count) return;
+  const auto query = static_cast<uint32_t>(item_of_warp());
+  const QueryBounds& bounds = rerank.queries.bounds[query];
+  const StoreScorer scorer(rerank, query);
+  const Candidates* list = refine.candidates.lists + size_t{query} * refine.candidates.capacity;
+  const uint32_t listed = bounds.kind == QueryKind::ordinary ? refine.candidates.counts[query] : 0;
+  const uint32_t count = listed <= refine.candidates.capacity ? listed : 0;
+  Key best = kNoKey;
+  uint32_t scored = 0;
+  for (uint32_t first = 0; first < count && scored <= refine.most_survivors; first += kWarpSize) {
+    Candidates own = first + lane_id() < count ? list[first + lane_id()] : Candidates{};
+    own.rows &= stored_rows(own.group, rerank.store.rows);
+    for (;;) {
+      if (own.bound < least_score(bounds, best)) own.rows = 0;
+      if (!__any_sync(kAllLanes, own.rows != 0)) break;
+      // Each octet takes a row of the most promising group that is left, or failing that the row of the one before.
+      uint32_t taken = 0;
+      uint32_t position[1] = {};
+      for (int octet = 0; octet < kWarpSize / kOctetLanes; ++octet) {
+        const uint32_t promise = own.rows != 0 ? (ordered_bits(own.bound) & ~63U) | 32 | lane_id() : 0;
+        if (const uint32_t top = __reduce_max_sync(kAllLanes, promise); top != 0) {
+          taken =
+              __shfl_sync(kAllLanes, own.group * kGroupRows + __ffs(static_cast<int>(own.rows)) - 1, top % kWarpSize);
+          if (promise == top) own.rows &= own.rows - 1;
+          ++scored;
+        }
+        if (lane_id() / kOctetLanes == octet) position[0] = taken;
+      }
+      Key key[1];
+      scorer.score(position, key);
+      best = across_lanes(min(best, key[0]), [](Key a, Key b) { return min(a, b); });
+    }
+  }
+  const bool proved = bounds.kind == QueryKind::not_finite ||
+                      (bounds.kind == QueryKind::ordinary && count == listed && scored <= refine.most_survivors &&
+                       least_score(bounds, best) >= refine.candidates.thresholds[query]);
+  if (proved) write_keys(rerank.results, rerank.store.metric, query, lane_id(), kWarpSize, &best, best != kNoKey);
+  if (lane_id() != 0) return;
+  if (!proved) refine.slow.numbers[atomicAdd(refine.slow.count, 1)] = query;
+  add_now(rerank.statistics, kSlowPathQueries, proved ? 0 : 1);
+  add_now(rerank.statistics, kSurvivors, scored);
+}
+
 __global__ __launch_bounds__(kGivenThreads) void rank_given_kernel(const __grid_constant__ RankGiven given) {
   __shared__ BestKeys::State best_state;
   __shared__ RescorerState rescorer_state;
@@ -115,6 +163,9 @@ void launch_guess_thresholds(const Queue& queue, const Guess& guess) {
 }
 
 void launch_refine(const Queue& queue, const Refine& refine) {
+  if (refine.keys.k == 1 && refine.rerank.queries.count >= kLeastWarpQueries) {
+    return queue.launch(refine_nearest_kernel, warp_each(refine.rerank.queries.count), refine);
+  }
   queue.launch(refine_kernel, {refine.rerank.queries.count, 1, refine.threads, refine.keys.shared_bytes()}, refine);
 }
 

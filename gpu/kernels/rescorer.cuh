@@ -92,9 +92,13 @@ class Rescorer {
   uint32_t scored_ = 0;
 };
 
+__device__ inline void add_now(uint64_t* counters, DeviceCounter counter, uint32_t amount) {
+  if (amount > 0 && counters != nullptr) atomicAdd(reinterpret_cast<unsigned long long*>(counters + counter), amount);
+}
+
+/// Once for the block.
 __device__ inline void add_to(uint64_t* counters, DeviceCounter counter, uint32_t amount) {
-  if (threadIdx.x != 0 || amount == 0 || counters == nullptr) return;
-  atomicAdd(reinterpret_cast<unsigned long long*>(counters + counter), amount);
+  if (threadIdx.x == 0) add_now(counters, counter, amount);
 }
 
 }  // namespace nearside::gpu

@@ -196,6 +196,15 @@ TEST_F(Kernels, EveryPathEqualsThePlainLoopAtEveryKAndFilter) {
   });
 }
 
+TEST_F(Kernels, ManyQueriesOfAFewRowsEqualThePlainLoopOnEveryKindOfData) {
+  for (const support::Generator& generator : support::kGenerators) {
+    on(generator.name, {3'000, 24, 1'088}, [](const Stored& stored) {
+      for (const int kept_one_in : {1, 50, 1'000'000}) stored.check_results(Path::tensor, 1, kept_one_in);
+      stored.check_results(Path::tensor, 150, 2);
+    });
+  }
+}
+
 TEST_F(Kernels, ScreenNarrowsOrdinaryDataAtAnyScaleAndOffset) {
   constexpr Shape kShape{30'000, 128, 64};
   for (const char* generator : {"gaussian", "clusters", "scale_1e12", "scale_1e_12", "wide_dimensions"}) {
