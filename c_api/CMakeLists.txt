@@ -3,19 +3,26 @@ include(GNUInstallDirs)
 
 add_library(nearside SHARED
   arguments.cpp
+  faiss_binary.cpp
   faiss_cloner.cpp
   faiss_clustering.cpp
+  faiss_distances.cpp
   faiss_flat.cpp
   faiss_gpu_resources.cpp
   faiss_id_map.cpp
   faiss_index.cpp
   faiss_ivf.cpp
   faiss_ivf_lists.cpp
-  faiss_ivf_parameters.cpp
+  faiss_lsh.cpp
   faiss_parameter_space.cpp
+  faiss_pre_transform.cpp
   faiss_range_result.cpp
   faiss_refine.cpp
+  faiss_scalar_code.cpp
+  faiss_search_parameters.cpp
   faiss_selectors.cpp
+  faiss_transforms.cpp
+  files.cpp
   guard.cpp
   handle.cpp
   handles.cpp

@@ -48,12 +48,8 @@ int checked_dim(idx_t d) {
 }
 
 Metric checked_metric(FaissMetricType metric) {
-  if (metric == METRIC_INNER_PRODUCT) return Metric::inner_product;
-  if (metric == METRIC_L2) return Metric::l2;
-  const bool known =
-      (metric >= METRIC_L1 && metric <= METRIC_Lp) || (metric >= METRIC_Canberra && metric <= METRIC_JensenShannon);
-  fail(known ? Status::unsupported : Status::invalid_argument, "metric is ", static_cast<int>(metric),
-       "; it must be METRIC_INNER_PRODUCT (0) or METRIC_L2 (1)");
+  require(is_metric(metric), "metric is ", static_cast<int>(metric), "; it must be a METRIC_* value");
+  return static_cast<Metric>(metric);
 }
 
 int64_t checked_count(idx_t count, const char* name) {
@@ -94,7 +90,9 @@ Effort Options::effort() const {
   Effort effort;
   effort.rerank_factor = static_cast<float>(given_.rerank_factor);
   if (given_.params == nullptr) return effort;
-  if (const auto& lists = unwrap<ParametersHandle>(given_.params, "params").lists) {
+  const auto& params = unwrap<ParametersHandle>(given_.params, "params");
+  if (params.graphs) effort.graph_width = std::max(params.graphs->width, 1);
+  if (const auto& lists = params.lists) {
     const size_t probes = lists->most_lists > 0 ? std::min(lists->probes, lists->most_lists) : lists->probes;
     effort.probing = {probes, lists->most_scanned, lists->fill_results};
   }
@@ -148,9 +146,8 @@ Selection Options::selection(idx_t n) const {
   return selection;
 }
 
-void range_search(const FaissIndex* index, idx_t n, const void* x, float radius, FaissRangeSearchResult* result,
+void range_search(const Index& self, idx_t n, const void* x, float radius, FaissRangeSearchResult* result,
                   const Options& options) {
-  const Index& self = unwrap_index(index);
   auto& out = unwrap<RangeResultHandle>(result, "result");
   const Rows queries = options.rows(self, n, x);
   require(static_cast<size_t>(n) <= out.queries, "n is ", n, ", but result was made for ", out.queries, " queries");

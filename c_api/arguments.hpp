@@ -46,6 +46,10 @@ class Options final : private Progress {
  public:
   Options() = default;
   explicit Options(const FaissSearchParameters* params) { given_.params = params; }
+  /// For a binary index.
+  Options(const FaissSearchParameters* params, Element element) : Options(params) {
+    given_.element = static_cast<int>(element);
+  }
   /// Null gives the defaults. The timeout runs from now.
   explicit Options(const nearside_call_options* options);
 
@@ -69,8 +73,8 @@ class Options final : private Progress {
   CallOptions call_;
 };
 
-/// The body of both range searches.
-void range_search(const FaissIndex* index, idx_t n, const void* x, float radius, FaissRangeSearchResult* result,
+/// The body of every range search.
+void range_search(const Index& self, idx_t n, const void* x, float radius, FaissRangeSearchResult* result,
                   const Options& options);
 
 }  // namespace nearside::c_api

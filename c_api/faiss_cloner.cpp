@@ -50,7 +50,8 @@ void copy_to_gpu(FaissGpuResourcesProvider* provider, int device, const FaissInd
   const ClonerOptions& chosen = options != nullptr ? unwrap<ClonerOptions>(options, "options") : defaults;
   check(chosen);
   require(device >= 0, "device is ", device, "; it must be a GPU's number, from 0");
-  const std::shared_ptr<Index> copy = source.copy_to({make_backend(device, provider), chosen.half_vectors});
+  const std::shared_ptr<Index> copy =
+      placed_on(device, source.copy_to({make_backend(device, provider), chosen.half_vectors}));
   if (chosen.reserved_vectors > 0) copy->write([&](Engine& engine) { engine.reserve(chosen.reserved_vectors); });
   out = new_index_handle(copy);
 }

@@ -46,6 +46,7 @@ struct Clustering : HandleOf<Kind::clustering> {
 
 void Clustering::train(Index& index, idx_t n, const void* x, const Options& options) {
   require(index.dim() == dim, "index has ", index.dim(), " dimensions; it must have d = ", dim);
+  require_screened(index.metric());
   const Rows rows = options.rows_to_store(index, n, x);
   require(n >= clusters, "n is ", n, ", too few for ", clusters,
           " centroids; give at least one vector for each, and better 40 or more");
@@ -213,8 +214,7 @@ int faiss_kmeans_clustering(size_t d, size_t n, size_t k, const float* x, float*
   return guarded([&] {
     Clustering clustering(static_cast<idx_t>(d), static_cast<idx_t>(k), kDefaults);
     checked_array(centroids, 1, "centroids");
-    const auto index =
-        index_of<Flat>(make_backend(Backend::kCpu, nullptr), clustering.dim, Metric::l2, Flat::Variant::plain);
+    const auto index = index_of<Flat>(default_backend(), clustering.dim, Metric::l2, Flat::Variant::plain);
     clustering.train(*index, static_cast<idx_t>(n), x, Options());
     index->backend()->copy(centroids, clustering.centroids.data(), sizeof(float) * k * d, {});
     if (q_error != nullptr) *q_error = clustering.rounds.back().obj;

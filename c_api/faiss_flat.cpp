@@ -19,7 +19,8 @@ int new_flat(FaissIndex** p_index, std::optional<idx_t> d, FaissMetricType metri
     FaissIndex*& out = pointee(p_index, "p_index");
     const int dim = d ? checked_dim(*d) : 0;
     const Metric measure = checked_metric(metric);
-    out = new_index_handle(index_of<Flat>(make_backend(Backend::kCpu, nullptr), dim, measure, variant));
+    const std::shared_ptr<Backend> backend = default_backend();
+    out = new_index_handle(index_of<Flat>(is_screened(measure) ? backend : backend->host(), dim, measure, variant));
   });
 }
 

@@ -86,7 +86,7 @@ int faiss_Index_search_with_params(const FaissIndex* index, idx_t n, const float
 
 int faiss_Index_range_search(const FaissIndex* index, idx_t n, const float* x, float radius,
                              FaissRangeSearchResult* result) {
-  return guarded([&] { range_search(index, n, x, radius, result, Options()); });
+  return guarded([&] { range_search(unwrap_index(index), n, x, radius, result, Options()); });
 }
 
 int faiss_Index_assign(FaissIndex* index, idx_t n, const float* x, idx_t* labels, idx_t k) {

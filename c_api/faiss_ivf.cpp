@@ -2,6 +2,7 @@
 #include "c_api/arguments.hpp"
 #include "c_api/ivf_handle.hpp"
 #include "c_api/placement.hpp"
+#include "core/flat.hpp"
 #include "faiss/c_api/IndexIVFFlat_c.h"
 #include "faiss/c_api/IndexScalarQuantizer_c.h"
 
@@ -27,6 +28,16 @@ void new_ivf(FaissIndex** p_index, FaissIndex* quantizer, Coding coding, size_t 
   Ivf::Shape shape{std::move(coding), checked_metric(metric), static_cast<int64_t>(nlist), residual};
   auto index = index_of<Ivf>(centroids.index->backend(), std::move(shape), centroids.index);
   out = wrap<FaissIndex>(new IndexHandle(std::move(index), centroids));
+}
+
+/// The index of Faiss's default constructors.
+int new_without_dimensions(FaissIndex** p_index, const Coding& coding, bool with_lists) {
+  return guarded([&] {
+    FaissIndex*& out = pointee(p_index, "p_index");
+    const std::shared_ptr<Backend> backend = default_backend();
+    const auto quantizer = with_lists ? index_of<Flat>(backend, 0, Metric::l2, Flat::Variant::plain) : nullptr;
+    out = new_index_handle(index_of<Ivf>(backend, Ivf::Shape{.coding = coding}, quantizer));
+  });
 }
 
 size_t lists_of(Family family, const FaissIndex* index) {
@@ -144,11 +155,23 @@ int faiss_IndexScalarQuantizer_new_with(FaissIndexScalarQuantizer** p_index, idx
   return guarded([&] {
     FaissIndex*& out = pointee(p_index, "p_index");
     const Ivf::Shape shape{.coding = scalar_coding(d, qt), .metric = checked_metric(metric)};
-    out = new_index_handle(index_of<Ivf>(make_backend(Backend::kCpu, nullptr), shape, nullptr));
+    out = new_index_handle(index_of<Ivf>(default_backend(), shape, nullptr));
   });
 }
 
 void faiss_IndexScalarQuantizer_free(FaissIndexScalarQuantizer* obj) { faiss_Index_free(obj); }
 FaissIndexScalarQuantizer* faiss_IndexScalarQuantizer_cast(FaissIndex* index) {
   return is_a(Family::scalar, index) ? index : nullptr;
+}
+
+int faiss_IndexIVFFlat_new(FaissIndexIVFFlat** p_index) {
+  return new_without_dimensions(p_index, Coding::floats(0), true);
+}
+
+int faiss_IndexScalarQuantizer_new(FaissIndexScalarQuantizer** p_index) {
+  return new_without_dimensions(p_index, Coding::scalars(0, ScalarType::bits8), false);
+}
+
+int faiss_IndexIVFScalarQuantizer_new(FaissIndexIVFScalarQuantizer** p_index) {
+  return new_without_dimensions(p_index, Coding::scalars(0, ScalarType::bits8), true);
 }

@@ -26,18 +26,19 @@ struct SpaceHandle : HandleOf<Kind::parameter_space> {
   std::list<RangeHandle> ranges;
 };
 
-void set_one(FaissIndex* index, std::string_view name, double value) {
-  auto& handle = unwrap<IndexHandle>(index, "index");
+template <typename Target>
+void set_one(Target& handle, std::string_view name, double value) {
   if (name == "verbose") {
     handle.verbose = value != 0;
     return;
   }
   require(handle.index->engine().adjust(name, name == "k_factor_rf" ? std::trunc(value) : value), "the setting \"",
           name.substr(0, kMostQuoted),
-          "\" does not apply to this index; IVF has nprobe and max_codes, and RFlat k_factor_rf");
+          "\" does not apply to this index; IVF has nprobe and max_codes, RFlat k_factor_rf, and HNSW efSearch");
 }
 
-void set_item(FaissIndex* index, std::string_view item) {
+template <typename Target>
+void set_item(Target& index, std::string_view item) {
   const size_t sign = item.find('=');
   const char* end = item.data() + item.size();
   double value = 0;
@@ -45,6 +46,27 @@ void set_item(FaissIndex* index, std::string_view item) {
   require(parsed.ec == std::errc() && parsed.ptr == end, "description has the item \"", item.substr(0, kMostQuoted),
           "\"; each must be a name and a number, as in \"nprobe=32\"");
   set_one(index, item.substr(0, sign), value);
+}
+
+template <typename Target>
+int set_named(const FaissParameterSpace* space, void* index, const char* name, double value) {
+  return guarded([&] {
+    unwrap<SpaceHandle>(space, "space");
+    set_one(unwrap<Target>(index, "index"), &pointee(name, "name"), value);
+  });
+}
+
+template <typename Target>
+int set_described(const FaissParameterSpace* space, void* index, const char* description) {
+  return guarded([&] {
+    unwrap<SpaceHandle>(space, "space");
+    auto& target = unwrap<Target>(index, "index");
+    for (std::string_view rest = &pointee(description, "description"); !rest.empty();) {
+      const std::string_view item = rest.substr(0, rest.find_first_of(", "));
+      if (!item.empty()) set_item(target, item);
+      rest.remove_prefix(std::min(item.size() + 1, rest.size()));
+    }
+  });
 }
 
 void require_combination(const FaissParameterSpace* space, size_t number) {
@@ -65,23 +87,22 @@ void faiss_ParameterSpace_free(FaissParameterSpace* obj) { destroy<SpaceHandle>(
 
 int faiss_ParameterSpace_set_index_parameter(const FaissParameterSpace* space, FaissIndex* index, const char* name,
                                              double value) {
-  return guarded([&] {
-    unwrap<SpaceHandle>(space, "space");
-    set_one(index, &pointee(name, "name"), value);
-  });
+  return set_named<IndexHandle>(space, index, name, value);
 }
 
 int faiss_ParameterSpace_set_index_parameters(const FaissParameterSpace* space, FaissIndex* index,
                                               const char* description) {
-  return guarded([&] {
-    unwrap<SpaceHandle>(space, "space");
-    unwrap_index(index);
-    for (std::string_view rest = &pointee(description, "description"); !rest.empty();) {
-      const std::string_view item = rest.substr(0, rest.find_first_of(", "));
-      if (!item.empty()) set_item(index, item);
-      rest.remove_prefix(std::min(item.size() + 1, rest.size()));
-    }
-  });
+  return set_described<IndexHandle>(space, index, description);
+}
+
+int faiss_ParameterSpace_set_index_parameter_binary(const FaissParameterSpace* space, FaissIndexBinary* index,
+                                                    const char* name, double value) {
+  return set_named<BinaryHandle>(space, index, name, value);
+}
+
+int faiss_ParameterSpace_set_index_parameters_binary(const FaissParameterSpace* space, FaissIndexBinary* index,
+                                                     const char* description) {
+  return set_described<BinaryHandle>(space, index, description);
 }
 
 int faiss_ParameterSpace_add_range(FaissParameterSpace* space, const char* name, FaissParameterRange** p_range) {
@@ -121,6 +142,14 @@ int faiss_ParameterSpace_set_index_parameters_cno(const FaissParameterSpace* spa
   return guarded([&] {
     require_combination(space, number);
     unwrap_index(index);
+  });
+}
+
+int faiss_ParameterSpace_set_index_parameters_cno_binary(const FaissParameterSpace* space, FaissIndexBinary* index,
+                                                         size_t number) {
+  return guarded([&] {
+    require_combination(space, number);
+    unwrap_binary(index);
   });
 }
 

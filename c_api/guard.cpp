@@ -2,9 +2,14 @@
 
 #include <array>
 #include <cstdio>
+#include <mutex>
 #include <new>
+#include <thread>
 
 #include "faiss/c_api/error_c.h"
+
+/// Every Go program that calls C has this, and no other does.
+extern "C" [[gnu::weak, gnu::visibility("default")]] void crosscall2();
 
 namespace nearside::c_api {
 namespace {
@@ -14,13 +19,64 @@ static_assert(static_cast<int>(Status::cancelled) == NEARSIDE_CANCELLED);
 struct LastError {
   nearside_status status = NEARSIDE_OK;
   Message message{};
+  uint64_t number = 0;
+  Message borrowed{};  ///< Another thread's.
 };
 
 thread_local LastError last_error;
 
+/// The latest failures of all threads.
+class Failures {
+ public:
+  uint64_t add(const Message& message) noexcept {
+    const std::unique_lock lock = try_lock();
+    if (!lock) return 0;
+    at(++latest_) = {message, false};
+    return latest_;
+  }
+
+  const char* message_for(LastError& own) noexcept {
+    const char* mine = own.status != NEARSIDE_OK ? own.message.data() : nullptr;
+    if (mine != nullptr && crosscall2 == nullptr) return mine;
+    const std::unique_lock lock = try_lock();
+    if (!lock || latest_ == 0) return mine;
+    const uint64_t oldest = latest_ - std::min<uint64_t>(latest_, kept_.size()) + 1;
+    if (own.number >= oldest && !std::exchange(at(own.number).read, true)) return mine;
+    uint64_t number = latest_;
+    while (number >= oldest && at(number).read) --number;
+    if (number < oldest && mine != nullptr) return mine;
+    Kept& chosen = at(number < oldest ? latest_ : number);
+    chosen.read = true;
+    own.borrowed = chosen.message;
+    return own.borrowed.data();
+  }
+
+ private:
+  struct Kept {
+    Message message;
+    bool read;
+  };
+
+  Kept& at(uint64_t number) { return kept_[number % kept_.size()]; }
+
+  /// A forked child may find the mutex held for good.
+  std::unique_lock<std::mutex> try_lock() noexcept {
+    std::unique_lock lock(mutex_, std::defer_lock);
+    for (int tries = 0; tries < 100'000 && !lock.try_lock(); ++tries) std::this_thread::yield();
+    return lock;
+  }
+
+  std::mutex mutex_;
+  std::array<Kept, 64> kept_{};
+  uint64_t latest_ = 0;
+};
+
+constinit Failures failures;
+
 Failure record(int faiss_code, Status status, const char* message) noexcept {
   last_error.status = static_cast<nearside_status>(status);
   (void)std::snprintf(last_error.message.data(), last_error.message.size(), "%s", message);
+  last_error.number = failures.add(last_error.message);
   return {faiss_code, last_error.status};
 }
 
@@ -46,9 +102,7 @@ Failure record_current_exception() noexcept {
 
 using nearside::c_api::last_error;
 
-const char* faiss_get_last_error(void) {
-  return last_error.status == NEARSIDE_OK ? nullptr : last_error.message.data();
-}
+const char* faiss_get_last_error(void) { return nearside::c_api::failures.message_for(last_error); }
 
 nearside_status nearside_last_status(void) { return last_error.status; }
 

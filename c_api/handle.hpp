@@ -21,6 +21,11 @@ enum class Kind : uint32_t {
   clustering,
   parameter_space,
   parameter_range,
+  binary_index,
+  transform,
+  scalar_code,
+  reader,
+  writer,
 };
 
 /// The base of every handle type, which also declares `static constexpr Kind kKind`. See HandleOf.

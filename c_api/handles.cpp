@@ -16,7 +16,18 @@ IndexHandle::IndexHandle(std::shared_ptr<Index> whole) : index(std::move(whole))
 }
 
 IndexHandle::~IndexHandle() {
-  if (owns_inner) delete inner;
+  if (!owns_inner) return;
+  delete inner;
+  for (const TransformHandle* transform : transforms) delete transform;
+}
+
+BinaryHandle::BinaryHandle(std::shared_ptr<Index> whole) : index(std::move(whole)) {
+  if (const auto& centroids = static_cast<const Ivf&>(index->engine()).quantizer())
+    quantizer = new BinaryHandle(centroids);
+}
+
+BinaryHandle::~BinaryHandle() {
+  if (owns_quantizer) delete quantizer;
 }
 
 ParametersHandle::ParametersHandle(const FaissIDSelector* sel)

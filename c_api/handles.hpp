@@ -9,9 +9,22 @@
 
 #include "c_api/handle.hpp"
 #include "core/index.hpp"
-#include "faiss/c_api/Index_c.h"
+#include "core/transform.hpp"
+#include "faiss/c_api/IndexBinary_c.h"
 
 namespace nearside::c_api {
+
+struct TransformHandle : HandleOf<Kind::transform> {
+  explicit TransformHandle(Transform made) { shared->transform = std::move(made); }
+  const std::shared_ptr<SharedTransform> shared = std::make_shared<SharedTransform>();
+  std::atomic<bool> verbose = false;
+};
+
+/// It is part of its index's handle.
+struct ScalarCodeHandle : HandleOf<Kind::scalar_code> {
+  explicit ScalarCodeHandle(const std::shared_ptr<Index>& of) : index(of) {}
+  const std::shared_ptr<Index>& index;
+};
 
 struct IndexHandle : HandleOf<Kind::index> {
   /// Makes and owns a handle for the inner index or the quantizer, if there is one.
@@ -24,6 +37,21 @@ struct IndexHandle : HandleOf<Kind::index> {
   IndexHandle* inner = nullptr;
   std::atomic<bool> owns_inner = false;
   std::atomic<bool> verbose = false;
+  std::vector<TransformHandle*> transforms;  ///< Owned if the inner handle is.
+  ScalarCodeHandle code{index};
+};
+
+struct BinaryHandle : HandleOf<Kind::binary_index> {
+  /// Makes and owns a handle for the quantizer, if there is one.
+  explicit BinaryHandle(std::shared_ptr<Index> whole);
+  ~BinaryHandle();
+
+  std::shared_ptr<Index> index;
+  BinaryHandle* quantizer = nullptr;
+  std::atomic<bool> owns_quantizer = true;
+  std::atomic<bool> verbose = false;
+  std::atomic<bool> use_heap = true;
+  std::atomic<bool> by_list = false;
 };
 
 struct SelectorHandle : HandleOf<Kind::selector> {
@@ -40,12 +68,19 @@ struct ParametersHandle : HandleOf<Kind::search_parameters> {
     size_t most_empty_lists = 0;
   };
 
+  struct ForGraphs {
+    int width = 16;
+    bool relative = true;
+    bool bounded = true;
+  };
+
   /// `sel` may be null.
   explicit ParametersHandle(const FaissIDSelector* sel);
 
   const FaissIDSelector* given;
   SelectorPtr selector;
   std::optional<ForLists> lists;
+  std::optional<ForGraphs> graphs;
 };
 
 struct FilterHandle : HandleOf<Kind::filter> {
@@ -66,6 +101,14 @@ struct RangeResultHandle : HandleOf<Kind::range_result> {
 
 inline Index& unwrap_index(const FaissIndex* index, const char* name = "index") {
   return *unwrap<IndexHandle>(index, name).index;
+}
+
+inline Index& unwrap_binary(const FaissIndexBinary* index, const char* name = "index") {
+  return *unwrap<BinaryHandle>(index, name).index;
+}
+
+inline FaissIndexBinary* new_binary_handle(std::shared_ptr<Index> index) {
+  return wrap<FaissIndexBinary>(new BinaryHandle(std::move(index)));
 }
 
 inline const SelectorPtr& unwrap_selector(const void* selector, const char* name) {

@@ -13,19 +13,21 @@ using namespace nearside::c_api;
 
 namespace {
 
-void new_index(FaissIndex** p_index, int d, const char* description, FaissMetricType metric, int device,
+/// With no `device`, where the environment says.
+void new_index(FaissIndex** p_index, int d, const char* description, FaissMetricType metric, std::optional<int> device,
                const FaissGpuResourcesProvider* resources) {
   FaissIndex*& out = pointee(p_index, "p_index");
   const int dim = checked_dim(d);
   const Recipe recipe = parse_description(&pointee(description, "description"), dim);
   const Metric measure = checked_metric(metric);
-  out = new_index_handle(make_index(recipe, make_backend(device, resources), measure));
+  const std::shared_ptr<Backend> backend = device ? make_backend(*device, resources) : default_backend();
+  out = new_index_handle(placed_on(device.value_or(NEARSIDE_DEVICE_AUTO), make_index(recipe, backend, measure)));
 }
 
 }  // namespace
 
 int faiss_index_factory(FaissIndex** p_index, int d, const char* description, FaissMetricType metric) {
-  return guarded([&] { new_index(p_index, d, description, metric, NEARSIDE_DEVICE_CPU, nullptr); });
+  return guarded([&] { new_index(p_index, d, description, metric, std::nullopt, nullptr); });
 }
 
 nearside_status nearside_index_new(FaissIndex** p_index, int d, const char* description, FaissMetricType metric,
@@ -37,7 +39,8 @@ nearside_status nearside_index_copy(FaissIndex** p_index, const FaissIndex* sour
                                     FaissGpuResourcesProvider* resources) {
   return guarded_status([&] {
     FaissIndex*& out = pointee(p_index, "p_index");
-    out = new_index_handle(unwrap_index(source, "source").copy_to({make_backend(device, resources)}));
+    out =
+        new_index_handle(placed_on(device, unwrap_index(source, "source").copy_to({make_backend(device, resources)})));
   });
 }
 

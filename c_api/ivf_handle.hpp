@@ -28,4 +28,23 @@ inline const Ivf& unwrap_ivf(Family family, const FaissIndex* index, const char*
   return static_cast<const Ivf&>(unwrap_family(family, index, name).index->engine());
 }
 
+inline BinaryHandle& unwrap_binary_ivf(const FaissIndexBinary* index, const char* name = "index") {
+  auto& handle = unwrap<BinaryHandle>(index, name);
+  require(handle.quantizer != nullptr, name, " is not a binary IVF index");
+  return handle;
+}
+
+/// Calls search(float*) and leaves Hamming distances in its place, on the host or the device.
+template <typename Run>
+void with_whole_distances(const Index& index, int32_t* distances, size_t count, Run search) {
+  std::vector<float> found(count);
+  search(found.data());
+  std::vector<int32_t> whole(count);
+  std::ranges::transform(found, whole.begin(),
+                         [](float value) { return value < FLT_MAX ? static_cast<int32_t>(value) : INT32_MAX; });
+  if (index.backend()->on_device(distances))
+    return index.backend()->copy(distances, whole.data(), sizeof(int32_t) * count, {});
+  std::ranges::copy(whole, distances);
+}
+
 }  // namespace nearside::c_api

@@ -1,5 +1,9 @@
 #include "c_api/placement.hpp"
 
+#include <charconv>
+#include <cstdlib>
+#include <mutex>
+
 #include "c_api/resources_handle.hpp"
 #include "cpu/backend.hpp"
 #include "gpu/backend.hpp"
@@ -28,7 +32,39 @@ std::shared_ptr<Backend> on_best_device(const std::shared_ptr<gpu::Resources>& r
   return cpu::make_backend(resources->accounts());
 }
 
+int device_named(std::string_view name) {
+  if (name.empty() || name == "cpu") return NEARSIDE_DEVICE_CPU;
+  if (name == "auto") return NEARSIDE_DEVICE_AUTO;
+  int number = name == "gpu" ? 0 : -1;
+  const char* end = name.data() + name.size();
+  if (name.starts_with("gpu:") && std::from_chars(name.data() + 4, end, number).ptr != end) number = -1;
+  require(number >= 0, "NEARSIDE_DEVICE is \"", name.substr(0, 100), "\"; it may be cpu, gpu, gpu:N or auto");
+  return number;
+}
+
+/// It lives as long as any index that uses it, so that nothing of CUDA's is left to the end of the process.
+std::shared_ptr<gpu::Resources> shared_resources() {
+  static std::mutex mutex;
+  static auto& latest = *new std::weak_ptr<gpu::Resources>;  // An index may be made from a handler at exit.
+  const std::lock_guard lock(mutex);
+  std::shared_ptr<gpu::Resources> resources = latest.lock();
+  if (!resources) latest = resources = std::make_shared<gpu::Resources>();
+  return resources;
+}
+
 }  // namespace
+
+std::shared_ptr<Backend> default_backend() {
+  const char* name = std::getenv("NEARSIDE_DEVICE");
+  const int device = device_named(name != nullptr ? name : "");
+  if (device == NEARSIDE_DEVICE_CPU) return make_backend(device, nullptr);
+  return device == NEARSIDE_DEVICE_AUTO ? on_best_device(shared_resources()) : on_gpu(shared_resources(), device);
+}
+
+std::shared_ptr<Index> placed_on(int device, std::shared_ptr<Index> index) {
+  if (device < 0 || index->backend()->device() == device) return index;
+  fail(Status::unsupported, "device is ", device, ", but HNSW, LSH and the metrics past L2 run only on the CPU");
+}
 
 std::shared_ptr<Backend> make_backend(int device, const FaissGpuResourcesProvider* resources) {
   require(device >= NEARSIDE_DEVICE_AUTO, "device is ", device,

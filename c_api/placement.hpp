@@ -3,12 +3,18 @@
 
 #include <memory>
 
-#include "core/backend.hpp"
+#include "core/index.hpp"
 #include "faiss/c_api/gpu/GpuResources_c.h"
 
 namespace nearside::c_api {
 
 /// `device` is a GPU's number or a NEARSIDE_DEVICE_* value. Null `resources` gives the back end its own.
 std::shared_ptr<Backend> make_backend(int device, const FaissGpuResourcesProvider* resources);
+
+/// Where NEARSIDE_DEVICE says.
+std::shared_ptr<Backend> default_backend();
+
+/// Refuses an index that stayed on the CPU, if `device` is the number of a GPU.
+std::shared_ptr<Index> placed_on(int device, std::shared_ptr<Index> index);
 
 }  // namespace nearside::c_api

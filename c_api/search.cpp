@@ -71,7 +71,7 @@ nearside_status nearside_index_search(const FaissIndex* index, idx_t n, const vo
 
 nearside_status nearside_index_range_search(const FaissIndex* index, idx_t n, const void* x, float radius,
                                             FaissRangeSearchResult* result, const nearside_call_options* options) {
-  return guarded_status([&] { range_search(index, n, x, radius, result, Options(options)); });
+  return guarded_status([&] { range_search(unwrap_index(index), n, x, radius, result, Options(options)); });
 }
 
 nearside_status nearside_filter_new(nearside_filter** p_filter, const FaissIndex* index,

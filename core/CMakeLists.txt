@@ -6,8 +6,17 @@ add_library(nearside_core STATIC
   dispatcher.cpp
   engine.cpp
   factory.cpp
+  files/input.cpp
+  files/output.cpp
+  files/read_index.cpp
+  files/tags.cpp
+  files/transforms.cpp
+  files/write_index.cpp
   filter.cpp
   flat.cpp
+  graph.cpp
+  graph_walk.cpp
+  hnsw.cpp
   id_column.cpp
   id_list.cpp
   id_map.cpp
@@ -17,6 +26,7 @@ add_library(nearside_core STATIC
   kmeans.cpp
   list_store.cpp
   list_table.cpp
+  lsh.cpp
   page_pool.cpp
   parallel.cpp
   pre_transform.cpp
@@ -28,6 +38,7 @@ add_library(nearside_core STATIC
   source.cpp
   threads.cpp
   transform.cpp
+  transform_training.cpp
   tuner.cpp
   waiting.cpp
 )

@@ -111,6 +111,12 @@ Charge& Charge::operator=(Charge&& other) noexcept {
   return *this;
 }
 
+void Charge::shrink_to(size_t bytes) noexcept {
+  if (bytes >= this->bytes()) return;
+  accounts_->give_back(pool_, purpose_, bytes_ - bytes);
+  bytes_ = bytes;
+}
+
 Charge::~Charge() {
   if (accounts_) accounts_->give_back(pool_, purpose_, bytes_);
 }

@@ -87,6 +87,8 @@ class Charge {
   Charge& operator=(Charge&& other) noexcept;
   ~Charge();
 
+  /// Gives back all but `bytes`, if it has more.
+  void shrink_to(size_t bytes) noexcept;
   size_t bytes() const { return accounts_ ? bytes_ : 0; }
 
  private:

@@ -79,7 +79,8 @@ struct Probing {
 /// How hard an approximate index looks, in place of its own settings.
 struct Effort {
   std::optional<Probing> probing;
-  float rerank_factor = 0;  ///< 0 for the index's.
+  float rerank_factor = 0;  ///< 0 for the index's, like the next.
+  int graph_width = 0;
 
   bool operator==(const Effort&) const = default;
 };
@@ -92,6 +93,7 @@ struct Search {
   std::span<const RowMask> masks;     ///< None, one for all queries, or one each.
   const Buffer* ids = nullptr;        ///< The int64 label of each position; null makes the position the label.
   const int64_t* host_ids = nullptr;  ///< The same on the host.
+  float metric_argument = 0;
   Effort effort;
   CallOptions options;
 

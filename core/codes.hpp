@@ -29,7 +29,7 @@ struct CodeFormat {
   NEARSIDE_ANYWHERE size_t bytes() const { return ceil_div(static_cast<size_t>(fields) * bits, 8); }
   /// A stored code is padded with zeros, so that four dimensions can be loaded at once.
   NEARSIDE_ANYWHERE size_t stored_bytes() const {
-    return kind == CodeKind::product ? bytes() : static_cast<size_t>(pitch()) * bits / 8;
+    return kind == CodeKind::product ? bytes() : ceil_div(static_cast<size_t>(pitch()) * bits, 8);
   }
   bool operator==(const CodeFormat&) const = default;
 };

@@ -1,11 +1,12 @@
 #include "core/coding.hpp"
 
 #include <algorithm>
-#include <cfloat>
+#include <numeric>
 
 #include "core/float_mode.hpp"
 #include "core/host_copy.hpp"
 #include "core/kmeans.hpp"
+#include "core/parallel.hpp"
 
 namespace nearside {
 namespace {
@@ -24,26 +25,45 @@ std::string divisors_of(int dim) {
   return list;
 }
 
-/// The minima and then the spans of `ranges` columns; with one, of all values.
-std::vector<float> measure_ranges(Backend& backend, const Dense& points, size_t ranges) {
-  const DefaultFloatMode mode;
-  std::vector<float> least(points.dim, FLT_MAX);
-  std::vector<float> most(points.dim, -FLT_MAX);
-  for_each_chunk(points.count, sizeof(float) * points.dim, [&](int64_t first, int64_t count) {
-    const HostCopy values(backend, points.slice(first, count).data, count * points.dim);
-    for (int64_t at = 0; at < count * points.dim; at += points.dim) {
-      for (int i = 0; i < points.dim; ++i) {
-        least[i] = std::min(least[i], values[at + i]);
-        most[i] = std::max(most[i], values[at + i]);
-      }
-    }
-  });
-  if (ranges == 1) {
-    least = {std::ranges::min(least)};
-    most = {std::ranges::max(most)};
+/// The least and greatest value of a range. It may reorder the values.
+std::pair<double, double> range_of(const Coding& coding, std::span<float> values) {
+  const double argument = coding.range_argument;
+  const auto count = static_cast<double>(values.size());
+  if (coding.range == RangeRule::extremes) {
+    const auto [least, most] = std::ranges::minmax(values);
+    return {least - argument * (double{most} - least), most + argument * (double{most} - least)};
   }
-  for (size_t i = 0; i < ranges; ++i) least.push_back(most[i] - least[i]);
-  return least;
+  if (coding.range == RangeRule::deviations) {
+    const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
+    const double squares = std::accumulate(values.begin(), values.end(), 0.0, [&](double sum, float value) {
+      return sum + (value - mean) * (value - mean);
+    });
+    return {mean - argument * std::sqrt(squares / count), mean + argument * std::sqrt(squares / count)};
+  }
+  const auto skipped = static_cast<size_t>(std::min(argument * count, (count - 1) / 2));
+  std::ranges::sort(values);
+  return {values[skipped], values[values.size() - 1 - skipped]};
+}
+
+/// The minima and then the spans.
+std::vector<float> measure_ranges(const Coding& coding, Backend& backend, const Dense& points) {
+  if (coding.range < RangeRule::extremes || coding.range > RangeRule::quantiles) {
+    fail(Status::unsupported, "rangestat is ", static_cast<int>(coding.range),
+         "; it may be from RS_minmax (0) to RS_quantiles (2)");
+  }
+  require(coding.range_argument >= 0, "rangestat_arg is ", coding.range_argument, "; it must be at least 0");
+  const size_t ranges = coding.trained_values() / 2;
+  const HostCopy values(backend, points.data, static_cast<int64_t>(points.values()));
+  std::vector<float> trained(2 * ranges);
+  parallel_for(static_cast<int64_t>(ranges), [&](int64_t range) {
+    const DefaultFloatMode mode;
+    std::vector<float> column(points.values() / ranges);
+    for (size_t i = 0; i < column.size(); ++i) column[i] = values.span()[i * ranges + range];
+    const auto [least, most] = range_of(coding, column);
+    trained[range] = static_cast<float>(least);
+    trained[ranges + range] = static_cast<float>(most - least);
+  });
+  return trained;
 }
 
 }  // namespace
@@ -88,7 +108,7 @@ void Coding::train(Backend& backend, const Dense& points, Random& random, const 
     train_words(backend, points, format, words.dense().data, kWordRounds, random, options);
     trained = download(backend, words.dense().data, trained_values());
   } else {
-    trained = measure_ranges(backend, points, trained_values() / 2);
+    trained = measure_ranges(*this, backend, points);
   }
   require(std::ranges::all_of(trained, [](float value) { return std::isfinite(value); }),
           "the values of x lie further apart than float32 can hold; scale them down");
@@ -124,6 +144,12 @@ std::vector<float> Coding::tables() const {
     tables[3 * pitch + i] = span > 0 ? top / span : 0;
   }
   return tables;
+}
+
+std::vector<uint8_t> packed_bits(std::span<const float> values) {
+  std::vector<uint8_t> bytes(values.size() / 8);
+  for (size_t i = 0; i < values.size(); ++i) bytes[i / 8] |= values[i] > 0 ? 1U << i % 8 : 0;
+  return bytes;
 }
 
 Encoder::Encoder(Backend& backend, const Codec& codec, const Dense& x, const CallOptions& options)

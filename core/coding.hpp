@@ -21,13 +21,23 @@ enum class ScalarType : int {
   signed8 = 8,  ///< Those from -128 to 127.
 };
 
+/// How training finds the range of a scalar code. The values are Faiss's.
+enum class RangeRule : int {
+  extremes = 0,    ///< The least and greatest values, each moved out by the argument times their distance.
+  deviations = 1,  ///< The mean, give or take the argument times the standard deviation.
+  quantiles = 2,   ///< All but the argument's share of the values at each end.
+};
+
 struct Coding {
   CodeFormat format;
   ScalarType scalar = ScalarType::bits8;  ///< Unless the code is f32 or a product.
   /// As in Faiss's files: the minima and then the spans of a scalar code, or the words of a product code.
   std::vector<float> trained;
+  RangeRule range = RangeRule::extremes;
+  float range_argument = 0;
 
   static Coding floats(int dim) { return {{CodeKind::f32, dim, dim, 32}, {}, {}}; }
+  static Coding bits(int dim) { return {{CodeKind::scalar, dim, dim, 1}, ScalarType::direct8, {}}; }
   static Coding scalars(int dim, ScalarType type);
   /// Refuses a shape that does not work, and names those that do.
   static Coding product(int dim, int64_t parts, int64_t bits);
@@ -44,6 +54,9 @@ struct Coding {
   /// Those of a Codec.
   std::vector<float> tables() const;
 };
+
+/// The 1-bit codes of a multiple of 8 zeros and ones.
+std::vector<uint8_t> packed_bits(std::span<const float> values);
 
 /// Writes the dense codes of `x`, in the back end's memory. For f32 they are `x` itself.
 class Encoder {

@@ -17,6 +17,16 @@ void Engine::reconstruct_run(int64_t first, int64_t count, float* out) const {
   });
 }
 
+void Engine::encode(const Source& rows, uint8_t* codes) const {
+  rows.for_each(*backend(), 0, Source::NotFinite::refuse, {}, [&](int64_t first, const Dense& chunk) {
+    backend()->copy(codes + first * code_bytes(), chunk.data, chunk.count * code_bytes(), {});
+  });
+}
+
+void Engine::decode(const uint8_t* codes, int64_t count, float* out) const {
+  backend()->copy(out, codes, count * code_bytes(), {});
+}
+
 void Engine::require_position(int64_t id) const {
   require(id >= 0 && id < size(), "id ", id, " is not in the index, whose ", size(), " vectors are numbered from 0");
 }

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/backend.hpp"
+#include "core/metrics.hpp"
 #include "core/selector.hpp"
 
 namespace nearside {
@@ -46,6 +47,8 @@ class Engine {
   const std::shared_ptr<Backend>& backend() const { return backend_; }
   int dim() const { return dim_; }
   Metric metric() const { return metric_; }
+  /// The power of Lp.
+  virtual float metric_argument() const { return 0; }
   /// The index that this one wraps, if any.
   virtual std::shared_ptr<Index> inner() const { return nullptr; }
   /// Once `rows` are reserved.
@@ -79,9 +82,9 @@ class Engine {
   virtual void reconstruct(std::span<const int64_t> ids, float* out) const = 0;
   /// The same for `count` ids from `first` on; their sum does not overflow.
   virtual void reconstruct_run(int64_t first, int64_t count, float* out) const;
-  /// Writes code_bytes() for each row, as Faiss's standalone codes.
-  virtual void encode(const Source& rows, uint8_t* codes) const = 0;
-  virtual void decode(const uint8_t* codes, int64_t count, float* out) const = 0;
+  /// Writes code_bytes() for each row, as Faiss's standalone codes: by default the floats themselves.
+  virtual void encode(const Source& rows, uint8_t* codes) const;
+  virtual void decode(const uint8_t* codes, int64_t count, float* out) const;
   virtual std::unique_ptr<Engine> copy_to(const Destination& to) const = 0;
 
  protected:

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/flat.hpp"
+#include "core/hnsw.hpp"
 #include "core/ivf.hpp"
 #include "core/kmeans.hpp"
 #include "core/pre_transform.hpp"
@@ -15,7 +16,6 @@ namespace nearside {
 namespace {
 
 constexpr size_t kMostQuoted = 200;
-constexpr size_t kMostTransforms = 64;
 
 constexpr std::array<std::pair<std::string_view, ScalarType>, 7> kScalarNames{
     {{"SQ8", ScalarType::bits8},
@@ -41,15 +41,35 @@ class Parser {
     recipe.rerank = recipe.rerank_unit_length || take_end(",RFlat") || take_end(",Refine(Flat)");
     while (const std::optional<Transform> transform = take_transform()) {
       transform->check();
-      require(recipe.transforms.size() < kMostTransforms, "description has more than ", kMostTransforms, " transforms");
+      require(recipe.transforms.size() < kMaxTransforms, "description has more than ", kMaxTransforms, " transforms");
       recipe.transforms.push_back(*transform);
       dim_ = transform->dim_out;
       expect(",", "a comma and an index");
     }
-    if (take("IVF")) recipe.lists = take_lists();
-    recipe.coding = take_coding();
+    recipe.coding = Coding::floats(dim_);
+    if (take("HNSW")) {
+      recipe.graph_degree = take_degree();
+      if (!take(",Flat")) take("_Flat");
+    } else if (take("LSH")) {
+      recipe.hashing = {at_number() ? take_number() : dim_, take("r"), take("t"), {}, {}};
+    } else {
+      if (take("IVF")) {
+        recipe.lists = take_lists();
+        if (take("_HNSW")) recipe.graph_degree = take_degree();
+        expect(take("(Flat),") ? "" : ",", "a comma and a code, as in \"IVF1024,Flat\"");
+      }
+      recipe.coding = take_coding();
+    }
     if (!rest_.empty()) refuse("the end, \",RFlat\" or \",IDMap\"");
     return recipe;
+  }
+
+  /// The number of lists, or 0 for none.
+  int64_t parse_binary() {
+    const int64_t lists = take("BIVF") ? take_lists() : 0;
+    if (lists == 0) expect("BFlat", "BFlat or BIVF<n>");
+    if (!rest_.empty()) refuse("the end");
+    return lists;
   }
 
  private:
@@ -101,6 +121,12 @@ class Parser {
     } else if (take("RR")) {
       transform.kind = Transform::Kind::rotation;
       if (at_number()) transform.dim_out = take_number();
+    } else if (take("ITQ")) {
+      transform.kind = Transform::Kind::itq;
+      if (at_number()) transform.dim_out = take_number();
+      transform.reduce = transform.dim_out != dim_;
+    } else if (take("Pad")) {
+      transform = Transform::remap(dim_, std::max(take_number(), dim_), /*spread=*/false);
     } else if (!take("L2norm") && !take("L2Norm")) {
       return std::nullopt;
     }
@@ -111,10 +137,10 @@ class Parser {
     int64_t lists = take_number();
     lists <<= take("k") ? 10 : take("M") ? 20 : 0;
     require(lists >= 1 && lists <= kMaxClusters, "nlist is ", lists, "; it must be from 1 to ", kMaxClusters);
-    take("(Flat)");
-    expect(",", "a comma and a code, as in \"IVF1024,Flat\"");
     return lists;
   }
+
+  int take_degree() { return Graph::empty(at_number() ? take_number() : 32).degree(); }
 
   Coding take_coding() {
     if (take("Flat")) return Coding::floats(dim_);
@@ -122,8 +148,7 @@ class Parser {
       if (rest_ == name && take(name)) return Coding::scalars(dim_, type);
     }
     expect("PQ",
-           "Flat, SQ8, SQ6, SQ4, SQfp16, SQbf16 or PQ<m>, perhaps after IVF<n> and the transforms "
-           "L2norm, PCA<d>, OPQ<m> and RR");
+           "Flat, SQ8, SQ6, SQ4, SQfp16, SQbf16 or PQ<m>, perhaps after IVF<n>; or HNSW<M> or LSH; or a transform");
     const int parts = take_number();
     const int bits = take("x") ? take_number() : 8;
     take("np");
@@ -145,17 +170,30 @@ std::shared_ptr<Index> make_index(const Recipe& recipe, const std::shared_ptr<Ba
   const bool floats = recipe.coding.format.kind == CodeKind::f32;
   std::vector<Transform> transforms = recipe.transforms;
   std::shared_ptr<Index> index;
-  if (recipe.lists > 0) {
-    index = index_of<Ivf>(backend, Ivf::Shape{recipe.coding, metric, recipe.lists, !floats},
-                          index_of<Flat>(backend, dim, metric, Flat::Variant::plain));
-  } else if (!floats) {
-    index = index_of<Ivf>(backend, Ivf::Shape{.coding = recipe.coding, .metric = metric}, nullptr);
+  const auto make_floats = [&]() -> std::shared_ptr<Index> {
+    if (recipe.graph_degree > 0) return index_of<Hnsw>(backend->host(), dim, metric, Graph::empty(recipe.graph_degree));
+    return index_of<Flat>(is_screened(metric) ? backend : backend->host(), dim, metric, Flat::Variant::plain);
+  };
+  if (recipe.hashing) {
+    require(metric == Metric::l2, "metric is ", static_cast<int>(metric), "; LSH takes only METRIC_L2 (1)");
+    index = index_of<Lsh>(backend->host(), dim, *recipe.hashing);
+  } else if (recipe.lists > 0) {
+    index = index_of<Ivf>(backend, Ivf::Shape{recipe.coding, metric, recipe.lists, !floats}, make_floats());
   } else {
-    index = index_of<Flat>(backend, dim, metric, Flat::Variant::plain);
+    index =
+        floats ? make_floats() : index_of<Ivf>(backend, Ivf::Shape{.coding = recipe.coding, .metric = metric}, nullptr);
   }
   if (!transforms.empty()) index = index_of<PreTransform>(std::move(transforms), index);
   if (recipe.rerank) index = index_of<Refined>(index, recipe.rerank_unit_length);
   return recipe.id_map ? index_of<IdMap>(index, *recipe.id_map) : index;
+}
+
+std::shared_ptr<Index> make_binary_index(std::string_view description, const std::shared_ptr<Backend>& backend,
+                                         int dim) {
+  require(dim % 8 == 0, "d is ", dim, "; it must be a multiple of 8 bits");
+  const int64_t lists = Parser(description, dim).parse_binary();
+  const std::shared_ptr<Index> flat = index_of<Ivf>(backend, Ivf::Shape::of_bits(dim, 1), nullptr);
+  return lists == 0 ? flat : index_of<Ivf>(backend, Ivf::Shape::of_bits(dim, lists), flat);
 }
 
 }  // namespace nearside

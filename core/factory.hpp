@@ -8,6 +8,7 @@
 
 #include "core/coding.hpp"
 #include "core/id_map.hpp"
+#include "core/lsh.hpp"
 #include "core/transform.hpp"
 
 namespace nearside {
@@ -18,13 +19,20 @@ struct Recipe {
   bool rerank = false;
   bool rerank_unit_length = false;
   std::vector<Transform> transforms;
-  int64_t lists = 0;  ///< 0 for no quantizer.
+  int64_t lists = 0;     ///< 0 for no quantizer.
+  int graph_degree = 0;  ///< Of the index, or with lists of the quantizer; 0 for no graph.
+  std::optional<Lsh::Shape> hashing;
   Coding coding;
 };
 
 /// Throws unsupported for a description that it does not know, and invalid_argument for sizes that do not work.
 Recipe parse_description(std::string_view description, int dim);
 
+/// A kind that only the CPU has goes to the back end's host.
 std::shared_ptr<Index> make_index(const Recipe& recipe, const std::shared_ptr<Backend>& backend, Metric metric);
+
+/// For "BFlat" and "BIVF<n>", over vectors of `dim` bits.
+std::shared_ptr<Index> make_binary_index(std::string_view description, const std::shared_ptr<Backend>& backend,
+                                         int dim);
 
 }  // namespace nearside

@@ -7,10 +7,12 @@
 
 namespace nearside {
 
-Flat::Flat(std::shared_ptr<Backend> backend, int dim, Metric metric, Variant variant)
+Flat::Flat(std::shared_ptr<Backend> backend, int dim, Metric metric, Variant variant, float metric_argument,
+           std::shared_ptr<RowStore> rows)
     : Engine(std::move(backend), dim, metric),
       variant_(variant),
-      store_(this->backend()->make_store(store_dim(), metric)) {}
+      metric_argument_(metric_argument),
+      store_(rows ? std::move(rows) : this->backend()->make_store(store_dim(), metric)) {}
 
 std::span<float> Flat::lend_rows() const {
   const auto floats = static_cast<size_t>(size() * dim());
@@ -35,7 +37,7 @@ std::shared_ptr<const RowStore> Flat::share_rows() const {
 void Flat::adopt_rows(std::shared_ptr<RowStore> store) noexcept {
   store_ = std::move(store);
   shared_ = true;
-  changed(/*ids_too=*/true);
+  changed();
 }
 
 RowStore& Flat::own_store() {
@@ -48,31 +50,38 @@ void Flat::add(const Source& rows, std::span<const int64_t> ids, const CallOptio
   refuse_ids(ids);
   require_room(size(), rows.count());
   write_rows(*backend(), rows, *backend(), own_store(), {}, options);
-  changed(/*ids_too=*/true);
+  changed();
 }
 
 void Flat::upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
   require_positions_or_next(ids);
   const int64_t before = size();
   write_rows(*backend(), rows, *backend(), own_store(), ids, options);
-  changed(/*ids_too=*/size() != before);
+  loan_.reset();
+  if (size() != before) ++version_;
 }
 
 void Flat::retain(std::span<const uint32_t> mask, Survivors /*survivors*/) {
   own_store().retain(mask);
-  changed(/*ids_too=*/true);
+  changed();
 }
 
 void Flat::clear() {
   if (shared_) store_ = backend()->make_store(store_dim(), metric());
   shared_ = false;
   store_->clear();
-  changed(/*ids_too=*/true);
+  changed();
 }
 
 void Flat::trim() {
   if (!shared_) store_->trim();
-  changed(/*ids_too=*/false);
+  loan_.reset();
+}
+
+void Flat::search(const Search& search) const {
+  Search whole = search;
+  whole.metric_argument = metric_argument_;
+  store_->search(whole);
 }
 
 void Flat::reconstruct(std::span<const int64_t> ids, float* out) const {
@@ -86,31 +95,21 @@ void Flat::reconstruct_run(int64_t first, int64_t count, float* out) const {
   store_->read(first, count, out);
 }
 
-void Flat::encode(const Source& rows, uint8_t* codes) const {
-  rows.for_each(*backend(), 0, Source::NotFinite::refuse, {}, [&](int64_t first, const Dense& chunk) {
-    backend()->copy(codes + first * code_bytes(), chunk.data, chunk.count * code_bytes(), {});
-  });
-}
-
-void Flat::decode(const uint8_t* codes, int64_t count, float* out) const {
-  backend()->copy(out, codes, count * code_bytes(), {});
-}
-
 std::unique_ptr<Engine> Flat::copy_to(const Destination& to) const {
-  if (to.halve_flat && dim() > 0) {
+  if (to.halve_flat && dim() > 0 && is_screened(metric())) {
     const Ivf::Shape shape{.coding = Coding::scalars(dim(), ScalarType::f16), .metric = metric(), .halved_flat = true};
     auto halved = std::make_unique<Ivf>(to.backend, shape, nullptr);
     copy_vectors(*this, *halved);
     return halved;
   }
-  auto copy = std::make_unique<Flat>(to.backend, dim(), metric(), variant_);
-  copy->store_ = copy_store(*store_, *copy->backend(), store_dim(), metric());
-  return copy;
+  const std::shared_ptr<Backend> home = is_screened(metric()) ? to.backend : to.backend->host();
+  return std::make_unique<Flat>(home, dim(), metric(), variant_, metric_argument_,
+                                copy_store(*store_, *home, store_dim(), metric()));
 }
 
-void Flat::changed(bool ids_too) noexcept {
+void Flat::changed() noexcept {
   loan_.reset();
-  if (ids_too) ++version_;
+  ++version_;
 }
 
 }  // namespace nearside

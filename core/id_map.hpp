@@ -29,6 +29,7 @@ class IdMap final : public Engine {
   Footprint footprint(int64_t rows) const override;
   size_t code_bytes() const override { return inner_->code_bytes(); }
   bool trained() const override { return inner_->trained(); }
+  float metric_argument() const override { return inner_->metric_argument(); }
   bool steered_by_k() const override { return inner_->steered_by_k(); }
   bool adjust(std::string_view name, double value) const override { return inner_->adjust(name, value); }
   IdView ids() const override { return column_.view(); }

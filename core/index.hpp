@@ -83,6 +83,15 @@ class Index : public std::enable_shared_from_this<Index> {
     use(*engine_);
   }
 
+  /// Calls apply(Engine&, Engine&) as a change of two indexes that share no lock.
+  template <typename Change>
+  static void change_both(Index& a, Index& b, Change apply) {
+    require(a.shared_ != b.shared_, "the two indexes are one and the same");
+    const bool in_order = a.serial_ < b.serial_;
+    (in_order ? a : b).change({}, [&](Engine& first) {
+      (in_order ? b : a).change({}, [&](Engine& second) { in_order ? apply(first, second) : apply(second, first); });
+    });
+  }
   template <typename Change>
   void change(const CallOptions& options, Change apply) {
     options.check_deadline();

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/flat.hpp"
+#include "core/hnsw.hpp"
 #include "core/host_copy.hpp"
 #include "core/kmeans.hpp"
 
@@ -36,11 +37,14 @@ Ivf::Ivf(std::shared_ptr<Backend> backend, Shape shape, std::shared_ptr<Index> q
           kMaxClusters);
   require(!quantizer_ || quantizer_->dim() == dim(), "quantizer has ", quantizer_ ? quantizer_->dim() : 0,
           " dimensions; it must have d = ", dim());
+  require_screened(metric());
+  require_screened(centroid_metric());
   Coding coding = shape_.coding;
   shape_.coding.trained = {};
-  if (coding.trained.size() != coding.trained_values()) return;
+  if (dim() == 0 || coding.trained.size() != coding.trained_values()) return;
   if (std::shared_ptr<const RowStore> centroids = given_centroids()) {
     store_ = make_store(std::move(centroids), std::move(coding));
+    quantizer_version_ = quantizer_version();
     trained_ = true;
   }
 }
@@ -76,6 +80,7 @@ std::shared_ptr<const RowStore> Ivf::given_centroids() const {
 void Ivf::train(const Source& rows, const CallOptions& options) {
   Coding coding = shape_.coding;
   std::shared_ptr<const RowStore> centroids = given_centroids();
+  const bool given = centroids != nullptr;
   if (!centroids && store_) centroids = store_->centroids();
   const int64_t count = rows.count();
   require(centroids || count >= shape_.lists, "n is ", count, ", too few to train ", shape_.lists,
@@ -92,6 +97,7 @@ void Ivf::train(const Source& rows, const CallOptions& options) {
   }
   std::unique_ptr<ListStore> store = make_store(centroids, std::move(coding));
   if (learnt) quantizer_->hold(learnt, backend(), options);
+  if (given || learnt) quantizer_version_ = quantizer_version();
   store_ = std::move(store);
   trained_ = true;
 }
@@ -105,7 +111,8 @@ std::shared_ptr<RowStore> Ivf::learn_centroids(const Dense& points, Random& rand
   const KMeansSettings settings{.clusters = shape_.lists,
                                 .rounds = kCentroidRounds,
                                 .metric = centroid_metric(),
-                                .spherical = centroid_metric() == Metric::inner_product};
+                                .spherical = centroid_metric() == Metric::inner_product,
+                                .whole_numbers = shape_.coding.is_scalar() && shape_.coding.format.bits == 1};
   const Sample centroids = pick_points(*backend(), used, shape_.lists, random);
   run_kmeans(*backend(), used, centroids.dense(), settings, random, options);
   std::shared_ptr<RowStore> store = backend()->make_store(dim(), centroid_metric());
@@ -131,6 +138,29 @@ void Ivf::learn_coding(Coding& coding, const Dense& points, const RowStore& cent
   coding.train(*backend(), used, random, options);
 }
 
+uint64_t Ivf::quantizer_version() const {
+  uint64_t version = 0;
+  if (quantizer_) quantizer_->read([&](const Engine& engine) { version = engine.version(); });
+  return version;
+}
+
+bool Ivf::quantizer_is_faithful() const {
+  if (!store_) return true;
+  bool faithful = false;
+  quantizer_->read([&](const Engine& engine) {
+    const auto* flat = dynamic_cast<const Flat*>(&engine);
+    faithful = flat != nullptr
+                   ? flat->shares(*store_->centroids())
+                   : dynamic_cast<const Hnsw*>(&engine) != nullptr && engine.version() == quantizer_version_;
+  });
+  return faithful;
+}
+
+void Ivf::set_range(RangeRule rule, float argument) {
+  shape_.coding.range = rule;
+  shape_.coding.range_argument = argument;
+}
+
 Footprint Ivf::footprint(int64_t rows) const {
   return ListStore::footprint(*backend(), metric(), shape_.lists, shape_.coding, rows);
 }
@@ -145,7 +175,8 @@ bool Ivf::adjust(std::string_view name, double value) const {
     most_scanned = value <= kMaxRows ? static_cast<uint64_t>(value) : 0;
   } else {
     constexpr std::string_view kPrefix = "quantizer_";
-    return name.starts_with(kPrefix) && quantizer_->engine().adjust(name.substr(kPrefix.size()), value);
+    if (name.starts_with(kPrefix)) name.remove_prefix(kPrefix.size());
+    return quantizer_->engine().adjust(name, value);
   }
   return true;
 }
@@ -183,7 +214,84 @@ void Ivf::append_coded(int64_t count, std::span<const int64_t> ids, const std::f
   append(count, ids, [&] { store_->append_coded(count, next); });
 }
 
+void Ivf::add_to_lists(const Source& rows, std::span<const int64_t> ids, std::span<const int64_t> lists,
+                       const CallOptions& options) {
+  for (size_t i = 0; i < lists.size(); ++i) {
+    require(lists[i] >= 0 && lists[i] < shape_.lists, "precomputed_idx[", i, "] is ", lists[i],
+            "; it must be from 0 to ", shape_.lists - 1);
+  }
+  append(rows.count(), ids, [&] { store_->write(rows, {}, options, lists); });
+}
+
+void Ivf::load(int64_t expected, const std::vector<int64_t>& ids, const std::function<CodedRows()>& next) {
+  store_->append_coded(expected, next);
+  ++version_;
+  // Ids that are the positions in another order become the positions, as wrappers need.
+  std::vector<bool> seen(ids.size());
+  for (const int64_t id : ids) {
+    if (id < 0 || id >= std::ssize(ids) || seen[id]) {
+      column_.emplace(backend(), id_table_, ids);
+      return;
+    }
+    seen[id] = true;
+  }
+  if (!ids.empty()) store_->renumber(std::vector<uint32_t>(ids.begin(), ids.end()));
+}
+
+void Ivf::take_from(const Ivf& other, const std::function<bool(int64_t, int64_t, int64_t)>& wanted, int64_t shift) {
+  const auto centroids_of = [](const Ivf& ivf) {
+    std::vector<float> values(ivf.shape_.lists * ivf.dim());
+    ivf.store_->centroids()->read(0, ivf.shape_.lists, values.data());
+    return values;
+  };
+  require(coding().format == other.coding().format && coding().tables() == other.coding().tables() &&
+              metric() == other.metric() && shape_.residual == other.shape_.residual &&
+              centroids_of(*this) == centroids_of(other),
+          "the two indexes differ in their centroids, codes or metric; train one and clone it");
+  if (other.size() == 0) return;
+  const size_t bytes = coding().format.bytes();
+  const int64_t* given = other.ids().values;
+  CodedRows taken;
+  std::vector<int64_t> ids;
+  ListStore::Reader reader(*other.store_);
+  int64_t list = -1;
+  int64_t place = 0;
+  for (CodedRows rows; !(rows = reader.next(other.size(), /*with_codes=*/true)).lists.empty();) {
+    for (size_t i = 0; i < rows.lists.size(); ++i) {
+      place = std::exchange(list, rows.lists[i]) == rows.lists[i] ? place + 1 : 0;
+      const int64_t id = given != nullptr ? given[rows.positions[i]] : rows.positions[i];
+      if (!wanted(list, place, id)) continue;
+      require(!__builtin_add_overflow(id, shift, &ids.emplace_back()), "id ", id, " plus ", shift, " overflows");
+      taken.lists.push_back(list);
+      taken.positions.push_back(static_cast<uint32_t>(size() + std::ssize(taken.positions)));
+      std::copy_n(&rows.codes[i * bytes], bytes, std::back_inserter(taken.codes));
+    }
+  }
+  if (!ids.empty()) append_coded(std::ssize(ids), ids, [&] { return std::exchange(taken, {}); });
+}
+
+void Ivf::search_lists(const Search& search, std::span<const int64_t> lists, int64_t count, bool as_places) const {
+  std::vector<int64_t> chosen(lists.begin(), lists.end());
+  for (int64_t query = 0; query < search.queries.count; ++query) {
+    const std::span own = std::span(chosen).subspan(query * count, count);
+    std::ranges::sort(own, std::greater());
+    require(own[0] < shape_.lists, "query ", query, " is assigned to list ", own[0], "; the index has ", shape_.lists);
+    const auto* values = reinterpret_cast<const float*>(search.queries.row(query));
+    const bool finite = search.queries.element != Element::f32 ||
+                        std::all_of(values, values + dim(), [](float value) { return std::isfinite(value); });
+    std::fill(finite ? std::unique(own.begin(), own.end()) : own.begin(), own.end(), -1);
+  }
+  Search labelled = search;
+  if (column_ && !as_places) column_->label(labelled);
+  store_->search(labelled, count, {}, chosen);
+  if (!as_places || size() == 0) return;
+  const std::vector<int64_t> places = store_->places();
+  for (int64_t& label : std::span(search.labels, search.queries.count * search.k))
+    label = label >= 0 ? places[label] : -1;
+}
+
 void Ivf::upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
+  const int64_t before = size();
   const auto write_rows = [&](std::span<const int64_t> positions) { store_->write(rows, positions, options); };
   if (!quantizer_ || (!column_ && continues(size(), ids, /*may_replace=*/true))) {
     require_positions_or_next(ids);
@@ -191,7 +299,7 @@ void Ivf::upsert(const Source& rows, std::span<const int64_t> ids, const CallOpt
   } else {
     with_column([&](IdColumn& column) { column.upsert(ids, write_rows); });
   }
-  ++version_;
+  if (size() != before) ++version_;
 }
 
 void Ivf::retain(std::span<const uint32_t> mask, Survivors survivors) {
@@ -285,17 +393,20 @@ std::unique_ptr<Engine> Ivf::copy_to(const Destination& to) const {
   Shape shape = shape_;
   std::shared_ptr<Index> quantizer;
   if (store_) shape.coding = store_->coding();
-  if (quantizer_ && store_) {
-    auto flat = std::make_unique<Flat>(backend, dim(), centroid_metric(), Flat::Variant::named_for_metric);
-    flat->adopt_rows(copy_store(*store_->centroids(), *backend, dim(), centroid_metric()));
-    quantizer = std::make_shared<Index>(std::move(flat));
-  } else if (quantizer_) {
+  if (quantizer_ && quantizer_is_faithful()) {
     quantizer = quantizer_->copy_to({backend});
+  } else if (quantizer_ && shape_.coding.format.bits == 1 && shape_.coding.is_scalar()) {
+    quantizer = index_of<Ivf>(backend, Shape::of_bits(dim(), 1), nullptr);
+    quantizer->hold(copy_store(*store_->centroids(), *backend, dim(), metric()), backend, {});
+  } else if (quantizer_) {
+    quantizer = index_of<Flat>(backend, dim(), centroid_metric(), Flat::Variant::plain, 0.0F,
+                               copy_store(*store_->centroids(), *backend, dim(), centroid_metric()));
   }
   auto copy = std::make_unique<Ivf>(backend, std::move(shape), std::move(quantizer));
   copy->probes = probes.load();
   copy->most_scanned = most_scanned.load();
   copy->id_table_ = id_table_;
+  require(copy->trained() || !trained(), "the quantizer was changed while the index was being copied");
   if (size() == 0) return copy;
   ListStore::Reader reader(*store_);
   copy->append_coded(size(), column_ ? column_->values() : std::span<int64_t>(),

@@ -21,6 +21,9 @@ class Ivf final : public Engine {
     int64_t lists = 1;
     bool residual = true;
     bool halved_flat = false;  ///< A copy on the CPU is then a Flat index again.
+
+    /// For vectors of bits, whose L2 distance is Hamming's.
+    static Shape of_bits(int dim, int64_t lists) { return {Coding::bits(dim), Metric::l2, lists, false}; }
   };
 
   /// The quantizer gives the centroids if it has them, and otherwise gets them from training. The lists keep the
@@ -35,13 +38,28 @@ class Ivf final : public Engine {
   mutable std::atomic<uint64_t> probes = 1;
   mutable std::atomic<uint64_t> most_scanned = 0;  ///< Rows for each query; 0 for no limit.
 
+  const Coding& coding() const { return store_ ? store_->coding() : shape_.coding; }
+  /// For the next training of a scalar code.
+  void set_range(RangeRule rule, float argument);
+  /// Whether the quantizer is known to hold the lists' centroids, or there are none yet.
+  bool quantizer_is_faithful() const;
   /// Null until trained.
   const ListStore* store() const { return store_.get(); }
   /// Whether a table finds a vector by its id, which otherwise takes a pass over the ids.
   bool has_id_table() const { return id_table_; }
   void keep_id_table(bool keep);
-  /// ListStore::append_coded, for rows with these ids, or with none their positions.
-  void append_coded(int64_t count, std::span<const int64_t> ids, const std::function<CodedRows()>& next);
+  /// Fills an empty index as ListStore::append_coded does. By then `ids` has those of the positions, or none if they
+  /// are the positions. After a failure the index is of no use.
+  void load(int64_t expected, const std::vector<int64_t>& ids, const std::function<CodedRows()>& next);
+  /// Like add(), into the lists named.
+  void add_to_lists(const Source& rows, std::span<const int64_t> ids, std::span<const int64_t> lists,
+                    const CallOptions& options);
+  /// Appends the rows of an index with the same centroids and coding for which wanted(list, place in it, id) holds,
+  /// with `shift` added to their ids.
+  void take_from(const Ivf& other, const std::function<bool(int64_t, int64_t, int64_t)>& wanted, int64_t shift);
+  /// Searches `count` given lists for each query, of which any may be -1 or repeated. With `as_places`, labels are
+  /// ListStore::places(). The arrays are on the host.
+  void search_lists(const Search& search, std::span<const int64_t> lists, int64_t count, bool as_places) const;
 
   Footprint footprint(int64_t rows) const override;
   size_t code_bytes() const override { return list_bytes() + shape_.coding.format.bytes(); }
@@ -74,6 +92,8 @@ class Ivf final : public Engine {
   void learn_coding(Coding& coding, const Dense& points, const RowStore& centroids, Random& random,
                     const CallOptions& options) const;
   std::unique_ptr<ListStore> make_store(std::shared_ptr<const RowStore> centroids, Coding coding) const;
+  uint64_t quantizer_version() const;
+  void append_coded(int64_t count, std::span<const int64_t> ids, const std::function<CodedRows()>& next);
   void append(int64_t count, std::span<const int64_t> ids, const IdColumn::Step& write_rows);
   /// Calls change(IdColumn&), first giving the rows their positions as ids if they have none.
   template <typename Change>
@@ -82,6 +102,7 @@ class Ivf final : public Engine {
   Shape shape_;
   std::shared_ptr<Index> quantizer_;
   std::unique_ptr<ListStore> store_;
+  uint64_t quantizer_version_ = 0;  ///< When it held the centroids.
   std::atomic<bool> trained_ = false;
   std::optional<IdColumn> column_;  ///< None while the ids are the positions.
   bool id_table_ = false;

@@ -56,7 +56,7 @@ class ListStore::Change {
               const CallOptions& options) {
     std::vector<Patch> opening;
     const std::vector<uint32_t> slots = table_.append(lists, opening);
-    if (!opening.empty()) store_.backend_->lists().edit(store_.lists().view, {opening, {}, {}, {}});
+    if (!opening.empty()) store_.backend_->lists().edit(store_.lists().view, {opening, {}, {}, {}, {}});
     store_.backend_->lists().place(store_.lists(), codes, slots, positions, options);
     if (store_.slots_.empty()) return;
     for (size_t i = 0; i < slots.size(); ++i) relocated_.emplace_back(positions[i], slots[i]);
@@ -76,13 +76,15 @@ class ListStore::Change {
   void compact() { moves_ = table_.compact(patches_); }
 
   /// `size` counts the positions before any are renumbered.
-  void commit(int64_t size, std::span<const RankedWord> mask = {}) {
+  void commit(int64_t size, std::span<const RankedWord> mask = {}, std::span<const uint32_t> numbers = {}) {
     const bool mapped = !store_.slots_.empty();
     if (mapped) store_.reserve_slots(size);
     table_.publish(patches_);
-    const std::vector<uint32_t> renumbered = mask.empty() ? std::vector<uint32_t>() : table_.used_pages();
+    const std::vector<uint32_t> renumbered =
+        mask.empty() && numbers.empty() ? std::vector<uint32_t>() : table_.used_pages();
     try {
-      if (!patches_.empty()) store_.backend_->lists().edit(store_.lists().view, {patches_, moves_, renumbered, mask});
+      if (!patches_.empty() || !renumbered.empty())
+        store_.backend_->lists().edit(store_.lists().view, {patches_, moves_, renumbered, mask, numbers});
     } catch (const Error& error) {
       store_.damaged_ = error.status() == Status::device_fault;
       throw;
@@ -143,7 +145,8 @@ std::vector<uint32_t> ListStore::list_sizes() const {
 }
 
 template <typename Visit>
-void ListStore::for_each_coded(const Source& source, const CallOptions& options, Visit visit) const {
+void ListStore::for_each_coded(const Source& source, std::span<const int64_t> chosen, const CallOptions& options,
+                               Visit visit) const {
   const size_t more_bytes = Encoder::row_bytes(view_.codec) + kSlotBytes;
   source.for_each(*backend_, more_bytes, Source::NotFinite::refuse, options, [&](int64_t first, const Dense& x) {
     std::vector<int64_t> lists(x.count);
@@ -154,7 +157,11 @@ void ListStore::for_each_coded(const Source& source, const CallOptions& options,
       nearest.k = 1;
       nearest.labels = labels.data();
       nearest.options = options;
-      centroids_->search(nearest);
+      if (chosen.empty()) {
+        centroids_->search(nearest);
+      } else {
+        backend_->copy(labels.data(), &chosen[first], sizeof(int64_t) * x.count, options);
+      }
       if (view_.residual) backend_->dense().subtract(x, *centroids_, labels.data(), options);
       backend_->copy(lists.data(), labels.data(), sizeof(int64_t) * x.count, options);
     } else if (view_.residual) {
@@ -164,7 +171,8 @@ void ListStore::for_each_coded(const Source& source, const CallOptions& options,
   });
 }
 
-void ListStore::write(const Source& source, std::span<const int64_t> positions, const CallOptions& options) {
+void ListStore::write(const Source& source, std::span<const int64_t> positions, const CallOptions& options,
+                      std::span<const int64_t> chosen) {
   std::vector<uint32_t> replaced;
   for (const int64_t position : positions) {
     if (position < size_) replaced.push_back(static_cast<uint32_t>(position));
@@ -174,7 +182,7 @@ void ListStore::write(const Source& source, std::span<const int64_t> positions, 
     for (uint32_t& position : replaced) position = all[position];
   }
   Change change(*this, source.count());
-  for_each_coded(source, options, [&](int64_t first, std::span<const int64_t> lists, const uint8_t* codes) {
+  for_each_coded(source, chosen, options, [&](int64_t first, std::span<const int64_t> lists, const uint8_t* codes) {
     std::vector<uint32_t> places(lists.size());
     for (size_t i = 0; i < places.size(); ++i) {
       places[i] = static_cast<uint32_t>(positions.empty() ? size_ + first + i : positions[first + i]);
@@ -225,6 +233,11 @@ void ListStore::retain(std::span<const uint32_t> mask) {
   }
   slots_.resize(kept);
   size_ = kept;
+}
+
+void ListStore::renumber(std::span<const uint32_t> numbers) {
+  drop_slots();
+  Change(*this, 0).commit(size_, {}, numbers);
 }
 
 void ListStore::clear() {
@@ -323,8 +336,29 @@ void ListStore::gather(std::span<const int64_t> positions, float* out) const {
   });
 }
 
+std::vector<uint8_t> ListStore::codes_at(int64_t first, int64_t count) const {
+  const std::span<const uint32_t> wanted = slots().subspan(first, count);
+  std::vector<uint8_t> codes;
+  Chunking(*backend_, count, view_.codec.bytes() + kSlotBytes).for_each([&](int64_t done, int64_t length) {
+    const CodedRows rows = read(wanted.subspan(done, length), /*with_codes=*/true);
+    codes.insert(codes.end(), rows.codes.begin(), rows.codes.end());
+  });
+  return codes;
+}
+
+std::vector<int64_t> ListStore::places() const {
+  std::vector<int64_t> places(size_);
+  Reader reader(*this);
+  int64_t place = -1;
+  for (CodedRows rows; !(rows = reader.next(size_, /*with_codes=*/false)).lists.empty();) {
+    for (size_t i = 0; i < rows.lists.size(); ++i)
+      places[rows.positions[i]] = place = std::max(place + 1, rows.lists[i] << 32);
+  }
+  return places;
+}
+
 void ListStore::encode(const Source& source, const std::function<void(int64_t, const CodedRows&)>& visit) const {
-  for_each_coded(source, {}, [&](int64_t first, const std::vector<int64_t>& lists, const uint8_t* codes) {
+  for_each_coded(source, {}, {}, [&](int64_t first, const std::vector<int64_t>& lists, const uint8_t* codes) {
     visit(first, {lists, {}, download(*backend_, codes, lists.size() * view_.codec.bytes())});
   });
 }
@@ -344,9 +378,13 @@ void ListStore::decode(const CodedRows& rows, float* out) const {
   });
 }
 
-void ListStore::search(const Search& search, int64_t probes, const ScanLimit& limit) const {
+void ListStore::search(const Search& search, int64_t probes, const ScanLimit& limit,
+                       std::span<const int64_t> chosen) const {
   const auto probed = static_cast<uint32_t>(std::min<int64_t>(probes, table_->count()));
-  backend_->lists().search(lists(), {static_cast<uint32_t>(size_), probed, table_->most_pages(probed), limit}, search);
+  const Temporary<int64_t> resident(*backend_, chosen.size(), search.options);
+  if (!chosen.empty()) backend_->copy(resident.data(), chosen.data(), chosen.size_bytes(), search.options);
+  const ListScan scan{static_cast<uint32_t>(size_), probed, table_->most_pages(probed), limit, resident.data()};
+  backend_->lists().search(lists(), scan, search);
 }
 
 }  // namespace nearside

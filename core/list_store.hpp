@@ -32,10 +32,14 @@ class ListStore {
   std::vector<uint32_t> list_sizes() const;
   uint32_t list_size(uint32_t list) const { return table_->size(list); }
 
-  void write(const Source& source, std::span<const int64_t> positions, const CallOptions& options);
+  /// `chosen`, unless empty, has a list for each row, in place of that of its best centroid.
+  void write(const Source& source, std::span<const int64_t> positions, const CallOptions& options,
+             std::span<const int64_t> chosen = {});
   /// Appends what `next` gives until it gives no rows. In the end their positions are those from size() on.
   void append_coded(int64_t expected, const std::function<CodedRows()>& next);
   void retain(std::span<const uint32_t> mask);
+  /// Gives the row at each position the one at that place of `numbers`, which has each position once.
+  void renumber(std::span<const uint32_t> numbers);
   void clear();
   void reserve(int64_t rows) { table_->reserve(rows); }
   void trim();
@@ -57,10 +61,14 @@ class ListStore {
   };
 
   void gather(std::span<const int64_t> positions, float* out) const;
+  std::vector<uint8_t> codes_at(int64_t first, int64_t count) const;
+  /// For each position, its list times 2^32 plus its place in that list.
+  std::vector<int64_t> places() const;
   /// Calls visit(first, rows) with the lists and codes of each chunk.
   void encode(const Source& source, const std::function<void(int64_t, const CodedRows&)>& visit) const;
   void decode(const CodedRows& rows, float* out) const;
-  void search(const Search& search, int64_t probes, const ScanLimit& limit) const;
+  /// `chosen` is empty, or as in a ListScan but on the host.
+  void search(const Search& search, int64_t probes, const ScanLimit& limit, std::span<const int64_t> chosen = {}) const;
 
  private:
   class Change;
@@ -69,7 +77,8 @@ class ListStore {
   int dim() const { return coding_.format.dim; }
   /// Calls visit(first, lists on the host, codes in the back end's memory) for each chunk.
   template <typename Visit>
-  void for_each_coded(const Source& source, const CallOptions& options, Visit visit) const;
+  void for_each_coded(const Source& source, std::span<const int64_t> chosen, const CallOptions& options,
+                      Visit visit) const;
   CodedRows read(std::span<const uint32_t> slots, bool with_codes) const;
   /// The slot of each position. It is worked out when first needed, and kept until trim().
   std::span<const uint32_t> slots() const;

@@ -68,6 +68,10 @@ class DenseOperations {
                        float* means) = 0;
   virtual double total(const float* values, int64_t count) = 0;
 
+  /// On the host, for at most 32 rows, by L2 or inner product. It needs DefaultFloatMode.
+  virtual void distances(Metric metric, int dim, const float* query, std::span<const float* const> rows,
+                         float* out) = 0;
+
   // These come from BLAS and LAPACK, so their last bits depend on the device. Matrices are row-major.
 
   /// The transpose of `left` times `right`.
@@ -97,9 +101,10 @@ struct Move {
 struct ListEdit {
   std::span<const Patch> patches;
   std::span<const Move> moves;  ///< Between slots.
-  /// The positions in these pages become their ranks in the mask.
+  /// The positions in these pages become their ranks in the mask, or with none their entries in `numbers`.
   std::span<const uint32_t> renumbered;
   std::span<const RankedWord> mask;
+  std::span<const uint32_t> numbers;
 };
 
 /// What to read from some slots. Each is dense, and may be null.
@@ -114,6 +119,8 @@ struct ListScan {
   uint32_t probes = 1;      ///< No more than the lists.
   uint32_t most_pages = 0;  ///< In any `probes` lists.
   ScanLimit limit;
+  /// If set, the distinct lists of each query, padded with -1, in place of those with the best centroids.
+  const int64_t* chosen = nullptr;
 };
 
 class ListOperations {

@@ -47,6 +47,24 @@ struct RankedWord {
   uint32_t rank;
 };
 
+/// Where a position goes: to its rank in a mask, or with none to its number. One that is in neither stays.
+struct Renumbering {
+  const RankedWord* mask = nullptr;
+  const uint32_t* numbers = nullptr;
+  size_t size = 0;  ///< Of whichever there is.
+
+  NEARSIDE_ANYWHERE uint32_t operator()(uint32_t position) const {
+    if (mask == nullptr) return position < size ? numbers[position] : position;
+    if (position / 32 >= size) return position;
+    const uint32_t before = mask[position / 32].bits & ((1U << position % 32) - 1);
+#ifdef __CUDA_ARCH__
+    return mask[position / 32].rank + __popc(before);
+#else
+    return mask[position / 32].rank + __builtin_popcount(before);
+#endif
+  }
+};
+
 /// Where the scan of one query's lists stops.
 struct ScanLimit {
   uint64_t rows = UINT64_MAX;

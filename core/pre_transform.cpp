@@ -5,14 +5,16 @@
 namespace nearside {
 
 Source PreTransform::Chain::applied_to(Source rows) const {
-  for (const ResidentTransform& transform : resident) rows = rows.through(transform.stage());
+  for (const ResidentTransform& transform : resident) rows = transform.applied_to(rows);
   return rows;
 }
 
-PreTransform::PreTransform(std::vector<Transform> transforms, const std::shared_ptr<Index>& inner)
+PreTransform::PreTransform(std::vector<Transform> transforms, const std::shared_ptr<Index>& inner,
+                           std::shared_ptr<SharedTransform> lent)
     : Engine(inner->backend(), transforms.empty() ? inner->dim() : transforms.front().dim_in, inner->metric()),
       inner_(inner, std::nullopt),
-      chain_{std::move(transforms), {}} {
+      chain_{std::move(transforms), {}},
+      lent_(std::move(lent)) {
   int width = dim();
   bool ready = true;
   for (const Transform& transform : chain_.transforms) {
@@ -26,17 +28,26 @@ PreTransform::PreTransform(std::vector<Transform> transforms, const std::shared_
   }
   require(inner->dim() == width, "index takes ", inner->dim(), " dimensions, but the transform gives ", width);
   require(ready || inner->size() == 0, "index holds vectors, so the transform must be trained already");
-  charge_ = charge_host(backend(), Purpose::rows, own_footprint_.host);
+  if (ready) charge_ = charge_host(backend(), Purpose::rows, own_footprint_.host);
   trained_ = ready;
 }
 
 void PreTransform::train(const Source& rows, const CallOptions& options) {
   Chain chain{chain_.transforms, {}};
+  std::unique_lock<std::mutex> lock;
+  if (lent_) {
+    lock = std::unique_lock(lent_->mutex);
+    if (!trained_) chain.transforms[0] = lent_->transform;
+  }
   for (Transform& transform : chain.transforms) {
     if (!transform.trained()) transform.train(*backend(), chain.applied_to(rows), options);
     chain.resident.emplace_back(*backend(), transform);
   }
+  Charge charge = trained_ ? Charge() : charge_host(backend(), Purpose::rows, own_footprint_.host);
+  Transform learnt = lent_ && !trained_ ? chain.transforms[0] : Transform();
   inner_->train(chain.applied_to(rows), options);
+  if (lent_ && !trained_) lent_->transform = std::move(learnt);
+  if (!trained_) charge_ = std::move(charge);
   chain_ = std::move(chain);
   trained_ = true;
 }
@@ -65,7 +76,7 @@ template <typename Fetch>
 void PreTransform::undo(int64_t count, float* out, Fetch fetch) const {
   Chain back;
   for (auto transform = chain_.transforms.rbegin(); transform != chain_.transforms.rend(); ++transform) {
-    if (!transform->matrix.empty()) back.resident.emplace_back(*backend(), transform->reversed());
+    back.resident.emplace_back(*backend(), *transform, ResidentTransform::Direction::back);
   }
   const int width = inner_->dim();
   const Chunking chunks(*backend(), count, sizeof(float) * width);

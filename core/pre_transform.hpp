@@ -12,8 +12,10 @@ namespace nearside {
 /// Passes vectors and queries through transforms on their way to an inner index.
 class PreTransform final : public Engine {
  public:
-  /// The transforms are in the order applied.
-  PreTransform(std::vector<Transform> transforms, const std::shared_ptr<Index>& inner);
+  /// The transforms are in the order applied. With `lent` there is one, a copy of that; training then takes it
+  /// afresh, and trains it too.
+  PreTransform(std::vector<Transform> transforms, const std::shared_ptr<Index>& inner,
+               std::shared_ptr<SharedTransform> lent = nullptr);
 
   const std::vector<Transform>& transforms() const { return chain_.transforms; }
 
@@ -21,6 +23,7 @@ class PreTransform final : public Engine {
   Footprint footprint(int64_t rows) const override { return inner_->footprint(rows) + own_footprint_; }
   size_t code_bytes() const override { return inner_->code_bytes(); }
   bool trained() const override { return trained_ && inner_->trained(); }
+  float metric_argument() const override { return inner_->metric_argument(); }
   bool steered_by_k() const override { return inner_->steered_by_k(); }
   bool adjust(std::string_view name, double value) const override { return inner_->adjust(name, value); }
   IdView ids() const override { return inner_->ids(); }
@@ -54,6 +57,7 @@ class PreTransform final : public Engine {
 
   Index::Enclosure inner_;
   Chain chain_;
+  std::shared_ptr<SharedTransform> lent_;
   Footprint own_footprint_;
   Charge charge_;
   std::atomic<bool> trained_ = false;

@@ -103,7 +103,7 @@ class Chunk {
   bool is_hit(int64_t label, float distance) const {
     // The label alone does not tell padding, since an IDMap may hold the id -1.
     if (label == -1 && distance == distance_of(engine_.metric(), kNoKey)) return false;
-    return engine_.metric() == Metric::l2 ? distance < search_.radius : distance > search_.radius;
+    return engine_.metric() != Metric::inner_product ? distance < search_.radius : distance > search_.radius;
   }
 
   const Engine& engine_;

@@ -39,7 +39,7 @@ NEARSIDE_ANYWHERE inline float from_ordered_bits(uint32_t ordered) {
 /// Lower costs are better. Both zeros are one cost, and a product that overflowed to NaN is the worst, infinity.
 NEARSIDE_ANYWHERE inline Key make_key(Metric metric, float distance, uint32_t position) {
   constexpr uint32_t kOrderedInfinity = 0xFF800000U;
-  const float cost = metric == Metric::l2 ? distance + 0.0F : 0.0F - distance;
+  const float cost = metric != Metric::inner_product ? distance + 0.0F : 0.0F - distance;
   return Key{cost == cost ? ordered_bits(cost) : kOrderedInfinity} << 32 | position;
 }
 
@@ -49,7 +49,7 @@ NEARSIDE_ANYWHERE inline uint32_t position_of(Key key) { return static_cast<uint
 /// kNoKey gives the value that pads a short row of results.
 NEARSIDE_ANYWHERE inline float distance_of(Metric metric, Key key) {
   const float cost = key == kNoKey ? FLT_MAX : cost_of(key);
-  return metric == Metric::l2 ? cost : 0.0F - cost;
+  return metric != Metric::inner_product ? cost : 0.0F - cost;
 }
 
 }  // namespace nearside

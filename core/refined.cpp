@@ -14,6 +14,7 @@ Refined::Refined(const std::shared_ptr<Index>& inner, bool unit_length, std::uni
       unit_length_(unit_length),
       on_host_(on_host),
       rows_(std::move(rows)) {
+  require_screened(metric());
   require(dim() > 0, "base_index was made with d = 0, and takes no vectors");
   if (!rows_) rows_ = home()->make_store(dim(), metric());
 }
@@ -198,8 +199,9 @@ void Refined::decode(const uint8_t* codes, int64_t count, float* out) const {
 
 std::unique_ptr<Engine> Refined::copy_to(const Destination& to) const {
   require_whole();
-  std::unique_ptr<RowStore> rows = copy_store(*rows_, on_host_ ? *to.backend->host() : *to.backend, dim(), metric());
-  auto copy = std::make_unique<Refined>(inner_.copy_to(to), unit_length_, std::move(rows), on_host_);
+  const std::shared_ptr<Index> base = inner_.copy_to(to);
+  Backend& home = on_host_ ? *base->backend()->host() : *base->backend();
+  auto copy = std::make_unique<Refined>(base, unit_length_, copy_store(*rows_, home, dim(), metric()), on_host_);
   copy->factor_ = factor_.load();
   return copy;
 }

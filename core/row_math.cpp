@@ -1,34 +1,15 @@
 #include "core/row_math.hpp"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 #include <iterator>
 #include <limits>
 #include <vector>
 
 #include "core/float_mode.hpp"
 #include "core/host_copy.hpp"
-#include "core/ranking.hpp"
+#include "core/operations.hpp"
 
 namespace nearside {
-namespace {
-
-/// As a search would report it.
-float distance(Metric metric, const float* query, const float* row, int dim) {
-  std::array<float, kPartialSums> sums{};
-  for (int i = 0; i < dim; ++i) {
-    float& sum = sums[i % kPartialSums];
-    const float difference = query[i] - row[i];
-    sum = metric == Metric::l2 ? std::fma(difference, difference, sum) : std::fma(query[i], row[i], sum);
-  }
-  for (size_t width = kPartialSums / 2; width > 0; width /= 2) {
-    for (size_t i = 0; i < width; ++i) sums[i] = sums[2 * i] + sums[2 * i + 1];
-  }
-  return distance_of(metric, make_key(metric, sums[0], 0));
-}
-
-}  // namespace
 
 void compute_residuals(const Engine& engine, const float* vectors, int64_t count, const int64_t* ids,
                        float* residuals) {
@@ -50,7 +31,9 @@ void compute_distances(const Engine& engine, const float* queries, int64_t count
   const DefaultFloatMode mode;
   Backend& backend = *engine.backend();
   const int dim = engine.dim();
-  const float worst = (engine.metric() == Metric::l2 ? 1.0F : -1.0F) * std::numeric_limits<float>::infinity();
+  const float worst =
+      (engine.metric() != Metric::inner_product ? 1.0F : -1.0F) * std::numeric_limits<float>::infinity();
+  const Metric metric = engine.metric();
   std::vector<int64_t> stored;
   std::vector<float> rows;
   std::vector<float> results;
@@ -68,7 +51,13 @@ void compute_distances(const Engine& engine, const float* queries, int64_t count
     const float* row = rows.data();
     for (int64_t i = 0; i < pairs; ++i) {
       if (named[i] < 0) continue;
-      results[i] = distance(engine.metric(), &asked[((first + i) / k - first_query) * dim], row, dim);
+      const float* query = &asked[((first + i) / k - first_query) * dim];
+      if (is_screened(metric)) {
+        backend.dense().distances(metric, dim, query, {&row, 1}, &results[i]);
+      } else {
+        results[i] = other_distance(metric, engine.metric_argument(), query, row, dim);
+      }
+      results[i] = distance_of(metric, make_key(metric, results[i], 0));
       row += dim;
     }
     backend.copy(distances + first, results.data(), sizeof(float) * results.size(), {});

@@ -16,10 +16,12 @@ inline constexpr int kMaxDim = 65'536;
 inline constexpr int64_t kMaxK = int64_t{1} << 24;
 inline constexpr int64_t kMaxRows = 4'000'000'000;  // A position fits 32 bits.
 
-enum class Metric : int { inner_product = 0, l2 = 1 };
+/// The values are Faiss's. core/metrics.hpp has those after the first two.
+enum class Metric : int { inner_product = 0, l2 = 1, l1, l_infinity, lp, canberra = 20, bray_curtis, jensen_shannon };
 
-/// Each of these converts to float32 exactly.
-enum class Element : int { f32 = 0, f16 = 1, bf16 = 2, i8 = 3, u8 = 4 };
+/// Each of these converts to float32 exactly. Bits become 0 and 1, lowest first, so that their L2 distance is
+/// Hamming's.
+enum class Element : int { f32 = 0, f16 = 1, bf16 = 2, i8 = 3, u8 = 4, bit = 5 };
 
 NEARSIDE_ANYWHERE constexpr size_t size_of(Element element) {
   if (element == Element::f32) return 4;
@@ -48,7 +50,12 @@ struct Rows {
   static Rows dense(const float* data, int64_t count, int dim) {
     return {data, count, dim, Element::f32, sizeof(float) * static_cast<size_t>(dim)};
   }
-  NEARSIDE_ANYWHERE size_t row_bytes() const { return size_of(element) * static_cast<size_t>(dim); }
+  static Rows of_bits(const uint8_t* data, int64_t count, int dim) {
+    return {data, count, dim, Element::bit, static_cast<size_t>(ceil_div(dim, 8))};
+  }
+  NEARSIDE_ANYWHERE size_t row_bytes() const {
+    return size_of(element) * static_cast<size_t>(element == Element::bit ? ceil_div(dim, 8) : dim);
+  }
   NEARSIDE_ANYWHERE const std::byte* row(int64_t i) const {
     return static_cast<const std::byte*>(data) + static_cast<size_t>(i) * stride;
   }

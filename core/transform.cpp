@@ -4,49 +4,37 @@
 #include <numeric>
 
 #include "core/coding.hpp"
-#include "core/float_mode.hpp"
-#include "core/kmeans.hpp"
 
 namespace nearside {
 namespace {
 
-constexpr int64_t kPcaRowsPerDim = 1'000;
-constexpr int64_t kMostPcaValues = int64_t{1} << 28;
-constexpr int kFirstWordRounds = 40;
-/// Below this share of the greatest variance, float32 products hold only their own rounding.
-constexpr float kLeastVarianceShare = 1e-7F;
+using Kind = Transform::Kind;
 
-std::vector<float> random_rotation(Backend& backend, int rows, int columns, Random& random) {
-  std::vector<float> matrix(static_cast<size_t>(rows) * columns);
-  std::ranges::generate(matrix, [&] { return random.gaussian(); });
-  return backend.dense().orthonormalise(matrix, rows, columns);
+std::vector<float> picking_matrix(std::span<const int32_t> sources, size_t columns) {
+  std::vector<float> matrix(sources.size() * columns);
+  for (size_t row = 0; row < sources.size(); ++row) {
+    if (sources[row] >= 0) matrix[row * columns + sources[row]] = 1;
+  }
+  return matrix;
 }
 
-/// Moves the points' mean to the origin, and returns it.
-std::vector<float> centre(Backend& backend, const Dense& points) {
-  std::vector<uint32_t> all(points.count);
+std::vector<float> identity_matrix(int dim) {
+  std::vector<int32_t> all(dim);
   std::iota(all.begin(), all.end(), 0);
-  const auto order = resident_copy<uint32_t>(backend, all, Purpose::scratch);
-  const Run run{0, static_cast<uint32_t>(points.count)};
-  const Sample mean(backend, 1, points.dim);
-  backend.dense().average(points, 1, order->as<uint32_t>(), {&run, 1}, /*whole_numbers=*/false, mean.dense().data);
-  const std::unique_ptr<RowStore> store = backend.make_store(points.dim, Metric::l2);
-  store->write(mean.dense().rows(), {}, {});
-  backend.dense().subtract(points, *store, nullptr, {});
-  return download(backend, mean.dense().data, points.dim);
+  return picking_matrix(all, dim);
 }
 
-std::vector<float> finite_cross(Backend& backend, const Dense& left, const Dense& right) {
-  std::vector<float> product = backend.dense().cross(left, right);
-  require(std::ranges::all_of(product, [](float value) { return std::isfinite(value); }),
-          "the products of the values of x overflow float32; scale them down");
-  return product;
+std::vector<float> transposed(std::span<const float> matrix, size_t columns) {
+  std::vector<float> result(matrix.size());
+  for (size_t i = 0; i < matrix.size(); ++i) result[i % columns * (matrix.size() / columns) + i / columns] = matrix[i];
+  return result;
 }
 
-/// Minus the matrix times a vector.
+}  // namespace
+
 std::vector<float> offset_for(std::span<const float> matrix, std::span<const float> vector) {
   std::vector<float> offset;
-  for (size_t at = 0; at < matrix.size(); at += vector.size()) {
+  for (size_t at = 0; at < matrix.size() && !vector.empty(); at += vector.size()) {
     const double product =
         std::transform_reduce(vector.begin(), vector.end(), &matrix[at], 0.0, std::plus(), std::multiplies<double>());
     offset.push_back(static_cast<float>(-product));
@@ -54,102 +42,112 @@ std::vector<float> offset_for(std::span<const float> matrix, std::span<const flo
   return offset;
 }
 
-void train_pca(Transform& pca, Backend& backend, const Source& rows, Random& random, const CallOptions& options) {
-  require(rows.count() >= pca.dim_out, "n is ", rows.count(), ", too few to train a PCA to ", pca.dim_out,
-          " dimensions; give at least ", pca.dim_out, " vectors");
-  const int64_t most = std::min(kPcaRowsPerDim * pca.dim_in, kMostPcaValues / pca.dim_in);
-  const Sample sample = Sample::draw(backend, rows, most, random, options);
-  std::vector<float> mean = centre(backend, sample.dense());
-  std::vector<float> matrix = finite_cross(backend, sample.dense(), sample.dense());
-  const std::vector<float> variances = backend.dense().diagonalise(matrix, pca.dim_in);
-  const auto in = static_cast<size_t>(pca.dim_in);
-  matrix.resize(pca.dim_out * in);
-  // As in Faiss, these are sums over the sample and not means.
-  const float least = std::max(variances[0] * kLeastVarianceShare, FLT_MIN);
-  for (size_t i = 0; i < matrix.size(); ++i) matrix[i] *= std::pow(std::max(variances[i / in], least), pca.eigen_power);
-  if (pca.rotate) {
-    std::vector<float> rotation = random_rotation(backend, pca.dim_out, pca.dim_out, random);
-    matrix = backend.host()->dense().cross({rotation.data(), pca.dim_out, pca.dim_out},
-                                           {matrix.data(), pca.dim_out, pca.dim_in});
-  }
-  pca.bias = offset_for(matrix, mean);
-  pca.matrix = std::move(matrix);
-  pca.mean = std::move(mean);
-  options.report("transform", 1, 1);
+Transform Transform::of(Kind kind, int dim_in, int dim_out) {
+  Transform transform;
+  transform.kind = kind;
+  transform.dim_in = dim_in;
+  transform.dim_out = dim_out;
+  return transform;
 }
 
-/// In turn, fits a product code to the rotated points, and the rotation to the decoded ones.
-void train_opq(Transform& opq, Backend& backend, const Source& rows, Random& random, const CallOptions& options) {
-  const Coding coding = Coding::product(opq.dim_out, opq.parts, 8);
-  require(rows.count() >= coding.least_rows(), "n is ", rows.count(), ", too few to train OPQ; give at least ",
-          coding.least_rows(), " vectors");
-  const Sample sample = Sample::draw(backend, rows, coding.most_rows(), random, options);
-  const Dense& points = sample.dense();
-  centre(backend, points);
-  const Sample rotated(backend, points.count, opq.dim_out);
-  const Sample resident(backend, opq.dim_out, opq.dim_in);
-  const auto codes = backend.make_buffer(points.count * opq.parts, Purpose::scratch);
-  std::optional<Sample> words;
-  std::vector<float> matrix = random_rotation(backend, opq.dim_out, opq.dim_in, random);
-  for (int round = 1; round <= opq.rounds; ++round) {
-    backend.copy(resident.dense().data, matrix.data(), sizeof(float) * matrix.size(), {});
-    backend.dense().multiply(points, resident.dense(), nullptr, rotated.dense().data, {});
-    if (!words) words = pick_words(backend, rotated.dense(), coding.format, random);
-    const Codec codec{coding.format, words->dense().data};
-    train_words(backend, rotated.dense(), coding.format, words->dense().data,
-                round == 1 ? kFirstWordRounds : opq.word_rounds, random, {});
-    backend.dense().nearest_words(rotated.dense(), codec, codes->as<uint8_t>(), {});
-    backend.lists().unpack(codec, codes->as<uint8_t>(), nullptr, nullptr, rotated.dense());
-    matrix = backend.dense().orthonormalise(finite_cross(backend, rotated.dense(), points), opq.dim_out, opq.dim_in);
-    options.report("transform", round, opq.rounds);
-  }
-  opq.matrix = std::move(matrix);
+Transform Transform::remap(int dim_in, int dim_out, bool spread) {
+  of(Kind::linear, dim_in, dim_out).check();
+  Transform transform = of(Kind::remap, dim_in, dim_out);
+  transform.sources.assign(dim_out, -1);
+  const int fewer = std::min(dim_in, dim_out);
+  for (int i = 0; i < fewer; ++i) transform.sources[spread ? i * dim_out / fewer : i] = spread ? i * dim_in / fewer : i;
+  return transform;
 }
-
-}  // namespace
 
 void Transform::check() const {
   const int most = kind == Kind::unit_length ? kMaxDim : kMaxMatrixDim;
-  require(std::min(dim_in, dim_out) >= 1 && std::max(dim_in, dim_out) <= most, "a transform from ", dim_in, " to ",
-          dim_out, " dimensions was asked for; each must be from 1 to ", most);
-  require(kind != Kind::pca || dim_out <= dim_in, "a PCA from ", dim_in, " to ", dim_out,
-          " dimensions was asked for; it can keep at most ", dim_in);
+  require(std::min(dim_in, dim_out) >= 1 && std::max(dim_in, dim_out) <= most, "a transform goes from ", dim_in, " to ",
+          dim_out, " dimensions; each must be from 1 to ", most);
+  const bool reduces = kind == Kind::pca || (kind == Kind::itq && reduce);
+  const bool keeps =
+      kind == Kind::unit_length || kind == Kind::centre || kind == Kind::itq_rotation || kind == Kind::itq;
+  require(reduces ? dim_out <= dim_in : !keeps || dim_out == dim_in, "a transform goes from ", dim_in, " to ", dim_out,
+          " dimensions; it can keep ", reduces ? "at most " : "exactly ", dim_in);
   if (kind == Kind::opq) Coding::product(dim_out, parts, 8);
+  const auto fits = [](const std::vector<float>& values, int64_t size) {
+    return values.empty() || std::ssize(values) == size;
+  };
+  require(fits(matrix, int64_t{dim_in} * dim_out) && fits(bias, dim_out) && fits(mean, dim_in) &&
+              (kind != Kind::itq || mean.empty() == matrix.empty()),
+          "a transform's values do not fit its ", dim_in, " and ", dim_out, " dimensions");
+  const auto exists = [&](int32_t source) { return source >= -1 && source < dim_in; };
+  require(kind != Kind::remap || (std::ssize(sources) == dim_out && std::ranges::all_of(sources, exists)),
+          "a map of dimensions does not fit its ", dim_in, " and ", dim_out);
 }
 
-void Transform::train(Backend& backend, const Source& rows, const CallOptions& options) {
-  const DefaultFloatMode mode;
-  Random random(kDefaultSeed);
-  if (kind == Kind::rotation) matrix = random_rotation(backend, dim_out, dim_in, random);
-  if (kind == Kind::pca) train_pca(*this, backend, rows, random, options);
-  if (kind == Kind::opq) train_opq(*this, backend, rows, random, options);
+bool Transform::trained() const {
+  if (kind == Kind::unit_length || kind == Kind::remap) return true;
+  return kind == Kind::centre ? !mean.empty() : !matrix.empty();
 }
 
-Transform Transform::reversed() const {
-  if (!reversible()) fail(Status::unsupported, "a whitening transform cannot be undone, so neither can the vectors");
-  Transform back;
-  back.kind = Kind::rotation;
-  back.dim_in = dim_out;
-  back.dim_out = dim_in;
-  back.matrix.resize(matrix.size());
-  for (size_t i = 0; i < matrix.size(); ++i) back.matrix[i % dim_in * dim_out + i / dim_in] = matrix[i];
-  if (!bias.empty()) back.bias = mean.empty() ? offset_for(back.matrix, bias) : mean;
-  return back;
+void Transform::forget() {
+  for (std::vector<float>* values : {&matrix, &bias, &mean, &variances, &directions}) values->clear();
 }
 
-ResidentTransform::ResidentTransform(Backend& backend, const Transform& transform) {
-  if (transform.matrix.empty()) return;
-  memory_ = backend.make_buffer(bytes(transform), Purpose::rows);
-  memory_->write(0, std::as_bytes(std::span(transform.matrix)));
-  stage_.matrix = {memory_->as<float>(), transform.dim_out, transform.dim_in};
-  if (transform.bias.empty()) return;
-  memory_->write(sizeof(float) * transform.matrix.size(), std::as_bytes(std::span(transform.bias)));
-  stage_.bias = stage_.matrix.data + transform.matrix.size();
+/// If the transpose undoes the matrix for a random vector, it does so for all.
+bool Transform::orthonormal(Backend& host) const {
+  if (matrix.empty()) return false;
+  const int fewer = std::min(dim_in, dim_out);
+  std::vector<float> tall = dim_out < dim_in ? transposed(matrix, dim_in) : matrix;
+  const Dense map{tall.data(), std::max(dim_in, dim_out), fewer};
+  Random random(1);
+  std::vector<float> probe(fewer);
+  std::ranges::generate(probe, [&] { return random.gaussian(); });
+  std::vector<float> image(map.count);
+  host.dense().multiply({probe.data(), 1, fewer}, map, nullptr, image.data(), {});
+  const std::vector<float> back = offset_for(transposed(tall, fewer), image);
+  return std::ranges::equal(probe, back, [](float given, float negated) { return std::abs(given + negated) < 2e-3F; });
+}
+
+ResidentTransform::ResidentTransform(Backend& backend, const Transform& transform, Direction direction) {
+  const int in = transform.dim_in;
+  const bool forward = direction == Direction::forward;
+  if (!forward && transform.kind == Kind::itq) fail(Status::unsupported, "an ITQ transform cannot be undone");
+  if (transform.kind == Kind::centre || transform.kind == Kind::itq) {
+    const std::vector<float> identity = identity_matrix(in);
+    add_stage(backend, identity, in, forward ? offset_for(identity, transform.mean) : transform.mean);
+  }
+  if (forward && (transform.kind == Kind::unit_length || transform.kind == Kind::itq)) stages_.emplace_back();
+  if (transform.kind == Kind::unit_length || transform.kind == Kind::centre) return;
+
+  const std::vector<float> matrix =
+      transform.kind == Kind::remap ? picking_matrix(transform.sources, in) : transform.matrix;
+  if (forward) {
+    add_stage(backend, matrix, in, transform.bias);
+    return;
+  }
+  if (direction == Direction::back && transform.is_linear() && !transform.orthonormal(*backend.host())) {
+    fail(Status::unsupported, "a whitening transform, or any other that is not orthonormal, cannot be undone");
+  }
+  // The mean also restores what a PCA dropped of it.
+  const std::vector<float> back = transposed(matrix, in);
+  const bool has_mean = direction == Direction::back && !transform.mean.empty();
+  add_stage(backend, back, transform.dim_out, has_mean ? transform.mean : offset_for(back, transform.bias));
+}
+
+void ResidentTransform::add_stage(Backend& backend, std::span<const float> matrix, int columns,
+                                  std::span<const float> bias) {
+  Buffer& memory = *memory_.emplace_back(backend.make_buffer(matrix.size_bytes() + bias.size_bytes(), Purpose::rows));
+  memory.write(0, std::as_bytes(matrix));
+  if (!bias.empty()) memory.write(matrix.size_bytes(), std::as_bytes(bias));
+  auto* values = memory.as<float>();
+  stages_.push_back({{values, std::ssize(matrix) / columns, columns}, bias.empty() ? nullptr : values + matrix.size()});
 }
 
 size_t ResidentTransform::bytes(const Transform& transform) {
-  if (transform.kind == Transform::Kind::unit_length) return 0;
-  return sizeof(float) * transform.dim_out * (transform.dim_in + size_t{1});
+  if (transform.kind == Kind::unit_length) return 0;
+  const size_t rows = transform.dim_out + (transform.kind == Kind::itq ? transform.dim_in : 0);
+  return sizeof(float) * rows * (transform.dim_in + size_t{1});
+}
+
+Source ResidentTransform::applied_to(Source rows) const {
+  for (const Stage& stage : stages_) rows = rows.through(stage);
+  return rows;
 }
 
 }  // namespace nearside

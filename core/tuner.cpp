@@ -83,8 +83,8 @@ class Tuner {
     bool only_scaled = true;
     if (const auto* front = layer_of<PreTransform>(index_)) {
       index_.read([&](const Engine&) {
-        only_scaled =
-            std::ranges::all_of(front->transforms(), [](const Transform& each) { return each.matrix.empty(); });
+        only_scaled = std::ranges::all_of(
+            front->transforms(), [](const Transform& each) { return each.kind == Transform::Kind::unit_length; });
       });
     }
     return only_scaled && (ivf_ == nullptr || ivf_->shape().coding.format.kind == CodeKind::f32);

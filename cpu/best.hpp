@@ -4,8 +4,7 @@
 #include <limits>
 #include <span>
 
-#include "core/backend.hpp"
-#include "core/ranking.hpp"
+#include "core/host_results.hpp"
 
 namespace nearside::cpu {
 
@@ -35,13 +34,7 @@ class Best {
   /// Sorts the keys, and writes them as a query's row of results. They may be stored in that row's labels.
   void write(const Search& search, Metric metric, int64_t query) {
     std::ranges::sort(keys());
-    const int64_t* ids = search.ids != nullptr ? search.ids->as<int64_t>() : nullptr;
-    for (int64_t i = 0; i < search.k; ++i) {
-      const Key key = static_cast<size_t>(i) < count_ ? storage_[i] : kNoKey;
-      const int64_t at = query * search.k + i;
-      if (search.distances != nullptr) search.distances[at] = distance_of(metric, key);
-      search.labels[at] = key == kNoKey ? -1 : ids != nullptr ? ids[position_of(key)] : position_of(key);
-    }
+    write_results(search, metric, query, keys());
   }
 
  private:

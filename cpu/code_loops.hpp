@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 
 #include "core/pages.hpp"
@@ -18,9 +19,13 @@ template <typename T>
   return value;
 }
 
-/// Spreads `count` fields of 4 or 6 bits, from a multiple of four on, over a byte each.
+/// Spreads `count` fields of 1, 4 or 6 bits, from a multiple of four on, over a byte each.
 [[gnu::always_inline]] inline void spread_fields(const uint8_t* __restrict code, int bits, size_t count,
                                                  uint8_t* __restrict fields) {
+  if (bits == 1) {
+    for (size_t i = 0; i < count; ++i) fields[i] = code[i / 8] >> i % 8 & 1;
+    return;
+  }
   if (bits == 4) {
     for (size_t i = 0; i < ceil_div(count, 2); ++i) {
       const auto both = static_cast<uint16_t>((code[i] | code[i] << 4) & 0x0F0F);
@@ -96,6 +101,18 @@ template <typename Value>
       return decode_scalars(codec, code, base, out);
     case CodeKind::product:
       return decode_product(codec, code, base, out);
+  }
+}
+
+/// Of `count` adjacent codes of `bytes` each.
+[[gnu::always_inline]] inline void hamming_loop(const uint8_t* query, const uint8_t* codes, size_t bytes, size_t count,
+                                                float* out) {
+  for (size_t row = 0; row < count; ++row, codes += bytes) {
+    int distance = 0;
+    size_t at = 0;
+    for (; at + 8 <= bytes; at += 8) distance += std::popcount(load<uint64_t>(query + at) ^ load<uint64_t>(codes + at));
+    for (; at < bytes; ++at) distance += std::popcount(static_cast<uint8_t>(query[at] ^ codes[at]));
+    out[row] = static_cast<float>(distance);
   }
 }
 

@@ -70,6 +70,9 @@ void convert(const Rows& rows, int64_t row, float* out) {
     case Element::i8:
       widen_row<int8_t>(in, rows.dim, out, std::identity{});
       break;
+    case Element::bit:
+      for (int i = 0; i < rows.dim; ++i) out[i] = static_cast<float>(element_at<uint8_t>(in, i / 8) >> i % 8 & 1);
+      break;
     case Element::u8:
       widen_row<uint8_t>(in, rows.dim, out, std::identity{});
       break;

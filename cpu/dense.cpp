@@ -133,6 +133,10 @@ class HostDense final : public DenseOperations {
     return std::accumulate(sums.begin(), sums.end(), 0.0);
   }
 
+  void distances(Metric metric, int dim, const float* query, Vectors rows, float* out) override {
+    kernels_.distances(metric, dim, {&query, 1}, rows, out);
+  }
+
   std::vector<float> cross(const Dense& left, const Dense& right) override { return cpu::cross(left, right); }
   std::vector<float> orthonormalise(std::span<const float> matrix, int rows, int columns) override {
     return cpu::orthonormalise(matrix, rows, columns);

@@ -47,7 +47,7 @@ struct Portable {
 
 const Kernels kPortableKernels{"portable",          distances_with<Portable>, screen_with<Portable>,
                                round_to_codes_loop, wide_product_loop,        decode_loop,
-                               nearest_word_loop,   word_products_loop};
+                               nearest_word_loop,   word_products_loop,       hamming_loop};
 
 std::span<const Kernels* const> supported_kernels() {
 #ifdef __x86_64__

@@ -89,6 +89,7 @@ struct Kernels {
   /// These are in cpu/code_loops.hpp.
   uint8_t (*nearest_word)(const float* point, const float* columns, int part_dim, int levels);
   void (*word_products)(const Codec& codec, const float* vector, float* products);
+  void (*hamming)(const uint8_t* query, const uint8_t* codes, size_t bytes, size_t count, float* out);
 };
 
 extern const Kernels kPortableKernels;

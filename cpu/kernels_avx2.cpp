@@ -120,13 +120,17 @@ struct Avx2 {
   [[NEARSIDE_AVX2, gnu::flatten]] static void word_products(const Codec& codec, const float* vector, float* products) {
     word_products_loop(codec, vector, products);
   }
+  [[NEARSIDE_AVX2, gnu::flatten]] static void hamming(const uint8_t* query, const uint8_t* codes, size_t bytes,
+                                                      size_t count, float* out) {
+    hamming_loop(query, codes, bytes, count, out);
+  }
 };
 
 }  // namespace
 
 const Kernels kAvx2Kernels{
-    "avx2",       distances_with<Avx2>, screen_with<Avx2>,  Avx2::round_to_codes, Avx2::wide_product,
-    Avx2::decode, Avx2::nearest_word,   Avx2::word_products};
+    "avx2",       distances_with<Avx2>, screen_with<Avx2>,   Avx2::round_to_codes, Avx2::wide_product,
+    Avx2::decode, Avx2::nearest_word,   Avx2::word_products, Avx2::hamming};
 
 }  // namespace nearside::cpu
 

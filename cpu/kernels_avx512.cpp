@@ -134,13 +134,17 @@ struct Avx512 {
                                                               float* products) {
     word_products_loop(codec, vector, products);
   }
+  [[NEARSIDE_AVX512, gnu::flatten]] static void hamming(const uint8_t* query, const uint8_t* codes, size_t bytes,
+                                                        size_t count, float* out) {
+    hamming_loop(query, codes, bytes, count, out);
+  }
 };
 
 }  // namespace
 
 const Kernels kAvx512Kernels{
-    "avx512",       distances_with<Avx512>, screen_with<Avx512>,  Avx512::round_to_codes, Avx512::wide_product,
-    Avx512::decode, Avx512::nearest_word,   Avx512::word_products};
+    "avx512",       distances_with<Avx512>, screen_with<Avx512>,   Avx512::round_to_codes, Avx512::wide_product,
+    Avx512::decode, Avx512::nearest_word,   Avx512::word_products, Avx512::hamming};
 
 }  // namespace nearside::cpu
 

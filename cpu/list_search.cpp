@@ -144,7 +144,11 @@ class ListScanner {
     nearest.labels = space_.probed;
     nearest.distances = space_.probe_distances;
     nearest.options = search_.options;
-    store_.search(nearest);
+    if (scan_.chosen != nullptr) {
+      std::copy_n(scan_.chosen + first * scan_.probes, count * scan_.probes, space_.probed);
+    } else {
+      store_.search(nearest);
+    }
     for (uint32_t query = 0; query < count_; ++query) {
       if (is_finite(nearest.queries, query)) convert(nearest.queries, query, vector(query));
     }
@@ -213,9 +217,7 @@ class ListScanner {
 
   /// Those of `rows`, a bit each, that the query's mask keeps.
   uint32_t allowed(uint32_t query, const Page& page, uint32_t rows) const {
-    if (search_.masks.empty()) return rows;
-    const RowMask& given = search_.masks[search_.masks.size() > 1 ? first_ + query : 0];
-    const uint32_t* mask = given.resident != nullptr ? given.resident->as<uint32_t>() : given.host;
+    const uint32_t* mask = host_mask(search_, first_ + query);
     for (uint32_t rest = mask != nullptr ? rows : 0; rest != 0; rest &= rest - 1) {
       const uint32_t position = ListsView::positions(page)[std::countr_zero(rest)];
       if ((mask[position / 32] >> position % 32 & 1) == 0) rows ^= rest & -rest;
@@ -276,12 +278,30 @@ class ListScanner {
   }
 
   void scan_page(const Page& page, uint32_t first, uint32_t most_rows, std::span<const Visit> visits) {
+    if (search_.queries.element == Element::bit && view_.codec.dim % 8 == 0) return count_bits(page, first, visits);
     const bool one_mask = search_.masks.size() == 1 || visits.size() == 1;
     const uint32_t stored = first_rows(most_rows - first);
     const uint32_t rows = one_mask ? allowed(visits[0].query, page, stored) : stored;
     const uint32_t step = std::clamp<uint32_t>(kDecodedValues / view_.codec.dim / 4 * 4, 4, kPageRows);
     for (uint32_t row = 0; row < kPageRows; row += step) {
       score(page, first, decode(page, rows & first_rows(step) << row), visits, one_mask);
+    }
+  }
+
+  void count_bits(const Page& page, uint32_t first, std::span<const Visit> visits) {
+    for (const Visit& visit : visits) {
+      const uint32_t count = visit.rows > first ? std::min(visit.rows - first, kPageRows) : 0;
+      std::array<float, kPageRows> distances;
+      kernels_.hamming(reinterpret_cast<const uint8_t*>(search_.queries.row(first_ + visit.query)), view_.code(page, 0),
+                       view_.codec.stored_bytes(), count, distances.data());
+      Best& best = space_.best[visit.query];
+      const float limit = best.limit();
+      uint32_t rows = 0;
+      for (uint32_t row = 0; row < count; ++row) rows |= static_cast<uint32_t>(distances[row] <= limit) << row;
+      for (rows = allowed(visit.query, page, rows); rows != 0; rows &= rows - 1) {
+        const int row = std::countr_zero(rows);
+        best.offer(make_key(Metric::l2, distances[row], ListsView::positions(page)[row]));
+      }
     }
   }
 
@@ -324,7 +344,8 @@ class ListScanner {
     const float factor = ListBound::factor(view_.metric);
     for_each_probe(query, [&](size_t probe, uint32_t list, uint32_t rows) {
       float distance = space_.probe_distances[probe];
-      if (const float* centroid = centroids_.row(list); centroids_.space.metric != view_.metric) {
+      if (const float* centroid = centroids_.row(list);
+          scan_.chosen != nullptr || centroids_.space.metric != view_.metric) {
         kernels_.distances(view_.metric, view_.codec.dim, {&values, 1}, {&centroid, 1}, &distance);
       }
       for_each_page(list, rows, [&](const Page& page, uint32_t first) {

@@ -1,5 +1,4 @@
 #include <atomic>
-#include <bit>
 #include <cstring>
 
 #include "cpu/list_search.hpp"
@@ -82,11 +81,11 @@ class HostLists final : public ListOperations {
       if (view.metric == Metric::l2) ListsView::biases(to)[row] = ListsView::biases(from)[old_row];
       raise(to.reach, std::atomic_ref(from.reach));
     });
+    const Renumbering renumbering{edit.mask.empty() ? nullptr : edit.mask.data(), edit.numbers.data(),
+                                  edit.mask.size() + edit.numbers.size()};
     for_each_index(std::ssize(edit.renumbered), items_per_task(kPageRows), [&](int64_t i) {
       for (uint32_t& position : std::span(ListsView::positions(view.pages[edit.renumbered[i]]), kPageRows)) {
-        if (position / 32 >= edit.mask.size()) continue;  // A slot that holds no row.
-        const RankedWord& word = edit.mask[position / 32];
-        position = word.rank + std::popcount(word.bits & ((1U << position % 32) - 1));
+        position = renumbering(position);
       }
     });
   }

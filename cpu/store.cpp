@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "core/metrics.hpp"
 #include "cpu/best.hpp"
 #include "cpu/convert.hpp"
 #include "cpu/search.hpp"
@@ -100,6 +101,7 @@ class Store final : public RowStore {
   }
 
   void search(const Search& search) const override {
+    if (!is_screened(table_.space.metric)) return scan_plainly(search);
     search_table(table_, search, parallel_width(), *gate_, *accounts_);
   }
 
@@ -122,6 +124,25 @@ class Store final : public RowStore {
   const Table& table() const { return table_; }
 
  private:
+  void scan_plainly(const Search& search) const {
+    const Space& space = table_.space;
+    for_each_index(search.queries.count, 1, [&](int64_t query) {
+      search.options.check_deadline();
+      std::vector<float> values(space.dim);
+      Best best({reinterpret_cast<Key*>(search.labels + query * search.k), static_cast<size_t>(search.k)});
+      const uint32_t* mask = host_mask(search, query);
+      const int64_t rows = is_finite(search.queries, query) ? size() : 0;
+      if (rows > 0) convert(search.queries, query, values.data());
+      for (int64_t i = 0; i < rows; ++i) {
+        if (mask != nullptr && (mask[i / 32] >> i % 32 & 1) == 0) continue;
+        const float distance =
+            other_distance(space.metric, search.metric_argument, values.data(), table_.row(i), space.dim);
+        best.offer(make_key(space.metric, distance, static_cast<uint32_t>(i)));
+      }
+      best.write(search, space.metric, query);
+    });
+  }
+
   void score(const float* query, std::span<const int64_t> candidates, Best& best) const {
     const Space& space = table_.space;
     for (auto next = candidates.begin(); next != candidates.end();) {

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "core/metrics.hpp"
 #include "gpu/kernels/prepare.hpp"
 #include "gpu/operations.hpp"
 #include "gpu/resources/device.hpp"
@@ -55,6 +56,7 @@ class GpuBackend final : public Backend {
   ListOperations& lists() override { return *lists_; }
 
   std::unique_ptr<RowStore> make_store(int dim, Metric metric) override {
+    require_screened(metric);
     return std::make_unique<Store>(gpu_, dim, metric);
   }
   std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) override {

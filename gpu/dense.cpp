@@ -95,6 +95,10 @@ class DeviceDense final : public DenseOperations {
     return std::accumulate(sums.begin(), sums.end(), 0.0);
   }
 
+  void distances(Metric metric, int dim, const float* query, std::span<const float* const> rows, float* out) override {
+    host_.distances(metric, dim, query, rows, out);
+  }
+
   /// cuBLAS is column-major, so it sees each matrix transposed.
   std::vector<float> cross(const Dense& left, const Dense& right) override {
     constexpr float kOne = 1;

@@ -32,15 +32,18 @@ class ProbedLists final : public SearchMethod {
     nearest.queries.vectors = space_->vectors + size_t{offset} * centroids_.geometry.pitch;
     nearest.results.distances = {space_->search.probe_distances + first, scan_.probes};
     nearest.results.labels = {space_->search.probed + first, scan_.probes};
-    BatchKernels(gpu_, queue, plan_.centroid_plan, *centroid_space_, nearest).run(piece);
+    const BatchKernels kernels(gpu_, queue, plan_.centroid_plan, *centroid_space_, nearest);
+    scan_.chosen != nullptr ? kernels.prepare(piece) : kernels.run(piece);
   }
 
-  void answer(const Queue& queue, const Rerank& batch, int64_t /*first*/) override {
+  void answer(const Queue& queue, const Rerank& batch, int64_t first) override {
     ListSearch search = space_->search;
     search.rerank = batch;
     search.rerank.store = centroids_;
     search.rerank.queries.vectors = space_->vectors;
     search.lists = lists_;
+    search.measure = scan_.chosen != nullptr || centroids_.metric != lists_.metric;
+    if (scan_.chosen != nullptr) search.probed = const_cast<int64_t*>(scan_.chosen) + first * scan_.probes;
     search.rank_threads = batch.queries.count > 4 * gpu_.card.multiprocessors ? 128 : 256;
     const bool screened = search.bounds != nullptr;
     if (screened) queue.runtime.fill(search.visit_counts, 0, sizeof(uint32_t) * (centroids_.rows + 2), queue.stream);
@@ -93,15 +96,17 @@ class DeviceLists final : public ListOperations {
   }
 
   void edit(const ListsView& view, const ListEdit& edit) override {
-    OrderedCall call(
-        gpu_, {},
-        {edit.patches.size_bytes(), edit.moves.size_bytes(), edit.renumbered.size_bytes(), edit.mask.size_bytes()});
+    OrderedCall call(gpu_, {},
+                     {edit.patches.size_bytes(), edit.moves.size_bytes(), edit.renumbered.size_bytes(),
+                      edit.mask.size_bytes(), edit.numbers.size_bytes()});
     call->await_detached();
     const Patch* patches = call.send(edit.patches);
     const Move* moves = call.send(edit.moves);
-    const Renumber renumber{view.pages, call.send(edit.renumbered), edit.renumbered.size(), call.send(edit.mask),
-                            edit.mask.size()};
-    launch_patch(call.queue(), patches, edit.patches.size());
+    const Renumber renumber{view.pages,
+                            call.send(edit.renumbered),
+                            edit.renumbered.size(),
+                            {call.send(edit.mask), call.send(edit.numbers), edit.mask.size() + edit.numbers.size()}};
+    if (!edit.patches.empty()) launch_patch(call.queue(), patches, edit.patches.size());
     if (!edit.moves.empty()) insist([&] { launch_move_slots(call.queue(), view, moves, edit.moves.size()); });
     if (!edit.renumbered.empty()) insist([&] { launch_renumber(call.queue(), renumber); });
     insist([&] { call->finish(); });
@@ -118,6 +123,7 @@ class DeviceLists final : public ListOperations {
     SearchTarget target;
     target.store = {nullptr, scan.rows, Geometry::of(lists.view.codec.dim), lists.view.metric, {}};
     target.most_results = static_cast<uint32_t>(std::min<uint64_t>(scan.rows, uint64_t{scan.most_pages} * kPageRows));
+    target.ordered = scan.chosen != nullptr;
     run_search(gpu_, target, method, search);
   }
 

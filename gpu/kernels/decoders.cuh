@@ -41,6 +41,8 @@ struct ScalarDecoder {
     uint32_t packed = 0;
     if (bits == 8) {
       packed = load_as<uint32_t>(code);
+    } else if (bits == 1) {
+      packed = __ldg(code) >> i % 8;
     } else {
       packed = __ldg(code) | __ldg(code + 1) << 8 | __ldg(code + (bits == 6 ? 2 : 1)) << 16;
     }

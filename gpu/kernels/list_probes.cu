@@ -33,7 +33,6 @@ __device__ void write_halves(const ListSearch& search, uint32_t query, const flo
                                 ListBound::of(search.lists, length, half_product_error(search.lists.codec.dim))};
 }
 
-/// For centroids that were picked by another metric than the lists'.
 __device__ void measure_centroids(const ListSearch& search, size_t first, const float* vector) {
   constexpr int kOctets = kWarpSize / kOctetLanes;
   for (uint32_t probe = 0; probe < search.probes; probe += kOctets) {
@@ -74,7 +73,7 @@ __global__ __launch_bounds__(kPlainThreads) void plan_probes_kernel(const __grid
   }
   const float* vector = search.rerank.queries.vectors + size_t{query} * search.lists.codec.pitch();
   write_halves(search, query, vector);
-  if (search.rerank.store.metric != search.lists.metric) measure_centroids(search, first, vector);
+  if (search.measure) measure_centroids(search, first, vector);
 }
 
 __device__ uint32_t page_runs(const ListSearch& search, uint32_t list) {

@@ -138,9 +138,7 @@ __global__ void renumber_kernel(Renumber renumber) {
   static_assert(kPageRows == kWarpSize);
   if (item_of_warp() >= renumber.page_count) return;
   uint32_t& position = ListsView::positions(renumber.table[renumber.pages[item_of_warp()]])[lane_id()];
-  if (position / 32 >= renumber.words) return;  // A slot that holds no row.
-  const RankedWord word = renumber.mask[position / 32];
-  position = word.rank + __popc(word.bits & ((1U << position % 32) - 1));
+  position = renumber.renumbering(position);
 }
 
 }  // namespace

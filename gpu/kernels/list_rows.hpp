@@ -40,8 +40,7 @@ struct Renumber {
   const Page* table = nullptr;
   const uint32_t* pages = nullptr;
   size_t page_count = 0;
-  const RankedWord* mask = nullptr;
-  size_t words = 0;
+  Renumbering renumbering;
 };
 void launch_renumber(const Queue& queue, const Renumber& renumber);
 

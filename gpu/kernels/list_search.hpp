@@ -59,6 +59,7 @@ struct ListSearch {
   int64_t* probed = nullptr;  ///< [query][probe], like the next two.
   float* probe_distances = nullptr;
   Probe* plan = nullptr;
+  bool measure = false;  ///< Whether those distances are yet to be computed, by the lists' metric.
 
   // Null if nothing is screened.
   PageBounds* bounds = nullptr;  ///< most_pages for each query.

@@ -44,6 +44,11 @@ __device__ inline void scale_to_unit_length(float* row, int dim) {
 
 /// A warp turns a caller's row into `pitch` floats; lane l writes elements l, l + 32, ... False if one is not finite.
 __device__ inline bool read_row(const Rows& rows, int64_t index, float* to, int pitch) {
+  if (rows.element == Element::bit) {
+    const auto* bytes = reinterpret_cast<const uint8_t*>(rows.row(index));
+    for (int i = lane_id(); i < pitch; i += kWarpSize) to[i] = i < rows.dim && (bytes[i / 8] >> i % 8 & 1) != 0 ? 1 : 0;
+    return true;
+  }
   const auto convert = [&](auto element) {
     return convert_row(reinterpret_cast<const decltype(element)*>(rows.row(index)), rows.dim, to, pitch);
   };

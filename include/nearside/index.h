@@ -7,6 +7,7 @@
 
 #include <stddef.h>
 
+#include "compat/faiss/c_api/IndexBinary_c.h"
 #include "compat/faiss/c_api/Index_c.h"
 #include "compat/faiss/c_api/gpu/GpuResources_c.h"
 #include "status.h"
@@ -23,7 +24,8 @@ enum {
 
 /**
  * Makes an empty index on `device`; `d`, `description` and `metric` are those of faiss_index_factory(). A GPU that is
- * not there gives NEARSIDE_NO_DEVICE.
+ * not there gives NEARSIDE_NO_DEVICE. HNSW, LSH and the metrics past L2 run only on the CPU: NEARSIDE_DEVICE_AUTO puts
+ * them there, and the number of a GPU gives NEARSIDE_UNSUPPORTED.
  *
  * The index takes its memory within the budgets of `resources`, also on the CPU, and reports to its statistics. It
  * shares ownership of them, so they may be freed first. With NULL it gets resources of its own, with no budget. Free
@@ -36,6 +38,10 @@ NEARSIDE_API nearside_status nearside_index_new(FaissIndex** p_index, int d, con
 /** Makes an independent copy of `source`, from any device, placed as by nearside_index_new(). */
 NEARSIDE_API nearside_status nearside_index_copy(FaissIndex** p_index, const FaissIndex* source, int device,
                                                  FaissGpuResourcesProvider* resources);
+
+/** The same for a binary index. */
+NEARSIDE_API nearside_status nearside_binary_index_copy(FaissIndexBinary** p_index, const FaissIndexBinary* source,
+                                                        int device, FaissGpuResourcesProvider* resources);
 
 /** Stores the number of the index's GPU, or NEARSIDE_DEVICE_CPU, in `p_device`. */
 NEARSIDE_API nearside_status nearside_index_device(const FaissIndex* index, int* p_device);

@@ -163,7 +163,7 @@ TEST_P(Training, ReportsEachRoundAndCanBeCancelledAtAny) {
     expect_refused(nearside_index_train(index, rows.rows, rows.row(0), &options), NEARSIDE_CANCELLED, "cancelled");
     EXPECT_EQ(options.reports.size(), last);
     EXPECT_EQ(faiss_Index_is_trained(index), 0);
-    EXPECT_EQ(memory().by_purpose[NEARSIDE_PURPOSE_ROWS].live_bytes, on_gpu() ? 0 : (8 + 1) * 4 * 4);
+    EXPECT_EQ(memory().by_purpose[NEARSIDE_PURPOSE_ROWS].live_bytes, 0U);
   }
   const Watched options;
   must(nearside_index_train(index, rows.rows, rows.row(0), &options));

@@ -9,7 +9,13 @@ add_test(NAME Headers.EachCompilesAloneAsC99
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/include
 )
 
-add_executable(c99_program headers.c)
+# The program takes the address of every function, which it must therefore find declared and exported.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS exports.txt)
+file(STRINGS exports.txt functions)
+list(JOIN functions ",\n  (void (*)(void))" addresses)
+file(CONFIGURE OUTPUT addresses.c
+  CONTENT "#include <nearside/nearside.h>\nvoid (*addresses[])(void) = {\n  (void (*)(void))${addresses}\n};\n")
+add_executable(c99_program headers.c ${CMAKE_CURRENT_BINARY_DIR}/addresses.c)
 target_compile_options(c99_program PRIVATE ${strict_c99})
 target_link_libraries(c99_program PRIVATE nearside)
 add_test(NAME Headers.AC99ProgramSearches COMMAND c99_program)

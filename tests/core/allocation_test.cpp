@@ -277,7 +277,7 @@ TEST_P(Allocations, Submit) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Host, Allocations,
-                         testing::Values("Flat", "IDMap,Flat", "IDMap2,L2norm,Flat", "IVF2,SQ8",
+                         testing::Values("Flat", "IDMap,Flat", "IDMap2,L2norm,Flat", "IVF2,SQ8", "HNSW2",
                                          "IDMap2,L2norm,IVF1,Flat"),
                          [](const auto& each) {
                            std::string name = each.param;

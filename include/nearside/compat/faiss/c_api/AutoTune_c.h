@@ -2,6 +2,7 @@
 #ifndef FAISS_AUTO_TUNE_C_H
 #define FAISS_AUTO_TUNE_C_H
 
+#include "IndexBinary_c.h"
 #include "Index_c.h"
 
 #ifdef __cplusplus
@@ -21,6 +22,8 @@ FAISS_C_API void faiss_ParameterSpace_free(FaissParameterSpace* obj);
  *   nprobe            the lists that an IVF index scans for a query, at least 1
  *   max_codes         the most vectors that it scans for one; 0 and infinity mean no limit
  *   k_factor_rf       how many times k candidates an RFlat index re-ranks; the fraction is dropped
+ *   efSearch          the candidates that an HNSW index keeps in a search
+ *   efConstruction    and in an add
  *   quantizer_<name>  a setting of an IVF index's quantizer
  *   verbose           as faiss_Index_set_verbose()
  *
@@ -48,6 +51,15 @@ FAISS_C_API int faiss_ParameterSpace_set_index_parameters_cno(const FaissParamet
                                                               size_t number);
 /** Prints the ranges on standard output. */
 FAISS_C_API void faiss_ParameterSpace_display(const FaissParameterSpace* space);
+
+/* The same for binary indexes. */
+FAISS_C_API int faiss_ParameterSpace_set_index_parameter_binary(const FaissParameterSpace* space,
+                                                                FaissIndexBinary* index, const char* name,
+                                                                double value);
+FAISS_C_API int faiss_ParameterSpace_set_index_parameters_binary(const FaissParameterSpace* space,
+                                                                 FaissIndexBinary* index, const char* description);
+FAISS_C_API int faiss_ParameterSpace_set_index_parameters_cno_binary(const FaissParameterSpace* space,
+                                                                     FaissIndexBinary* index, size_t number);
 
 #ifdef __cplusplus
 }

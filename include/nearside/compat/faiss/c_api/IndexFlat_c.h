@@ -12,7 +12,7 @@ typedef struct FaissIndex_H FaissIndexFlat;
 typedef struct FaissIndex_H FaissIndexFlatIP;
 typedef struct FaissIndex_H FaissIndexFlatL2;
 
-/** Each makes an empty index on the CPU for vectors of `d` elements, 1 to 65,536. */
+/** Each makes an empty index for vectors of `d` elements, 1 to 65,536, placed as by faiss_index_factory(). */
 FAISS_C_API int faiss_IndexFlat_new_with(FaissIndexFlat** p_index, idx_t d, FaissMetricType metric);
 FAISS_C_API int faiss_IndexFlatIP_new_with(FaissIndexFlatIP** p_index, idx_t d);
 FAISS_C_API int faiss_IndexFlatL2_new_with(FaissIndexFlatL2** p_index, idx_t d);

@@ -29,6 +29,15 @@ FAISS_C_API char faiss_IndexIVFFlat_quantizer_trains_alone(const FaissIndexIVFFl
 FAISS_C_API int faiss_IndexIVFFlat_own_fields(const FaissIndexIVFFlat* index);
 FAISS_C_API void faiss_IndexIVFFlat_set_own_fields(FaissIndexIVFFlat* index, int own_fields);
 
+/** Makes an index with d = 0, which refuses vectors and queries. */
+FAISS_C_API int faiss_IndexIVFFlat_new(FaissIndexIVFFlat** p_index);
+
+/** Adds each vector to the list that `precomputed_idx` names. `xids` may be NULL. */
+FAISS_C_API int faiss_IndexIVFFlat_add_core(FaissIndexIVFFlat* index, idx_t n, const float* x, const idx_t* xids,
+                                            const int64_t* precomputed_idx);
+/** nearside_index_upsert(). */
+FAISS_C_API int faiss_IndexIVFFlat_update_vectors(FaissIndexIVFFlat* index, int nv, idx_t* idx, const float* v);
+
 #ifdef __cplusplus
 }
 #endif

@@ -70,6 +70,33 @@ FAISS_C_API double faiss_IndexIVF_imbalance_factor(const FaissIndexIVF* index);
  */
 FAISS_C_API int faiss_IndexIVF_make_direct_map(FaissIndexIVF* index, int new_maintain_direct_map);
 
+/** Prints on standard output how many lists have each order of size. */
+FAISS_C_API void faiss_IndexIVF_print_stats(const FaissIndexIVF* index);
+
+/** Moves all vectors of `other`, which has the same centroids and codes, into `index`, with `add_id` added to ids. */
+FAISS_C_API int faiss_IndexIVF_merge_from(FaissIndexIVF* index, FaissIndexIVF* other, idx_t add_id);
+
+/**
+ * Adds some of the vectors to `other`, which has the same centroids and codes. By `subset_type`:
+ *
+ *   0  those with a1 <= id < a2
+ *   1  those with id % a1 == a2
+ *   2  a slice of each list, in proportion, that makes vectors a1 to a2 of all
+ *   3  part a2 of a1 of each list
+ *   4  the lists from a1 up to a2
+ */
+FAISS_C_API int faiss_IndexIVF_copy_subset_to(const FaissIndexIVF* index, FaissIndexIVF* other, int subset_type,
+                                              idx_t a1, idx_t a2);
+
+/**
+ * Searches the lists that `assign` names: nprobe, or nlist if that is less, for each query, with -1 for none.
+ * `centroid_dis` is not read. With `store_pairs` a label is the list times 2^32 plus the place in it. The arrays are
+ * host memory.
+ */
+FAISS_C_API int faiss_IndexIVF_search_preassigned(const FaissIndexIVF* index, idx_t n, const float* x, idx_t k,
+                                                  const idx_t* assign, const float* centroid_dis, float* distances,
+                                                  idx_t* labels, int store_pairs);
+
 #ifdef __cplusplus
 }
 #endif

@@ -70,6 +70,39 @@ FAISS_C_API FaissIndex* faiss_IndexIVFScalarQuantizer_quantizer(const FaissIndex
 FAISS_C_API int faiss_IndexIVFScalarQuantizer_own_fields(const FaissIndexIVFScalarQuantizer* index);
 FAISS_C_API void faiss_IndexIVFScalarQuantizer_set_own_fields(FaissIndexIVFScalarQuantizer* index, int own_fields);
 
+/** As faiss_IndexIVFFlat_add_core(). */
+FAISS_C_API int faiss_IndexIVFScalarQuantizer_add_core(FaissIndexIVFScalarQuantizer* index, idx_t n, const float* x,
+                                                       const idx_t* xids, const idx_t* precomputed_idx);
+
+/** Each makes an index with d = 0, which refuses vectors and queries. */
+FAISS_C_API int faiss_IndexScalarQuantizer_new(FaissIndexScalarQuantizer** p_index);
+FAISS_C_API int faiss_IndexIVFScalarQuantizer_new(FaissIndexIVFScalarQuantizer** p_index);
+
+/** How training finds the range of a dimension, with an argument that is at first 0. */
+typedef enum FaissRangeStat FAISS_C_ANY_INT {
+  RS_minmax = 0,    /**< The least and greatest values, each moved out by the argument times their distance. */
+  RS_meanstd = 1,   /**< The mean, give or take the argument times the standard deviation. */
+  RS_quantiles = 2, /**< All but the argument's share of the values at each end. */
+  RS_optim = 3      /**< Training refuses it as unsupported. */
+} FaissRangeStat;
+
+/** The code of an index, which lends it for as long as it lives. */
+typedef struct FaissScalarQuantizer_H FaissScalarQuantizer;
+FAISS_C_API FaissScalarQuantizer* faiss_IndexScalarQuantizer_sq(FaissIndexScalarQuantizer* index);
+FAISS_C_API FaissScalarQuantizer* faiss_IndexIVFScalarQuantizer_sq(FaissIndexIVFScalarQuantizer* index);
+
+FAISS_C_API FaissQuantizerType faiss_ScalarQuantizer_qtype(const FaissScalarQuantizer* sq);
+FAISS_C_API size_t faiss_ScalarQuantizer_bits(const FaissScalarQuantizer* sq);
+FAISS_C_API size_t faiss_ScalarQuantizer_d(const FaissScalarQuantizer* sq);
+FAISS_C_API size_t faiss_ScalarQuantizer_code_size(const FaissScalarQuantizer* sq);
+FAISS_C_API FaissRangeStat faiss_ScalarQuantizer_rangestat(const FaissScalarQuantizer* sq);
+FAISS_C_API void faiss_ScalarQuantizer_set_rangestat(FaissScalarQuantizer* sq, FaissRangeStat value);
+FAISS_C_API float faiss_ScalarQuantizer_rangestat_arg(const FaissScalarQuantizer* sq);
+FAISS_C_API void faiss_ScalarQuantizer_set_rangestat_arg(FaissScalarQuantizer* sq, float value);
+/** The number of trained values, and a copy of them: the minima, and then the spans. */
+FAISS_C_API size_t faiss_ScalarQuantizer_trained_size(const FaissScalarQuantizer* sq);
+FAISS_C_API void faiss_ScalarQuantizer_trained(const FaissScalarQuantizer* sq, float* out);
+
 #ifdef __cplusplus
 }
 #endif

@@ -24,7 +24,7 @@ typedef struct FaissSearchParameters_H FaissSearchParameters;
 typedef struct FaissIDSelector_H FaissIDSelector;
 typedef struct FaissRangeSearchResult_H FaissRangeSearchResult;
 
-/** Indexes take the first two; the others are refused as unsupported. */
+/** Every index takes the first two. The others are distances that only a Flat index on the CPU has. */
 typedef enum FaissMetricType FAISS_C_ANY_INT {
   METRIC_INNER_PRODUCT = 0, /**< The sum of products; larger is better. */
   METRIC_L2 = 1,            /**< The sum of squared differences, with no root taken; smaller is better. */

@@ -17,8 +17,12 @@ typedef enum FaissErrorCode {
 } FaissErrorCode;
 
 /**
- * The message of the calling thread's latest failed call, faiss_* or nearside_*. It is NULL until the thread's first
- * failure and never after. Neither success nor reading clears it; it is valid until the thread fails again or ends.
+ * The message of the calling thread's latest failed call, faiss_* or nearside_*. Neither success nor reading clears it;
+ * it is valid until the thread next fails, calls this or ends. A thread that has not failed gets the latest of another,
+ * so it is NULL only before the process's first failure.
+ *
+ * A goroutine may change threads between two calls. So in a Go program, a thread whose own message has been read gets
+ * the latest that nobody has read, if there is one.
  */
 FAISS_C_API const char* faiss_get_last_error(void);
 

@@ -2,6 +2,7 @@
 #ifndef FAISS_INDEX_FACTORY_C_H
 #define FAISS_INDEX_FACTORY_C_H
 
+#include "IndexBinary_c.h"
 #include "Index_c.h"
 
 #ifdef __cplusplus
@@ -9,25 +10,37 @@ extern "C" {
 #endif
 
 /**
- * Makes an empty index on the CPU for vectors of `d` elements, 1 to 65,536. `description` is case-sensitive:
+ * Makes an empty index for vectors of `d` elements, 1 to 65,536. `description` is case-sensitive:
  *
  *   Flat                  exact search
  *   SQ8, SQ6, SQ4         that many bits an element; also SQfp16, SQbf16, SQ8_direct and SQ8_direct_signed
  *   PQ<m>[x<b>][np]       m parts, which divides d, of b bits each: 1 to 8, by default 8
  *   IVF<n>[k|M],C         n lists (k is 1,024, M is 1,048,576) of the code C, which is one of the above
+ *   IVF<n>_HNSW[<M>],C    the same; the quantizer is a graph, but the lists are still picked exactly
+ *   HNSW[<M>][,Flat]      a graph with M links a node, by default 32, on the CPU
+ *   LSH[<b>][r][t]        b sign bits, by default d, on the CPU; r projects at random, t trains thresholds
  *   T,X                   X on vectors and queries that went through the transform T:
  *     L2norm                to unit length (also L2Norm); with METRIC_INNER_PRODUCT this is cosine similarity
  *     PCA[W][R]<d>          to the d main directions; W whitens, R then rotates at random
  *     OPQ<m>[_<d>]          a rotation, to d dimensions, that suits PQ<m>
  *     RR[<d>]               a random rotation
+ *     ITQ[<d>]              a rotation, to d dimensions, that suits LSH
+ *     Pad<d>                zeros up to d dimensions
  *   X,RFlat               X, re-ranked by the vectors as they were given (also Refine(Flat))
  *   X,Refine(L2norm,Flat) the same at unit length, for cosine similarity
  *   IDMap,X or X,IDMap    X with the caller's ids
  *   IDMap2,X or X,IDMap2  the same, and a vector can be found by its id
  *
- * Any other description is refused as unsupported. nearside_index_new() does the same on any device.
+ * Any other description is refused as unsupported.
+ *
+ * The index goes where the environment variable NEARSIDE_DEVICE says at the time: "cpu", which is the default, "gpu",
+ * "gpu:N" or "auto". So do those of the constructors and of faiss_read_index(). All that it places on GPUs share one
+ * resources object. A kind that runs only on the CPU stays there. nearside_index_new() takes the device itself.
  */
 FAISS_C_API int faiss_index_factory(FaissIndex** p_index, int d, const char* description, FaissMetricType metric);
+
+/** The same for vectors of `d` bits, a multiple of 8: "BFlat" or "BIVF<n>". */
+FAISS_C_API int faiss_index_binary_factory(FaissIndexBinary** p_index, int d, const char* description);
 
 #ifdef __cplusplus
 }

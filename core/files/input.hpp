@@ -1,0 +1,93 @@
+// Reading the fields of a file that may be damaged. Memory is taken only for bytes that have arrived.
+#pragma once
+
+#include <bit>
+#include <cstdio>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/backend.hpp"
+
+namespace nearside {
+
+static_assert(std::endian::native == std::endian::little, "fields are read and written as they lie in memory");
+
+class Input {
+ public:
+  /// Fills as much of its span as there is; less only at the end. It throws if it fails.
+  using Read = std::function<size_t(std::span<std::byte>)>;
+
+  Input(Read read, std::optional<uint64_t> size, const CallOptions& options)
+      : read_(std::move(read)), size_(size), options_(options) {}
+  /// From its current position. It reads no further than it is asked to.
+  static Input of_stream(std::FILE* stream, const CallOptions& options);
+  static Input of_file(const std::string& path, const CallOptions& options);
+
+  uint64_t offset() const { return offset_; }
+  /// Refuses a file that is known to end before `count` items. Returns whether it is known to have them.
+  bool expect(uint64_t count, size_t item_bytes, const char* what) const;
+  void fill(std::span<std::byte> bytes, const char* what);
+  void skip(uint64_t count, size_t item_bytes, const char* what);
+
+  template <typename T>
+  T take(const char* what) {
+    T value{};
+    fill(std::as_writable_bytes(std::span(&value, 1)), what);
+    return value;
+  }
+  bool take_flag(const char* what);
+  std::string take_tag();
+  /// Reads the count in front of an array, and refuses any but `wanted`.
+  void take_count(uint64_t wanted, const char* what);
+
+  template <typename T>
+  void append(std::vector<T>& values, uint64_t count, const char* what) {
+    expect(count, sizeof(T), what);
+    for (uint64_t part = 0; count > 0; count -= part) {
+      part = std::min<uint64_t>(count, kStepBytes / sizeof(T));
+      values.resize(values.size() + part);
+      fill(std::as_writable_bytes(std::span(values).last(part)), what);
+    }
+  }
+  /// With its count in front.
+  template <typename T>
+  std::vector<T> take_array(const char* what) {
+    std::vector<T> values;
+    append(values, take<uint64_t>(what), what);
+    return values;
+  }
+  std::vector<float> take_finite_array(const char* what);
+
+  /// Refuses the file, at the start of the latest field, unless `condition` holds.
+  template <typename... Parts>
+  void check(bool condition, const Parts&... parts) const {
+    if (!condition) fail(Status::corrupt_file, "the file is inconsistent at byte ", field_, ": ", parts...);
+  }
+  template <typename... Parts>
+  [[noreturn]] void decline(const Parts&... parts) const {
+    fail(Status::unsupported, "the file cannot be read at byte ", field_, ": ", parts...);
+  }
+  /// Returns make(). What that refuses as an argument is the file's fault.
+  template <typename Make>
+  auto blame(Make make) const {
+    try {
+      return make();
+    } catch (const Error& error) {
+      check(error.status() != Status::invalid_argument, error.what());
+      throw;
+    }
+  }
+
+ private:
+  static constexpr size_t kStepBytes = size_t{4} << 20;
+
+  Read read_;
+  std::optional<uint64_t> size_;
+  CallOptions options_;
+  uint64_t offset_ = 0;
+  uint64_t field_ = 0;
+};
+
+}  // namespace nearside

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdio>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "core/backend.hpp"
+
+namespace nearside {
+
+/// Writes the fields of a file.
+class Output {
+ public:
+  /// Takes the whole span, or throws.
+  using Write = std::function<void(std::span<const std::byte>)>;
+
+  Output(Write write, const CallOptions& options) : write_(std::move(write)), options_(options) {}
+
+  /// Each calls `produce` once. The first then flushes the stream.
+  static void to_stream(std::FILE* stream, const CallOptions& options, const std::function<void(Output&)>& produce);
+  /// Replaces a regular file only once the new one is whole and on the disk.
+  static void to_file(const std::string& path, const CallOptions& options, const std::function<void(Output&)>& produce);
+
+  void put_bytes(std::span<const std::byte> bytes);
+  void put_tag(std::string_view tag) { put_bytes(std::as_bytes(std::span(tag))); }
+  /// The caller names the type, which is that of the field.
+  template <typename T>
+  void put(std::type_identity_t<T> value) {
+    put_bytes(std::as_bytes(std::span(&value, 1)));
+  }
+  /// With its count in front.
+  template <typename T>
+  void put_array(std::span<const std::type_identity_t<T>> values) {
+    put<uint64_t>(values.size());
+    put_bytes(std::as_bytes(values));
+  }
+
+ private:
+  Write write_;
+  CallOptions options_;
+  uint64_t offset_ = 0;
+};
+
+}  // namespace nearside

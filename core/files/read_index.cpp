@@ -1,0 +1,374 @@
+#include <algorithm>
+#include <numeric>
+
+#include "core/files/records.hpp"
+#include "core/flat.hpp"
+#include "core/hnsw.hpp"
+#include "core/host_copy.hpp"
+#include "core/id_map.hpp"
+#include "core/ivf.hpp"
+#include "core/kmeans.hpp"
+#include "core/lsh.hpp"
+#include "core/pre_transform.hpp"
+#include "core/refined.hpp"
+
+namespace nearside {
+namespace {
+
+constexpr int kMostNesting = 16;
+constexpr size_t kRowChunkBytes = size_t{32} << 20;
+
+struct Header {
+  int dim = 0;
+  int64_t rows = 0;
+  bool trained = true;
+  Metric metric = Metric::l2;
+  float metric_argument = 0;
+};
+
+struct ListSize {
+  uint64_t list;
+  uint64_t rows;
+};
+
+bool is_flat_tag(const std::string& tag) { return tag == "IxF2" || tag == "IxFI" || tag == "IxFl"; }
+
+/// Whether every value is finite, in codes that hold floats.
+bool finite_codes(const CodeFormat& format, std::span<const uint8_t> codes) {
+  if (format.kind == CodeKind::scalar || format.kind == CodeKind::product) return true;
+  const size_t step = format.bits / 8;
+  const int exponent = format.kind == CodeKind::f16 ? 0x7C00 : 0x7F80;
+  bool finite = true;
+  for (size_t at = step - 2; at < codes.size(); at += step)
+    finite &= ((codes[at] | codes[at + 1] << 8) & exponent) != exponent;
+  return finite;
+}
+
+class RecordReader {
+ public:
+  RecordReader(Input& input, std::shared_ptr<Backend> backend) : in_(input), backend_(std::move(backend)) {}
+
+  std::shared_ptr<Index> index(int depth) {
+    in_.check(depth < kMostNesting, "indexes are nested more than ", kMostNesting, " deep");
+    const std::string tag = in_.take_tag();
+    if (is_flat_tag(tag)) return flat(header());
+    if (tag == "IxMp" || tag == "IxM2") return id_map(header(), tag == "IxM2", depth);
+    if (tag == "IxPq" || tag == "IxPQ" || tag == "IxPo" || tag == "IxSQ") return plain_codes(header(), tag);
+    if (tag == "IwFl" || tag == "IwPQ" || tag == "IwSq" || tag == "IwSQ") return ivf(header(), tag, depth);
+    if (tag == "IxPT") return pre_transform(header(), depth);
+    if (tag == "IxRF") return refined(header(), depth);
+    if (tag == "IHNf") return hnsw(header());
+    if (tag == "IxHe") return lsh(header());
+    refuse_tag(in_, tag, "an index of floats");
+  }
+
+  std::shared_ptr<Index> binary_index(bool may_have_lists) {
+    const std::string tag = in_.take_tag();
+    if (tag != "IBxF" && (tag != "IBwF" || !may_have_lists)) refuse_tag(in_, tag, "a binary index");
+    Header head;
+    head.dim = in_.take<int32_t>("d");
+    in_.check(head.dim >= 8 && head.dim <= kMaxDim && head.dim % 8 == 0, "d is ", head.dim, " bits");
+    in_.check(in_.take<int32_t>("the code size") == head.dim / 8, "the code size is not d / 8");
+    head.rows = row_count();
+    head.trained = in_.take_flag("the trained flag");
+    in_.take<int32_t>("the metric");
+    if (tag == "IBwF") return ivf(head, tag, 0);
+    auto made = std::make_unique<Ivf>(backend_, Ivf::Shape::of_bits(head.dim, 1), nullptr);
+    fill_plain(*made, head.rows);
+    return std::make_shared<Index>(std::move(made));
+  }
+
+ private:
+  int64_t row_count() {
+    const auto rows = in_.take<int64_t>("ntotal");
+    in_.check(rows >= 0 && rows <= kMaxRows, "ntotal is ", rows, ", not from 0 to ", kMaxRows);
+    return rows;
+  }
+
+  Header header() {
+    Header head;
+    head.dim = in_.take<int32_t>("d");
+    in_.check(head.dim >= 0 && head.dim <= kMaxDim, "d is ", head.dim, ", not from 0 to ", kMaxDim);
+    head.rows = row_count();
+    in_.check(head.dim > 0 || head.rows == 0, "there are vectors, but d is 0");
+    in_.skip(2, sizeof(int64_t), "the header");
+    head.trained = in_.take_flag("the trained flag");
+    const auto metric = in_.take<int32_t>("the metric");
+    if (!is_metric(metric)) in_.decline("the metric is ", metric, ", which is not one of the C interface's");
+    head.metric = static_cast<Metric>(metric);
+    if (!is_screened(head.metric)) head.metric_argument = in_.take<float>("the metric's argument");
+    return head;
+  }
+
+  void require_match(const Header& head, const Index& inner, bool same_dim = true) const {
+    in_.check(inner.size() == head.rows, "an index of ", head.rows, " vectors wraps one of ", inner.size());
+    in_.check(!same_dim || inner.dim() == head.dim, "an index of d = ", head.dim, " wraps one of ", inner.dim());
+  }
+
+  std::unique_ptr<RowStore> rows(const Header& head, Backend& backend) {
+    in_.take_count(head.rows * head.dim, "the vectors");
+    const size_t row_bytes = sizeof(float) * std::max(head.dim, 1);
+    std::unique_ptr<RowStore> store = backend.make_store(std::max(head.dim, 1), head.metric);
+    if (in_.expect(head.rows, row_bytes, "the vectors") && head.rows > 0) store->reserve(head.rows);
+    std::vector<float> chunk;
+    // The first chunks are small, so that a stream that only claims to be long takes little memory.
+    for (size_t bytes = 1 << 20; store->size() < head.rows; bytes = std::min(2 * bytes, kRowChunkBytes)) {
+      const int64_t count = std::min<int64_t>(static_cast<int64_t>(bytes / row_bytes), head.rows - store->size());
+      chunk.resize(count * head.dim);
+      in_.fill(std::as_writable_bytes(std::span(chunk)), "the vectors");
+      try {
+        store->write(Rows::dense(chunk.data(), count, head.dim), {}, {});
+      } catch (const Error& error) {
+        const auto bad = std::ranges::find_if(chunk, [](float value) { return !std::isfinite(value); });
+        in_.check(bad == chunk.end(), "vector ", store->size() + (bad - chunk.begin()) / head.dim,
+                  " holds NaN or infinity");
+        throw;
+      }
+    }
+    return store;
+  }
+
+  std::shared_ptr<Index> flat(const Header& head) {
+    const bool screened = is_screened(head.metric);
+    const std::shared_ptr<Backend> home = screened ? backend_ : backend_->host();
+    auto made = std::make_unique<Flat>(home, head.dim, head.metric,
+                                       screened ? Flat::Variant::named_for_metric : Flat::Variant::plain,
+                                       head.metric_argument, rows(head, *home));
+    return std::make_shared<Index>(std::move(made));
+  }
+
+  std::shared_ptr<Index> id_map(const Header& head, bool searchable, int depth) {
+    const std::shared_ptr<Index> inner = index(depth + 1);
+    require_match(head, *inner);
+    in_.take_count(head.rows, "the ids");
+    std::vector<int64_t> ids;
+    in_.append(ids, head.rows, "the ids");
+    return index_of<IdMap>(inner, searchable ? IdMap::Variant::searchable : IdMap::Variant::plain, ids);
+  }
+
+  std::shared_ptr<Index> pre_transform(const Header& head, int depth) {
+    const auto count = in_.take<int32_t>("the number of transforms");
+    in_.check(count >= 0 && count <= kMaxTransforms, "there are ", count, " transforms");
+    std::vector<Transform> transforms(count);
+    for (Transform& transform : transforms) transform = read_transform(in_);
+    const std::shared_ptr<Index> made = index_of<PreTransform>(std::move(transforms), index(depth + 1));
+    require_match(head, *made);
+    return made;
+  }
+
+  std::shared_ptr<Index> refined(const Header& head, int depth) {
+    const std::shared_ptr<Index> base = index(depth + 1);
+    require_match(head, *base);
+    std::string tag = in_.take_tag();
+    const bool unit_length = tag == "IxPT";
+    if (unit_length) {
+      header();
+      const bool scales = in_.take<int32_t>("the number of transforms") == 1 &&
+                          read_transform(in_).kind == Transform::Kind::unit_length;
+      tag = scales ? in_.take_tag() : tag;
+    }
+    if (!is_flat_tag(tag)) refuse_tag(in_, tag, "the Flat index that re-ranks");
+    const Header own = header();
+    require_match(own, *base);
+    in_.check(own.metric == base->metric(), "the index that re-ranks has another metric than its base");
+    const std::shared_ptr<Index> made = index_of<Refined>(base, unit_length, rows(own, *base->backend()));
+    made->engine().adjust("k_factor_rf", in_.take<float>("k_factor"));
+    return made;
+  }
+
+  Coding product_coding(const Header& head) {
+    in_.take_count(head.dim, "a PQ's vectors");
+    const auto parts = in_.take<int64_t>("a PQ's m");
+    Coding coding = Coding::product(head.dim, parts, in_.take<int64_t>("a PQ's bits"));
+    coding.trained = in_.take_finite_array("the codebooks");
+    in_.check(coding.trained.size() == coding.trained_values(), "the codebooks have ", coding.trained.size(),
+              " values, not ", coding.trained_values());
+    if (!head.trained) coding.trained.clear();
+    return coding;
+  }
+
+  Coding scalar_coding(const Header& head) {
+    const auto type = in_.take<int32_t>("the scalar type");
+    if (type < 0 || type > static_cast<int>(ScalarType::signed8))
+      in_.decline("the scalar type is ", type, ", not from 0 to 8");
+    Coding coding = Coding::scalars(head.dim, static_cast<ScalarType>(type));
+    coding.range = static_cast<RangeRule>(in_.take<int32_t>("the range statistic"));
+    coding.range_argument = in_.take<float>("the range argument");
+    in_.take_count(head.dim, "an SQ's vectors");
+    in_.take_count(coding.format.bytes(), "a code");
+    coding.trained = in_.take_finite_array("the ranges");
+    if (!head.trained) coding.trained.clear();
+    in_.check(!head.trained || coding.trained.size() == coding.trained_values(), "the ranges have ",
+              coding.trained.size(), " values, not ", coding.trained_values());
+    return coding;
+  }
+
+  void append_codes(CodedRows& chunk, const CodeFormat& format, uint64_t list, int64_t count, int64_t& position) {
+    in_.append(chunk.codes, count * format.bytes(), "the codes");
+    in_.check(finite_codes(format, std::span(chunk.codes).last(count * format.bytes())), "a vector of list ", list,
+              " holds NaN or infinity");
+    chunk.lists.insert(chunk.lists.end(), count, static_cast<int64_t>(list));
+    for (int64_t i = 0; i < count; ++i) chunk.positions.push_back(static_cast<uint32_t>(position++));
+  }
+
+  static int64_t chunk_rows(const CodeFormat& format) {
+    return static_cast<int64_t>(kChunkBytes / (format.bytes() + sizeof(int64_t) + sizeof(uint32_t)));
+  }
+
+  void fill_plain(Ivf& made, int64_t count) {
+    const CodeFormat& format = made.shape().coding.format;
+    in_.take_count(count * format.bytes(), "the codes");
+    if (count == 0) return;
+    in_.check(made.trained(), "an index that is not trained holds vectors");
+    int64_t position = 0;
+    made.load(in_.expect(count, format.bytes(), "the codes") ? count : 0, {}, [&] {
+      CodedRows chunk;
+      append_codes(chunk, format, 0, std::min(count - position, chunk_rows(format)), position);
+      return chunk;
+    });
+  }
+
+  std::shared_ptr<Index> plain_codes(const Header& head, const std::string& tag) {
+    in_.check(head.dim > 0, "d is 0");
+    const Metric metric = tag == "IxPQ" || tag == "IxPo" ? Metric::l2 : head.metric;
+    const Ivf::Shape shape{.coding = tag == "IxSQ" ? scalar_coding(head) : product_coding(head), .metric = metric};
+    auto made = std::make_unique<Ivf>(backend_, shape, nullptr);
+    fill_plain(*made, head.rows);
+    if (tag == "IxPq" || tag == "IxPo") {
+      const auto kind = in_.take<int32_t>("the kind of PQ search");
+      if (kind != 0) in_.decline("the PQ index searches by codes alone (search_type ", kind, ")");
+      in_.skip(1, 1 + sizeof(int32_t), "the PQ's Hamming settings");
+    }
+    return std::make_shared<Index>(std::move(made));
+  }
+
+  std::shared_ptr<Index> ivf(const Header& head, const std::string& tag, int depth) {
+    in_.check(head.dim > 0, "d is 0");
+    Ivf::Shape shape{Coding::floats(head.dim), head.metric, in_.take<int64_t>("nlist"), /*residual=*/false};
+    const auto probes = in_.take<uint64_t>("nprobe");
+    const std::shared_ptr<Index> quantizer = tag == "IBwF" ? binary_index(/*may_have_lists=*/false) : index(depth + 1);
+    in_.check(!head.trained || quantizer->size() == shape.lists, "there are ", shape.lists, " lists, but ",
+              quantizer->size(), " centroids");
+    const int map = in_.take<uint8_t>("the kind of direct map");
+    in_.check(map <= 2, "the kind of direct map is ", map);
+    in_.skip(in_.take<uint64_t>("the direct map"), sizeof(int64_t), "the direct map");
+    if (map == 2) in_.skip(in_.take<uint64_t>("the direct map"), 2 * sizeof(int64_t), "the direct map");
+
+    if (tag == "IBwF") {
+      shape = Ivf::Shape::of_bits(head.dim, shape.lists);
+    } else if (tag == "IwPQ") {
+      shape.residual = in_.take_flag("by_residual");
+      in_.take<uint64_t>("the code size");
+      shape.coding = product_coding(head);
+    } else if (tag != "IwFl") {
+      shape.coding = scalar_coding(head);
+      in_.take_count(shape.coding.format.bytes(), "a code");
+      shape.residual = tag == "IwSQ" || in_.take_flag("by_residual");
+    }
+    auto made = std::make_unique<Ivf>(backend_, std::move(shape), quantizer);
+    made->probes = probes;
+    made->keep_id_table(map != 0);
+    fill_lists(*made, head.rows);
+    return std::make_shared<Index>(std::move(made));
+  }
+
+  std::vector<ListSize> list_sizes(const Ivf& made, int64_t total) {
+    if (const std::string tag = in_.take_tag(); tag != "ilar") refuse_tag(in_, tag, "inverted lists");
+    const auto lists = static_cast<uint64_t>(made.shape().lists);
+    in_.take_count(lists, "the set of lists");
+    in_.take_count(made.shape().coding.format.bytes(), "a code");
+    const std::string form = in_.take_tag();
+    if (form != "full" && form != "sprs") refuse_tag(in_, form, "the sizes of lists");
+    const std::vector<uint64_t> numbers = in_.take_array<uint64_t>("the sizes of the lists");
+    const bool full = form == "full";
+    in_.check(full ? numbers.size() == lists : numbers.size() % 2 == 0, "there are ", numbers.size(), " sizes for ",
+              lists, " lists");
+    std::vector<ListSize> sizes;
+    auto left = static_cast<uint64_t>(total);
+    for (size_t i = 0; i < numbers.size(); i += full ? 1 : 2) {
+      const ListSize size{full ? i : numbers[i], numbers[full ? i : i + 1]};
+      in_.check(size.list < lists && (sizes.empty() || size.list > sizes.back().list), "list ", size.list,
+                " is out of order");
+      in_.check(size.rows <= left, "the lists hold more than ntotal = ", total, " vectors");
+      left -= size.rows;
+      if (size.rows > 0) sizes.push_back(size);
+    }
+    in_.check(left == 0, "the lists hold ", total - left, " vectors, but ntotal is ", total);
+    return sizes;
+  }
+
+  void fill_lists(Ivf& made, int64_t total) {
+    const std::vector<ListSize> sizes = list_sizes(made, total);
+    if (total == 0) return;
+    in_.check(made.trained(), "an index that is not trained holds vectors");
+    const CodeFormat& format = made.shape().coding.format;
+    const bool there = in_.expect(total, format.bytes() + sizeof(int64_t), "the lists");
+    std::vector<int64_t> ids;
+    ids.reserve(there ? total : 0);
+    int64_t position = 0;
+    auto list = sizes.begin();
+    made.load(there ? total : 0, ids, [&] {
+      CodedRows chunk;
+      while (list != sizes.end() && std::ssize(chunk.lists) < chunk_rows(format)) {
+        const int64_t left = static_cast<int64_t>(list->rows) - (position - std::ssize(ids));
+        const int64_t count = std::min(left, chunk_rows(format) - std::ssize(chunk.lists));
+        append_codes(chunk, format, list->list, count, position);
+        if (count == left) in_.append(ids, (list++)->rows, "the ids of a list");
+      }
+      return chunk;
+    });
+  }
+
+  std::shared_ptr<Index> hnsw(const Header& head) {
+    in_.skip(in_.take<uint64_t>("the chances of levels"), sizeof(double), "the chances of levels");
+    Graph graph;
+    graph.level_starts = in_.take_array<int32_t>("the slots of each level");
+    graph.heights = in_.take_array<int32_t>("the nodes' levels");
+    graph.starts = in_.take_array<uint64_t>("the nodes' offsets");
+    graph.links = in_.take_array<int32_t>("the neighbours");
+    graph.entry = in_.take<int32_t>("the entry node");
+    in_.take<int32_t>("the highest level");
+    const auto build_width = in_.take<int32_t>("efConstruction");
+    const auto search_width = in_.take<int32_t>("efSearch");
+    in_.take<int32_t>("the graph");
+    if (const std::string tag = in_.take_tag(); !is_flat_tag(tag)) refuse_tag(in_, tag, "the vectors of an HNSW index");
+    const Header own = header();
+    in_.check(own.dim == head.dim && own.rows == head.rows, "an HNSW index and its vectors differ in size");
+    std::vector<float> values = in_.take_finite_array("the vectors");
+    in_.check(std::ssize(values) == head.rows * head.dim, "the vectors have ", values.size(), " values");
+    const std::shared_ptr<Index> made =
+        index_of<Hnsw>(backend_->host(), head.dim, head.metric, std::move(graph), std::move(values));
+    made->engine().adjust("efConstruction", build_width);
+    made->engine().adjust("efSearch", search_width);
+    return made;
+  }
+
+  std::shared_ptr<Index> lsh(const Header& head) {
+    Lsh::Shape shape;
+    shape.bits = in_.take<int32_t>("nbits");
+    shape.rotate = in_.take_flag("the rotation flag");
+    shape.train_thresholds = in_.take_flag("the threshold flag");
+    shape.thresholds = in_.take_finite_array("the thresholds");
+    if (!head.trained || !shape.train_thresholds) shape.thresholds.clear();
+    in_.take<int32_t>("the code size");
+    Transform rotation = read_transform(in_);
+    in_.check(!shape.rotate || rotation.trained(), "the rotation is missing");
+    if (shape.rotate) shape.rotation = std::move(rotation.matrix);
+    auto made = std::make_unique<Lsh>(backend_->host(), head.dim, std::move(shape));
+    in_.check(made->trained() || head.rows == 0, "an index that is not trained holds vectors");
+    fill_plain(made->codes(), head.rows);
+    return std::make_shared<Index>(std::move(made));
+  }
+
+  Input& in_;
+  std::shared_ptr<Backend> backend_;
+};
+
+}  // namespace
+
+std::shared_ptr<Index> read_index(Input& input, const std::shared_ptr<Backend>& backend, Holds holds) {
+  RecordReader reader(input, backend);
+  return input.blame([&] { return holds == Holds::bits ? reader.binary_index(true) : reader.index(0); });
+}
+
+}  // namespace nearside

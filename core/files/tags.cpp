@@ -1,0 +1,69 @@
+#include <array>
+#include <utility>
+
+#include "core/files/records.hpp"
+
+namespace nearside {
+namespace {
+
+using Named = std::pair<std::string_view, const char*>;
+
+/// What users hand over by mistake, by its first bytes.
+constexpr std::array<Named, 9> kOtherFiles{{
+    {"\x1F\x8B", "is compressed with gzip; unpack it first"},
+    {"\x28\xB5\x2F\xFD", "is compressed with zstd; unpack it first"},
+    {"PK\x03\x04", "is a zip archive; unpack it first"},
+    {"\x93NUM", "is a NumPy array; if that came from serialize_index, write its bytes with tofile"},
+    {"\x80\x04", "is a Python pickle; save the index with write_index"},
+    {"\x80\x05", "is a Python pickle; save the index with write_index"},
+    {"vers", "looks like a Git LFS pointer; fetch it with git lfs pull"},
+    {"<!DO", "is a web page, perhaps from a download that failed"},
+    {"<htm", "is a web page, perhaps from a download that failed"},
+}};
+
+/// Faiss's other records, by the start of their tags.
+constexpr std::array<Named, 17> kOtherRecords{{
+    {"IBxF", "a binary index, which the functions for those read"},
+    {"IBwF", "a binary index, which the functions for those read"},
+    {"IB", "a binary index other than Flat and IVF"},
+    {"IHN", "an HNSW index over codes, not floats"},
+    {"INS", "an NSG index"},
+    {"IPfs", "a fast-scan PQ index"},
+    {"IwPf", "a fast-scan IVF-PQ index"},
+    {"IwQR", "an IVF-PQ index with refining codes"},
+    {"Imiq", "an inverted multi-index"},
+    {"IxRq", "a residual-quantizer index"},
+    {"IxLS", "a local-search-quantizer index"},
+    {"Ixr", "a RaBitQ index"},
+    {"Iwr", "an IVF-RaBitQ index"},
+    {"Iv", "an IVF index in an early layout, which Faiss can save again"},
+    {"ilod", "a set of lists in a separate file"},
+    {"il00", "an IVF index that was saved without its lists"},
+    {"null", "an index that was saved without its vectors"},
+}};
+
+std::string printable(const std::string& tag) {
+  std::string text;
+  for (const unsigned char byte : tag) {
+    text += byte >= ' ' && byte <= '~' ? std::string(1, static_cast<char>(byte))
+                                       : join("\\x", std::hex, byte / 16, byte % 16);
+  }
+  return text;
+}
+
+}  // namespace
+
+void refuse_tag(const Input& input, const std::string& tag, const char* wanted) {
+  for (const auto& [start, advice] : kOtherFiles) {
+    if (input.offset() == tag.size() && tag.starts_with(start)) fail(Status::corrupt_file, "the file ", advice);
+  }
+  for (const auto& [start, name] : kOtherRecords) {
+    if (tag.starts_with(start)) input.decline("\"", printable(tag), "\" is ", name);
+  }
+  if (tag[0] == 'I' && printable(tag) == tag)
+    input.decline("\"", tag, "\" is a kind of index that is not read as ", wanted);
+  fail(Status::corrupt_file, "the file has \"", printable(tag), "\" at byte ", input.offset() - tag.size(),
+       ", which is not the tag of ", wanted, " in Faiss's format");
+}
+
+}  // namespace nearside

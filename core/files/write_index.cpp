@@ -1,0 +1,259 @@
+#include <algorithm>
+#include <cmath>
+
+#include "core/files/records.hpp"
+#include "core/flat.hpp"
+#include "core/hnsw.hpp"
+#include "core/host_copy.hpp"
+#include "core/id_map.hpp"
+#include "core/ivf.hpp"
+#include "core/lsh.hpp"
+#include "core/pre_transform.hpp"
+#include "core/refined.hpp"
+
+namespace nearside {
+namespace {
+
+class RecordWriter {
+ public:
+  RecordWriter(Output& output, Holds holds) : out_(output), binary_(holds == Holds::bits) {}
+
+  /// The caller holds the lock, which is also that of every inner index.
+  void write(const Engine& engine) {
+    if (!(write_as<Flat>(engine) || write_as<IdMap>(engine) || write_as<Ivf>(engine) ||
+          write_as<PreTransform>(engine) || write_as<Refined>(engine) || write_as<Hnsw>(engine) ||
+          write_as<Lsh>(engine))) {
+      fail(Status::unsupported, "this kind of index has no file format");
+    }
+  }
+
+ private:
+  template <typename Class>
+  bool write_as(const Engine& engine) {
+    const auto* own = dynamic_cast<const Class*>(&engine);
+    if (own != nullptr) record(*own);
+    return own != nullptr;
+  }
+
+  void header(std::string_view tag, int dim, int64_t rows, bool trained, Metric metric, float argument = 0) {
+    constexpr int64_t kUnused = 1 << 20;
+    out_.put_tag(tag);
+    out_.put<int32_t>(dim);
+    if (binary_) out_.put<int32_t>(dim / 8);
+    out_.put<int64_t>(rows);
+    for (int i = 0; i < (binary_ ? 0 : 2); ++i) out_.put<int64_t>(kUnused);
+    out_.put<bool>(trained);
+    out_.put<int32_t>(static_cast<int>(metric));
+    if (!is_screened(metric)) out_.put<float>(argument);
+  }
+
+  void header(std::string_view tag, const Engine& engine) {
+    header(tag, engine.dim(), engine.size(), engine.trained(), engine.metric(), engine.metric_argument());
+  }
+
+  static const char* flat_tag(Metric metric) {
+    return metric == Metric::l2 ? "IxF2" : metric == Metric::inner_product ? "IxFI" : "IxFl";
+  }
+
+  /// A Flat record of the rows that read(first, count, floats) gives.
+  template <typename Read>
+  void flat(int dim, int64_t rows, Metric metric, float argument, Read read) {
+    header(binary_ ? "IBxF" : flat_tag(metric), dim, rows, true, metric, argument);
+    out_.put<uint64_t>(binary_ ? rows * dim / 8 : rows * dim);
+    std::vector<float> chunk;
+    for_each_chunk(rows, sizeof(float) * std::max(dim, 1), [&](int64_t first, int64_t count) {
+      chunk.resize(count * dim);
+      read(first, count, chunk.data());
+      if (!binary_) return out_.put_bytes(std::as_bytes(std::span(chunk)));
+      const std::vector<uint8_t> bits = packed_bits(chunk);
+      out_.put_bytes(std::as_bytes(std::span(bits)));
+    });
+  }
+
+  void flat(const RowStore& store, int dim, Metric metric) {
+    flat(dim, store.size(), metric, 0, [&](int64_t first, int64_t count, float* to) { store.read(first, count, to); });
+  }
+
+  void flat(const Engine& engine, float argument) {
+    flat(engine.dim(), engine.size(), engine.metric(), argument,
+         [&](int64_t first, int64_t count, float* to) { engine.reconstruct_run(first, count, to); });
+  }
+
+  void record(const Flat& engine) { flat(engine, engine.metric_argument()); }
+
+  void record(const IdMap& map) {
+    header(map.variant() == IdMap::Variant::searchable ? "IxM2" : "IxMp", map);
+    write(map.inner()->engine());
+    out_.put_array<int64_t>(map.lend_ids());
+  }
+
+  void record(const PreTransform& front) {
+    header("IxPT", front);
+    out_.put<int32_t>(static_cast<int32_t>(front.transforms().size()));
+    for (const Transform& transform : front.transforms()) write_transform(out_, transform);
+    write(front.inner()->engine());
+  }
+
+  void record(const Refined& refined) {
+    header("IxRF", refined);
+    write(refined.inner()->engine());
+    if (refined.unit_length()) {
+      header("IxPT", refined.dim(), refined.size(), true, refined.metric());
+      out_.put<int32_t>(1);
+      write_transform(out_, Transform::of(Transform::Kind::unit_length, refined.dim(), refined.dim()));
+    }
+    flat(refined.rows(), refined.dim(), refined.metric());
+    out_.put<float>(refined.factor());
+  }
+
+  void coding(const Ivf& ivf) {
+    const Coding& coding = ivf.coding();
+    if (coding.is_scalar()) {
+      out_.put<int32_t>(static_cast<int>(coding.scalar));
+      out_.put<int32_t>(static_cast<int>(coding.range));
+      out_.put<float>(coding.range_argument);
+      out_.put<uint64_t>(ivf.dim());
+      out_.put<uint64_t>(coding.format.bytes());
+      return out_.put_array<float>(coding.trained);
+    }
+    out_.put<uint64_t>(ivf.dim());
+    out_.put<uint64_t>(coding.format.fields);
+    out_.put<uint64_t>(coding.format.bits);
+    out_.put_array<float>(ivf.trained() ? coding.trained : std::vector<float>(coding.trained_values()));
+  }
+
+  /// In the order of their positions.
+  void plain_codes(const Ivf& ivf) {
+    out_.put<uint64_t>(ivf.size() * ivf.code_bytes());
+    for_each_chunk(ivf.size(), ivf.code_bytes(), [&](int64_t first, int64_t count) {
+      const std::vector<uint8_t> codes = ivf.store()->codes_at(first, count);
+      out_.put_bytes(std::as_bytes(std::span(codes)));
+    });
+  }
+
+  void record(const Ivf& ivf) {
+    const CodeFormat& format = ivf.shape().coding.format;
+    const bool product = format.kind == CodeKind::product;
+    if (ivf.quantizer()) return record_with_lists(ivf, format);
+    header(binary_ ? "IBxF" : product ? "IxPq" : "IxSQ", ivf);
+    if (!binary_) coding(ivf);
+    plain_codes(ivf);
+    if (!product) return;
+    out_.put<int32_t>(0);
+    out_.put<bool>(false);
+    out_.put<int32_t>(format.fields * format.bits + 1);
+  }
+
+  void record_with_lists(const Ivf& ivf, const CodeFormat& format) {
+    const bool scalar = !binary_ && ivf.shape().coding.is_scalar();
+    header(binary_ ? "IBwF" : scalar ? "IwSq" : format.kind == CodeKind::product ? "IwPQ" : "IwFl", ivf);
+    out_.put<uint64_t>(ivf.shape().lists);
+    out_.put<uint64_t>(ivf.probes);
+    if (ivf.quantizer_is_faithful()) {
+      ivf.quantizer()->read([&](const Engine& engine) { write(engine); });
+    } else {
+      flat(*ivf.store()->centroids(), ivf.dim(), ivf.quantizer()->metric());
+    }
+    direct_map(ivf);
+    if (format.kind == CodeKind::product) {
+      out_.put<bool>(ivf.shape().residual);
+      out_.put<uint64_t>(format.bytes());
+      coding(ivf);
+    } else if (scalar) {
+      coding(ivf);
+      out_.put<uint64_t>(format.bytes());
+      out_.put<bool>(ivf.shape().residual);
+    }
+    lists(ivf, format.bytes());
+  }
+
+  void direct_map(const Ivf& ivf) {
+    const int64_t* ids = ivf.ids().values;
+    const int kind = !ivf.has_id_table() ? 0 : ids == nullptr ? 1 : 2;
+    const std::vector<int64_t> places = kind > 0 && ivf.size() > 0 ? ivf.store()->places() : std::vector<int64_t>();
+    out_.put<uint8_t>(kind);
+    out_.put_array<int64_t>(std::span(places).first(kind == 1 ? places.size() : 0));
+    if (kind != 2) return;
+    out_.put<uint64_t>(places.size());
+    for (size_t position = 0; position < places.size(); ++position) {
+      out_.put<std::array<int64_t, 2>>({ids[position], places[position]});
+    }
+  }
+
+  void lists(const Ivf& ivf, size_t code_bytes) {
+    const std::vector<uint32_t> sizes = ivf.trained() ? ivf.store()->list_sizes() : std::vector<uint32_t>();
+    const bool full = std::ssize(sizes) - std::ranges::count(sizes, 0U) > ivf.shape().lists / 2;
+    std::vector<uint64_t> numbers;
+    for (size_t list = 0; list < sizes.size(); ++list) {
+      if (!full && sizes[list] > 0) numbers.push_back(list);
+      if (full || sizes[list] > 0) numbers.push_back(sizes[list]);
+    }
+    out_.put_tag("ilar");
+    out_.put<uint64_t>(ivf.shape().lists);
+    out_.put<uint64_t>(code_bytes);
+    out_.put_tag(full ? "full" : "sprs");
+    out_.put_array<uint64_t>(numbers);
+    if (ivf.size() == 0) return;
+
+    ListStore::Reader reader(*ivf.store());
+    const int64_t* given = ivf.ids().values;
+    std::vector<int64_t> ids;
+    for (CodedRows rows; !(rows = reader.next(ivf.size(), /*with_codes=*/true)).lists.empty();) {
+      for (size_t first = 0, count = 0; first < rows.lists.size(); first += count) {
+        const uint32_t size = sizes[rows.lists[first]];
+        count = std::min(size - ids.size(), rows.lists.size() - first);
+        out_.put_bytes(std::as_bytes(std::span(rows.codes).subspan(first * code_bytes, count * code_bytes)));
+        for (const uint32_t position : std::span(rows.positions).subspan(first, count)) {
+          ids.push_back(given != nullptr ? given[position] : position);
+        }
+        if (ids.size() < size) continue;
+        out_.put_bytes(std::as_bytes(std::span(ids)));
+        ids.clear();
+      }
+    }
+  }
+
+  void record(const Hnsw& hnsw) {
+    const Graph& graph = hnsw.graph();
+    header("IHNf", hnsw);
+    std::vector<double> chances(graph.most_height());
+    const double degree = graph.degree();
+    for (size_t level = 0; level < chances.size(); ++level) chances[level] = (1 - 1 / degree) / std::pow(degree, level);
+    out_.put_array<double>(chances);
+    out_.put_array<int32_t>(graph.level_starts);
+    out_.put_array<int32_t>(graph.heights);
+    out_.put_array<uint64_t>(graph.starts);
+    out_.put_array<int32_t>(graph.links);
+    out_.put<int32_t>(graph.entry);
+    out_.put<int32_t>(graph.top_level());
+    out_.put<int32_t>(hnsw.build_width());
+    out_.put<int32_t>(hnsw.search_width());
+    out_.put<int32_t>(1);
+    flat(hnsw, 0);
+  }
+
+  void record(const Lsh& lsh) {
+    const Lsh::Shape& shape = lsh.shape();
+    header("IxHe", lsh);
+    out_.put<int32_t>(shape.bits);
+    out_.put<bool>(shape.rotate);
+    out_.put<bool>(shape.train_thresholds);
+    out_.put_array<float>(shape.thresholds);
+    out_.put<int32_t>(static_cast<int32_t>(lsh.code_bytes()));
+    Transform rotation = Transform::of(Transform::Kind::rotation, lsh.dim(), shape.bits);
+    rotation.matrix = shape.rotation;
+    write_transform(out_, rotation);
+    plain_codes(lsh.codes());
+  }
+
+  Output& out_;
+  bool binary_;
+};
+
+}  // namespace
+
+void write_index(Output& output, const Index& index, Holds holds, const Deadline& deadline) {
+  index.read([&](const Engine& engine) { RecordWriter(output, holds).write(engine); }, deadline);
+}
+
+}  // namespace nearside

@@ -1,0 +1,34 @@
+// Searching a Graph, and choosing the links of its nodes.
+#pragma once
+
+#include <vector>
+
+#include "core/graph.hpp"
+#include "core/operations.hpp"
+
+namespace nearside {
+
+/// The vectors of a graph's nodes, on the host.
+struct NodeSpace {
+  DenseOperations& dense;
+  Metric metric;
+  int dim;
+  const float* vectors;
+
+  const float* vector(int32_t node) const { return vectors + static_cast<ptrdiff_t>(node) * dim; }
+  std::vector<Key> keys(const float* query, std::span<const int32_t> nodes) const;
+};
+
+/// The best `width` nodes that a walk on one level finds from `starts`, best first. It passes through the nodes that
+/// `mask` leaves out, and goes on until it has enough others.
+std::vector<Key> walk_level(const Graph& graph, const NodeSpace& space, const float* query, std::span<const Key> starts,
+                            int level, size_t width, const uint32_t* mask = nullptr);
+
+/// Where a walk on `level` starts, after a greedy descent from the entry node.
+std::vector<Key> descend(const Graph& graph, const NodeSpace& space, const float* query, int level);
+
+/// Fills the slots with candidates, best first. If they do not all fit, it skips each that is nearer to one already
+/// taken than to the node, so that links lead in all directions.
+void choose_links(const NodeSpace& space, int32_t node, std::vector<int32_t> candidates, std::span<int32_t> slots);
+
+}  // namespace nearside

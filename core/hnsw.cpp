@@ -1,0 +1,260 @@
+#include "core/hnsw.hpp"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <unordered_map>
+
+#include "core/float_mode.hpp"
+#include "core/host_charge.hpp"
+#include "core/host_results.hpp"
+#include "core/parallel.hpp"
+#include "core/source.hpp"
+
+namespace nearside {
+namespace {
+
+constexpr size_t kMostLinkedAtOnce = 1'024;
+
+template <typename Task>
+void for_each_in_parallel(size_t count, const Task& task) {
+  parallel_for(static_cast<int64_t>(count), [&](int64_t i) {
+    const DefaultFloatMode mode;
+    task(static_cast<size_t>(i));
+  });
+}
+
+}  // namespace
+
+/// Links nodes a batch at a time. Each batch finds its neighbours in the graph as it was before, so the result does
+/// not depend on the threads. What it changes in older nodes can be undone.
+class Hnsw::Linking {
+ public:
+  Linking(Hnsw& owner, int32_t old_size)
+      : graph_(owner.graph_), width_(owner.build_width_), old_size_(old_size), old_entry_(graph_.entry) {}
+
+  void link(const NodeSpace& space, std::span<const int32_t> batch) {
+    std::vector<std::vector<std::vector<int32_t>>> found(batch.size());
+    for_each_in_parallel(graph_.entry != Graph::kNoNode ? batch.size() : 0,
+                         [&](size_t i) { found[i] = find_neighbours(space, batch[i]); });
+    std::map<Place, std::vector<int32_t>> offers;
+    for (size_t i = 0; i < batch.size(); ++i) {
+      for (int level = 0; level < std::ssize(found[i]); ++level) {
+        for (const int32_t other : found[i][level]) {
+          offers[{batch[i], level}].push_back(other);
+          offers[{other, level}].push_back(batch[i]);
+        }
+      }
+      if (graph_.heights[batch[i]] - 1 > graph_.top_level()) graph_.entry = batch[i];
+    }
+    const std::vector<std::pair<Place, std::vector<int32_t>>> changes(offers.begin(), offers.end());
+    for (const auto& change : changes) remember(change.first);
+    for_each_in_parallel(changes.size(), [&](size_t i) {
+      const auto [node, level] = changes[i].first;
+      std::vector<int32_t> candidates = changes[i].second;
+      std::ranges::copy(graph_.neighbours(node, level), std::back_inserter(candidates));
+      choose_links(space, node, std::move(candidates), graph_.slots(node, level));
+    });
+  }
+
+  void undo() noexcept {
+    for (const auto& [place, links] : saved_) std::ranges::copy(links, graph_.slots(place.first, place.second).begin());
+    graph_.entry = old_entry_;
+    graph_.truncate(old_size_);
+  }
+
+ private:
+  using Place = std::pair<int32_t, int>;  ///< A node and a level.
+
+  std::vector<std::vector<int32_t>> find_neighbours(const NodeSpace& space, int32_t node) const {
+    const int top = std::min(graph_.heights[node] - 1, graph_.top_level());
+    std::vector<std::vector<int32_t>> levels(top + 1);
+    std::vector<Key> nearest = descend(graph_, space, space.vector(node), top);
+    for (int level = top; level >= 0; --level) {
+      nearest = walk_level(graph_, space, space.vector(node), nearest, level, width_);
+      std::vector<int32_t> candidates(nearest.size());
+      std::ranges::transform(nearest, candidates.begin(), position_of);
+      levels[level].resize(graph_.level_starts[level + 1] - graph_.level_starts[level]);
+      choose_links(space, node, std::move(candidates), levels[level]);
+      std::erase(levels[level], Graph::kNoNode);
+    }
+    return levels;
+  }
+
+  void remember(const Place& place) {
+    const std::span<const int32_t> links = graph_.slots(place.first, place.second);
+    if (place.first < old_size_) saved_.try_emplace(place, links.begin(), links.end());
+  }
+
+  Graph& graph_;
+  size_t width_;
+  int32_t old_size_;
+  int32_t old_entry_;
+  std::map<Place, std::vector<int32_t>> saved_;
+};
+
+Hnsw::Hnsw(std::shared_ptr<Backend> host, int dim, Metric metric, Graph graph, std::vector<float> vectors)
+    : Engine(std::move(host), dim, metric), graph_(std::move(graph)), vectors_(std::move(vectors)) {
+  require_screened(metric);
+  require(dim > 0, "d is 0");
+  graph_.check();
+  require(vectors_.size() == graph_.heights.size() * dim, "the graph has ", graph_.size(), " nodes, but ",
+          vectors_.size() / dim, " vectors");
+  node_bytes_ = code_bytes() + sizeof(int32_t) * (graph_.level_starts[1] + 3) + sizeof(uint64_t);
+  charge_ = charge_host(backend(), Purpose::rows, size() * node_bytes_);
+}
+
+bool Hnsw::adjust(std::string_view name, double value) const {
+  if (name != "efSearch" && name != "efConstruction") return false;
+  require(value >= 1, name, " is ", value, "; it must be at least 1");
+  (name == "efSearch" ? search_width_ : build_width_) = static_cast<int>(std::min<double>(value, INT32_MAX));
+  return true;
+}
+
+void Hnsw::reserve(int64_t rows) {
+  require(rows <= INT32_MAX, "an HNSW index would hold ", rows, " vectors; the limit is ", INT32_MAX);
+  if (rows * node_bytes_ <= charge_.bytes()) return;
+  backend()->require_possible(rows * node_bytes_, Purpose::rows);
+  Charge charge = charge_host(backend(), Purpose::rows, rows * node_bytes_);
+  vectors_.reserve(rows * dim());
+  graph_.links.reserve(rows * (graph_.level_starts[1] + 2));
+  charge_ = std::move(charge);
+}
+
+void Hnsw::trim() {
+  vectors_.shrink_to_fit();
+  graph_.links.shrink_to_fit();
+  charge_.shrink_to(size() * node_bytes_);
+}
+
+void Hnsw::clear() {
+  graph_.entry = Graph::kNoNode;
+  graph_.truncate(0);
+  vectors_.clear();
+  trim();
+  ++version_;
+}
+
+void Hnsw::add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
+  refuse_ids(ids);
+  std::vector<int64_t> positions(rows.count());
+  std::iota(positions.begin(), positions.end(), size());
+  write(rows, positions, options);
+}
+
+void Hnsw::upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
+  require_positions_or_next(ids);
+  write(rows, ids, options);
+}
+
+void Hnsw::write(const Source& rows, std::span<const int64_t> positions, const CallOptions& options) {
+  const int32_t before = graph_.size();
+  const int64_t after = std::max<int64_t>(before, std::ranges::max(positions) + 1);
+  const auto vector_at = [&](int64_t position) { return vectors_.begin() + position * dim(); };
+  std::unordered_map<int64_t, std::vector<float>> replaced;
+  Linking linking(*this, before);
+  if (after * node_bytes_ > charge_.bytes())
+    reserve(std::max<int64_t>(after, std::min<int64_t>(before + before / 4, INT32_MAX)));
+  try {
+    vectors_.resize(after * dim());
+    rows.for_each(*backend(), 0, Source::NotFinite::refuse, options, [&](int64_t first, const Dense& chunk) {
+      for (int64_t i = 0; i < chunk.count; ++i) {
+        const int64_t position = positions[first + i];
+        if (position < before) replaced.try_emplace(position, vector_at(position), vector_at(position + 1));
+        std::copy_n(chunk.slice(i, 1).data, dim(), vector_at(position));
+      }
+    });
+    Random random(before);
+    while (graph_.size() < after) {
+      int height = 1;
+      while (height < graph_.most_height() && random.below(graph_.degree()) == 0) ++height;
+      graph_.append(height);
+    }
+    // Nodes of one batch cannot find each other, so a batch is a small and random part of the graph.
+    std::vector<int32_t> order(positions.begin(), positions.end());
+    for (int64_t i = std::ssize(order) - 1; i > 0; --i) std::swap(order[i], order[random.below(i + 1)]);
+    std::ranges::stable_sort(order, std::greater(), [&](int32_t node) { return graph_.heights[node]; });
+    for (size_t done = 0, count = 0; done < order.size(); done += count) {
+      options.check_deadline();
+      count = std::min({1 + done / 32, kMostLinkedAtOnce, order.size() - done});
+      linking.link(space(), std::span(order).subspan(done, count));
+    }
+  } catch (...) {
+    linking.undo();
+    for (const auto& [position, vector] : replaced) std::ranges::copy(vector, vector_at(position));
+    vectors_.resize(static_cast<size_t>(before) * dim());
+    throw;
+  }
+  ++version_;
+}
+
+/// A node that loses a neighbour chooses again, among its others and the nearest that it reached through lost ones.
+void Hnsw::retain(std::span<const uint32_t> mask, Survivors /*survivors*/) {
+  Graph kept;
+  kept.level_starts = graph_.level_starts;
+  std::vector<int32_t> numbers(graph_.size(), Graph::kNoNode);
+  for (int32_t node = 0; node < graph_.size(); ++node) {
+    if ((mask[node / 32] >> node % 32 & 1) == 0) continue;
+    numbers[node] = kept.size();
+    kept.append(graph_.heights[node]);
+    if (node == graph_.entry || graph_.heights[node] - 1 > kept.top_level()) kept.entry = numbers[node];
+  }
+  const NodeSpace nodes = space();
+  const size_t most_passed = 16 * static_cast<size_t>(graph_.level_starts[1]);
+  for_each_in_parallel(numbers.size(), [&](size_t number) {
+    const auto node = static_cast<int32_t>(number);
+    for (int level = 0; numbers[node] != Graph::kNoNode && level < graph_.heights[node]; ++level) {
+      const std::span<int32_t> slots = kept.slots(numbers[node], level);
+      std::vector<int32_t> candidates;
+      std::vector<int32_t> passed{node};
+      for (size_t i = 0; i < passed.size() && i < most_passed && candidates.size() < 4 * slots.size(); ++i) {
+        for (const int32_t other : graph_.neighbours(passed[i], level)) {
+          (numbers[other] != Graph::kNoNode ? candidates : passed).push_back(other);
+        }
+      }
+      choose_links(nodes, node, std::move(candidates), slots);
+      for (int32_t& link : slots) link = link != Graph::kNoNode ? numbers[link] : link;
+    }
+  });
+  for (int32_t node = 0; node < graph_.size(); ++node) {
+    if (numbers[node] == Graph::kNoNode || numbers[node] == node) continue;
+    std::copy_n(nodes.vector(node), dim(), &vectors_[static_cast<size_t>(numbers[node]) * dim()]);
+  }
+  graph_ = std::move(kept);
+  vectors_.resize(graph_.heights.size() * dim());
+  ++version_;
+}
+
+void Hnsw::search(const Search& search) const {
+  const int64_t asked = search.effort.graph_width > 0 ? search.effort.graph_width : search_width_.load();
+  const auto width = static_cast<size_t>(std::max(asked, search.k));
+  const NodeSpace nodes = space();
+  Source(search.queries)
+      .for_each(*backend(), 0, Source::NotFinite::pass, search.options, [&](int64_t first, const Dense& chunk) {
+        for_each_in_parallel(chunk.count, [&](size_t i) {
+          search.options.check_deadline();
+          const int64_t number = first + static_cast<int64_t>(i);
+          const float* query = chunk.data + i * dim();
+          std::vector<Key> best;
+          if (size() > 0 && std::isfinite(*query)) {
+            best =
+                walk_level(graph_, nodes, query, descend(graph_, nodes, query, 0), 0, width, host_mask(search, number));
+          }
+          write_results(search, metric(), number, best);
+        });
+      });
+}
+
+void Hnsw::reconstruct(std::span<const int64_t> ids, float* out) const {
+  for (const int64_t id : ids) require_position(id);
+  for (const int64_t id : ids) out = std::copy_n(&vectors_[id * dim()], dim(), out);
+}
+
+std::unique_ptr<Engine> Hnsw::copy_to(const Destination& to) const {
+  auto copy = std::make_unique<Hnsw>(to.backend->host(), dim(), metric(), graph_, vectors_);
+  copy->build_width_ = build_width();
+  copy->search_width_ = search_width();
+  return copy;
+}
+
+}  // namespace nearside

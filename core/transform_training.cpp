@@ -1,0 +1,168 @@
+// How each kind of Transform is trained.
+#include <algorithm>
+#include <numeric>
+
+#include "core/coding.hpp"
+#include "core/float_mode.hpp"
+#include "core/kmeans.hpp"
+#include "core/transform.hpp"
+
+namespace nearside {
+namespace {
+
+constexpr int64_t kPcaRowsPerDim = 1'000;
+constexpr int64_t kMostPcaValues = int64_t{1} << 28;
+constexpr int kFirstWordRounds = 40;
+/// Below this share of the greatest variance, float32 products hold only their own rounding.
+constexpr float kLeastVarianceShare = 1e-7F;
+
+std::vector<float> random_rotation(Backend& backend, int rows, int columns, Random& random) {
+  std::vector<float> matrix(static_cast<size_t>(rows) * columns);
+  std::ranges::generate(matrix, [&] { return random.gaussian(); });
+  return backend.dense().orthonormalise(matrix, rows, columns);
+}
+
+/// Moves the points' mean to the origin, and returns it.
+std::vector<float> centre(Backend& backend, const Dense& points) {
+  std::vector<uint32_t> all(points.count);
+  std::iota(all.begin(), all.end(), 0);
+  const auto order = resident_copy<uint32_t>(backend, all, Purpose::scratch);
+  const Run run{0, static_cast<uint32_t>(points.count)};
+  const Sample mean(backend, 1, points.dim);
+  backend.dense().average(points, 1, order->as<uint32_t>(), {&run, 1}, /*whole_numbers=*/false, mean.dense().data);
+  const std::unique_ptr<RowStore> store = backend.make_store(points.dim, Metric::l2);
+  store->write(mean.dense().rows(), {}, {});
+  backend.dense().subtract(points, *store, nullptr, {});
+  return download(backend, mean.dense().data, points.dim);
+}
+
+std::vector<float> finite_cross(Backend& backend, const Dense& left, const Dense& right) {
+  std::vector<float> product = backend.dense().cross(left, right);
+  require(std::ranges::all_of(product, [](float value) { return std::isfinite(value); }),
+          "the products of the values of x overflow float32; scale them down");
+  return product;
+}
+
+void train_pca(Transform& pca, Backend& backend, const Source& rows, Random& random, const CallOptions& options) {
+  require(rows.count() >= pca.dim_out, "n is ", rows.count(), ", too few to train a PCA to ", pca.dim_out,
+          " dimensions; give at least ", pca.dim_out, " vectors");
+  const int64_t most = std::min(kPcaRowsPerDim * pca.dim_in, kMostPcaValues / pca.dim_in);
+  const Sample sample = Sample::draw(backend, rows, most, random, options);
+  std::vector<float> mean = centre(backend, sample.dense());
+  std::vector<float> matrix = finite_cross(backend, sample.dense(), sample.dense());
+  std::vector<float> variances = backend.dense().diagonalise(matrix, pca.dim_in);
+  const auto in = static_cast<size_t>(pca.dim_in);
+  matrix.resize(pca.dim_out * in);
+  std::vector<float> directions = matrix;
+  // As in Faiss, these are sums over the sample and not means.
+  const float least = std::max(variances[0] * kLeastVarianceShare, FLT_MIN);
+  for (size_t i = 0; i < matrix.size(); ++i) matrix[i] *= std::pow(std::max(variances[i / in], least), pca.eigen_power);
+  if (pca.rotate) {
+    std::vector<float> rotation = random_rotation(backend, pca.dim_out, pca.dim_out, random);
+    matrix = backend.host()->dense().cross({rotation.data(), pca.dim_out, pca.dim_out},
+                                           {matrix.data(), pca.dim_out, pca.dim_in});
+  }
+  pca.bias = offset_for(matrix, mean);
+  pca.matrix = std::move(matrix);
+  pca.mean = std::move(mean);
+  pca.variances = std::move(variances);
+  pca.directions = std::move(directions);
+  options.report("transform", 1, 1);
+}
+
+/// In turn, fits a product code to the rotated points, and the rotation to the decoded ones.
+void train_opq(Transform& opq, Backend& backend, const Source& rows, Random& random, const CallOptions& options) {
+  const Coding coding = Coding::product(opq.dim_out, opq.parts, 8);
+  require(rows.count() >= coding.least_rows(), "n is ", rows.count(), ", too few to train OPQ; give at least ",
+          coding.least_rows(), " vectors");
+  const Sample sample = Sample::draw(backend, rows, coding.most_rows(), random, options);
+  const Dense& points = sample.dense();
+  centre(backend, points);
+  const Sample rotated(backend, points.count, opq.dim_out);
+  const Sample resident(backend, opq.dim_out, opq.dim_in);
+  const auto codes = backend.make_buffer(points.count * opq.parts, Purpose::scratch);
+  std::optional<Sample> words;
+  std::vector<float> matrix = random_rotation(backend, opq.dim_out, opq.dim_in, random);
+  for (int round = 1; round <= opq.rounds; ++round) {
+    backend.copy(resident.dense().data, matrix.data(), sizeof(float) * matrix.size(), {});
+    backend.dense().multiply(points, resident.dense(), nullptr, rotated.dense().data, {});
+    if (!words) words = pick_words(backend, rotated.dense(), coding.format, random);
+    const Codec codec{coding.format, words->dense().data};
+    train_words(backend, rotated.dense(), coding.format, words->dense().data,
+                round == 1 ? kFirstWordRounds : opq.word_rounds, random, {});
+    backend.dense().nearest_words(rotated.dense(), codec, codes->as<uint8_t>(), {});
+    backend.lists().unpack(codec, codes->as<uint8_t>(), nullptr, nullptr, rotated.dense());
+    matrix = backend.dense().orthonormalise(finite_cross(backend, rotated.dense(), points), opq.dim_out, opq.dim_in);
+    options.report("transform", round, opq.rounds);
+  }
+  opq.matrix = std::move(matrix);
+}
+
+/// In turn, takes the signs of the rotated points, and fits the rotation to those.
+std::vector<float> learn_itq_rotation(Backend& backend, const Dense& points, int rounds, Random& random,
+                                      const CallOptions& options) {
+  const Sample signs(backend, points.count, points.dim);
+  const Sample resident(backend, points.dim, points.dim);
+  std::vector<float> matrix = random_rotation(backend, points.dim, points.dim, random);
+  for (int round = 1; round <= rounds; ++round) {
+    backend.copy(resident.dense().data, matrix.data(), sizeof(float) * matrix.size(), {});
+    backend.dense().multiply(points, resident.dense(), nullptr, signs.dense().data, {});
+    std::vector<float> values = download(backend, signs.dense().data, points.values());
+    for (float& value : values) value = value < 0 ? -1 : 1;
+    backend.copy(signs.dense().data, values.data(), sizeof(float) * values.size(), {});
+    matrix = backend.dense().orthonormalise(finite_cross(backend, signs.dense(), points), points.dim, points.dim);
+    options.report("transform", round, rounds);
+  }
+  return matrix;
+}
+
+void train_itq(Transform& itq, Backend& backend, const Source& rows, Random& random, const CallOptions& options) {
+  const int64_t most = std::max<int64_t>(10 * int64_t{itq.dim_in}, 32'768);
+  const Sample sample = Sample::draw(backend, rows, most, random, options);
+  if (itq.kind == Transform::Kind::itq_rotation) {
+    itq.matrix = learn_itq_rotation(backend, sample.dense(), itq.rounds, random, options);
+    return;
+  }
+  std::vector<float> mean = centre(backend, sample.dense());
+  Source scaled = Source(sample.dense().rows()).through({});
+  Transform pca = Transform::of(Transform::Kind::pca, itq.dim_in, itq.dim_out);
+  std::optional<ResidentTransform> reduction;
+  if (itq.reduce) {
+    train_pca(pca, backend, scaled, random, {});
+    pca.bias.clear();
+    scaled = reduction.emplace(backend, pca).applied_to(scaled);
+  }
+  const Sample points = Sample::draw(backend, scaled, most, random, {});
+  std::vector<float> rotation = learn_itq_rotation(backend, points.dense(), itq.rounds, random, options);
+  if (itq.reduce) {
+    std::vector<float> columns(rotation.size());
+    for (size_t i = 0; i < columns.size(); ++i) columns[i] = rotation[i % itq.dim_out * itq.dim_out + i / itq.dim_out];
+    rotation = backend.host()->dense().cross({columns.data(), itq.dim_out, itq.dim_out},
+                                             {pca.matrix.data(), itq.dim_out, itq.dim_in});
+  }
+  itq.matrix = std::move(rotation);
+  itq.mean = std::move(mean);
+}
+
+}  // namespace
+
+void Transform::train(Backend& backend, const Source& rows, const CallOptions& options) {
+  const DefaultFloatMode mode;
+  Random random(kDefaultSeed);
+  if (kind == Kind::unit_length || kind == Kind::remap) return;
+  if (kind == Kind::rotation) {
+    matrix = random_rotation(backend, dim_out, dim_in, random);
+    return;
+  }
+  if (kind == Kind::linear) {
+    if (trained()) return;
+    fail(Status::unsupported, "a transform was saved before it was trained, and files do not say how to train an OPQ");
+  }
+  if (kind == Kind::pca) return train_pca(*this, backend, rows, random, options);
+  if (kind == Kind::opq) return train_opq(*this, backend, rows, random, options);
+  require(rows.count() > 0, "n is 0, too few to train a transform; give at least 1");
+  if (kind != Kind::centre) return train_itq(*this, backend, rows, random, options);
+  mean = centre(backend, Sample::draw(backend, rows, kMostPcaValues / dim_in, random, options).dense());
+}
+
+}  // namespace nearside

@@ -1,0 +1,191 @@
+"""Files that faiss-cpu wrote give the same neighbours here, and ours give the same there.
+
+NEARSIDE_LIBRARY names libnearside.so. With NEARSIDE_SEEDS, small files of each kind are left in that folder.
+"""
+
+import ctypes
+import os
+from pathlib import Path
+
+import faiss
+import numpy as np
+import pytest
+from faiss_abi import Library
+
+D, K = 16, 5
+CODES = ["Flat", "SQ8", "SQ6", "SQ4", "SQfp16", "SQbf16", "SQ8_direct_signed", "PQ4np", "PQ8x4np", "PQ2x6np"]
+DESCRIPTIONS = [
+    *CODES,
+    *(f"IVF6,{code}" for code in CODES),
+    *(f"{front},Flat" for front in ["L2norm", "PCA8", "PCAR8", "PCAW8", "RR", "RR24", "ITQ", "ITQ8", "Pad20"]),
+    *["IDMap,Flat", "IDMap2,SQ8", "IDMap,IVF6,Flat", "OPQ2_8,IVF6,PQ2x4np", "L2norm,PCA8,IVF6,SQ8"],
+    *["SQ4,RFlat", "IDMap2,IVF6,PQ4x4np,RFlat", "L2norm,SQ4,Refine(L2norm,Flat)"],
+    *["HNSW8", "IDMap,HNSW16,Flat", "IVF6_HNSW8,Flat", "LSH", "LSH20rt"],
+]
+CASES = [(d, m) for d in DESCRIPTIONS for m in (faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT) if m or "LSH" not in d]
+OTHER_METRICS = [2, 3, 4, 20, 21, 22]
+
+library = Library(Path(os.environ["NEARSIDE_LIBRARY"]))
+random = np.random.default_rng(1)
+rows = np.round(random.standard_normal((600, D)) * np.linspace(30, 8, D), 2).astype(np.float32)
+queries = (random.standard_normal((40, D)) * 20).astype(np.float32)
+ids = random.permutation(10 * len(rows))[: len(rows)] + 2**40
+
+
+def settings_for(description):
+    wanted = {"IVF": "nprobe=3", "HNSW": "efSearch=600", "RFlat": "k_factor_rf=3", "Refine": "k_factor_rf=3"}
+    text = ",".join(setting for part, setting in wanted.items() if part in description)
+    return text.replace("efSearch", "quantizer_efSearch") if "IVF" in description else text
+
+
+def takes_ids(description):
+    return description.startswith("IDMap") or description == "IVF6,SQ8"
+
+
+def theirs_built(description, metric, data=rows):
+    index = faiss.index_factory(D, description, metric)
+    index.train(data)
+    index.add_with_ids(data, ids) if takes_ids(description) else index.add(data)
+    faiss.ParameterSpace().set_index_parameters(index, settings_for(description))
+    return index
+
+
+def ours_empty(description, metric):
+    return library.make("faiss_index_factory", ctypes.c_int(D), description.encode(), ctypes.c_int(metric))
+
+
+def ours_built(description, metric, data=rows):
+    index = ours_empty(description, metric)
+    library.call("faiss_Index_train", index, len(data), data)
+    if takes_ids(description):
+        library.call("faiss_Index_add_with_ids", index, len(data), data, ids)
+    else:
+        library.call("faiss_Index_add", index, len(data), data)
+    space = library.make("faiss_ParameterSpace_new")
+    library.call("faiss_ParameterSpace_set_index_parameters", space, index, settings_for(description).encode())
+    return index
+
+
+def ours_read(path, kind=""):
+    index = ctypes.c_void_p()
+    library.call(f"faiss_read_index{kind}_fname", bytes(path), ctypes.c_int(0), ctypes.byref(index))
+    return index
+
+
+def ours_found(index, asked=queries):
+    binary = asked.dtype == np.uint8
+    distances = np.empty((len(asked), K), np.int32 if binary else np.float32)
+    labels = np.empty((len(asked), K), np.int64)
+    library.call(f"faiss_Index{'Binary' * binary}_search", index, len(asked), asked, K, distances, labels)
+    return distances, labels
+
+
+def assert_same(ours, theirs):
+    """Labels may differ only where distances are equal to within rounding."""
+    rounding = 2e-5 * np.abs(theirs[0]).max()
+    np.testing.assert_allclose(ours[0], theirs[0], rtol=0, atol=rounding)
+    gaps = np.abs(np.diff(theirs[0].astype(np.float64), prepend=np.inf, append=theirs[0][:, -1:]))
+    clear = (gaps[:, :-1] > 2 * rounding) & (gaps[:, 1:] > 2 * rounding)
+    np.testing.assert_array_equal(ours[1][clear], theirs[1][clear])
+
+
+@pytest.mark.parametrize(("description", "metric"), CASES)
+def test_their_file_gives_the_same_here(description, metric, tmp_path):
+    theirs = theirs_built(description, metric)
+    faiss.write_index(theirs, str(tmp_path / "index"))
+    assert_same(ours_found(ours_read(tmp_path / "index")), theirs.search(queries, K))
+
+
+@pytest.mark.parametrize(("description", "metric"), CASES)
+def test_our_file_gives_the_same_there(description, metric, tmp_path):
+    ours = ours_built(description, metric)
+    library.call("faiss_write_index_fname", ours, bytes(tmp_path / "index"))
+    assert_same(ours_found(ours), faiss.read_index(str(tmp_path / "index")).search(queries, K))
+    if folder := os.environ.get("NEARSIDE_SEEDS"):
+        selector = library.make("faiss_IDSelectorRange_new", 12, 2**62)
+        library.call("faiss_Index_remove_ids", ours, selector, None)
+        library.call("faiss_write_index_fname", ours, f"{folder}/{description}-{metric}".encode())
+
+
+@pytest.mark.parametrize("metric", OTHER_METRICS)
+def test_other_metrics_both_ways(metric, tmp_path):
+    theirs = faiss.IndexFlat(D, metric)
+    theirs.metric_arg = 1.5
+    theirs.add(np.abs(rows) + 1)
+    faiss.write_index(theirs, str(tmp_path / "theirs"))
+    ours = ours_read(tmp_path / "theirs")
+    assert_same(ours_found(ours, np.abs(queries)), theirs.search(np.abs(queries), K))
+    library.call("faiss_write_index_fname", ours, bytes(tmp_path / "ours"))
+    assert (tmp_path / "ours").read_bytes() == (tmp_path / "theirs").read_bytes()
+
+
+@pytest.mark.parametrize("description", ["Flat", "IDMap2,SQ6", "PQ8x4np", "IVF6,Flat", "IVF6,SQ8", "IVF6,PQ4np,RFlat"])
+def test_their_file_is_written_back_byte_for_byte(description, tmp_path):
+    faiss.write_index(theirs_built(description, faiss.METRIC_L2), str(tmp_path / "theirs"))
+    library.call("faiss_write_index_fname", ours_read(tmp_path / "theirs"), bytes(tmp_path / "ours"))
+    assert (tmp_path / "ours").read_bytes() == (tmp_path / "theirs").read_bytes()
+
+
+@pytest.mark.parametrize("description", ["SQ8", "PQ4x4np", "IVF6,Flat", "PCA8,IVF6,SQ4", "IVF6,PQ4x4np", "LSH8rt"])
+def test_an_untrained_file_can_be_trained_on_the_other_side(description, tmp_path):
+    library.call("faiss_write_index_fname", ours_empty(description, faiss.METRIC_L2), bytes(tmp_path / "ours"))
+    theirs = faiss.read_index(str(tmp_path / "ours"))
+    assert not theirs.is_trained
+    faiss.write_index(theirs, str(tmp_path / "theirs"))
+    theirs.train(rows)
+    ours = ours_read(tmp_path / "theirs")
+    assert library.functions.faiss_Index_is_trained(ours) == 0
+    library.call("faiss_Index_train", ours, len(rows), rows)
+    assert theirs.is_trained and library.functions.faiss_Index_is_trained(ours) == 1
+
+
+@pytest.mark.parametrize("description", ["IVF6,Flat", "IVF6,SQ8"])
+def test_a_direct_map_works_on_the_other_side(description, tmp_path):
+    ours = ours_built(description, faiss.METRIC_L2)
+    library.call("faiss_IndexIVF_make_direct_map", ours, ctypes.c_int(1))
+    library.call("faiss_write_index_fname", ours, bytes(tmp_path / "index"))
+    key = int(ids[77]) if takes_ids(description) else 77
+    np.testing.assert_allclose(faiss.read_index(str(tmp_path / "index")).reconstruct(key), rows[77], atol=0.5)
+    vector = np.empty(D, np.float32)
+    library.call("faiss_Index_reconstruct", ours_read(tmp_path / "index"), key, vector)
+    np.testing.assert_allclose(vector, rows[77], atol=0.5)
+
+
+@pytest.mark.parametrize("description", ["BFlat", "BIVF4"])
+def test_binary_files_both_ways(description, tmp_path):
+    codes = np.random.default_rng(2).integers(0, 256, (640, 9), np.uint8)
+    theirs = faiss.index_binary_factory(72, description)
+    ours = library.make("faiss_index_binary_factory", ctypes.c_int(72), description.encode())
+    theirs.train(codes)
+    theirs.add(codes[40:])
+    library.call("faiss_IndexBinary_train", ours, len(codes), codes)
+    library.call("faiss_IndexBinary_add", ours, 600, codes[40:])
+    if "IVF" in description:
+        theirs.nprobe = 4
+        library.functions.faiss_IndexBinaryIVF_set_nprobe(ours, ctypes.c_size_t(4))
+    faiss.write_index_binary(theirs, str(tmp_path / "theirs"))
+    assert_same(ours_found(ours_read(tmp_path / "theirs", "_binary"), codes[:40]), theirs.search(codes[:40], K))
+    library.call("faiss_write_index_binary_fname", ours, bytes(tmp_path / "ours"))
+    assert_same(ours_found(ours, codes[:40]), faiss.read_index_binary(str(tmp_path / "ours")).search(codes[:40], K))
+    if folder := os.environ.get("NEARSIDE_SEEDS"):
+        library.call("faiss_write_index_binary_fname", ours, f"{folder}/{description}".encode())
+
+
+@pytest.mark.parametrize("make", [lambda: faiss.CenteringTransform(D), lambda: faiss.ITQMatrix(D)])
+def test_a_transform_file(make, tmp_path):
+    theirs = make()
+    theirs.train(rows)
+    faiss.write_VectorTransform(theirs, str(tmp_path / "transform"))
+    ours, out = ctypes.c_void_p(), np.empty_like(queries)
+    library.call("faiss_read_VectorTransform_fname", bytes(tmp_path / "transform"), ctypes.byref(ours))
+    library.functions.faiss_VectorTransform_apply_noalloc(ours, ctypes.c_int64(len(out)), queries.ctypes, out.ctypes)
+    np.testing.assert_allclose(out, theirs.apply(queries), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("description", "name"), [("NSG8", "NSG"), ("HNSW8,SQ8", "HNSW index over codes"), ("IVF6,PQ4x4fs", "fast-scan")]
+)
+def test_a_kind_that_is_not_read_is_named(description, name, tmp_path):
+    faiss.write_index(faiss.index_factory(D, description), str(tmp_path / "index"))
+    with pytest.raises(RuntimeError, match=name):
+        ours_read(tmp_path / "index")

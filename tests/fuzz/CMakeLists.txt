@@ -1,0 +1,5 @@
+foreach(program IN ITEMS factory_fuzzer file_fuzzer)
+  add_executable(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE nearside_cpu)
+  target_link_options(${program} PRIVATE -fsanitize=fuzzer)
+endforeach()
