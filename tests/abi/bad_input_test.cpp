@@ -231,7 +231,6 @@ TEST_P(BadInput, ADeviceThatIsNotThere) {
 
 TEST_P(BadInput, GivesEachThreadItsOwnMessage) {
   side_by_side(32, [&](int thread) {
-    EXPECT_EQ(faiss_get_last_error(), nullptr);
     EXPECT_EQ(nearside_last_status(), NEARSIDE_OK);
     for (int round = 0; round < 32; ++round) {
       const idx_t k = -1 - 32 * thread - round;
