@@ -2,6 +2,8 @@
 #ifndef NEARSIDE_NEARSIDE_H
 #define NEARSIDE_NEARSIDE_H
 
+#include "arrow.h"
+#include "buffers.h"
 #include "compat/faiss/c_api/AutoTune_c.h"
 #include "compat/faiss/c_api/Clustering_c.h"
 #include "compat/faiss/c_api/IndexFlat_c.h"
@@ -18,7 +20,10 @@
 #include "compat/faiss/c_api/impl/AuxIndexStructures_c.h"
 #include "compat/faiss/c_api/index_factory_c.h"
 #include "compat/faiss/c_api/utils/utils_c.h"
+#include "devices.h"
 #include "index.h"
+#include "ipc.h"
+#include "kernels.h"
 #include "resources.h"
 #include "search.h"
 #include "status.h"

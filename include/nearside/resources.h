@@ -66,6 +66,7 @@ enum {
   NEARSIDE_PURPOSE_FILTERS = 2,
   NEARSIDE_PURPOSE_SCRATCH = 3,
   NEARSIDE_PURPOSE_STAGING = 4,
+  NEARSIDE_PURPOSE_BUFFERS = 5, /**< Those of buffers.h, and results of arrow.h. */
   NEARSIDE_PURPOSE_SLOTS = 16
 };
 
