@@ -1,0 +1,31 @@
+// nearside._native: the C ABI, call for call. It is private; the package's logic and its checks are in Python.
+#include "batches.hpp"
+#include "dlpack.hpp"
+#include "kernels.hpp"
+
+namespace nearside::python {
+
+void raise_last_error() {
+  // Both are read first, since any Python code may call the library again.
+  const nearside_status status = nearside_last_status();
+  const char* last = faiss_get_last_error();
+  const std::string message = last != nullptr ? last : nearside_status_name(status);
+  const nb::object error =
+      nb::module_::import_("nearside._errors").attr("for_status")(status, nb::bytes(message.data(), message.size()));
+  PyErr_SetObject(error.type().ptr(), error.ptr());
+  throw nb::python_error();
+}
+
+}  // namespace nearside::python
+
+NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
+  using namespace nearside::python;
+  nb::set_leak_warnings(false);  // Other libraries may hold our buffers past the end of the interpreter.
+  const nb::class_<Handle> handle(module, "Handle");
+  module.def("version", nearside_version);
+  bind_memory(module);
+  bind_indexes(module);
+  bind_kernels(module);
+  dlpack::bind(module);
+  batches::bind(module);
+}

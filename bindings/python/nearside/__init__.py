@@ -1,0 +1,66 @@
+"""GPU buffers and exact similarity search, for NumPy, PyTorch, CuPy, Numba and Arrow data."""
+
+from . import _native
+from ._arrow_ipc import read_arrow_ipc, write_arrow_ipc
+from ._batch import Batch
+from ._buffer import Buffer
+from ._errors import (
+    BusyError,
+    CorruptDataError,
+    DeadlineError,
+    DeviceFaultError,
+    Error,
+    FileError,
+    InvalidArgumentError,
+    NoDeviceError,
+    OutOfMemoryError,
+    OverBudgetError,
+    UnsupportedError,
+)
+from ._index import Footprint, Index, Tuning
+from ._kernels import Distance, Kernel, KernelInfo, Program
+from ._kmeans import kmeans
+from ._resources import DeviceInfo, MemoryStatistics, Resources, Statistics, device_count, device_info
+from ._selectors import Filter, Selector
+from ._share import Share
+
+__version__: str = _native.version()
+
+__all__ = [
+    "Batch",
+    "Buffer",
+    "BusyError",
+    "CorruptDataError",
+    "DeadlineError",
+    "DeviceFaultError",
+    "DeviceInfo",
+    "Distance",
+    "Error",
+    "FileError",
+    "Filter",
+    "Footprint",
+    "Index",
+    "InvalidArgumentError",
+    "Kernel",
+    "KernelInfo",
+    "MemoryStatistics",
+    "NoDeviceError",
+    "OutOfMemoryError",
+    "OverBudgetError",
+    "Program",
+    "Resources",
+    "Selector",
+    "Share",
+    "Statistics",
+    "Tuning",
+    "UnsupportedError",
+    "device_count",
+    "device_info",
+    "kmeans",
+    "read_arrow_ipc",
+    "write_arrow_ipc",
+]
+
+# Tracebacks and pickles then use the public names, and the private modules stay free to change.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

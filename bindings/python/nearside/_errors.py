@@ -1,0 +1,64 @@
+"""One exception for each status of the C interface."""
+
+
+class Error(Exception):
+    """The base of every failure that the library reports."""
+
+
+class InvalidArgumentError(Error, ValueError):
+    """The message names the argument, its value and the limit."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """The host or the device had no more."""
+
+
+class OverBudgetError(Error, MemoryError):
+    """The call would pass a budget of its resources."""
+
+
+class NoDeviceError(Error):
+    """That GPU, its driver or the GPU back end is not there."""
+
+
+class DeviceFaultError(Error):
+    """The GPU has failed, and this process cannot use it again."""
+
+
+class FileError(Error, OSError):
+    """A read or a write failed."""
+
+
+class CorruptDataError(Error, ValueError):
+    """Stored bytes are truncated or inconsistent."""
+
+
+class UnsupportedError(Error):
+    """This index, device or build cannot do that."""
+
+
+class BusyError(Error):
+    """A queue is full; the same call may succeed later."""
+
+
+class DeadlineError(Error, TimeoutError):
+    """The call gave up at its timeout."""
+
+
+BY_STATUS: dict[int, type[Error]] = {
+    1: InvalidArgumentError,
+    2: OutOfMemoryError,
+    3: OverBudgetError,
+    4: NoDeviceError,
+    5: DeviceFaultError,
+    6: FileError,
+    7: CorruptDataError,
+    8: UnsupportedError,
+    9: BusyError,
+    10: DeadlineError,
+}
+
+
+def for_status(status: int, message: bytes) -> Error:
+    """What the native module raises. A message that was cut short may end inside a character."""
+    return BY_STATUS.get(status, Error)(message.decode(errors="replace"))

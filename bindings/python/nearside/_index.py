@@ -1,0 +1,443 @@
+"""Similarity-search indexes."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NoReturn, Self, TypeAlias, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _checks, _native, _options, _vectors
+from ._batch import ARROW_CPU, ArrowBatch, Batch, capsules_of
+from ._buffer import Buffer
+from ._checks import INT32_MAX, INT64_MAX, INT64_MIN
+from ._dtypes import DType
+from ._errors import InvalidArgumentError
+from ._kernels import Distance
+from ._memory import CPU
+from ._operands import Array, Operand, describe, from_numpy
+from ._options import MOST_K, MOST_K_FACTOR, Where
+from ._resources import Resources, or_default
+from ._selectors import Filter, Selector
+from ._share import Share
+from ._streams import Stream
+from ._vectors import Vectors
+from ._work import Work
+
+Metric: TypeAlias = Literal["l2", "inner_product"]
+Device: TypeAlias = int | Literal["cpu", "auto"]
+Progress: TypeAlias = Callable[[str, int, int], object]
+
+_METRIC_NAMES: tuple[Metric, ...] = ("inner_product", "l2")
+_METRICS: dict[str, int] = {name: number for number, name in enumerate(_METRIC_NAMES)}
+_RESULT_TYPES: tuple[DType, DType] = np.dtype(np.float32), np.dtype(np.int64)
+
+
+def _device_number(device: Device) -> int:
+    return (
+        _checks.choice(device, {"cpu": CPU, "auto": -2}, "device") if isinstance(device, str) else _checks.gpu(device)
+    )
+
+
+def _columns(vector_column: str | None, id_column: str | None) -> tuple[str | None, str | None]:
+    return (
+        None if vector_column is None else _checks.text(vector_column, "vector_column"),
+        None if id_column is None else _checks.text(id_column, "id_column"),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuning:
+    """The settings that `Index.tune` found, each None if the index lacks it, and what a search took with them."""
+
+    nprobe: int | None
+    k_factor: int | None
+    recall: float
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Footprint:
+    device_bytes: int
+    host_bytes: int
+
+
+class Index:
+    """An index of vectors of `dim` elements, from a description such as "IDMap2,Flat" or "IVF1024,PQ32,RFlat".
+
+    Any thread may call at any time, and a call that fails leaves the index as it was. Vectors are arrays of shape
+    (n, dim) of any library, real type and strides. A `timeout` is in seconds.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        description: str = "Flat",
+        *,
+        metric: Metric = "l2",
+        device: Device = "auto",
+        resources: Resources | None = None,
+    ) -> None:
+        resources = or_default(resources)
+        handle = _native.index_new(
+            _checks.integer(dim, "dim", 1, INT32_MAX),
+            _checks.text(description, "description"),
+            _checks.choice(metric, _METRICS, "metric"),
+            _device_number(device),
+            resources._handle,
+        )
+        self._take(handle, resources)
+
+    def _take(self, handle: _native.Handle, resources: Resources) -> Self:
+        self._unguarded = handle
+        self._resources = resources
+        self._dim, self._metric, self._device = _native.index_facts(handle)
+        self._reporting: set[int] = set()
+        self._shares: set[_native.Handle] = set()
+        return self
+
+    @classmethod
+    def open_shared(cls, share: bytes, *, resources: Resources | None = None) -> Self:
+        """Opens the bytes of another process's `share()`. The index refuses changes, though a copy of it does not."""
+        resources = or_default(resources)
+        return cls.__new__(cls)._take(
+            _native.index_open(resources._handle, _checks.raw_bytes(share, "share")), resources
+        )
+
+    @property
+    def dim(self) -> int:
+        return self._dim
+
+    @property
+    def metric(self) -> Metric:
+        return _METRIC_NAMES[self._metric]
+
+    @property
+    def device(self) -> int | Literal["cpu"]:
+        return "cpu" if self._device == CPU else self._device
+
+    @property
+    def resources(self) -> Resources:
+        return self._resources
+
+    @property
+    def is_trained(self) -> bool:
+        return _native.index_is_trained(self._handle)
+
+    def __len__(self) -> int:
+        return _native.index_size(self._unguarded)
+
+    def __repr__(self) -> str:
+        return f"<nearside.Index len={len(self)} dim={self.dim} metric={self.metric!r} device={self.device!r}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("an Index cannot be pickled; use share() or copy()")
+
+    def train(
+        self,
+        vectors: Array,
+        *,
+        progress: Progress | None = None,
+        timeout: float | None = None,
+        stream: Stream | None = None,
+    ) -> None:
+        """Learns transforms, centroids and codes from a sample, unless the index already holds vectors.
+
+        `progress(stage, done, total)` hears of each round. An exception that it raises cancels the call, as does Ctrl-C.
+        """
+        given, options = self._vectors(vectors, "vectors"), self._reporting_options(progress, timeout)
+        with given.work(stream) as work:
+            _native.index_train(self._handle, given.count, given.place(work, options), options)
+
+    def add(
+        self, vectors: Array, ids: Array | None = None, *, timeout: float | None = None, stream: Stream | None = None
+    ) -> None:
+        """Appends vectors. An IDMap needs `ids`, an IVF index takes them, and the others number vectors from 0."""
+        given, options = self._vectors(vectors, "vectors"), _options.plain(timeout)
+        labels = None if ids is None else _vectors.id_array(ids, self._resources, given.count)
+        address = 0 if labels is None else labels.ctypes.data
+        with given.work(stream) as work:
+            _native.index_add(self._handle, given.count, given.place(work, options), address, options)
+
+    def upsert(self, vectors: Array, ids: Array, *, timeout: float | None = None, stream: Stream | None = None) -> None:
+        """Replaces the vectors of the distinct `ids` that the index has, and appends the others, in one change."""
+        given, options = self._vectors(vectors, "vectors"), _options.plain(timeout)
+        labels = _vectors.id_array(ids, self._resources, given.count)
+        with given.work(stream) as work:
+            _native.index_upsert(self._handle, given.count, given.place(work, options), labels.ctypes.data, options)
+
+    def remove(self, ids: Selector | Array) -> int:
+        """Removes vectors, and returns how many. An index whose ids are positions numbers the rest again."""
+        selector = ids if isinstance(ids, Selector) else Selector.ids(ids)
+        return _native.index_remove(self._handle, selector._handle)
+
+    def clear(self) -> None:
+        """Drops every vector, and keeps the training."""
+        _native.index_clear(self._handle)
+
+    @overload
+    def search(
+        self,
+        queries: NDArray[Any] | Sequence[Sequence[float]],
+        k: int,
+        *,
+        where: Where | None = None,
+        nprobe: int | None = None,
+        k_factor: int | None = None,
+        distance: Distance | None = None,
+        out: None = None,
+        timeout: float | None = None,
+        stream: Stream | None = None,
+    ) -> tuple[NDArray[np.float32], NDArray[np.int64]]: ...
+
+    @overload
+    def search(
+        self,
+        queries: Array,
+        k: int,
+        *,
+        where: Where | None = None,
+        nprobe: int | None = None,
+        k_factor: int | None = None,
+        distance: Distance | None = None,
+        out: tuple[Array, Array] | None = None,
+        timeout: float | None = None,
+        stream: Stream | None = None,
+    ) -> tuple[Any, Any]: ...
+
+    def search(
+        self,
+        queries: Array,
+        k: int,
+        *,
+        where: Where | None = None,
+        nprobe: int | None = None,
+        k_factor: int | None = None,
+        distance: Distance | None = None,
+        out: tuple[Array, Array] | None = None,
+        timeout: float | None = None,
+        stream: Stream | None = None,
+    ) -> tuple[Any, Any]:
+        """Returns the float32 distances and int64 ids of each query's `k` best vectors, best first. Id -1 pads a row.
+
+        For queries on the index's GPU both are buffers there, and the search is only queued. Otherwise they are NumPy
+        arrays. `out` gives two contiguous arrays of shape (n, k) to fill and return instead.
+        """
+        given = self._vectors(queries, "queries")
+        shape = given.count, _checks.integer(k, "k", 1, MOST_K)
+        options = _options.for_search(given.count, where, nprobe, k_factor, timeout)
+        scorer = None if distance is None else _checks.instance(distance, Distance, "distance")._handle
+        results: Sequence[Any] = ()
+        outputs = []
+        if out is not None:
+            results = tuple(out)
+            outputs = self._outputs(results, shape)
+        elif not given.on_gpu:
+            results = [np.empty(shape, dtype) for dtype in _RESULT_TYPES]
+            outputs = [from_numpy(result) for result in results]
+        with given.work(stream, options, outputs=outputs) as work:
+            addresses = [output.address for output in outputs]
+            if not outputs:
+                count = shape[0] * shape[1]
+                results = [
+                    Buffer._over(work.allocate(count * dtype.itemsize), 0, shape, dtype) for dtype in _RESULT_TYPES
+                ]
+                addresses = [result.address for result in results]
+            arguments = given.count, given.place(work, options), shape[1], addresses[0], addresses[1], options
+            if scorer is None:
+                _native.index_search(self._handle, *arguments)
+            else:
+                _native.index_search_by(self._handle, scorer, *arguments)
+        return results[0], results[1]
+
+    def range_search(
+        self,
+        queries: Array,
+        radius: float,
+        *,
+        where: Where | None = None,
+        nprobe: int | None = None,
+        timeout: float | None = None,
+        stream: Stream | None = None,
+    ) -> tuple[NDArray[np.int64], NDArray[np.float32], NDArray[np.int64]]:
+        """Finds each vector whose L2 distance is below `radius`, or whose inner product is above it.
+
+        Returns (limits, distances, ids) on the host. The hits of query i, best first, are limits[i]:limits[i + 1].
+        """
+        given = self._vectors(queries, "queries")
+        options = _options.for_search(given.count, where, nprobe, None, timeout)
+        with given.work(stream) as work:
+            address = given.place(work, options)
+            limits, distances, ids = _native.index_range_search(
+                self._handle, given.count, address, _checks.real(radius, "radius"), options
+            )
+        return np.frombuffer(limits, np.int64), np.frombuffer(distances, np.float32), np.frombuffer(ids, np.int64)
+
+    def add_batch(
+        self,
+        batch: ArrowBatch,
+        *,
+        vector_column: str | None = None,
+        id_column: str | None = None,
+        timeout: float | None = None,
+        stream: Stream | None = None,
+    ) -> None:
+        """`add` from an Arrow record batch on any device. A null is refused by its row number.
+
+        The vectors are a fixed-size list, by default the only one, and the ids are int64.
+        """
+        capsules, options = capsules_of(batch), _options.plain(timeout)
+        with self._batch_work(capsules, options, stream):
+            _native.index_add_batch(self._handle, capsules, _columns(vector_column, id_column), options)
+
+    def search_batch(
+        self,
+        batch: ArrowBatch,
+        k: int,
+        *,
+        vector_column: str | None = None,
+        id_column: str | None = None,
+        where: Selector | Filter | None = None,
+        nprobe: int | None = None,
+        k_factor: int | None = None,
+        timeout: float | None = None,
+        stream: Stream | None = None,
+    ) -> Batch:
+        """`search` from such a batch. The results are a copy of `id_column`, if given, then "labels" and "distances"."""
+        if isinstance(where, Sequence):
+            raise TypeError("where must be one Selector or Filter for all of a batch")
+        capsules, columns = capsules_of(batch), _columns(vector_column, id_column)
+        options = _options.for_search(0, where, nprobe, k_factor, timeout)
+        k = _checks.integer(k, "k", 1, MOST_K)
+        with self._batch_work(capsules, options, stream):
+            # The results may be freed on the stream, so they keep it.
+            results = _native.index_search_batch(self._handle, capsules, columns, k, options, (stream,))
+        return Batch._of(results, None, self._resources)
+
+    def prepare(self, selector: Selector) -> Filter:
+        """Works a selector out once for many searches. The filter follows later changes of the index."""
+        return Filter._of(_native.filter_new(self._handle, _checks.instance(selector, Selector, "selector")._handle))
+
+    def reconstruct(self, ids: int | Array) -> NDArray[np.float32]:
+        """The stored vector of one id, or a row for each of several. Codes are decoded."""
+        if isinstance(ids, int | np.integer):
+            return self.reconstruct([_checks.integer(ids, "id", INT64_MIN)]).reshape(-1)
+        labels = _vectors.id_array(ids, self._resources)
+        rows = np.empty((len(labels), self._dim), np.float32)
+        if len(labels) > 1 and labels[0] < labels[-1] < INT64_MAX and (np.diff(labels) == 1).all():
+            _native.index_reconstruct_run(self._handle, int(labels[0]), len(labels), rows.ctypes.data)
+        else:
+            for label, row in zip(labels.tolist(), rows, strict=True):
+                _native.index_reconstruct(self._handle, label, row.ctypes.data)
+        return rows
+
+    def set_nprobe(self, nprobe: int) -> None:
+        """Sets how many lists an IVF index scans in a search that does not say: at first 1."""
+        _native.index_set(self._handle, "nprobe", _checks.integer(nprobe, "nprobe", 1))
+
+    def set_k_factor(self, k_factor: int) -> None:
+        """Sets how many times k candidates an RFlat index re-ranks in a search that does not say: at first 1."""
+        _native.index_set(self._handle, "k_factor_rf", _checks.integer(k_factor, "k_factor", 1, MOST_K_FACTOR))
+
+    def tune(
+        self,
+        queries: Array,
+        k: int,
+        recall: float,
+        *,
+        exact: "Index | None" = None,
+        progress: Progress | None = None,
+        timeout: float | None = None,
+        stream: Stream | None = None,
+    ) -> Tuning:
+        """Sets the quickest `nprobe` and `k_factor` that reach `recall`. If none do, it only reports the nearest.
+
+        `exact` is a Flat index of the same vectors and ids. IVF-Flat and RFlat indexes need none.
+        """
+        truth = None if exact is None else _checks.instance(exact, Index, "exact")._handle
+        goal = _checks.integer(k, "k", 1, MOST_K), _checks.real(recall, "recall")
+        given, options = self._vectors(queries, "queries"), self._reporting_options(progress, timeout)
+        with given.work(stream) as work:
+            address = given.place(work, options)
+            nprobe, k_factor, reached, seconds = _native.index_tune(
+                self._handle, given.count, address, *goal, truth, options
+            )
+        return Tuning(nprobe=nprobe or None, k_factor=int(k_factor) or None, recall=reached, seconds=seconds)
+
+    def copy(self, *, device: Device | None = None, resources: Resources | None = None) -> Self:
+        """An independent copy, by default on the same device and with the same resources."""
+        resources = self._resources if resources is None else or_default(resources)
+        number = self._device if device is None else _device_number(device)
+        return self.__new__(type(self))._take(_native.index_copy(self._handle, number, resources._handle), resources)
+
+    def share(self) -> Share:
+        """Lets other processes search the vectors that this Flat GPU index holds now, with no copy."""
+        return Share._of(_native.index_share(self._handle), self._shares, None)
+
+    def estimate(self, n: int) -> Footprint:
+        """What an index like this one holds against its budgets with `n` vectors. Scratch comes on top."""
+        device_bytes, host_bytes = _native.index_estimate(self._handle, _checks.integer(n, "n"))
+        return Footprint(device_bytes=device_bytes, host_bytes=host_bytes)
+
+    def reserve(self, n: int) -> None:
+        """Makes room for `n` vectors in all."""
+        _native.index_reserve(self._handle, _checks.integer(n, "n"))
+
+    def trim(self) -> None:
+        """Frees the room that reserving, growth and removals left unused."""
+        _native.index_trim(self._handle)
+
+    def warm_up(self, n: int, k: int) -> None:
+        """Makes the streams, kernels and scratch ready for searches of `n` queries."""
+        _native.index_warm_up(self._handle, _checks.integer(n, "n"), _checks.integer(k, "k", 1, MOST_K))
+
+    @property
+    def _handle(self) -> _native.Handle:
+        # The call that is reporting holds the index's lock.
+        if self._reporting and threading.get_ident() in self._reporting:
+            raise RuntimeError("a progress callback cannot use its index")
+        return self._unguarded
+
+    def _reporting_options(self, progress: Progress | None, timeout: float | None) -> _native.Options:
+        """Even with no callback this runs Python at each round, which lets Ctrl-C through."""
+        if progress is not None and not callable(progress):
+            raise TypeError(f"progress must be callable, not {type(progress).__name__}")
+        reporting = self._reporting
+
+        def report(stage: str, done: int, total: int) -> None:
+            try:
+                reporting.add(threading.get_ident())
+                if progress is not None:
+                    progress(stage, done, total)
+            finally:
+                reporting.discard(threading.get_ident())
+
+        options = _options.plain(timeout)
+        options.progress = report
+        return options
+
+    def _vectors(self, array: Array, name: str) -> Vectors:
+        return Vectors(_vectors.matrix(array, self._resources, name, self._dim), self._resources, self._device, name)
+
+    def _outputs(self, arrays: Sequence[Array], shape: tuple[int, int]) -> list[Operand]:
+        if len(arrays) != 2:
+            raise InvalidArgumentError(f"out has {len(arrays)} arrays; it must be (distances, ids)")
+        outputs = [describe(array, self._resources, "out", in_place=True) for array in arrays]
+        for output, dtype, name in zip(outputs, _RESULT_TYPES, ("out[0]", "out[1]"), strict=True):
+            if output.dtype != dtype:
+                raise TypeError(f"{name} must hold {dtype}, not {output.dtype}")
+            if output.shape != shape or output.readonly or not output.is_contiguous():
+                raise InvalidArgumentError(f"{name} must be writable, contiguous and of shape {shape}")
+            if output.on_gpu and self._device == CPU:
+                raise InvalidArgumentError(f"{name} is on a GPU, but the index is on the CPU")
+        first, second = sorted(outputs, key=lambda output: output.address)
+        if first.address + first.nbytes > second.address:
+            raise InvalidArgumentError("the arrays of out overlap")
+        return outputs
+
+    def _batch_work(self, capsules: tuple[object, object], options: _native.Options, stream: Stream | None) -> Work:
+        device = CPU if _native.batch_device_type(capsules) == ARROW_CPU else self._device
+        work = Work(self._resources, device, stream, [], capsules, options)
+        options.stream = work.stream
+        return work

@@ -1,0 +1,44 @@
+"""The options of index calls."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from . import _checks, _native
+from ._errors import InvalidArgumentError
+from ._selectors import Filter, Selector
+
+Where: TypeAlias = Selector | Filter | Sequence[Filter | None]
+
+MOST_K = 2**24
+MOST_K_FACTOR = 1_000_000
+
+
+def plain(timeout: float | None) -> _native.Options:
+    options = _native.Options()
+    options.timeout_ns = _checks.nanoseconds(timeout)
+    return options
+
+
+def for_search(
+    queries: int, where: Where | None, nprobe: int | None, k_factor: int | None, timeout: float | None
+) -> _native.Options:
+    """The caller keeps `where` alive, since a selector's mask is only borrowed."""
+    options = plain(timeout)
+    selector = None
+    if isinstance(where, Selector):
+        selector = where._handle
+    elif isinstance(where, Filter):
+        options.filters = [where._handle]
+    elif isinstance(where, Sequence):
+        each = [None if one is None else _checks.instance(one, Filter, "an entry of where")._handle for one in where]
+        if len(each) != queries:
+            raise InvalidArgumentError(f"where has {len(each)} filters for {queries} queries")
+        options.filters = each
+    elif where is not None:
+        raise TypeError(f"where must be a Selector, a Filter or a sequence of filters, not {type(where).__name__}")
+    if selector is not None or nprobe is not None:
+        probes = 0 if nprobe is None else _checks.integer(nprobe, "nprobe", 1)
+        options.parameters = _native.parameters_new(selector, probes)
+    if k_factor is not None:
+        options.k_factor = _checks.integer(k_factor, "k_factor", 1, MOST_K_FACTOR)
+    return options

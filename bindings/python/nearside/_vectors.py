@@ -1,0 +1,95 @@
+"""The vectors and ids of index calls, in a form that the library reads."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _checks, _gather, _host, _native
+from ._dtypes import BFLOAT16, DType, to_float32
+from ._errors import InvalidArgumentError
+from ._memory import CPU
+from ._operands import Array, Operand, describe, from_numpy
+from ._resources import Resources
+from ._streams import Stream
+from ._work import Work
+
+_ELEMENTS: dict[DType, int] = {
+    np.dtype(np.float32): 0,
+    np.dtype(np.float16): 1,
+    BFLOAT16: 2,
+    np.dtype(np.int8): 3,
+    np.dtype(np.uint8): 4,
+}
+
+
+def _is_readable(operand: Operand) -> bool:
+    (rows, dim), (row_stride, column_stride), size = operand.shape, operand.strides, operand.dtype.itemsize
+    return (
+        operand.dtype in _ELEMENTS
+        and operand.address % size == 0
+        and (dim == 1 or column_stride == size)
+        and (rows == 1 or (row_stride >= dim * size and row_stride % size == 0))
+    )
+
+
+def matrix(array: Array, resources: Resources, name: str, dim: int | None = None) -> Operand:
+    operand = describe(array, resources, name)
+    if operand.dtype.kind not in "biuf" and operand.dtype != BFLOAT16:
+        raise TypeError(f"{name} must hold real numbers, not {operand.dtype}")
+    if len(operand.shape) != 2 or dim not in (None, operand.shape[1]):
+        raise InvalidArgumentError(f"{name} has shape {operand.shape}; it must be (n, {dim or 'dim'})")
+    return operand
+
+
+class Vectors:
+    """The input of one call of an index on `device`."""
+
+    def __init__(self, operand: Operand, resources: Resources, device: int, name: str) -> None:
+        self.count = operand.shape[0]
+        self.on_gpu = operand.on_gpu and device != CPU
+        self._resources = resources
+        self._device = device
+        self._kernel = None
+        if self.count == 0:
+            operand = from_numpy(np.empty(operand.shape, np.float32))
+        elif self.on_gpu and operand.kind == "device" and operand.device != device:
+            raise InvalidArgumentError(f"{name} is on GPU {operand.device}, but the index is on GPU {device}")
+        elif operand.on_gpu and not self.on_gpu or not _is_readable(operand):
+            self._kernel = _gather.kernel_for(operand, resources) if self.on_gpu else None
+            if self._kernel is None:
+                operand = from_numpy(to_float32(_host.view_or_copy(operand, resources)))
+        self._operand = operand
+
+    def work(self, stream: Stream | None, *kept: object, outputs: Sequence[Operand] = ()) -> Work:
+        """A call with only host arrays is given no stream, so that it can share a batch with others."""
+        on_gpu = self.on_gpu or any(output.on_gpu for output in outputs)
+        return Work(self._resources, self._device if on_gpu else CPU, stream, [self._operand, *outputs], *kept)
+
+    def place(self, work: Work, options: _native.Options) -> int:
+        """Describes the vectors in `options`, and returns their address."""
+        operand = self._operand if self._kernel is None else _gather.gather(self._kernel, self._operand, work)
+        options.element = _ELEMENTS[operand.dtype]
+        options.row_stride = operand.strides[0] if self.count > 1 else 0
+        options.stream = work.stream
+        return operand.address
+
+
+def host_array(array: Array, resources: Resources, name: str) -> NDArray[Any]:
+    operand = describe(array, resources, name)
+    if len(operand.shape) != 1:
+        raise InvalidArgumentError(f"{name} has shape {operand.shape}; it must have one axis")
+    return _host.view_or_copy(operand, resources)
+
+
+def id_array(ids: Array, resources: Resources, count: int | None = None) -> NDArray[np.int64]:
+    """On the host, which is where the library reads ids."""
+    array = host_array(ids, resources, "ids")
+    if count not in (None, len(array)):
+        raise InvalidArgumentError(f"there are {len(array)} ids for {count} vectors")
+    if len(array) > 0 and array.dtype.kind not in "iu":
+        raise TypeError(f"ids must be integers of at most 64 bits, not {array.dtype}")
+    if len(array) > 0 and array.dtype.kind == "u":
+        _checks.integer(array.max(), "an id")
+    return np.require(array, np.int64, ["C", "A"])
