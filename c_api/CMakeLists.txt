@@ -3,6 +3,11 @@ include(GNUInstallDirs)
 
 add_library(nearside SHARED
   arguments.cpp
+  arrow.cpp
+  arrow/columns.cpp
+  arrow/packing.cpp
+  buffers.cpp
+  devices.cpp
   faiss_cloner.cpp
   faiss_clustering.cpp
   faiss_flat.cpp
@@ -20,6 +25,8 @@ add_library(nearside SHARED
   handle.cpp
   handles.cpp
   index.cpp
+  ipc.cpp
+  kernels.cpp
   placement.cpp
   resources.cpp
   search.cpp
@@ -33,7 +40,7 @@ target_include_directories(nearside PUBLIC
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/nearside/compat>
 )
 add_library(nearside::nearside ALIAS nearside)
-target_link_libraries(nearside PRIVATE nearside_core nearside_cpu nearside_resources)
+target_link_libraries(nearside PRIVATE nearside_buffers nearside_core nearside_cpu nearside_resources)
 if(TARGET nearside_gpu)
   target_link_libraries(nearside PRIVATE nearside_gpu)
   set_source_files_properties(placement.cpp PROPERTIES COMPILE_DEFINITIONS NEARSIDE_HAS_GPU)

@@ -13,6 +13,8 @@ constexpr std::array kKindNames{
     "an index",          "an id selector", "search parameters", "a range search result",
     "a prepared filter", "a request",      "cloner options",    "a resources provider",
     "GPU resources",     "a clustering",   "a parameter space", "a parameter range",
+    "an event",          "a buffer",       "a buffer reader",   "a buffer writer",
+    "a share",           "a program",      "a kernel",          "a distance",
 };
 
 /// The kind's number, which is past the last kind if `pointer` is not a handle.

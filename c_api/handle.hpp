@@ -21,6 +21,14 @@ enum class Kind : uint32_t {
   clustering,
   parameter_space,
   parameter_range,
+  event,
+  buffer,
+  buffer_reader,
+  buffer_writer,
+  share,
+  program,
+  kernel,
+  distance,
 };
 
 /// The base of every handle type, which also declares `static constexpr Kind kKind`. See HandleOf.

@@ -8,7 +8,7 @@ using namespace nearside::c_api;
 namespace {
 
 static_assert(NEARSIDE_MEMORY_HOST == static_cast<int>(Pool::host) && NEARSIDE_MEMORY_HOST + 1 == kPools);
-static_assert(NEARSIDE_PURPOSE_STAGING == static_cast<int>(Purpose::staging) && kPurposes <= NEARSIDE_PURPOSE_SLOTS);
+static_assert(NEARSIDE_PURPOSE_BUFFERS == static_cast<int>(Purpose::buffers) && kPurposes <= NEARSIDE_PURPOSE_SLOTS);
 static_assert(NEARSIDE_LOG_ERROR == static_cast<int>(LogLevel::error));
 
 /// A blank copy of a struct that the caller wants filled.

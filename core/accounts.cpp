@@ -9,7 +9,7 @@ namespace nearside {
 namespace {
 
 constexpr std::array<const char*, kPools> kPoolNames{"device", "pinned", "host"};
-constexpr std::array<const char*, kPurposes> kPurposeNames{"rows", "ids", "filters", "scratch", "staging"};
+constexpr std::array<const char*, kPurposes> kPurposeNames{"rows", "ids", "filters", "scratch", "staging", "buffers"};
 
 template <typename Array, typename Enum>
 auto& entry(Array& array, Enum which) {
@@ -109,6 +109,13 @@ Charge& Charge::operator=(Charge&& other) noexcept {
   purpose_ = other.purpose_;
   bytes_ = other.bytes_;
   return *this;
+}
+
+void Charge::reassign(Purpose purpose) noexcept {
+  const std::lock_guard lock(accounts_->books_mutex_);
+  auto& by_purpose = entry(accounts_->books_, pool_).by_purpose;
+  entry(by_purpose, std::exchange(purpose_, purpose)).live -= bytes_;
+  add(entry(by_purpose, purpose), bytes_);
 }
 
 Charge::~Charge() {

@@ -15,7 +15,7 @@ namespace nearside {
 /// `host` is what CPU indexes hold.
 enum class Pool : int { device, pinned, host };
 /// `rows` includes their screening copy.
-enum class Purpose : int { rows, ids, filters, scratch, staging };
+enum class Purpose : int { rows, ids, filters, scratch, staging, buffers };
 enum class Counter : int {
   queries,            ///< Queries answered.
   batches,            ///< Searches that reached a back end.
@@ -30,7 +30,7 @@ enum class Counter : int {
 enum class LogLevel : int { debug, info, warning, error };
 
 inline constexpr size_t kPools = 3;
-inline constexpr size_t kPurposes = 5;
+inline constexpr size_t kPurposes = 6;
 inline constexpr size_t kCounters = 9;
 inline constexpr size_t kUnlimited = SIZE_MAX;
 
@@ -88,6 +88,8 @@ class Charge {
   ~Charge();
 
   size_t bytes() const { return accounts_ ? bytes_ : 0; }
+  /// Counts the same bytes under another purpose.
+  void reassign(Purpose purpose) noexcept;
 
  private:
   std::shared_ptr<Accounts> accounts_;

@@ -84,14 +84,17 @@ struct Effort {
   bool operator==(const Effort&) const = default;
 };
 
+class UserDistance;
+
 struct Search {
-  Rows queries;                       ///< At least one. A query with NaN or infinity finds nothing.
-  int64_t k = 0;                      ///< 1 to kMaxRows. Label -1 and distance_of(kNoKey) pad a short row.
-  float* distances = nullptr;         ///< count * k, or null if they are not wanted.
-  int64_t* labels = nullptr;          ///< count * k.
-  std::span<const RowMask> masks;     ///< None, one for all queries, or one each.
-  const Buffer* ids = nullptr;        ///< The int64 label of each position; null makes the position the label.
-  const int64_t* host_ids = nullptr;  ///< The same on the host.
+  Rows queries;                            ///< At least one. A query with NaN or infinity finds nothing.
+  int64_t k = 0;                           ///< 1 to kMaxRows. Label -1 and distance_of(kNoKey) pad a short row.
+  float* distances = nullptr;              ///< count * k, or null if they are not wanted.
+  int64_t* labels = nullptr;               ///< count * k.
+  std::span<const RowMask> masks;          ///< None, one for all queries, or one each.
+  const Buffer* ids = nullptr;             ///< The int64 label of each position; null makes the position the label.
+  const int64_t* host_ids = nullptr;       ///< The same on the host.
+  const UserDistance* distance = nullptr;  ///< In place of the metric. Only for a GPU's RowStore.
   Effort effort;
   CallOptions options;
 

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/batch.hpp"
 #include "core/flat.hpp"
 #include "core/host_copy.hpp"
 #include "core/source.hpp"
@@ -109,6 +110,18 @@ void Index::search(Search call, const Selection& selection) const {
         const Masks masks(selection, engine);
         call.masks = masks.span();
         batcher_.search(call, queue_limit_);
+      },
+      call.options.deadline);
+}
+
+void Index::search_unmerged(Search call, const Selection& selection) const {
+  check(selection);
+  if (call.queries.count == 0) return;
+  read(
+      [&](const Engine& engine) {
+        const Masks masks(selection, engine);
+        call.masks = masks.span();
+        search_alone(engine, call);
       },
       call.options.deadline);
 }

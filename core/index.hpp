@@ -51,6 +51,8 @@ class Index : public std::enable_shared_from_this<Index> {
 
   /// `call` has neither masks nor ids.
   void search(Search call, const Selection& selection) const;
+  /// The same, for a call that cannot share a batch.
+  void search_unmerged(Search call, const Selection& selection) const;
   void submit(const Search& call, Selection selection, Completion done) const;
   RangeHits range_search(const Rows& queries, float radius, const Selection& selection, const Effort& effort,
                          const CallOptions& options) const;
@@ -62,6 +64,8 @@ class Index : public std::enable_shared_from_this<Index> {
 
   std::shared_ptr<Index> copy_to(const Destination& to) const;
   void require_trained() const;
+  /// Refuses every later write().
+  void freeze() { shared_->frozen = true; }
 
   /// Calls use(const Engine&) while nothing changes the engine, or returns false at the deadline.
   template <typename Use>
@@ -78,6 +82,7 @@ class Index : public std::enable_shared_from_this<Index> {
   /// Calls use(Engine&) while nothing else uses the engine. It may not change the rows; change() may.
   template <typename Use>
   void write(Use use, const Deadline& deadline = {}) {
+    if (shared_->frozen) fail(Status::unsupported, "index is read-only; a copy of it can be changed");
     if (!shared_->lock.try_lock_until(deadline)) give_up();
     const std::lock_guard lock(shared_->lock, std::adopt_lock);
     use(*engine_);
@@ -100,6 +105,7 @@ class Index : public std::enable_shared_from_this<Index> {
   struct Shared {
     RwLock lock;
     std::atomic<int64_t> size = 0;
+    std::atomic<bool> frozen = false;
   };
 
   [[noreturn]] static void give_up();

@@ -48,6 +48,8 @@ class GpuBackend final : public Backend {
         dense_(make_dense_operations(*gpu_, host_->dense())),
         lists_(make_list_operations(*gpu_)) {}
 
+  const std::shared_ptr<Resources>& resources() const { return gpu_->resources; }
+
   int device() const override { return gpu_->device; }
   Accounts& accounts() const override { return *gpu_->resources->accounts(); }
   std::shared_ptr<Backend> host() override { return host_; }
@@ -111,6 +113,11 @@ std::shared_ptr<Gpu> Gpu::open(std::shared_ptr<Resources> resources, int device)
 
 std::shared_ptr<Backend> make_backend(std::shared_ptr<Resources> resources, int device, std::shared_ptr<Backend> host) {
   return std::make_shared<GpuBackend>(Gpu::open(std::move(resources), device), std::move(host));
+}
+
+std::shared_ptr<Resources> resources_of(const Backend& backend) {
+  const auto* ours = dynamic_cast<const GpuBackend*>(&backend);
+  return ours != nullptr ? ours->resources() : nullptr;
 }
 
 }  // namespace nearside::gpu

@@ -12,4 +12,7 @@ class Resources;
 /// CPU back end on the accounts of the resources.
 std::shared_ptr<Backend> make_backend(std::shared_ptr<Resources> resources, int device, std::shared_ptr<Backend> host);
 
+/// Null for any other back end.
+std::shared_ptr<Resources> resources_of(const Backend& backend);
+
 }  // namespace nearside::gpu

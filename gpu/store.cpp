@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "gpu/distance_search.hpp"
 #include "gpu/kernels/encode.hpp"
 #include "gpu/kernels/move_rows.hpp"
 #include "gpu/ordered_call.hpp"
@@ -161,6 +162,24 @@ StoreView Store::view() const {
   return {table_.tiles(), static_cast<uint32_t>(rows_), geometry_, metric_, frame_in(frame_, geometry_)};
 }
 
+std::vector<std::span<std::byte>> Store::pieces() const {
+  std::vector<std::span<std::byte>> all;
+  if (view().rows == 0) return all;
+  for (const DeviceMemory& extent : table_.extents()) all.emplace_back(extent.data(), extent.size());
+  all.emplace_back(frame_.data(), frame_.size());
+  return all;
+}
+
+void Store::adopt(std::vector<DeviceMemory> pieces, int64_t rows) {
+  if (rows == 0) return;
+  require(!pieces.empty() && pieces.back().size() == frame_bytes(geometry_), "the memory is not that of an index of ",
+          geometry_.dim, " dimensions");
+  frame_ = std::move(pieces.back());
+  pieces.pop_back();
+  table_.adopt(std::move(pieces), rows);
+  rows_ = rows;
+}
+
 /// After a step that keeps failing, the store refuses all use rather than give wrong answers.
 template <typename Step>
 void Store::insist(Step step) {
@@ -295,7 +314,10 @@ void Store::copy_out(int64_t first_row, std::span<const int64_t> positions, int6
   }
 }
 
-void Store::search(const Search& search) const { search_store(*gpu_, view(), search); }
+void Store::search(const Search& search) const {
+  if (search.distance != nullptr) return search_by_distance(*gpu_, view(), search);
+  search_store(*gpu_, view(), search);
+}
 
 void Store::rerank(const Search& search, const int64_t* candidates, int64_t count) const {
   rerank_store(*gpu_, view(), search, candidates, count);

@@ -16,6 +16,11 @@ class Store final : public RowStore {
   static size_t bytes_for(int dim, int64_t rows);
   /// Valid until the next change.
   StoreView view() const;
+  const Gpu& gpu() const { return *gpu_; }
+  /// The memory that another process needs to search the rows; none if there are none.
+  std::vector<std::span<std::byte>> pieces() const;
+  /// Makes an empty store one of `rows` in such pieces. It must never be changed.
+  void adopt(std::vector<DeviceMemory> pieces, int64_t rows);
 
   int64_t size() const override { return rows_; }
   void write(const Rows& rows, std::span<const int64_t> positions, const CallOptions& options) override;

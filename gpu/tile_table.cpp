@@ -73,6 +73,19 @@ size_t TileTable::bytes_for(const Geometry& geometry, int64_t rows) {
   return tiles_for(rows) * tile_bytes(geometry) + round_up(tiles_for(rows), kEntryStep) * sizeof(Tile);
 }
 
+void TileTable::adopt(std::vector<DeviceMemory> extents, int64_t rows) {
+  std::vector<Tile> tiles;
+  for (const DeviceMemory& extent : extents) list(extent, tiles);
+  require(tiles.size() >= tiles_for(rows), "the memory holds ", tiles.size() * kTileRows, " vectors, not ", rows);
+  DeviceMemory entries = gpu_.allocate(round_up(tiles.size(), kEntryStep) * sizeof(Tile), Purpose::rows);
+  Lease lease = gpu_.lease();
+  upload(lease, reinterpret_cast<Tile*>(entries.data()), tiles);
+  lease.finish();
+  extents_ = std::move(extents);
+  capacity_ = tiles.size();
+  entries_ = std::move(entries);
+}
+
 void TileTable::shrink_to(int64_t rows) noexcept {
   while (!extents_.empty() && capacity_ - tiles_in(extents_.back()) >= tiles_for(rows)) {
     capacity_ -= tiles_in(extents_.back());

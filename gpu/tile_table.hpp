@@ -33,6 +33,9 @@ class TileTable {
   static size_t bytes_for(const Geometry& geometry, int64_t rows);
 
   const Tile* tiles() const { return reinterpret_cast<const Tile*>(entries_.data()); }
+  std::span<const DeviceMemory> extents() const { return extents_; }
+  /// Fills an empty table with another's extents. Refuses ones that do not hold `rows`.
+  void adopt(std::vector<DeviceMemory> extents, int64_t rows);
   /// Frees the extents that hold none of the first `rows`.
   void shrink_to(int64_t rows) noexcept;
 

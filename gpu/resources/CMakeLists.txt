@@ -1,4 +1,5 @@
 add_library(nearside_resources STATIC
+  block_cache.cpp
   device.cpp
   device_memory.cpp
   fork.cpp
@@ -15,7 +16,7 @@ add_library(nearside_resources STATIC
 target_link_libraries(nearside_resources PUBLIC nearside_core)
 
 if(NEARSIDE_CUDA)
-  target_sources(nearside_resources PRIVATE cublas.cpp with_cuda.cpp)
+  target_sources(nearside_resources PRIVATE cublas.cpp cuda_interop.cpp with_cuda.cpp)
   target_link_libraries(nearside_resources PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
   set_source_files_properties(cublas.cpp PROPERTIES
     COMPILE_DEFINITIONS "NEARSIDE_TOOLKIT_LIBRARIES=\"${CUDAToolkit_LIBRARY_DIR}\"")

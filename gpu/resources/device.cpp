@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "gpu/resources/interop.hpp"
+
 namespace nearside::gpu {
 
 /// Runs the step under the lock, with the device current.
@@ -55,6 +57,15 @@ void Device::note_fault(const Error& error) {
     faulted_ = true;
   }
   accounts_.log(LogLevel::error, join("device ", number_, " faulted: ", fault_));
+}
+
+void Device::adopt(void* context) {
+  const std::lock_guard lock(mutex_);
+  if (!prepared_) return runtime_.interop().adopt(number_, context);
+  const DeviceScope scope(runtime_, number_);
+  const void* used = runtime_.interop().context();
+  if (used == context) return;
+  fail(Status::unsupported, "context is ", context, ", but the resources already use ", used, " on device ", number_);
 }
 
 void Device::set_default_stream(Stream stream) {

@@ -51,6 +51,11 @@ class Device {
     if (!quietly(watched) && !faulted_) quietly(watched);  // A passing failure says nothing about the work.
   }
 
+  /// Throws unsupported if the device was set up in another context.
+  void adopt(void* context);
+  /// The sum of the sizes of callers' buffers here.
+  std::atomic<size_t>& buffer_bytes() { return buffer_bytes_; }
+
   /// The stream is borrowed, and waits for the one it replaces. Needs no set-up.
   void set_default_stream(Stream stream);
   /// Needs no set-up. After a fault it adds nothing.
@@ -90,6 +95,7 @@ class Device {
   std::optional<Parts> parts_;
   bool borrows_stream_ = false;
   std::atomic<Stream> default_stream_ = nullptr;
+  std::atomic<size_t> buffer_bytes_ = 0;
   Counts collected_{};
   std::atomic<bool> faulted_ = false;
   std::string fault_;  ///< Fixed once `faulted_` is set.

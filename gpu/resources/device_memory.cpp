@@ -29,12 +29,16 @@ DeviceMemory::DeviceMemory(std::shared_ptr<Resources> resources, int device, siz
   bytes_ = {holding_->block->data(), bytes};
 }
 
+DeviceMemory::DeviceMemory(std::span<std::byte> bytes, std::shared_ptr<const void> keeper) noexcept
+    : keeper_(std::move(keeper)), bytes_(bytes) {}
+
 DeviceMemory::DeviceMemory(DeviceMemory&& other) noexcept
-    : holding_(std::move(other.holding_)), bytes_(std::exchange(other.bytes_, {})) {}
+    : holding_(std::move(other.holding_)), keeper_(std::move(other.keeper_)), bytes_(std::exchange(other.bytes_, {})) {}
 
 DeviceMemory& DeviceMemory::operator=(DeviceMemory&& other) noexcept {
   DeviceMemory taken(std::move(other));
   std::swap(holding_, taken.holding_);
+  std::swap(keeper_, taken.keeper_);
   std::swap(bytes_, taken.bytes_);
   return *this;
 }

@@ -16,6 +16,8 @@ class DeviceMemory {
   /// When memory is short it frees idle stacks, and waits a few seconds at most for those of running calls, before it
   /// throws over_budget or out_of_memory. The thread may hold a Lease.
   DeviceMemory(std::shared_ptr<Resources> resources, int device, size_t bytes, Purpose purpose);
+  /// Memory that is not charged here, and lives as long as `keeper`.
+  DeviceMemory(std::span<std::byte> bytes, std::shared_ptr<const void> keeper) noexcept;
   DeviceMemory(DeviceMemory&& other) noexcept;
   DeviceMemory& operator=(DeviceMemory&& other) noexcept;
   ~DeviceMemory();
@@ -27,6 +29,7 @@ class DeviceMemory {
   struct Holding;
 
   std::unique_ptr<Holding> holding_;
+  std::shared_ptr<const void> keeper_;
   std::span<std::byte> bytes_;
 };
 

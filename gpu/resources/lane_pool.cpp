@@ -210,7 +210,7 @@ Shed LanePool::shed(Seat& seat, Pool pool) {
 
 Shed LanePool::shed(Pool pool) {
   const std::lock_guard lock(shed_mutex_);
-  Shed all;
+  Shed all = pool == Pool::device ? cache_.shed() : Shed{};
   for (Seat* seat : all_seats()) {
     const Shed one = shed(*seat, pool);
     all = {all.freed || one.freed, all.later || one.later};

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "core/backend.hpp"
+#include "gpu/resources/block_cache.hpp"
 #include "gpu/resources/lane.hpp"
 
 namespace nearside::gpu {
@@ -25,7 +26,7 @@ class LanePool {
   static constexpr size_t kLanes = 4;   ///< For calls, on each device.
   static constexpr size_t kLoans = 64;  ///< For blocks that callers hold, on each device.
 
-  explicit LanePool(Memory& memory) : memory_(memory) {}
+  LanePool(Memory& memory, BlockCache& cache) : memory_(memory), cache_(cache) {}
 
   /// Takes a lane, first come first served, and begins a call on it. The device must be current.
   Lane& begin(Device& device, std::optional<Stream> callers_stream, Deadline deadline);
@@ -42,7 +43,7 @@ class LanePool {
   std::span<std::byte> push(Lane& lane, const ScratchRequest& request, Deadline deadline);
   /// Repeats `attempt` while it throws a shortage and lanes can still give up memory, for a few seconds at most.
   void with_room(Pool pool, const std::function<void()>& attempt);
-  /// Frees the idle memory of the lanes that no other thread holds.
+  /// Frees the idle memory of the cache, and of the lanes that no other thread holds.
   Shed shed(Pool pool);
 
   void await_detached(Device& device);
@@ -83,6 +84,7 @@ class LanePool {
   std::vector<Seat*> all_seats();
 
   Memory& memory_;
+  BlockCache& cache_;
   std::mutex shed_mutex_;  ///< Taken before `mutex_`.
   std::mutex mutex_;
   std::list<Seat> seats_;  ///< Never shrinks.

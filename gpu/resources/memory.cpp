@@ -50,13 +50,21 @@ std::unique_ptr<Block> Memory::make_lasting(int device, size_t bytes, Purpose pu
 }
 
 std::unique_ptr<Block> Memory::make_scratch(int device, const DeviceFacts& facts, size_t bytes, Stream first_user,
-                                            Stream home) {
-  require_possible(facts, bytes, Purpose::scratch);  // CUDA's answer to an absurd size need not be "out of memory".
-  if (!facts.has_pool) return make_lasting(device, bytes, Purpose::scratch);
-  auto block = charged(Pool::device, Purpose::scratch, bytes);
+                                            Stream home, Purpose purpose) {
+  require_possible(facts, bytes, purpose);  // CUDA's answer to an absurd size need not be "out of memory".
+  if (!facts.has_pool) return make_lasting(device, bytes, purpose);
+  auto block = charged(Pool::device, purpose, bytes);
   if (fill_from_allocator(*block, device)) return block;
   block->free_ = [this, home](void* data) { runtime_.free_on(home, data); };
   block->data_ = runtime_.allocate_on(first_user, bytes);
+  return block;
+}
+
+std::unique_ptr<Block> Memory::make_buffer(Pool pool, size_t bytes, const std::function<void*()>& allocate,
+                                           std::function<void(void*)> release) {
+  auto block = charged(pool, Purpose::buffers, bytes);
+  block->free_ = std::move(release);
+  block->data_ = allocate();
   return block;
 }
 

@@ -33,6 +33,7 @@ class Block {
 
   std::byte* data() const { return static_cast<std::byte*>(data_); }
   size_t size() const { return charge_.bytes(); }
+  void reassign(Purpose purpose) noexcept { charge_.reassign(purpose); }
 
  private:
   friend class Memory;
@@ -52,7 +53,10 @@ class Memory {
   std::unique_ptr<Block> make_lasting(int device, size_t bytes, Purpose purpose);
   /// Scratch for work queued on `first_user` from now on, freed on `home`. Neither step waits for a device with a pool.
   std::unique_ptr<Block> make_scratch(int device, const DeviceFacts& facts, size_t bytes, Stream first_user,
-                                      Stream home);
+                                      Stream home, Purpose purpose = Purpose::scratch);
+  /// A caller's buffer from any other source.
+  std::unique_ptr<Block> make_buffer(Pool pool, size_t bytes, const std::function<void*()>& allocate,
+                                     std::function<void(void*)> release);
   /// Pinned memory within the budget alone.
   std::unique_ptr<Block> make_pinned(size_t bytes);
   /// Pinned memory within the budget and the pinned limit, or null.

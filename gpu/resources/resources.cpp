@@ -23,7 +23,8 @@ struct Resources::State {
   std::vector<std::unique_ptr<Device>> devices;
   std::string why_none;
 
-  LanePool lanes{memory};
+  BlockCache cache{memory};
+  LanePool lanes{memory, cache};
   Loans loans{memory, lanes};
 
   std::mutex pinned_mutex;
@@ -46,6 +47,7 @@ Resources::~Resources() {
 }
 
 Memory& Resources::memory() { return state_->memory; }
+BlockCache& Resources::cache() { return state_->cache; }
 LanePool& Resources::lanes() { return state_->lanes; }
 
 std::span<const std::unique_ptr<Device>> Resources::devices() {
@@ -81,6 +83,13 @@ Device& Resources::device(int number) {
   Device& found = find(number);
   found.prepare();
   return found;
+}
+
+int Resources::adopt_context(void* context) {
+  find(0);
+  const int number = runtime_->interop().device_of(context);
+  find(number).adopt(context);
+  return number;
 }
 
 int Resources::device_count() { return static_cast<int>(devices().size()); }

@@ -10,6 +10,7 @@
 
 namespace nearside::gpu {
 
+class BlockCache;
 class Device;
 class LanePool;
 class Memory;
@@ -62,6 +63,8 @@ class Resources {
 
   /// The device, set up. Throws no_device, or device_fault once it has faulted.
   Device& device(int number);
+  /// Makes another library's context that of its device, and returns the device.
+  int adopt_context(void* context);
   /// Makes the legacy stream every device's default stream.
   void use_legacy_streams();
   /// A block of the pinned limit's size for the caller's own use, pinned when first asked for; empty until a device
@@ -74,11 +77,13 @@ class Resources {
   void take_back(void* block);
 
  private:
+  friend class Allocation;
   friend class DeviceMemory;
   friend class Lease;
   struct State;
 
   Memory& memory();
+  BlockCache& cache();
   LanePool& lanes();
   std::span<const std::unique_ptr<Device>> devices();
   std::span<const std::unique_ptr<Device>> devices_in_use() const noexcept;

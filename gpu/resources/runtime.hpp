@@ -7,6 +7,8 @@
 
 namespace nearside::gpu {
 
+class Interop;
+
 using Stream = void*;  ///< A cudaStream_t. Null is CUDA's legacy stream.
 using Event = void*;   ///< A cudaEvent_t.
 using Blas = void*;    ///< A cublasHandle_t.
@@ -101,6 +103,8 @@ class Runtime {
   virtual void wait_for_device() = 0;
 
   virtual void set_profiling(bool on) = 0;
+  /// It lives as long as this.
+  virtual Interop& interop() = 0;
 };
 
 /// CUDA, or in a build without it a runtime that has no device. Making one touches no device.

@@ -11,6 +11,7 @@
 #include "core/error.hpp"
 #include "gpu/resources/cublas.hpp"
 #include "gpu/resources/cuda_error.hpp"
+#include "gpu/resources/cuda_interop.hpp"
 #include "gpu/resources/runtime.hpp"
 #include "gpu/resources/trace.hpp"
 
@@ -106,16 +107,11 @@ void release(const Release& call) noexcept {
 
 /// The few driver functions that the runtime has no match for. Looking them up leaves libcuda unlinked.
 struct Driver {
-  template <typename Function>
-  static Function* find(const char* name) {
-    void* address = nullptr;
-#if CUDART_VERSION >= 12050
-    check(cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault, nullptr), "looking up ", name);
-#else
-    check(cudaGetDriverEntryPoint(name, &address, cudaEnableDefault, nullptr), "looking up ", name);
-#endif
+  template <typename Call>
+  static Call* find(const char* name) {
+    void* address = find_driver_function(name, 12000);
     if (address == nullptr) fail(Status::no_device, "the CUDA driver has no ", name);
-    return reinterpret_cast<Function*>(address);
+    return reinterpret_cast<Call*>(address);
   }
 
   decltype(cuCtxGetCurrent)* get_context = find<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
@@ -196,7 +192,9 @@ class CudaRuntime final : public Runtime {
     CUcontext previous = current_context();
     // In any other mode, a wait or an allocation here would fail, and ruin a graph that the program is capturing.
     cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-    cudaError_t error = cudaSetDevice(device);
+    auto* const adopted = static_cast<CUcontext>(interop_.adopted(device));
+    cudaError_t error =
+        adopted != nullptr ? static_cast<cudaError_t>(driver().set_context(adopted)) : cudaSetDevice(device);
     if (error == cudaSuccess) error = cudaThreadExchangeStreamCaptureMode(&mode);
     if (error != cudaSuccess) driver().set_context(previous);
     check(error, "cudaSetDevice(", device, ")");
@@ -320,6 +318,7 @@ class CudaRuntime final : public Runtime {
   void set_profiling(bool on) override {
     check(on ? cudaProfilerStart() : cudaProfilerStop(), on ? "cudaProfilerStart" : "cudaProfilerStop");
   }
+  Interop& interop() override { return interop_; }
 
  private:
   static CUcontext current_context() {
@@ -339,11 +338,29 @@ class CudaRuntime final : public Runtime {
     }
     check(error, call...);
   }
+
+  CudaInterop interop_;
 };
 
 }  // namespace
 
 void check_cuda(cudaError_t error, const char* call) { check(error, call); }
+
+void* find_driver_function(const char* name, int version) {
+  int installed = 0;
+  check(cudaDriverGetVersion(&installed), "cudaDriverGetVersion");
+  if (installed < version) return nullptr;
+  void* address = nullptr;
+#if CUDART_VERSION >= 12050
+  check(cudaGetDriverEntryPointByVersion(name, &address, version, cudaEnableDefault, nullptr), "looking up ", name);
+#else
+  if (version > CUDART_VERSION) return nullptr;
+  check(cudaGetDriverEntryPoint(name, &address, cudaEnableDefault, nullptr), "looking up ", name);
+#endif
+  return address;
+}
+
+bool process_is_exiting() noexcept { return exiting; }
 
 std::shared_ptr<Runtime> system_runtime() { return std::make_shared<CudaRuntime>(); }
 

@@ -43,6 +43,7 @@ class AbsentRuntime final : public Runtime {
   void wait_for_stream(Stream) override { refuse(); }
   void wait_for_device() override { refuse(); }
   void set_profiling(bool) override { refuse(); }
+  Interop& interop() override { refuse(); }
 };
 
 }  // namespace

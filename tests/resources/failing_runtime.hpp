@@ -89,6 +89,7 @@ class FailingRuntime final : public Runtime {
     waiting("wait_for_device").wait_for_device();
   }
   void set_profiling(bool on) override { pass("set_profiling").set_profiling(on); }
+  Interop& interop() override { return pass("interop").interop(); }
 
  private:
   Runtime& pass(const char* call, Status status = Status::internal) {

@@ -114,6 +114,13 @@ const FakeRuntime::Allocation* FakeRuntime::allocation_at(const void* pointer) c
   return std::less<>()(byte, found->first + found->second.bytes) ? &found->second : nullptr;
 }
 
+std::span<std::byte> FakeRuntime::allocation_of(const void* pointer) {
+  const Lock lock(mutex_);
+  if (allocation_at(pointer) == nullptr) return {};
+  const auto& [start, allocation] = *std::prev(allocations_.upper_bound(static_cast<const std::byte*>(pointer)));
+  return {const_cast<std::byte*>(start), allocation.bytes};
+}
+
 Location FakeRuntime::locate(const void* pointer) {
   const Lock lock(mutex_);
   const Allocation* allocation = allocation_at(pointer);

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -37,6 +38,10 @@ class FakeRuntime final : public Runtime {
   size_t allocated_bytes(int device);
   Stream stream_of(Blas blas);
   void* allocate_managed(size_t bytes);
+  /// The allocation that holds the pointer; empty if none does.
+  std::span<std::byte> allocation_of(const void* pointer);
+  /// It is borrowed. Only buffers and callers' kernels need one.
+  void set_interop(Interop& interop) { interop_ = &interop; }
 
   DeviceCount count_devices() override;
   DeviceFacts facts(int device) override;
@@ -70,6 +75,7 @@ class FakeRuntime final : public Runtime {
   void wait_for_stream(Stream stream) override;
   void wait_for_device() override;
   void set_profiling(bool /*on*/) override {}
+  Interop& interop() override { return *interop_; }
 
  private:
   using Lock = std::unique_lock<std::mutex>;
@@ -113,6 +119,7 @@ class FakeRuntime final : public Runtime {
   const int devices_;
   const size_t bytes_each_;
   bool has_pool_ = true;
+  Interop* interop_ = nullptr;
   std::mutex mutex_;
   std::condition_variable changed_;
   int blocked_threads_ = 0;

@@ -1,0 +1,93 @@
+// Arrow arrays as callers hand them in, and as they get them back.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/rows.hpp"
+#include "gpu/buffers/transfer.hpp"
+#include "nearside/arrow_abi.h"
+
+namespace nearside::c_api {
+
+/// What a format string says about an array's buffers, which all but the null type begin with a validity bitmap.
+struct ArrowLayout {
+  enum class Form { null, bits, values, bytes, list, fixed_list, fields };
+  Form form;
+  int64_t width = 0;  ///< Bytes of a value or an offset, or elements of a fixed-size list.
+
+  /// Throws unsupported, naming the column.
+  static ArrowLayout of(std::string_view format, std::string_view column);
+  int64_t buffer_count() const;
+};
+
+/// A run of the elements of a checked array.
+struct ArrowSlice {
+  /// `start` does not include the array's own offset.
+  ArrowSlice(const ArrowSchema* of, const ArrowArray* in, int64_t start, std::optional<int64_t> count);
+
+  /// Of a struct or a fixed-size list: the part that belongs to this run.
+  ArrowSlice child(int64_t number) const;
+  /// Refuses a null one, unless `bytes` is 0.
+  const std::byte* buffer(int number, int64_t offset, int64_t bytes) const;
+  bool may_have_nulls() const {
+    return layout.buffer_count() > 0 && array->null_count != 0 && array->buffers[0] != nullptr;
+  }
+
+  const ArrowSchema* schema;
+  const ArrowArray* array;
+  std::string_view name;
+  ArrowLayout layout;
+  int64_t first;  ///< In the buffers.
+  int64_t length;
+};
+
+/// A caller's batch, and the way to its memory.
+class ArrowBatch {
+ public:
+  /// `resources` may be null for a batch in host memory.
+  ArrowBatch(const ArrowSchema* schema, const ArrowDeviceArray* batch, std::shared_ptr<gpu::Resources> resources);
+
+  const ArrowSlice& rows() const { return rows_; }
+  /// False for ordinary and pinned memory.
+  bool on_device() const { return on_device_; }
+  int device() const { return device_; }
+  /// Its sync event, or null.
+  const gpu::PointPtr& ready() const { return ready_; }
+  /// These wait for that event.
+  void fetch(void* to, const std::byte* from, size_t bytes) const;
+  /// The run's bits of a bitmap, from bit 0 on.
+  std::vector<uint8_t> fetch_bits(const ArrowSlice& slice, int buffer) const;
+
+ private:
+  ArrowSlice rows_;
+  std::shared_ptr<gpu::Resources> resources_;
+  bool on_device_ = false;
+  int device_ = 0;
+  gpu::PointPtr ready_;
+};
+
+/// An array with its type, at offset 0.
+struct ArrowColumn {
+  std::string format;
+  std::string name;
+  std::string metadata = {};
+  int64_t flags = 0;
+  int64_t length = 0;
+  int64_t null_count = 0;
+  std::vector<const void*> buffers = {};
+  std::vector<ArrowColumn> children = {};
+  std::vector<ArrowColumn> dictionary = {};  ///< One or none.
+};
+
+/// Fills both outputs or neither. Each array, also a child that is moved out, holds `memory` and `ready`.
+void export_batch(const ArrowColumn& batch, const gpu::Whereabouts& where, const std::shared_ptr<const void>& memory,
+                  const gpu::PointPtr& ready, ArrowSchema& schema, ArrowDeviceArray& array);
+
+gpu::Region pack_batch(const ArrowBatch& batch, const std::shared_ptr<gpu::Resources>& resources,
+                       const gpu::Whereabouts& where);
+ArrowColumn unpack_batch(const gpu::Region& packed);
+
+}  // namespace nearside::c_api

@@ -1,0 +1,11 @@
+add_library(nearside_buffers STATIC allocation.cpp compiler.cpp point.cpp program.cpp share.cpp transfer.cpp)
+target_link_libraries(nearside_buffers PUBLIC nearside_resources PRIVATE ${CMAKE_DL_LIBS})
+
+if(NEARSIDE_CUDA)
+  set(nvrtc libnvrtc.so.${CUDAToolkit_VERSION_MAJOR})
+  set(nvrtc_names "\"${nvrtc}\",\"${CUDAToolkit_LIBRARY_DIR}/${nvrtc}\"")
+else()
+  set(nvrtc_names "\"libnvrtc.so.13\",\"libnvrtc.so.12\"")
+  target_sources(nearside_buffers PRIVATE ../without_kernels.cpp)
+endif()
+target_compile_definitions(nearside_buffers PRIVATE "NEARSIDE_NVRTC_NAMES=${nvrtc_names}")

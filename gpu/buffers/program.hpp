@@ -1,0 +1,67 @@
+// Callers' CUDA code: compiled, loaded and launched.
+#pragma once
+
+#include <string>
+
+#include "gpu/buffers/transfer.hpp"
+
+namespace nearside::gpu {
+
+struct Compilation {
+  std::string binary;  ///< Empty if the source was refused.
+  std::string log;
+};
+
+/// Throws unsupported without NVRTC.
+Compilation compile_cuda(const std::string& source, const std::string& architecture, std::vector<const char*> flags);
+
+/// A program in one context. It waits for its uses before it goes.
+struct Module {
+  Module(std::shared_ptr<Resources> owner, int number, const std::string& binary);
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  ~Module();
+
+  std::shared_ptr<Resources> resources;
+  int device;
+  Interop* interop = nullptr;
+  void* context = nullptr;
+  void* handle = nullptr;
+  Uses uses;
+};
+
+struct UserKernel {
+  std::shared_ptr<Module> module;
+  Function function;
+
+  /// `arguments` and `sizes` have an entry for each parameter; `buffers` are those among them.
+  PointPtr launch(const LaunchGrid& grid, void** arguments, std::span<const size_t> sizes,
+                  std::span<const Region> buffers, const Order& order) const;
+};
+
+/// Any thread may call.
+class Program {
+ public:
+  /// Refuses a binary that is cut short, since CUDA is not told its size.
+  explicit Program(std::string binary);
+
+  const std::string& binary() const { return binary_; }
+  std::optional<UserKernel> find(const std::shared_ptr<Resources>& resources, int device, const char* name);
+
+ private:
+  std::string binary_;
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<Module>> modules_;
+};
+
+/// Adds to a caller's distance() the kernel kDistanceKernel, which scores each row for the query of its block.
+std::string with_distance_kernel(const char* source);
+inline constexpr const char* kDistanceKernel = "nearside_score_rows_v1";
+
+}  // namespace nearside::gpu
+
+namespace nearside {
+
+class UserDistance : public gpu::UserKernel {};
+
+}  // namespace nearside

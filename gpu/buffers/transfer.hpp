@@ -1,0 +1,32 @@
+// Operations on buffers. Each returns the point of its end if it was only queued, and otherwise null.
+#pragma once
+
+#include <vector>
+
+#include "gpu/buffers/allocation.hpp"
+
+namespace nearside::gpu {
+
+struct Order {
+  std::optional<Stream> stream = {};
+  std::vector<PointPtr> after = {};
+  bool queued = false;
+};
+
+/// Runs `work` with the device current, on a stream that waits for the order's events and for the streams that the
+/// regions are bound to. The regions live until it has ended.
+PointPtr run_ordered(const std::shared_ptr<Resources>& resources, int device, Stream stream, const Order& order,
+                     std::span<const Region> regions, const std::function<void(Runtime&, Stream)>& work);
+
+/// The regions have one size, and at least one has an owner.
+PointPtr copy_region(const Region& to, const Region& from, const Order& order = {});
+PointPtr write_region(const Region& to, const void* from, const Order& order = {});
+PointPtr read_region(const Region& from, void* to, const Order& order = {});
+PointPtr fill_region(const Region& region, std::span<const std::byte> pattern, const Order& order);
+PointPtr migrate_region(const Region& region, int device, const Order& order);
+
+/// Both are complete on return.
+void* map_region(const Region& region, bool reads, bool writes, Order order);
+void unmap_region(const Region& region, const void* host, Order order);
+
+}  // namespace nearside::gpu
