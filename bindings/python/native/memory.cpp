@@ -1,4 +1,6 @@
 // Resources, events, buffers and shares.
+#include <algorithm>
+
 #include "calls.hpp"
 
 namespace nearside::python {
@@ -87,8 +89,10 @@ void bind_buffers(nb::module_& m) {
     options.stream = at(stream.value_or(0));
     return make<nearside_buffer_free>(nearside_buffer_new, Lent(resources), bytes, &options);
   });
-  m.def("buffer_wrap", [](Handle* resources, Address data, size_t bytes) {
-    return make<nearside_buffer_free>(nearside_buffer_wrap, Lent(resources), at(data), bytes, nullptr, nullptr,
+  m.def("buffer_wrap", [](Handle* resources, Address data, size_t bytes, int device) {
+    auto options = sized<nearside_buffer_options>();
+    options.device = std::max(device, 0);  // Pinned and managed memory do not tell theirs.
+    return make<nearside_buffer_free>(nearside_buffer_wrap, Lent(resources), at(data), bytes, &options, nullptr,
                                       nullptr);
   });
   m.def("buffer_slice", [](Handle* buffer, size_t offset, size_t bytes) {

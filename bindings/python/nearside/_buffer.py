@@ -93,7 +93,7 @@ class Buffer(Described):
         if operand.nbytes == 0:
             memory = _memory.allocate(resources, 0, KINDS[operand.kind], max(operand.device, 0))
         else:
-            handle = _native.buffer_wrap(resources._handle, operand.address, operand.nbytes)
+            handle = _native.buffer_wrap(resources._handle, operand.address, operand.nbytes, operand.device)
             memory = Memory(resources, handle, operand.owner)
         memory.readonly = operand.readonly
         if operand.home is not None:

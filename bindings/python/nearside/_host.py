@@ -44,8 +44,8 @@ def view_or_copy(operand: Operand, resources: Resources) -> NDArray[Any]:
         return view(operand, resources)
     address, nbytes = operand.extent()
     extent = np.empty(nbytes, np.uint8)
-    to = _native.buffer_wrap(resources._handle, extent.ctypes.data, nbytes)
-    source = _native.buffer_wrap(resources._handle, address, nbytes)
+    to = _native.buffer_wrap(resources._handle, extent.ctypes.data, nbytes, operand.device)
+    source = _native.buffer_wrap(resources._handle, address, nbytes, operand.device)
     with Work(resources, operand.device, None, [operand], extent, to, source) as work:
         _native.buffer_copy(to, 0, source, 0, nbytes, work.stream)
     work.wait()

@@ -1,7 +1,7 @@
 """Similarity-search indexes."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn, Self, TypeAlias, overload
 
@@ -17,7 +17,7 @@ from ._errors import InvalidArgumentError
 from ._kernels import Distance
 from ._memory import CPU
 from ._operands import Array, Operand, describe, from_numpy
-from ._options import MOST_K, MOST_K_FACTOR, Where
+from ._options import MOST_K, MOST_K_FACTOR, Progress, Where
 from ._resources import Resources, or_default
 from ._selectors import Filter, Selector
 from ._share import Share
@@ -27,7 +27,6 @@ from ._work import Work
 
 Metric: TypeAlias = Literal["l2", "inner_product"]
 Device: TypeAlias = int | Literal["cpu", "auto"]
-Progress: TypeAlias = Callable[[str, int, int], object]
 
 _METRIC_NAMES: tuple[Metric, ...] = ("inner_product", "l2")
 _METRICS: dict[str, int] = {name: number for number, name in enumerate(_METRIC_NAMES)}
@@ -144,9 +143,9 @@ class Index:
     ) -> None:
         """Learns transforms, centroids and codes from a sample, unless the index already holds vectors.
 
-        `progress(stage, done, total)` hears of each round. An exception that it raises cancels the call, as does Ctrl-C.
+        `progress(stage, done, total)` hears of each round. An exception of it cancels the call, as does Ctrl-C.
         """
-        given, options = self._vectors(vectors, "vectors"), self._reporting_options(progress, timeout)
+        given, options = self._vectors(vectors, "vectors"), _options.reporting(progress, timeout, self._reporting)
         with given.work(stream) as work:
             _native.index_train(self._handle, given.count, given.place(work, options), options)
 
@@ -304,7 +303,7 @@ class Index:
         timeout: float | None = None,
         stream: Stream | None = None,
     ) -> Batch:
-        """`search` from such a batch. The results are a copy of `id_column`, if given, then "labels" and "distances"."""
+        """`search` from such a batch. The results are `id_column`, if given, then "labels" and "distances"."""
         if isinstance(where, Sequence):
             raise TypeError("where must be one Selector or Filter for all of a batch")
         capsules, columns = capsules_of(batch), _columns(vector_column, id_column)
@@ -357,7 +356,7 @@ class Index:
         """
         truth = None if exact is None else _checks.instance(exact, Index, "exact")._handle
         goal = _checks.integer(k, "k", 1, MOST_K), _checks.real(recall, "recall")
-        given, options = self._vectors(queries, "queries"), self._reporting_options(progress, timeout)
+        given, options = self._vectors(queries, "queries"), _options.reporting(progress, timeout, self._reporting)
         with given.work(stream) as work:
             address = given.place(work, options)
             nprobe, k_factor, reached, seconds = _native.index_tune(
@@ -398,24 +397,6 @@ class Index:
         if self._reporting and threading.get_ident() in self._reporting:
             raise RuntimeError("a progress callback cannot use its index")
         return self._unguarded
-
-    def _reporting_options(self, progress: Progress | None, timeout: float | None) -> _native.Options:
-        """Even with no callback this runs Python at each round, which lets Ctrl-C through."""
-        if progress is not None and not callable(progress):
-            raise TypeError(f"progress must be callable, not {type(progress).__name__}")
-        reporting = self._reporting
-
-        def report(stage: str, done: int, total: int) -> None:
-            try:
-                reporting.add(threading.get_ident())
-                if progress is not None:
-                    progress(stage, done, total)
-            finally:
-                reporting.discard(threading.get_ident())
-
-        options = _options.plain(timeout)
-        options.progress = report
-        return options
 
     def _vectors(self, array: Array, name: str) -> Vectors:
         return Vectors(_vectors.matrix(array, self._resources, name, self._dim), self._resources, self._device, name)

@@ -3,10 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _checks, _native, _vectors
+from . import _checks, _native, _options, _vectors
 from ._checks import INT32_MAX
-from ._index import Device, Index, Metric, Progress
+from ._index import Device, Index, Metric
 from ._operands import Array
+from ._options import Progress
 from ._resources import Resources, or_default
 from ._streams import Stream
 
@@ -42,7 +43,7 @@ def kmeans(
     operand = _vectors.matrix(vectors, resources, "vectors")
     index = Index(operand.shape[1], metric=metric, device=device, resources=resources)
     given = _vectors.Vectors(operand, resources, index._device, "vectors")
-    options = index._reporting_options(progress, timeout)
+    options = _options.reporting(progress, timeout, index._reporting)
     with given.work(stream) as work:
         address = given.place(work, options)
         centroids = _native.kmeans(index._handle, given.count, address, *settings, bool(spherical), options)

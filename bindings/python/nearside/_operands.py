@@ -134,7 +134,8 @@ def _from_cuda_interface(array: Any, interface: Any, resources: Resources, name:
     # Numba gives no stream for the default one, even while work is queued there.
     operand.home = lambda: _streams.from_protocol(array.__cuda_array_interface__.get("stream"))
     if operand.nbytes > 0:
-        _, _, kind, operand.device, _ = _native.buffer_facts(_native.buffer_wrap(resources._handle, *operand.extent()))
+        located = _native.buffer_wrap(resources._handle, *operand.extent(), operand.device)
+        _, _, kind, operand.device, _ = _native.buffer_facts(located)
         operand.kind = KIND_NAMES[kind]
         if operand.kind == "host":
             raise InvalidArgumentError(f"{name} has a __cuda_array_interface__, but no GPU knows its address")

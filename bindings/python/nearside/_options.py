@@ -1,12 +1,14 @@
 """The options of index calls."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from . import _checks, _native
 from ._errors import InvalidArgumentError
 from ._selectors import Filter, Selector
 
+Progress: TypeAlias = Callable[[str, int, int], object]
 Where: TypeAlias = Selector | Filter | Sequence[Filter | None]
 
 MOST_K = 2**24
@@ -16,6 +18,24 @@ MOST_K_FACTOR = 1_000_000
 def plain(timeout: float | None) -> _native.Options:
     options = _native.Options()
     options.timeout_ns = _checks.nanoseconds(timeout)
+    return options
+
+
+def reporting(progress: Progress | None, timeout: float | None, threads: set[int]) -> _native.Options:
+    """Even with no callback this runs Python at each round, which lets Ctrl-C through. `threads` are those in it."""
+    if progress is not None and not callable(progress):
+        raise TypeError(f"progress must be callable, not {type(progress).__name__}")
+
+    def report(stage: str, done: int, total: int) -> None:
+        try:
+            threads.add(threading.get_ident())
+            if progress is not None:
+                progress(stage, done, total)
+        finally:
+            threads.discard(threading.get_ident())
+
+    options = plain(timeout)
+    options.progress = report
     return options
 
 

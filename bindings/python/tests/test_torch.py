@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import weakref
 
 import numpy as np
@@ -26,9 +27,12 @@ def held_up(gpu):
     kernel = nearside.Kernel(nearside.Program(GATE), "gate")
     buffer = nearside.Buffer(2, np.int32, kind="pinned")
     state = np.asarray(buffer)
+    # Freeing what earlier tests left would wait for the GPU.
+    gc.collect()
+    nearside.Resources.default().synchronize()
 
     @contextlib.contextmanager
-    def hold(stream):
+    def hold(stream, may_wait=False):
         state[:] = 0
         kernel.launch(1, 1, buffer, stream=stream)
         try:
@@ -36,7 +40,7 @@ def held_up(gpu):
         finally:
             state[0] = 1
             stream.synchronize()
-        assert state[1] == 0, "the host waited for the stream"
+        assert may_wait or state[1] == 0, "the host waited for the stream"
 
     return hold
 
@@ -58,7 +62,9 @@ def test_a_tensor_written_on_a_side_stream_is_searched_with_no_host_wait(torch, 
             right.add_(((ids[:, 0] == picks[turn]) & (distances[:, 0] == 0)).all())
 
     with torch.cuda.stream(side):
-        search(range(10))  # CUDA may wait when it loads a kernel.
+        search(range(1))  # CUDA may wait when it loads a kernel, or first takes memory.
+        with held_up(side, may_wait=True):
+            search(range(10))
         right.zero_()
         side.synchronize()
         # Ten at a time, since CUDA's own queue is finite.
