@@ -9,10 +9,16 @@ from support import assert_nearest
 import nearside
 
 GATE = """
+__device__ long long nanoseconds() {
+  long long now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
 extern "C" __global__ void gate(volatile int* state) {
-  const long long start = clock64();
+  const long long start = nanoseconds();
   while (state[0] == 0) {
-    if (clock64() - start > 4000000000LL) {
+    if (nanoseconds() - start > 2000000000LL) {
       state[1] = 1;
       return;
     }
