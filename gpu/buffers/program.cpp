@@ -70,7 +70,7 @@ PointPtr UserKernel::launch(const LaunchGrid& grid, void** arguments, std::span<
   Order queued{order.stream, order.after, true};
   std::optional<Lease> pooled;
   if (!order.stream) {
-    const Stream first = module->resources->device(module->device).default_stream();
+    Stream first = module->resources->device(module->device).default_stream();
     queued.after.push_back(Point::record(module->resources, module->device, first));
     queued.stream = pooled.emplace(*module->resources, module->device, false, CallOptions{}).stream();
   }

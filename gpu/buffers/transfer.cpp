@@ -19,7 +19,7 @@ PointPtr operate(const std::shared_ptr<Resources>& resources, const Region& lead
     return nullptr;
   }
   const int device = lead.where.device;
-  const Stream stream = order.stream.value_or(lead.where.stream.value_or(resources->device(device).default_stream()));
+  Stream stream = order.stream.value_or(lead.where.stream.value_or(resources->device(device).default_stream()));
   return run_ordered(resources, device, stream, order, regions, work);
 }
 
