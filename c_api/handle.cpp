@@ -14,6 +14,8 @@ constexpr std::array kKindNames{
     "a request",         "cloner options",    "a resources provider", "GPU resources",         "a clustering",
     "a parameter space", "a parameter range", "a binary index",       "a transform",           "a scalar quantizer",
     "a reader",          "a writer",
+    "an event",          "a buffer",       "a buffer reader",   "a buffer writer",
+    "a share",           "a program",      "a kernel",          "a distance",
 };
 
 /// The kind's number, which is past the last kind if `pointer` is not a handle.

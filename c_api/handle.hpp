@@ -26,6 +26,14 @@ enum class Kind : uint32_t {
   scalar_code,
   reader,
   writer,
+  event,
+  buffer,
+  buffer_reader,
+  buffer_writer,
+  share,
+  program,
+  kernel,
+  distance,
 };
 
 /// The base of every handle type, which also declares `static constexpr Kind kKind`. See HandleOf.

@@ -9,7 +9,7 @@ namespace nearside {
 namespace {
 
 constexpr std::array<const char*, kPools> kPoolNames{"device", "pinned", "host"};
-constexpr std::array<const char*, kPurposes> kPurposeNames{"rows", "ids", "filters", "scratch", "staging"};
+constexpr std::array<const char*, kPurposes> kPurposeNames{"rows", "ids", "filters", "scratch", "staging", "buffers"};
 
 template <typename Array, typename Enum>
 auto& entry(Array& array, Enum which) {
@@ -115,6 +115,13 @@ void Charge::shrink_to(size_t bytes) noexcept {
   if (bytes >= this->bytes()) return;
   accounts_->give_back(pool_, purpose_, bytes_ - bytes);
   bytes_ = bytes;
+}
+
+void Charge::reassign(Purpose purpose) noexcept {
+  const std::lock_guard lock(accounts_->books_mutex_);
+  auto& by_purpose = entry(accounts_->books_, pool_).by_purpose;
+  entry(by_purpose, std::exchange(purpose_, purpose)).live -= bytes_;
+  add(entry(by_purpose, purpose), bytes_);
 }
 
 Charge::~Charge() {

@@ -2,6 +2,8 @@
 #ifndef NEARSIDE_NEARSIDE_H
 #define NEARSIDE_NEARSIDE_H
 
+#include "arrow.h"
+#include "buffers.h"
 #include "compat/faiss/c_api/AutoTune_c.h"
 #include "compat/faiss/c_api/Clustering_c.h"
 #include "compat/faiss/c_api/IndexBinaryFlat_c.h"
@@ -24,8 +26,11 @@
 #include "compat/faiss/c_api/index_factory_c.h"
 #include "compat/faiss/c_api/utils/distances_c.h"
 #include "compat/faiss/c_api/utils/utils_c.h"
+#include "devices.h"
 #include "files.h"
 #include "index.h"
+#include "ipc.h"
+#include "kernels.h"
 #include "resources.h"
 #include "search.h"
 #include "status.h"

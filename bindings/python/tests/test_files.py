@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+from support import assert_nearest
+
+import nearside
+from nearside import Index
+
+
+def test_a_saved_index_loads_with_its_ids_and_settings(rows, device, tmp_path):
+    index, stages = Index(16, "IVF4,Flat", device=device), set()
+    index.train(rows)
+    index.add(rows, np.arange(600) + 9)
+    index.set_nprobe(4)
+    index.save(tmp_path / "é.index", progress=lambda stage, *_: stages.add(stage))
+    loaded = Index.load(str(tmp_path / "é.index"), device=device, progress=lambda stage, *_: stages.add(stage))
+    assert (len(loaded), loaded.dim, loaded.device, stages) == (600, 16, device, {"reading", "writing"})
+    distances, ids = loaded.search(rows[:20] + 9, 5)
+    assert_nearest((distances, ids - 9), rows[:20] + 9, rows)
+
+
+def test_a_cancelled_save_leaves_the_old_file(flat, tmp_path):
+    path = tmp_path / "index"
+    path.write_bytes(b"old")
+    with pytest.raises(ZeroDivisionError):
+        flat.save(path, progress=lambda *_: 1 / 0)
+    assert path.read_bytes() == b"old"
+
+
+def test_bad_files_and_paths_are_refused(flat, tmp_path):
+    path = tmp_path / "index"
+    with pytest.raises(nearside.FileError):
+        Index.load(path)
+    flat.save(path)
+    path.write_bytes(path.read_bytes()[:-5])
+    with pytest.raises(nearside.CorruptDataError):
+        Index.load(path)
+    with pytest.raises(nearside.InvalidArgumentError, match="null character"):
+        flat.save(f"{path}\0x")
