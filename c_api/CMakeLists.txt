@@ -1,7 +1,8 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-add_library(nearside SHARED
+# Objects of their own, so that a test can link them to a fake runtime.
+add_library(nearside_abi OBJECT
   arguments.cpp
   arrow.cpp
   arrow/columns.cpp
@@ -40,6 +41,15 @@ add_library(nearside SHARED
   training.cpp
   version.cpp
 )
+target_include_directories(nearside_abi PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/nearside/compat)
+target_link_libraries(nearside_abi PUBLIC nearside_buffers nearside_core nearside_cpu nearside_resources)
+if(TARGET nearside_gpu)
+  target_link_libraries(nearside_abi PUBLIC nearside_gpu)
+  target_compile_definitions(nearside_abi PUBLIC NEARSIDE_HAS_GPU)
+endif()
+target_compile_definitions(nearside_abi PRIVATE NEARSIDE_VERSION="${PROJECT_VERSION}")
+
+add_library(nearside SHARED)
 target_include_directories(nearside PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/nearside/compat>
@@ -47,12 +57,7 @@ target_include_directories(nearside PUBLIC
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/nearside/compat>
 )
 add_library(nearside::nearside ALIAS nearside)
-target_link_libraries(nearside PRIVATE nearside_buffers nearside_core nearside_cpu nearside_resources)
-if(TARGET nearside_gpu)
-  target_link_libraries(nearside PRIVATE nearside_gpu)
-  set_source_files_properties(placement.cpp PROPERTIES COMPILE_DEFINITIONS NEARSIDE_HAS_GPU)
-endif()
-set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS NEARSIDE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(nearside PRIVATE nearside_abi)
 
 # nodelete: the library's threads are never joined, so dlclose must leave their code mapped.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -44,3 +44,4 @@ add_library(nearside_core STATIC
 )
 target_include_directories(nearside_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(nearside_core PUBLIC Threads::Threads)
+set_source_files_properties(dispatcher.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # Or GCC warns of its local types.

@@ -97,8 +97,8 @@ struct Search {
   const int64_t* host_ids = nullptr;       ///< The same on the host.
   const UserDistance* distance = nullptr;  ///< In place of the metric. Only for a GPU's RowStore.
   float metric_argument = 0;
-  Effort effort;
-  CallOptions options;
+  Effort effort = {};
+  CallOptions options = {};
 
   Search slice(int64_t first, int64_t count) const {
     Search part = *this;

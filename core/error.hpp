@@ -3,6 +3,7 @@
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 
 namespace nearside {
 
@@ -33,18 +34,32 @@ class Error : public std::runtime_error {
   Status status_;
 };
 
+/// Takes a literal as a pointer, so that messages of any length share one instance of a template.
+template <typename Part>
+using Passed = std::conditional_t<std::is_array_v<Part>, const char*, const Part&>;
+
 template <typename... Parts>
-std::string join(const Parts&... parts) {
+[[gnu::noinline]] std::string join_passed(Parts... parts) {
   std::ostringstream text;
   text.imbue(std::locale::classic());
   (text << ... << parts);
   return text.str();
 }
 
+template <typename... Parts>
+std::string join(const Parts&... parts) {
+  return join_passed<Passed<Parts>...>(parts...);
+}
+
+template <typename... Parts>
+[[noreturn, gnu::noinline]] void fail_passed(Status status, Parts... parts) {
+  throw Error(status, join_passed<Parts...>(parts...));
+}
+
 /// Throws an Error whose message is the parts, joined. A message names the argument, its value and the limit.
 template <typename... Parts>
 [[noreturn]] void fail(Status status, const Parts&... parts) {
-  throw Error(status, join(parts...));
+  fail_passed<Passed<Parts>...>(status, parts...);
 }
 
 /// Refuses a caller's argument unless `condition` holds.

@@ -16,20 +16,13 @@
 #include <new>
 #include <thread>
 #include <vector>
+#include "core/threads.hpp"
 
 namespace nearside {
 namespace {
 
 /// Bridges the gap between the calls of a loop, which is shorter than a sleep and a wake.
 constexpr std::chrono::microseconds kSpin{60};
-
-void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
 
 /// Whether `ready` came true within kSpin.
 template <typename Ready>

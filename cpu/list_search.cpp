@@ -29,7 +29,7 @@ struct Visit {
   uint32_t rows;
 };
 
-struct Plan {
+struct ListPlan {
   int threads = 1;
   bool by_pages = false;  ///< Whether the threads share out the pages for all queries, or else the tiles.
   bool tabled = false;
@@ -39,7 +39,7 @@ struct Plan {
 
 /// A thread's scratch.
 struct Scratch {
-  Scratch(const ListsView& view, const ListScan& scan, const Plan& plan, std::byte* block) {
+  Scratch(const ListsView& view, const ListScan& scan, const ListPlan& plan, std::byte* block) {
     Carver carver(block);
     const auto tile = static_cast<size_t>(plan.tile);
     const auto dim = static_cast<size_t>(view.codec.dim);
@@ -65,10 +65,10 @@ struct Scratch {
   size_t bytes;
 };
 
-Plan make_plan(const ListsView& view, const ListScan& scan, const Search& search, size_t room) {
+ListPlan make_plan(const ListsView& view, const ListScan& scan, const Search& search, size_t room) {
   const int64_t queries = search.queries.count;
   const double rows = std::min<double>(scan.rows, double{kPageRows} * scan.most_pages);
-  Plan plan;
+  ListPlan plan;
   plan.keys = std::clamp<size_t>(static_cast<size_t>(rows), 1, search.k);
   plan.tabled = view.codec.kind == CodeKind::product && view.residual;
   const double values = static_cast<double>(queries) * rows * (plan.tabled ? 4 * view.codec.fields : view.codec.dim);
@@ -123,8 +123,8 @@ void sum_products(const Codec& codec, const uint8_t* codes, uint32_t rows, const
 
 class ListScanner {
  public:
-  ListScanner(const Kernels& kernels, const Lists& lists, const ListScan& scan, const Search& search, const Plan& plan,
-              std::byte* block)
+  ListScanner(const Kernels& kernels, const Lists& lists, const ListScan& scan, const Search& search,
+              const ListPlan& plan, std::byte* block)
       : kernels_(kernels),
         view_(lists.view),
         store_(lists.centroids),
@@ -374,7 +374,7 @@ class ListScanner {
   const Table& centroids_;
   const ListScan& scan_;
   const Search& search_;
-  const Plan& plan_;
+  const ListPlan& plan_;
   Scratch space_;
   int64_t first_ = 0;
   uint32_t count_ = 0;
@@ -388,7 +388,7 @@ class ListScanner {
 
 void search_lists(const Kernels& kernels, const Lists& lists, const ListScan& scan, const Search& search,
                   ScratchGate& gate, Accounts& accounts) {
-  Plan plan;
+  ListPlan plan;
   size_t bytes = 0;
   const ScratchGate::Lease scratch = gate.lease(
       [&](size_t room) {

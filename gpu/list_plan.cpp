@@ -6,9 +6,9 @@
 namespace nearside::gpu {
 namespace {
 
-constexpr int64_t kMostBatch = 16'384;
-constexpr size_t kBatchBytes = size_t{128} << 20;  // Of the queries or the results of a batch.
-constexpr size_t kPieceBytes = size_t{4} << 20;    // Of queries that are copied while those before find their lists.
+constexpr int64_t kMostListBatch = 16'384;
+constexpr size_t kListBatchBytes = size_t{128} << 20;  // Of the queries or the results of a batch.
+constexpr size_t kPieceBytes = size_t{4} << 20;  // Of queries that are copied while those before find their lists.
 constexpr size_t kMostScreenBlocks = 16'384;
 constexpr uint32_t kLeastPiece = 2'816;
 
@@ -47,7 +47,7 @@ ListPlan plan_batch(const ListShape& shape, const Card& card, uint32_t batch, si
 
 ListPlan plan_lists(const ListShape& shape, const Card& card, size_t room) {
   const size_t query_bytes = std::max(shape.search.geometry.row_bytes(), shape.search.staged_result_bytes);
-  int64_t most = std::clamp<int64_t>(static_cast<int64_t>(kBatchBytes / query_bytes), 1, kMostBatch);
+  int64_t most = std::clamp<int64_t>(static_cast<int64_t>(kListBatchBytes / query_bytes), 1, kMostListBatch);
   for (;;) {
     const int64_t batch = ceil_div(shape.search.queries, ceil_div(shape.search.queries, most));
     ListPlan plan = plan_batch(shape, card, static_cast<uint32_t>(batch), room);

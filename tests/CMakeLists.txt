@@ -19,3 +19,4 @@ add_subdirectory(abi)
 if(NEARSIDE_CUDA)
   add_subdirectory(gpu)
 endif()
+configure_file(.clang-tidy .clang-tidy COPYONLY)  # For the joined sources of a unity build.

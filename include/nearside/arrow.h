@@ -51,8 +51,9 @@ NEARSIDE_API nearside_status nearside_index_add_batch(FaissIndex* index, const s
  * is NULL, then "labels" and "distances", fixed-size lists of `k` int64 and float32. Label -1 pads a short row.
  *
  * For a batch in device or managed memory and a GPU index they are device memory, complete at their `sync_event`, and
- * the batch must stay valid until then; the host waits only to read the bitmap of a column that may have nulls.
- * Otherwise they are ordinary memory, complete on return. They count against the index's budgets until released.
+ * the batch must stay valid until then; the host waits only to allocate them, and to read the bitmap of a column that
+ * may have nulls. Otherwise they are ordinary memory, complete on return. They count against the index's budgets until
+ * released.
  */
 NEARSIDE_API nearside_status nearside_index_search_batch(const FaissIndex* index, const struct ArrowSchema* schema,
                                                          const struct ArrowDeviceArray* batch,
