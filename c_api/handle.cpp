@@ -10,12 +10,13 @@ namespace {
 constexpr uint64_t kFirstTag = 0x4E65'6172'7369'6400;
 
 constexpr std::array kKindNames{
-    "an index",          "an id selector",    "search parameters",    "a range search result", "a prepared filter",
-    "a request",         "cloner options",    "a resources provider", "GPU resources",         "a clustering",
-    "a parameter space", "a parameter range", "a binary index",       "a transform",           "a scalar quantizer",
-    "a reader",          "a writer",
-    "an event",          "a buffer",       "a buffer reader",   "a buffer writer",
-    "a share",           "a program",      "a kernel",          "a distance",
+    "an index",          "an id selector", "search parameters",  "a range search result",
+    "a prepared filter", "a request",      "cloner options",     "a resources provider",
+    "GPU resources",     "a clustering",   "a parameter space",  "a parameter range",
+    "a binary index",    "a transform",    "a scalar quantizer", "a reader",
+    "a writer",          "an event",       "a buffer",           "a buffer reader",
+    "a buffer writer",   "a share",        "a program",          "a kernel",
+    "a distance",
 };
 
 /// The kind's number, which is past the last kind if `pointer` is not a handle.

@@ -16,6 +16,7 @@
 #include <new>
 #include <thread>
 #include <vector>
+
 #include "core/threads.hpp"
 
 namespace nearside {

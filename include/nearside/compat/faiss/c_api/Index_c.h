@@ -53,7 +53,7 @@ FAISS_C_API int faiss_Index_is_trained(const FaissIndex* index);
 /** The number of vectors stored. It does not wait for a change that is under way. */
 FAISS_C_API idx_t faiss_Index_ntotal(const FaissIndex* index);
 FAISS_C_API FaissMetricType faiss_Index_metric_type(const FaissIndex* index);
-/** A flag that is stored and has no effect: the library never prints. */
+/** A flag that is stored and has no effect. */
 FAISS_C_API int faiss_Index_verbose(const FaissIndex* index);
 FAISS_C_API void faiss_Index_set_verbose(FaissIndex* index, int verbose);
 

@@ -46,7 +46,7 @@ FAISS_C_API void faiss_GpuClonerOptions_set_reserveVecs(FaissGpuClonerOptions* o
 FAISS_C_API int faiss_GpuClonerOptions_storeTransposed(const FaissGpuClonerOptions* options);
 FAISS_C_API void faiss_GpuClonerOptions_set_storeTransposed(FaissGpuClonerOptions* options, int value);
 
-/** Has no effect: the library never prints. */
+/** Has no effect. */
 FAISS_C_API int faiss_GpuClonerOptions_verbose(const FaissGpuClonerOptions* options);
 FAISS_C_API void faiss_GpuClonerOptions_set_verbose(FaissGpuClonerOptions* options, int value);
 
