@@ -75,8 +75,8 @@ void PreTransform::search(const Search& search) const {
 template <typename Fetch>
 void PreTransform::undo(int64_t count, float* out, Fetch fetch) const {
   Chain back;
-  for (auto transform = chain_.transforms.rbegin(); transform != chain_.transforms.rend(); ++transform) {
-    back.resident.emplace_back(*backend(), *transform, ResidentTransform::Direction::back);
+  for (size_t left = chain_.transforms.size(); left > 0; --left) {
+    back.resident.emplace_back(*backend(), chain_.transforms[left - 1], ResidentTransform::Direction::back);
   }
   const int width = inner_->dim();
   const Chunking chunks(*backend(), count, sizeof(float) * width);

@@ -137,7 +137,7 @@ void Refined::rerank_on_host(const Search& search, std::span<const int64_t> cand
   Backend& device = *backend();
   const size_t results = search.queries.count * search.k;
   const Rows& given = search.queries;
-  const HostCopy queries(device, given.row(0), (given.count - 1) * given.stride + given.row_bytes(), search.options);
+  const HostCopy queries(device, given.row(0), given.extent(), search.options);
   std::vector<float> distances(device.on_device(search.distances) ? results : 0);
   std::vector<int64_t> labels(device.on_device(search.labels) ? results : 0);
   Search here = search;

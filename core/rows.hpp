@@ -59,6 +59,8 @@ struct Rows {
   NEARSIDE_ANYWHERE const std::byte* row(int64_t i) const {
     return static_cast<const std::byte*>(data) + static_cast<size_t>(i) * stride;
   }
+  /// From the start of the first row to the end of the last. There must be one.
+  int64_t extent() const { return static_cast<int64_t>((count - 1) * stride + row_bytes()); }
   Rows slice(int64_t first, int64_t length) const { return {row(first), length, dim, element, stride, unit_length}; }
 };
 

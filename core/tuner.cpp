@@ -21,8 +21,7 @@ class Tuner {
   Tuner(const Index& index, const TuningGoal& goal)
       : index_(index),
         goal_(goal),
-        queries_(*index.backend(), goal.queries.row(0),
-                 (goal.queries.count - 1) * goal.queries.stride + goal.queries.row_bytes(), goal.options),
+        queries_(*index.backend(), goal.queries.row(0), goal.queries.extent(), goal.options),
         ivf_(layer_of<Ivf>(index)),
         refined_(layer_of<Refined>(index)),
         lists_(ivf_ != nullptr && ivf_->quantizer() ? ivf_->shape().lists : 0),

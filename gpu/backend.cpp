@@ -66,7 +66,7 @@ class GpuBackend final : public Backend {
   }
   std::shared_ptr<void> borrow(size_t bytes, const CallOptions& options) override {
     Resources& resources = *gpu_->resources;
-    const Stream stream = options.stream.value_or(resources.device(gpu_->device).default_stream());
+    Stream stream = options.stream.value_or(resources.device(gpu_->device).default_stream());
     return {resources.lend(gpu_->device, bytes, stream),
             [&](void* block) { quietly([&] { resources.take_back(block); }); }};
   }

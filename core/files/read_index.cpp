@@ -151,7 +151,7 @@ class RecordReader {
     in_.check(count >= 0 && count <= kMaxTransforms, "there are ", count, " transforms");
     std::vector<Transform> transforms(count);
     for (Transform& transform : transforms) transform = read_transform(in_);
-    const std::shared_ptr<Index> made = index_of<PreTransform>(std::move(transforms), index(depth + 1));
+    std::shared_ptr<Index> made = index_of<PreTransform>(std::move(transforms), index(depth + 1));
     require_match(head, *made);
     return made;
   }
@@ -171,7 +171,7 @@ class RecordReader {
     const Header own = header();
     require_match(own, *base);
     in_.check(own.metric == base->metric(), "the index that re-ranks has another metric than its base");
-    const std::shared_ptr<Index> made = index_of<Refined>(base, unit_length, rows(own, *base->backend()));
+    std::shared_ptr<Index> made = index_of<Refined>(base, unit_length, rows(own, *base->backend()));
     made->engine().adjust("k_factor_rf", in_.take<float>("k_factor"));
     return made;
   }
@@ -336,7 +336,7 @@ class RecordReader {
     in_.check(own.dim == head.dim && own.rows == head.rows, "an HNSW index and its vectors differ in size");
     std::vector<float> values = in_.take_finite_array("the vectors");
     in_.check(std::ssize(values) == head.rows * head.dim, "the vectors have ", values.size(), " values");
-    const std::shared_ptr<Index> made =
+    std::shared_ptr<Index> made =
         index_of<Hnsw>(backend_->host(), head.dim, head.metric, std::move(graph), std::move(values));
     made->engine().adjust("efConstruction", build_width);
     made->engine().adjust("efSearch", search_width);

@@ -83,11 +83,6 @@ __device__ void produce(const Screen& screen, Ring ring, int panels) {
   Loop::drain();
 }
 
-__device__ void release(Barrier emptied) {
-  __syncwarp();
-  if (lane_id() == 0) emptied.arrive();
-}
-
 template <typename Loop, typename Epilogue, bool kMasked>
 __device__ void consume(const Screen& screen, Ring ring, int panel) {
   const int width = screen.store.geometry.width;
@@ -125,7 +120,7 @@ __device__ void consume(const Screen& screen, Ring ring, int panel) {
       ring.advance();
       multiply(code);
       Loop::await_all_but_last();
-      release(previous);
+      Loop::release(previous);
     }
     const GroupTrailer trailer(
         *static_cast<const TileTrailer*>(__cvta_shared_to_generic(ring.rows() + depth * kTileRows)));
@@ -133,7 +128,7 @@ __device__ void consume(const Screen& screen, Ring ring, int panel) {
     const int penalty_weights[kThreadQueries] = {bounds[0].penalty_weight(), bounds[1].penalty_weight()};
     Loop::await_all(products);
     Loop::fence_copies();  // Or the next bulk copy could overtake this warp's loads of the trailer.
-    release(ring.emptied());
+    Loop::release(ring.emptied());
     ring.advance();
 #pragma unroll
     for (int which = 0; which < kThreadQueries; ++which) {
@@ -167,7 +162,7 @@ __global__ __launch_bounds__(kThreads<Loop>, 1) void screen_kernel(const __grid_
       ring.panels_filled().init(Loop::kFillArrivals);
       for (Ring each = ring; each.parity() == 0; each.advance()) {
         each.filled().init(Loop::kFillArrivals);
-        each.emptied().init(panels * kPanelWarps);
+        each.emptied().init(panels * kPanelWarps * Loop::kReleaseArrivals);
       }
       Loop::fence_copies();
     }

@@ -15,6 +15,7 @@ struct PortableLoop {
   static constexpr MainLoop kLoop = MainLoop::portable;
   static constexpr int kProducerWarps = 1;
   static constexpr uint32_t kFillArrivals = kWarpSize;
+  static constexpr uint32_t kReleaseArrivals = kWarpSize;
 
   __device__ static void become_producer() {}
   __device__ static void become_consumer() {}
@@ -59,6 +60,9 @@ struct PortableLoop {
     }
   }
 
+  /// Each lane vouches for its own loads, since racecheck does not carry them through another lane's arrival.
+  __device__ static void release(Barrier emptied) { emptied.arrive(); }
+
   __device__ static void await_all_but_last() {}
   __device__ static void await_all(Products&) {}
 
@@ -84,6 +88,7 @@ struct HopperLoop {
   static constexpr MainLoop kLoop = MainLoop::hopper;
   static constexpr int kProducerWarps = kPanelWarps;  // Registers are traded between whole warp groups.
   static constexpr uint32_t kFillArrivals = 1;
+  static constexpr uint32_t kReleaseArrivals = 1;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   // The block starts with 96 registers a thread.
@@ -128,6 +133,11 @@ struct HopperLoop {
     } else {
       run(cuda::std::integral_constant<int, 1>{});
     }
+  }
+
+  __device__ static void release(Barrier emptied) {
+    __syncwarp();
+    if (lane_id() == 0) emptied.arrive();
   }
 
   __device__ static void await_all_but_last() { asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory"); }

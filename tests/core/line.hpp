@@ -24,7 +24,8 @@ std::vector<T> counting(T first, int64_t count) {
 inline Rows rows_of(const std::vector<float>& values) { return Rows::dense(values.data(), std::ssize(values), 1); }
 
 /// An IDMap gives vector i the id 1000 + i.
-inline std::shared_ptr<Index> make_line(const char* description, std::shared_ptr<Backend> backend, int64_t size) {
+inline std::shared_ptr<Index> make_line(const char* description, const std::shared_ptr<Backend>& backend,
+                                        int64_t size) {
   auto index = make_index(parse_description(description, 1), backend, Metric::l2);
   const Labels ids = counting<int64_t>(1000, size);
   index->add(rows_of(counting(0.0F, size)), index->engine().inner() ? ids.data() : nullptr, {});
