@@ -15,7 +15,7 @@ from faiss_abi import Vectors
 WORDNET = Path("/usr/share/wordnet")
 MODEL = "Xenova/all-MiniLM-L6-v2"
 QUERIES = 10_000
-HELP = "gaussian:D for 100,000 rows, synthetic:D for a million, the folder of Fashion-MNIST, or a .npy file of embeddings"
+HELP = "gaussian:D for 100,000 rows, synthetic:D for a million, the folder of Fashion-MNIST, or a .npy file"
 
 
 @dataclass

@@ -44,7 +44,7 @@ def compare(library: Library, chosen: data.Data, truth: Labels, case: str, repea
     theirs = faiss.index_factory(dim, description, METRICS[chosen.metric])
     theirs.train(chosen.rows)
     theirs.add(chosen.rows)
-    faiss.ParameterSpace().set_index_parameters(theirs, settings)
+    faiss.ParameterSpace().set_index_parameters(theirs, settings)  # type: ignore[arg-type]  # Its stub is wrong.
 
     searches: list[Search] = [lambda x: ours.search(x, K), lambda x: np.asarray(theirs.search(x, K)[1], np.int64)]
     cells = [chosen.name, case]

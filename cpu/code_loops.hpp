@@ -82,6 +82,8 @@ template <typename Value>
     copy_words(std::integral_constant<size_t, 4>());
   } else if (part_dim == 8) {
     copy_words(std::integral_constant<size_t, 8>());
+  } else if (part_dim == 16) {
+    copy_words(std::integral_constant<size_t, 16>());
   } else {
     copy_words(part_dim);
   }

@@ -72,7 +72,9 @@ ListPlan make_plan(const ListsView& view, const ListScan& scan, const Search& se
   plan.keys = std::clamp<size_t>(static_cast<size_t>(rows), 1, search.k);
   plan.tabled = view.codec.kind == CodeKind::product && view.residual;
   const double values = static_cast<double>(queries) * rows * (plan.tabled ? 4 * view.codec.fields : view.codec.dim);
-  plan.threads = static_cast<int>(std::clamp<double>(values / kValuesPerThread, 1, parallel_width()));
+  // Each thread that shares a query fills that query's table for itself.
+  const double table = plan.tabled ? static_cast<double>(view.codec.levels()) * view.codec.dim : 0;
+  plan.threads = static_cast<int>(std::clamp<double>(values / (kValuesPerThread + table), 1, parallel_width()));
   const size_t query_bytes = sizeof(float) * view.codec.dim + 24 * size_t{scan.probes} + sizeof(Key) * plan.keys;
   int64_t most_tile = plan.tabled ? kTabledTile : static_cast<int64_t>(std::max<size_t>(kTileBytes / query_bytes, 1));
   for (;;) {
