@@ -1,0 +1,3 @@
+module nearside
+
+go 1.19

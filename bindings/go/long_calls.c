@@ -1,0 +1,38 @@
+#include "_cgo_export.h"
+#include "bridge.h"
+
+static int report(void* call, const char* stage, int64_t done, int64_t total) {
+  return nearsideGoProgress((uintptr_t)call, (char*)stage, done, total);
+}
+
+static int put(void* call, const void* bytes, size_t size) {
+  return nearsideGoWrite((uintptr_t)call, (void*)bytes, size);
+}
+
+static int64_t get(void* call, void* bytes, size_t size) { return nearsideGoRead((uintptr_t)call, bytes, size); }
+
+static const nearside_call_options* reporting(nearside_call_options* options, uintptr_t call) {
+  options->progress = report;
+  options->progress_context = (void*)call;
+  return options;
+}
+
+outcome nearside_go_train(FaissIndex* index, idx_t n, const void* x, nearside_call_options options, uintptr_t call) {
+  return outcome_of(nearside_index_train(index, n, x, reporting(&options, call)));
+}
+
+outcome nearside_go_tune(FaissIndex* index, idx_t n, const void* x, idx_t k, double recall, const FaissIndex* exact,
+                         nearside_tuning* tuning, nearside_call_options options, uintptr_t call) {
+  return outcome_of(nearside_index_tune(index, n, x, k, recall, exact, tuning, reporting(&options, call)));
+}
+
+outcome nearside_go_save(const FaissIndex* index, const char* path, nearside_call_options options, uintptr_t call) {
+  if (path) return outcome_of(nearside_index_save(index, path, reporting(&options, call)));
+  return outcome_of(nearside_index_write(index, put, (void*)call, reporting(&options, call)));
+}
+
+outcome nearside_go_load(FaissIndex** out, const char* path, int device, FaissStandardGpuResources* resources,
+                         nearside_call_options options, uintptr_t call) {
+  if (path) return outcome_of(nearside_index_load(out, path, device, resources, reporting(&options, call)));
+  return outcome_of(nearside_index_read(out, get, (void*)call, device, resources, reporting(&options, call)));
+}
