@@ -1,0 +1,7 @@
+module nearside/examples/service
+
+go 1.19
+
+require nearside v0.0.0
+
+replace nearside => ../../bindings/go

@@ -1,0 +1,92 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"sync/atomic"
+
+	"nearside"
+)
+
+// answerCounts has an entry for each HTTP status code.
+type answerCounts [600]atomic.Uint64
+
+func (c *answerCounts) count(code int) { c[code].Add(1) }
+
+// An exposition is a page in Prometheus's text format.
+type exposition struct {
+	bytes.Buffer
+	name string
+}
+
+func (e *exposition) family(name, kind, help string) {
+	e.name = "nearside_" + name
+	fmt.Fprintf(e, "# HELP %s %s\n# TYPE %s %s\n", e.name, help, e.name, kind)
+}
+
+func (e *exposition) sample(labels string, value any) {
+	fmt.Fprintf(e, "%s%s %v\n", e.name, labels, value)
+}
+
+func (e *exposition) single(name, kind, help string, value any) {
+	e.family(name, kind, help)
+	e.sample("", value)
+}
+
+func (s *service) metrics() ([]byte, error) {
+	now, err := s.place.Resources.Statistics()
+	if err != nil {
+		return nil, err
+	}
+	var e exposition
+	e.single("vectors", "gauge", "Vectors in the index.", s.vectorCount())
+	e.single("queries_total", "counter", "Queries answered.", now.Queries)
+	e.single("batches_total", "counter", "Searches run; merged calls make one.", now.Batches)
+	e.single("merged_calls_total", "counter", "Calls that shared their batch.", now.MergedCalls)
+	e.single("largest_batch_calls", "gauge", "The most calls in one batch.", now.LargestBatch)
+	e.single("queued_seconds_total", "counter", "Time that calls waited for their batch.", now.Queued.Seconds())
+	e.single("refused_calls_total", "counter", "Calls that found their queue full.", now.RefusedCalls)
+	e.single("survivors_total", "counter", "Vectors that were scored in float32.", now.Survivors)
+	e.single("slow_path_queries_total", "counter", "Queries that the screen could not narrow.", now.SlowPathQueries)
+	e.single("stack_overflows_total", "counter", "Scratch blocks that did not fit their stack.", now.StackOverflows)
+	e.memory(now)
+	e.family("http_responses_total", "counter", "Responses, by status code.")
+	for code := range s.answers {
+		if count := s.answers[code].Load(); count > 0 {
+			e.sample(fmt.Sprintf(`{code="%d"}`, code), count)
+		}
+	}
+	return bytes.TrimSuffix(e.Bytes(), []byte("\n")), nil // Every response gets a final newline.
+}
+
+// vectorCount does not take the 0 of an index that a reload has just closed.
+func (s *service) vectorCount() int {
+	for {
+		index := s.index.Load()
+		if count := index.Len(); index == s.index.Load() {
+			return count
+		}
+	}
+}
+
+func (e *exposition) memory(now nearside.Statistics) {
+	names := []string{"device", "pinned", "host"}
+	kinds := []nearside.MemoryStatistics{now.Device, now.Pinned, now.Host}
+	purposes := []string{"rows", "ids", "filters", "scratch", "staging", "buffers"}
+	e.family("memory_bytes", "gauge", "Memory held now.")
+	for i, m := range kinds {
+		for j, usage := range []nearside.Usage{m.Rows, m.IDs, m.Filters, m.Scratch, m.Staging, m.Buffers} {
+			e.sample(fmt.Sprintf("{memory=%q,purpose=%q}", names[i], purposes[j]), usage.LiveBytes)
+		}
+	}
+	e.family("memory_peak_bytes", "gauge", "The most memory ever held.")
+	for i, m := range kinds {
+		e.sample(fmt.Sprintf("{memory=%q}", names[i]), m.Total.PeakBytes)
+	}
+	e.family("memory_budget_bytes", "gauge", "The budgets that are set.")
+	for i, m := range kinds {
+		if m.BudgetBytes != nearside.Unlimited {
+			e.sample(fmt.Sprintf("{memory=%q}", names[i]), m.BudgetBytes)
+		}
+	}
+}
