@@ -1,0 +1,108 @@
+// The C functions.
+#include "mpi/index.hpp"
+#include "nearside/mpi.h"
+
+using namespace nearside::mpi;
+
+struct nearside_mpi_index {
+  std::optional<Group> group;
+  State state;
+};
+
+namespace {
+
+thread_local Failure last_failure;
+
+template <typename Body>
+nearside_status guarded(Body body) noexcept {
+  try {
+    body();
+    return NEARSIDE_OK;
+  } catch (...) {
+    last_failure = caught_failure();
+    return last_failure.status;
+  }
+}
+
+/// Runs body(group, state) as a collective call.
+template <typename Body>
+nearside_status together(nearside_mpi_index* index, Call call, Body body) noexcept {
+  return guarded([&] {
+    require(index != nullptr, "index is NULL");
+    index->group->run(call, [&] { body(*index->group, index->state); });
+  });
+}
+
+/// Hands out the state that build(group) returns, if it does on all ranks.
+template <typename Build>
+nearside_status open_index(nearside_mpi_index** p_index, MPI_Comm comm, Call call, Build build) noexcept {
+  return guarded([&] {
+    Group group(comm);
+    std::unique_ptr<nearside_mpi_index> index;
+    group.run(call, [&] {
+      require(p_index != nullptr, "p_index is NULL");
+      index = std::make_unique<nearside_mpi_index>();
+      index->state = build(group);
+    });
+    index->group.emplace(std::move(group));
+    *p_index = index.release();
+  });
+}
+
+}  // namespace
+
+const char* nearside_mpi_last_error(void) { return last_failure.message.data(); }
+
+nearside_status nearside_mpi_index_new(nearside_mpi_index** p_index, MPI_Comm comm, int d, const char* description,
+                                       FaissMetricType metric, int device, FaissGpuResourcesProvider* resources) {
+  return open_index(p_index, comm, Call::create, [&](Group& group) {
+    return create(group, d, description, metric, {device, resources});
+  });
+}
+
+void nearside_mpi_index_free(nearside_mpi_index* index) { delete index; }
+
+idx_t nearside_mpi_index_ntotal(const nearside_mpi_index* index) { return index != nullptr ? index->state.total : 0; }
+
+FaissIndex* nearside_mpi_index_shard(const nearside_mpi_index* index) {
+  return index != nullptr && index->state.shard.trained() ? index->state.shard.get() : nullptr;
+}
+
+nearside_status nearside_mpi_index_train(nearside_mpi_index* index, idx_t n, const float* x,
+                                         const nearside_call_options* options) {
+  return together(index, Call::train, [&](Group& group, State& state) { train(group, state, n, x, Options(options)); });
+}
+
+nearside_status nearside_mpi_index_add(nearside_mpi_index* index, idx_t n, const void* x, const idx_t* ids,
+                                       const nearside_call_options* options) {
+  return together(index, Call::add,
+                  [&](Group& group, State& state) { add(group, state, n, x, ids, Options(options)); });
+}
+
+nearside_status nearside_mpi_index_remove(nearside_mpi_index* index, const FaissIDSelector* selector,
+                                          size_t* p_removed) {
+  int64_t removed = 0;
+  const nearside_status status =
+      together(index, Call::remove, [&](Group& group, State& state) { removed = remove(group, state, selector); });
+  if (status == NEARSIDE_OK && p_removed != nullptr) *p_removed = removed;
+  return status;
+}
+
+nearside_status nearside_mpi_index_search(nearside_mpi_index* index, int root, idx_t n, const void* x, idx_t k,
+                                          float* distances, idx_t* labels, const nearside_call_options* options) {
+  return together(index, Call::search, [&](Group& group, State& state) {
+    search(group, state, {root, n, x, k, distances, labels}, Options(options));
+  });
+}
+
+nearside_status nearside_mpi_index_save(nearside_mpi_index* index, const char* folder,
+                                        const nearside_call_options* options) {
+  return together(index, Call::save, [&](Group& group, State& state) { save(group, state, folder, Options(options)); });
+}
+
+nearside_status nearside_mpi_index_load(nearside_mpi_index** p_index, MPI_Comm comm, const char* folder, int device,
+                                        FaissGpuResourcesProvider* resources, const nearside_call_options* options) {
+  return open_index(p_index, comm, Call::load, [&](Group& group) {
+    return load(group, folder, {device, resources}, Options(options));
+  });
+}

@@ -1,0 +1,136 @@
+// The ranks of one index, and how they stay in step.
+//
+// Every exchange begins with a vote, and every call ends with one. A rank that throws, at any point, goes straight to
+// a vote against, which meets the others at their next. They learn of the failure there, and throw it.
+#pragma once
+
+#include <mpi.h>
+
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "mpi/failure.hpp"
+
+namespace nearside::mpi {
+
+/// The public functions, by which ranks that have made different calls find that out.
+enum class Call { create, train, add, remove, search, save, load };
+
+/// Something that must be the same on all ranks.
+struct Term {
+  const char* name;
+  int64_t value;
+  bool shown = true;  ///< Whether the value means anything to a reader.
+
+  static Term text(const char* name, std::string_view text);
+  static Term flag(const char* name, bool value) { return {name, value ? 1 : 0, false}; }
+};
+
+/// A run of elements as one MPI datatype. Counts are then of rows, and fit an int where those of elements would not.
+class RowType {
+ public:
+  RowType(int64_t elements, MPI_Datatype element);
+  RowType(const RowType&) = delete;
+  RowType& operator=(const RowType&) = delete;
+  ~RowType() { MPI_Type_free(&type_); }
+
+  MPI_Datatype get() const { return type_; }
+
+ private:
+  MPI_Datatype type_ = MPI_DATATYPE_NULL;
+};
+
+/// How rows are shared out: rank r has counts[r] of them, from firsts[r].
+struct Shares {
+  std::vector<int> counts;
+  std::vector<int> firsts;
+
+  /// The sum must fit an int.
+  static Shares of(std::span<const int64_t> counts);
+  static Shares even(int64_t rows, int ranks);
+  int total() const { return firsts.back() + counts.back(); }
+};
+
+/// Nonblocking collectives that are under way together. Their arrays must stay as they are until all have finished.
+class Transfers {
+ public:
+  explicit Transfers(MPI_Comm comm) : comm_(comm) { requests_.fill(MPI_REQUEST_NULL); }
+
+  void broadcast(void* rows, int count, MPI_Datatype row, int root) noexcept;
+  void sum_to(int root, const double* own, double* sums, int count) noexcept;
+  void sum(std::span<int64_t> values) noexcept;
+  void gather(const void* own, int count, void* all, const Shares& shares, MPI_Datatype row, int root) noexcept;
+  void gather_to_all(const void* own, int count, void* all, const Shares& shares, MPI_Datatype row) noexcept;
+  void all_to_all(const void* sent, const Shares& to, void* received, const Shares& from, MPI_Datatype row) noexcept;
+  /// Waits, and returns MPI's first error.
+  int finish() noexcept;
+
+ private:
+  void note(int code) noexcept;
+
+  MPI_Comm comm_;
+  std::array<MPI_Request, 5> requests_;
+  int started_ = 0;
+  int code_ = MPI_SUCCESS;
+};
+
+class Group {
+ public:
+  /// Duplicates the communicator. What this throws is known only to this rank.
+  explicit Group(MPI_Comm parent);
+  Group(Group&& other) noexcept;
+  Group& operator=(Group&&) = delete;
+  ~Group();
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+
+  /// Runs a public call, and throws the same settled Failure on all ranks if it fails on any.
+  template <typename Body>
+  void run(Call call, Body body) {
+    begin(call);
+    try {
+      body();
+      vote();
+    } catch (...) {
+      const Failure failure = caught_failure();
+      if (failure.settled) throw;
+      ballot({}, &failure);
+    }
+  }
+
+  /// Returns once all ranks have come this far, with the same terms, of which there may be 14.
+  void vote(std::initializer_list<Term> terms = {}) { ballot(terms, nullptr); }
+
+  /// Votes, calls start(transfers), which may begin up to five and must not throw, and waits for them.
+  template <typename Start>
+  void exchange(Start start) {
+    vote();
+    Transfers transfers(comm_);
+    start(transfers);
+    insist(transfers.finish());
+  }
+
+  /// Each rank's value, in their order.
+  std::vector<int64_t> collect(int64_t own);
+  /// Gives all ranks the bytes of rank 0.
+  void broadcast(std::string& bytes);
+
+ private:
+  void begin(Call call);
+  /// The vote. It throws if any rank has a failure of its `own`, or the terms differ.
+  void ballot(std::initializer_list<Term> terms, const Failure* own);
+  /// After an error of MPI's, nothing more is sent.
+  void insist(int code);
+
+  MPI_Comm comm_ = MPI_COMM_NULL;
+  int rank_ = 0;
+  int size_ = 0;
+  Call call_ = Call::create;
+  std::optional<Failure> broken_;
+};
+
+}  // namespace nearside::mpi

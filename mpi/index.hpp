@@ -1,0 +1,55 @@
+// The state behind a nearside_mpi_index, and its collective operations. Each runs within Group::run().
+#pragma once
+
+#include "mpi/group.hpp"
+#include "mpi/options.hpp"
+#include "mpi/shard.hpp"
+
+namespace nearside::mpi {
+
+/// Rows of results.
+struct Results {
+  std::vector<float> distances;
+  std::vector<idx_t> labels;
+};
+
+/// A search's arrays, which the next one finds already paged in.
+struct SearchSpace {
+  std::array<std::vector<std::byte>, 2> queries;  ///< Of the batches under way, like the next.
+  std::array<Results, 2> found;
+  Results received;                    ///< Every shard's results, for this rank's share of a batch.
+  Results merged;                      ///< The best of those.
+  std::vector<float> spare_distances;  ///< For a root that wants none.
+};
+
+/// What one rank knows of an index. Only `shard`, `place` and `space` differ between the ranks.
+struct State {
+  Shard shard;
+  Place place;
+  std::string description;  ///< Without an IDMap. Empty after a load, which needs no training.
+  int64_t total = 0;
+  idx_t largest_id = -1;  ///< Of all that the index has held.
+  SearchSpace space;
+};
+
+struct Queries {
+  int root;
+  int64_t count;
+  const void* rows;
+  int64_t k;
+  float* distances;
+  idx_t* labels;
+};
+
+State create(Group& group, int dim, const char* description, FaissMetricType metric, const Place& place);
+void train(Group& group, State& state, int64_t count, const float* rows, const Options& options);
+
+void add(Group& group, State& state, int64_t count, const void* rows, const idx_t* ids, const Options& options);
+int64_t remove(Group& group, State& state, const FaissIDSelector* selector);
+
+void search(Group& group, State& state, const Queries& queries, const Options& options);
+
+void save(Group& group, State& state, const char* folder, const Options& options);
+State load(Group& group, const char* folder, const Place& place, const Options& options);
+
+}  // namespace nearside::mpi

@@ -1,0 +1,86 @@
+#include "mpi/options.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "mpi/owned.hpp"
+
+namespace nearside::mpi {
+namespace {
+
+constexpr idx_t kMostVectors = 4'000'000'000;
+
+bool is_device_memory(const void* array, int device) {
+  const auto resources = make<OwnedResources>(faiss_StandardGpuResources_new);
+  nearside_buffer_options options{};
+  options.size = sizeof options;
+  options.device = device;  // Pinned memory would otherwise involve GPU 0, which may be another rank's.
+  const auto buffer = make<OwnedBuffer>(nearside_buffer_wrap, resources.get(), const_cast<void*>(array), size_t{1},
+                                        &options, nullptr, nullptr);
+  nearside_buffer_facts facts{};
+  facts.size = sizeof facts;
+  check(nearside_buffer_describe(buffer.get(), &facts));
+  return facts.kind == NEARSIDE_BUFFER_DEVICE;
+}
+
+}  // namespace
+
+Options::Options(const nearside_call_options* options) {
+  constexpr size_t kLeastSize = offsetof(nearside_call_options, filter_count) + sizeof(size_t);
+  constexpr size_t kMostSize = 4'096;
+  if (options != nullptr) {
+    const size_t size = options->size;
+    require(size >= kLeastSize && size <= kMostSize, "options.size is ", size,
+            "; it must be sizeof(nearside_call_options)");
+    const auto* bytes = reinterpret_cast<const char*>(options);
+    const size_t known = std::min(size, sizeof given_);
+    if (std::any_of(bytes + known, bytes + size, [](char byte) { return byte != 0; })) {
+      fail(NEARSIDE_UNSUPPORTED, "options sets a field that this version lacks");
+    }
+    std::memcpy(&given_, bytes, known);
+  }
+  given_.size = sizeof given_;
+}
+
+nearside_call_options Options::remaining() const {
+  nearside_call_options options = given_;
+  if (given_.timeout_ns > 0) {
+    const int64_t left = given_.timeout_ns - std::chrono::nanoseconds(Clock::now() - start_).count();
+    options.timeout_ns = left > 0 ? left : -1;
+  }
+  return options;
+}
+
+nearside_call_options Options::for_step() const {
+  nearside_call_options options{};
+  options.size = sizeof options;
+  options.timeout_ns = remaining().timeout_ns;
+  options.progress = given_.progress;
+  options.progress_context = given_.progress_context;
+  return options;
+}
+
+void Options::require_time() const {
+  if (remaining().timeout_ns < 0) fail(NEARSIDE_DEADLINE_PASSED, "the call's deadline passed");
+}
+
+void Options::report(const char* stage, int64_t done, int64_t total) const {
+  require_time();
+  if (given_.progress != nullptr && given_.progress(given_.progress_context, stage, done, total) != 0) {
+    fail(NEARSIDE_CANCELLED, "the progress callback cancelled the call");
+  }
+}
+
+void require_count(idx_t n) {
+  require(n >= 0 && n <= kMostVectors, "n is ", n, "; it must be from 0 to ", kMostVectors);
+}
+
+void require_host_array(const void* array, int64_t count, size_t alignment, const char* name, int device) {
+  if (count == 0) return;
+  require(array != nullptr, name, " is NULL");
+  require(reinterpret_cast<uintptr_t>(array) % alignment == 0, name, " must be aligned to ", alignment, " bytes");
+  require(device == NEARSIDE_DEVICE_CPU || !is_device_memory(array, device), name,
+          " is device memory; it must be host memory");
+}
+
+}  // namespace nearside::mpi

@@ -1,0 +1,227 @@
+// A search, as a pipeline of batches. While the shards search one batch on their own threads, the calling threads send
+// each rank its share of the batch before, merge that, and bring the next queries. No rank merges more than a share.
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "mpi/index.hpp"
+
+namespace nearside::mpi {
+namespace {
+
+/// Each search of a shard has a fixed cost, so batches are large.
+constexpr int64_t kMostBatchQueries = 8'192;
+/// Of a batch's queries or results, unless one query takes more.
+constexpr int64_t kMostBatchBytes = int64_t{32} << 20;
+constexpr int64_t kResultBytes = sizeof(float) + sizeof(idx_t);
+
+int64_t element_bytes(int32_t element) {
+  if (element == NEARSIDE_ELEMENT_F32) return 4;
+  return element == NEARSIDE_ELEMENT_F16 || element == NEARSIDE_ELEMENT_BF16 ? 2 : 1;
+}
+
+template <typename T>
+void grow(std::vector<T>& values, int64_t count) {
+  if (std::ssize(values) < count) values = std::vector<T>(count);
+}
+
+void grow(Results& results, int64_t count) {
+  grow(results.distances, count);
+  grow(results.labels, count);
+}
+
+void check_search(const Group& group, Shard& shard, const Queries& queries, const Options& options) {
+  require(queries.root >= 0 && queries.root < group.size(), "root is ", queries.root, "; it must be from 0 to ",
+          group.size() - 1);
+  require_count(queries.count);
+  shard.require_ready();
+  const bool is_root = group.rank() == queries.root;
+  nearside_call_options given = options.given();
+  require(given.filter_count <= 1 || given.filter_count == static_cast<size_t>(queries.count),
+          "options.filter_count is ", given.filter_count, "; it must be 0, 1 or n = ", queries.count);
+  given.filter_count = std::min<size_t>(given.filter_count, 1);
+  if (!is_root) given.row_stride = 0;
+  check(nearside_index_search(shard.get(), 0, nullptr, queries.k, nullptr, nullptr, &given));  // Checks the rest.
+  if (!is_root) return;
+  require(given.row_stride <= static_cast<size_t>(PTRDIFF_MAX / std::max<int64_t>(queries.count, 1)),
+          "options.row_stride is ", given.row_stride, ", too large for n = ", queries.count);
+  require_host_array(queries.rows, queries.count, element_bytes(given.element), "x", shard.device());
+  require_host_array(queries.labels, queries.count, alignof(idx_t), "labels", shard.device());
+  if (queries.distances == nullptr) return;
+  require_host_array(queries.distances, queries.count, alignof(float), "distances", shard.device());
+}
+
+void agree_on_search(Group& group, const Queries& queries, const nearside_call_options& given) {
+  auto* params = const_cast<FaissSearchParameters*>(given.params);
+  const FaissSearchParametersIVF* lists = params != nullptr ? faiss_SearchParametersIVF_cast(params) : nullptr;
+  const auto setting = [&](auto get) { return lists != nullptr ? static_cast<int64_t>(get(lists)) : 0; };
+  group.vote({{"root", queries.root},
+              {"n", queries.count},
+              {"k", queries.k},
+              {"options.element", given.element},
+              {"options.filter_count", static_cast<int64_t>(given.filter_count)},
+              {"options.rerank_factor", std::bit_cast<int64_t>(given.rerank_factor), false},
+              Term::flag("whether options.params is set", params != nullptr),
+              Term::flag("whether options.params has a selector",
+                         lists == nullptr || faiss_SearchParametersIVF_sel(lists) != nullptr),
+              {"nprobe", setting(faiss_SearchParametersIVF_nprobe)},
+              {"max_codes", setting(faiss_SearchParametersIVF_max_codes)},
+              {"max_lists_num", setting(faiss_SearchParametersIVF_max_lists_num)},
+              {"ensure_topk_full", setting(faiss_SearchParametersIVF_ensure_topk_full)}});
+}
+
+class Pipeline {
+ public:
+  Pipeline(Group& group, const Shard& shard, SearchSpace& space, const Queries& queries, const Options& options)
+      : group_(group),
+        shard_(shard),
+        space_(space),
+        queries_(queries),
+        options_(options),
+        is_root_(group.rank() == queries.root),
+        row_bytes_(element_bytes(options.given().element) * shard_.dim()),
+        stride_(options.given().row_stride != 0 ? static_cast<int64_t>(options.given().row_stride) : row_bytes_),
+        query_type_(row_bytes_, MPI_BYTE),
+        distance_type_(queries.k, MPI_FLOAT),
+        label_type_(queries.k, MPI_INT64_T) {
+    const int64_t affordable = kMostBatchBytes / std::max(row_bytes_, kResultBytes * queries.k);
+    batches_ = (queries.count - 1) / std::clamp<int64_t>(affordable, 1, kMostBatchQueries) + 1;
+  }
+
+  /// In round b, batch b + 2 arrives, b + 1 is being searched, b is merged, and b - 1 goes to the root.
+  void run() {
+    for (int64_t round = -2; round <= batches_; ++round) {
+      const Batch arriving = batch(round + 2);
+      const Batch merging = batch(round);
+      const Batch leaving = batch(round - 1);
+      if (arriving.count + merging.count + leaving.count == 0) continue;
+      // The batch that arrives takes over the arrays of the one that is merged.
+      const int64_t slot = round & 1;
+      Results& found = space_.found[slot];
+      if (merging.count > 0) check(nearside_request_wait(requests_[slot].get()));
+
+      void* rows = rows_for(arriving, space_.queries[slot]);
+      const Shares parts = Shares::even(int64_t{merging.own} * group_.size(), group_.size());
+      grow(space_.received, parts.total() * queries_.k);
+      const Outputs outputs = outputs_for(leaving);
+      group_.exchange([&](Transfers& transfers) {
+        if (arriving.count > 0) transfers.broadcast(rows, arriving.count, query_type_.get(), queries_.root);
+        if (merging.count > 0) deal(transfers, found, merging.shares, parts);
+        if (leaving.count > 0) deliver(transfers, leaving, outputs);
+      });
+      if (arriving.count > 0) requests_[slot] = submit(arriving, rows, found);
+      if (merging.own > 0) merge(merging.own);
+    }
+  }
+
+ private:
+  struct Batch {
+    int64_t first = 0;
+    int count = 0;
+    Shares shares;  ///< The queries that each rank merges.
+    int own = 0;
+  };
+
+  struct Outputs {
+    float* distances = nullptr;
+    idx_t* labels = nullptr;
+  };
+
+  /// Empty before the first and after the last.
+  Batch batch(int64_t number) const {
+    if (number < 0 || number >= batches_) return {};
+    const int64_t least = queries_.count / batches_;
+    const int64_t longer = queries_.count % batches_;
+    const auto count = static_cast<int>(least + (number < longer ? 1 : 0));
+    Shares shares = Shares::even(count, group_.size());
+    const int own = shares.counts[group_.rank()];
+    return {number * least + std::min(number, longer), count, std::move(shares), own};
+  }
+
+  /// Dense queries on the root, and room for them on the others.
+  void* rows_for(const Batch& batch, std::vector<std::byte>& room) const {
+    if (batch.count == 0) return nullptr;
+    auto* given =
+        is_root_ ? static_cast<std::byte*>(const_cast<void*>(queries_.rows)) + batch.first * stride_ : nullptr;
+    if (is_root_ && stride_ == row_bytes_) return given;
+    grow(room, batch.count * row_bytes_);
+    for (int i = 0; is_root_ && i < batch.count; ++i)
+      std::memcpy(&room[i * row_bytes_], given + i * stride_, row_bytes_);
+    return room.data();
+  }
+
+  Outputs outputs_for(const Batch& batch) {
+    if (!is_root_ || batch.count == 0) return {};
+    const int64_t first = batch.first * queries_.k;
+    if (queries_.distances != nullptr) return {queries_.distances + first, queries_.labels + first};
+    grow(space_.spare_distances, batch.count * queries_.k);
+    return {space_.spare_distances.data(), queries_.labels + first};
+  }
+
+  void deal(Transfers& transfers, const Results& found, const Shares& to, const Shares& from) {
+    transfers.all_to_all(found.distances.data(), to, space_.received.distances.data(), from, distance_type_.get());
+    transfers.all_to_all(found.labels.data(), to, space_.received.labels.data(), from, label_type_.get());
+  }
+
+  void deliver(Transfers& transfers, const Batch& batch, const Outputs& outputs) {
+    const Results& merged = space_.merged;
+    const int root = queries_.root;
+    transfers.gather(merged.distances.data(), batch.own, outputs.distances, batch.shares, distance_type_.get(), root);
+    transfers.gather(merged.labels.data(), batch.own, outputs.labels, batch.shares, label_type_.get(), root);
+  }
+
+  OwnedRequest submit(const Batch& batch, const void* rows, Results& found) const {
+    nearside_call_options options = options_.remaining();
+    options.row_stride = 0;
+    if (options.filter_count > 1) {
+      options.filters += batch.first;
+      options.filter_count = batch.count;
+    }
+    grow(found, batch.count * queries_.k);
+    nearside_request* request = nullptr;
+    check(nearside_index_submit(shard_.get(), batch.count, rows, queries_.k, found.distances.data(),
+                                found.labels.data(), &options, &request));
+    return OwnedRequest(request);
+  }
+
+  void merge(int64_t count) {
+    const int64_t entries = count * queries_.k;
+    std::vector<const float*> distances;
+    std::vector<const idx_t*> labels;
+    for (int rank = 0; rank < group_.size(); ++rank) {
+      distances.push_back(&space_.received.distances[rank * entries]);
+      labels.push_back(&space_.received.labels[rank * entries]);
+    }
+    grow(space_.merged, entries);
+    check(nearside_merge_results(shard_.metric(), count, queries_.k, distances.size(), distances.data(), labels.data(),
+                                 space_.merged.distances.data(), space_.merged.labels.data()));
+  }
+
+  Group& group_;
+  const Shard& shard_;
+  SearchSpace& space_;
+  const Queries& queries_;
+  const Options& options_;
+  bool is_root_;
+  int64_t row_bytes_;
+  int64_t stride_;
+  RowType query_type_;
+  RowType distance_type_;
+  RowType label_type_;
+  int64_t batches_ = 0;
+  std::array<OwnedRequest, 2> requests_;  ///< Freeing one waits for it, so no search outlives a failed call.
+};
+
+}  // namespace
+
+void search(Group& group, State& state, const Queries& queries, const Options& options) {
+  check_search(group, state.shard, queries, options);
+  agree_on_search(group, queries, options.given());
+  if (queries.count == 0) return;
+  // Arrays for a k so large that they outgrow a batch are not kept.
+  SearchSpace passing;
+  const bool keep = kResultBytes * queries.k * group.size() <= kMostBatchBytes;
+  Pipeline(group, state.shard, keep ? state.space : passing, queries, options).run();
+}
+
+}  // namespace nearside::mpi

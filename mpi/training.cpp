@@ -1,0 +1,184 @@
+// Making an index from its description, and training it. Rank 0 ends training with an empty index, whose file every
+// rank reads, so that all hold the same bits whatever their devices.
+#include <algorithm>
+#include <cmath>
+
+#include "mpi/index.hpp"
+#include "mpi/kmeans.hpp"
+
+namespace nearside::mpi {
+namespace {
+
+/// As one index samples for its lists.
+constexpr int64_t kPointsPerCentroid = 256;
+/// For transforms and codes: more than one index samples for SQ, PQ and OPQ.
+constexpr int64_t kGatheredPoints = int64_t{1} << 17;
+
+std::string with_id_map(const std::string& description) { return "IDMap2," + description; }
+
+std::string without_id_map(std::string_view description) {
+  for (const std::string name : {"IDMap2", "IDMap"}) {
+    if (description.starts_with(name + ",")) return std::string(description.substr(name.size() + 1));
+    if (description.ends_with("," + name)) return std::string(description.substr(0, description.rfind(',')));
+  }
+  return std::string(description);
+}
+
+std::string file_of(const FaissIndex* index) {
+  struct Sink {
+    std::string bytes;
+    bool full = false;
+  } sink;
+  const auto write = [](void* context, const void* bytes, size_t size) {
+    Sink& to = *static_cast<Sink*>(context);
+    try {
+      to.bytes.append(static_cast<const char*>(bytes), size);
+    } catch (const std::bad_alloc&) {
+      to.full = true;
+    }
+    return to.full ? 1 : 0;
+  };
+  const nearside_status status = nearside_index_write(index, write, &sink, nullptr);
+  if (sink.full) throw std::bad_alloc();
+  check(status);
+  return std::move(sink.bytes);
+}
+
+OwnedIndex index_in(std::string_view file, const Place& place) {
+  const auto read = [](void* context, void* bytes, size_t size) {
+    auto& left = *static_cast<std::string_view*>(context);
+    const size_t count = left.copy(static_cast<char*>(bytes), size);
+    left.remove_prefix(count);
+    return static_cast<int64_t>(count);
+  };
+  return make<OwnedIndex>(nearside_index_read, +read, &file, place.device, place.resources, nullptr);
+}
+
+/// The file of a wrapper holds that of its inner index. Given the file of one around an empty Flat index, this puts
+/// `inner` in place of that: the C interface has no other way to put trained parts behind trained transforms.
+std::string graft(std::string wrapper, int dim, FaissMetricType metric, const std::string& inner) {
+  const std::string flat = file_of(Place().make_index(dim, "Flat", metric).get());
+  const size_t at = wrapper.find(flat);
+  if (at == std::string::npos) fail(NEARSIDE_INTERNAL_ERROR, "the file of a wrapper does not hold its inner index");
+  return std::move(wrapper.replace(at, flat.size(), inner));
+}
+
+/// A description with lists, cut in three.
+struct Layers {
+  std::string transforms;  ///< With the comma after them.
+  std::string lists;       ///< With the code.
+  std::string reranking;   ///< With the comma before it.
+
+  static std::optional<Layers> of(const std::string& description) {
+    const size_t begin = description.find("IVF");
+    if (begin == std::string::npos) return std::nullopt;
+    const size_t end = std::min(description.find(",R", begin), description.size());
+    return Layers{description.substr(0, begin), description.substr(begin, end - begin), description.substr(end)};
+  }
+};
+
+class Trainer {
+ public:
+  Trainer(Group& group, const State& state, const Points& points, const Options& options)
+      : group_(group), state_(state), metric_(state.shard.metric()), points_(points), options_(options) {}
+
+  /// The file of the trained index, on rank 0.
+  std::string run() {
+    sample_ = points_.gather(std::min(points_.total(), kGatheredPoints), /*seed=*/0, /*to_all=*/false);
+    const std::optional<Layers> layers = Layers::of(state_.description);
+    return layers ? train_layers(*layers) : train_on_sample(with_id_map(state_.description));
+  }
+
+ private:
+  bool leads() const { return group_.rank() == 0; }
+
+  std::string train_on_sample(FaissIndex* index) const {
+    const nearside_call_options step = options_.for_step();
+    check(nearside_index_train(index, std::ssize(sample_) / faiss_Index_d(index), sample_.data(), &step));
+    return file_of(index);
+  }
+
+  std::string train_on_sample(const std::string& description) const {
+    return leads() ? train_on_sample(state_.place.make_index(points_.dim(), description, metric_).get()) : "";
+  }
+
+  /// The code of a vector in a Flat index behind transforms is the transformed vector.
+  static std::vector<float> transformed(const FaissIndex* front, const std::vector<float>& rows, int dim_out) {
+    const int64_t count = std::ssize(rows) / faiss_Index_d(front);
+    std::vector<float> out(count * dim_out);
+    check(faiss_Index_sa_encode(front, count, rows.data(), reinterpret_cast<uint8_t*>(out.data())));
+    return out;
+  }
+
+  std::string train_layers(const Layers& layers) {
+    int dim = points_.dim();
+    std::string front_file;
+    OwnedIndex front;
+    if (!layers.transforms.empty()) {
+      front_file = train_on_sample(layers.transforms + "Flat");
+      group_.broadcast(front_file);
+      front = index_in(front_file, state_.place);
+      dim = faiss_Index_d(faiss_IndexPreTransform_index(front.get()));
+      sample_ = transformed(front.get(), sample_, dim);
+    }
+    const OwnedIndex lists = state_.place.make_index(dim, layers.lists, metric_);
+    const auto clusters = static_cast<int64_t>(faiss_IndexIVF_nlist(lists.get()));
+    require(points_.total() >= clusters, "the ranks give ", points_.total(), " vectors, too few to train ", clusters,
+            " lists; give at least one for each list, and better 40 or more, or use fewer lists");
+    std::vector<float> own = points_.pick(std::min(points_.total(), kPointsPerCentroid * clusters), /*seed=*/0);
+    if (front) own = transformed(front.get(), own, dim);
+    const Points used(group_, dim, std::ssize(own) / dim, own.data());
+    const std::vector<float> centroids = cluster(group_, used, clusters, metric_, state_.place, options_);
+    if (!leads()) return "";
+
+    check(faiss_Index_add(faiss_IndexIVF_quantizer(lists.get()), clusters, centroids.data()));
+    std::string file = train_on_sample(lists.get());
+    if (front) file = graft(std::move(front_file), dim, metric_, file);
+    const OwnedIndex outside = Place().make_index(points_.dim(), with_id_map("Flat" + layers.reranking), metric_);
+    return graft(file_of(outside.get()), points_.dim(), metric_, file);
+  }
+
+  Group& group_;
+  const State& state_;
+  FaissMetricType metric_;
+  const Points& points_;
+  const Options& options_;
+  std::vector<float> sample_;  ///< Empty but on rank 0.
+};
+
+}  // namespace
+
+State create(Group& group, int dim, const char* description, FaissMetricType metric, const Place& place) {
+  require(description != nullptr, "description is NULL");
+  group.vote({{"d", dim}, {"metric", metric}, Term::text("description", description)});
+  Place().make_index(dim, description, metric);  // So that a refusal quotes the description as it was given.
+  State state;
+  state.description = without_id_map(description);
+  state.shard = Shard(place.make_index(dim, with_id_map(state.description), metric));
+  state.place = {state.shard.device(), place.resources};
+  return state;
+}
+
+void train(Group& group, State& state, int64_t count, const float* rows, const Options& options) {
+  require_count(count);
+  require_host_array(rows, count, alignof(float), "x", state.shard.device());
+  const nearside_call_options& given = options.given();
+  const int dim = state.shard.dim();
+  if (given.element != NEARSIDE_ELEMENT_F32 || (given.row_stride != 0 && given.row_stride != sizeof(float) * dim)) {
+    fail(NEARSIDE_UNSUPPORTED, "options.element or options.row_stride is set, but training takes dense float32");
+  }
+  if (state.shard.trained()) return;
+  options.require_time();
+  const float* bad = std::find_if(rows, rows + count * dim, [](float value) { return !std::isfinite(value); });
+  require(bad == rows + count * dim, "row ", (bad - rows) / dim, " of x holds NaN or infinity");
+
+  const Points points(group, dim, count, rows);
+  require(points.total() > 0, "n is 0 on all ranks, too few to train");
+  std::string file = Trainer(group, state, points, options).run();
+  group.broadcast(file);
+  Shard trained(index_in(file, state.place));
+  group.vote();
+  state.shard = std::move(trained);
+}
+
+}  // namespace nearside::mpi

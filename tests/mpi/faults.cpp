@@ -1,0 +1,20 @@
+#include "tests/mpi/faults.hpp"
+
+#include <mpi.h>
+
+#include <cstdlib>
+#include <new>
+
+thread_local int64_t nearside::job::allocations_left = -1;
+bool nearside::job::broadcasts_fail = false;
+
+void* operator new(size_t bytes) {
+  void* block = nearside::job::allocations_left-- == 0 ? nullptr : std::malloc(bytes + (bytes == 0 ? 1 : 0));
+  return block != nullptr ? block : throw std::bad_alloc();
+}
+void operator delete(void* block) noexcept { std::free(block); }
+void operator delete(void* block, size_t /*bytes*/) noexcept { std::free(block); }
+
+int MPI_Ibcast(void* buffer, int count, MPI_Datatype datatype, int root, MPI_Comm comm, MPI_Request* request) {
+  return nearside::job::broadcasts_fail ? MPI_ERR_OTHER : PMPI_Ibcast(buffer, count, datatype, root, comm, request);
+}
