@@ -1,0 +1,119 @@
+// nearside build: from a file of vectors to an index file.
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include "cli/failure.hpp"
+#include "cli/index.hpp"
+#include "cli/options.hpp"
+#include "cli/progress.hpp"
+#include "cli/report.hpp"
+
+namespace nearside::cli {
+namespace {
+
+bool mentions(const std::string& text, const char* part) { return text.find(part) != std::string::npos; }
+
+/// Adds what --metric cosine and --ids need, unless the description has it.
+std::string full_description(const Options& options) {
+  std::string text = options.description;
+  if (options.measure == Measure::cosine) {
+    const size_t start = text.starts_with("IDMap") ? text.find(',') + 1 : 0;
+    if (text.compare(start, 2, "L2") != 0) text.insert(start, "L2norm,");
+    for (const std::string_view refine : {",RFlat", ",Refine(Flat)"}) {
+      const size_t place = text.find(refine);
+      if (place != std::string::npos) text.replace(place, refine.size(), ",Refine(L2norm,Flat)");
+    }
+  }
+  const bool takes_ids =
+      mentions(text, "IDMap") || (mentions(text, "IVF") && !mentions(text, "RFlat") && !mentions(text, "Refine"));
+  return options.ids.empty() || takes_ids ? text : "IDMap," + text;
+}
+
+/// Of a description that the library has accepted.
+int64_t lists_in(const std::string& description) {
+  if (!mentions(description, "IVF")) return 0;
+  char* end = nullptr;
+  const int64_t number = std::strtoll(&description[description.find("IVF") + 3], &end, 10);
+  return number << (*end == 'k' ? 10 : *end == 'M' ? 20 : 0);
+}
+
+/// The library uses at most 256 vectors for each list. Where those would be over 4 GiB, as few as 40 will do.
+int64_t default_train_rows(int64_t lists, int dim) {
+  const int64_t fitting = (int64_t{1} << 30) / dim;
+  return std::max(40 * lists, std::min(std::max<int64_t>(256 * lists, 100'000), fitting));
+}
+
+/// Draws from the whole file, which may be sorted, and the same rows each time.
+std::vector<float> draw_sample(VectorFile& vectors, int64_t count) {
+  std::vector<float> sample;
+  sample.reserve(count * vectors.dim());
+  std::mt19937_64 random;
+  Progress progress;
+  uint64_t wanted = count;
+  uint64_t unseen = vectors.rows();
+  for (int64_t first = 0; wanted > 0; first += vectors.chunk_rows()) {
+    progress.show("sampling", first, vectors.rows());
+    const std::span<const float> chunk = vectors.read(first, vectors.chunk_rows());
+    for (auto row = chunk.begin(); row != chunk.end(); row += vectors.dim(), --unseen) {
+      if (random() % unseen >= wanted) continue;
+      sample.insert(sample.end(), row, row + vectors.dim());
+      --wanted;
+    }
+  }
+  return sample;
+}
+
+void train(const Index& index, VectorFile& vectors, int64_t count) {
+  const std::vector<float> sample = draw_sample(vectors, count);
+  Progress progress;
+  progress.show("training", 0, 0);
+  const nearside_call_options options = progress.call_options();
+  if (nearside_index_train(index.handle(), count, sample.data(), &options) != NEARSIDE_OK) {
+    fail("cannot train on ", count, " vectors: ", faiss_get_last_error());
+  }
+}
+
+std::vector<idx_t> row_numbers(int64_t first, int64_t count) {
+  std::vector<idx_t> ids(count);
+  std::iota(ids.begin(), ids.end(), first);
+  return ids;
+}
+
+}  // namespace
+
+void run_build(const Options& options) {
+  const Stopwatch stopwatch;
+  VectorFile vectors(options.vectors);
+  vectors.require_rows();
+  Index::IdSource ids = options.ids.empty() ? nullptr : ids_in(options.ids, vectors);
+  OutputFile output(options.output, {options.vectors, options.ids});
+
+  const std::string description = full_description(options);
+  Index index(vectors.dim(), description, options.measure == Measure::l2 ? METRIC_L2 : METRIC_INNER_PRODUCT,
+              options.device);
+  if (!ids && mentions(description, "IDMap")) ids = row_numbers;
+  for (const std::string& settings : options.settings) {
+    index.set(settings);
+    if (mentions(settings, "max_codes"))
+      fail("--set ", settings, ": a file does not keep max_codes; give it to search");
+  }
+  int64_t train_rows = 0;
+  if (faiss_Index_is_trained(index.handle()) == 0) {
+    train_rows = options.train_rows.value_or(default_train_rows(lists_in(description), vectors.dim()));
+    train_rows = std::min(train_rows, vectors.rows());
+    train(index, vectors, train_rows);
+  }
+  index.add(vectors, ids);
+  index.save(output);
+
+  Report{{{"description", Value::words(description)},
+          {"vectors", Value::whole(index.size())},
+          {"dimensions", Value::whole(index.dim())},
+          {"train_rows", Value::whole(train_rows)},
+          {"device", Value::words(device_name(index.device()))},
+          {"seconds", Value::real(stopwatch.seconds(), 3)}}}
+      .print(options.json);
+}
+
+}  // namespace nearside::cli

@@ -1,0 +1,175 @@
+// The only file that includes CLI11, which is slow to compile.
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <charconv>
+#include <cstdlib>
+
+#include "cli/failure.hpp"
+#include "cli/options.hpp"
+#include "cli/report.hpp"
+#include "nearside/nearside.h"
+
+namespace nearside::cli {
+namespace {
+
+constexpr int kMisuse = 2;
+constexpr const char* kDeviceNames = "auto, cpu, gpu or gpu:N";
+constexpr int64_t kMostK = int64_t{1} << 24;
+constexpr int64_t kMostRows = 4'000'000'000;
+
+/// Decimal only, where CLI11 would take "010" for 8.
+template <typename Number>
+std::optional<Number> number_in(std::string_view text, Number least, Number most) {
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error == std::errc() && end == text.data() + text.size() && number >= least && number <= most) return number;
+  return std::nullopt;
+}
+
+std::optional<int> device_named(std::string_view name) {
+  if (name == "auto") return NEARSIDE_DEVICE_AUTO;
+  if (name == "cpu") return NEARSIDE_DEVICE_CPU;
+  if (name == "gpu") return 0;
+  return name.starts_with("gpu:") ? number_in(name.substr(4), 0, INT32_MAX) : std::nullopt;
+}
+
+/// CLI11 would read the variable for every subcommand, and those that do not run would overrule --device.
+int default_device() {
+  const char* name = std::getenv("NEARSIDE_DEVICE");
+  if (name == nullptr || *name == '\0') return NEARSIDE_DEVICE_AUTO;
+  if (const std::optional<int> device = device_named(name)) return *device;
+  throw CLI::ValidationError("NEARSIDE_DEVICE", join("found \"", name, "\"; expected ", kDeviceNames));
+}
+
+std::optional<Measure> measure_named(std::string_view name) {
+  if (name == "l2") return Measure::l2;
+  if (name == "ip") return Measure::inner_product;
+  if (name == "cosine") return Measure::cosine;
+  return std::nullopt;
+}
+
+/// Declares the options of one subcommand.
+class Subcommand {
+ public:
+  Subcommand(CLI::App& app, Options& options, const char* name, void (*run)(const Options&), const char* help)
+      : app_(*app.add_subcommand(name, help)), options_(options) {
+    app_.callback([&options, run] { options.run = run; });
+    value("--device", options.device, device_named, kDeviceNames,
+          "auto (GPU 0 if it is usable), cpu, gpu or gpu:N (default: NEARSIDE_DEVICE, or auto)")
+        ->type_name("DEVICE");
+    app_.add_flag_callback(
+        "--json", [&options] { options.json = true; }, "Print one JSON object");
+  }
+
+  /// `parse` gives nothing for a text that is not as `expected`.
+  template <typename Target, typename Parse>
+  CLI::Option* value(const std::string& name, Target& target, Parse parse, const std::string& expected,
+                     const char* help) {
+    const auto take = [&target, name, parse, expected](const std::string& text) {
+      const auto parsed = parse(text);
+      if (!parsed) throw CLI::ValidationError(name, join("found \"", text, "\"; expected ", expected));
+      target = *parsed;
+    };
+    return app_.add_option_function<std::string>(name, take, help);
+  }
+
+  CLI::Option* text(const char* name, std::string& target, const char* kind, const char* help) {
+    const auto parse = [](const std::string& given) { return given.empty() ? std::nullopt : std::optional(given); };
+    return value(name, target, parse, "a name", help)->type_name(kind);
+  }
+
+  template <typename Number, typename Target>
+  void number(const char* name, Target& target, Number least, Number most, const char* help) {
+    const auto parse = [=](const std::string& given) { return number_in(given, least, most); };
+    const char* kind = std::is_integral_v<Number> ? "a whole number" : "a number";
+    value(name, target, parse, join(kind, " from ", least, " to ", most), help)->type_name("N");
+  }
+
+  void settings(const char* help) {
+    app_.add_option("--set", options_.settings, help)->type_name("NAME=N,...")->allow_extra_args(false);
+  }
+
+  void index_and_queries() {
+    text("index", options_.index, "FILE", "An index, from build or from Faiss")->required();
+    text("queries", options_.queries, "FILE", "The queries: .npy, .fvecs, .bvecs or .fbin")->required();
+    number<int64_t>("-k", options_.k, 1, kMostK, "Neighbours for each query (default 10)");
+  }
+
+  CLI::Option* indexed_vectors() {
+    CLI::Option* vectors =
+        text("--vectors", options_.vectors, "FILE", "The vectors that the index was built from, to search exactly");
+    text("--ids", options_.ids, "FILE", "Their ids, if it was built with any")->needs(vectors);
+    return vectors;
+  }
+
+ private:
+  CLI::App& app_;
+  Options& options_;
+};
+
+void declare_build(CLI::App& app, Options& options) {
+  Subcommand build(app, options, "build", run_build, "Make an index from a file of vectors");
+  build.text("vectors", options.vectors, "FILE", "The vectors: .npy, .fvecs, .bvecs or .fbin")->required();
+  build.text("-o,--output", options.output, "FILE", "The index to write")->required();
+  build.text("--description", options.description, "TEXT", "The kind of index, such as IVF4096,SQ8 (default Flat)");
+  build.value("--metric", options.measure, measure_named, "l2, ip or cosine", "l2 (the default), ip or cosine")
+      ->type_name("METRIC");
+  build.text("--ids", options.ids, "FILE", "A .npy of one integer for each vector (default: row numbers)");
+  build.number<int64_t>("--train-rows", options.train_rows, 1, kMostRows,
+                        "Vectors to train on (default: by the lists)");
+  build.settings("Settings to store in the index, such as nprobe=32");
+}
+
+void declare_search(CLI::App& app, Options& options) {
+  Subcommand search(app, options, "search", run_search, "Find the nearest neighbours of a file of queries");
+  search.index_and_queries();
+  search.settings("Settings for this search, such as nprobe=32");
+  CLI::Option* output = search.text("-o,--output", options.output, "FILE", "A .npy for the ids, or a .tsv for a table");
+  search.text("--distances", options.distances, "FILE", "A .npy for the distances")->needs(output);
+}
+
+void declare_tune(CLI::App& app, Options& options) {
+  Subcommand tune(app, options, "tune", run_tune, "Find the quickest settings that reach a recall");
+  tune.index_and_queries();
+  tune.number("--recall", options.recall, 0.001, 1.0, "The share of the true neighbours to find (default 0.95)");
+  tune.indexed_vectors();
+  tune.text("-o,--output", options.output, "FILE", "Where to write the index with those settings");
+}
+
+void declare_bench(CLI::App& app, Options& options) {
+  Subcommand bench(app, options, "bench", run_bench, "Measure the speed and the recall of an index");
+  bench.index_and_queries();
+  bench.settings("Settings to measure, such as nprobe=32; each --set gives a row");
+  CLI::Option* vectors = bench.indexed_vectors();
+  bench.text("--truth", options.truth, "FILE", "The ids of the true neighbours: .npy, .ivecs or .ibin")
+      ->excludes(vectors);
+  bench.number<int64_t>("--batch", options.batch, 1, kMostRows, "Queries in one call (default 10000)");
+  bench.number("--seconds", options.seconds, 0.0, 600.0, "How long to time each row (default 1)");
+}
+
+}  // namespace
+
+std::optional<int> parse_command_line(int count, char** arguments, Options& options) {
+  CLI::App app("Similarity search on files of vectors, on a GPU or the CPU.", "nearside");
+  app.set_version_flag("--version", join("nearside ", nearside_version()));
+  app.require_subcommand(0, 1);
+  const Subcommand info(app, options, "info", run_info, "Describe the build, and check each device");
+  declare_build(app, options);
+  declare_search(app, options);
+  declare_tune(app, options);
+  declare_bench(app, options);
+  try {
+    app.parse(count, arguments);
+    if (options.run == nullptr) throw CLI::RequiredError("One of info, build, search, tune and bench");
+    if (app.get_subcommands().front()->count("--device") == 0) options.device = default_device();
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    complain(join(error.what(), " (see --help)"));
+    return kMisuse;
+  }
+  return std::nullopt;
+}
+
+}  // namespace nearside::cli

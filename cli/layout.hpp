@@ -1,0 +1,45 @@
+// Where the numbers of an array are in its file.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cli/input_file.hpp"
+
+namespace nearside::cli {
+
+struct Element {
+  char kind = 'f';  ///< As NumPy has it: 'f' for floats, 'i' for signed and 'u' for unsigned integers.
+  int bytes = 4;
+  bool big_endian = false;
+
+  /// Such as "float32".
+  std::string name() const;
+};
+
+struct Layout {
+  Element element;
+  std::vector<int64_t> shape;
+  int64_t start = 0;
+  bool by_columns = false;
+  bool counted_rows = false;  ///< Each row starts with its length, as an int32.
+
+  /// Such as "float32 of shape (100, 8)".
+  std::string describe() const;
+};
+
+/// Reads the header, and refuses a file of another kind, or one whose size is not what the header says.
+Layout read_layout(const InputFile& file);
+
+/// Refuses a file that does not end where a dense array of this layout does.
+void check_size(const InputFile& file, const Layout& layout);
+
+/// Whether `path` ends with `extension`, which is in lower case, in either case.
+bool has_extension(std::string_view path, std::string_view extension);
+
+/// A little-endian number of up to four bytes.
+int64_t little_endian(std::string_view bytes);
+
+}  // namespace nearside::cli

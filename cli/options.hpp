@@ -1,0 +1,48 @@
+// What the command line asks for, and the subcommands that do it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "nearside/index.h"
+
+namespace nearside::cli {
+
+enum class Measure { l2, inner_product, cosine };
+
+/// A path is empty if it was not given.
+struct Options {
+  void (*run)(const Options&) = nullptr;
+
+  std::string index;
+  std::string vectors;
+  std::string ids;
+  std::string queries;
+  std::string truth;
+  std::string output;
+  std::string distances;
+
+  std::string description = "Flat";
+  Measure measure = Measure::l2;
+  std::optional<int64_t> train_rows;
+  std::vector<std::string> settings;
+  int64_t k = 10;
+  double recall = 0.95;
+  int64_t batch = 10'000;
+  double seconds = 1;
+  int device = NEARSIDE_DEVICE_AUTO;
+  bool json = false;
+};
+
+/// Returns an exit status if there is nothing to run: after the help, the version or a mistake, which it prints.
+std::optional<int> parse_command_line(int count, char** arguments, Options& options);
+
+void run_info(const Options& options);
+void run_build(const Options& options);
+void run_search(const Options& options);
+void run_tune(const Options& options);
+void run_bench(const Options& options);
+
+}  // namespace nearside::cli

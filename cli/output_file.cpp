@@ -1,0 +1,103 @@
+#include "cli/output_file.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <filesystem>
+
+#include "cli/failure.hpp"
+
+namespace nearside::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The drafts that exist, where a signal handler can read them. No subcommand writes more than two files.
+std::array<std::atomic<const char*>, 2> drafts;
+
+void remove_drafts_and_end(int signal) {
+  for (const auto& draft : drafts) {
+    if (const char* path = draft.load()) unlink(path);
+  }
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+std::string resolved(std::string_view path) {
+  std::error_code error;
+  const fs::path whole = fs::weakly_canonical(fs::absolute(path), error);
+  if (error) fail("cannot reach ", path, ": ", error.message());
+  return whole;
+}
+
+/// Those of the file that is replaced, or else what the umask leaves.
+mode_t permissions_for(const std::string& path) {
+  struct stat old {};
+  if (stat(path.c_str(), &old) != 0) {
+    const mode_t mask = umask(0);
+    umask(mask);
+    return 0666 & ~mask;
+  }
+  if (!S_ISREG(old.st_mode)) {
+    fail(path, ": found ", S_ISDIR(old.st_mode) ? "a folder" : "a pipe or a device", "; expected a file to write");
+  }
+  return old.st_mode & 0777;
+}
+
+}  // namespace
+
+OutputFile::OutputFile(std::string path, std::initializer_list<std::string_view> others) : path_(std::move(path)) {
+  const mode_t permissions = permissions_for(path_);
+  target_ = resolved(path_);
+  for (const std::string_view other : others) {
+    if (!other.empty() && resolved(other) == target_) {
+      fail("the output ", path_, " would replace ", other, ", which this command also uses; give it another name");
+    }
+  }
+  listed_ = &drafts.at(std::find(drafts.begin(), drafts.end(), nullptr) - drafts.begin());
+  draft_ = fs::path(target_).replace_filename(".nearside-XXXXXX");
+  *listed_ = draft_.c_str();
+  descriptor_.emplace(mkstemp(draft_.data()));
+  if (descriptor_->number() < 0) {
+    *listed_ = nullptr;
+    fail_to("write", path_);
+  }
+  fchmod(descriptor_->number(), permissions);  // Some file systems have none, and refuse this.
+}
+
+OutputFile::~OutputFile() {
+  if (listed_ == nullptr) return;
+  unlink(draft_.c_str());
+  *listed_ = nullptr;
+}
+
+void OutputFile::write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(descriptor_->number(), bytes.data(), bytes.size());
+    if (written < 0) fail_to("write", path_);
+    bytes.remove_prefix(written);
+  }
+}
+
+void OutputFile::flush() {
+  if (fsync(descriptor_->number()) != 0) fail_to("write", path_);
+}
+
+void OutputFile::commit() {
+  flush();
+  if (rename(draft_.c_str(), target_.c_str()) != 0) fail_to("write", path_);
+  *listed_ = nullptr;
+  listed_ = nullptr;
+}
+
+void remove_drafts_on_signals() {
+  for (const int signal : {SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM}) {
+    if (std::signal(signal, remove_drafts_and_end) == SIG_IGN) std::signal(signal, SIG_IGN);  // As under nohup.
+  }
+  std::signal(SIGXFSZ, SIG_IGN);  // The write then fails, with a message.
+}
+
+}  // namespace nearside::cli

@@ -1,0 +1,83 @@
+#include "cli/trial.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "cli/failure.hpp"
+
+namespace nearside::cli {
+namespace {
+
+constexpr int64_t kMostTrialResults = int64_t{1} << 26;
+constexpr int64_t kProbeQueries = 64;
+
+bool ranks_by_sign_bits(FaissIndex* layer) {
+  if (faiss_IndexIDMap_cast(layer) != nullptr) return ranks_by_sign_bits(faiss_IndexIDMap_sub_index(layer));
+  if (faiss_IndexPreTransform_cast(layer) != nullptr) return ranks_by_sign_bits(faiss_IndexPreTransform_index(layer));
+  return faiss_IndexLSH_cast(layer) != nullptr;
+}
+
+/// The C interface does not list an index's transforms, but only unit length and LSH make a query's length irrelevant.
+bool scales_to_unit_length(const Index& index, std::span<const float> queries, const Neighbours& nearest) {
+  if (ranks_by_sign_bits(index.handle())) return false;
+  std::vector<float> longer(queries.begin(), queries.end());
+  for (float& value : longer) value *= 1024;  // A power of two changes no rounding.
+  return index.search(longer, 1).distances == nearest.distances;
+}
+
+/// Those of an IDMap, which keeps them in the order of adding, and otherwise the row numbers.
+Index::IdSource ids_of(const Index& index) {
+  idx_t* mapped = nullptr;
+  if (FaissIndexIDMap* map = faiss_IndexIDMap_cast(index.handle())) faiss_IndexIDMap_id_map(map, &mapped, nullptr);
+  return [mapped](int64_t first, int64_t count) {
+    std::vector<idx_t> ids(count);
+    for (int64_t i = 0; i < count; ++i) ids[i] = mapped != nullptr ? mapped[first + i] : first + i;
+    return ids;
+  };
+}
+
+}  // namespace
+
+Trial::Trial(const Options& options, VectorFile&& file) : index(options.index, options.device), count(file.rows()) {
+  file.require_rows();
+  file.require_dim(index.dim());
+  if (count > kMostTrialResults / options.k) {
+    file.refuse(join("at most ", kMostTrialResults / options.k, " queries with -k ", options.k));
+  }
+  if (index.size() == 0) fail(options.index, ": found an empty index; expected one with vectors");
+  queries = file.read_all();
+  if (!options.vectors.empty()) make_exact(options);
+}
+
+std::span<const float> Trial::slice(int64_t first, int64_t most) const {
+  return std::span(queries).subspan(first * index.dim(), std::min(most, count - first) * index.dim());
+}
+
+void Trial::make_exact(const Options& options) {
+  VectorFile vectors(options.vectors);
+  vectors.require_dim(index.dim());
+  if (vectors.rows() != index.size()) vectors.refuse(join("the ", index.size(), " vectors of the index"));
+  const Index::IdSource ids = options.ids.empty() ? ids_of(index) : ids_in(options.ids, vectors);
+
+  const std::span<const float> probes = slice(0, kProbeQueries);
+  const Neighbours nearest = index.search(probes, 1);
+  std::set<idx_t> unmatched;
+  for (int64_t query = 0; query < nearest.queries(); ++query) {
+    if (nearest.found(query) > 0) unmatched.insert(nearest.ids[query]);
+  }
+  const bool unit_length = !unmatched.empty() && scales_to_unit_length(index, probes, nearest);
+
+  exact.emplace(index.dim(), unit_length ? "IDMap,L2norm,Flat" : "IDMap,Flat", faiss_Index_metric_type(index.handle()),
+                index.device());
+  exact->add(vectors, [&](int64_t first, int64_t rows) {
+    std::vector<idx_t> chunk = ids(first, rows);
+    for (const idx_t id : chunk) unmatched.erase(id);
+    return chunk;
+  });
+  if (!unmatched.empty()) {
+    fail(options.index, ": found the id ", *unmatched.begin(), "; expected ",
+         options.ids.empty() ? "row numbers, since --ids is not given" : join("only those of ", options.ids));
+  }
+}
+
+}  // namespace nearside::cli

@@ -1,0 +1,61 @@
+// nearside tune: the quickest settings that reach a recall.
+#include "cli/failure.hpp"
+#include "cli/progress.hpp"
+#include "cli/report.hpp"
+#include "cli/trial.hpp"
+
+namespace nearside::cli {
+namespace {
+
+nearside_tuning find_settings(const Trial& trial, const Options& options) {
+  Progress progress;
+  progress.show("tuning", 0, 0);
+  const nearside_call_options call = progress.call_options();
+  nearside_tuning found{};
+  found.size = sizeof found;
+  const nearside_status status =
+      nearside_index_tune(trial.index.handle(), trial.count, trial.queries.data(), options.k, options.recall,
+                          trial.exact ? trial.exact->handle() : nullptr, &found, &call);
+  if (status == NEARSIDE_INVALID_ARGUMENT && !trial.exact) {  // The other arguments have been checked.
+    fail(options.index, " does not keep the vectors as they were added; give them with --vectors");
+  }
+  check(status);
+  if (found.nprobe == 0 && found.rerank_factor == 0) {
+    fail(options.index, ": found an index with nothing to tune; expected IVF or RFlat (bench measures any index)");
+  }
+  return found;
+}
+
+/// As --set takes them.
+std::string settings_of(const nearside_tuning& found) {
+  const std::string probes = found.nprobe > 0 ? join("nprobe=", found.nprobe) : "";
+  return found.rerank_factor > 0 ? join(probes, probes.empty() ? "" : ",", "k_factor_rf=", found.rerank_factor)
+                                 : probes;
+}
+
+}  // namespace
+
+void run_tune(const Options& options) {
+  std::optional<OutputFile> output;
+  if (!options.output.empty()) {
+    output.emplace(options.output,
+                   std::initializer_list<std::string_view>{options.queries, options.vectors, options.ids});
+  }
+  const Trial trial(options);
+  const nearside_tuning found = find_settings(trial, options);
+  const bool reached = found.recall >= options.recall;
+  if (reached && output) trial.index.save(*output);
+
+  Report{{{"settings", Value::words(settings_of(found))},
+          {"recall", Value::real(found.recall, 4)},
+          {"reached", Value::flag(reached)},
+          {"queries_per_second", Value::real(static_cast<double>(trial.count) / found.seconds, 0)},
+          {"device", Value::words(device_name(trial.index.device()))}}}
+      .print(options.json);
+  if (!reached) {
+    fail("no settings reach a recall of ", options.recall, output ? ", so nothing was written" : "",
+         "; build the index with longer codes or with RFlat");
+  }
+}
+
+}  // namespace nearside::cli
