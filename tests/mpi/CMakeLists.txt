@@ -9,6 +9,7 @@ configure_file(../.clang-tidy .clang-tidy COPYONLY)
 
 # Open MPI on this machine alone, as any user, and with more ranks than cores. Another MPI ignores these.
 set(one_machine
+  HWLOC_COMPONENTS=-gl,-opencl  # These look for displays and drivers, which takes time.
   OMPI_ALLOW_RUN_AS_ROOT=1
   OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
   OMPI_MCA_btl=self,vader
