@@ -1,0 +1,15 @@
+//! The crate as its users see it. One program, since each takes a second to link.
+
+#![forbid(unsafe_code)]
+
+#[macro_use]
+mod support;
+
+mod binary;
+mod buffers;
+mod files;
+mod indexes;
+mod resources;
+mod selection;
+mod threads;
+mod training;
