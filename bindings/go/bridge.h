@@ -3,6 +3,13 @@
 #ifndef NEARSIDE_GO_BRIDGE_H
 #define NEARSIDE_GO_BRIDGE_H
 
+// cgo parses this file several times for each Go file, and CUDA's headers, where they are installed, would be most of
+// that work. Their guards keep them out, and these are the two types that the library's headers need of them.
+#define CUBLAS_V2_H_
+#define __CUDA_RUNTIME_API_H__
+typedef struct CUstream_st* cudaStream_t;
+typedef struct cublasContext* cublasHandle_t;
+
 #include <nearside/nearside.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,9 +1,11 @@
 package nearside_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"runtime/pprof"
 	"sync"
 	"sync/atomic"
@@ -23,10 +25,10 @@ func jam(t *testing.T, index *nearside.Index) (release func()) {
 	calls.Add(2)
 	go func() {
 		defer calls.Done()
-		Equal(t, index.SaveTo(ctx, writerFunc(func(bytes []byte) (int, error) {
+		Equal(t, index.SaveTo(ctx, writerFunc(func(p []byte) (int, error) {
 			started.Do(func() { close(writing) })
 			<-released
-			return len(bytes), nil
+			return len(p), nil
 		})), nil)
 	}()
 	<-writing
@@ -37,10 +39,23 @@ func jam(t *testing.T, index *nearside.Index) (release func()) {
 	release = func() { ended.Do(func() { close(released) }); calls.Wait() }
 	t.Cleanup(release)
 	Until(t, func() bool {
-		return errors.Is(second(index.RangeSearch(soon(t), at(0), 1, nil)), context.DeadlineExceeded) &&
-			index.CallsInFlight() == 2
+		return running("_Cfunc_go_upsert") &&
+			errors.Is(second(index.RangeSearch(soon(t), at(0), 1, nil)), context.DeadlineExceeded)
 	})
 	return release
+}
+
+// running reports whether some goroutine is in a function.
+func running(function string) bool {
+	stacks := make([]byte, 1<<18)
+	return bytes.Contains(stacks[:runtime.Stack(stacks, true)], []byte(function))
+}
+
+// queueingIndex returns an index whose small searches go to the library's queue once it is jammed. On the CPU that
+// takes a call for each of the processors that Go had when the index was made.
+func queueingIndex(t *testing.T, device nearside.Device) *nearside.Index {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	return lineIndex(t, jammable, "Flat", on(device))
 }
 
 // jammable is enough rows that a save writes before it has finished reading them.
@@ -122,31 +137,26 @@ func TestAWaitingCallGivesUpAtItsDeadline(t *testing.T) {
 
 func TestAQueuedSearchGivesUpBehindOneThatNeverWould(t *testing.T) {
 	OnEachDevice(t, func(t *testing.T, device nearside.Device) {
-		index := lineIndex(t, jammable, "Flat", on(device))
-		index.AlwaysSubmit()
+		index := queueingIndex(t, device)
 		release := jam(t, index)
-		Together(2, func(i int) {
-			if i == 0 {
-				finds(t, index, 7, nil, 7)
-				return
-			}
-			defer release()
-			for index.CallsInFlight() < 3 {
-				time.Sleep(time.Millisecond)
-			}
-			fails(t, second(index.Search(soon(t), at(1), 1, nil)), context.DeadlineExceeded, "")
-			cancellable, cancel := context.WithCancel(ctx)
-			time.AfterFunc(20*time.Millisecond, cancel)
-			fails(t, second(index.Search(cancellable, at(2), 1, nil)), context.Canceled, "")
-		})
-		finds(t, index, 9, nil, 9)
-		Until(t, func() bool { return index.CallsInFlight() == 0 })
+		answered := make(chan struct{})
+		go func() {
+			defer close(answered)
+			finds(t, index, 7, nil, 7)
+		}()
+		Until(t, func() bool { return running("submitSearch") })
+		fails(t, second(index.Search(soon(t), at(1), 1, nil)), context.DeadlineExceeded, "")
+		cancellable, cancel := context.WithCancel(ctx)
+		time.AfterFunc(20*time.Millisecond, cancel)
+		fails(t, second(index.Search(cancellable, at(2), 1, nil)), context.Canceled, "")
+		release()
+		<-answered
+		Together(16, func(i int) { finds(t, index, float32(10+i), nil, int64(10+i)) })
 	})
 }
 
 func TestAFullQueueIsBusy(t *testing.T) {
-	index := lineIndex(t, jammable, "Flat", nearside.Placement{})
-	index.AlwaysSubmit()
+	index := queueingIndex(t, nearside.Auto)
 	OK(t, index.SetQueueLimit(1))
 	jam(t, index)
 	// Each search that is cancelled stays queued.
@@ -158,18 +168,20 @@ func TestAFullQueueIsBusy(t *testing.T) {
 }
 
 func TestWaitingGoroutinesDoNotEachHoldAThread(t *testing.T) {
-	const callers = 8 * nearside.MostThreads
+	const callers = 2000
 	index := lineIndex(t, jammable, "Flat", on(nearside.CPU))
 	release := jam(t, index)
 	before := pprof.Lookup("threadcreate").Count()
+	var started atomic.Int64
 	Together(callers+1, func(i int) {
 		if i < callers {
+			started.Add(1)
 			vector, err := index.Reconstruct(int64(i))
 			Equal(t, []any{vector, err}, []any{at(float32(i)), nil})
 			return
 		}
 		defer release()
-		for index.CallsInFlight() < callers+2 {
+		for started.Load() < callers {
 			time.Sleep(time.Millisecond)
 		}
 		fails(t, index.Add(soon(t), at(-1), nil), context.DeadlineExceeded, "")
