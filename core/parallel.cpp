@@ -22,8 +22,8 @@
 namespace nearside {
 namespace {
 
-/// Bridges the gap between the calls of a loop, which is shorter than a sleep and a wake.
-constexpr std::chrono::microseconds kSpin{60};
+/// Bridges the gap between the calls of a loop, such as the uploads of a search with launches between them.
+constexpr std::chrono::microseconds kSpin{150};
 
 /// Whether `ready` came true within kSpin.
 template <typename Ready>

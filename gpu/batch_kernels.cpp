@@ -6,7 +6,7 @@ namespace nearside::gpu {
 
 BatchKernels::BatchKernels(Gpu& gpu, const Queue& queue, const SearchPlan& plan, const Workspace& space,
                            const Rerank& rerank)
-    : card_(gpu.card), queue_(queue), plan_(plan), space_(space), rerank_(rerank) {
+    : card_(gpu.card), queue_(gpu.overlapping(queue)), plan_(plan), space_(space), rerank_(rerank) {
   if (plan.path == Path::tensor && !gpu.screen_loaded) {
     load_screen_kernels(queue.runtime, card_.loop, card_.shared_bytes);
     gpu.screen_loaded = true;

@@ -47,12 +47,12 @@ class ProbedLists final : public SearchMethod {
     search.rank_threads = batch.queries.count > 4 * gpu_.card.multiprocessors ? 128 : 256;
     const bool screened = search.bounds != nullptr;
     if (screened) queue.runtime.fill(search.visit_counts, 0, sizeof(uint32_t) * (centroids_.rows + 2), queue.stream);
-    launch_plan_probes(queue, search);
+    launch_plan_probes(screened ? queue : gpu_.overlapping(queue), search);
     if (screened) {
       launch_invert_probes(queue, search);
       launch_screen_lists(queue, search);
     }
-    launch_rank_lists(queue, search);
+    launch_rank_lists(screened ? queue : gpu_.overlapping(queue), search);
   }
 
  private:

@@ -16,7 +16,7 @@ constexpr size_t kCandidateBytes = 512 * kMiB;  // For a batch. Ordinary data to
 constexpr size_t kBatchBytes = 64 * kMiB;       // Of the queries and results of a batch.
 // Blocks of queries in a batch: enough to share each tile through the cache, and few enough to overlap the copies.
 constexpr uint32_t kBatchBlocks = 12;
-constexpr uint32_t kFirstBatchBlocks = 4;
+constexpr uint32_t kFirstBatchBlocks = 3;
 
 double stored_floats(const SearchShape& shape) { return static_cast<double>(shape.rows) * shape.geometry.pitch; }
 
@@ -28,7 +28,7 @@ bool is_brief(const SearchShape& shape) {
 size_t most_batch(const SearchShape& shape) { return is_brief(shape) ? 65'536 : 8'192; }
 
 uint32_t few_scan_blocks(const SearchShape& shape, const Card& card) {
-  return std::min(shape.tiles(), card.multiprocessors * (shape.queries == 1 ? 8 : 4));
+  return std::min(shape.tiles(), card.multiprocessors * (shape.queries == 1 ? 5 : 4));
 }
 
 /// A screen costs launches, which small jobs do not earn back, and cannot narrow a large share of the rows.
@@ -49,6 +49,9 @@ ScreenShape screen_shape(const Card& card, int width, int panels, bool resident,
   shape.ring_offset = kBarrierBytes + (resident ? panels * shape.panel_bytes : 0);
   shape.stage_bytes = tile_bytes + (resident ? 0 : panels * shape.panel_bytes);
   shape.stages = std::min((static_cast<int>(card.shared_bytes) - shape.ring_offset) / shape.stage_bytes, kMostStages);
+  // At these widths one group of warps cannot keep up with memory.
+  if (card.loop == MainLoop::hopper && resident && width <= depth) shape.crews = most_panels(card.loop) / panels;
+  shape.stages -= shape.stages % shape.crews;
   return shape;
 }
 
@@ -67,7 +70,9 @@ ScreenShape plan_screen(const SearchShape& shape, const Card& card) {
 
 /// A denser sample costs a share of the scan, and a sparser one lets more candidates through.
 void plan_samples(const SearchShape& shape, SearchPlan& plan) {
-  const double balance = std::sqrt(static_cast<double>(shape.rows) * shape.geometry.width / 2e6);
+  const double per_candidate =
+      shape.queries > 2 * int64_t{kPanelQueries} ? 2e6 : 5e5;  // Few queries leave time for them.
+  const double balance = std::sqrt(static_cast<double>(shape.rows) * shape.geometry.width / per_candidate);
   auto stride = static_cast<uint32_t>(std::clamp(balance, 1.0, 32.0));
   while (stride > 1 && shape.tiles() / stride < 2 * plan_sample_rank(shape.k, stride)) stride /= 2;
   plan.samples = {.stride = stride, .tiles = shape.tiles() / stride};

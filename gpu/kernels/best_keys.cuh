@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cuda/atomic>
+
 #include "gpu/kernels/key_space.hpp"
 #include "gpu/kernels/select.cuh"
 
@@ -77,13 +79,10 @@ class BestKeys {
   __device__ bool merge(const Handover& handover, uint32_t query, uint32_t slices) {
     if (slices == 1) return true;
     __shared__ uint32_t ticket;
-    const auto take_ticket = [&](uint32_t* counter, uint32_t amount) {
+    const auto take_ticket = [&](uint32_t* counter, uint32_t amount, cuda::memory_order order) {
       __syncthreads();
-      if (threadIdx.x == 0) {
-        __threadfence();
-        ticket = atomicAdd(counter, amount);
-        __threadfence();
-      }
+      if (threadIdx.x == 0)
+        ticket = cuda::atomic_ref<uint32_t, cuda::thread_scope_device>(*counter).fetch_add(amount, order);
       __syncthreads();
       return ticket;
     };
@@ -91,10 +90,10 @@ class BestKeys {
     Key* pool = handover.keys + size_t{query} * slices * k_;
     prune();
     if (const uint32_t count = state_.count; count > 0) {
-      const uint32_t start = take_ticket(filled, count);
+      const uint32_t start = take_ticket(filled, count, cuda::memory_order_relaxed);
       for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) pool[start + i] = keys_[i];
     }
-    if (take_ticket(filled + 1, 1) + 1 < slices) return false;
+    if (take_ticket(filled + 1, 1, cuda::memory_order_acq_rel) + 1 < slices) return false;
 
     const uint32_t total = __ldcg(filled);
     const auto pooled = [&](uint32_t i) { return __ldcg(pool + i); };

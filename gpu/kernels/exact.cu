@@ -70,6 +70,7 @@ __device__ void scan_slice(const ExactScan& scan, const Team<kSize>& team, uint3
 
 template <int kSize>
 __global__ __launch_bounds__(kThreads, 2) void exact_scan_kernel(const __grid_constant__ ExactScan scan) {
+  await_previous_kernel();
   __shared__ BestKeys::State states[kSize];
   const uint32_t count = scan.only.count != nullptr ? *scan.only.count : scan.rerank.queries.count;
   if (count == 0) return;
@@ -92,7 +93,7 @@ __global__ __launch_bounds__(kThreads, 2) void exact_scan_kernel(const __grid_co
 }  // namespace
 
 void launch_exact_scan(const Queue& queue, const ExactScan& scan) {
-  queue.launch(scan.keys.lists == 1 ? exact_scan_kernel<1> : exact_scan_kernel<kExactTeam>,
+  queue.follow(scan.keys.lists == 1 ? exact_scan_kernel<1> : exact_scan_kernel<kExactTeam>,
                {scan.blocks, 1, kThreads, scan.keys.shared_bytes()}, scan);
 }
 

@@ -10,12 +10,20 @@ __device__ int add_products(const int4& a, const int4& b, int sum) {
   return __dp4a(a.x, b.x, __dp4a(a.y, b.y, __dp4a(a.z, b.z, __dp4a(a.w, b.w, sum))));
 }
 
+__device__ int4 load_once(const int4* from) {
+  int4 value;
+  asm("ld.global.cg.L2::cache_hint.v4.s32 {%0, %1, %2, %3}, [%4], %5;"
+      : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+      : "l"(from), "l"(read_once_policy()));
+  return value;
+}
+
 /// Adds the products of `kPieces` pieces of one row, all loaded before the first is used.
 template <int kPieces, int kQueries>
 __device__ void add_pieces(const int4* row, const int4* queries, int first, int (&sums)[kQueries]) {
   int4 pieces[kPieces];
 #pragma unroll
-  for (int p = 0; p < kPieces; ++p) pieces[p] = __ldcg(row + (first + p) * kTileRows);
+  for (int p = 0; p < kPieces; ++p) pieces[p] = load_once(row + (first + p) * kTileRows);
 #pragma unroll
   for (int p = 0; p < kPieces; ++p) {
 #pragma unroll
@@ -66,6 +74,7 @@ __global__ __launch_bounds__(kTileRows,
   uint64_t promises[kQueries] = {};
 
   const int8_t* next = store.tiles[blockIdx.x].codes;
+  await_previous_kernel();
   for (uint32_t tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
     const int8_t* codes = next;
     if (tile + gridDim.x < tiles) next = store.tiles[tile + gridDim.x].codes;
@@ -97,18 +106,34 @@ __global__ __launch_bounds__(kTileRows,
   crown_champions(search, promises);
 }
 
-/// A bit for each row of a group whose bound reaches `least`.
-__device__ uint32_t reaching_rows(const float* bounds, float least) {
-  uint32_t rows = 0;
+/// The bounds of a group's rows, or of none.
+class GroupBounds {
+ public:
+  __device__ GroupBounds(const float* bounds, uint32_t group, uint32_t groups) {
 #pragma unroll
-  for (int i = 0; i < kGroupRows; i += 4) {
-    const float4 four = __ldg(reinterpret_cast<const float4*>(bounds + i));
-    rows |= uint32_t((four.x >= least) | (four.y >= least) << 1 | (four.z >= least) << 2 | (four.w >= least) << 3) << i;
+    for (int i = 0; i < kGroupRows / 4; ++i) {
+      const auto* fours = reinterpret_cast<const float4*>(bounds + size_t{group} * kGroupRows);
+      fours_[i] = group < groups ? __ldg(fours + i) : float4{nanf(""), nanf(""), nanf(""), nanf("")};
+    }
   }
-  return rows;
-}
+
+  /// A bit for each row whose bound reaches `least`.
+  __device__ uint32_t reaching(float least) const {
+    uint32_t rows = 0;
+#pragma unroll
+    for (int i = 0; i < kGroupRows; i += 4) {
+      const float4 f = fours_[i / 4];
+      rows |= uint32_t((f.x >= least) | (f.y >= least) << 1 | (f.z >= least) << 2 | (f.w >= least) << 3) << i;
+    }
+    return rows;
+  }
+
+ private:
+  float4 fours_[kGroupRows / 4];
+};
 
 __global__ __launch_bounds__(kSiftThreads, 2) void few_sift_kernel(const __grid_constant__ FewSearch search) {
+  await_previous_kernel();
   __shared__ BestKeys::State best_state;
   __shared__ RescorerState rescorer_state;
   const Rerank& rerank = search.rerank;
@@ -117,19 +142,25 @@ __global__ __launch_bounds__(kSiftThreads, 2) void few_sift_kernel(const __grid_
   BestKeys best(search.keys, best_state);
   Rescorer rescorer(StoreScorer(rerank, query), best, rescorer_state);
 
+  // Neighbouring groups go to different blocks, since survivors often lie together. The first load is under way while
+  // the limit is found.
+  const uint32_t groups = rerank.store.tile_count() * kGroupsPerTile;
+  const float* row_bounds = search.bounds + size_t{groups} * kGroupRows * query;
+  const uint32_t own = threadIdx.x * gridDim.x + blockIdx.x;
+  GroupBounds next(row_bounds, own, groups);
+
   // Champions are distinct rows, so the k-th best of them costs no less than the k-th best of all.
   const Key* champions = search.champions + query * search.scan_blocks;
-  const uint32_t cost = block_select(search.scan_blocks, search.keys.k,
-                                     [&](uint32_t i) { return static_cast<uint32_t>(__ldg(champions + i) >> 32); });
+  const uint32_t cost = block_ceiling(search.scan_blocks, search.keys.k,
+                                      [&](uint32_t i) { return static_cast<uint32_t>(__ldg(champions + i) >> 32); });
   const Key limit = Key{cost} << 32 | ~0U;
   best.reset(limit);
   const float least = bounds.kind == QueryKind::ordinary ? least_score(bounds, limit) : -kInfinity;
-  const uint32_t groups = bounds.kind == QueryKind::not_finite ? 0 : rerank.store.tile_count() * kGroupsPerTile;
-  const float* row_bounds = search.bounds + size_t{groups} * kGroupRows * query;
-  // Neighbouring groups go to different blocks, since survivors often lie together.
-  for (uint32_t first = 0; first < groups; first += gridDim.x * kSiftThreads) {
-    const uint32_t group = first + threadIdx.x * gridDim.x + blockIdx.x;
-    rescorer.offer(group, group < groups ? reaching_rows(row_bounds + size_t{group} * kGroupRows, least) : 0);
+  const uint32_t step = gridDim.x * kSiftThreads;
+  for (uint32_t first = 0; first < groups && bounds.kind != QueryKind::not_finite; first += step) {
+    const uint32_t rows = next.reaching(least);
+    next = GroupBounds(row_bounds, first + step + own, groups);
+    rescorer.offer(first + own, rows);
   }
   rescorer.flush();
   if (threadIdx.x == 0 && rescorer.scored() > 0) atomicAdd(search.survivors + query, rescorer.scored());
@@ -143,12 +174,12 @@ __global__ __launch_bounds__(kSiftThreads, 2) void few_sift_kernel(const __grid_
 }  // namespace
 
 void launch_few_scan(const Queue& queue, const FewSearch& search) {
-  queue.launch(search.rerank.queries.count == 1 ? few_scan_kernel<1> : few_scan_kernel<kFewQueries>,
+  queue.follow(search.rerank.queries.count == 1 ? few_scan_kernel<1> : few_scan_kernel<kFewQueries>,
                {search.scan_blocks, 1, kTileRows, 0}, search);
 }
 
 void launch_few_sift(const Queue& queue, const FewSearch& search) {
-  queue.launch(few_sift_kernel,
+  queue.follow(few_sift_kernel,
                {search.sift_blocks, search.rerank.queries.count, kSiftThreads, search.keys.shared_bytes()}, search);
 }
 

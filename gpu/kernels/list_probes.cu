@@ -45,6 +45,7 @@ __device__ void measure_centroids(const ListSearch& search, size_t first, const 
 }
 
 __global__ __launch_bounds__(kPlainThreads) void plan_probes_kernel(const __grid_constant__ ListSearch search) {
+  await_previous_kernel();
   using Scan = cub::WarpScan<uint32_t>;
   __shared__ Scan::TempStorage scans[kWarps];
   if (item_of_warp() >= search.rerank.queries.count) return;
@@ -118,7 +119,7 @@ __global__ void invert_kernel(const __grid_constant__ ListSearch search) {
 }  // namespace
 
 void launch_plan_probes(const Queue& queue, const ListSearch& search) {
-  queue.launch(plan_probes_kernel, warp_each(search.rerank.queries.count), search);
+  queue.follow(plan_probes_kernel, warp_each(search.rerank.queries.count), search);
 }
 
 void launch_invert_probes(const Queue& queue, const ListSearch& search) {

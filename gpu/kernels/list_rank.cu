@@ -115,6 +115,7 @@ __device__ uint32_t cost_bits(Key key) { return static_cast<uint32_t>(key >> 32)
 
 template <typename Decoder>
 __global__ __launch_bounds__(kMostThreads, 4) void rank_lists_kernel(const __grid_constant__ ListSearch search) {
+  await_previous_kernel();
   __shared__ BestKeys::State best_state;
   __shared__ RescorerState rescorer_state;
   const uint32_t query = blockIdx.y;
@@ -159,7 +160,7 @@ __global__ __launch_bounds__(kMostThreads, 4) void rank_lists_kernel(const __gri
 void launch_rank_lists(const Queue& queue, const ListSearch& search) {
   const auto kernel =
       with_decoder(search.lists.codec, [](auto tag) { return rank_lists_kernel<typename decltype(tag)::Type>; });
-  queue.launch(kernel, {search.slices, search.rerank.queries.count, search.rank_threads, search.keys.shared_bytes()},
+  queue.follow(kernel, {search.slices, search.rerank.queries.count, search.rank_threads, search.keys.shared_bytes()},
                search);
 }
 

@@ -1,5 +1,7 @@
 #include "gpu/kernels/prepare.hpp"
 
+#include <cuda/std/array>
+
 #include "gpu/kernels/coder.cuh"
 #include "gpu/kernels/read_row.cuh"
 
@@ -18,15 +20,19 @@ __device__ QueryBounds unscreened(QueryKind kind) {
   return {.weights = {1, 0, 0, 1, 0}, .kind = kind, .rounding = 0, .offset = 0, .slope = 0};
 }
 
-/// Sums `term(query[i], centre[i], spread[i])` over the dimensions.
-template <typename Term>
-__device__ double sum_over(const StoreView& store, const float* query, Term term) {
-  double sum = 0;
+/// Sums each of `terms(query[i], centre[i], spread[i])` over the dimensions.
+template <typename Terms>
+__device__ auto sums_over(const StoreView& store, const float* query, Terms terms) {
+  decltype(terms(0.0, 0.0, 0.0)) sums{};
 #pragma unroll 8
   for (int i = lane_id(); i < store.geometry.dim; i += kWarpSize) {
-    sum += term(double{query[i]}, double{store.frame.centre[i]}, double{store.frame.spread[i]});
+    const auto own = terms(double{query[i]}, double{store.frame.centre[i]}, double{store.frame.spread[i]});
+#pragma unroll
+    for (size_t j = 0; j < sums.size(); ++j) sums[j] += own[j];
   }
-  return lanes_sum(sum);
+#pragma unroll
+  for (double& sum : sums) sum = lanes_sum(sum);
+  return sums;
 }
 
 /// What differs between the metrics, before the query is coded.
@@ -43,8 +49,10 @@ struct Centring {
 
 __device__ Centring centre_for_l2(const StoreView& store, const float* query) {
   const double gamma = distance_rounding(store.geometry);
-  const double squares = sum_over(store, query, [](double q, double c, double) { return (q - c) * (q - c); });
-  const double spread = sum_over(store, query, [](double, double, double s) { return s; }) / store.geometry.dim;
+  const auto [squares, spreads] = sums_over(store, query, [](double q, double c, double s) {
+    return cuda::std::array{(q - c) * (q - c), s};
+  });
+  const double spread = spreads / store.geometry.dim;
   return {.weight = 1,
           .squares = squares,
           .least_scale = spread / 64,
@@ -58,12 +66,14 @@ __device__ Centring centre_for_l2(const StoreView& store, const float* query) {
 /// Takes out the query's own share of the centre, so that its length does not matter.
 __device__ Centring centre_for_product(const StoreView& store, const float* query) {
   const double gamma = distance_rounding(store.geometry);
-  const double length = sqrt(sum_over(store, query, [](double q, double, double) { return q * q; }));
-  const double centre = sqrt(sum_over(store, query, [](double, double c, double) { return c * c; }));
-  const double product = sum_over(store, query, [](double q, double c, double) { return q * c; });
+  const auto [query_squares, centre_squares, product] = sums_over(store, query, [](double q, double c, double) {
+    return cuda::std::array{q * q, c * c, q * c};
+  });
+  const double length = sqrt(query_squares);
+  const double centre = sqrt(centre_squares);
   const float weight = product > 0 ? __double2float_rz(min(product / (centre * centre), 0x1p20)) : 0.0F;
-  const double squares =
-      sum_over(store, query, [&](double q, double c, double) { return (q - weight * c) * (q - weight * c); });
+  const auto [squares] = sums_over(
+      store, query, [&](double q, double c, double) { return cuda::std::array{(q - weight * c) * (q - weight * c)}; });
   return {.weight = weight,
           .squares = squares,
           .least_scale = weight * centre * 0x1p-14,
@@ -98,6 +108,7 @@ NEARSIDE_ANYWHERE uint32_t padded_count(const QueryView& queries) {
 
 __global__ __launch_bounds__(kWarps* kWarpSize, 4) void prepare_queries_kernel(Prepare prepare) {
   __shared__ float segments[kWarps][kSegmentFloats];
+  admit_next_kernel();
   for (uint32_t i = blockIdx.x * blockDim.x + threadIdx.x; i < prepare.counter_count; i += gridDim.x * blockDim.x) {
     prepare.counters[i] = 0;
   }
@@ -107,7 +118,7 @@ __global__ __launch_bounds__(kWarps* kWarpSize, 4) void prepare_queries_kernel(P
   if (query >= padded_count(queries)) return;
 
   float* vector = queries.vectors + size_t{query} * geometry.pitch;
-  const bool finite = query < queries.count && read_row(prepare.source, query, vector, geometry.pitch);
+  const bool finite = query < queries.count && read_row<true>(prepare.source, query, vector, geometry.pitch);
   QueryBounds bounds = unscreened(finite ? QueryKind::ordinary : QueryKind::not_finite);
   if (queries.codes != nullptr) {
     int8_t* codes =

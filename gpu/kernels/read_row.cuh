@@ -12,9 +12,9 @@ struct Bfloat16 {
   __device__ explicit operator float() const { return __uint_as_float(uint32_t{bits} << 16); }
 };
 
-template <typename T>
+/// A lane has `kInFlight` loads under way at once, since the source may be host memory, a microsecond away.
+template <int kInFlight, typename T>
 __device__ bool convert_row(const T* from, int dim, float* to, int pitch) {
-  constexpr int kInFlight = 8;  // The source may be host memory, a microsecond away.
   bool finite = true;
   for (int first = lane_id(); first < pitch; first += kInFlight * kWarpSize) {
     float values[kInFlight];
@@ -43,14 +43,20 @@ __device__ inline void scale_to_unit_length(float* row, int dim) {
 }
 
 /// A warp turns a caller's row into `pitch` floats; lane l writes elements l, l + 32, ... False if one is not finite.
-__device__ inline bool read_row(const Rows& rows, int64_t index, float* to, int pitch) {
+/// `kHurried` spends registers to read a long row sooner.
+template <bool kHurried = false>
+__device__ bool read_row(const Rows& rows, int64_t index, float* to, int pitch) {
   if (rows.element == Element::bit) {
     const auto* bytes = reinterpret_cast<const uint8_t*>(rows.row(index));
     for (int i = lane_id(); i < pitch; i += kWarpSize) to[i] = i < rows.dim && (bytes[i / 8] >> i % 8 & 1) != 0 ? 1 : 0;
     return true;
   }
   const auto convert = [&](auto element) {
-    return convert_row(reinterpret_cast<const decltype(element)*>(rows.row(index)), rows.dim, to, pitch);
+    const auto* from = reinterpret_cast<const decltype(element)*>(rows.row(index));
+    if constexpr (kHurried && sizeof element == sizeof(float)) {
+      if (rows.dim > 8 * kWarpSize) return convert_row<32>(from, rows.dim, to, pitch);
+    }
+    return convert_row<8>(from, rows.dim, to, pitch);
   };
   const bool finite = rows.element == Element::f32    ? convert(float{})
                       : rows.element == Element::f16  ? convert(__half{})

@@ -11,32 +11,26 @@ constexpr int kGuessThreads = 128;
 constexpr int kGivenThreads = 128;
 constexpr uint32_t kLeastWarpQueries = 1024;
 
-/// The `rank`-th greatest of `count` values, or minus infinity if there are fewer.
-template <typename Value>
-__device__ float block_greatest(uint32_t count, uint32_t rank, Value value) {
+/// The `rank`-th greatest of `count` values or a little less, or minus infinity if there are fewer.
+template <bool kByWarp, typename Value>
+__device__ float floor_of_greatest(uint32_t count, uint32_t rank, Value value) {
   if (count < rank) return -kInfinity;
-  if (rank == 1) {
-    __shared__ uint32_t greatest[kWarpSize];
-    uint32_t own = 0;
-    for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) own = max(own, ordered_bits(value(i)));
-    own = __reduce_max_sync(kAllLanes, own);
-    if (lane_id() == 0) greatest[warp_id()] = own;
-    __syncthreads();
-    return from_ordered_bits(__reduce_max_sync(kAllLanes, greatest[lane_id() % (blockDim.x / kWarpSize)]));
-  }
-  return from_ordered_bits(~block_select(count, rank, [&](uint32_t i) { return ~ordered_bits(value(i)); }));
+  const auto reversed = [&](uint32_t i) { return ~ordered_bits(value(i)); };
+  return from_ordered_bits(~(kByWarp ? warp_ceiling(count, rank, reversed) : block_ceiling(count, rank, reversed)));
 }
 
-__global__ __launch_bounds__(kGuessThreads) void guess_thresholds_kernel(Guess guess) {
-  const uint32_t query = blockIdx.x;
+/// A query has a warp, or else a block.
+template <bool kByWarp>
+__global__ __launch_bounds__(kPlainThreads) void guess_thresholds_kernel(Guess guess) {
+  await_previous_kernel();
+  const auto query = static_cast<uint32_t>(kByWarp ? item_of_warp() : blockIdx.x);
+  if (query >= guess.queries.count) return;
   const QueryBounds& bounds = guess.queries.bounds[query];
-  float threshold = kInfinity;
-  if (bounds.kind == QueryKind::ordinary) {
-    const uint32_t count = guess.samples.per_query();
-    const float* scores = guess.samples.scores + size_t{query} * count;
-    threshold = block_greatest(count, guess.rank, [&](uint32_t i) { return __ldg(scores + i); }) - bounds.rounding;
-  }
-  if (threadIdx.x == 0) guess.thresholds[query] = threshold;
+  const uint32_t count = guess.samples.per_query();
+  const float* scores = guess.samples.scores + size_t{query} * count;
+  const float likely = floor_of_greatest<kByWarp>(count, guess.rank, [&](uint32_t i) { return __ldg(scores + i); });
+  if (kByWarp ? lane_id() != 0 : threadIdx.x != 0) return;
+  guess.thresholds[query] = bounds.kind == QueryKind::ordinary ? likely - bounds.rounding : kInfinity;
 }
 
 /// The rows of a group that the store has.
@@ -56,7 +50,7 @@ __device__ bool prove(const Refine& refine, uint32_t query, BestKeys& best, Resc
 
   // The first round scores a few more than k groups, which brings the limit close to the k-th best.
   const uint32_t k = refine.keys.k;
-  const float pivot = block_greatest(count, k + k / 8 + 4, [&](uint32_t i) { return __ldg(&list[i].bound); });
+  const float pivot = floor_of_greatest<false>(count, k + k / 8 + 4, [&](uint32_t i) { return __ldg(&list[i].bound); });
   for (int round = 0; round < 2; ++round) {
     for (uint32_t first = 0; first < count; first += blockDim.x) {
       const uint32_t i = first + threadIdx.x;
@@ -72,6 +66,7 @@ __device__ bool prove(const Refine& refine, uint32_t query, BestKeys& best, Resc
 }
 
 __global__ __launch_bounds__(512, 2) void refine_kernel(const __grid_constant__ Refine refine) {
+  await_previous_kernel();
   __shared__ BestKeys::State best_state;
   __shared__ RescorerState rescorer_state;
   const Rerank& rerank = refine.rerank;
@@ -90,6 +85,7 @@ __global__ __launch_bounds__(512, 2) void refine_kernel(const __grid_constant__ 
 
 /// refine_kernel for k = 1, where a query's few candidates are not worth a block: a warp takes a query.
 __global__ __launch_bounds__(kPlainThreads, 4) void refine_nearest_kernel(const __grid_constant__ Refine refine) {
+  await_previous_kernel();
   const Rerank& rerank = refine.rerank;
   if (item_of_warp() >= rerank.queries.count) return;
   const auto query = static_cast<uint32_t>(item_of_warp());
@@ -159,14 +155,16 @@ void launch_rank_given(const Queue& queue, const RankGiven& given) {
 }
 
 void launch_guess_thresholds(const Queue& queue, const Guess& guess) {
-  queue.launch(guess_thresholds_kernel, {guess.queries.count, 1, kGuessThreads, 0}, guess);
+  if (guess.rank <= kMostWarpRank)
+    return queue.follow(guess_thresholds_kernel<true>, warp_each(guess.queries.count), guess);
+  queue.follow(guess_thresholds_kernel<false>, {guess.queries.count, 1, kGuessThreads, 0}, guess);
 }
 
 void launch_refine(const Queue& queue, const Refine& refine) {
   if (refine.keys.k == 1 && refine.rerank.queries.count >= kLeastWarpQueries) {
-    return queue.launch(refine_nearest_kernel, warp_each(refine.rerank.queries.count), refine);
+    return queue.follow(refine_nearest_kernel, warp_each(refine.rerank.queries.count), refine);
   }
-  queue.launch(refine_kernel, {refine.rerank.queries.count, 1, refine.threads, refine.keys.shared_bytes()}, refine);
+  queue.follow(refine_kernel, {refine.rerank.queries.count, 1, refine.threads, refine.keys.shared_bytes()}, refine);
 }
 
 }  // namespace nearside::gpu

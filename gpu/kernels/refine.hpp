@@ -7,7 +7,7 @@
 
 namespace nearside::gpu {
 
-/// Sets each query's threshold to the `rank`-th greatest of its samples.
+/// Sets each query's threshold to the `rank`-th greatest of its samples, or a little less.
 struct Guess {
   QueryView queries;
   Samples samples;

@@ -1,6 +1,6 @@
 // A block holds up to four panels of queries and walks every `slices`-th tile. One warp copies tiles into a ring in
 // shared memory; four warps a panel multiply and run the epilogue, out of step with the other panels' warps, so that
-// the tensor cores stay busy.
+// the tensor cores stay busy. Where there are few panels of narrow rows, several such crews share a panel's tiles.
 #include "gpu/kernels/screen.hpp"
 
 #include "gpu/kernels/screen_epilogues.cuh"
@@ -11,11 +11,23 @@ namespace {
 constexpr uint32_t kBarrierSize = sizeof(uint64_t);
 static_assert((2 * kMostStages + 1) * kBarrierSize <= kBarrierBytes);
 
+/// Tells the compiler that a warp agrees on a value, so that it stays in a uniform register and is not worked out
+/// again.
+template <typename T>
+__device__ T uniform(T value) {
+  return __shfl_sync(kAllLanes, value, 0);
+}
+
 /// One warp's place in the ring.
 class Ring {
  public:
-  __device__ Ring(const ScreenShape& shape, uint32_t shared)
-      : shape_(shape), shared_(shared), barrier_(shared), rows_(shared + shape.ring_offset) {}
+  /// It visits every `step`-th stage from `first` on.
+  __device__ Ring(const ScreenShape& shape, uint32_t shared, int first = 0, int step = 1)
+      : shape_(shape),
+        shared_(shared),
+        step_(step),
+        barrier_(shared + first * kBarrierSize),
+        rows_(shared + shape.ring_offset + first * shape.stage_bytes) {}
 
   __device__ Barrier panels_filled() const { return {shared_ + 2 * kMostStages * kBarrierSize}; }
   __device__ Barrier filled() const { return {barrier_}; }
@@ -30,17 +42,18 @@ class Ring {
   }
 
   __device__ void advance() {
-    barrier_ += kBarrierSize;
-    rows_ += shape_.stage_bytes;
+    barrier_ += step_ * kBarrierSize;
+    rows_ += step_ * shape_.stage_bytes;
     if (barrier_ < shared_ + shape_.stages * kBarrierSize) return;
-    barrier_ = shared_;
-    rows_ = shared_ + shape_.ring_offset;
+    barrier_ -= shape_.stages * kBarrierSize;
+    rows_ -= shape_.stages * shape_.stage_bytes;
     parity_ ^= 1;
   }
 
  private:
   const ScreenShape& shape_;
   uint32_t shared_;
+  int step_;
   uint32_t barrier_;
   uint32_t rows_;
   uint32_t parity_ = 0;
@@ -58,6 +71,7 @@ __device__ void produce(const Screen& screen, Ring ring, int panels) {
     Loop::end_fill(ring.panels_filled());
   }
   const uint32_t turns = Epilogue::tile_count(screen);
+  const bool read_once = gridDim.x == 1 && turns == screen.store.tile_count();
   uintptr_t looked_up = 0;  // The lanes look up 32 tiles at once.
   for (uint32_t turn = blockIdx.y, lane = 0; turn < turns; turn += screen.slices, lane = (lane + 1) % kWarpSize) {
     if (const uint32_t own = turn + lane_id() * screen.slices; lane == 0 && own < turns) {
@@ -71,7 +85,7 @@ __device__ void produce(const Screen& screen, Ring ring, int panels) {
       const int streamed = shape.resident ? 0 : panels;
       ring.emptied().wait(ring.parity() ^ 1);
       Loop::begin_fill(ring.filled(), row_bytes + streamed * depth * kPanelQueries);
-      Loop::copy(ring.rows(), codes + code * kTileRows, row_bytes, ring.filled());
+      Loop::copy(ring.rows(), codes + code * kTileRows, row_bytes, ring.filled(), read_once);
 #pragma unroll 1
       for (int panel = 0; panel < streamed; ++panel) {
         Loop::copy(ring.panel(panel, code), queries + panel * panel_bytes + code * kPanelQueries, depth * kPanelQueries,
@@ -83,8 +97,11 @@ __device__ void produce(const Screen& screen, Ring ring, int panels) {
   Loop::drain();
 }
 
-template <typename Loop, typename Epilogue, bool kMasked>
-__device__ void consume(const Screen& screen, Ring ring, int panel) {
+/// `kSteps` is the width in steps where one stage holds a whole tile, and otherwise 0.
+template <typename Loop, typename Epilogue, bool kMasked, int kSteps>
+__device__ void consume(const Screen& screen, uint32_t shared, int panel, int crew) {
+  const int crews = kSteps > 0 ? screen.shape.crews : 1;
+  Ring ring(screen.shape, shared, crew, crews);
   const int width = screen.store.geometry.width;
   const uint32_t query = (blockIdx.x * screen.shape.panels + panel) * kPanelQueries +
                          warp_id() % kPanelWarps * kThreadQueries * kQueryGap + lane_id() / kGroupsPerTile;
@@ -99,23 +116,25 @@ __device__ void consume(const Screen& screen, Ring ring, int panel) {
   if (screen.shape.resident) ring.panels_filled().wait(0);
 
   Products products;
-  for (uint32_t turn = blockIdx.y; turn < Epilogue::tile_count(screen); turn += screen.slices) {
+  const uint32_t turns = Epilogue::tile_count(screen);
+  const uint32_t whole_panel = ring.panel(panel, 0);
+  for (uint32_t turn = blockIdx.y + crew * screen.slices; turn < turns; turn += crews * screen.slices) {
     const uint32_t group = Epilogue::tile_at(screen, turn) * kGroupsPerTile + lane_id() % kGroupsPerTile;
     uint32_t allowed[kThreadQueries];
 #pragma unroll
     for (int which = 0; which < kThreadQueries; ++which) {
       allowed[which] = masks[which] != nullptr ? __ldg(masks[which] + group) : ~0U;
     }
-    int depth = 0;
+    int depth = kSteps * kStepBytes;
     const auto multiply = [&](int code) {
-      depth = min(screen.shape.depth, width - code);
+      if (kSteps == 0) depth = min(screen.shape.depth, width - code);
       ring.filled().wait(ring.parity());
-      Loop::multiply(products, ring.panel(panel, code), ring.rows(), depth / kStepBytes, code == 0);
+      Loop::multiply(products, kSteps == 0 ? ring.panel(panel, code) : whole_panel, ring.rows(), depth / kStepBytes,
+                     code == 0);
     };
     multiply(0);
-    epilogue.flush();
 #pragma unroll 1
-    for (int code = depth; code < width; code += depth) {
+    for (int code = depth; kSteps == 0 && code < width; code += depth) {
       const Barrier previous = ring.emptied();
       ring.advance();
       multiply(code);
@@ -127,17 +146,32 @@ __device__ void consume(const Screen& screen, Ring ring, int panel) {
     const PairBound bounds[kThreadQueries] = {{weights[0], trailer.bounds}, {weights[1], trailer.bounds}};
     const int penalty_weights[kThreadQueries] = {bounds[0].penalty_weight(), bounds[1].penalty_weight()};
     Loop::await_all(products);
-    Loop::fence_copies();  // Or the next bulk copy could overtake this warp's loads of the trailer.
-    Loop::release(ring.emptied());
-    ring.advance();
+    if (kSteps == 0) {       // The ring holds little more than a tile, so it cannot wait for the epilogue.
+      Loop::fence_copies();  // Or the next bulk copy could overtake this warp's loads of the trailer.
+      Loop::release(ring.emptied());
+    }
+    ThreadScores scores = {{bounds[0], {products, 0, trailer, penalty_weights[0]}, allowed[0]},
+                           {bounds[1], {products, 1, trailer, penalty_weights[1]}, allowed[1]}};
 #pragma unroll
-    for (int which = 0; which < kThreadQueries; ++which) {
-      Levels levels(products, which, trailer, penalty_weights[which]);
-      if (kMasked) levels.keep_only(allowed[which]);
-      epilogue.take(which, turn, group, allowed[which], bounds[which], levels);
+    for (Scores& own : scores) {
+      if (kMasked) own.levels.keep_only(own.allowed);
+    }
+    epilogue.take(turn, group, scores);
+    if (kSteps > 0) Loop::release(ring.emptied());  // The trailer's values have been used, so this needs no fence.
+    ring.advance();
+  }
+  epilogue.store();
+}
+
+/// With little to multiply, the general loop's bookkeeping would take as long as the epilogue.
+template <typename Loop, typename Epilogue, bool kMasked, int kSteps = Loop::kMostFixedSteps>
+__device__ void consume_at_width(const Screen& screen, uint32_t shared, int panel, int crew) {
+  if constexpr (kSteps > 0) {
+    if (screen.store.geometry.width != kSteps * kStepBytes || !screen.shape.resident) {
+      return consume_at_width<Loop, Epilogue, kMasked, kSteps - 1>(screen, shared, panel, crew);
     }
   }
-  epilogue.flush();
+  consume<Loop, Epilogue, kMasked, kSteps>(screen, shared, panel, crew);
 }
 
 template <typename Loop>
@@ -154,8 +188,9 @@ constexpr bool kCompiled =
 template <typename Loop, typename Epilogue, bool kMasked>
 __global__ __launch_bounds__(kThreads<Loop>, 1) void screen_kernel(const __grid_constant__ Screen screen) {
   if constexpr (kCompiled<Loop>) {
-    extern __shared__ __align__(128) int8_t shared[];
-    const Ring ring(screen.shape, static_cast<uint32_t>(__cvta_generic_to_shared(shared)));
+    extern __shared__ __align__(128) int8_t memory[];
+    const uint32_t shared = uniform(static_cast<uint32_t>(__cvta_generic_to_shared(memory)));
+    const Ring ring(screen.shape, shared);
     const int panels_left = ceil_div(screen.queries.count, kPanelQueries) - blockIdx.x * screen.shape.panels;
     const int panels = min(screen.shape.panels, panels_left);
     if (threadIdx.x == 0) {
@@ -167,15 +202,15 @@ __global__ __launch_bounds__(kThreads<Loop>, 1) void screen_kernel(const __grid_
       Loop::fence_copies();
     }
     __syncthreads();
-    // The shuffle tells the compiler that a warp agrees, so that addresses stay in uniform registers.
-    const int warp = __shfl_sync(kAllLanes, warp_id(), 0);
+    await_previous_kernel();
+    const int warp = uniform(warp_id());
     constexpr int kProducer = most_panels(Loop::kLoop) * kPanelWarps;
     if (warp >= kProducer) {
       Loop::become_producer();
       if (warp == kProducer) produce<Loop, Epilogue>(screen, ring, panels);
-    } else if (warp / kPanelWarps < panels) {
+    } else if (const int group = warp / kPanelWarps; group < panels * screen.shape.crews) {
       Loop::become_consumer();
-      consume<Loop, Epilogue, kMasked>(screen, ring, warp / kPanelWarps);
+      consume_at_width<Loop, Epilogue, kMasked>(screen, shared, uniform(group % panels), uniform(group / panels));
     }
   } else {
     __trap();
@@ -195,7 +230,7 @@ void launch_screen(const Queue& queue, const Screen& screen) {
   const ScreenShape& shape = screen.shape;
   const unsigned threads = shape.loop == MainLoop::hopper ? kThreads<HopperLoop> : kThreads<PortableLoop>;
   const unsigned blocks = ceil_div(screen.queries.count, shape.panels * kPanelQueries);
-  queue.launch(kernel_for<Epilogue>(shape.loop, screen.queries.masked()),
+  queue.follow(kernel_for<Epilogue>(shape.loop, screen.queries.masked()),
                {blocks, screen.slices, threads, shape.shared_bytes()}, screen);
 }
 

@@ -21,6 +21,7 @@ inline constexpr int kBarrierBytes = 256;
 struct ScreenShape {
   MainLoop loop = MainLoop::portable;
   int panels = 0;
+  int crews = 1;  ///< Groups of four warps that take a panel's tiles in turn. Then a stage is a tile, and has one crew.
   bool resident = false;
   int depth = 0;
   int stages = 0;

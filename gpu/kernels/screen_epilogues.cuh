@@ -46,13 +46,14 @@ class Levels {
     for (int row = 0; row < kGroupRows; ++row) levels_[row] = (rows >> row & 1) != 0 ? levels_[row] : INT_MIN;
   }
 
+  __device__ int top_of_part(int part) const {
+    const int* own = levels_ + part * kPartRows;
+    return __vimax3_s32(__vimax3_s32(own[0], own[1], own[2]), __vimax3_s32(own[3], own[4], own[5]),
+                        max(own[6], own[7]));
+  }
+
   __device__ int top() const {
-    int tops[2] = {max(levels_[0], levels_[1]), max(levels_[2], levels_[3])};
-#pragma unroll
-    for (int row = 4; row < kGroupRows; row += 2) {
-      tops[row / 2 % 2] = __vimax3_s32(tops[row / 2 % 2], levels_[row], levels_[row + 1]);
-    }
-    return max(tops[0], tops[1]);
+    return max(__vimax3_s32(top_of_part(0), top_of_part(1), top_of_part(2)), top_of_part(3));
   }
 
   __device__ int top_of_four(int first) const {
@@ -61,19 +62,35 @@ class Levels {
 
   /// A bit for each row at `least` or above; that of a row which keep_only() left out means nothing.
   __device__ uint32_t reaching(int least) const {
-    constexpr int kHalf = kGroupRows / 2;
-    uint32_t below[2] = {};
+    uint32_t rows = 0;
 #pragma unroll
-    for (int row = kGroupRows - 1; row >= 0; --row) {
-      const uint32_t difference = static_cast<uint32_t>(levels_[row]) - static_cast<uint32_t>(least);
-      below[row / kHalf] = __funnelshift_l(difference, below[row / kHalf], 1);
+    for (int part = 0; part < kGroupRows / kPartRows; ++part) {
+      if (top_of_part(part) < least) continue;
+      uint32_t below = 0;
+#pragma unroll
+      for (int row = kPartRows - 1; row >= 0; --row) {
+        uint32_t difference = 0;  // Volatile, or the compiler would drop the branch.
+        asm volatile("sub.s32 %0, %1, %2;" : "=r"(difference) : "r"(levels_[part * kPartRows + row]), "r"(least));
+        below = __funnelshift_l(difference, below, 1);
+      }
+      rows |= (below ^ ((1U << kPartRows) - 1)) << part * kPartRows;
     }
-    return ~(below[1] << kHalf | below[0]);
+    return rows;
   }
 
  private:
+  static constexpr int kPartRows = 8;
+
   int levels_[kGroupRows];
 };
+
+/// What a thread knows of one query and one group.
+struct Scores {
+  PairBound bound;
+  Levels levels;
+  uint32_t allowed;
+};
+using ThreadScores = Scores[kThreadQueries];
 
 /// The first pass: notes a likely score for the best row of each sampled tile.
 class SampleEpilogue {
@@ -89,37 +106,52 @@ class SampleEpilogue {
   __device__ SampleEpilogue(const Screen& screen, uint32_t query)
       : screen_(screen),
         query_(query),
+        scores_(screen.samples.scores + size_t{query} * screen.samples.per_query()),
+        gap_(kQueryGap * screen.samples.per_query()),
         error_share_(fminf(1, 4 * rsqrtf(static_cast<float>(screen.store.geometry.dim)))) {}
 
-  __device__ void take(int which, uint32_t turn, uint32_t group, uint32_t allowed, const PairBound& bound,
-                       const Levels& levels) {
-    if (screen_.samples.fine) return take_fine(query_ + which * kQueryGap, group, bound, levels);
-    const bool any = allowed != 0 && group * kGroupRows < screen_.store.rows;
-    const float score = any ? bound.likely_score(levels.top(), error_share_) : -kInfinity;
-    const float tile_score = lanes_max<kGroupsPerTile>(score);
-    const uint32_t query = query_ + which * kQueryGap;
-    if (query >= screen_.queries.count) return;
-    float* scores = screen_.samples.scores + size_t{query} * screen_.samples.per_query();
-    if (screen_.samples.stride == 1) {
-      scores[group] = score;
-    } else if (group % kGroupsPerTile == 0) {
-      scores[turn] = tile_score;
+  __device__ void take(uint32_t turn, uint32_t group, const ThreadScores& scores) const {
+    if (screen_.samples.fine) {
+#pragma unroll
+      for (int which = 0; which < kThreadQueries; ++which) take_fine(which, group, scores[which]);
+      return;
     }
+    float best[kThreadQueries];
+#pragma unroll
+    for (int which = 0; which < kThreadQueries; ++which) {
+      const Scores& own = scores[which];
+      const float score = own.bound.likely_score(own.levels.top(), error_share_);
+      best[which] = own.allowed != 0 && group * kGroupRows < screen_.store.rows ? score : -kInfinity;
+    }
+    if (screen_.samples.stride == 1) {
+#pragma unroll
+      for (int which = 0; which < kThreadQueries; ++which) {
+        if (has(which)) scores_[which * gap_ + group] = best[which];
+      }
+      return;
+    }
+    // Of the four lanes that share the tile, the even ones gather the first query's best and the odd ones the second's.
+    const int which = lane_id() % 2;
+    float most = fmaxf(which == 0 ? best[0] : best[1], __shfl_xor_sync(kAllLanes, which == 0 ? best[1] : best[0], 1));
+    most = fmaxf(most, __shfl_xor_sync(kAllLanes, most, 2));
+    if (has(which) && lane_id() % kGroupsPerTile < 2) scores_[which * gap_ + turn] = most;
   }
 
-  __device__ void flush() {}
+  __device__ void store() {}
 
  private:
+  __device__ bool has(int which) const { return query_ + which * kQueryGap < screen_.queries.count; }
+
   /// The samples of a tile are in the order that makes four threads' stores adjacent.
-  __device__ void take_fine(uint32_t query, uint32_t group, const PairBound& bound, const Levels& levels) const {
+  __device__ void take_fine(int which, uint32_t group, const Scores& own) const {
     static_assert(Samples::kFineRows == 4);
-    if (query >= screen_.queries.count) return;
+    if (!has(which)) return;
     const auto score = [&](int first) {
-      const int top = levels.top_of_four(first);
+      const int top = own.levels.top_of_four(first);
       const bool any = top != INT_MIN && group * kGroupRows + first < screen_.store.rows;
-      return any ? bound.likely_score(top, error_share_) : -kInfinity;
+      return any ? own.bound.likely_score(top, error_share_) : -kInfinity;
     };
-    auto* scores = reinterpret_cast<float4*>(screen_.samples.scores + size_t{query} * screen_.samples.per_query());
+    auto* scores = reinterpret_cast<float4*>(scores_ + which * gap_);
     scores += group + group / kGroupsPerTile * kGroupsPerTile;
     scores[0] = {score(0), score(4), score(8), score(12)};
     scores[kGroupsPerTile] = {score(16), score(20), score(24), score(28)};
@@ -127,6 +159,8 @@ class SampleEpilogue {
 
   const Screen& screen_;
   uint32_t query_;
+  float* scores_;  ///< Those of the first query.
+  uint32_t gap_;   ///< From there to those of the second.
   float error_share_;
 };
 
@@ -144,36 +178,49 @@ class CandidateEpilogue {
     }
   }
 
-  __device__ void take(int which, uint32_t, uint32_t group, uint32_t allowed, const PairBound& bound,
-                       const Levels& levels) {
-    group_ = group;
-    bounds_[which] = bound.most_score(levels.top());
-    slots_[which] = kNoSlot;
-    if (!(bounds_[which] >= thresholds_[which])) return;
-    rows_[which] = levels.reaching(bound.least_level(thresholds_[which])) & allowed;
-    if (rows_[which] != 0) slots_[which] = atomicAdd(lists_.counts + query_ + which * kQueryGap, 1);
-  }
-
-  /// Stores what take() found. Called once the next product is under way, which hides the wait for the slot.
-  __device__ void flush() {
+  /// A list's next slot is a round trip to memory away. So each thread holds a find for each query, and the warp
+  /// stores them all together only when one thread has a second.
+  __device__ void take(uint32_t, uint32_t group, const ThreadScores& scores) {
+    float most[kThreadQueries];
 #pragma unroll
     for (int which = 0; which < kThreadQueries; ++which) {
-      if (slots_[which] >= lists_.capacity) continue;
+      most[which] = scores[which].bound.most_score(scores[which].levels.top());
+    }
+    if (!__any_sync(kAllLanes, most[0] >= thresholds_[0] || most[1] >= thresholds_[1])) return;
+    uint32_t rows[kThreadQueries] = {};
+#pragma unroll
+    for (int which = 0; which < kThreadQueries; ++which) {
+      const Scores& own = scores[which];
+      if (most[which] >= thresholds_[which]) {
+        rows[which] = own.levels.reaching(own.bound.least_level(thresholds_[which])) & own.allowed;
+      }
+    }
+    if (__any_sync(kAllLanes, (rows[0] != 0 && held_[0].rows != 0) || (rows[1] != 0 && held_[1].rows != 0))) store();
+#pragma unroll
+    for (int which = 0; which < kThreadQueries; ++which) {
+      if (rows[which] != 0) held_[which] = {most[which], group, rows[which]};
+    }
+  }
+
+  __device__ void store() {
+    uint32_t slots[kThreadQueries];
+#pragma unroll
+    for (int which = 0; which < kThreadQueries; ++which) {
+      slots[which] = held_[which].rows != 0 ? atomicAdd(lists_.counts + query_ + which * kQueryGap, 1) : ~0U;
+    }
+#pragma unroll
+    for (int which = 0; which < kThreadQueries; ++which) {
       const size_t list = size_t{query_ + which * kQueryGap} * lists_.capacity;
-      lists_.lists[list + slots_[which]] = {bounds_[which], group_, rows_[which]};
+      if (slots[which] < lists_.capacity) lists_.lists[list + slots[which]] = held_[which];
+      held_[which].rows = 0;
     }
   }
 
  private:
-  static constexpr uint32_t kNoSlot = ~0U;
-
   const CandidateLists& lists_;
   uint32_t query_;
   float thresholds_[kThreadQueries];
-  uint32_t group_ = 0;
-  float bounds_[kThreadQueries] = {};
-  uint32_t rows_[kThreadQueries] = {};
-  uint32_t slots_[kThreadQueries] = {kNoSlot, kNoSlot};
+  Candidates held_[kThreadQueries] = {};
 };
 
 }  // namespace nearside::gpu

@@ -14,6 +14,7 @@ using Products = int[2 * kGroupRows];
 struct PortableLoop {
   static constexpr MainLoop kLoop = MainLoop::portable;
   static constexpr int kProducerWarps = 1;
+  static constexpr int kMostFixedSteps = 0;
   static constexpr uint32_t kFillArrivals = kWarpSize;
   static constexpr uint32_t kReleaseArrivals = kWarpSize;
 
@@ -25,7 +26,7 @@ struct PortableLoop {
   /// A warp fills a stage by begin_fill, any copies, and end_fill.
   __device__ static void begin_fill(Barrier, uint32_t) {}
 
-  __device__ static void copy(uint32_t to, const int8_t* from, uint32_t bytes, Barrier) {
+  __device__ static void copy(uint32_t to, const int8_t* from, uint32_t bytes, Barrier, bool /*read_once*/ = false) {
 #pragma unroll 8
     for (uint32_t at = 16 * lane_id(); at < bytes; at += 16 * kWarpSize) {
       asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to + at), "l"(from + at) : "memory");
@@ -87,6 +88,7 @@ struct PortableLoop {
 struct HopperLoop {
   static constexpr MainLoop kLoop = MainLoop::hopper;
   static constexpr int kProducerWarps = kPanelWarps;  // Registers are traded between whole warp groups.
+  static constexpr int kMostFixedSteps = 4;
   static constexpr uint32_t kFillArrivals = 1;
   static constexpr uint32_t kReleaseArrivals = 1;
 
@@ -101,12 +103,19 @@ struct HopperLoop {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(filled.address), "r"(bytes) : "memory");
   }
 
-  __device__ static void copy(uint32_t to, const int8_t* from, uint32_t bytes, Barrier filled) {
+  __device__ static void copy(uint32_t to, const int8_t* from, uint32_t bytes, Barrier filled, bool read_once = false) {
     if (lane_id() != 0) return;
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-                 :
-                 : "r"(to), "l"(from), "r"(bytes), "r"(filled.address)
-                 : "memory");
+#define NEARSIDE_BULK_COPY "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+    if (read_once) {
+      asm volatile(NEARSIDE_BULK_COPY ".L2::cache_hint [%0], [%1], %2, [%3], %4;"
+                   :
+                   : "r"(to), "l"(from), "r"(bytes), "r"(filled.address), "l"(read_once_policy())
+                   : "memory");
+    } else {
+      asm volatile(NEARSIDE_BULK_COPY " [%0], [%1], %2, [%3];" ::"r"(to), "l"(from), "r"(bytes), "r"(filled.address)
+                   : "memory");
+    }
+#undef NEARSIDE_BULK_COPY
   }
 
   /// A lane that fell two phases behind lane 0 would wait for ever.

@@ -55,4 +55,61 @@ __device__ auto block_select(uint32_t count, uint32_t rank, Value value) {
   }
 }
 
+inline constexpr uint32_t kMostWarpRank = 64;
+
+/// A value that at least `rank` of `count` values do not exceed, and few more than that; `rank` is at most `count` and
+/// kMostWarpRank. It is the `rank`-th of the least values of 256 buckets, which a warp holds in registers.
+template <typename Value>
+__device__ uint32_t warp_ceiling(uint32_t count, uint32_t rank, Value value) {
+  constexpr int kOwn = 8;
+  uint32_t buckets[kOwn];
+#pragma unroll
+  for (uint32_t& bucket : buckets) bucket = ~0U;
+#pragma unroll 2
+  for (uint32_t first = lane_id(); first < count; first += kOwn * kWarpSize) {
+#pragma unroll
+    for (int j = 0; j < kOwn; ++j) {
+      const uint32_t i = first + j * kWarpSize;
+      buckets[j] = min(buckets[j], i < count ? value(i) : ~0U);
+    }
+  }
+  // Bisects between values that occur, so that a few steps are enough.
+  uint32_t low = ~0U;
+#pragma unroll
+  for (const uint32_t bucket : buckets) low = min(low, bucket);
+  low = __reduce_min_sync(kAllLanes, low);
+  uint32_t high = ~0U;
+  for (uint32_t middle = rank == 1 ? low : ~0U - 1; low < high; middle = low + (high - low) / 2) {
+    uint32_t within = 0;
+    uint32_t greatest = 0;
+#pragma unroll
+    for (const uint32_t bucket : buckets) {
+      within += bucket <= middle;
+      greatest = bucket <= middle ? max(greatest, bucket) : greatest;
+    }
+    within = __reduce_add_sync(kAllLanes, within);
+    greatest = __reduce_max_sync(kAllLanes, greatest);
+    if (within == rank) return greatest;
+    if (within > rank) {
+      high = greatest;
+    } else {
+      low = middle + 1;
+    }
+  }
+  return high;
+}
+
+/// The same for the whole block and any rank up to `count`.
+template <typename Value>
+__device__ uint32_t block_ceiling(uint32_t count, uint32_t rank, Value value) {
+  if (rank > kMostWarpRank || count > 2048) return block_select(count, rank, value);
+  __shared__ uint32_t ceiling;
+  if (warp_id() == 0) {
+    const uint32_t found = warp_ceiling(count, rank, value);
+    if (lane_id() == 0) ceiling = found;
+  }
+  __syncthreads();
+  return ceiling;
+}
+
 }  // namespace nearside::gpu

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <cuda/std/limits>
 
 namespace nearside::gpu {
@@ -10,6 +11,28 @@ inline constexpr float kInfinity = cuda::std::numeric_limits<float>::infinity();
 
 __device__ inline int lane_id() { return static_cast<int>(threadIdx.x % kWarpSize); }
 __device__ inline int warp_id() { return static_cast<int>(threadIdx.x / kWarpSize); }
+
+/// Lets a kernel that Queue::follow() puts after this one start, once every block has come here or ended.
+__device__ inline void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// Must come before a kernel that Queue::follow() launched writes memory, or reads what its search has written.
+__device__ inline void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+  admit_next_kernel();
+}
+
+/// Lines loaded with this are the first to leave the L2 cache, which so keeps the tables and the kernels' instructions.
+__device__ inline uint64_t read_once_policy() {
+  uint64_t policy = 0;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
+}
 
 /// Combines neighbouring lanes, then neighbouring pairs, and so on: the order of core/ranking.hpp. Each run of
 /// `kLanes` lanes gets its result.

@@ -25,9 +25,9 @@ constexpr size_t kUploadSlots = 8;
 constexpr size_t kLeastSlot = 16 * kKiB;
 
 constexpr size_t kChunk = 128 * kKiB;
-constexpr size_t kLargeCopy = 512 * kKiB;  // Above this, large slots and several threads pay.
+constexpr size_t kLargeCopy = 512 * kKiB;  // Above this, large slots pay.
 
-int width_for(size_t chunks) { return chunks * kChunk > kLargeCopy ? parallel_width() : 1; }
+int width_for(size_t chunks) { return chunks * kChunk > kSmallSlot ? parallel_width() : 1; }
 
 /// Writes past the cache, because the card is slow to read lines that a core still holds.
 void copy_for_card(std::byte* to, const std::byte* from, size_t bytes) {

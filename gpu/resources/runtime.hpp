@@ -34,6 +34,7 @@ struct LaunchShape {
   unsigned blocks_y = 1;
   unsigned threads = 1;
   size_t shared_bytes = 0;
+  bool early = false;  ///< It may start before the stream's last kernel ends, and itself waits for that.
 };
 
 struct Location {

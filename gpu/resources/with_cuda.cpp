@@ -143,6 +143,9 @@ class CudaRuntime final : public Runtime {
     const cudaError_t error = cudaGetDeviceCount(&count);
     if (error == cudaSuccess && count > 0) return {count, ""};
     clear_last_error();
+    if (int version = 0; cudaDriverGetVersion(&version) == cudaSuccess && version == 0) {
+      return {0, "no NVIDIA driver is installed"};
+    }
     return {0, join("CUDA says: ", cudaGetErrorString(error == cudaSuccess ? cudaErrorNoDevice : error))};
   }
 
@@ -289,10 +292,17 @@ class CudaRuntime final : public Runtime {
           "cudaFuncSetAttribute for ", max_dynamic_shared_bytes, " bytes of shared memory");
   }
   void launch(const void* kernel, const LaunchShape& shape, void** arguments, Stream stream) override {
-    check_kernel(cudaLaunchKernel(kernel, dim3(shape.blocks_x, shape.blocks_y), dim3(shape.threads), arguments,
-                                  shape.shared_bytes, native(stream)),
-                 "cudaLaunchKernel of ", shape.blocks_x, " x ", shape.blocks_y, " blocks of ", shape.threads,
-                 " threads with ", shape.shared_bytes, " shared bytes");
+    cudaLaunchAttribute early{};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{dim3(shape.blocks_x, shape.blocks_y),
+                                    dim3(shape.threads),
+                                    shape.shared_bytes,
+                                    native(stream),
+                                    &early,
+                                    shape.early ? 1U : 0U};
+    check_kernel(cudaLaunchKernelExC(&config, kernel, arguments), "cudaLaunchKernelExC of ", shape.blocks_x, " x ",
+                 shape.blocks_y, " blocks of ", shape.threads, " threads with ", shape.shared_bytes, " shared bytes");
   }
 
   void record(Event event, Stream stream) override {

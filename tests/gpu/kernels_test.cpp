@@ -196,6 +196,13 @@ TEST_F(Kernels, EveryPathEqualsThePlainLoopAtEveryKAndFilter) {
   });
 }
 
+// Enough tiles for every block to go round its ring, with four crews, two and one.
+TEST_F(Kernels, NarrowRowsOfEveryWidthEqualThePlainLoop) {
+  for (const auto& [dim, queries] : {std::pair{128, 9}, {96, 65}, {64, 129}, {32, 200}}) {
+    on("clusters", {450'001, dim, queries}, [](const Stored& stored) { stored.check_results(Path::tensor, 10); });
+  }
+}
+
 TEST_F(Kernels, ManyQueriesOfAFewRowsEqualThePlainLoopOnEveryKindOfData) {
   for (const support::Generator& generator : support::kGenerators) {
     on(generator.name, {3'000, 24, 1'088}, [](const Stored& stored) {

@@ -58,7 +58,8 @@ TEST(Plan, GivesKernelsWhatTheyAssume) {
     if (plan.path == Path::exact) return;
     EXPECT_LE(plan.screen.shared_bytes(), card.shared_bytes);
     EXPECT_TRUE(plan.screen.stages >= 2 && plan.screen.stages <= kMostStages);
-    EXPECT_TRUE(plan.screen.panels >= 1 && plan.screen.panels <= most_panels(card.loop));
+    EXPECT_TRUE(plan.screen.panels >= 1 && plan.screen.panels * plan.screen.crews <= most_panels(card.loop));
+    EXPECT_EQ(plan.screen.stages % plan.screen.crews, 0);
     EXPECT_TRUE(plan.samples.tiles >= 1 && plan.samples.tiles * plan.samples.stride <= shape.tiles());
     EXPECT_TRUE(plan.sample_rank >= 1 && plan.sample_rank <= shape.k);
     EXPECT_LE(plan_slices(card, plan.screen, plan.batch, shape.tiles()), card.multiprocessors);
