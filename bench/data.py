@@ -6,6 +6,7 @@ sentence-transformers. Making them needs `pip install huggingface_hub onnxruntim
 
 import argparse
 import gzip
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,9 +31,17 @@ def clusters(count: int, dim: int) -> Vectors:
     """Overlapping clusters in 24 dimensions, laid into `dim` with a little noise."""
     random = np.random.default_rng(1)
     centres = random.standard_normal((2_000, 24), np.float32)
-    points = centres[random.integers(len(centres), size=count)] + 0.8 * random.standard_normal((count, 24), np.float32)
     axes = random.standard_normal((24, dim), np.float32) * 12 / np.arange(12, 36, dtype=np.float32)[:, None]
-    return np.asarray(points @ axes + 0.3 * random.standard_normal((count, dim), np.float32), np.float32)
+    vectors = np.empty((count, dim), np.float32)
+
+    def fill(part: Vectors, own: np.random.Generator) -> None:
+        points = own.choice(centres, len(part)) + 0.8 * own.standard_normal((len(part), 24), np.float32)
+        part[:] = np.einsum("ij,jk", points, axes) + 0.3 * own.standard_normal(part.shape, np.float32)
+
+    parts = np.array_split(vectors, vectors.size // 2**20 + 1)
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(fill, parts, random.spawn(len(parts))))
+    return vectors
 
 
 def load(source: str) -> Data:

@@ -2,6 +2,7 @@
 
 import ctypes
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ METRICS = {"IP": 0, "L2": 1}
 
 class Library:
     def __init__(self, path: Path) -> None:
+        self.name = str(path)
         self.functions = ctypes.CDLL(str(path.resolve()))
         self.functions.faiss_get_last_error.restype = ctypes.c_char_p
 
@@ -22,8 +24,10 @@ class Library:
         converted = [
             a.ctypes if isinstance(a, np.ndarray) else ctypes.c_int64(a) if isinstance(a, int) else a for a in arguments
         ]
-        if self.functions[name](*converted) != 0:
-            raise RuntimeError(self.functions.faiss_get_last_error().decode())
+        if not hasattr(self.functions, name):
+            raise RuntimeError(f"{self.name} has no {name}")
+        if getattr(self.functions, name)(*converted) != 0:
+            raise RuntimeError(f"{self.name}: {self.functions.faiss_get_last_error().decode()}")
 
     def make(self, name: str, *arguments: object) -> ctypes.c_void_p:
         handle = ctypes.c_void_p()
@@ -32,36 +36,52 @@ class Library:
 
 
 class Index:
-    def __init__(self, library: Library, dim: int, description: str, metric: str, gpu: bool = False) -> None:
+    def __init__(
+        self, library: Library, dim: int, description: str, metric: str, gpu: bool = False, settings: str = ""
+    ) -> None:
         self.library = library
+        self.resources: ctypes.c_void_p | None = None
         self.handle = library.make(
             "faiss_index_factory", ctypes.c_int(dim), description.encode(), ctypes.c_int(METRICS[metric])
         )
+        if settings:  # Faiss takes them only on the CPU.
+            space = library.make("faiss_ParameterSpace_new")
+            library.call("faiss_ParameterSpace_set_index_parameters", space, self.handle, settings.encode())
+            library.functions.faiss_ParameterSpace_free(space)
         if gpu:
-            resources = library.make("faiss_StandardGpuResources_new")
+            self.resources = library.make("faiss_StandardGpuResources_new")
             copy = ctypes.c_void_p()
-            library.call("faiss_index_cpu_to_gpu", resources, ctypes.c_int(0), self.handle, ctypes.byref(copy))
-            library.functions.faiss_StandardGpuResources_free(resources)
-            self.close()
+            library.call("faiss_index_cpu_to_gpu", self.resources, ctypes.c_int(0), self.handle, ctypes.byref(copy))
+            library.functions.faiss_Index_free(self.handle)
             self.handle = copy
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def fill(self, rows: Vectors) -> None:
         self.library.call("faiss_Index_train", self.handle, len(rows), rows)
         self.library.call("faiss_Index_add", self.handle, len(rows), rows)
 
-    def adjust(self, settings: str) -> None:
-        space = self.library.make("faiss_ParameterSpace_new")
-        self.library.call("faiss_ParameterSpace_set_index_parameters", space, self.handle, settings.encode())
-        self.library.functions.faiss_ParameterSpace_free(space)
+    def search_into(self, queries: Vectors, distances: Vectors, labels: Labels, nprobe: int = 0) -> None:
+        asked = (self.handle, len(queries), queries, labels.shape[1])
+        if not nprobe:
+            return self.library.call("faiss_Index_search", *asked, distances, labels)
+        parameters = self.library.make("faiss_SearchParametersIVF_new_with", None, nprobe, 0)
+        self.library.call("faiss_Index_search_with_params", *asked, parameters, distances, labels)
+        self.library.functions.faiss_SearchParametersIVF_free(parameters)
 
     def search(self, queries: Vectors, k: int) -> Labels:
-        distances = np.empty((len(queries), k), np.float32)
         labels = np.empty((len(queries), k), np.int64)
-        self.library.call("faiss_Index_search", self.handle, len(queries), queries, k, distances, labels)
+        self.search_into(queries, np.empty(labels.shape, np.float32), labels)
         return labels
 
     def close(self) -> None:
         self.library.functions.faiss_Index_free(self.handle)
+        if self.resources is not None:
+            self.library.functions.faiss_StandardGpuResources_free(self.resources)
 
 
 def recall(found: Labels, truth: Labels) -> float:

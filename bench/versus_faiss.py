@@ -38,9 +38,8 @@ def race(searches: list[Search], calls: list[Vectors], repeats: int) -> list[flo
 def compare(library: Library, chosen: data.Data, truth: Labels, case: str, repeats: int) -> None:
     description, _, settings = case.partition(":")
     dim = chosen.rows.shape[1]
-    ours = Index(library, dim, description, chosen.metric)
+    ours = Index(library, dim, description, chosen.metric, settings=settings)
     ours.fill(chosen.rows)
-    ours.adjust(settings)
     theirs = faiss.index_factory(dim, description, METRICS[chosen.metric])
     theirs.train(chosen.rows)
     theirs.add(chosen.rows)

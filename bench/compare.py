@@ -1,0 +1,122 @@
+"""Times libraries of the Faiss C ABI side by side, and draws the results.
+
+It prints a tab-separated row a measurement. Needs NumPy, and matplotlib to draw.
+"""
+
+import argparse
+import csv
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import astuple, fields
+from pathlib import Path
+
+import data
+import numpy as np
+from faiss_abi import Index, Labels, Library, Vectors, recall
+from plots import Point, draw
+
+K = 10
+PROBES = (1, 2, 4, 8, 16, 32, 64)
+CHECKED = 200
+USUAL = {"Dimensions": 128, "Rows": 200_000, "Queries": 1_000, "k": K}
+SWEEP = {
+    "Dimensions": (3, 8, 17, 32, 65, 100, 128, 129, 257, 384, 768, 1_025, 1_536, 2_049, 4_096),
+    "Rows": (1_000, 3_000, 10_000, 30_000, 100_000, 300_000, 1_000_000, 10_000_000),
+    "Queries": (1, 2, 4, 5, 16, 64, 65, 256, 1_000, 3_000, 10_000, 100_000),
+    "k": (1, 10, 30, 100, 300, 1_000, 2_048, 10_000),
+}
+
+
+def true_neighbours(chosen: data.Data) -> Labels:
+    """Of the first queries, in float64, so that they come from no library under test."""
+    queries = chosen.queries[:CHECKED].astype(np.float64)
+    costs = np.empty((len(queries), len(chosen.rows)))
+    for first in range(0, len(chosen.rows), 65_536):
+        rows = chosen.rows[first : first + 65_536].astype(np.float64)
+        bias = (rows * rows).sum(axis=1) / 2 if chosen.metric == "L2" else 0
+        costs[:, first : first + len(rows)] = bias - queries @ rows.T
+    return np.argpartition(costs, K - 1, axis=1)[:, :K]
+
+
+def timed(index: Index, queries: Vectors, k: int, nprobe: int = 0) -> tuple[float, Labels]:
+    """The median milliseconds of a call, after one to warm up, and what it found."""
+    found = np.zeros((len(queries), k), np.float32), np.zeros((len(queries), k), np.int64)
+    seconds: list[float] = []
+    while len(seconds) < 6 or sum(seconds[1:]) < 0.02:
+        start = time.perf_counter()
+        index.search_into(queries, *found, nprobe)
+        seconds.append(time.perf_counter() - start)
+    return 1000 * statistics.median(seconds[1:]), found[1]
+
+
+def curve(library: Library, chosen: data.Data, truth: Labels, case: str, gpu: bool) -> Iterator[Point]:
+    description, _, settings = case.partition(":")
+    title = "{}, {:,} x {}".format(chosen.name, *chosen.rows.shape)
+    with Index(library, chosen.rows.shape[1], description, chosen.metric, gpu, settings) as index:
+        index.fill(chosen.rows)
+        for nprobe in PROBES if "IVF" in description else (0,):
+            ms, found = timed(index, chosen.queries, K, nprobe)
+            yield Point(title, library.name, case, nprobe, len(chosen.queries), ms, recall(found[:CHECKED], truth))
+
+
+def sweep_point(library: Library, axis: str, value: int, vectors: Vectors, gpu: bool) -> Iterator[Point]:
+    dim, rows, queries, k = (USUAL | {axis: value}).values()
+    with Index(library, dim, "Flat", "L2", gpu) as index:
+        index.fill(vectors[:rows])
+        yield Point(axis, library.name, "Flat", value, queries, timed(index, vectors[rows:], k)[0], None)
+
+
+def jobs(options: argparse.Namespace) -> Iterator[Iterator[Point]]:
+    """The libraries take turns, so that a change in the machine's speed touches all alike."""
+    libraries = [Library(path) for path in options.libraries]
+    for source in options.data:
+        chosen = data.load(source)
+        truth = true_neighbours(chosen)
+        for case in options.cases:
+            yield from (curve(library, chosen, truth, case, not options.cpu) for library in libraries)
+    for axis in SWEEP if options.sweep else ():
+        for value in SWEEP[axis]:
+            dim, rows, queries, _ = (USUAL | {axis: value}).values()
+            vectors = data.clusters(rows + queries, dim)
+            yield from (sweep_point(library, axis, value, vectors, not options.cpu) for library in libraries)
+
+
+def measure(options: argparse.Namespace) -> list[Point]:
+    table = csv.writer(sys.stdout, delimiter="\t", lineterminator="\n")
+    table.writerow(field.name for field in fields(Point))
+    points = []
+    for job in jobs(options):
+        try:
+            for point in job:
+                points.append(point)
+                table.writerow(f"{cell:.4g}" if isinstance(cell, float) else cell for cell in astuple(point))
+        except RuntimeError as refusal:
+            print(f"Left out: {refusal}", file=sys.stderr)
+        sys.stdout.flush()
+    return points
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("libraries", type=Path, nargs="*", help="such as libnearside.so and libfaiss_c.so")
+    parser.add_argument("--data", nargs="+", default=[], help=data.HELP)
+    parser.add_argument("--cases", nargs="+", default=["Flat"], help="descriptions: PQ8,RFlat:k_factor_rf=4")
+    parser.add_argument("--sweep", action="store_true", help="vary the dimensions, rows, queries and k of Flat")
+    parser.add_argument("--cpu", action="store_true", help="leave the indexes on the CPU")
+    parser.add_argument("--earlier", type=Path, nargs="+", default=[], help="saved output to draw as well")
+    parser.add_argument("--picture", type=Path, help="a .png or .svg file to write")
+    options = parser.parse_args()
+    if not options.earlier and not (options.libraries and (options.data or options.sweep)):
+        parser.error("give a library, and --data or --sweep")
+    points = [point for path in options.earlier for point in Point.read(path)]
+    points += measure(options) if options.libraries else []
+    if not points:
+        sys.exit("Nothing could be measured.")
+    if options.picture:
+        draw(points, options.picture)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""The measurements of compare.py, and their picture."""
+
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+
+STYLES = ("o-", "s--", "^:", "x-.")
+
+
+@dataclass
+class Point:
+    panel: str
+    library: str
+    case: str
+    setting: int  # nprobe, or in a sweep the quantity that the panel names.
+    queries: int
+    ms: float
+    recall: float | None  # None in a sweep.
+
+    @staticmethod
+    def read(path: Path) -> list["Point"]:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            _, *rows = filter(None, csv.reader(file, delimiter="\t"))
+        return [
+            Point(panel, library, case, int(setting), int(queries), float(ms), float(recall) if recall else None)
+            for panel, library, case, setting, queries, ms, recall in rows
+        ]
+
+
+def draw(points: list[Point], path: Path) -> None:
+    """A case has one colour in all libraries, and a library one kind of line."""
+    from matplotlib import rcParams
+    from matplotlib.figure import Figure
+
+    rcParams["text.parse_math"] = False  # Names come from paths, which may hold a dollar sign.
+    libraries = list(dict.fromkeys(point.library for point in points))
+    panels = list(dict.fromkeys(point.panel for point in points))
+    columns = min(len(panels), 2)
+    rows = -(-len(panels) // columns)
+    figure = Figure(figsize=(5 * columns, 3.8 * rows), layout="constrained")
+    for number, panel in enumerate(panels):
+        axes = figure.add_subplot(rows, columns, number + 1)
+        shown = [point for point in points if point.panel == panel]
+        cases = list(dict.fromkeys(point.case for point in shown))
+        swept = shown[0].recall is None
+        for library, case in dict.fromkeys((point.library, point.case) for point in shown):
+            line = [point for point in shown if (point.library, point.case) == (library, case)]
+            axes.plot(
+                [p.setting if p.recall is None else p.recall for p in line],
+                [p.ms if swept else p.queries / p.ms / 1e3 for p in line],
+                STYLES[libraries.index(library) % len(STYLES)],
+                color=f"C{cases.index(case)}",
+                markersize=4,
+                label=f"{library}: {case}" if len(libraries) > 1 else case,
+            )
+        if swept:
+            axes.set(xlabel=panel, ylabel="Milliseconds a call", xscale="log", yscale="log")
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_major_formatter("{x:,.10g}")
+                axis.set_minor_formatter("")
+        else:
+            axes.set(title=panel, xlabel="Recall", ylabel="Million queries a second", ylim=0)
+        axes.grid(alpha=0.3, which="both")
+        axes.legend(fontsize=8)
+    figure.savefig(path, dpi=90)
