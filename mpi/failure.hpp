@@ -48,7 +48,7 @@ void require(bool holds, const Parts&... parts) {
 
 /// Throws what a nearside_* or faiss_* call reported.
 inline void check(int code) {
-  if (code != 0) throw Failure::of(nearside_last_status(), faiss_get_last_error());
+  if (code != 0) throw Failure::of(nearside_last_status(), nearside_last_message());
 }
 
 /// The exception that is being handled.

@@ -11,6 +11,8 @@ namespace {
 
 /// Each search of a shard has a fixed cost, so batches are large.
 constexpr int64_t kMostBatchQueries = 8'192;
+/// The first batch's way in and the last one's way out overlap with nothing, so in a large call those two are small.
+constexpr int64_t kEdgeQueries = 1'024;
 /// Of a batch's queries or results, unless one query takes more.
 constexpr int64_t kMostBatchBytes = int64_t{32} << 20;
 constexpr int64_t kResultBytes = sizeof(float) + sizeof(idx_t);
@@ -85,7 +87,9 @@ class Pipeline {
         distance_type_(queries.k, MPI_FLOAT),
         label_type_(queries.k, MPI_INT64_T) {
     const int64_t affordable = kMostBatchBytes / std::max(row_bytes_, kResultBytes * queries.k);
-    batches_ = (queries.count - 1) / std::clamp<int64_t>(affordable, 1, kMostBatchQueries) + 1;
+    const int64_t most = std::clamp<int64_t>(affordable, 1, kMostBatchQueries);
+    edges_ = most > kEdgeQueries && queries.count >= 4 * kEdgeQueries ? 1 : 0;
+    batches_ = (queries.count - 2 * edges_ * kEdgeQueries - 1) / most + 1 + 2 * edges_;
   }
 
   /// In round b, batch b + 2 arrives, b + 1 is being searched, b is merged, and b - 1 goes to the root.
@@ -130,12 +134,18 @@ class Pipeline {
   /// Empty before the first and after the last.
   Batch batch(int64_t number) const {
     if (number < 0 || number >= batches_) return {};
-    const int64_t least = queries_.count / batches_;
-    const int64_t longer = queries_.count % batches_;
-    const auto count = static_cast<int>(least + (number < longer ? 1 : 0));
+    const auto count = static_cast<int>(first_of(number + 1) - first_of(number));
     Shares shares = Shares::even(count, group_.size());
     const int own = shares.counts[group_.rank()];
-    return {number * least + std::min(number, longer), count, std::move(shares), own};
+    return {first_of(number), count, std::move(shares), own};
+  }
+
+  int64_t first_of(int64_t number) const {
+    if (number == 0 || number == batches_) return number == 0 ? 0 : queries_.count;
+    const int64_t queries = queries_.count - 2 * edges_ * kEdgeQueries;
+    const int64_t batches = batches_ - 2 * edges_;
+    const int64_t before = number - edges_;
+    return edges_ * kEdgeQueries + before * (queries / batches) + std::min(before, queries % batches);
   }
 
   /// Dense queries on the root, and room for them on the others.
@@ -208,6 +218,7 @@ class Pipeline {
   RowType query_type_;
   RowType distance_type_;
   RowType label_type_;
+  int64_t edges_ = 0;  ///< Small batches at each end: 0 or 1.
   int64_t batches_ = 0;
   std::array<OwnedRequest, 2> requests_;  ///< Freeing one waits for it, so no search outlives a failed call.
 };
