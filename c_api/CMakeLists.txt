@@ -29,6 +29,7 @@ add_library(nearside_abi OBJECT
   faiss_selectors.cpp
   faiss_transforms.cpp
   files.cpp
+  groups.cpp
   guard.cpp
   handle.cpp
   handles.cpp

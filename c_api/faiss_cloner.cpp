@@ -2,6 +2,7 @@
 #include "c_api/handles.hpp"
 #include "c_api/placement.hpp"
 #include "c_api/resources_handle.hpp"
+#include "core/groups/group.hpp"
 #include "faiss/c_api/gpu/GpuAutoTune_c.h"
 
 using namespace nearside;
@@ -41,17 +42,21 @@ void check(const ClonerOptions& options) {
   require(type == 1 || type == 2 || type == 4, "options has shard_type ", type, "; it must be 1, 2 or 4");
 }
 
-void copy_to_gpu(FaissGpuResourcesProvider* provider, int device, const FaissIndex* index,
-                 const FaissGpuClonerOptions* options, FaissGpuIndex** p_out) {
+void copy_to_gpus(FaissGpuResourcesProvider* const* providers, std::span<const int> devices, const FaissIndex* index,
+                  const FaissGpuClonerOptions* options, FaissGpuIndex** p_out) {
   FaissGpuIndex*& out = pointee(p_out, "p_out");
   const Index& source = unwrap_index(index);
-  unwrap_resources(provider, "provider");
   const ClonerOptions defaults;
   const ClonerOptions& chosen = options != nullptr ? unwrap<ClonerOptions>(options, "options") : defaults;
+  for (size_t i = 0; i < devices.size(); ++i) {
+    unwrap_resources(providers[i], "provider");
+    require(devices[i] >= 0, "device is ", devices[i], "; it must be a GPU's number, from 0");
+  }
   check(chosen);
-  require(device >= 0, "device is ", device, "; it must be a GPU's number, from 0");
   const std::shared_ptr<Index> copy =
-      placed_on(device, source.copy_to({make_backend(device, provider), chosen.half_vectors}));
+      devices.size() > 1
+          ? distributed(source, chosen.shard, devices, providers, chosen.half_vectors)
+          : placed_on(devices[0], source.copy_to({make_backend(devices[0], providers[0]), chosen.half_vectors}));
   if (chosen.reserved_vectors > 0) copy->write([&](Engine& engine) { engine.reserve(chosen.reserved_vectors); });
   out = new_index_handle(copy);
 }
@@ -62,8 +67,8 @@ int faiss_index_gpu_to_cpu(const FaissIndex* gpu_index, FaissIndex** p_out) {
   return guarded([&] {
     FaissIndex*& out = pointee(p_out, "p_out");
     const Index& source = unwrap_index(gpu_index, "gpu_index");
-    const bool on_cpu = source.backend()->device() == Backend::kCpu;
-    out = new_index_handle(source.copy_to({on_cpu ? source.backend() : make_backend(Backend::kCpu, nullptr)}));
+    const bool on_cpu = source.engine().device() == Backend::kCpu;
+    out = new_index_handle(source.copy_to({on_cpu ? source.backend()->host() : make_backend(Backend::kCpu, nullptr)}));
   });
 }
 
@@ -74,7 +79,7 @@ int faiss_index_cpu_to_gpu(FaissGpuResourcesProvider* provider, int device, cons
 
 int faiss_index_cpu_to_gpu_with_options(FaissGpuResourcesProvider* provider, int device, const FaissIndex* index,
                                         const FaissGpuClonerOptions* options, FaissGpuIndex** p_out) {
-  return guarded([&] { copy_to_gpu(provider, device, index, options, p_out); });
+  return guarded([&] { copy_to_gpus(&provider, {&device, 1}, index, options, p_out); });
 }
 
 int faiss_index_cpu_to_gpu_multiple(FaissGpuResourcesProvider* const* providers_vec, const int* devices,
@@ -88,19 +93,18 @@ int faiss_index_cpu_to_gpu_multiple_with_options(FaissGpuResourcesProvider* cons
                                                  const FaissIndex* index, const FaissGpuMultipleClonerOptions* options,
                                                  FaissGpuIndex** p_out) {
   return guarded([&] {
-    require(devices_size > 0, "devices_size is 0; it must be 1");
+    require(devices_size >= 1 && devices_size <= kMaxMembers, "devices_size is ", devices_size,
+            "; it must be from 1 to ", kMaxMembers);
     require(providers_vec_size == devices_size, "providers_vec_size is ", providers_vec_size,
             "; it must equal devices_size, ", devices_size);
-    FaissGpuResourcesProvider* provider = pointee(providers_vec, "providers_vec");
-    const int device = pointee(devices, "devices");
-    if (devices_size > 1) fail(Status::unsupported, "devices_size is ", devices_size, "; an index can be on 1 device");
-    copy_to_gpu(provider, device, index, options, p_out);
+    copy_to_gpus(&pointee(providers_vec, "providers_vec"), {&pointee(devices, "devices"), devices_size}, index, options,
+                 p_out);
   });
 }
 
 int faiss_GpuIndexConfig_device(const FaissGpuIndexConfig* config) {
   int device = Backend::kCpu;
-  guarded([&] { device = unwrap<IndexHandle>(config, "config").index->backend()->device(); });
+  guarded([&] { device = unwrap<IndexHandle>(config, "config").index->engine().device(); });
   return device;
 }
 

@@ -167,6 +167,6 @@ int faiss_clone_index(const FaissIndex* index, FaissIndex** p_out) {
   return guarded([&] {
     FaissIndex*& out = pointee(p_out, "p_out");
     const Index& self = unwrap_index(index);
-    out = new_index_handle(self.copy_to({self.backend()}));
+    out = new_index_handle(self.copy_to({.backend = self.backend(), .keep_groups = true}));
   });
 }

@@ -193,6 +193,7 @@ nearside_status nearside_index_write(const FaissIndex* index, nearside_write_cal
     };
     Output output(put, given.long_call());
     write_index(output, unwrap_index(index), Holds::floats, given.call().deadline);
+    output.finish();
   });
 }
 

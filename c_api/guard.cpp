@@ -106,6 +106,8 @@ const char* faiss_get_last_error(void) { return nearside::c_api::failures.messag
 
 nearside_status nearside_last_status(void) { return last_error.status; }
 
+const char* nearside_last_message(void) { return last_error.message.data(); }
+
 const char* nearside_status_name(nearside_status status) {
   static constexpr std::array kNames{
       "ok",        "invalid argument", "out of memory", "over budget", "no device",       "device fault",

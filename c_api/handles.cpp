@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/groups/group.hpp"
 #include "core/ivf.hpp"
 
 namespace nearside::c_api {
@@ -12,12 +13,19 @@ IndexHandle::IndexHandle(std::shared_ptr<Index> whole) : index(std::move(whole))
   if (std::shared_ptr<Index> wrapped = ivf != nullptr ? ivf->quantizer() : index->engine().inner()) {
     inner = new IndexHandle(std::move(wrapped));
     owns_inner = true;
+  } else if (const auto* group = dynamic_cast<const Group*>(&index->engine())) {
+    std::vector<std::unique_ptr<IndexHandle>> made;
+    for (const auto& member : group->members()) made.push_back(std::make_unique<IndexHandle>(member));
+    members.reserve(made.size());
+    for (auto& member : made) members.push_back(member.release());
+    owns_inner = !members.empty();
   }
 }
 
 IndexHandle::~IndexHandle() {
   if (!owns_inner) return;
   delete inner;
+  for (const IndexHandle* member : members) delete member;
   for (const TransformHandle* transform : transforms) delete transform;
 }
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <memory>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -27,7 +28,7 @@ struct ScalarCodeHandle : HandleOf<Kind::scalar_code> {
 };
 
 struct IndexHandle : HandleOf<Kind::index> {
-  /// Makes and owns a handle for the inner index or the quantizer, if there is one.
+  /// Makes and owns a handle for the inner index, the quantizer or each member, if there is one.
   explicit IndexHandle(std::shared_ptr<Index> whole);
   /// Borrows that handle.
   IndexHandle(std::shared_ptr<Index> wrapper, IndexHandle& wrapped) : index(std::move(wrapper)), inner(&wrapped) {}
@@ -37,6 +38,8 @@ struct IndexHandle : HandleOf<Kind::index> {
   IndexHandle* inner = nullptr;
   std::atomic<bool> owns_inner = false;
   std::atomic<bool> verbose = false;
+  std::mutex members_mutex;
+  std::vector<IndexHandle*> members;         ///< Shards or replicas, owned as an inner handle is.
   std::vector<TransformHandle*> transforms;  ///< Owned if the inner handle is.
   ScalarCodeHandle code{index};
 };

@@ -45,7 +45,7 @@ nearside_status nearside_index_copy(FaissIndex** p_index, const FaissIndex* sour
 }
 
 nearside_status nearside_index_device(const FaissIndex* index, int* p_device) {
-  return guarded_status([&] { pointee(p_device, "p_device") = unwrap_index(index).backend()->device(); });
+  return guarded_status([&] { pointee(p_device, "p_device") = unwrap_index(index).engine().device(); });
 }
 
 nearside_status nearside_index_estimate(const FaissIndex* index, idx_t n, size_t* p_device_bytes,
@@ -53,7 +53,7 @@ nearside_status nearside_index_estimate(const FaissIndex* index, idx_t n, size_t
   return guarded_status([&] {
     const Index& self = unwrap_index(index);
     const Footprint bytes = self.engine().footprint(checked_count(n));
-    const bool on_cpu = self.backend()->device() == Backend::kCpu;
+    const bool on_cpu = self.engine().device() == Backend::kCpu;
     if (p_device_bytes != nullptr) *p_device_bytes = on_cpu ? 0 : bytes.backend;
     if (p_host_bytes != nullptr) *p_host_bytes = bytes.host + (on_cpu ? bytes.backend : 0);
   });

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "c_api/resources_handle.hpp"
+#include "core/groups/group.hpp"
 #include "cpu/backend.hpp"
 #include "gpu/backend.hpp"
 #include "nearside/index.h"
@@ -75,6 +76,18 @@ std::shared_ptr<Backend> make_backend(int device, const FaissGpuResourcesProvide
   }
   const auto owner = resources != nullptr ? unwrap_resources(resources) : std::make_shared<gpu::Resources>();
   return device == NEARSIDE_DEVICE_AUTO ? on_best_device(owner) : on_gpu(owner, device);
+}
+
+std::shared_ptr<Index> distributed(const Index& source, bool shards, std::span<const int> devices,
+                                   FaissGpuResourcesProvider* const* resources, bool halve_flat) {
+  std::vector<Destination> places(devices.size());
+  for (size_t i = 0; i < devices.size(); ++i) {
+    places[i] = {make_backend(devices[i], resources != nullptr ? resources[i] : nullptr), halve_flat};
+  }
+  std::shared_ptr<Index> group = distribute(source, shards ? Group::Mode::shards : Group::Mode::replicas, places);
+  const std::vector<std::shared_ptr<Index>> members = layer_of<Group>(*group)->members();
+  for (size_t i = 0; i < devices.size(); ++i) placed_on(devices[i], members[i]);
+  return group;
 }
 
 }  // namespace nearside::c_api

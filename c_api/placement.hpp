@@ -17,4 +17,8 @@ std::shared_ptr<Backend> default_backend();
 /// Refuses an index that stayed on the CPU, if `device` is the number of a GPU.
 std::shared_ptr<Index> placed_on(int device, std::shared_ptr<Index> index);
 
+/// Shards or replicas of `source`, one on each device. `resources` has an entry for each, or is null.
+std::shared_ptr<Index> distributed(const Index& source, bool shards, std::span<const int> devices,
+                                   FaissGpuResourcesProvider* const* resources, bool halve_flat);
+
 }  // namespace nearside::c_api

@@ -16,6 +16,12 @@ add_library(nearside_core STATIC
   flat.cpp
   graph.cpp
   graph_walk.cpp
+  groups/changes.cpp
+  groups/copies.cpp
+  groups/members.cpp
+  groups/merge.cpp
+  groups/searches.cpp
+  groups/seating.cpp
   hnsw.cpp
   id_column.cpp
   id_list.cpp

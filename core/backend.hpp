@@ -95,6 +95,7 @@ struct Search {
   std::span<const RowMask> masks;          ///< None, one for all queries, or one each.
   const Buffer* ids = nullptr;             ///< The int64 label of each position; null makes the position the label.
   const int64_t* host_ids = nullptr;       ///< The same on the host.
+  bool by_position = false;                ///< Whether the labels are positions even if the index has ids.
   const UserDistance* distance = nullptr;  ///< In place of the metric. Only for a GPU's RowStore.
   float metric_argument = 0;
   Effort effort = {};

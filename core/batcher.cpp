@@ -67,7 +67,7 @@ size_t Batcher::waiting() const {
 int Batcher::slot_count() const {
   const int64_t floats = engine_.size() * engine_.dim();
   if (engine_.backend()->device() != Backend::kCpu) return floats > kLongScanFloats ? 1 : kSlots;
-  return floats <= kQuickScanFloats ? std::max(kSlots, parallel_width()) : kSlots;
+  return std::max(kSlots * engine_.copies(), floats <= kQuickScanFloats ? parallel_width() : 0);
 }
 
 bool Batcher::try_take_slot() {

@@ -1,6 +1,5 @@
 #include "core/engine.hpp"
 
-#include <numeric>
 #include <vector>
 
 #include "core/host_copy.hpp"
@@ -9,12 +8,8 @@
 namespace nearside {
 
 void Engine::reconstruct_run(int64_t first, int64_t count, float* out) const {
-  std::vector<int64_t> keys;
-  for_each_chunk(count, sizeof(int64_t), [&](int64_t done, int64_t length) {
-    keys.resize(length);
-    std::iota(keys.begin(), keys.end(), first + done);
-    reconstruct(keys, out + done * dim());
-  });
+  for_each_chunk(count, sizeof(int64_t),
+                 [&](int64_t done, int64_t length) { reconstruct(run_of(first + done, length), out + done * dim()); });
 }
 
 void Engine::encode(const Source& rows, uint8_t* codes) const {
@@ -25,6 +20,18 @@ void Engine::encode(const Source& rows, uint8_t* codes) const {
 
 void Engine::decode(const uint8_t* codes, int64_t count, float* out) const {
   backend()->copy(out, codes, count * code_bytes(), {});
+}
+
+Records Engine::read_records(std::span<const int64_t> positions) const {
+  Records records = Records::of_floats(std::ssize(positions), dim());
+  reconstruct(positions, records.floats());
+  return records;
+}
+
+void Engine::add_records(const Records& records, std::span<const int64_t> ids) { add(records.rows(), ids, {}); }
+
+void Engine::replace_records(const Records& records, std::span<const int64_t> positions) {
+  upsert(records.rows(), positions, {});
 }
 
 void Engine::require_position(int64_t id) const {

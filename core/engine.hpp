@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -9,6 +10,7 @@
 
 #include "core/backend.hpp"
 #include "core/metrics.hpp"
+#include "core/records.hpp"
 #include "core/selector.hpp"
 
 namespace nearside {
@@ -26,8 +28,13 @@ struct Footprint {
 
 struct Destination {
   std::shared_ptr<Backend> backend;
-  bool halve_flat = false;  ///< Whether a Flat index is to hold float16 there.
+  bool halve_flat = false;   ///< Whether a Flat index is to hold float16 there.
+  bool empty = false;        ///< Whether the copy gets the training and the settings, but no vectors.
+  bool keep_groups = false;  ///< Whether shards and replicas stay that, each on its own back end.
 };
+
+/// Whether an engine numbers its vectors itself, takes ids if it is given them, or must be given them.
+enum class Numbering { positions, either, ids };
 
 /// What a removal does to the ids of the rows that stay, in an engine that could do either.
 enum class Survivors { keep_ids, renumber };
@@ -47,6 +54,11 @@ class Engine {
   const std::shared_ptr<Backend>& backend() const { return backend_; }
   int dim() const { return dim_; }
   Metric metric() const { return metric_; }
+  /// The GPU that holds the vectors, or the first of several, or Backend::kCpu.
+  virtual int device() const { return backend_->device(); }
+  /// How many whole copies of the vectors there are to search.
+  virtual int copies() const { return 1; }
+  virtual Numbering numbering() const { return Numbering::positions; }
   /// The power of Lp.
   virtual float metric_argument() const { return 0; }
   /// The index that this one wraps, if any.
@@ -67,6 +79,9 @@ class Engine {
 
   /// Comes only while there are no rows, and may have none itself.
   virtual void train(const Source& /*rows*/, const CallOptions& /*options*/) {}
+  /// In place of train(), takes over what a trained engine has learnt. False, with no change, unless that is of the
+  /// same kind and shape.
+  virtual bool learn_from(const Engine& /*model*/) { return false; }
   /// `ids` has one for each row, or none if the caller gave none.
   virtual void add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) = 0;
   /// Replaces the rows whose ids are there and appends the others. The ids are distinct.
@@ -85,11 +100,18 @@ class Engine {
   /// Writes code_bytes() for each row, as Faiss's standalone codes: by default the floats themselves.
   virtual void encode(const Source& rows, uint8_t* codes) const;
   virtual void decode(const uint8_t* codes, int64_t count, float* out) const;
+  /// By default a record is the floats of its vector. The positions exist, and those to replace are distinct.
+  virtual Records read_records(std::span<const int64_t> positions) const;
+  virtual void add_records(const Records& records, std::span<const int64_t> ids);
+  virtual void replace_records(const Records& records, std::span<const int64_t> positions);
   virtual std::unique_ptr<Engine> copy_to(const Destination& to) const = 0;
 
  protected:
   Engine(std::shared_ptr<Backend> backend, int dim, Metric metric)
       : backend_(std::move(backend)), dim_(dim), metric_(metric) {}
+
+  /// Only while there are no rows.
+  void set_metric(Metric metric) { metric_ = metric; }
 
   // For an engine whose ids are its positions.
   void require_position(int64_t id) const;
@@ -100,7 +122,7 @@ class Engine {
  private:
   std::shared_ptr<Backend> backend_;
   int dim_;
-  Metric metric_;
+  std::atomic<Metric> metric_;
 };
 
 /// Adds the vectors of an engine whose ids are its positions to another.

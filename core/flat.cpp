@@ -99,12 +99,12 @@ std::unique_ptr<Engine> Flat::copy_to(const Destination& to) const {
   if (to.halve_flat && dim() > 0 && is_screened(metric())) {
     const Ivf::Shape shape{.coding = Coding::scalars(dim(), ScalarType::f16), .metric = metric(), .halved_flat = true};
     auto halved = std::make_unique<Ivf>(to.backend, shape, nullptr);
-    copy_vectors(*this, *halved);
+    if (!to.empty) copy_vectors(*this, *halved);
     return halved;
   }
   const std::shared_ptr<Backend> home = is_screened(metric()) ? to.backend : to.backend->host();
   return std::make_unique<Flat>(home, dim(), metric(), variant_, metric_argument_,
-                                copy_store(*store_, *home, store_dim(), metric()));
+                                to.empty ? nullptr : copy_store(*store_, *home, store_dim(), metric()));
 }
 
 void Flat::changed() noexcept {

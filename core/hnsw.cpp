@@ -121,10 +121,12 @@ void Hnsw::reserve(int64_t rows) {
   charge_ = std::move(charge);
 }
 
-void Hnsw::trim() {
+void Hnsw::trim() { shrink_to(size() * node_bytes_); }
+
+void Hnsw::shrink_to(size_t bytes) {
   vectors_.shrink_to_fit();
   graph_.links.shrink_to_fit();
-  charge_.shrink_to(size() * node_bytes_);
+  charge_.shrink_to(bytes);
 }
 
 void Hnsw::clear() {
@@ -153,8 +155,8 @@ void Hnsw::write(const Source& rows, std::span<const int64_t> positions, const C
   const auto vector_at = [&](int64_t position) { return vectors_.begin() + position * dim(); };
   std::unordered_map<int64_t, std::vector<float>> replaced;
   Linking linking(*this, before);
-  if (after * node_bytes_ > charge_.bytes())
-    reserve(std::max<int64_t>(after, std::min<int64_t>(before + before / 4, INT32_MAX)));
+  const size_t held = charge_.bytes();
+  if (after * node_bytes_ > held) reserve(std::max<int64_t>(after, std::min<int64_t>(before + before / 4, INT32_MAX)));
   try {
     vectors_.resize(after * dim());
     rows.for_each(*backend(), 0, Source::NotFinite::refuse, options, [&](int64_t first, const Dense& chunk) {
@@ -183,6 +185,7 @@ void Hnsw::write(const Source& rows, std::span<const int64_t> positions, const C
     linking.undo();
     for (const auto& [position, vector] : replaced) std::ranges::copy(vector, vector_at(position));
     vectors_.resize(static_cast<size_t>(before) * dim());
+    if (charge_.bytes() > held) shrink_to(held);
     throw;
   }
   ++version_;
@@ -251,7 +254,10 @@ void Hnsw::reconstruct(std::span<const int64_t> ids, float* out) const {
 }
 
 std::unique_ptr<Engine> Hnsw::copy_to(const Destination& to) const {
-  auto copy = std::make_unique<Hnsw>(to.backend->host(), dim(), metric(), graph_, vectors_);
+  Graph bare;
+  bare.level_starts = graph_.level_starts;
+  auto copy = to.empty ? std::make_unique<Hnsw>(to.backend->host(), dim(), metric(), std::move(bare))
+                       : std::make_unique<Hnsw>(to.backend->host(), dim(), metric(), graph_, vectors_);
   copy->build_width_ = build_width();
   copy->search_width_ = search_width();
   return copy;

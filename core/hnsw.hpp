@@ -42,6 +42,7 @@ class Hnsw final : public Engine {
   NodeSpace space() const { return {backend()->dense(), metric(), dim(), vectors_.data()}; }
   /// Puts the rows at `positions`, which are old or the next ones, and links them.
   void write(const Source& rows, std::span<const int64_t> positions, const CallOptions& options);
+  void shrink_to(size_t bytes);
 
   Graph graph_;
   std::vector<float> vectors_;

@@ -43,4 +43,28 @@ class HostCopy {
   std::span<const T> view_;
 };
 
+/// Where the host writes a caller's output: the array itself if it can, and otherwise a stand-in until deliver().
+template <typename T>
+class HostTarget {
+ public:
+  HostTarget(Backend& backend, T* data, int64_t count)
+      : backend_(backend),
+        target_(data),
+        stand_in_(backend.on_device(data) ? count : 0),
+        data_(stand_in_.empty() ? data : stand_in_.data()) {}
+  HostTarget(const HostTarget&) = delete;
+  HostTarget& operator=(const HostTarget&) = delete;
+
+  T* data() const { return data_; }
+  void deliver(const CallOptions& options) const {
+    if (!stand_in_.empty()) backend_.copy(target_, data_, sizeof(T) * stand_in_.size(), options);
+  }
+
+ private:
+  Backend& backend_;
+  T* target_;
+  std::vector<T> stand_in_;
+  T* data_;
+};
+
 }  // namespace nearside

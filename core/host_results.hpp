@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "core/backend.hpp"
+#include "core/host_copy.hpp"
 #include "core/ranking.hpp"
 
 namespace nearside {
@@ -24,6 +24,30 @@ inline void write_results(const Search& search, Metric metric, int64_t query, st
     if (search.distances != nullptr) search.distances[at] = distance_of(metric, key);
     search.labels[at] = key == kNoKey ? -1 : ids != nullptr ? ids[position_of(key)] : position_of(key);
   }
+}
+
+/// Turns the positions that a search has found into their ids, unless there are none.
+inline void name_positions(const Search& search, const int64_t* ids) {
+  for (int64_t& label : std::span(search.labels, ids != nullptr ? search.queries.count * search.k : 0)) {
+    if (label >= 0) label = ids[label];
+  }
+}
+
+/// Calls run(Search) with the same search in host arrays and on no stream, and then fills the caller's.
+template <typename Run>
+void search_on_host(Backend& backend, const Search& search, Run run) {
+  const int64_t results = search.queries.count * search.k;
+  const HostCopy queries(backend, search.queries.row(0), search.queries.extent(), search.options);
+  const HostTarget distances(backend, search.distances, results);
+  const HostTarget labels(backend, search.labels, results);
+  Search here = search;
+  here.queries.data = queries.span().data();
+  here.distances = distances.data();
+  here.labels = labels.data();
+  here.options.stream.reset();
+  run(here);
+  distances.deliver(search.options);
+  labels.deliver(search.options);
 }
 
 }  // namespace nearside

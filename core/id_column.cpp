@@ -18,13 +18,19 @@ std::vector<uint32_t> left_out(std::span<const uint32_t> mask, int64_t size) {
   return positions;
 }
 
+/// Whether each id is one of `size` positions or the next after them, so that the ids can stay the positions.
+bool continues(int64_t size, std::span<const int64_t> ids, bool may_replace) {
+  int64_t next = size;
+  return std::ranges::all_of(ids, [&](int64_t id) { return (may_replace && id >= 0 && id < size) || id == next++; });
+}
+
 }  // namespace
 
 IdColumn::IdColumn(std::shared_ptr<Backend> backend, bool searchable, std::span<const int64_t> ids)
     : backend_(std::move(backend)), searchable_(searchable), list_(make_list(ids)) {}
 
 void IdColumn::label(Search& search) const {
-  if (search.ids != nullptr) return;
+  if (search.ids != nullptr || search.by_position) return;
   search.ids = list_->resident();
   search.host_ids = values().data();
 }
@@ -122,6 +128,41 @@ std::unique_ptr<IdList> IdColumn::make_list(std::span<const int64_t> ids) const 
   list->stage_append(ids);
   list->commit_append(ids);
   return list;
+}
+
+template <typename Change>
+void OwnIds::with_column(int64_t size, Change change) {
+  if (column_) return change(*column_);
+  IdColumn column(backend_, searchable_, run_of(0, size));
+  change(column);
+  column_ = std::move(column);
+}
+
+void OwnIds::set_searchable(bool searchable) {
+  if (column_ && searchable != searchable_) column_ = IdColumn(backend_, searchable, column_->values());
+  searchable_ = searchable;
+}
+
+void OwnIds::append(int64_t size, int64_t count, std::span<const int64_t> ids, const Step& write_rows) {
+  require_room(size, count);
+  if (!column_ && continues(size, ids, /*may_replace=*/false)) return write_rows();
+  const std::vector<int64_t> numbered = run_of(size, ids.empty() ? count : 0);
+  with_column(size, [&](IdColumn& column) { column.append(ids.empty() ? numbered : ids, write_rows); });
+}
+
+void OwnIds::upsert(int64_t size, std::span<const int64_t> ids,
+                    const std::function<void(std::span<const int64_t>)>& write_rows) {
+  if (column_ || !continues(size, ids, /*may_replace=*/true)) {
+    return with_column(size, [&](IdColumn& column) { column.upsert(ids, write_rows); });
+  }
+  require_room(size, std::ranges::count_if(ids, [&](int64_t id) { return id >= size; }));
+  write_rows(ids);
+}
+
+void OwnIds::retain(int64_t size, std::span<const uint32_t> mask, bool keep_ids, const Step& retain_rows) {
+  if (!column_ && !keep_ids) return retain_rows();
+  with_column(size, [&](IdColumn& column) { column.retain(mask, retain_rows); });
+  if (view(size).count == 0) column_.reset();
 }
 
 }  // namespace nearside

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -47,6 +48,44 @@ class IdColumn {
   std::shared_ptr<Backend> backend_;
   bool searchable_;
   std::unique_ptr<IdList> list_;
+};
+
+/// Ids that take no memory for as long as they are the positions. `size` is always the number of rows before the call.
+class OwnIds {
+ public:
+  using Step = IdColumn::Step;
+
+  OwnIds(std::shared_ptr<Backend> backend, bool searchable) : backend_(std::move(backend)), searchable_(searchable) {}
+
+  /// Null while the ids are the positions.
+  const IdColumn* column() const { return column_ ? &*column_ : nullptr; }
+  IdView view(int64_t size) const { return column_ ? column_->view() : IdView{size, nullptr}; }
+  bool searchable() const { return searchable_; }
+  void set_searchable(bool searchable);
+  void assign(std::span<const int64_t> ids) { column_ = IdColumn(backend_, searchable_, ids); }
+
+  /// With no `ids`, the new rows get their positions.
+  void append(int64_t size, int64_t count, std::span<const int64_t> ids, const Step& write_rows);
+  void upsert(int64_t size, std::span<const int64_t> ids,
+              const std::function<void(std::span<const int64_t>)>& write_rows);
+  /// Ids that are positions are renumbered, unless they are to be kept.
+  void retain(int64_t size, std::span<const uint32_t> mask, bool keep_ids, const Step& retain_rows);
+  void clear() noexcept { column_.reset(); }
+  void reserve(int64_t rows, const Step& reserve_rows) {
+    column_ ? column_->reserve(rows, reserve_rows) : reserve_rows();
+  }
+  void trim() {
+    if (column_) column_->trim();
+  }
+
+ private:
+  /// Calls change(IdColumn&), first giving the rows their positions as ids if they have none.
+  template <typename Change>
+  void with_column(int64_t size, Change change);
+
+  std::shared_ptr<Backend> backend_;
+  bool searchable_;
+  std::optional<IdColumn> column_;
 };
 
 }  // namespace nearside

@@ -5,7 +5,7 @@
 namespace nearside {
 
 const std::shared_ptr<Index>& without_id_map(const std::shared_ptr<Index>& index) {
-  if (layer_of<IdMap>(*index) != nullptr) {
+  if (index->engine().numbering() == Numbering::ids) {
     fail(Status::unsupported, "index is or wraps an IDMap, and cannot go inside another or an RFlat");
   }
   return index;
@@ -29,6 +29,15 @@ Footprint IdMap::footprint(int64_t rows) const {
 void IdMap::add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
   if (ids.empty()) fail(Status::unsupported, "an IDMap needs an id for each vector; use add_with_ids");
   column_.append(ids, [&] { inner_->add(rows, {}, options); });
+}
+
+void IdMap::add_records(const Records& records, std::span<const int64_t> ids) {
+  column_.append(ids, [&] { inner_->add_records(records, {}); });
+}
+
+bool IdMap::learn_from(const Engine& model) {
+  const auto* like = dynamic_cast<const IdMap*>(&model);
+  return like != nullptr && inner_->learn_from(like->inner()->engine());
 }
 
 void IdMap::upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
@@ -64,7 +73,7 @@ void IdMap::reconstruct(std::span<const int64_t> ids, float* out) const {
 }
 
 std::unique_ptr<Engine> IdMap::copy_to(const Destination& to) const {
-  return std::make_unique<IdMap>(inner_.copy_to(to), variant_, column_.values());
+  return std::make_unique<IdMap>(inner_.copy_to(to), variant_, column_.values().first(to.empty ? 0 : size()));
 }
 
 }  // namespace nearside

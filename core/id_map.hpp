@@ -32,10 +32,12 @@ class IdMap final : public Engine {
   float metric_argument() const override { return inner_->metric_argument(); }
   bool steered_by_k() const override { return inner_->steered_by_k(); }
   bool adjust(std::string_view name, double value) const override { return inner_->adjust(name, value); }
+  Numbering numbering() const override { return Numbering::ids; }
   IdView ids() const override { return column_.view(); }
   uint64_t version() const override { return inner_->version() + reloads_; }
 
   void train(const Source& rows, const CallOptions& options) override { inner_->train(rows, options); }
+  bool learn_from(const Engine& model) override;
   void add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
   void upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
   void retain(std::span<const uint32_t> mask, Survivors survivors) override;
@@ -47,6 +49,11 @@ class IdMap final : public Engine {
   void reconstruct(std::span<const int64_t> ids, float* out) const override;
   void encode(const Source& rows, uint8_t* codes) const override { inner_->encode(rows, codes); }
   void decode(const uint8_t* codes, int64_t count, float* out) const override { inner_->decode(codes, count, out); }
+  Records read_records(std::span<const int64_t> positions) const override { return inner_->read_records(positions); }
+  void add_records(const Records& records, std::span<const int64_t> ids) override;
+  void replace_records(const Records& records, std::span<const int64_t> positions) override {
+    inner_->replace_records(records, positions);
+  }
   std::unique_ptr<Engine> copy_to(const Destination& to) const override;
 
  private:

@@ -156,6 +156,14 @@ class Index::Enclosure {
   std::shared_ptr<Index> copy_to(const Destination& to) const {
     return std::make_shared<Index>(index_->engine_->copy_to(to));
   }
+  /// For a holder that does not share the index's lock.
+  template <typename Change>
+  void change(Change apply) {
+    index_->write([&](Engine& engine) {
+      apply(engine);
+      index_->shared_->size = engine.size();
+    });
+  }
   Engine* operator->() { return index_->engine_.get(); }
   const Engine* operator->() const { return index_->engine_.get(); }
 

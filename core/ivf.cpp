@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <numeric>
 
 #include "core/flat.hpp"
 #include "core/hnsw.hpp"
@@ -15,16 +14,13 @@ namespace {
 
 constexpr int kCentroidRounds = 10;
 
-std::vector<int64_t> run_of(int64_t first, int64_t count) {
-  std::vector<int64_t> numbers(count);
-  std::iota(numbers.begin(), numbers.end(), first);
-  return numbers;
-}
-
-/// Whether each id is one of `size` positions or the next after them, so that the ids can stay the positions.
-bool continues(int64_t size, std::span<const int64_t> ids, bool may_replace) {
-  int64_t next = size;
-  return std::ranges::all_of(ids, [&](int64_t id) { return (may_replace && id >= 0 && id < size) || id == next++; });
+/// A record is the number of a list, and then a code.
+CodedRows coded_rows(const Records& records, std::span<const int64_t> positions) {
+  CodedRows rows{std::vector<int64_t>(records.count()),
+                 {positions.begin(), positions.end()},
+                 records.columns(sizeof(int64_t), records.width - sizeof(int64_t)).bytes};
+  for (int64_t i = 0; i < records.count(); ++i) std::memcpy(&rows.lists[i], records[i].data(), sizeof(int64_t));
+  return rows;
 }
 
 }  // namespace
@@ -32,7 +28,8 @@ bool continues(int64_t size, std::span<const int64_t> ids, bool may_replace) {
 Ivf::Ivf(std::shared_ptr<Backend> backend, Shape shape, std::shared_ptr<Index> quantizer)
     : Engine(std::move(backend), shape.coding.format.dim, shape.metric),
       shape_(std::move(shape)),
-      quantizer_(std::move(quantizer)) {
+      quantizer_(std::move(quantizer)),
+      ids_(this->backend(), /*searchable=*/false) {
   require(shape_.lists >= 1 && shape_.lists <= kMaxClusters, "nlist is ", shape_.lists, "; it must be from 1 to ",
           kMaxClusters);
   require(!quantizer_ || quantizer_->dim() == dim(), "quantizer has ", quantizer_ ? quantizer_->dim() : 0,
@@ -100,6 +97,23 @@ void Ivf::train(const Source& rows, const CallOptions& options) {
   if (given || learnt) quantizer_version_ = quantizer_version();
   store_ = std::move(store);
   trained_ = true;
+}
+
+bool Ivf::learn_from(const Engine& model) {
+  const auto* like = dynamic_cast<const Ivf*>(&model);
+  if (like == nullptr || like->shape_.coding.format != shape_.coding.format || like->shape_.lists != shape_.lists ||
+      like->shape_.residual != shape_.residual || like->centroid_metric() != centroid_metric() ||
+      !like->quantizer_ != !quantizer_) {
+    return false;
+  }
+  const std::shared_ptr<RowStore> centroids =
+      copy_store(*like->store_->centroids(), *backend(), dim(), centroid_metric());
+  std::unique_ptr<ListStore> store = make_store(centroids, like->coding());
+  if (quantizer_) quantizer_->hold(centroids, backend(), {});
+  quantizer_version_ = quantizer_version();
+  store_ = std::move(store);
+  trained_ = true;
+  return true;
 }
 
 std::shared_ptr<RowStore> Ivf::learn_centroids(const Dense& points, Random& random, const CallOptions& options) const {
@@ -181,28 +195,9 @@ bool Ivf::adjust(std::string_view name, double value) const {
   return true;
 }
 
-template <typename Change>
-void Ivf::with_column(Change change) {
-  if (column_) return change(*column_);
-  IdColumn column(backend(), id_table_, run_of(0, size()));
-  change(column);
-  column_ = std::move(column);
-}
-
-void Ivf::keep_id_table(bool keep) {
-  if (column_ && keep != id_table_) column_ = IdColumn(backend(), keep, column_->values());
-  id_table_ = keep;
-}
-
 void Ivf::append(int64_t count, std::span<const int64_t> ids, const IdColumn::Step& write_rows) {
   if (!quantizer_) refuse_ids(ids);
-  require_room(size(), count);
-  if (!column_ && continues(size(), ids, /*may_replace=*/false)) {
-    write_rows();
-  } else {
-    const std::vector<int64_t> numbered = run_of(size(), ids.empty() ? count : 0);
-    with_column([&](IdColumn& column) { column.append(ids.empty() ? numbered : ids, write_rows); });
-  }
+  ids_.append(size(), count, ids, write_rows);
   ++version_;
 }
 
@@ -230,8 +225,7 @@ void Ivf::load(int64_t expected, const std::vector<int64_t>& ids, const std::fun
   std::vector<bool> seen(ids.size());
   for (const int64_t id : ids) {
     if (id < 0 || id >= std::ssize(ids) || seen[id]) {
-      column_.emplace(backend(), id_table_, ids);
-      return;
+      return ids_.assign(ids);
     }
     seen[id] = true;
   }
@@ -282,7 +276,7 @@ void Ivf::search_lists(const Search& search, std::span<const int64_t> lists, int
     std::fill(finite ? std::unique(own.begin(), own.end()) : own.begin(), own.end(), -1);
   }
   Search labelled = search;
-  if (column_ && !as_places) column_->label(labelled);
+  if (ids_.column() != nullptr && !as_places) ids_.column()->label(labelled);
   store_->search(labelled, count, {}, chosen);
   if (!as_places || size() == 0) return;
   const std::vector<int64_t> places = store_->places();
@@ -292,29 +286,19 @@ void Ivf::search_lists(const Search& search, std::span<const int64_t> lists, int
 
 void Ivf::upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
   const int64_t before = size();
-  const auto write_rows = [&](std::span<const int64_t> positions) { store_->write(rows, positions, options); };
-  if (!quantizer_ || (!column_ && continues(size(), ids, /*may_replace=*/true))) {
-    require_positions_or_next(ids);
-    write_rows(ids);
-  } else {
-    with_column([&](IdColumn& column) { column.upsert(ids, write_rows); });
-  }
+  if (!quantizer_) require_positions_or_next(ids);
+  ids_.upsert(before, ids, [&](std::span<const int64_t> positions) { store_->write(rows, positions, options); });
   if (size() != before) ++version_;
 }
 
 void Ivf::retain(std::span<const uint32_t> mask, Survivors survivors) {
-  if (!column_ && (!quantizer_ || survivors == Survivors::renumber)) {
-    store_->retain(mask);
-  } else {
-    with_column([&](IdColumn& column) { column.retain(mask, [&] { store_->retain(mask); }); });
-    if (store_->size() == 0) column_.reset();
-  }
+  ids_.retain(size(), mask, quantizer_ && survivors == Survivors::keep_ids, [&] { store_->retain(mask); });
   ++version_;
 }
 
 void Ivf::clear() {
   if (store_) store_->clear();
-  column_.reset();
+  ids_.clear();
   reserved_ = 0;
   ++version_;
 }
@@ -322,16 +306,14 @@ void Ivf::clear() {
 void Ivf::reserve(int64_t rows) {
   if (!store_) {
     reserved_ = std::max(reserved_, rows);
-  } else if (column_) {
-    column_->reserve(rows, [&] { store_->reserve(rows); });
   } else {
-    store_->reserve(rows);
+    ids_.reserve(rows, [&] { store_->reserve(rows); });
   }
 }
 
 void Ivf::trim() {
   if (store_) store_->trim();
-  if (column_) column_->trim();
+  ids_.trim();
   reserved_ = 0;
 }
 
@@ -343,12 +325,12 @@ void Ivf::search(const Search& search) const {
     limit = {std::max<uint64_t>(probing.most_scanned, probing.fill_results ? search.k : 0), probing.fill_results};
   }
   Search labelled = search;
-  if (column_) column_->label(labelled);
+  if (const IdColumn* column = ids_.column()) column->label(labelled);
   store_->search(labelled, static_cast<int64_t>(std::clamp<uint64_t>(probing.lists, 1, shape_.lists)), limit);
 }
 
 void Ivf::reconstruct(std::span<const int64_t> ids, float* out) const {
-  if (column_) return store_->gather(column_->require_all(ids), out);
+  if (const IdColumn* column = ids_.column()) return store_->gather(column->require_all(ids), out);
   for (const int64_t id : ids) require_position(id);
   store_->gather(ids, out);
 }
@@ -383,11 +365,34 @@ void Ivf::decode(const uint8_t* codes, int64_t count, float* out) const {
   });
 }
 
+Records Ivf::read_records(std::span<const int64_t> positions) const {
+  if (shape_.halved_flat) return Engine::read_records(positions);
+  Records lists{sizeof(int64_t), std::vector<uint8_t>(positions.size_bytes())};
+  std::memcpy(lists.bytes.data(), store_->lists_at(positions).data(), lists.bytes.size());
+  return lists.beside({shape_.coding.format.bytes(), store_->codes_at(positions)});
+}
+
+void Ivf::add_records(const Records& records, std::span<const int64_t> ids) {
+  if (shape_.halved_flat) return Engine::add_records(records, ids);
+  CodedRows rows;
+  append(records.count(), ids, [&] {
+    rows = coded_rows(records, run_of(size(), records.count()));
+    store_->append_coded(records.count(), [&] { return std::exchange(rows, {}); });
+  });
+}
+
+void Ivf::replace_records(const Records& records, std::span<const int64_t> positions) {
+  if (shape_.halved_flat) return Engine::replace_records(records, positions);
+  CodedRows rows = coded_rows(records, positions);
+  store_->append_coded(
+      records.count(), [&] { return std::exchange(rows, {}); }, positions);
+}
+
 std::unique_ptr<Engine> Ivf::copy_to(const Destination& to) const {
   const std::shared_ptr<Backend>& backend = to.backend;
   if (shape_.halved_flat && backend->device() == Backend::kCpu) {
     auto flat = std::make_unique<Flat>(backend, dim(), metric(), Flat::Variant::plain);
-    copy_vectors(*this, *flat);
+    if (!to.empty) copy_vectors(*this, *flat);
     return flat;
   }
   Shape shape = shape_;
@@ -405,11 +410,11 @@ std::unique_ptr<Engine> Ivf::copy_to(const Destination& to) const {
   auto copy = std::make_unique<Ivf>(backend, std::move(shape), std::move(quantizer));
   copy->probes = probes.load();
   copy->most_scanned = most_scanned.load();
-  copy->id_table_ = id_table_;
+  copy->keep_id_table(has_id_table());
   require(copy->trained() || !trained(), "the quantizer was changed while the index was being copied");
-  if (size() == 0) return copy;
+  if (size() == 0 || to.empty) return copy;
   ListStore::Reader reader(*store_);
-  copy->append_coded(size(), column_ ? column_->values() : std::span<int64_t>(),
+  copy->append_coded(size(), ids_.column() != nullptr ? ids_.column()->values() : std::span<int64_t>(),
                      [&] { return reader.next(size(), /*with_codes=*/true); });
   return copy;
 }

@@ -46,8 +46,8 @@ class Ivf final : public Engine {
   /// Null until trained.
   const ListStore* store() const { return store_.get(); }
   /// Whether a table finds a vector by its id, which otherwise takes a pass over the ids.
-  bool has_id_table() const { return id_table_; }
-  void keep_id_table(bool keep);
+  bool has_id_table() const { return ids_.searchable(); }
+  void keep_id_table(bool keep) { ids_.set_searchable(keep); }
   /// Fills an empty index as ListStore::append_coded does. By then `ids` has those of the positions, or none if they
   /// are the positions. After a failure the index is of no use.
   void load(int64_t expected, const std::vector<int64_t>& ids, const std::function<CodedRows()>& next);
@@ -65,10 +65,12 @@ class Ivf final : public Engine {
   size_t code_bytes() const override { return list_bytes() + shape_.coding.format.bytes(); }
   bool trained() const override { return trained_; }
   bool adjust(std::string_view name, double value) const override;
-  IdView ids() const override { return column_ ? column_->view() : IdView{store_ ? store_->size() : 0, nullptr}; }
+  Numbering numbering() const override { return quantizer_ ? Numbering::either : Numbering::positions; }
+  IdView ids() const override { return ids_.view(store_ ? store_->size() : 0); }
   uint64_t version() const override { return version_; }
 
   void train(const Source& rows, const CallOptions& options) override;
+  bool learn_from(const Engine& model) override;
   void add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
   void upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
   void retain(std::span<const uint32_t> mask, Survivors survivors) override;
@@ -80,6 +82,9 @@ class Ivf final : public Engine {
   void reconstruct(std::span<const int64_t> ids, float* out) const override;
   void encode(const Source& rows, uint8_t* codes) const override;
   void decode(const uint8_t* codes, int64_t count, float* out) const override;
+  Records read_records(std::span<const int64_t> positions) const override;
+  void add_records(const Records& records, std::span<const int64_t> ids) override;
+  void replace_records(const Records& records, std::span<const int64_t> positions) override;
   std::unique_ptr<Engine> copy_to(const Destination& to) const override;
 
  private:
@@ -95,17 +100,13 @@ class Ivf final : public Engine {
   uint64_t quantizer_version() const;
   void append_coded(int64_t count, std::span<const int64_t> ids, const std::function<CodedRows()>& next);
   void append(int64_t count, std::span<const int64_t> ids, const IdColumn::Step& write_rows);
-  /// Calls change(IdColumn&), first giving the rows their positions as ids if they have none.
-  template <typename Change>
-  void with_column(Change change);
 
   Shape shape_;
   std::shared_ptr<Index> quantizer_;
   std::unique_ptr<ListStore> store_;
   uint64_t quantizer_version_ = 0;  ///< When it held the centroids.
   std::atomic<bool> trained_ = false;
-  std::optional<IdColumn> column_;  ///< None while the ids are the positions.
-  bool id_table_ = false;
+  OwnIds ids_;
   int64_t reserved_ = 0;
   uint64_t version_ = 0;
 };

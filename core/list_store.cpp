@@ -171,16 +171,20 @@ void ListStore::for_each_coded(const Source& source, std::span<const int64_t> ch
   });
 }
 
+std::vector<uint32_t> ListStore::slots_at(std::span<const int64_t> positions) const {
+  std::vector<uint32_t> found;
+  std::span<const uint32_t> all;
+  for (const int64_t position : positions) {
+    if (position >= size_) continue;
+    if (all.empty()) all = slots();
+    found.push_back(all[position]);
+  }
+  return found;
+}
+
 void ListStore::write(const Source& source, std::span<const int64_t> positions, const CallOptions& options,
                       std::span<const int64_t> chosen) {
-  std::vector<uint32_t> replaced;
-  for (const int64_t position : positions) {
-    if (position < size_) replaced.push_back(static_cast<uint32_t>(position));
-  }
-  if (!replaced.empty()) {
-    const std::span<const uint32_t> all = slots();
-    for (uint32_t& position : replaced) position = all[position];
-  }
+  const std::vector<uint32_t> replaced = slots_at(positions);
   Change change(*this, source.count());
   for_each_coded(source, chosen, options, [&](int64_t first, std::span<const int64_t> lists, const uint8_t* codes) {
     std::vector<uint32_t> places(lists.size());
@@ -193,7 +197,9 @@ void ListStore::write(const Source& source, std::span<const int64_t> positions, 
   change.commit(size_ + source.count() - std::ssize(replaced));
 }
 
-void ListStore::append_coded(int64_t expected, const std::function<CodedRows()>& next) {
+void ListStore::append_coded(int64_t expected, const std::function<CodedRows()>& next,
+                             std::span<const int64_t> replacing) {
+  const std::vector<uint32_t> replaced = slots_at(replacing);
   Change change(*this, expected);
   int64_t size = size_;
   const size_t code_bytes = view_.codec.bytes();
@@ -207,32 +213,29 @@ void ListStore::append_coded(int64_t expected, const std::function<CodedRows()>&
     });
     size += std::ssize(rows.lists);
   }
-  change.commit(size);
+  change.erase(replaced);
+  change.commit(size - std::ssize(replaced));
 }
 
 void ListStore::retain(std::span<const uint32_t> mask) {
   const std::span<const uint32_t> all = slots();
   std::vector<uint32_t> gone;
-  std::vector<RankedWord> ranked;
-  ranked.reserve(mask.size());
-  uint32_t kept = 0;
-  for (const uint32_t bits : mask) {
-    for (uint32_t others = ~bits; others != 0; others &= others - 1) {
-      const size_t position = ranked.size() * 32 + std::countr_zero(others);
+  for (size_t word = 0; word < mask.size(); ++word) {
+    for (uint32_t others = ~mask[word]; others != 0; others &= others - 1) {
+      const size_t position = word * 32 + std::countr_zero(others);
       if (position < all.size()) gone.push_back(all[position]);
     }
-    ranked.push_back({bits, std::exchange(kept, kept + std::popcount(bits))});
   }
   Change change(*this, 0);
   change.erase(gone);
-  change.commit(size_, ranked);
+  change.commit(size_, rank_words(mask));
   size_t end = 0;
   for (size_t position = 0; position < slots_.size(); ++position) {
     slots_[end] = slots_[position];
     end += keeps(mask, position) ? 1 : 0;
   }
-  slots_.resize(kept);
-  size_ = kept;
+  slots_.resize(end);
+  size_ = std::ssize(slots_);
 }
 
 void ListStore::renumber(std::span<const uint32_t> numbers) {
@@ -336,11 +339,19 @@ void ListStore::gather(std::span<const int64_t> positions, float* out) const {
   });
 }
 
-std::vector<uint8_t> ListStore::codes_at(int64_t first, int64_t count) const {
-  const std::span<const uint32_t> wanted = slots().subspan(first, count);
+std::vector<int64_t> ListStore::lists_at(std::span<const int64_t> positions) const {
+  const std::vector<uint32_t> owners = table_->lists_of_pages();
+  std::vector<int64_t> lists(positions.size());
+  std::ranges::transform(slots_at(positions), lists.begin(), [&](uint32_t slot) { return owners[slot / kPageRows]; });
+  return lists;
+}
+
+std::vector<uint8_t> ListStore::codes_at(std::span<const int64_t> positions) const {
+  const std::vector<uint32_t> wanted = slots_at(positions);
+  const int64_t count = std::ssize(wanted);
   std::vector<uint8_t> codes;
   Chunking(*backend_, count, view_.codec.bytes() + kSlotBytes).for_each([&](int64_t done, int64_t length) {
-    const CodedRows rows = read(wanted.subspan(done, length), /*with_codes=*/true);
+    const CodedRows rows = read(std::span(wanted).subspan(done, length), /*with_codes=*/true);
     codes.insert(codes.end(), rows.codes.begin(), rows.codes.end());
   });
   return codes;

@@ -35,8 +35,9 @@ class ListStore {
   /// `chosen`, unless empty, has a list for each row, in place of that of its best centroid.
   void write(const Source& source, std::span<const int64_t> positions, const CallOptions& options,
              std::span<const int64_t> chosen = {});
-  /// Appends what `next` gives until it gives no rows. In the end their positions are those from size() on.
-  void append_coded(int64_t expected, const std::function<CodedRows()>& next);
+  /// Appends what `next` gives until it gives no rows. In the end their positions are those of `replacing`, and
+  /// those from size() on.
+  void append_coded(int64_t expected, const std::function<CodedRows()>& next, std::span<const int64_t> replacing = {});
   void retain(std::span<const uint32_t> mask);
   /// Gives the row at each position the one at that place of `numbers`, which has each position once.
   void renumber(std::span<const uint32_t> numbers);
@@ -61,7 +62,8 @@ class ListStore {
   };
 
   void gather(std::span<const int64_t> positions, float* out) const;
-  std::vector<uint8_t> codes_at(int64_t first, int64_t count) const;
+  std::vector<int64_t> lists_at(std::span<const int64_t> positions) const;
+  std::vector<uint8_t> codes_at(std::span<const int64_t> positions) const;
   /// For each position, its list times 2^32 plus its place in that list.
   std::vector<int64_t> places() const;
   /// Calls visit(first, rows) with the lists and codes of each chunk.
@@ -82,6 +84,8 @@ class ListStore {
   CodedRows read(std::span<const uint32_t> slots, bool with_codes) const;
   /// The slot of each position. It is worked out when first needed, and kept until trim().
   std::span<const uint32_t> slots() const;
+  /// Of those positions that are below size().
+  std::vector<uint32_t> slots_at(std::span<const int64_t> positions) const;
   void reserve_slots(size_t count) const;
   void drop_slots() const noexcept;
 

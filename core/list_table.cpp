@@ -56,6 +56,14 @@ uint32_t ListTable::most_pages(uint32_t lists) const {
   return static_cast<uint32_t>(std::min<uint64_t>(pages, pool_.used()));
 }
 
+std::vector<uint32_t> ListTable::lists_of_pages() const {
+  std::vector<uint32_t> owners(pool_.capacity());
+  for (uint32_t list = 0; list < count(); ++list) {
+    for (const uint32_t page : lists_[list].pages) owners[page] = list;
+  }
+  return owners;
+}
+
 std::vector<uint32_t> ListTable::used_pages() const {
   std::vector<uint32_t> pages;
   pages.reserve(pool_.used());

@@ -25,6 +25,8 @@ class ListTable {
   /// At least the pages of the `lists` longest.
   uint32_t most_pages(uint32_t lists) const;
   std::vector<uint32_t> used_pages() const;
+  /// The list of each page that is in use.
+  std::vector<uint32_t> lists_of_pages() const;
   /// Sets the view's pointers to the tables.
   void describe(ListsView& view) const;
 

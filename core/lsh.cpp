@@ -52,6 +52,17 @@ void Lsh::train(const Source& rows, const CallOptions& options) {
   trained_ = true;
 }
 
+bool Lsh::learn_from(const Engine& model) {
+  const auto* like = dynamic_cast<const Lsh*>(&model);
+  if (like == nullptr || like->shape_.bits != shape_.bits || like->shape_.rotation != shape_.rotation ||
+      like->shape_.train_thresholds != shape_.train_thresholds) {
+    return false;
+  }
+  shape_.thresholds = like->shape_.thresholds;
+  trained_ = true;
+  return true;
+}
+
 void Lsh::hash_row(const float* projections, uint8_t* code) const {
   for (int bit = 0; bit < shape_.bits; ++bit) {
     code[bit / 8] |= projections[bit] >= (shape_.train_thresholds ? shape_.thresholds[bit] : 0) ? 1U << bit % 8 : 0;
@@ -120,7 +131,7 @@ void Lsh::decode(const uint8_t* codes, int64_t count, float* out) const {
 
 std::unique_ptr<Engine> Lsh::copy_to(const Destination& to) const {
   auto copy = std::make_unique<Lsh>(to.backend->host(), dim(), shape_);
-  copy->codes_.reset(static_cast<Ivf*>(codes_->copy_to({copy->backend()}).release()));
+  copy->codes_.reset(static_cast<Ivf*>(codes_->copy_to({.backend = copy->backend(), .empty = to.empty}).release()));
   return copy;
 }
 

@@ -32,6 +32,7 @@ class Lsh final : public Engine {
   uint64_t version() const override { return codes_->version(); }
 
   void train(const Source& rows, const CallOptions& options) override;
+  bool learn_from(const Engine& model) override;
   void add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
   void upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
   void retain(std::span<const uint32_t> mask, Survivors survivors) override { codes_->retain(mask, survivors); }
@@ -43,6 +44,11 @@ class Lsh final : public Engine {
   void reconstruct(std::span<const int64_t> ids, float* out) const override;
   void encode(const Source& rows, uint8_t* codes) const override;
   void decode(const uint8_t* codes, int64_t count, float* out) const override;
+  Records read_records(std::span<const int64_t> positions) const override { return codes_->read_records(positions); }
+  void add_records(const Records& records, std::span<const int64_t> ids) override { codes_->add_records(records, ids); }
+  void replace_records(const Records& records, std::span<const int64_t> positions) override {
+    codes_->replace_records(records, positions);
+  }
   std::unique_ptr<Engine> copy_to(const Destination& to) const override;
 
  private:

@@ -76,6 +76,8 @@ uint32_t PagePool::take() noexcept {
 void PagePool::open(uint32_t page, uint32_t list, std::vector<Patch>& patches) const {
   const Extent& extent = *std::ranges::upper_bound(extents_, page, {}, &Extent::end);
   const Page entry{extent.memory->as<uint8_t>() + (page - extent.first) * page_bytes_, list, 0};
+  // Renumbering reads a whole page's positions. It is safe with any values, but memory checkers would object.
+  if (backend_->device() == Backend::kCpu) std::fill_n(ListsView::positions(entry), kPageRows, 0);
   std::array<uint32_t, sizeof(Page) / sizeof(uint32_t)> words{};
   std::memcpy(words.data(), &entry, sizeof entry);
   auto* at = reinterpret_cast<uint32_t*>(table() + page);

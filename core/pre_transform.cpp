@@ -1,5 +1,7 @@
 #include "core/pre_transform.hpp"
 
+#include <algorithm>
+
 #include "core/host_charge.hpp"
 
 namespace nearside {
@@ -50,6 +52,22 @@ void PreTransform::train(const Source& rows, const CallOptions& options) {
   if (!trained_) charge_ = std::move(charge);
   chain_ = std::move(chain);
   trained_ = true;
+}
+
+bool PreTransform::learn_from(const Engine& model) {
+  const auto* like = dynamic_cast<const PreTransform*>(&model);
+  const auto same_shape = [](const Transform& a, const Transform& b) {
+    return a.kind == b.kind && a.dim_in == b.dim_in && a.dim_out == b.dim_out;
+  };
+  if (like == nullptr || lent_ || !std::ranges::equal(transforms(), like->transforms(), same_shape)) return false;
+  Chain chain{like->transforms(), {}};
+  for (const Transform& transform : chain.transforms) chain.resident.emplace_back(*backend(), transform);
+  Charge charge = trained_ ? Charge() : charge_host(backend(), Purpose::rows, own_footprint_.host);
+  if (!inner_->learn_from(like->inner()->engine()) && !inner_->trained()) return false;
+  if (!trained_) charge_ = std::move(charge);
+  chain_ = std::move(chain);
+  trained_ = true;
+  return true;
 }
 
 void PreTransform::add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {

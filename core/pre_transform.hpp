@@ -26,10 +26,12 @@ class PreTransform final : public Engine {
   float metric_argument() const override { return inner_->metric_argument(); }
   bool steered_by_k() const override { return inner_->steered_by_k(); }
   bool adjust(std::string_view name, double value) const override { return inner_->adjust(name, value); }
+  Numbering numbering() const override { return inner_->numbering(); }
   IdView ids() const override { return inner_->ids(); }
   uint64_t version() const override { return inner_->version(); }
 
   void train(const Source& rows, const CallOptions& options) override;
+  bool learn_from(const Engine& model) override;
   void add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
   void upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
   void retain(std::span<const uint32_t> mask, Survivors survivors) override { inner_->retain(mask, survivors); }
@@ -41,6 +43,11 @@ class PreTransform final : public Engine {
   void reconstruct(std::span<const int64_t> ids, float* out) const override;
   void encode(const Source& rows, uint8_t* codes) const override { inner_->encode(chain_.applied_to(rows), codes); }
   void decode(const uint8_t* codes, int64_t count, float* out) const override;
+  Records read_records(std::span<const int64_t> positions) const override { return inner_->read_records(positions); }
+  void add_records(const Records& records, std::span<const int64_t> ids) override { inner_->add_records(records, ids); }
+  void replace_records(const Records& records, std::span<const int64_t> positions) override {
+    inner_->replace_records(records, positions);
+  }
   std::unique_ptr<Engine> copy_to(const Destination& to) const override;
 
  private:

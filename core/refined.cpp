@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/host_copy.hpp"
+#include "core/host_results.hpp"
 #include "core/id_map.hpp"
 
 namespace nearside {
@@ -54,21 +54,21 @@ void Refined::insist(Step step) {
   }
 }
 
-void Refined::add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
-  refuse_ids(ids);
+void Refined::append(const Source& rows, const CallOptions& options, const std::function<void()>& change_inner) {
   require_whole();
   const int64_t before = size();
   require_room(before, rows.count());
-  write_rows(*backend(), scaled(rows), *home(), *rows_, {}, options);
+  write_rows(*backend(), rows, *home(), *rows_, {}, options);
   try {
-    inner_->add(rows, {}, options);
+    change_inner();
   } catch (...) {
     rows_->truncate(before);
     throw;
   }
 }
 
-void Refined::upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
+void Refined::replace(const Source& rows, std::span<const int64_t> ids, const CallOptions& options,
+                      const std::function<void()>& change_inner) {
   require_whole();
   require_positions_or_next(ids);
   const int64_t before = size();
@@ -76,15 +76,44 @@ void Refined::upsert(const Source& rows, std::span<const int64_t> ids, const Cal
   std::ranges::copy_if(ids, std::back_inserter(replaced), [&](int64_t id) { return id < before; });
   std::vector<float> old(replaced.size() * dim());
   if (!replaced.empty()) rows_->gather(replaced, old.data());
-  write_rows(*backend(), scaled(rows), *home(), *rows_, ids, options);
+  write_rows(*backend(), rows, *home(), *rows_, ids, options);
   try {
-    inner_->upsert(rows, ids, options);
+    change_inner();
   } catch (...) {
     rows_->truncate(before);
     if (!replaced.empty())
       insist([&] { rows_->write(Rows::dense(old.data(), std::ssize(replaced), dim()), replaced, {}); });
     throw;
   }
+}
+
+bool Refined::learn_from(const Engine& model) {
+  const auto* like = dynamic_cast<const Refined*>(&model);
+  return like != nullptr && inner_->learn_from(like->inner()->engine());
+}
+
+void Refined::add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
+  refuse_ids(ids);
+  append(scaled(rows), options, [&] { inner_->add(rows, {}, options); });
+}
+
+void Refined::upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
+  replace(scaled(rows), ids, options, [&] { inner_->upsert(rows, ids, options); });
+}
+
+Records Refined::read_records(std::span<const int64_t> positions) const {
+  return Engine::read_records(positions).beside(inner_->read_records(positions));
+}
+
+void Refined::add_records(const Records& records, std::span<const int64_t> ids) {
+  refuse_ids(ids);
+  append(records.columns(0, row_bytes()).rows(), {},
+         [&] { inner_->add_records(records.columns(row_bytes(), records.width - row_bytes()), {}); });
+}
+
+void Refined::replace_records(const Records& records, std::span<const int64_t> positions) {
+  replace(records.columns(0, row_bytes()).rows(), positions, {},
+          [&] { inner_->replace_records(records.columns(row_bytes(), records.width - row_bytes()), positions); });
 }
 
 void Refined::retain(std::span<const uint32_t> mask, Survivors /*survivors*/) {
@@ -134,23 +163,11 @@ void Refined::search(const Search& search) const {
 }
 
 void Refined::rerank_on_host(const Search& search, std::span<const int64_t> candidates, int64_t count) const {
-  Backend& device = *backend();
-  const size_t results = search.queries.count * search.k;
-  const Rows& given = search.queries;
-  const HostCopy queries(device, given.row(0), given.extent(), search.options);
-  std::vector<float> distances(device.on_device(search.distances) ? results : 0);
-  std::vector<int64_t> labels(device.on_device(search.labels) ? results : 0);
-  Search here = search;
-  here.queries.data = queries.span().data();
-  here.ids = nullptr;
-  if (!distances.empty()) here.distances = distances.data();
-  if (!labels.empty()) here.labels = labels.data();
-  rows_->rerank(here, candidates.data(), count);
-  for (int64_t& label : std::span(here.labels, search.host_ids != nullptr ? results : 0)) {
-    if (label >= 0) label = search.host_ids[label];
-  }
-  if (!distances.empty()) device.copy(search.distances, distances.data(), sizeof(float) * results, search.options);
-  if (!labels.empty()) device.copy(search.labels, labels.data(), sizeof(int64_t) * results, search.options);
+  search_on_host(*backend(), search, [&](Search here) {
+    here.ids = nullptr;
+    rows_->rerank(here, candidates.data(), count);
+    name_positions(here, search.host_ids);
+  });
 }
 
 void Refined::search_exactly(const Search& search) const {
@@ -201,7 +218,8 @@ std::unique_ptr<Engine> Refined::copy_to(const Destination& to) const {
   require_whole();
   const std::shared_ptr<Index> base = inner_.copy_to(to);
   Backend& home = on_host_ ? *base->backend()->host() : *base->backend();
-  auto copy = std::make_unique<Refined>(base, unit_length_, copy_store(*rows_, home, dim(), metric()), on_host_);
+  auto copy = std::make_unique<Refined>(base, unit_length_,
+                                        to.empty ? nullptr : copy_store(*rows_, home, dim(), metric()), on_host_);
   copy->factor_ = factor_.load();
   return copy;
 }

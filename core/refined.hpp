@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 
 #include "core/index.hpp"
@@ -37,6 +38,7 @@ class Refined final : public Engine {
   uint64_t version() const override { return inner_->version(); }
 
   void train(const Source& rows, const CallOptions& options) override { inner_->train(rows, options); }
+  bool learn_from(const Engine& model) override;
   void add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
   void upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
   void retain(std::span<const uint32_t> mask, Survivors survivors) override;
@@ -48,6 +50,9 @@ class Refined final : public Engine {
   void reconstruct(std::span<const int64_t> ids, float* out) const override;
   void encode(const Source& rows, uint8_t* codes) const override;
   void decode(const uint8_t* codes, int64_t count, float* out) const override;
+  Records read_records(std::span<const int64_t> positions) const override;
+  void add_records(const Records& records, std::span<const int64_t> ids) override;
+  void replace_records(const Records& records, std::span<const int64_t> positions) override;
   std::unique_ptr<Engine> copy_to(const Destination& to) const override;
 
  private:
@@ -59,6 +64,10 @@ class Refined final : public Engine {
   /// Runs a step without which the two halves would disagree. If it keeps failing, the index refuses all use.
   template <typename Step>
   void insist(Step step);
+  /// Each writes the float32 rows as they are, and takes them back if the inner index then fails.
+  void append(const Source& rows, const CallOptions& options, const std::function<void()>& change_inner);
+  void replace(const Source& rows, std::span<const int64_t> ids, const CallOptions& options,
+               const std::function<void()>& change_inner);
   void rerank_on_host(const Search& search, std::span<const int64_t> candidates, int64_t count) const;
 
   Index::Enclosure inner_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "core/backend.hpp"
@@ -111,6 +112,28 @@ class Combination final : public Selector {
 };
 
 }  // namespace
+
+bool IdView::operator==(const IdView& other) const {
+  const auto at = [](const IdView& view, int64_t i) { return view.values != nullptr ? view.values[i] : i; };
+  for (int64_t i = 0; count == other.count && values != other.values && i < count; ++i) {
+    if (at(*this, i) != at(other, i)) return false;
+  }
+  return count == other.count;
+}
+
+std::vector<int64_t> run_of(int64_t first, int64_t count) {
+  std::vector<int64_t> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
+}
+
+std::vector<RankedWord> rank_words(std::span<const uint32_t> mask) {
+  std::vector<RankedWord> ranked;
+  ranked.reserve(mask.size());
+  uint32_t kept = 0;
+  for (const uint32_t bits : mask) ranked.push_back({bits, std::exchange(kept, kept + std::popcount(bits))});
+  return ranked;
+}
 
 void invert(std::span<uint32_t> mask, int64_t size) {
   for (uint32_t& word : mask) word = ~word;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/id_table.hpp"
+#include "core/pages.hpp"
 
 namespace nearside {
 
@@ -18,10 +19,17 @@ inline constexpr int kMaxSelectorTerms = 65'536;
 struct IdView {
   int64_t count = 0;
   const int64_t* values = nullptr;  ///< Null if the ids are the positions.
+
+  /// Whether both have the same id at each position.
+  bool operator==(const IdView& other) const;
 };
+
+/// `count` numbers from `first` on.
+std::vector<int64_t> run_of(int64_t first, int64_t count);
 
 /// Turns the words of a RowMask of `size` positions into those of the other positions.
 void invert(std::span<uint32_t> mask, int64_t size);
+std::vector<RankedWord> rank_words(std::span<const uint32_t> mask);
 
 class Selector;
 using SelectorPtr = std::shared_ptr<const Selector>;

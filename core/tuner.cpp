@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/flat.hpp"
+#include "core/groups/group.hpp"
 #include "core/host_copy.hpp"
 #include "core/ivf.hpp"
 #include "core/pre_transform.hpp"
@@ -152,6 +153,9 @@ Tuning tune(const Index& index, const TuningGoal& goal) {
   require(goal.queries.count >= 1 && goal.queries.count <= kMostResults / goal.k, "n is ", goal.queries.count,
           "; with k = ", goal.k, " it must be from 1 to ", kMostResults / goal.k);
   require(goal.recall > 0 && goal.recall <= 1, "recall is ", goal.recall, "; it must be above 0 and at most 1");
+  if (layer_of<Group>(index) != nullptr) {
+    fail(Status::unsupported, "index has shards or replicas; tune one index, whose settings they then take over");
+  }
   if (const Index* exact = goal.exact) {
     require(exact->dim() == index.dim() && exact->metric() == index.metric(), "exact has ", exact->dim(),
             " dimensions and metric ", static_cast<int>(exact->metric()), "; it must have those of the index, ",

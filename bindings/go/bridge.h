@@ -3,12 +3,8 @@
 #ifndef NEARSIDE_GO_BRIDGE_H
 #define NEARSIDE_GO_BRIDGE_H
 
-// cgo parses this file several times for each Go file, and CUDA's headers, where they are installed, would be most of
-// that work. Their guards keep them out, and these are the two types that the library's headers need of them.
-#define CUBLAS_V2_H_
-#define __CUDA_RUNTIME_API_H__
-typedef struct CUstream_st* cudaStream_t;
-typedef struct cublasContext* cublasHandle_t;
+// cgo parses this file several times for each Go file, and CUDA's headers would be most of that work.
+#define NEARSIDE_NO_CUDA_HEADERS
 
 #include <nearside/nearside.h>
 #include <stdlib.h>
@@ -22,7 +18,7 @@ typedef struct {
 // `code` is what a nearside_* or faiss_* function has just returned.
 static inline outcome outcome_of(int code) {
   if (code == 0) return (outcome){NEARSIDE_OK, NULL};
-  return (outcome){nearside_last_status(), strdup(faiss_get_last_error())};
+  return (outcome){nearside_last_status(), strdup(nearside_last_message())};
 }
 
 static inline outcome go_device_count(int* count) { return outcome_of(nearside_device_count(count)); }

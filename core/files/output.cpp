@@ -20,6 +20,10 @@ void Output::put_bytes(std::span<const std::byte> bytes) {
   }
 }
 
+void Output::finish() const {
+  options_.report("writing", static_cast<int64_t>(offset_), static_cast<int64_t>(offset_));
+}
+
 void Output::to_stream(std::FILE* stream, const CallOptions& options, const std::function<void(Output&)>& produce) {
   Output output(
       [&](std::span<const std::byte> bytes) {
@@ -28,7 +32,7 @@ void Output::to_stream(std::FILE* stream, const CallOptions& options, const std:
       options);
   produce(output);
   check_io(std::fflush(stream) == 0, "writing failed");
-  options.report("writing", static_cast<int64_t>(output.offset_), static_cast<int64_t>(output.offset_));
+  output.finish();
 }
 
 void Output::to_file(const std::string& path, const CallOptions& options, const std::function<void(Output&)>& produce) {

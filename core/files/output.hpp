@@ -22,6 +22,9 @@ class Output {
   /// Replaces a regular file only once the new one is whole and on the disk.
   static void to_file(const std::string& path, const CallOptions& options, const std::function<void(Output&)>& produce);
 
+  /// Gives the last report of progress.
+  void finish() const;
+
   void put_bytes(std::span<const std::byte> bytes);
   void put_tag(std::string_view tag) { put_bytes(std::as_bytes(std::span(tag))); }
   /// The caller names the type, which is that of the field.

@@ -3,6 +3,7 @@
 
 #include "core/files/records.hpp"
 #include "core/flat.hpp"
+#include "core/groups/group.hpp"
 #include "core/hnsw.hpp"
 #include "core/host_copy.hpp"
 #include "core/id_map.hpp"
@@ -22,7 +23,7 @@ class RecordWriter {
   void write(const Engine& engine) {
     if (!(write_as<Flat>(engine) || write_as<IdMap>(engine) || write_as<Ivf>(engine) ||
           write_as<PreTransform>(engine) || write_as<Refined>(engine) || write_as<Hnsw>(engine) ||
-          write_as<Lsh>(engine))) {
+          write_as<Lsh>(engine) || write_as<Group>(engine))) {
       fail(Status::unsupported, "this kind of index has no file format");
     }
   }
@@ -126,7 +127,7 @@ class RecordWriter {
   void plain_codes(const Ivf& ivf) {
     out_.put<uint64_t>(ivf.size() * ivf.code_bytes());
     for_each_chunk(ivf.size(), ivf.code_bytes(), [&](int64_t first, int64_t count) {
-      const std::vector<uint8_t> codes = ivf.store()->codes_at(first, count);
+      const std::vector<uint8_t> codes = ivf.store()->codes_at(run_of(first, count));
       out_.put_bytes(std::as_bytes(std::span(codes)));
     });
   }
@@ -231,6 +232,9 @@ class RecordWriter {
     out_.put<int32_t>(1);
     flat(hnsw, 0);
   }
+
+  /// The format has no record for a group, so it is saved as one index.
+  void record(const Group& group) { write(*group.copy_to({group.backend()->host()})); }
 
   void record(const Lsh& lsh) {
     const Lsh::Shape& shape = lsh.shape();

@@ -43,7 +43,7 @@ NEARSIDE_API nearside_status nearside_index_copy(FaissIndex** p_index, const Fai
 NEARSIDE_API nearside_status nearside_binary_index_copy(FaissIndexBinary** p_index, const FaissIndexBinary* source,
                                                         int device, FaissGpuResourcesProvider* resources);
 
-/** Stores the number of the index's GPU, or NEARSIDE_DEVICE_CPU, in `p_device`. */
+/** Stores the number of the index's GPU, the first if it has several, or NEARSIDE_DEVICE_CPU, in `p_device`. */
 NEARSIDE_API nearside_status nearside_index_device(const FaissIndex* index, int* p_device);
 
 /**

@@ -33,6 +33,7 @@
 #include "kernels.h"
 #include "resources.h"
 #include "search.h"
+#include "shards.h"
 #include "status.h"
 #include "training.h"
 

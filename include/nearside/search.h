@@ -80,7 +80,10 @@ typedef struct nearside_call_options {
   void* progress_context;
 } nearside_call_options;
 
-/** faiss_Index_add() with options, or faiss_Index_add_with_ids() if `ids` is not NULL. */
+/**
+ * faiss_Index_add() with options, or faiss_Index_add_with_ids() if `ids` is not NULL. Every add and upsert has read its
+ * arrays when it returns, also those in device memory.
+ */
 NEARSIDE_API nearside_status nearside_index_add(FaissIndex* index, idx_t n, const void* x, const idx_t* ids,
                                                 const nearside_call_options* options);
 

@@ -37,6 +37,12 @@ enum {
  */
 NEARSIDE_API nearside_status nearside_last_status(void);
 
+/**
+ * The message of that same failure, or "" if there has been none. It is valid until the thread fails again. Unlike
+ * faiss_get_last_error(), it is never the message of another thread.
+ */
+NEARSIDE_API const char* nearside_last_message(void);
+
 /** A short fixed name, such as "over budget", or "unknown" for a value that is not a status. Never NULL. */
 NEARSIDE_API const char* nearside_status_name(nearside_status status);
 

@@ -33,6 +33,17 @@ inline Index copy_to(const FaissIndex* index, int device, FaissStandardGpuResour
   return copy;
 }
 
+/// The index as a file.
+inline std::string bytes_of(const FaissIndex* index) {
+  std::string bytes;
+  const auto append = [](void* context, const void* data, size_t size) {
+    static_cast<std::string*>(context)->append(static_cast<const char*>(data), size);
+    return 0;
+  };
+  must(nearside_index_write(index, append, &bytes, nullptr));
+  return bytes;
+}
+
 /// The share of the true neighbours that were found.
 inline double recall(const Found& found, const Found& truth) {
   double hits = 0;

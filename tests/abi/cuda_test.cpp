@@ -313,6 +313,21 @@ TEST_P(Cuda, TrainsAddsAndQueuesSearchesOfListsFromDeviceMemory) {
   }
 }
 
+TEST_P(Cuda, FillsAndSearchesShardsFromDeviceMemory) {
+  const Dataset data = make_dataset("clusters", {3'000, 20, 50}, 1);
+  const std::array devices = {0, int{NEARSIDE_DEVICE_CPU}, 0};
+  const std::array<FaissGpuResourcesProvider*, 3> providers = {resources, resources, resources};
+  Index shards;
+  must(nearside_index_distribute(shards.out(), empty_index(20), NEARSIDE_SHARDS, 3, devices.data(), providers.data()));
+  must(faiss_Index_add(shards, data.base.rows, Array(Place::device, data.base.values)));
+  const Array x(Place::device, data.queries.values);
+  const Outputs out(Place::device, Place::device, data.queries.rows, 5);
+  must(faiss_Index_search(shards, data.queries.rows, x, 5, out.distances, out.labels));
+  EXPECT_EQ(difference(out.read(default_stream()), nearest(Measure::l2, data.base, data.queries, 5)), "");
+  must(faiss_Index_reconstruct_n(shards, 975, 50, x));
+  EXPECT_EQ(x.read(default_stream()), data.base.slice(975, 50).values);
+}
+
 TEST_P(Cuda, HalvesAFlatIndexOnRequest) {
   const Index whole = new_index(NEARSIDE_DEVICE_CPU, nullptr, 4, Measure::l2, "IDMap2,");
   add(whole, points({1, 2'049, 4'000}), {7, 8, 9});

@@ -265,6 +265,8 @@ TEST(Errors, ReachAThreadThatHasNoneOfItsOwn) {
   Index index;
   EXPECT_NE(faiss_index_factory(index.out(), -77, "Flat", METRIC_L2), 0);
   std::thread([] { EXPECT_THAT(faiss_get_last_error(), testing::HasSubstr("d is -77")); }).join();
+  std::thread([] { EXPECT_STREQ(nearside_last_message(), ""); }).join();
+  EXPECT_THAT(nearside_last_message(), testing::HasSubstr("d is -77"));
 }
 
 }  // namespace

@@ -14,16 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string bytes_of(const FaissIndex* index) {
-  std::string bytes;
-  const auto append = [](void* context, const void* data, size_t size) {
-    static_cast<std::string*>(context)->append(static_cast<const char*>(data), size);
-    return 0;
-  };
-  must(nearside_index_write(index, append, &bytes, nullptr));
-  return bytes;
-}
-
 /// Gives at most 1,000 bytes a call.
 int64_t take_front(void* context, void* data, size_t size) {
   auto& rest = *static_cast<std::string_view*>(context);
@@ -95,6 +85,10 @@ TEST_P(Files, LongOnesAreStreamedWithProgress) {
     };
     must(nearside_index_save(index, path.c_str(), &options));
     const auto size = static_cast<int64_t>(fs::file_size(path));
+    EXPECT_EQ(reports.back(), std::pair(size, size));
+    reports.clear();
+    must(nearside_index_write(
+        index, [](void*, const void*, size_t) { return 0; }, nullptr, &options));
     EXPECT_EQ(reports.back(), std::pair(size, size));
     reports.clear();
     Index loaded;

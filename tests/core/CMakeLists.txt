@@ -1,4 +1,4 @@
-nearside_test(core_tests SOURCES concurrency_test.cpp ids_test.cpp LIBRARIES nearside_cpu)
+nearside_test(core_tests SOURCES concurrency_test.cpp groups_test.cpp ids_test.cpp LIBRARIES nearside_cpu)
 nearside_test(allocation_tests SOURCES allocation_test.cpp LIBRARIES nearside)
 
 # Each public header is also compiled by itself, so that it includes what it needs.

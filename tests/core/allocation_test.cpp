@@ -1,10 +1,12 @@
 // Fails each host allocation of a call in turn. This program replaces operator new, also for libnearside.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
+#include <cstring>
 #include <functional>
 #include <new>
 #include <numeric>
@@ -76,11 +78,14 @@ struct Seen {
 
 /// An index, what the calls take, and where they put their results.
 struct Scene {
-  explicit Scene(const char* kind) : description(kind), has_ids(std::string(kind).starts_with("IDMap")) {
+  /// A "2" or an "=" before the description asks for two shards or two replicas.
+  explicit Scene(const char* kind)
+      : description(kind + std::strspn(kind, "2=")), has_ids(std::string(description).starts_with("IDMap")) {
     for (size_t i = 0; i < x.size(); ++i) x[i] = static_cast<float>(i * i % 251);
     std::iota(ids.begin(), ids.end(), has_ids ? 1000 : 0);
     EXPECT_EQ(faiss_StandardGpuResources_new(&resources), 0);
-    EXPECT_EQ(nearside_index_new(&index, kDim, kind, METRIC_L2, NEARSIDE_DEVICE_CPU, resources), 0);
+    EXPECT_EQ(nearside_index_new(&index, kDim, description, METRIC_L2, NEARSIDE_DEVICE_CPU, resources), 0);
+    if (description != kind) distribute(*kind == '2' ? NEARSIDE_SHARDS : NEARSIDE_REPLICAS);
     EXPECT_EQ(faiss_Index_train(index, 16, x.data()), 0);
     EXPECT_EQ(nearside_index_add(index, kRows, x.data(), has_ids ? ids.data() : nullptr, nullptr), 0);
     EXPECT_EQ(faiss_IDSelectorBatch_new(&batch, 40, &ids[10]), 0);
@@ -100,6 +105,14 @@ struct Scene {
     faiss_Index_free(made);
     faiss_Index_free(index);
     faiss_StandardGpuResources_free(resources);
+  }
+
+  void distribute(int layout) {
+    const std::array devices = {int{NEARSIDE_DEVICE_CPU}, int{NEARSIDE_DEVICE_CPU}};
+    const std::array<FaissGpuResourcesProvider*, 2> providers = {resources, resources};
+    FaissIndex* one = index;
+    EXPECT_EQ(nearside_index_distribute(&index, one, layout, 2, devices.data(), providers.data()), 0);
+    faiss_Index_free(one);
   }
 
   static FaissIDSelector* as_selector(void* derived) { return static_cast<FaissIDSelector*>(derived); }
@@ -175,8 +188,14 @@ int64_t blocks_beyond(int64_t expected) {
 
 class Allocations : public testing::TestWithParam<const char*> {
  protected:
+  static bool is_group() { return std::strspn(GetParam(), "2=") > 0; }
+  /// It makes the same few allocations thousands of times, so the later ones are sampled.
+  static bool is_graph() { return std::strstr(GetParam(), "HNSW") != nullptr; }
+  /// Lists keep the tables that they grew for a failed change, and members the room for one that was undone.
+  static bool keeps_room() { return is_group() || std::strstr(GetParam(), "IVF") != nullptr; }
+
   /// First each allocation fails alone, and then with all that follow it, as those of the error's message do.
-  static void sweep(const Call& call) {
+  static void sweep(const Call& call, bool also_all_that_follow = true) {
     Seen before;
     Seen after;
     {
@@ -188,9 +207,10 @@ class Allocations : public testing::TestWithParam<const char*> {
       ASSERT_FALSE(after == untouched);
     }
     for (const int64_t length : {1, 1 << 30}) {
+      if (length > 1 && !also_all_that_follow) break;
       int refusals = 0;
       bool reached = true;
-      for (int64_t doomed = 0; reached && !HasFailure(); ++doomed) {
+      for (int64_t doomed = 0; reached && !HasFailure(); doomed += 1 + (is_graph() ? doomed / 8 : 0)) {
         SCOPED_TRACE(testing::Message() << length << " allocations fail from number " << doomed);
         const int64_t blocks = live_blocks;
         {
@@ -204,10 +224,15 @@ class Allocations : public testing::TestWithParam<const char*> {
             ++refusals;
             EXPECT_TRUE(code == NEARSIDE_OUT_OF_MEMORY || code == STD_EXCEPT || code == FAISS_EXCEPT) << code;
             EXPECT_EQ(nearside_last_status(), NEARSIDE_OUT_OF_MEMORY) << faiss_get_last_error();
-            EXPECT_TRUE(scene.look(false) == before);
+            Seen left = scene.look(false);
+            if (keeps_room()) left.live_bytes = before.live_bytes;
+            EXPECT_TRUE(left == before);
             EXPECT_EQ(call(scene), 0) << faiss_get_last_error();
           }
-          EXPECT_TRUE(scene.look(true) == after);
+          Seen seen = scene.look(true);
+          // A call that goes on after a failure makes do with less room to spare.
+          if (reached && (code == 0 || keeps_room())) seen.live_bytes = after.live_bytes;
+          EXPECT_TRUE(seen == after);
         }
         EXPECT_EQ(blocks_beyond(blocks), 0);
       }
@@ -235,7 +260,8 @@ TEST_P(Allocations, Add) {
 }
 
 TEST_P(Allocations, Upsert) {
-  sweep([](Scene& s) { return nearside_index_upsert(s.index, kAdded, s.fresh_rows(), &s.ids[kRows - 5], nullptr); });
+  sweep([](Scene& s) { return nearside_index_upsert(s.index, kAdded, s.fresh_rows(), &s.ids[kRows - 5], nullptr); },
+        !is_group());  // Putting a member's vectors back takes memory.
 }
 
 TEST_P(Allocations, Reserve) {
@@ -278,10 +304,11 @@ TEST_P(Allocations, Submit) {
 
 INSTANTIATE_TEST_SUITE_P(Host, Allocations,
                          testing::Values("Flat", "IDMap,Flat", "IDMap2,L2norm,Flat", "IVF2,SQ8", "HNSW2",
-                                         "IDMap2,L2norm,IVF1,Flat"),
+                                         "IDMap2,L2norm,IVF1,Flat", "2IDMap2,Flat", "=Flat"),
                          [](const auto& each) {
                            std::string name = each.param;
                            std::erase(name, ',');
+                           std::ranges::replace(name, '=', 'R');
                            return name;
                          });
 

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/factory.hpp"
+#include "core/groups/group.hpp"
 #include "cpu/backend.hpp"
 #include "gpu/backend.hpp"
 #include "tests/resources/rig.hpp"
@@ -58,11 +59,19 @@ class Failures : public testing::TestWithParam<bool> {
     if (GetParam()) NEARSIDE_NEED_GPU(Resources().device_count() > 0);
   }
 
-  static std::shared_ptr<Runtime> runtime() { return GetParam() ? system_runtime() : std::make_shared<FakeRuntime>(); }
+  static std::shared_ptr<Runtime> runtime() { return GetParam() ? system_runtime() : std::make_shared<FakeRuntime>(3); }
 
+  static std::shared_ptr<Backend> backend_on(const std::shared_ptr<Resources>& resources, int device) {
+    return make_backend(resources, GetParam() ? 0 : device, cpu::make_backend(resources->accounts()));
+  }
+
+  /// Of a group's three devices, only the second is the rig's, and so can fail.
   IndexPtr empty_index(const Rig& rig) const {
-    return make_index(parse_description(description, kDim),
-                      make_backend(rig.resources, 0, cpu::make_backend(rig.resources->accounts())), Metric::l2);
+    IndexPtr one =
+        make_index(parse_description(description, kDim), backend_on(rig.resources, mode ? 1 : 0), Metric::l2);
+    if (!mode) return one;
+    const std::array<Destination, 3> devices = {{{backend_on(sound, 0)}, {one->backend()}, {backend_on(sound, 2)}}};
+    return distribute(*one, *mode, devices);
   }
 
   IndexPtr full_index(const Rig& rig) const {
@@ -119,6 +128,8 @@ class Failures : public testing::TestWithParam<bool> {
   /// Enough for the tensor cores.
   const support::Dataset data = support::make_dataset("clusters", {4'500, kDim, 80}, 1);
   std::string description = "IDMap2,Flat";
+  std::optional<Group::Mode> mode;
+  const std::shared_ptr<Resources> sound = std::make_shared<Resources>(runtime());
 };
 
 TEST_P(Failures, OfSetUpLeakNothing) {
@@ -153,6 +164,31 @@ TEST_P(Failures, OfRemoveLeaveTheIndexAsItWas) {
     index->remove(*std::make_shared<RangeSelector>(kFirstId + 100, kFirstId + 2'000));
     return Found();
   });
+}
+
+TEST_P(Failures, OnOneOfSeveralDevicesAreUndoneOnAll) {
+  const auto held = [](const Index& index) {
+    int64_t rows = 0;
+    for (const IndexPtr& member : layer_of<Group>(index)->members()) rows += member->size();
+    return rows / index.engine().copies();
+  };
+  const auto changing = [&](const std::function<void(Index&)>& change) {
+    return [&, change](IndexPtr& index, const Rig&) {
+      EXPECT_EQ(held(*index), data.base.rows);  // Also when it is called again after a failure.
+      change(*index);
+      return Found();
+    };
+  };
+  for (const Group::Mode each : {Group::Mode::shards, Group::Mode::replicas}) {
+    mode = each;
+    sweep(true, changing([&](Index& index) { index.add(rows_of(data.queries), ids_from(-80, 80).data(), {}); }));
+    std::vector<int64_t> ids = ids_from(0, data.queries.rows);
+    for (int64_t& id : ids) id += (id - kFirstId) * 60;
+    sweep(true, changing([&](Index& index) { index.upsert(rows_of(data.queries), ids.data(), {}); }));
+  }
+  if (!GetParam()) return;  // The merge reads what the kernels found.
+  mode = Group::Mode::shards;
+  sweep(true, [&](IndexPtr& index, const Rig&) { return search(*index, data.queries, 5); });
 }
 
 // The host plans the lists from what kernels find, so these need a real GPU.

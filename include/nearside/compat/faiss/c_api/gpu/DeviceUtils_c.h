@@ -4,8 +4,11 @@
 
 #include "../faiss_c.h"
 
-/* CUDA's own headers where they can be found, and otherwise the two types that these functions need of them. */
-#if defined(__has_include)
+/*
+ * CUDA's own headers where they can be found, unless NEARSIDE_NO_CUDA_HEADERS is defined, and otherwise the two types
+ * that these functions need of them.
+ */
+#if defined(__has_include) && !defined(NEARSIDE_NO_CUDA_HEADERS)
 #if __has_include(<cuda_runtime_api.h>) && __has_include(<cublas_v2.h>)
 #define NEARSIDE_HAS_CUDA_HEADERS
 #endif

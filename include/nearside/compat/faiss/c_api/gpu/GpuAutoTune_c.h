@@ -29,7 +29,10 @@ FAISS_C_API int faiss_index_cpu_to_gpu_with_options(FaissGpuResourcesProvider* p
                                                     const FaissIndex* index, const FaissGpuClonerOptions* options,
                                                     FaissGpuIndex** p_out);
 
-/** The same for a list of one device, with one provider. A longer list fails as NEARSIDE_UNSUPPORTED. */
+/**
+ * The same for a list of up to 1,024 GPUs, with a provider for each. Several give an IndexReplicas, or an IndexShards
+ * if the options ask for that. A copy of either, to the CPU or to one GPU, is a single index again.
+ */
 FAISS_C_API int faiss_index_cpu_to_gpu_multiple(FaissGpuResourcesProvider* const* providers_vec, const int* devices,
                                                 size_t devices_size, const FaissIndex* index, FaissGpuIndex** p_out);
 

@@ -1,5 +1,5 @@
 /*
- * Options for copying an index to a GPU. useFloat16 and reserveVecs have an effect; the other hints about storage have
+ * Options for copying an index to a GPU. useFloat16, reserveVecs and shard have an effect; the other hints have
  * none, so that a copy gives the same answers. A cloner refuses values that are out of range. An options object is for
  * one thread at a time while it is being set.
  */
@@ -54,7 +54,7 @@ FAISS_C_API void faiss_GpuClonerOptions_set_verbose(FaissGpuClonerOptions* optio
 FAISS_C_API int faiss_GpuMultipleClonerOptions_shard(const FaissGpuMultipleClonerOptions* options);
 FAISS_C_API void faiss_GpuMultipleClonerOptions_set_shard(FaissGpuMultipleClonerOptions* options, int value);
 
-/** How they divide them: 1 (at first) by id modulo their number, 2 by ranges of ids, 4 by whole lists. */
+/** 1 (at first), 2 or 4. It has no effect: each shard gets a run of the vectors, and the answers are the same. */
 FAISS_C_API int faiss_GpuMultipleClonerOptions_shard_type(const FaissGpuMultipleClonerOptions* options);
 FAISS_C_API void faiss_GpuMultipleClonerOptions_set_shard_type(FaissGpuMultipleClonerOptions* options, int value);
 

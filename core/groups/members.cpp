@@ -1,0 +1,197 @@
+// Who is in a group, and what it takes over from its members.
+#include <algorithm>
+
+#include "core/groups/front.hpp"
+#include "core/groups/group.hpp"
+#include "core/ivf.hpp"
+#include "core/parallel.hpp"
+
+namespace nearside {
+
+Group::Group(std::shared_ptr<Backend> host, int dim, Mode mode, bool successive)
+    : Engine(std::make_shared<Front>(std::move(host)), dim, Metric::l2),
+      mode_(mode),
+      successive_(successive),
+      ids_(backend(), /*searchable=*/true) {}
+
+int64_t Group::Member::key(int64_t id, int64_t row) const {
+  return seat.labelled ? static_cast<int64_t>(static_cast<uint64_t>(id) - static_cast<uint64_t>(seat.shift)) : row;
+}
+
+std::vector<std::shared_ptr<Index>> Group::members() const {
+  const std::lock_guard lock(members_mutex_);
+  std::vector<std::shared_ptr<Index>> indexes(members_.size());
+  std::ranges::transform(members_, indexes.begin(), [](const auto& member) { return member->hold->index(); });
+  return indexes;
+}
+
+std::shared_ptr<Index> Group::first_member() const {
+  const std::lock_guard lock(members_mutex_);
+  require(!members_.empty(), "index has no ", member_noun(), " yet; add one first");
+  return members_.front()->hold->index();
+}
+
+void Group::require_whole() const {
+  if (damaged_) fail(Status::device_fault, "a failed change could not be undone; reset or free the index");
+}
+
+void Group::side_by_side(const std::function<void(size_t)>& task) const {
+  parallel_for(std::ssize(members_), [&](int64_t number) { task(static_cast<size_t>(number)); });
+}
+
+Group::Seat Group::seat_after(int64_t size, OwnIds& ids, const Engine& member, bool successive) const {
+  const IdView own = member.ids();
+  Seat seat;
+  seat.shift = successive ? size : 0;
+  seat.labelled = own.values != nullptr || member.numbering() >= (successive ? Numbering::ids : Numbering::either);
+  seat.seating.make_room();
+  seat.seating.append(size, 0, own.count);
+  std::vector<int64_t> shifted(own.values != nullptr || seat.shift != size ? own.count : 0);
+  for (int64_t row = 0; row < std::ssize(shifted); ++row) {
+    const int64_t id = own.values != nullptr ? own.values[row] : row;
+    require(!__builtin_add_overflow(id, seat.shift, &shifted[row]), "id ", id, " plus ", seat.shift, " overflows");
+  }
+  if (own.count > 0) ids.append(size, own.count, shifted, [] {});
+  return seat;
+}
+
+void Group::set_members(std::vector<std::shared_ptr<Member>> members, const std::function<void()>& change_rows) {
+  std::vector<std::shared_ptr<Backend>> devices(members.size());
+  std::ranges::transform(members, devices.begin(), [](const auto& member) { return member->index().backend(); });
+  change_rows();
+  static_cast<Front&>(*backend()).reach(std::move(devices));
+  const bool own_ids = ids_.column() != nullptr || (mode_ == Mode::shards && !successive_);
+  Numbering numbering = own_ids ? Numbering::either : Numbering::positions;
+  for (const auto& member : members) numbering = std::max(numbering, member->index().engine().numbering());
+  numbering_ = numbering;
+  if (!members.empty()) set_metric(members.front()->index().metric());
+  ++version_;
+  const std::lock_guard lock(members_mutex_);
+  members_.swap(members);
+}
+
+void Group::attach(std::unique_ptr<Index::Enclosure> hold) {
+  const auto member = std::make_shared<Member>();
+  member->hold = std::move(hold);
+  const Engine& engine = member->index().engine();
+  const char* noun = member_noun();
+  require(members_.size() < kMaxMembers, "index has ", kMaxMembers, " ", noun, "s, which is the limit");
+  require(engine.dim() == dim(), noun, " has ", engine.dim(), " dimensions; it must have ", dim());
+  const Ivf* lists = layer_of<Ivf>(member->index());
+  require(lists == nullptr || !lists->quantizer() || &lists->quantizer()->engine() != this, noun,
+          " has the index itself as its quantizer");
+  if (!members_.empty()) {
+    require(engine.metric() == metric() && engine.metric_argument() == metric_argument(), noun, " has metric ",
+            static_cast<int>(engine.metric()), "; it must have that of the others, ", static_cast<int>(metric()));
+    require(engine.trained() == trained(), noun, engine.trained() ? " is" : " is not", " trained, unlike the others");
+  }
+  std::vector<std::shared_ptr<Member>> longer = members_;
+  longer.push_back(member);
+  set_members(std::move(longer), [&] {
+    member->index().read([&](const Engine&) {
+      if (mode_ == Mode::shards || members_.empty()) {
+        member->seat = seat_after(size_, ids_, engine, successive_);
+        size_ += engine.size();
+        return;
+      }
+      require(engine.size() == size_, "replica holds ", engine.size(), " vectors; it must hold the same ", size_);
+      require(engine.numbering() == numbering() && engine.ids() == ids(), "replica must have the ids of the others");
+      OwnIds unused(backend(), /*searchable=*/false);
+      member->seat = seat_after(0, unused, engine, /*successive=*/false);
+    });
+  });
+}
+
+void Group::detach(const Index& index) {
+  std::vector<std::shared_ptr<Member>> others = members_;
+  const auto found = std::ranges::find(others, &index, [](const auto& member) { return &member->index(); });
+  require(found != others.end(), member_noun(), " is not in the index");
+  const std::shared_ptr<Member> leaving = *found;
+  others.erase(found);
+  leaving->drop_dead_rows();
+  set_members(others, [&] {
+    if (leaving->seat.seating.live() == 0 || (mode_ == Mode::replicas && !others.empty())) return;
+    std::vector<uint32_t> mask(mask_words(size_));
+    invert(mask, size_);
+    leaving->seat.seating.clear_positions_in(mask);
+    unseat(mask, std::ranges::any_of(others, [](const auto& member) { return member->seat.labelled; }));
+  });
+}
+
+void Group::set_successive(bool successive) {
+  if (successive == successive_) return;
+  drop_dead_rows();
+  OwnIds ids(backend(), /*searchable=*/true);
+  std::vector<Seat> seats;
+  int64_t size = 0;
+  for (const auto& member : members_) {
+    member->index().read([&](const Engine& engine) { seats.push_back(seat_after(size, ids, engine, successive)); });
+    size += member->index().size();
+  }
+  set_members(members_, [&] {
+    for (size_t i = 0; i < seats.size(); ++i) members_[i]->seat = std::move(seats[i]);
+    ids_ = std::move(ids);
+    successive_ = successive;
+  });
+}
+
+std::vector<Group::Picks> Group::pick(std::span<const int64_t> positions, bool all) const {
+  std::vector<Picks> picks(members_.size());
+  for (int64_t place = 0; place < std::ssize(positions); ++place) {
+    for (size_t i = 0; i < members_.size(); ++i) {
+      const std::optional<int64_t> row = members_[i]->seat.seating.row_at(positions[place]);
+      if (!row) continue;
+      picks[i].places.push_back(place);
+      picks[i].rows.push_back(*row);
+      if (!all || mode_ == Mode::shards) break;
+    }
+  }
+  return picks;
+}
+
+int Group::device() const {
+  for (const auto& member : members()) {
+    if (const int device = member->engine().device(); device != Backend::kCpu) return device;
+  }
+  return Backend::kCpu;
+}
+
+int Group::copies() const {
+  const std::lock_guard lock(members_mutex_);
+  return mode_ == Mode::replicas ? std::max(1, static_cast<int>(members_.size())) : 1;
+}
+
+Footprint Group::footprint(int64_t rows) const {
+  const std::vector<std::shared_ptr<Index>> all = members();
+  Footprint total;
+  for (const auto& member : all) {
+    const Footprint own = member->engine().footprint(mode_ == Mode::shards ? ceil_div(rows, all.size()) : rows);
+    total = total + (member->engine().device() != Backend::kCpu ? own : Footprint{0, own.backend + own.host});
+  }
+  return numbering() == Numbering::ids ? total + IdList::footprint(*backend(), rows, /*searchable=*/true) : total;
+}
+
+size_t Group::code_bytes() const { return first_member()->engine().code_bytes(); }
+
+bool Group::trained() const {
+  const std::lock_guard lock(members_mutex_);
+  return std::ranges::all_of(members_, [](const auto& member) { return member->index().engine().trained(); });
+}
+
+float Group::metric_argument() const {
+  const std::lock_guard lock(members_mutex_);
+  return members_.empty() ? 0 : members_.front()->index().engine().metric_argument();
+}
+
+bool Group::steered_by_k() const {
+  const std::lock_guard lock(members_mutex_);
+  return std::ranges::any_of(members_, [](const auto& member) { return member->index().engine().steered_by_k(); });
+}
+
+bool Group::adjust(std::string_view name, double value) const {
+  bool applied = false;
+  for (const auto& member : members()) applied |= member->engine().adjust(name, value);
+  return applied;
+}
+
+}  // namespace nearside

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "core/rows.hpp"
+
+namespace nearside {
+
+/// Rows of k results on the host, each best first and padded with the label -1.
+struct ResultRows {
+  const float* distances;
+  const int64_t* labels;
+};
+
+/// Writes the k best of all parts for each query. Of equal distances the lower label is first. `distances` may be null.
+void merge_results(Metric metric, int64_t queries, int64_t k, std::span<const ResultRows> parts, float* distances,
+                   int64_t* labels);
+
+}  // namespace nearside
