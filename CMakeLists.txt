@@ -37,7 +37,9 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-ffp-con
 if(NEARSIDE_SANITIZE)
   add_compile_options(
     "$<$<COMPILE_LANGUAGE:C,CXX>:-fsanitize=${NEARSIDE_SANITIZE};-fno-sanitize-recover=all;-fno-omit-frame-pointer>")
-  add_link_options(-fsanitize=${NEARSIDE_SANITIZE} $<$<LINK_LANG_AND_ID:C,Clang>:-fsanitize-link-c++-runtime>)
+  add_link_options(-fsanitize=${NEARSIDE_SANITIZE})
+  # Clang leaves the library's checks to the program's runtime, so a C program needs that of C++ too.
+  add_link_options("$<$<LINK_LANG_AND_ID:C,Clang>:--driver-mode=g++>")
   add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-pass-failed>)  # Checked loops cannot be vectorised.
 endif()
 

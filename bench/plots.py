@@ -31,6 +31,7 @@ def draw(points: list[Point], path: Path) -> None:
     """A case has one colour in all libraries, and a library one kind of line."""
     from matplotlib import rcParams
     from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter, LogLocator
 
     rcParams["text.parse_math"] = False  # Names come from paths, which may hold a dollar sign.
     libraries = list(dict.fromkeys(point.library for point in points))
@@ -55,9 +56,10 @@ def draw(points: list[Point], path: Path) -> None:
             )
         if swept:
             axes.set(xlabel=panel, ylabel="Milliseconds a call", xscale="log", yscale="log")
-            for axis in (axes.xaxis, axes.yaxis):
-                axis.set_major_formatter("{x:,.10g}")
-                axis.set_minor_formatter("")
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.yaxis.set_minor_formatter("")
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         else:
             axes.set(title=panel, xlabel="Recall", ylabel="Million queries a second", ylim=0)
         axes.grid(alpha=0.3, which="both")

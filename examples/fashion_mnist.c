@@ -9,7 +9,7 @@
 #include <time.h>
 #include <zlib.h>
 
-enum { SIDE = 28, PIXELS = SIDE * SIDE, K = 10, SHOWN = 3, CHECKED = 100, MOST_IMAGES = 1000000 };
+enum { SIDE = 28, PIXELS = SIDE * SIDE, K = 10, SHOWN = 3, CHECKED = 100, CPU_QUERIES = 1000, MOST_IMAGES = 1000000 };
 
 typedef struct {
   idx_t count;
@@ -64,7 +64,8 @@ static Images read_images(const char* folder, const char* name) {
   return images;
 }
 
-static void print_device(const FaissIndex* index) {
+/* Returns whether it is a GPU. */
+static int print_device(const FaissIndex* index) {
   int device = 0;
   check(nearside_index_device(index, &device));
   nearside_device_facts facts = {0};
@@ -77,6 +78,7 @@ static void print_device(const FaissIndex* index) {
   } else {
     printf("Device: the CPU, since there is no GPU to use (%s)\n", faiss_get_last_error());
   }
+  return device != NEARSIDE_DEVICE_CPU;
 }
 
 /* Whether a plain loop finds the same neighbours at the same distances. It counts in integers; float32 is as exact
@@ -107,13 +109,13 @@ int main(int argc, char** argv) {
   if (argc > 2 || (argc == 2 && argv[1][0] == '-')) quit("usage", "fashion_mnist [FOLDER]");
   const char* folder = argc == 2 ? argv[1] : "/usr/share/datasets/fashion-mnist";
   const Images base = read_images(folder, "train-images-idx3-ubyte.gz");
-  const Images queries = read_images(folder, "t10k-images-idx3-ubyte.gz");
+  Images queries = read_images(folder, "t10k-images-idx3-ubyte.gz");
   float* distances = allocate(queries.count * K * sizeof *distances);
   idx_t* labels = allocate(queries.count * K * sizeof *labels);
 
   FaissIndex* index = NULL;
   check(nearside_index_new(&index, PIXELS, "Flat", METRIC_L2, NEARSIDE_DEVICE_AUTO, NULL));
-  print_device(index);
+  if (!print_device(index) && queries.count > CPU_QUERIES) queries.count = CPU_QUERIES;
 
   nearside_call_options options = {0};
   options.size = sizeof options;

@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 from samples import QUERIES, VECTORS
 
+COMMAND = Path(os.environ["NEARSIDE_COMMAND"]).resolve()  # Before a test changes the folder.
+
 
 class Command:
     def __init__(self, device):
-        self.path = Path(os.environ["NEARSIDE_COMMAND"]).resolve()
+        self.path = COMMAND
         self.device = device
 
     def start(self, line, env=None, **options):
