@@ -20,6 +20,7 @@ void compile_program(nearside_program** p_program, const std::string& source, co
   require(given.reserved == 0, "options.reserved is ", given.reserved, "; it must be 0");
   require(given.flags != nullptr || given.flag_count == 0, "options.flags is NULL");
   std::vector<const char*> flags;
+  // NOLINTNEXTLINE(performance-inefficient-vector-operation): the count is the caller's, and not yet known to be sane.
   for (size_t i = 0; i < given.flag_count; ++i) flags.push_back(&pointee(given.flags[i], "an entry of options.flags"));
   std::string architecture = given.architecture != nullptr ? given.architecture : "";
   if (given.architecture == nullptr) {

@@ -25,7 +25,7 @@ Outcome& unwrap_outcome(const nearside_request* request) { return *unwrap<Reques
 /// Calls report(status, message) on the index's thread.
 template <typename Report>
 void submit(const FaissIndex* index, idx_t n, const void* x, idx_t k, float* distances, idx_t* labels,
-            const nearside_call_options* given, Report report) {
+            const nearside_call_options* given, const Report& report) {
   const Index& self = unwrap_index(index);
   const Options options(given);
   const Search search = options.search(self, n, x, k, distances, labels);

@@ -69,7 +69,7 @@ class Subcommand {
     const auto take = [&target, name, parse, expected](const std::string& text) {
       const auto parsed = parse(text);
       if (!parsed) throw CLI::ValidationError(name, join("found \"", text, "\"; expected ", expected));
-      target = *parsed;
+      target = *parsed;  // NOLINT(bugprone-optional-value-conversion): only some targets are optional.
     };
     return app_.add_option_function<std::string>(name, take, help);
   }

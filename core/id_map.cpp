@@ -4,7 +4,7 @@
 
 namespace nearside {
 
-const std::shared_ptr<Index>& without_id_map(const std::shared_ptr<Index>& index) {
+std::shared_ptr<Index> without_id_map(const std::shared_ptr<Index>& index) {
   if (index->engine().numbering() == Numbering::ids) {
     fail(Status::unsupported, "index is or wraps an IDMap, and cannot go inside another or an RFlat");
   }

@@ -64,6 +64,6 @@ class IdMap final : public Engine {
 };
 
 /// Refuses an index that is or wraps an IDMap, since its ids could not be its positions.
-const std::shared_ptr<Index>& without_id_map(const std::shared_ptr<Index>& index);
+std::shared_ptr<Index> without_id_map(const std::shared_ptr<Index>& index);
 
 }  // namespace nearside

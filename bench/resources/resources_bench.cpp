@@ -63,9 +63,8 @@ class Ceilings {
     };
     once();
     std::vector<double> times;
-    for (double total = 0; total < kCeilingSeconds || times.size() < 5; total += times.back()) {
-      times.push_back(seconds_of(once));
-    }
+    double total = 0;
+    while (total < kCeilingSeconds || times.size() < 5) total += times.emplace_back(seconds_of(once));
     std::ranges::sort(times);
     return known_[key] = times[times.size() / 2];
   }

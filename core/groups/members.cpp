@@ -106,7 +106,7 @@ void Group::detach(const Index& index) {
   std::vector<std::shared_ptr<Member>> others = members_;
   const auto found = std::ranges::find(others, &index, [](const auto& member) { return &member->index(); });
   require(found != others.end(), member_noun(), " is not in the index");
-  const std::shared_ptr<Member> leaving = *found;
+  const std::shared_ptr<Member> leaving = std::move(*found);
   others.erase(found);
   leaving->drop_dead_rows();
   set_members(others, [&] {

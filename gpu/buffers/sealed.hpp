@@ -56,7 +56,7 @@ class Unsealer {
   template <typename T>
   T take() {
     T value;
-    std::memcpy(&value, advance(sizeof value).data(), sizeof value);
+    advance(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
   std::string take_text() { return std::string(advance(take<size_t>())); }

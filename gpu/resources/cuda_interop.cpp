@@ -247,6 +247,7 @@ void* CudaInterop::load_module(const void* image) {
   return module;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): calls() throws only the first time, which was when the module was loaded.
 void CudaInterop::unload_module(void* module) noexcept {
   if (!process_is_exiting()) calls().unload(static_cast<CUmodule>(module));
 }

@@ -206,6 +206,7 @@ class CudaRuntime final : public Runtime {
   }
 
   // Every copy of the runtime in the process takes its current device from the context.
+  // NOLINTNEXTLINE(bugprone-exception-escape): driver() throws only the first time, which was in enter().
   void leave(Context previous) noexcept override {
     auto mode = static_cast<cudaStreamCaptureMode>(previous.capture_mode);
     if (cudaThreadExchangeStreamCaptureMode(&mode) != cudaSuccess) clear_last_error();

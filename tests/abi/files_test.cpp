@@ -176,7 +176,7 @@ TEST_P(Files, ShareAStreamOrGoThroughCallbacks) {
   std::FILE* stream = std::tmpfile();
   must(faiss_write_index(first, stream));
   must(faiss_write_index(second, stream));
-  std::rewind(stream);
+  ASSERT_EQ(std::fseek(stream, 0, SEEK_SET), 0);
   Index index;
   must(faiss_read_index(stream, 0, index.out()));
   EXPECT_EQ(vectors_of(index).values, vectors_of(first).values);

@@ -456,8 +456,8 @@ TEST_P(Lists, GiveThreadsTheirOwnAnswersWhileOthersChangeTheIndex) {
     const auto ask = [&](int64_t query) {
       return search_with(index, data.queries.slice(query, 1), 1 + query % 7, probing(1 + query % 3, 0, stable));
     };
-    std::vector<Found> alone;
-    for (int64_t query = 0; query < data.queries.rows; ++query) alone.push_back(ask(query));
+    std::vector<Found> alone(data.queries.rows);
+    for (int64_t query = 0; query < data.queries.rows; ++query) alone[query] = ask(query);
     side_by_side(10, [&](int thread) {
       for (int turn = 0; turn < 100; ++turn) {
         if (thread > 1) {

@@ -39,6 +39,7 @@ std::vector<T> rounds_of(FaissClustering* clustering, T (*field)(const FaissClus
   size_t size = 0;
   faiss_Clustering_iteration_stats(clustering, &first, &size);
   std::vector<T> values;
+  values.reserve(size);
   for (size_t i = 0; i < size; ++i) {
     values.push_back(field(reinterpret_cast<FaissClusteringIterationStats*>(reinterpret_cast<char*>(first) + 40 * i)));
   }

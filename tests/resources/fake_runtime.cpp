@@ -37,8 +37,8 @@ FakeRuntime::Queue& FakeRuntime::queue_of(Stream stream) {
 bool FakeRuntime::run_to(Point point) {
   Queue* queue = point.queue;
   if (queue == nullptr || queue->done >= point.steps) return true;
-  std::vector<Point> awaited;
-  for (uint64_t i = 0; i < point.steps - queue->done; ++i) awaited.push_back(queue->steps[i].after);
+  std::vector<Point> awaited(point.steps - queue->done);
+  for (size_t i = 0; i < awaited.size(); ++i) awaited[i] = queue->steps[i].after;
   for (const Point& other : awaited) run_to(other);
   for (; queue->done < point.steps; ++queue->done) {
     const auto& [work, after] = queue->steps.front();
