@@ -60,6 +60,10 @@ endif()
 
 add_subdirectory(core)
 add_subdirectory(cpu)
+if(NEARSIDE_SANITIZE)  # Optimising checked code takes long, and pays only where the loops are.
+  target_compile_options(nearside_core PRIVATE -O1)
+  target_compile_options(nearside_cpu PRIVATE -O1)
+endif()
 add_subdirectory(gpu)
 add_subdirectory(c_api)
 add_subdirectory(examples)
