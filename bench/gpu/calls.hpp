@@ -60,4 +60,14 @@ inline bool name_the_card() {
   return true;
 }
 
+/// A program's main. It takes Google Benchmark's options out of the arguments, and then calls `run`.
+inline int run_program(int& argc, char** argv, const std::function<void()>& run) try {
+  benchmark::Initialize(&argc, argv);
+  run();
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
+
 }  // namespace nearside::bench

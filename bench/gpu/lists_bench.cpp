@@ -111,11 +111,7 @@ void run(bool huge) {
 }  // namespace
 }  // namespace nearside::bench
 
-int main(int argc, char** argv) try {
-  benchmark::Initialize(&argc, argv);
-  nearside::bench::run(argc > 1 && argv[1] == std::string_view("--huge"));
-  return 0;
-} catch (const std::exception& error) {
-  std::cerr << error.what() << '\n';
-  return 1;
+int main(int argc, char** argv) {
+  return nearside::bench::run_program(argc, argv,
+                                      [&] { nearside::bench::run(argc > 1 && argv[1] == std::string_view("--huge")); });
 }

@@ -1,5 +1,4 @@
 // Whole calls through the C ABI, with ordinary host arrays in and out, on a million rows.
-#include <iostream>
 #include <numeric>
 #include <string>
 
@@ -153,11 +152,4 @@ void run() {
 }  // namespace
 }  // namespace nearside::bench
 
-int main(int argc, char** argv) try {
-  benchmark::Initialize(&argc, argv);
-  nearside::bench::run();
-  return 0;
-} catch (const std::exception& error) {
-  std::cerr << error.what() << '\n';
-  return 1;
-}
+int main(int argc, char** argv) { return nearside::bench::run_program(argc, argv, nearside::bench::run); }

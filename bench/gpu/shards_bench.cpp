@@ -1,6 +1,5 @@
 // What dividing an index costs where it can gain nothing: 10M x 128 on one GPU, whole and as two shards.
 #include <array>
-#include <iostream>
 
 #include "bench/gpu/calls.hpp"
 #include "bench/gpu/vectors.hpp"
@@ -48,11 +47,4 @@ void run() {
 }  // namespace
 }  // namespace nearside::bench
 
-int main(int argc, char** argv) try {
-  benchmark::Initialize(&argc, argv);
-  nearside::bench::run();
-  return 0;
-} catch (const std::exception& error) {
-  std::cerr << error.what() << '\n';
-  return 1;
-}
+int main(int argc, char** argv) { return nearside::bench::run_program(argc, argv, nearside::bench::run); }
