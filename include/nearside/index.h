@@ -54,7 +54,10 @@ NEARSIDE_API nearside_status nearside_index_device(const FaissIndex* index, int*
 NEARSIDE_API nearside_status nearside_index_estimate(const FaissIndex* index, idx_t n, size_t* p_device_bytes,
                                                      size_t* p_host_bytes);
 
-/** Makes room for `n` vectors in all, so that adds up to that number need no more storage. It never shrinks. */
+/**
+ * Makes room for `n` vectors in all, so that adds up to that number need no more storage. It never shrinks. An IVF, SQ
+ * or PQ index that is not trained takes the room when it is.
+ */
 NEARSIDE_API nearside_status nearside_index_reserve(FaissIndex* index, idx_t n);
 
 /**

@@ -42,7 +42,7 @@ NEARSIDE_API nearside_status nearside_device_describe(int device, nearside_devic
 enum {
   NEARSIDE_MEMORY_DEVICE = 0, /**< On all GPUs together. */
   NEARSIDE_MEMORY_PINNED = 1,
-  NEARSIDE_MEMORY_HOST = 2 /**< What indexes hold in ordinary memory. */
+  NEARSIDE_MEMORY_HOST = 2 /**< Indexes, buffers and scratch in ordinary memory. */
 };
 
 /** The budget that a resources object starts with. */

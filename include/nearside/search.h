@@ -47,8 +47,8 @@ typedef struct nearside_call_options {
 
   /**
    * The cudaStream_t that orders the call's device memory, in place of the resources' default stream. A search whose
-   * arrays are all device memory is only queued on it: the host does not wait, unless the index re-ranks on the host. A
-   * CPU index ignores it.
+   * arrays are all device memory is only queued on it: the host does not wait, unless the index re-ranks on the host or
+   * has shards or replicas. A CPU index ignores it.
    */
   void* stream;
 

@@ -21,7 +21,7 @@ enum {
   NEARSIDE_OUT_OF_MEMORY = 2,    /**< The host, the device or the caller's allocator had no more. */
   NEARSIDE_OVER_BUDGET = 3,      /**< The call would pass a budget of the resources object. */
   NEARSIDE_NO_DEVICE = 4,        /**< That GPU, its driver or the GPU back end is not there. */
-  NEARSIDE_DEVICE_FAULT = 5,     /**< The GPU has failed, and this process cannot use it again. */
+  NEARSIDE_DEVICE_FAULT = 5,     /**< The GPU is lost to this process, or a half-changed index needs a reset. */
   NEARSIDE_IO_ERROR = 6,         /**< A read or a write failed. */
   NEARSIDE_CORRUPT_FILE = 7,     /**< A file is truncated or inconsistent. */
   NEARSIDE_UNSUPPORTED = 8,      /**< This index, device or build cannot do that. */

@@ -31,8 +31,8 @@ typedef struct nearside_tuning {
 
 /**
  * Finds the quickest `nprobe` and re-rank factor (1, 2, 4, ... 256) with which the `n` sample queries of `x` find at
- * least the share `recall` of their true `k` best, and makes them the index's settings. If none do, it reports the
- * nearest in `result`, leaves the settings alone, and still succeeds. n * k may be at most 67,108,864.
+ * least the share `recall` of their true `k` best, and makes them the index's settings, with no `max_codes`. If none
+ * do, it reports the nearest in `result`, leaves the settings alone, and still succeeds. n * k is at most 67,108,864.
  *
  * The true neighbours come from `exact`, a Flat index of the same vectors with the same ids, on any device. It may be
  * NULL if the index keeps the vectors itself, as IVF-Flat and RFlat indexes do. The stage reported is "tuning".
