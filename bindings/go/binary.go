@@ -76,7 +76,7 @@ func (x *BinaryIndex) Train(vectors []byte) error {
 	if err != nil {
 		return err
 	}
-	return x.life.call(func() C.outcome { return C.go_binary_train(x.handle, sample.count, (*C.uint8_t)(sample.data)) })
+	return x.life.call(func() C.outcome { return C.go_binary_train(x.handle, sample.count, sample.data) })
 }
 
 // Add appends vectors. Ids other than nil need a BIVF index.
@@ -89,7 +89,7 @@ func (x *BinaryIndex) Add(vectors []byte, ids []int64) error {
 	if err != nil {
 		return err
 	}
-	return x.life.call(func() C.outcome { return C.go_binary_add(x.handle, added.count, (*C.uint8_t)(added.data), labels) })
+	return x.life.call(func() C.outcome { return C.go_binary_add(x.handle, added.count, added.data, labels) })
 }
 
 // Remove removes the selected vectors and returns how many.
@@ -118,7 +118,7 @@ func (x *BinaryIndex) Search(queries []byte, k int, options *SearchOptions) (Res
 	differing := make([]int32, len(found.IDs))
 	if err := options.useParameters(func(parameters *C.FaissSearchParameters) error {
 		return x.life.call(func() C.outcome {
-			return C.go_binary_search(x.handle, asked.count, (*C.uint8_t)(asked.data), C.idx_t(k), parameters,
+			return C.go_binary_search(x.handle, asked.count, asked.data, C.idx_t(k), parameters,
 				(*C.int32_t)(start(differing)), (*C.idx_t)(start(found.IDs)))
 		})
 	}); err != nil {
@@ -145,7 +145,7 @@ func (x *BinaryIndex) RangeSearch(queries []byte, radius int) (Hits, error) {
 	}
 	return collectHits(asked.count, func(out **C.FaissRangeSearchResult) error {
 		return x.life.call(func() C.outcome {
-			return C.go_binary_range_search(x.handle, asked.count, (*C.uint8_t)(asked.data), bound, out)
+			return C.go_binary_range_search(x.handle, asked.count, asked.data, bound, out)
 		})
 	})
 }

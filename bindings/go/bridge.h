@@ -1,5 +1,7 @@
 // The library keeps a failure's status and message with the thread, and a goroutine may change threads between two
 // calls into C. So each function here makes one call of the library and returns its failure with it.
+//
+// No argument is a void*, for which cgo inspects the whole object around a slice, and panics if that has a pointer.
 #ifndef NEARSIDE_GO_BRIDGE_H
 #define NEARSIDE_GO_BRIDGE_H
 
@@ -79,11 +81,11 @@ static inline outcome go_set_parameter(FaissIndex* index, const char* name, doub
   return result;
 }
 
-static inline outcome go_add(FaissIndex* index, idx_t n, const void* x, const idx_t* ids,
+static inline outcome go_add(FaissIndex* index, idx_t n, const uint8_t* x, const idx_t* ids,
                              nearside_call_options options) {
   return outcome_of(nearside_index_add(index, n, x, ids, &options));
 }
-static inline outcome go_upsert(FaissIndex* index, idx_t n, const void* x, const idx_t* ids,
+static inline outcome go_upsert(FaissIndex* index, idx_t n, const uint8_t* x, const idx_t* ids,
                                 nearside_call_options options) {
   return outcome_of(nearside_index_upsert(index, n, x, ids, &options));
 }
@@ -93,12 +95,12 @@ static inline outcome go_remove(FaissIndex* index, const FaissIDSelector* select
 static inline outcome go_reconstruct(const FaissIndex* index, idx_t id, float* vector) {
   return outcome_of(faiss_Index_reconstruct(index, id, vector));
 }
-static inline outcome go_search(const FaissIndex* index, idx_t n, const void* x, idx_t k, float* distances, idx_t* ids,
-                                nearside_call_options options) {
+static inline outcome go_search(const FaissIndex* index, idx_t n, const uint8_t* x, idx_t k, float* distances,
+                                idx_t* ids, nearside_call_options options) {
   return outcome_of(nearside_index_search(index, n, x, k, distances, ids, &options));
 }
 // `*hits` is the caller's to free, also after a failure.
-static inline outcome go_range_search(const FaissIndex* index, idx_t n, const void* x, float radius,
+static inline outcome go_range_search(const FaissIndex* index, idx_t n, const uint8_t* x, float radius,
                                       FaissRangeSearchResult** hits, nearside_call_options options) {
   return outcome_of(faiss_RangeSearchResult_new(hits, n) ||
                     nearside_index_range_search(index, n, x, radius, *hits, &options));
@@ -146,16 +148,17 @@ static inline outcome go_buffer_slice(nearside_buffer** out, const nearside_buff
 static inline outcome go_buffer_describe(const nearside_buffer* buffer, nearside_buffer_facts* facts) {
   return outcome_of(nearside_buffer_describe(buffer, facts));
 }
-static inline outcome go_buffer_write(nearside_buffer* buffer, size_t offset, const void* from, size_t bytes) {
+static inline outcome go_buffer_write(nearside_buffer* buffer, size_t offset, const uint8_t* from, size_t bytes) {
   return outcome_of(nearside_buffer_write(buffer, offset, from, bytes, NULL));
 }
-static inline outcome go_buffer_read(const nearside_buffer* buffer, size_t offset, void* to, size_t bytes) {
+static inline outcome go_buffer_read(const nearside_buffer* buffer, size_t offset, uint8_t* to, size_t bytes) {
   return outcome_of(nearside_buffer_read(buffer, offset, to, bytes, NULL));
 }
 static inline outcome go_buffer_copy(nearside_buffer* to, const nearside_buffer* from, size_t bytes) {
   return outcome_of(nearside_buffer_copy(to, 0, from, 0, bytes, NULL));
 }
-static inline outcome go_buffer_fill(nearside_buffer* buffer, size_t bytes, const void* pattern, size_t pattern_bytes) {
+static inline outcome go_buffer_fill(nearside_buffer* buffer, size_t bytes, const uint8_t* pattern,
+                                     size_t pattern_bytes) {
   return outcome_of(nearside_buffer_fill(buffer, 0, bytes, pattern, pattern_bytes, NULL));
 }
 
@@ -200,8 +203,8 @@ static inline outcome go_binary_set_parameter(FaissIndexBinary* index, const cha
 
 // long_calls.c: calls that call back into Go. `call` is the cgo.Handle of a longCall.
 
-outcome nearside_go_train(FaissIndex* index, idx_t n, const void* x, nearside_call_options options, uintptr_t call);
-outcome nearside_go_tune(FaissIndex* index, idx_t n, const void* x, idx_t k, double recall, const FaissIndex* exact,
+outcome nearside_go_train(FaissIndex* index, idx_t n, const uint8_t* x, nearside_call_options options, uintptr_t call);
+outcome nearside_go_tune(FaissIndex* index, idx_t n, const uint8_t* x, idx_t k, double recall, const FaissIndex* exact,
                          nearside_tuning* tuning, nearside_call_options options, uintptr_t call);
 // With no `path`, these two use the call's writer or reader.
 outcome nearside_go_save(const FaissIndex* index, const char* path, nearside_call_options options, uintptr_t call);
@@ -226,7 +229,7 @@ typedef struct {
 
 // From now on a byte is written to `pipe` whenever the list of finished jobs stops being empty.
 void nearside_go_announce_on(int pipe);
-submission nearside_go_submit(const FaissIndex* index, size_t n, size_t d, const float* x, size_t k,
+submission nearside_go_submit(const FaissIndex* index, size_t n, size_t d, const uint8_t* x, size_t k,
                               nearside_call_options options, uintptr_t waiter);
 // Empties that list, and returns what it held.
 job* nearside_go_take_finished(void);

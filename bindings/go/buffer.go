@@ -79,7 +79,8 @@ func (b *Buffer) Len() int { return b.size }
 // Kind returns what memory the buffer is.
 func (b *Buffer) Kind() BufferKind { return b.kind }
 
-// Pointer returns the buffer's address, for other CUDA libraries. Close the buffer only once their work has finished.
+// Pointer returns the buffer's address, for other CUDA libraries. It does not keep the buffer from the garbage
+// collector, so keep the buffer, and close it once their work has finished.
 func (b *Buffer) Pointer() unsafe.Pointer { return b.data }
 
 // ReadAt copies bytes from offset to p. With fewer than len(p) left, it copies those and returns io.EOF.
@@ -94,7 +95,9 @@ func (b *Buffer) ReadAt(p []byte, offset int64) (int, error) {
 	if left := b.size - int(offset); len(p) > left {
 		p, end = p[:left], io.EOF
 	}
-	err := b.life.call(func() C.outcome { return C.go_buffer_read(b.handle, C.size_t(offset), start(p), C.size_t(len(p))) })
+	err := b.life.call(func() C.outcome {
+		return C.go_buffer_read(b.handle, C.size_t(offset), bytesOf(p), C.size_t(len(p)))
+	})
 	if err != nil {
 		return 0, err
 	}
@@ -106,7 +109,9 @@ func (b *Buffer) WriteAt(p []byte, offset int64) (int, error) {
 	if offset < 0 {
 		return 0, invalid("offset is %d; it must not be negative", offset)
 	}
-	err := b.life.call(func() C.outcome { return C.go_buffer_write(b.handle, C.size_t(offset), start(p), C.size_t(len(p))) })
+	err := b.life.call(func() C.outcome {
+		return C.go_buffer_write(b.handle, C.size_t(offset), bytesOf(p), C.size_t(len(p)))
+	})
 	if err != nil {
 		return 0, err
 	}
@@ -129,7 +134,7 @@ func (b *Buffer) CopyFrom(source *Buffer) error {
 // Fill repeats a pattern of 1 to 128 bytes over the buffer, whose size must be a multiple of it.
 func (b *Buffer) Fill(pattern []byte) error {
 	return b.life.call(func() C.outcome {
-		return C.go_buffer_fill(b.handle, C.size_t(b.size), start(pattern), C.size_t(len(pattern)))
+		return C.go_buffer_fill(b.handle, C.size_t(b.size), bytesOf(pattern), C.size_t(len(pattern)))
 	})
 }
 
@@ -158,7 +163,7 @@ func (x *Index) useRows(b *Buffer, element Element, call func(rows) error) error
 	if b.kind == DeviceBuffer && x.device == CPU {
 		return invalid("the buffer is device memory, which an index on the CPU cannot read")
 	}
-	return b.life.during(func() error { return call(rows{b.data, C.idx_t(b.size / width), element}) })
+	return b.life.during(func() error { return call(rows{(*C.uint8_t)(b.data), C.idx_t(b.size / width), element}) })
 }
 
 // AddBuffer is Add of the vectors that fill a buffer. Those on the index's GPU do not pass through the host.

@@ -6,7 +6,6 @@ import "C"
 import (
 	"context"
 	"runtime"
-	"unsafe"
 )
 
 // A Metric ranks vectors. Every index takes the first two; the others are for Flat on the CPU.
@@ -115,7 +114,7 @@ func (x *Index) Trained() bool {
 
 // rows are vectors whose length has been checked.
 type rows struct {
-	data    unsafe.Pointer
+	data    *C.uint8_t
 	count   C.idx_t
 	element Element
 }
@@ -124,7 +123,7 @@ func rowsOf[T any](name string, elements []T, width int) (rows, error) {
 	if width == 0 || len(elements)%width != 0 {
 		return rows{}, invalid("len(%s) is %d; it must be a multiple of a vector's, %d", name, len(elements), width)
 	}
-	return rows{data: start(elements), count: C.idx_t(len(elements) / width)}, nil
+	return rows{data: bytesOf(elements), count: C.idx_t(len(elements) / width)}, nil
 }
 
 // idsFor returns the address of one id for each row. Optional ids may be nil.

@@ -143,6 +143,35 @@ func TestCancelledTrainingLeavesTheIndexUntrained(t *testing.T) {
 	})
 }
 
+func TestASliceMayLieInAnObjectThatHasPointers(t *testing.T) {
+	request := &struct {
+		owner   *testing.T
+		vectors [8]float32
+		bytes   [4]byte
+	}{owner: t, vectors: [8]float32{4: 7}, bytes: [4]byte{1, 2, 3, 4}}
+	vectors, bytes := request.vectors[:], request.bytes[:]
+
+	index := newIndex(t, 4, "IVF1,Flat", nearside.Placement{})
+	OK(t, index.Train(ctx, vectors))
+	OK(t, index.Add(ctx, vectors, nil))
+	OK(t, index.Upsert(ctx, vectors, []int64{1, 0}))
+	OK(t, second(index.Tune(ctx, vectors, 1, 1, nil)))
+	found, err := index.Search(ctx, vectors, 1, nil)
+	OK(t, err)
+	hits, err := index.RangeSearch(ctx, vectors, 1, nil)
+	OK(t, err)
+	Equal(t, [][]int64{found.IDs, hits.IDs}, [][]int64{{1, 0}, {1, 0}})
+
+	buffer, err := newResources(t).NewBuffer(nearside.HostBuffer, 0, 32)
+	OK(t, err)
+	defer buffer.Close()
+	OK(t, buffer.WriteFloats(vectors, 0))
+	OK(t, buffer.Fill(bytes))
+	OK(t, second(buffer.WriteAt(bytes, 1)))
+	OK(t, second(buffer.ReadAt(bytes, 3)))
+	Equal(t, bytes, []byte{3, 4, 2, 3})
+}
+
 func TestBadArgumentsAreNamedAndChangeNothing(t *testing.T) {
 	anywhere := nearside.Placement{}
 	index := lineIndex(t, 10, "IDMap2,Flat", anywhere)

@@ -17,11 +17,11 @@ static const nearside_call_options* reporting(nearside_call_options* options, ui
   return options;
 }
 
-outcome nearside_go_train(FaissIndex* index, idx_t n, const void* x, nearside_call_options options, uintptr_t call) {
+outcome nearside_go_train(FaissIndex* index, idx_t n, const uint8_t* x, nearside_call_options options, uintptr_t call) {
   return outcome_of(nearside_index_train(index, n, x, reporting(&options, call)));
 }
 
-outcome nearside_go_tune(FaissIndex* index, idx_t n, const void* x, idx_t k, double recall, const FaissIndex* exact,
+outcome nearside_go_tune(FaissIndex* index, idx_t n, const uint8_t* x, idx_t k, double recall, const FaissIndex* exact,
                          nearside_tuning* tuning, nearside_call_options options, uintptr_t call) {
   return outcome_of(nearside_index_tune(index, n, x, k, recall, exact, tuning, reporting(&options, call)));
 }

@@ -132,3 +132,5 @@ func start[T any](elements []T) unsafe.Pointer {
 	}
 	return unsafe.Pointer(&elements[0])
 }
+
+func bytesOf[T any](elements []T) *C.uint8_t { return (*C.uint8_t)(start(elements)) }

@@ -24,7 +24,7 @@ static void on_finished(void* context, nearside_status status, const char* messa
   }
 }
 
-submission nearside_go_submit(const FaissIndex* index, size_t n, size_t d, const float* x, size_t k,
+submission nearside_go_submit(const FaissIndex* index, size_t n, size_t d, const uint8_t* x, size_t k,
                               nearside_call_options options, uintptr_t waiter) {
   job* queued = malloc(sizeof(job) + n * k * (sizeof(idx_t) + sizeof(float)) + n * d * sizeof(float));
   if (!queued) return (submission){{NEARSIDE_OUT_OF_MEMORY, NULL}, NULL};

@@ -26,7 +26,7 @@ func mostBlockingOn(device Device) int64 {
 	if device == CPU {
 		return int64(runtime.GOMAXPROCS(0)) // These callers compute.
 	}
-	return 2 // The batches that a GPU index runs at once. More callers would only wait.
+	return 2 // The most batches that a GPU index runs at once. More callers would only wait.
 }
 
 // shouldSubmit leaves out a search with a selector: the queue's one thread would work out its mask while all others
@@ -59,7 +59,7 @@ func (x *Index) submitSearch(ctx context.Context, queries rows, out Results, s s
 		return err
 	}
 	w := waiters.Get().(*waiter)
-	submission := C.nearside_go_submit(x.handle, C.size_t(queries.count), C.size_t(x.dim), (*C.float)(queries.data),
+	submission := C.nearside_go_submit(x.handle, C.size_t(queries.count), C.size_t(x.dim), queries.data,
 		C.size_t(out.K), s.into(options), C.uintptr_t(w.name))
 	if err := check(submission.result); err != nil {
 		waiters.Put(w)
