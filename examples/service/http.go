@@ -108,11 +108,7 @@ func (s *service) answer(w http.ResponseWriter, r *http.Request) ([]byte, error)
 	if err != nil {
 		return nil, err
 	}
-	text, err := json.Marshal(answer)
-	if err != nil {
-		return nil, badRequest("a distance is too large for float32: %v", err)
-	}
-	return text, nil
+	return json.Marshal(answer)
 }
 
 func allow(w http.ResponseWriter, r *http.Request, method string) error {

@@ -3,19 +3,14 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
-	"io/fs"
 	"log"
 	"net"
-	"net/http"
 	"os"
 	"os/signal"
 	"syscall"
 	"time"
-
-	"nearside"
 )
 
 type settings struct {
@@ -79,51 +74,4 @@ func run() error {
 	log.Printf("serving %d vectors of %d elements from %s at http://%s",
 		index.Len(), index.Dim(), index.Device(), listener.Addr())
 	return s.serve(ctx, listener)
-}
-
-// firstIndex loads the file if there is one, and otherwise makes an empty index.
-func firstIndex(ctx context.Context, s settings, place nearside.Placement) (*nearside.Index, error) {
-	if _, err := os.Stat(s.file); !errors.Is(err, fs.ErrNotExist) {
-		return nearside.Load(ctx, s.file, place)
-	}
-	if s.dim == 0 {
-		return nil, fmt.Errorf("there is no index file %q; give -file one that exists, or -dim for a new index", s.file)
-	}
-	metric, known := map[string]nearside.Metric{"l2": nearside.L2, "ip": nearside.InnerProduct}[s.metric]
-	if !known {
-		return nil, fmt.Errorf("-metric is %q; it must be l2 or ip", s.metric)
-	}
-	index, err := nearside.NewIndex(s.dim, s.description, metric, place)
-	if err == nil && s.file != "" && index.Trained() {
-		// A path that cannot be written must fail now, and not at the shutdown with all the vectors at stake.
-		if err = index.Save(ctx, s.file); err != nil {
-			index.Close()
-		}
-	}
-	return index, err
-}
-
-// serve answers requests until ctx is done, lets those under way finish, and saves what has changed.
-func (s *service) serve(ctx context.Context, listener net.Listener) error {
-	const patience = 30 * time.Second
-	server := &http.Server{Handler: s, ReadTimeout: patience, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10}
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
-	var err error
-	select {
-	case err = <-failed:
-	case <-ctx.Done():
-	}
-	grace, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	if server.Shutdown(grace) != nil {
-		log.Printf("dropping the requests that did not finish in %v", patience)
-		server.Close()
-	}
-	if s.file != "" && s.changed.Load() {
-		if err := s.save(context.Background()); err != nil {
-			return fmt.Errorf("saving at the shutdown: %w", err)
-		}
-	}
-	return err
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -14,6 +15,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"nearside"
 	. "nearside/internal/sample"
@@ -158,7 +160,7 @@ func TestABadRequestIsExplainedAndChangesNothing(t *testing.T) {
 		{"/search", `{"vector": [0, null]}`, "element 1 of a list is null"},
 		{"/search", `{"vector": [1e39, 0]}`, "is 1e39"},
 		{"/search", `{"vector": [[0, 0]]}`, "is [0"},
-		{"/search", `{"vector": [1e30, 0]}`, "too large"},
+		{"/search", `{"vector": [1e30, 0]}`, "distance to id 1 is too large"},
 		{"/search", `{"vector": 7}`, "found 7"},
 		{"/search", `{"vector": [0, 0], "k": 10001}`, "k is 10001"},
 		{"/search", `{"vector": [0, 0], "nprobe": -1}`, "is -1"},
@@ -323,4 +325,24 @@ func TestAShutdownFinishesARequestAndSavesIt(t *testing.T) {
 		}
 	})
 	start(t, "-file", file).gives("/search", origin, `{"ids":[3,4],"distances":[9,16]}`)
+}
+
+func TestAShutdownSavesWhatADroppedSnapshotDidNot(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "index")
+	r := startWithPoints(t, "-file", file)
+	dropped, drop := context.WithCancel(context.Background())
+	defer drop()
+	stopped := make(chan struct{})
+	_, err := r.snapshot(nearside.WithProgress(dropped, func(string, int64, int64) {
+		go func() {
+			defer close(stopped)
+			r.stop()
+		}()
+		<-r.closed
+		time.Sleep(20 * time.Millisecond) // For a shutdown that would not wait.
+		drop()
+	}), nil)
+	Equal(t, errors.Is(err, context.Canceled), true)
+	<-stopped
+	start(t, "-file", file).gives("/search", origin, allPoints)
 }
