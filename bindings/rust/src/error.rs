@@ -124,8 +124,8 @@ pub(crate) fn check(code: c_int) -> Result<()> {
     if code == ffi::NEARSIDE_OK {
         return Ok(());
     }
-    // SAFETY: The message is the thread's own, and is valid until its next call.
-    Err(unsafe { Error::from_status(ffi::nearside_last_status(), text(ffi::faiss_get_last_error())) })
+    // SAFETY: The message is the thread's own, and is valid until it fails again.
+    Err(unsafe { Error::from_status(ffi::nearside_last_status(), text(ffi::nearside_last_message())) })
 }
 
 /// # Safety

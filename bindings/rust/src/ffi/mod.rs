@@ -155,7 +155,7 @@ callbacks! {
 functions! {
     fn nearside_version() -> *const c_char;
     fn nearside_last_status() -> c_int;
-    fn faiss_get_last_error() -> *const c_char;
+    fn nearside_last_message() -> *const c_char;
     fn nearside_device_count(count: *mut c_int) -> c_int;
     fn nearside_device_describe(device: c_int, facts: *mut nearside_device_facts) -> c_int;
 
