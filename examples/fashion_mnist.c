@@ -1,4 +1,4 @@
-/* Finds the 10 nearest of Fashion-MNIST's 60,000 training images for each of its 10,000 test images. */
+/* Finds the 10 nearest of Fashion-MNIST's 60,000 training images for its 10,000 test images, or 1,000 on the CPU. */
 #define _POSIX_C_SOURCE 200809L
 
 #include <errno.h>
