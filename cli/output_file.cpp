@@ -33,7 +33,7 @@ std::string resolved(std::string_view path) {
   return whole;
 }
 
-/// Those of the file that is replaced, or else what the umask leaves.
+/// Those of the file that is replaced, or else what the umask leaves. It refuses what may not be replaced.
 mode_t permissions_for(const std::string& path) {
   struct stat old {};
   if (stat(path.c_str(), &old) != 0) {
@@ -44,6 +44,7 @@ mode_t permissions_for(const std::string& path) {
   if (!S_ISREG(old.st_mode)) {
     fail(path, ": found ", S_ISDIR(old.st_mode) ? "a folder" : "a pipe or a device", "; expected a file to write");
   }
+  if (access(path.c_str(), W_OK) != 0) fail_to("write", path);  // A rename would not ask.
   return old.st_mode & 0777;
 }
 
@@ -88,6 +89,7 @@ void OutputFile::flush() {
 
 void OutputFile::commit() {
   flush();
+  descriptor_.reset();  // If standard output was closed this has its number, and would get the report.
   if (rename(draft_.c_str(), target_.c_str()) != 0) fail_to("write", path_);
   *listed_ = nullptr;
   listed_ = nullptr;
