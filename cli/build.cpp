@@ -1,6 +1,5 @@
 // nearside build: from a file of vectors to an index file.
 #include <algorithm>
-#include <numeric>
 #include <random>
 
 #include "cli/failure.hpp"
@@ -72,12 +71,6 @@ void train(const Index& index, VectorFile& vectors, int64_t count) {
   if (nearside_index_train(index.handle(), count, sample.data(), &options) != NEARSIDE_OK) {
     fail("cannot train on ", count, " vectors: ", faiss_get_last_error());
   }
-}
-
-std::vector<idx_t> row_numbers(int64_t first, int64_t count) {
-  std::vector<idx_t> ids(count);
-  std::iota(ids.begin(), ids.end(), first);
-  return ids;
 }
 
 }  // namespace

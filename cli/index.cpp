@@ -2,6 +2,7 @@
 
 #include <cfloat>
 #include <cmath>
+#include <numeric>
 
 #include "cli/failure.hpp"
 #include "cli/progress.hpp"
@@ -91,6 +92,12 @@ void Index::save(OutputFile& file) const {
   if (sink.failure) std::rethrow_exception(sink.failure);
   check(status);
   file.commit();
+}
+
+std::vector<idx_t> row_numbers(int64_t first, int64_t count) {
+  std::vector<idx_t> ids(count);
+  std::iota(ids.begin(), ids.end(), first);
+  return ids;
 }
 
 Index::IdSource ids_in(const std::string& path, const VectorFile& vectors) {

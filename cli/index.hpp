@@ -54,6 +54,9 @@ class Index {
   std::unique_ptr<FaissIndex, decltype(&faiss_Index_free)> handle_{nullptr, faiss_Index_free};
 };
 
+/// The IdSource of vectors that were given no ids.
+std::vector<idx_t> row_numbers(int64_t first, int64_t count);
+
 /// The ids in a file, which must have one for each of `vectors`.
 Index::IdSource ids_in(const std::string& path, const VectorFile& vectors);
 

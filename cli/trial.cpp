@@ -27,13 +27,11 @@ bool scales_to_unit_length(const Index& index, std::span<const float> queries, c
 
 /// Those of an IDMap, which keeps them in the order of adding, and otherwise the row numbers.
 Index::IdSource ids_of(const Index& index) {
-  idx_t* mapped = nullptr;
-  if (FaissIndexIDMap* map = faiss_IndexIDMap_cast(index.handle())) faiss_IndexIDMap_id_map(map, &mapped, nullptr);
-  return [mapped](int64_t first, int64_t count) {
-    std::vector<idx_t> ids(count);
-    for (int64_t i = 0; i < count; ++i) ids[i] = mapped != nullptr ? mapped[first + i] : first + i;
-    return ids;
-  };
+  FaissIndexIDMap* map = faiss_IndexIDMap_cast(index.handle());
+  if (map == nullptr) return row_numbers;
+  idx_t* ids = nullptr;
+  faiss_IndexIDMap_id_map(map, &ids, nullptr);
+  return [ids](int64_t first, int64_t count) { return std::vector<idx_t>(ids + first, ids + first + count); };
 }
 
 }  // namespace
