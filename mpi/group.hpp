@@ -87,6 +87,8 @@ class Group {
 
   int rank() const { return rank_; }
   int size() const { return size_; }
+  /// Whether MPI has failed on this rank, which then cannot know how its last vote ended on the others.
+  bool broken() const { return broken_.has_value(); }
 
   /// Runs a public call, and throws the same settled Failure on all ranks if it fails on any.
   template <typename Body>

@@ -7,6 +7,8 @@
 
 thread_local int64_t nearside::job::allocations_left = -1;
 bool nearside::job::broadcasts_fail = false;
+int64_t nearside::job::votes_left = -1;
+bool nearside::job::failed_vote_arrives = false;
 
 void* operator new(size_t bytes) {
   void* block = nearside::job::allocations_left-- == 0 ? nullptr : std::malloc(bytes + (bytes == 0 ? 1 : 0));
@@ -17,4 +19,10 @@ void operator delete(void* block, size_t /*bytes*/) noexcept { std::free(block);
 
 int MPI_Ibcast(void* buffer, int count, MPI_Datatype datatype, int root, MPI_Comm comm, MPI_Request* request) {
   return nearside::job::broadcasts_fail ? MPI_ERR_OTHER : PMPI_Ibcast(buffer, count, datatype, root, comm, request);
+}
+
+int MPI_Allreduce(const void* sendbuf, void* recvbuf, int count, MPI_Datatype datatype, MPI_Op op, MPI_Comm comm) {
+  if (nearside::job::votes_left-- != 0) return PMPI_Allreduce(sendbuf, recvbuf, count, datatype, op, comm);
+  if (nearside::job::failed_vote_arrives) PMPI_Allreduce(sendbuf, recvbuf, count, datatype, op, comm);
+  return MPI_ERR_OTHER;
 }

@@ -1,4 +1,4 @@
-// Failures on demand. This program replaces operator new and MPI_Ibcast, also for the libraries.
+// Failures on demand. This program replaces operator new and two functions of MPI, also for the libraries.
 #pragma once
 
 #include <cstdint>
@@ -9,5 +9,10 @@ namespace nearside::job {
 extern thread_local int64_t allocations_left;
 
 extern bool broadcasts_fail;
+
+/// The same count for MPI_Allreduce, which carries the library's votes.
+extern int64_t votes_left;
+/// Whether the vote that fails on this rank still reaches the others.
+extern bool failed_vote_arrives;
 
 }  // namespace nearside::job

@@ -1,6 +1,7 @@
 #include <fstream>
 #include <set>
 
+#include "tests/mpi/faults.hpp"
 #include "tests/mpi/job.hpp"
 
 namespace nearside::job {
@@ -106,6 +107,20 @@ TEST_F(Saved, ASaveThatFailsOnOneRankLeavesTheOldOne) {
   EXPECT_TRUE(twins_.agree());
   EXPECT_TRUE(succeeds(save(other, path_)));
   EXPECT_EQ(files_in(path_).count(path_ + "/shard-notes.faiss"), 1U);
+}
+
+TEST_F(Saved, ARankThatMpiCutsOffKeepsTheShardThatTheManifestNames) {
+  if (ranks() == 1) GTEST_SKIP() << "one rank";
+  votes_left = -1;
+  EXPECT_TRUE(succeeds(save(twins_.sharded, path_)));
+  const int64_t votes = -1 - votes_left;
+  twins_.add(tying(20, 2));
+  // The third vote from the end says that all shards are written. The others hear it, and then miss the last rank.
+  votes_left = is_last() ? votes - 3 : votes - 2;
+  failed_vote_arrives = is_last();
+  EXPECT_TRUE(fails(save(twins_.sharded, path_), NEARSIDE_IO_ERROR, "MPI failed"));
+  twins_.sharded = load(path_, NEARSIDE_DEVICE_CPU);
+  EXPECT_TRUE(twins_.agree(120));
 }
 
 TEST_F(Saved, OneBadShardFailsTheLoadOnAllRanks) {
