@@ -8,8 +8,7 @@ namespace nearside::python {
 void raise_last_error() {
   // Both are read first, since any Python code may call the library again.
   const nearside_status status = nearside_last_status();
-  const char* last = faiss_get_last_error();
-  const std::string message = last != nullptr ? last : nearside_status_name(status);
+  const std::string message = nearside_last_message();
   const nb::object error =
       nb::module_::import_("nearside._errors").attr("for_status")(status, nb::bytes(message.data(), message.size()));
   PyErr_SetObject(error.type().ptr(), error.ptr());

@@ -47,6 +47,6 @@ def read_arrow_ipc(buffer: Buffer) -> Any:
     try:
         table = pa.ipc.open_stream(pa.py_buffer(stream)).read_all()
         table.validate(full=True)
-    except (pa.ArrowInvalid, OSError) as error:
+    except (ValueError, NotImplementedError, OSError) as error:
         raise CorruptDataError(f"buffer does not hold an Arrow IPC stream: {error}") from error
     return table

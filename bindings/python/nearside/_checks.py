@@ -52,9 +52,10 @@ def nanoseconds(timeout: float | None) -> int:
     """In C, 0 is no deadline and a negative value is one that has passed."""
     if timeout is None:
         return 0
-    if math.isnan(real(timeout, "timeout")):
+    seconds = real(timeout, "timeout")
+    if math.isnan(seconds):
         raise InvalidArgumentError("timeout is NaN")
-    return math.ceil(min(timeout, 9e9) * 1e9) if timeout > 0 else -1
+    return math.ceil(min(seconds, 9e9) * 1e9) if seconds > 0 else -1
 
 
 def gpu(device: int) -> int:

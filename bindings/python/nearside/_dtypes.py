@@ -51,8 +51,14 @@ def to_bytes(value: complex | np.generic, dtype: DType) -> bytes:
     with np.errstate(all="ignore"):
         if dtype == BFLOAT16:
             bits = int(given.astype(np.float32).view(np.uint32))
-            return np.uint16(0x7FC0 if np.isnan(given) else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).tobytes()
-        element = given.astype(dtype)
-    if dtype.kind in "biu" and element.item() != given.item():
+            rounded = 0x7FC0 if np.isnan(given) else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+            element = np.array(rounded, np.uint16).view(BFLOAT16)
+        else:
+            element = given.astype(dtype)
+    if dtype.kind in "biu":
+        fits = element.item() == given.item()
+    else:
+        fits = np.isfinite(to_float32(element) if dtype == BFLOAT16 else element) == np.isfinite(given)
+    if not fits:
         raise OverflowError(f"value is {value!r}, which {dtype} cannot hold")
     return element.tobytes()

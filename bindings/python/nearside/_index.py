@@ -14,7 +14,7 @@ from ._batch import ARROW_CPU, ArrowBatch, Batch, capsules_of
 from ._buffer import Buffer
 from ._checks import INT32_MAX, INT64_MAX, INT64_MIN
 from ._dtypes import DType
-from ._errors import InvalidArgumentError
+from ._errors import InvalidArgumentError, UnsupportedError
 from ._kernels import Distance
 from ._memory import CPU
 from ._operands import Array, Operand, describe, from_numpy
@@ -30,8 +30,8 @@ Metric: TypeAlias = Literal["l2", "inner_product"]
 Device: TypeAlias = int | Literal["cpu", "auto"]
 Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
-_METRIC_NAMES: tuple[Metric, ...] = ("inner_product", "l2")
-_METRICS: dict[str, int] = {name: number for number, name in enumerate(_METRIC_NAMES)}
+_METRIC_NAMES: dict[int, Metric] = {0: "inner_product", 1: "l2"}
+_METRICS: dict[str, int] = {name: number for number, name in _METRIC_NAMES.items()}
 _RESULT_TYPES: tuple[DType, DType] = np.dtype(np.float32), np.dtype(np.int64)
 
 
@@ -127,6 +127,9 @@ class Index:
 
     @property
     def metric(self) -> Metric:
+        """A loaded file may have another of Faiss's metrics. It is searched by that, but has no name here."""
+        if self._metric not in _METRIC_NAMES:
+            raise UnsupportedError(f"the index has Faiss's metric {self._metric}, which has no name in this package")
         return _METRIC_NAMES[self._metric]
 
     @property
@@ -145,7 +148,8 @@ class Index:
         return _native.index_size(self._unguarded)
 
     def __repr__(self) -> str:
-        return f"<nearside.Index len={len(self)} dim={self.dim} metric={self.metric!r} device={self.device!r}>"
+        metric = _METRIC_NAMES.get(self._metric, self._metric)
+        return f"<nearside.Index len={len(self)} dim={self.dim} metric={metric!r} device={self.device!r}>"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("an Index cannot be pickled; use save(), share() or copy()")

@@ -109,3 +109,11 @@ def test_a_stream_that_is_cut_short_is_refused():
     buffer = nearside.write_arrow_ipc(mixed_batch(), kind="host")
     with pytest.raises(nearside.CorruptDataError):
         nearside.read_arrow_ipc(buffer[:-100])
+
+
+@pytest.mark.parametrize(("whole", "damaged"), [(b"name", b"\xffame"), (b"\1\x40\0\0\0", b"\1\x04\0\0\0")])
+def test_a_stream_with_a_damaged_schema_is_refused(whole, damaged):
+    """The column's name, and the width of its signed integers."""
+    stream = nearside.write_arrow_ipc(pa.record_batch({"name": [7]}), kind="host").to_numpy().tobytes()
+    with pytest.raises(nearside.CorruptDataError):
+        nearside.read_arrow_ipc(nearside.Buffer.wrap(stream.replace(whole, damaged, 1)))

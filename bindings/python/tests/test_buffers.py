@@ -83,6 +83,16 @@ def test_misuse_is_refused_and_changes_nothing(error, misuse):
     assert buffer.to_numpy().tolist() == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize(("dtype", "value"), [("f2", 1e5), ("bfloat16", 3.4e38), ("f4", -1e39), ("c8", 1e39j)])
+def test_a_fill_does_not_overflow_to_infinity(dtype, value):
+    buffer = Buffer(1, dtype, kind="host")
+    for held in (np.inf, np.nan, 0.1, 0):
+        buffer.fill(held)
+    with pytest.raises(OverflowError, match="cannot hold"):
+        buffer.fill(value)
+    assert buffer.to_numpy().tobytes() == bytes(buffer.nbytes)
+
+
 @pytest.mark.parametrize("shape", [-1, (2**40, 2**40), (0, 2**62, 4), (1,) * 33])
 def test_impossible_shapes_are_refused(shape):
     with pytest.raises(InvalidArgumentError):

@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pytest
 from support import assert_nearest
@@ -16,6 +18,16 @@ def test_a_saved_index_loads_with_its_ids_and_settings(rows, device, tmp_path):
     assert (len(loaded), loaded.dim, loaded.device, stages) == (600, 16, device, {"reading", "writing"})
     distances, ids = loaded.search(rows[:20] + 9, 5)
     assert_nearest((distances, ids - 9), rows[:20] + 9, rows)
+
+
+def test_a_file_with_another_metric_is_searched_and_shown(tmp_path):
+    header = b"IxFl" + struct.pack("<iqqq?if", 2, 1, 0, 0, True, 2, 0)  # One vector of two, by L1.
+    (tmp_path / "index").write_bytes(header + struct.pack("<Q2f", 2, 3, 4))
+    index = Index.load(tmp_path / "index")
+    assert index.search([[0, 0]], 1)[0].item() == 7
+    assert repr(index) == "<nearside.Index len=1 dim=2 metric=2 device='cpu'>"
+    with pytest.raises(nearside.UnsupportedError, match="metric 2"):
+        _ = index.metric
 
 
 def test_a_cancelled_save_leaves_the_old_file(flat, tmp_path):

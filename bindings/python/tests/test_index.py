@@ -29,6 +29,11 @@ def test_a_search_is_exact(flat, rows, device):
     assert flat.search(rows[:0], 3)[1].shape == (0, 3)
 
 
+def test_a_timeout_is_any_real_number(flat, rows):
+    for timeout in (60, np.float16(60), np.inf):
+        assert flat.search(rows[:1], 1, timeout=timeout)[1].item() == 0
+
+
 def test_inner_products_descend(rows, device):
     index = Index(16, metric="inner_product", device=device)
     index.add(rows)
