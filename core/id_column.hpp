@@ -14,6 +14,7 @@ namespace nearside {
 /// succeeds.
 class IdColumn {
  public:
+  /// One that is over the budget may run again, so it must not use up its input.
   using Step = std::function<void()>;
 
   /// `searchable` keeps a table, so that locate() need not read every id.

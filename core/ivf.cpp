@@ -205,10 +205,6 @@ void Ivf::add(const Source& rows, std::span<const int64_t> ids, const CallOption
   append(rows.count(), ids, [&] { store_->write(rows, {}, options); });
 }
 
-void Ivf::append_coded(int64_t count, std::span<const int64_t> ids, const std::function<CodedRows()>& next) {
-  append(count, ids, [&] { store_->append_coded(count, next); });
-}
-
 void Ivf::add_to_lists(const Source& rows, std::span<const int64_t> ids, std::span<const int64_t> lists,
                        const CallOptions& options) {
   for (size_t i = 0; i < lists.size(); ++i) {
@@ -261,7 +257,7 @@ void Ivf::take_from(const Ivf& other, const std::function<bool(int64_t, int64_t,
       std::copy_n(&rows.codes[i * bytes], bytes, std::back_inserter(taken.codes));
     }
   }
-  if (!ids.empty()) append_coded(std::ssize(ids), ids, [&] { return std::exchange(taken, {}); });
+  if (!ids.empty()) append(std::ssize(ids), ids, [&] { store_->write_coded(taken); });
 }
 
 void Ivf::search_lists(const Search& search, std::span<const int64_t> lists, int64_t count, bool as_places) const {
@@ -374,18 +370,13 @@ Records Ivf::read_records(std::span<const int64_t> positions) const {
 
 void Ivf::add_records(const Records& records, std::span<const int64_t> ids) {
   if (shape_.halved_flat) return Engine::add_records(records, ids);
-  CodedRows rows;
-  append(records.count(), ids, [&] {
-    rows = coded_rows(records, run_of(size(), records.count()));
-    store_->append_coded(records.count(), [&] { return std::exchange(rows, {}); });
-  });
+  const CodedRows rows = coded_rows(records, run_of(size(), records.count()));
+  append(records.count(), ids, [&] { store_->write_coded(rows); });
 }
 
 void Ivf::replace_records(const Records& records, std::span<const int64_t> positions) {
   if (shape_.halved_flat) return Engine::replace_records(records, positions);
-  CodedRows rows = coded_rows(records, positions);
-  store_->append_coded(
-      records.count(), [&] { return std::exchange(rows, {}); }, positions);
+  store_->write_coded(coded_rows(records, positions), positions);
 }
 
 std::unique_ptr<Engine> Ivf::copy_to(const Destination& to) const {
@@ -413,9 +404,10 @@ std::unique_ptr<Engine> Ivf::copy_to(const Destination& to) const {
   copy->keep_id_table(has_id_table());
   require(copy->trained() || !trained(), "the quantizer was changed while the index was being copied");
   if (size() == 0 || to.empty) return copy;
-  ListStore::Reader reader(*store_);
-  copy->append_coded(size(), ids_.column() != nullptr ? ids_.column()->values() : std::span<int64_t>(),
-                     [&] { return reader.next(size(), /*with_codes=*/true); });
+  copy->append(size(), ids_.column() != nullptr ? ids_.column()->values() : std::span<int64_t>(), [&] {
+    ListStore::Reader reader(*store_);
+    copy->store_->append_coded(size(), [&] { return reader.next(size(), /*with_codes=*/true); });
+  });
   return copy;
 }
 

@@ -98,7 +98,6 @@ class Ivf final : public Engine {
                     const CallOptions& options) const;
   std::unique_ptr<ListStore> make_store(std::shared_ptr<const RowStore> centroids, Coding coding) const;
   uint64_t quantizer_version() const;
-  void append_coded(int64_t count, std::span<const int64_t> ids, const std::function<CodedRows()>& next);
   void append(int64_t count, std::span<const int64_t> ids, const IdColumn::Step& write_rows);
 
   Shape shape_;

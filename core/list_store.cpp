@@ -62,6 +62,18 @@ class ListStore::Change {
     for (size_t i = 0; i < slots.size(); ++i) relocated_.emplace_back(positions[i], slots[i]);
   }
 
+  void append(const CodedRows& rows) {
+    Backend& backend = *store_.backend_;
+    const size_t code_bytes = store_.view_.codec.bytes();
+    const Chunking chunks(backend, std::ssize(rows.lists), code_bytes + kSlotBytes);
+    const Temporary<uint8_t> codes(backend, chunks.size() * code_bytes);
+    chunks.for_each([&](int64_t first, int64_t count) {
+      backend.copy(codes.data(), &rows.codes[first * code_bytes], count * code_bytes, {});
+      append(std::span(rows.lists).subspan(first, count), codes.data(), std::span(rows.positions).subspan(first, count),
+             {});
+    });
+  }
+
   void erase(std::span<const uint32_t> slots) {
     if (slots.empty()) return;
     moves_ = table_.erase(slots);
@@ -197,24 +209,23 @@ void ListStore::write(const Source& source, std::span<const int64_t> positions, 
   change.commit(size_ + source.count() - std::ssize(replaced));
 }
 
-void ListStore::append_coded(int64_t expected, const std::function<CodedRows()>& next,
-                             std::span<const int64_t> replacing) {
+void ListStore::write_coded(const CodedRows& rows, std::span<const int64_t> replacing) {
   const std::vector<uint32_t> replaced = slots_at(replacing);
-  Change change(*this, expected);
-  int64_t size = size_;
-  const size_t code_bytes = view_.codec.bytes();
-  for (CodedRows rows = next(); !rows.lists.empty(); rows = next()) {
-    const Chunking chunks(*backend_, std::ssize(rows.lists), code_bytes + kSlotBytes);
-    const Temporary<uint8_t> codes(*backend_, chunks.size() * code_bytes);
-    chunks.for_each([&](int64_t first, int64_t count) {
-      backend_->copy(codes.data(), &rows.codes[first * code_bytes], count * code_bytes, {});
-      change.append(std::span(rows.lists).subspan(first, count), codes.data(),
-                    std::span(rows.positions).subspan(first, count), {});
-    });
-    size += std::ssize(rows.lists);
-  }
+  Change change(*this, std::ssize(rows.lists));
+  change.append(rows);
   change.erase(replaced);
-  change.commit(size - std::ssize(replaced));
+  change.commit(size_ + std::ssize(rows.lists) - std::ssize(replaced));
+}
+
+void ListStore::append_coded(int64_t expected, const std::function<CodedRows()>& next) {
+  Change change(*this, expected);
+  int64_t count = 0;
+  for (CodedRows rows = next(); !rows.lists.empty(); rows = next()) {
+    change.append(rows);
+    count += std::ssize(rows.lists);
+  }
+  if (expected > 0 && count != expected) fail(Status::internal, count, " rows came for the lists, not ", expected);
+  change.commit(size_ + count);
 }
 
 void ListStore::retain(std::span<const uint32_t> mask) {

@@ -35,9 +35,11 @@ class ListStore {
   /// `chosen`, unless empty, has a list for each row, in place of that of its best centroid.
   void write(const Source& source, std::span<const int64_t> positions, const CallOptions& options,
              std::span<const int64_t> chosen = {});
-  /// Appends what `next` gives until it gives no rows. In the end their positions are those of `replacing`, and
-  /// those from size() on.
-  void append_coded(int64_t expected, const std::function<CodedRows()>& next, std::span<const int64_t> replacing = {});
+  /// The rows' positions are those of `replacing`, and those from size() on.
+  void write_coded(const CodedRows& rows, std::span<const int64_t> replacing = {});
+  /// Appends what `next` gives until it gives no rows: `expected` in all, unless that is 0. In the end their positions
+  /// are those from size() on.
+  void append_coded(int64_t expected, const std::function<CodedRows()>& next);
   void retain(std::span<const uint32_t> mask);
   /// Gives the row at each position the one at that place of `numbers`, which has each position once.
   void renumber(std::span<const uint32_t> numbers);

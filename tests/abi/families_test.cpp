@@ -160,6 +160,31 @@ TEST_P(Families, TransformsAreTrainedWithTheIndexThatBorrowsThem) {
   inner.release();
 }
 
+TEST_P(Families, ListsAreMergedWholeOrNotAtAllUnderAnyBudget) {
+  const Matrix rows = gaussian_matrix(1'144, 64, 3);
+  const Index model = trained("IVF4,Flat", rows.slice(0, 40));
+  int merged = 0;
+  for (size_t room = 0; merged < 8; room += 4'000 + room / 16) {
+    ASSERT_LT(room, 64 * kMiB);
+    const Index index = copy_to(model, device(), resources);
+    const Index other = copy_to(model, NEARSIDE_DEVICE_CPU, nullptr);
+    add(index, rows.slice(0, 1'024), run_of(5'000, 1'024));
+    add(other, rows.slice(1'024, 120), run_of(6'024, 120));
+    must(nearside_resources_trim(resources));
+    set_budget(memory().total.live_bytes + room);
+    const int code = faiss_IndexIVF_merge_from(index, other, 0);
+    if (code != 0) expect_refused(code, NEARSIDE_OVER_BUDGET, "budget");
+    set_budget(SIZE_MAX);
+    const int64_t expected = code == 0 ? 1'144 : 1'024;
+    merged += code == 0 ? 1 : 0;
+    size_t listed = 0;
+    for (size_t list = 0; list < 4; ++list) listed += faiss_IndexIVF_get_list_size(index, list);
+    ASSERT_EQ(listed, expected) << "room " << room;
+    EXPECT_EQ(faiss_Index_ntotal(other), 1'144 - expected);
+    EXPECT_EQ(reconstruct(index, 5'000, expected), rows.slice(0, expected).values);
+  }
+}
+
 NEARSIDE_ON_BOTH_BACKENDS(Families);
 
 TEST(Transforms, MapAndMapBack) {
