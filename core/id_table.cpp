@@ -48,7 +48,7 @@ void IdTable::append(std::span<const int64_t> ids, size_t first) noexcept {
 }
 
 void IdTable::remove(std::span<const int64_t> ids, std::span<const uint32_t> removed) noexcept {
-  if (removed.size() > removed_.capacity() - removed_.size()) return rebuild(ids);
+  if (repeats_ || removed.size() > removed_.capacity() - removed_.size()) return rebuild(ids);
   // A merge from the back. Entry i of the old list has removed_[i] - i live serials before it.
   size_t old = removed_.size();
   removed_.resize(old + removed.size());
@@ -61,6 +61,7 @@ void IdTable::remove(std::span<const int64_t> ids, std::span<const uint32_t> rem
 
 void IdTable::rebuild(std::span<const int64_t> ids) noexcept {
   blank_ = true;
+  repeats_ = false;
   removed_.clear();
   append(ids, 0);
 }
@@ -85,6 +86,7 @@ void IdTable::insert(std::span<const int64_t> ids, size_t position) noexcept {
     const int64_t held = position_of(slots_[slot]);
     if (held != kNotFound && ids[held] == id) {
       target = &slots_[slot];
+      repeats_ = true;
       break;
     }
     // Reusing a removed id's slot keeps the run short when one id comes and goes many times.

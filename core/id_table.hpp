@@ -27,7 +27,7 @@ class IdTable {
   int64_t find(std::span<const int64_t> ids, int64_t id) const noexcept;
   /// Takes in the ids from `first` on, which were appended.
   void append(std::span<const int64_t> ids, size_t first) noexcept;
-  /// The ascending positions `removed` were taken out of the array, which left `ids`. An id goes with all its repeats.
+  /// The ascending positions `removed` were taken out of the array, which left `ids`.
   void remove(std::span<const int64_t> ids, std::span<const uint32_t> removed) noexcept;
   void rebuild(std::span<const int64_t> ids) noexcept;
 
@@ -44,6 +44,8 @@ class IdTable {
   std::unique_ptr<uint32_t[]> slots_;
   /// The slots are first written by append(), so that making room for a change that is then refused touches no page.
   bool blank_ = true;
+  /// An id's slot names only its last position, so removing that one takes a rebuild to find the one before.
+  bool repeats_ = false;
   std::vector<uint32_t> removed_;  ///< Never grows past its first capacity.
 };
 

@@ -229,6 +229,26 @@ TEST_P(Groups, UndoAChangeThatOneMemberRefuses) {
   expect_alike(group, one, points({0, 1'000}), 95);
 }
 
+TEST_P(Groups, StillFindAnIdAfterARepeatOfItHasGone) {
+  const Index group = spread(empty_index(4, Measure::l2, "IDMap2,"), 2);
+  add(group, line(1'000), run_of(0, 1'000));
+  Matrix again = line(40);
+  again.row(39)[0] = NAN;
+  expect_invalid(faiss_Index_add_with_ids(group, 40, again.row(0), run_of(0, 40).data()), "row 39 ");
+  EXPECT_EQ(reconstruct(group, 0, 40), line(40).values);
+  upsert(group, points({-50}), {3});
+  EXPECT_THAT(search(group, points({-50, 3.25}), 1).labels, ElementsAre(3, 4));
+
+  const Index small = flat(line(10));
+  const Index large = flat(line(1'000));
+  Index pair;
+  must(faiss_IndexShards_new_with_options(pair.out(), 4, 0, 0));
+  must(faiss_IndexShards_add_shard(pair, large));
+  must(faiss_IndexShards_add_shard(pair, small));
+  must(faiss_IndexShards_remove_shard(pair, small));
+  EXPECT_EQ(reconstruct(pair, 0, 10), line(10).values);
+}
+
 TEST_P(Groups, UndoAnAddThatIsOverOneMembersBudget) {
   const Resources tight = new_resources();
   const Index group = shards_of(4, true, flat(line(10)), new_index(device(), tight, 4, Measure::l2));

@@ -43,6 +43,14 @@ TEST(IdTable, FollowsAPlainArrayThroughAppendsAndRemovals) {
   }
 }
 
+TEST(IdTable, FindsTheEarlierOfARepeatedIdOnceTheLaterIsGone) {
+  IdTable table(64, IdTable::Removals::allowed);
+  table.append(Labels{7, 8, 7, 9}, 0);
+  const Labels left{7, 8, 9};
+  table.remove(left, std::vector<uint32_t>{2});
+  for (int64_t position = 0; position < 3; ++position) EXPECT_EQ(table.find(left, left[position]), position);
+}
+
 TEST(IdSet, FindsTheLastPlaceAndSievesOutMostStrangers) {
   EXPECT_EQ(IdSet({}).find(0), kNotFound);
   Labels ids = counting<int64_t>(0, 1023);
