@@ -67,7 +67,7 @@ class GpuBackend final : public Backend {
   std::shared_ptr<void> borrow(size_t bytes, const CallOptions& options) override {
     Resources& resources = *gpu_->resources;
     Stream stream = options.stream.value_or(resources.device(gpu_->device).default_stream());
-    return {resources.lend(gpu_->device, bytes, stream),
+    return {resources.lend(gpu_->device, bytes, stream, Borrower::library),
             [&](void* block) { quietly([&] { resources.take_back(block); }); }};
   }
   size_t chunk_bytes() const override { return std::min(size_t{64} << 20, accounts().room(Pool::device) / 32); }

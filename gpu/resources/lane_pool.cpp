@@ -56,8 +56,9 @@ class LanePool::Shortage {
 
 // In order of preference: the lane that is already queued on this stream, the largest that has no queued work, a new
 // one, and one that has to wait for other work.
-LanePool::Seat* LanePool::choose(Device& device, std::optional<Stream> stream, bool for_loans, size_t most_held) {
-  const auto is_peer = [&](const Seat& seat) { return &seat.lane.device() == &device && seat.for_loans == for_loans; };
+LanePool::Seat* LanePool::choose(Device& device, std::optional<Stream> stream, std::optional<Borrower> borrower,
+                                 size_t most_held) {
+  const auto is_peer = [&](const Seat& seat) { return &seat.lane.device() == &device && seat.borrower == borrower; };
   Seat* free = nullptr;
   Seat* held_up = nullptr;
   for (Seat& seat : seats_) {
@@ -71,9 +72,9 @@ LanePool::Seat* LanePool::choose(Device& device, std::optional<Stream> stream, b
   }
   if (free != nullptr) return free;
   const auto peers = static_cast<size_t>(std::count_if(seats_.begin(), seats_.end(), is_peer));
-  if (peers == (for_loans ? kLoans : kLanes)) return held_up;
-  Seat& made = seats_.emplace_back(device, memory_, for_loans);
-  if (!for_loans) ++sharers_;
+  if (peers >= (borrower ? kLoans : kLanes) && (held_up != nullptr || borrower != Borrower::library)) return held_up;
+  Seat& made = seats_.emplace_back(device, memory_, borrower);
+  if (!borrower) ++sharers_;
   return &made;
 }
 
@@ -102,21 +103,21 @@ LanePool::Seat& LanePool::wait_for_seat(std::unique_lock<std::mutex>& lock, Devi
   for (;; wait(self.turn, lock, deadline)) {
     if (has_passed(deadline)) fail(Status::deadline_passed, "the call's deadline passed while it waited for a lane");
     if (shortages_ > 0 || first_waiter(&device) != &self) continue;
-    if (Seat* seat = choose(device, stream, false, kUnlimited)) return *seat;
+    if (Seat* seat = choose(device, stream, std::nullopt, kUnlimited)) return *seat;
   }
 }
 
 Lane& LanePool::begin(Device& device, std::optional<Stream> callers_stream, Deadline deadline) {
   std::unique_lock lock(mutex_);
   const bool first = shortages_ == 0 && first_waiter(&device) == nullptr;
-  Seat* seat = first ? choose(device, callers_stream, false, kUnlimited) : nullptr;
+  Seat* seat = first ? choose(device, callers_stream, std::nullopt, kUnlimited) : nullptr;
   if (seat == nullptr) seat = &wait_for_seat(lock, device, callers_stream, deadline);
   return start(lock, *seat, callers_stream);
 }
 
-Lane& LanePool::begin_loan(Device& device, Stream stream, size_t most_held) {
+Lane& LanePool::begin_loan(Device& device, Stream stream, Borrower borrower, size_t most_held) {
   std::unique_lock lock(mutex_);
-  Seat* seat = choose(device, stream, true, most_held);
+  Seat* seat = choose(device, stream, borrower, most_held);
   if (seat == nullptr) {
     fail(Status::busy, "all ", kLoans, " blocks that callers may hold on device ", device.number(), " are in use");
   }
@@ -181,7 +182,7 @@ std::vector<LanePool::Seat*> LanePool::all_seats() {
 void LanePool::await_detached(Device& device) {
   for (const Seat* seat : all_seats()) {
     const Lane& lane = seat->lane;
-    if (&lane.device() == &device && !seat->for_loans && lane.has_detached_work()) lane.wait_for_detached_work();
+    if (&lane.device() == &device && !seat->borrower && lane.has_detached_work()) lane.wait_for_detached_work();
   }
 }
 

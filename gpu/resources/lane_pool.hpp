@@ -30,8 +30,9 @@ class LanePool {
 
   /// Takes a lane, first come first served, and begins a call on it. The device must be current.
   Lane& begin(Device& device, std::optional<Stream> callers_stream, Deadline deadline);
-  /// The same for a lane apart from those, which holds at most `most_held` bytes. It never waits, and throws busy.
-  Lane& begin_loan(Device& device, Stream stream, size_t most_held);
+  /// The same for a lane apart from those, which holds at most `most_held` bytes. It never waits: a caller past kLoans
+  /// gets busy, and the library, whose calls hold several at once, gets a further lane.
+  Lane& begin_loan(Device& device, Stream stream, Borrower borrower, size_t most_held);
   /// Says that a caller now holds the lane, for as long as it likes, so that nobody waits for it.
   void mark_lent(Lane& lane) noexcept;
   /// Ends the call and gives the lane back.
@@ -51,9 +52,9 @@ class LanePool {
  private:
   enum class Use { idle, call, lent, shedding };
   struct Seat {
-    Seat(Device& device, Memory& memory, bool loans) : lane(device, memory), for_loans(loans) {}
+    Seat(Device& device, Memory& memory, std::optional<Borrower> lent_to) : lane(device, memory), borrower(lent_to) {}
     Lane lane;
-    const bool for_loans;
+    const std::optional<Borrower> borrower;  ///< None for a lane of calls.
     Use use = Use::idle;
     std::thread::id holder;  ///< During a call.
     bool stuck = false;      ///< The holder waits for other lanes' memory, and has none to give.
@@ -65,7 +66,7 @@ class LanePool {
   class Shortage;
 
   // These need the lock.
-  Seat* choose(Device& device, std::optional<Stream> stream, bool for_loans, size_t most_held);
+  Seat* choose(Device& device, std::optional<Stream> stream, std::optional<Borrower> borrower, size_t most_held);
   Seat& wait_for_seat(std::unique_lock<std::mutex>& lock, Device& device, std::optional<Stream> stream,
                       Deadline deadline);
   Waiter* first_waiter(const Device* device);

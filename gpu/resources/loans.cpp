@@ -12,23 +12,25 @@ Loans::~Loans() {
   }
 }
 
-std::byte* Loans::lend(Device& device, size_t bytes, Stream stream) {
+std::byte* Loans::lend(Device& device, size_t bytes, Stream stream, Borrower borrower) {
   require(bytes > 0, "bytes is 0; a block has at least 1");
   const std::lock_guard lending(lending_mutex_);
-  size_t allowance = memory_.scratch_budget() / 2;
+  const bool for_caller = borrower == Borrower::caller;
+  const size_t half = memory_.scratch_budget() / 2;
+  size_t allowance = half;
   {
     const std::lock_guard lock(mutex_);
     for (const Loan& loan : loans_) allowance -= std::min(allowance, loan.held);
     loans_.reserve(loans_.size() + 1);
   }
   memory_.require_possible(device.facts(), bytes, Purpose::scratch);
-  if (bytes > allowance) {
+  if (for_caller && bytes > allowance) {
     fail(Status::over_budget, "bytes is ", bytes, ", but callers' blocks may take only ", allowance,
          " more of the device budget; the rest is kept for searches");
   }
 
   const DeviceScope scope(device.runtime(), device.number());
-  Lane& lane = lanes_.begin_loan(device, stream, allowance);
+  Lane& lane = lanes_.begin_loan(device, stream, borrower, for_caller ? allowance : std::max(half, bytes));
   std::byte* block = nullptr;
   try {
     lanes_.with_room(Pool::device, [&] { block = lane.push({bytes, bytes, 1, /*headroom=*/false}).data(); });
@@ -38,7 +40,7 @@ std::byte* Loans::lend(Device& device, size_t bytes, Stream stream) {
   }
   lanes_.mark_lent(lane);
   const std::lock_guard lock(mutex_);
-  loans_.push_back({&lane, block, lane.stack_bytes()});
+  loans_.push_back({&lane, block, for_caller ? lane.stack_bytes() : 0});
   return block;
 }
 

@@ -8,8 +8,8 @@
 
 namespace nearside::gpu {
 
-/// Scratch blocks that callers hold for their own kernels. Each has a stack of its own, which no call ever waits for,
-/// and together they take at most half of what the budget leaves for scratch. Any thread may call.
+/// Scratch blocks that are held outside a lease. Each has a stack of its own, which no call ever waits for. Those of
+/// callers together take at most half of what the budget leaves for scratch. Any thread may call.
 class Loans {
  public:
   Loans(Memory& memory, LanePool& lanes) : memory_(memory), lanes_(lanes) {}
@@ -18,14 +18,14 @@ class Loans {
   /// Waits for the devices on which blocks are still out, since their streams may be gone.
   ~Loans();
 
-  std::byte* lend(Device& device, size_t bytes, Stream stream);
+  std::byte* lend(Device& device, size_t bytes, Stream stream, Borrower borrower);
   void take_back(void* block);
 
  private:
   struct Loan {
     Lane* lane;
     std::byte* block;
-    size_t held;
+    size_t held;  ///< Of the callers' allowance.
   };
 
   Memory& memory_;

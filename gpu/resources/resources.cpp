@@ -183,9 +183,9 @@ std::span<std::byte> Resources::callers_pinned_memory() {
   return {block->data(), block->size()};
 }
 
-std::byte* Resources::lend(int device, size_t bytes, Stream stream) {
+std::byte* Resources::lend(int device, size_t bytes, Stream stream, Borrower borrower) {
   Device& lender = this->device(device);
-  return lender.watch([&] { return state_->loans.lend(lender, bytes, stream); });
+  return lender.watch([&] { return state_->loans.lend(lender, bytes, stream, borrower); });
 }
 
 void Resources::take_back(void* block) {

@@ -23,6 +23,9 @@ struct Allocator {
   std::function<void(int device, void* memory, size_t bytes)> free;
 };
 
+/// Who holds a lent block. Callers have limits that keep room for the library, which has only the budget.
+enum class Borrower { caller, library };
+
 /// The streams, handles and memory of every device, under one set of budgets. Any thread may call any member at any
 /// time. It lives in a shared_ptr, and touches no device until one is used.
 class Resources {
@@ -71,8 +74,8 @@ class Resources {
   /// is set up.
   std::span<std::byte> callers_pinned_memory();
 
-  /// Lends scratch memory for the caller's own work on `stream`. It holds up no lane.
-  std::byte* lend(int device, size_t bytes, Stream stream);
+  /// Lends scratch memory for work on `stream`. It holds up no lane.
+  std::byte* lend(int device, size_t bytes, Stream stream, Borrower borrower = Borrower::caller);
   /// Takes it back, in any order; work queued on its stream so far may still use it.
   void take_back(void* block);
 

@@ -425,6 +425,18 @@ TEST_P(Cuda, TakesAllItsMemoryFromTheCallersPool) {
   EXPECT_EQ(pool.live_bytes(), 0U);
 }
 
+TEST_P(Cuda, AddsAndSearchesWhileTheCallerHoldsAllItsScratchBlocks) {
+  const Matrix rows = gaussian_matrix(300, 12, 1);
+  const Index index = filled("PCA8,IVF4,Flat,RFlat", rows);
+  const Found expected = search(index, rows.slice(0, 40), 5);
+  must(faiss_Index_reset(index));
+  std::vector<void*> blocks(64);
+  for (void*& block : blocks) must(nearside_resources_take_scratch(resources, 0, 256, default_stream(), &block));
+  add(index, rows);
+  expect_same(search(index, rows.slice(0, 40), 5), expected);
+  for (void* block : blocks) must(nearside_resources_return_scratch(resources, block));
+}
+
 TEST_P(Cuda, CountsAndLogsScratchThatDoesNotFitItsStack) {
   const Dataset data = screened(70);
   const Index index = flat(data.base);

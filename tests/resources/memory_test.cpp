@@ -337,5 +337,18 @@ TEST_P(OnAnyRuntime, CallersBlocksLeaveHalfTheBudgetToCalls) {
   EXPECT_EQ(status_of([&] { use_scratch(100 * kKiB); }), Status::over_budget);
 }
 
+TEST_P(OnAnyRuntime, LibrarysBlocksAndCallersBlocksDoNotCountAgainstEachOther) {
+  resources->set_budget(Pool::device, 256 * kKiB);
+  Stream stream = callers_stream();
+  const auto borrow = [&](size_t bytes) { return resources->lend(0, bytes, stream, Borrower::library); };
+  resources->take_back(borrow(200 * kKiB));
+  resources->trim();
+  for (int i = 0; i < 70; ++i) borrow(kKiB);
+  for (int i = 0; i < 64; ++i) resources->lend(0, 2 * kKiB - (i == 0 ? 256 : 0), stream);
+  EXPECT_EQ(status_of([&] { resources->lend(0, 1, stream); }), Status::busy);
+  EXPECT_EQ(status_of([&] { borrow(50 * kKiB); }), Status::ok);
+  EXPECT_EQ(status_of([&] { borrow(10 * kKiB); }), Status::over_budget);
+}
+
 }  // namespace
 }  // namespace nearside::gpu
