@@ -68,8 +68,9 @@ class Tuner {
         for (int64_t& label : labels_) label = ids != nullptr && label >= 0 ? ids[label] : label;
       });
     } else {
-      require(keeps_vectors(), "this index does not keep the vectors as they were added, so exact must be a Flat ",
-              "index of them, with the same ids");
+      require(keeps_vectors(),
+              "this index does not keep the vectors as they were added, or cannot search them all, so ",
+              "exact must be a Flat index of them, with the same ids");
       attempt({.probes = lists_});
     }
     for (int64_t query = 0; query < goal_.queries.count; ++query) {
@@ -79,15 +80,18 @@ class Tuner {
     require(wanted_ > 0, "the exact search found nothing, so there is no recall to measure");
   }
 
+  /// Whether a search of every list is exact for the vectors as they were added, or at unit length.
   bool keeps_vectors() const {
-    bool only_scaled = true;
-    if (const auto* front = layer_of<PreTransform>(index_)) {
-      index_.read([&](const Engine&) {
-        only_scaled = std::ranges::all_of(
-            front->transforms(), [](const Transform& each) { return each.kind == Transform::Kind::unit_length; });
-      });
-    }
-    return only_scaled && (ivf_ == nullptr || ivf_->shape().coding.format.kind == CodeKind::f32);
+    const auto only_scales = [](const Transform& each) { return each.kind == Transform::Kind::unit_length; };
+    bool kept =
+        layer_of<Flat>(index_) != nullptr || (ivf_ != nullptr && ivf_->shape().coding.format.kind == CodeKind::f32);
+    index_.read([&](const Engine&) {
+      for (const auto* front = layer_of<PreTransform>(index_); front != nullptr;
+           front = layer_of<PreTransform>(*front->inner())) {
+        kept = kept && std::ranges::all_of(front->transforms(), only_scales);
+      }
+    });
+    return kept;
   }
 
   /// The latest search's labels for a query, sorted and without padding.

@@ -341,6 +341,32 @@ TEST_P(Training, TunerFindsTheFewestProbesThatReachTheGoal) {
   EXPECT_EQ(faiss_IndexIVF_nprobe(lossy), 1U);
 }
 
+TEST_P(Training, TunerTakesNoApproximateIndexForTheTruth) {
+  const Matrix rows = gaussian_matrix(200, 8, 1);
+  const Matrix queries = gaussian_matrix(10, 8, 2);
+  Owned<FaissVectorTransform, faiss_VectorTransform_free> scaling;
+  must(faiss_NormalizationTransform_new_with(scaling.out(), 8, 2));
+  const auto behind_scaling = [&](const Index& inner) {
+    Index index;
+    must(faiss_IndexPreTransform_new_with_transform(index.out(), scaling, inner));
+    train(index, rows);
+    add(index, rows);
+    return index;
+  };
+  const auto expect_no_truth = [&](FaissIndex* index, Here here = Here()) {
+    nearside_tuning tuning{};
+    tuning.size = sizeof tuning;
+    expect_invalid(nearside_index_tune(index, 10, queries.row(0), 10, 0.9, nullptr, &tuning, nullptr), "exact must be",
+                   here);
+  };
+  expect_no_truth(behind_scaling(untrained("PCA2,IVF4,Flat", 8)));
+  EXPECT_EQ(tune(behind_scaling(untrained("L2norm,IVF4,Flat", 8)), queries, 1).recall, 1);
+  EXPECT_EQ(tune(flat(rows), queries, 1).recall, 1);
+  if (on_gpu()) return;
+  expect_no_truth(filled("LSH", rows));
+  expect_no_truth(filled("HNSW4", rows));
+}
+
 NEARSIDE_ON_BOTH_BACKENDS(Training);
 
 }  // namespace
