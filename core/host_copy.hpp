@@ -17,7 +17,7 @@ inline constexpr size_t kChunkBytes = size_t{16} << 20;
 /// Calls visit(first, length) for consecutive chunks of `count` items.
 template <typename Visit>
 void for_each_chunk(int64_t count, size_t item_bytes, Visit visit) {
-  const auto step = static_cast<int64_t>(std::max<size_t>(kChunkBytes / item_bytes, 1));
+  const auto step = static_cast<int64_t>(std::max<size_t>(kChunkBytes / std::max<size_t>(item_bytes, 1), 1));
   for (int64_t first = 0; first < count; first += step) visit(first, std::min(step, count - first));
 }
 

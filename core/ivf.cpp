@@ -176,6 +176,7 @@ void Ivf::set_range(RangeRule rule, float argument) {
 }
 
 Footprint Ivf::footprint(int64_t rows) const {
+  if (dim() == 0) return {};
   return ListStore::footprint(*backend(), metric(), shape_.lists, shape_.coding, rows);
 }
 

@@ -162,7 +162,8 @@ class Chunking {
  public:
   Chunking(const Backend& backend, int64_t count, size_t item_bytes)
       : count_(count),
-        size_(std::min(std::max<size_t>(backend.chunk_bytes() / item_bytes, 1), static_cast<size_t>(count))) {}
+        size_(std::min(std::max<size_t>(backend.chunk_bytes() / std::max<size_t>(item_bytes, 1), 1),
+                       static_cast<size_t>(count))) {}
 
   /// The most items in a chunk.
   size_t size() const { return size_; }

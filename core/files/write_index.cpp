@@ -62,7 +62,7 @@ class RecordWriter {
     header(binary_ ? "IBxF" : flat_tag(metric), dim, rows, true, metric, argument);
     out_.put<uint64_t>(binary_ ? rows * dim / 8 : rows * dim);
     std::vector<float> chunk;
-    for_each_chunk(rows, sizeof(float) * std::max(dim, 1), [&](int64_t first, int64_t count) {
+    for_each_chunk(rows, sizeof(float) * dim, [&](int64_t first, int64_t count) {
       chunk.resize(count * dim);
       read(first, count, chunk.data());
       if (!binary_) return out_.put_bytes(std::as_bytes(std::span(chunk)));

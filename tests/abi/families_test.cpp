@@ -187,6 +187,24 @@ TEST_P(Families, ListsAreMergedWholeOrNotAtAllUnderAnyBudget) {
 
 NEARSIDE_ON_BOTH_BACKENDS(Families);
 
+TEST(NoDimensions, IndexesOfTheDefaultConstructorsAnswer) {
+  Index index;
+  for (const auto make : {faiss_IndexIVFFlat_new, faiss_IndexScalarQuantizer_new, faiss_IndexIVFScalarQuantizer_new}) {
+    must(make(index.out()));
+    size_t host_bytes = 1;
+    must(nearside_index_estimate(index, 10, nullptr, &host_bytes));
+    EXPECT_EQ(host_bytes, 0U);
+  }
+  float value = 0;
+  must(faiss_IndexPreTransform_new(index.out()));
+  expect_invalid(faiss_Index_reconstruct(index, 0, &value), "id 0 is not in the index");
+  must(faiss_IndexFlat_new(index.out()));
+  const std::array<int, 2> devices{NEARSIDE_DEVICE_CPU, NEARSIDE_DEVICE_CPU};
+  Index shards;
+  must(nearside_index_distribute(shards.out(), index, NEARSIDE_SHARDS, 2, devices.data(), nullptr));
+  expect_invalid(faiss_Index_reconstruct(shards, 0, &value), "id 0 is not in the index");
+}
+
 TEST(Transforms, MapAndMapBack) {
   Transform transform;
   must(faiss_RemapDimensionsTransform_new_with(transform.out(), 2, 5, 1));
