@@ -15,9 +15,22 @@ IndexHandle& unwrap_pre_transform(const FaissIndex* index) {
   return handle;
 }
 
+size_t count_transforms(const Index& index) {
+  size_t count = 0;
+  index.read([&](const Engine&) {
+    for (const auto* front = layer_of<PreTransform>(index); front != nullptr;
+         front = layer_of<PreTransform>(*front->inner())) {
+      count += front->transforms().size();
+    }
+  });
+  return count;
+}
+
 /// Puts a further layer around the handle's index.
 void prepend(IndexHandle& handle, FaissVectorTransform* ltrans) {
   auto& transform = unwrap<TransformHandle>(ltrans, "ltrans");
+  require(count_transforms(*handle.index) < kMaxTransforms, "index already has the limit of ", kMaxTransforms,
+          " transforms");
   std::vector<Transform> copy;
   {
     const std::lock_guard lock(transform.shared->mutex);

@@ -15,7 +15,6 @@
 namespace nearside {
 namespace {
 
-constexpr int kMostNesting = 16;
 constexpr size_t kRowChunkBytes = size_t{32} << 20;
 
 struct Header {

@@ -10,6 +10,9 @@
 
 namespace nearside {
 
+/// How deep records may lie: a layer for each transform that was prepended, and some for other wrappers.
+inline constexpr int kMostNesting = kMaxTransforms + 16;
+
 /// Binary indexes have records of their own.
 enum class Holds { floats, bits };
 

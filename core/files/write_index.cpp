@@ -21,6 +21,7 @@ class RecordWriter {
 
   /// The caller holds the lock, which is also that of every inner index.
   void write(const Engine& engine) {
+    descend();
     if (!(write_as<Flat>(engine) || write_as<IdMap>(engine) || write_as<Ivf>(engine) ||
           write_as<PreTransform>(engine) || write_as<Refined>(engine) || write_as<Hnsw>(engine) ||
           write_as<Lsh>(engine) || write_as<Group>(engine))) {
@@ -29,6 +30,11 @@ class RecordWriter {
   }
 
  private:
+  /// No record has two indexes inside it, so the depth only grows.
+  void descend() {
+    require(++depth_ <= kMostNesting, "indexes are nested more than ", kMostNesting, " deep, and cannot be saved");
+  }
+
   template <typename Class>
   bool write_as(const Engine& engine) {
     const auto* own = dynamic_cast<const Class*>(&engine);
@@ -133,6 +139,7 @@ class RecordWriter {
   }
 
   void record(const Ivf& ivf) {
+    require(ivf.dim() > 0, "index was made with d = 0, and cannot be saved");
     const CodeFormat& format = ivf.shape().coding.format;
     const bool product = format.kind == CodeKind::product;
     if (ivf.quantizer()) return record_with_lists(ivf, format);
@@ -153,6 +160,7 @@ class RecordWriter {
     if (ivf.quantizer_is_faithful()) {
       ivf.quantizer()->read([&](const Engine& engine) { write(engine); });
     } else {
+      descend();
       flat(*ivf.store()->centroids(), ivf.dim(), ivf.quantizer()->metric());
     }
     direct_map(ivf);
@@ -234,7 +242,10 @@ class RecordWriter {
   }
 
   /// The format has no record for a group, so it is saved as one index.
-  void record(const Group& group) { write(*group.copy_to({group.backend()->host()})); }
+  void record(const Group& group) {
+    --depth_;
+    write(*group.copy_to({group.backend()->host()}));
+  }
 
   void record(const Lsh& lsh) {
     const Lsh::Shape& shape = lsh.shape();
@@ -252,6 +263,7 @@ class RecordWriter {
 
   Output& out_;
   bool binary_;
+  int depth_ = 0;
 };
 
 }  // namespace

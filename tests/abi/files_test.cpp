@@ -235,6 +235,34 @@ TEST_P(Files, AndConstructorsFollowTheEnvironment) {
   unsetenv("NEARSIDE_DEVICE");
 }
 
+TEST_P(Files, HoldAsManyPrependedTransformsAsAnIndexTakes) {
+  Owned<FaissVectorTransform, faiss_VectorTransform_free> scaling;
+  must(faiss_NormalizationTransform_new_with(scaling.out(), 4, 2));
+  const Index inner = flat(line(3));
+  Index index;
+  must(faiss_IndexPreTransform_new_with(index.out(), inner));
+  for (int i = 0; i < 64; ++i) must(faiss_IndexPreTransform_prepend_transform(index, scaling));
+  expect_invalid(faiss_IndexPreTransform_prepend_transform(index, scaling), "limit of 64 transforms");
+  Index loaded;
+  must(read(bytes_of(index), loaded));
+  EXPECT_EQ(search(loaded, points({9}), 3).distances, (Floats{0, 1, 1}));
+}
+
+TEST_P(Files, ThatCouldNotBeLoadedAreNotSaved) {
+  std::vector<Index> layers(81);
+  layers[0] = flat(line(3));
+  for (size_t i = 1; i < layers.size(); ++i) must(faiss_IndexPreTransform_new_with(layers[i].out(), layers[i - 1]));
+  Index index;
+  must(read(bytes_of(layers[79]), index));
+  EXPECT_EQ(vectors_of(index).values, line(3).values);
+  expect_invalid(faiss_write_index_fname(layers[80], path.c_str()), "nested more than 80 deep");
+  for (const auto make : {faiss_IndexIVFFlat_new, faiss_IndexScalarQuantizer_new, faiss_IndexIVFScalarQuantizer_new}) {
+    must(make(index.out()));
+    expect_invalid(faiss_write_index_fname(index, path.c_str()), "d = 0");
+  }
+  EXPECT_TRUE(fs::is_empty(folder));
+}
+
 NEARSIDE_ON_BOTH_BACKENDS(Files);
 
 }  // namespace

@@ -24,7 +24,7 @@ FAISS_C_API int faiss_IndexPreTransform_new(FaissIndexPreTransform** p_index);
 
 /**
  * Puts one more transform in front, which changes d. No other call on the handle may be running, and it may not be
- * inside a wrapper. Filters that were prepared for it no longer fit it.
+ * inside a wrapper. Filters that were prepared for it no longer fit it. An index takes at most 64 transforms.
  */
 FAISS_C_API int faiss_IndexPreTransform_prepend_transform(FaissIndexPreTransform* index, FaissVectorTransform* ltrans);
 
