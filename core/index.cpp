@@ -57,10 +57,13 @@ void Index::hold(const std::shared_ptr<RowStore>& rows, const std::shared_ptr<Ba
     if (auto* flat = dynamic_cast<Flat*>(&engine)) {
       return flat->adopt_rows(backend() == home ? rows : copy_store(*rows, *backend(), dim(), metric()));
     }
+    if (engine.numbering() == Numbering::ids)
+      fail(Status::unsupported, "an IDMap cannot hold centroids, which have no ids");
     std::vector<float> values(rows->size() * dim());
     rows->read(0, rows->size(), values.data());
     const Rows dense = Rows::dense(values.data(), rows->size(), dim());
     if (!engine.trained()) engine.train(dense, {});
+    if (engine.size() > 0) engine.reserve(rows->size());  // Refuses what would not fit, before the vectors go.
     engine.clear();
     shared_->size = 0;
     engine.add(dense, {}, {});

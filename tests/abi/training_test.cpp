@@ -148,6 +148,21 @@ TEST_P(Training, KMeansKeepsCentroidsOnTheSphereOrWholeOrFrozen) {
   EXPECT_EQ(centroids_of(clustering).values, whole);
 }
 
+TEST_P(Training, KMeansLeavesAloneAnIndexThatCannotHoldItsCentroids) {
+  const Matrix rows = line(200);
+  FaissClusteringParameters parameters = defaults();
+  parameters.niter = 1;
+  const Clustering clustering = new_clustering(4, 100, parameters);
+  const Index map = mapped(line(5), run_of(10, 5));
+  expect_refused(faiss_Clustering_train(clustering, 200, rows.row(0), map), NEARSIDE_UNSUPPORTED, "IDMap");
+  EXPECT_EQ(reconstruct(map, 10, 5), line(5).values);
+  if (on_gpu()) return;
+  const Index graph = filled("HNSW4096", line(5));  // A node takes 32 KiB.
+  set_budget(2 * kMiB);
+  expect_refused(faiss_Clustering_train(clustering, 200, rows.row(0), graph), NEARSIDE_OVER_BUDGET, "for rows");
+  EXPECT_EQ(vectors_of(graph).values, line(5).values);
+}
+
 TEST(KMeans, InOneCall) {
   Floats centroids(8);
   float error = 0;

@@ -40,6 +40,9 @@ FAISS_C_API void faiss_Clustering_free(FaissClustering* clustering);
  * Clusters the `n` vectors of `x`, at least k of them, on the device and by the metric of `index`, which ends up
  * holding just the centroids. On a GPU, `x` may be device memory. It starts from k of the vectors, or from the
  * centroids of an earlier training. nearside_clustering_train() adds progress and cancelling.
+ *
+ * An IDMap is refused, and so is an index with no room for the centroids. If the memory for adding them runs out even
+ * so, an index other than Flat is left empty.
  */
 FAISS_C_API int faiss_Clustering_train(FaissClustering* clustering, idx_t n, const float* x, FaissIndex* index);
 
