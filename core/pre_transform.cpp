@@ -36,19 +36,23 @@ PreTransform::PreTransform(std::vector<Transform> transforms, const std::shared_
 
 void PreTransform::train(const Source& rows, const CallOptions& options) {
   Chain chain{chain_.transforms, {}};
-  std::unique_lock<std::mutex> lock;
-  if (lent_) {
-    lock = std::unique_lock(lent_->mutex);
-    if (!trained_) chain.transforms[0] = lent_->transform;
+  // The lock is held only for the two copies, since an inner layer may have borrowed the same transform.
+  const bool shares_training = lent_ && !trained_;
+  if (shares_training) {
+    const std::lock_guard lock(lent_->mutex);
+    chain.transforms[0] = lent_->transform;
   }
   for (Transform& transform : chain.transforms) {
     if (!transform.trained()) transform.train(*backend(), chain.applied_to(rows), options);
     chain.resident.emplace_back(*backend(), transform);
   }
   Charge charge = trained_ ? Charge() : charge_host(backend(), Purpose::rows, own_footprint_.host);
-  Transform learnt = lent_ && !trained_ ? chain.transforms[0] : Transform();
+  Transform learnt = shares_training ? chain.transforms[0] : Transform();
   inner_->train(chain.applied_to(rows), options);
-  if (lent_ && !trained_) lent_->transform = std::move(learnt);
+  if (shares_training) {
+    const std::lock_guard lock(lent_->mutex);
+    lent_->transform = std::move(learnt);
+  }
   if (!trained_) charge_ = std::move(charge);
   chain_ = std::move(chain);
   trained_ = true;

@@ -185,6 +185,22 @@ TEST_P(Families, ListsAreMergedWholeOrNotAtAllUnderAnyBudget) {
   }
 }
 
+TEST_P(Families, OneTransformMayComeTwiceInAChain) {
+  Transform scaling;
+  Transform centring;
+  must(faiss_NormalizationTransform_new_with(scaling.out(), 6, 2));
+  must(faiss_CenteringTransform_new_with(centring.out(), 6));
+  const Index inner = empty_index(6);
+  Index index;
+  must(faiss_IndexPreTransform_new_with_transform(index.out(), scaling, inner));
+  must(faiss_IndexPreTransform_prepend_transform(index, centring));
+  must(faiss_IndexPreTransform_prepend_transform(index, scaling));
+  const Matrix rows = gaussian_matrix(20, 6, 2);
+  train(index, rows);
+  add(index, rows);
+  EXPECT_EQ(vectors_of(inner).values, applied(scaling, applied(centring, applied(scaling, rows.values))));
+}
+
 NEARSIDE_ON_BOTH_BACKENDS(Families);
 
 TEST(NoDimensions, IndexesOfTheDefaultConstructorsAnswer) {
