@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
 
 namespace nearside {
 
@@ -87,6 +88,8 @@ class Charge {
   Charge& operator=(Charge&& other) noexcept;
   ~Charge();
 
+  /// Takes over the bytes of a charge on the same accounts, pool and purpose.
+  void absorb(Charge other) noexcept { bytes_ += std::exchange(other.bytes_, 0); }
   /// Gives back all but `bytes`, if it has more.
   void shrink_to(size_t bytes) noexcept;
   size_t bytes() const { return accounts_ ? bytes_ : 0; }

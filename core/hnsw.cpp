@@ -114,11 +114,12 @@ bool Hnsw::adjust(std::string_view name, double value) const {
 void Hnsw::reserve(int64_t rows) {
   require(rows <= INT32_MAX, "an HNSW index would hold ", rows, " vectors; the limit is ", INT32_MAX);
   if (rows * node_bytes_ <= charge_.bytes()) return;
-  backend()->require_possible(rows * node_bytes_, Purpose::rows);
-  Charge charge = charge_host(backend(), Purpose::rows, rows * node_bytes_);
+  const size_t growth = rows * node_bytes_ - charge_.bytes();
+  backend()->require_possible(growth, Purpose::rows);
+  Charge charge = charge_host(backend(), Purpose::rows, growth);
   vectors_.reserve(rows * dim());
   graph_.links.reserve(rows * (graph_.level_starts[1] + 2));
-  charge_ = std::move(charge);
+  charge_.absorb(std::move(charge));
 }
 
 void Hnsw::trim() { shrink_to(size() * node_bytes_); }
@@ -156,7 +157,11 @@ void Hnsw::write(const Source& rows, std::span<const int64_t> positions, const C
   std::unordered_map<int64_t, std::vector<float>> replaced;
   Linking linking(*this, before);
   const size_t held = charge_.bytes();
-  if (after * node_bytes_ > held) reserve(std::max<int64_t>(after, std::min<int64_t>(before + before / 4, INT32_MAX)));
+  if (after * node_bytes_ > held) {
+    // Room to spare leaves half of what the budget has left, so it never costs an add that would fit.
+    const auto affordable = static_cast<int64_t>((held + backend()->accounts().room(Pool::host) / 2) / node_bytes_);
+    reserve(std::max(after, std::min<int64_t>({int64_t{before} + before / 4, affordable, INT32_MAX})));
+  }
   try {
     vectors_.resize(after * dim());
     rows.for_each(*backend(), 0, Source::NotFinite::refuse, options, [&](int64_t first, const Dense& chunk) {

@@ -275,6 +275,21 @@ TEST(Hnsw, FindsNeighboursThroughAddsUpsertsFiltersAndRemovals) {
             narrow);
 }
 
+TEST(Hnsw, GrowsUntilItsBudgetIsNearlyFull) {
+  const Resources resources = new_resources();
+  Index index;
+  must(nearside_index_new(index.out(), 4, "HNSW16", METRIC_L2, NEARSIDE_DEVICE_CPU, resources));
+  size_t bytes = 0;
+  must(nearside_index_estimate(index, 200, nullptr, &bytes));
+  must(nearside_resources_set_budget(resources, NEARSIDE_MEMORY_HOST, bytes));
+  const Matrix rows = line(195);
+  for (int64_t first = 0; first < rows.rows; first += 5) add(index, rows.slice(first, 5));
+  must(nearside_index_reserve(index, 200));
+  expect_refused(nearside_index_reserve(index, 201), NEARSIDE_OVER_BUDGET, "budget");
+  EXPECT_EQ(statistics(resources).host.total.live_bytes, bytes);
+  EXPECT_EQ(vectors_of(index).values, rows.values);
+}
+
 TEST(Lsh, CountsTheSignsThatDiffer) {
   Index index;
   must(faiss_IndexLSH_new_with_options(index.out(), 4, 3, 0, 1));
