@@ -302,6 +302,7 @@ void Ivf::clear() {
 
 void Ivf::reserve(int64_t rows) {
   if (!store_) {
+    backend()->require_possible(footprint(rows).backend - footprint(0).backend, Purpose::rows);
     reserved_ = std::max(reserved_, rows);
   } else {
     ids_.reserve(rows, [&] { store_->reserve(rows); });

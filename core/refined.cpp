@@ -126,15 +126,20 @@ void Refined::retain(std::span<const uint32_t> mask, Survivors /*survivors*/) {
 void Refined::clear() {
   inner_->clear();
   rows_->clear();
+  reservation_.forget();
   damaged_ = false;
 }
 
 void Refined::reserve(int64_t rows) {
-  rows_->reserve(rows);
-  inner_->reserve(rows);
+  const auto in_both = [&](int64_t count) {
+    rows_->reserve(count);
+    inner_->reserve(count);
+  };
+  reservation_.raise(rows, in_both, [&] { rows_->trim(); });
 }
 
 void Refined::trim() {
+  reservation_.forget();
   rows_->trim();
   inner_->trim();
 }

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "core/index.hpp"
+#include "core/reservation.hpp"
 #include "core/source.hpp"
 
 namespace nearside {
@@ -74,6 +75,7 @@ class Refined final : public Engine {
   bool unit_length_;
   std::atomic<bool> on_host_;
   std::unique_ptr<RowStore> rows_;
+  Reservation reservation_;
   mutable std::atomic<float> factor_ = 1;
   bool damaged_ = false;
 };

@@ -281,6 +281,7 @@ void Group::retain(std::span<const uint32_t> mask, Survivors survivors) {
 
 void Group::clear() {
   ids_.clear();
+  reservation_.forget();
   size_ = 0;
   ++version_;
   damaged_ = false;
@@ -296,19 +297,25 @@ void Group::clear() {
 
 void Group::reserve(int64_t rows) {
   first_member();
-  if (rows <= size_) return;
-  const std::vector<Portion> portions = apportion(rows - size_);
-  ids_.reserve(rows, [&] {
+  const auto in_members = [&](int64_t total) {
+    if (total <= size_) return;
+    const std::vector<Portion> portions = apportion(total - size_);
     side_by_side([&](size_t i) {
       if (portions[i].count == 0) return;
       members_[i]->hold->change([&](Engine& engine) { engine.reserve(engine.size() + portions[i].count); });
     });
-  });
+  };
+  if (rows > size_) ids_.reserve(rows, [&] { reservation_.raise(rows, in_members, [&] { trim_members(); }); });
+}
+
+void Group::trim_members() {
+  side_by_side([&](size_t i) { members_[i]->hold->change([](Engine& engine) { engine.trim(); }); });
 }
 
 void Group::trim() {
   drop_dead_rows();
-  side_by_side([&](size_t i) { members_[i]->hold->change([](Engine& engine) { engine.trim(); }); });
+  reservation_.forget();
+  trim_members();
   ids_.trim();
 }
 

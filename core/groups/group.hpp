@@ -9,6 +9,7 @@
 #include "core/groups/seating.hpp"
 #include "core/id_column.hpp"
 #include "core/index.hpp"
+#include "core/reservation.hpp"
 
 namespace nearside {
 
@@ -125,6 +126,7 @@ class Group final : public Engine {
   void drop_dead_rows();
   /// The same, but a member that cannot keeps them for now.
   void tidy() noexcept;
+  void trim_members();
 
   // Searches. Their arrays are on the host, and their labels become positions.
   static void search_member(const Member& member, const Search& search);
@@ -140,6 +142,7 @@ class Group final : public Engine {
   mutable std::mutex members_mutex_;
   std::vector<std::shared_ptr<Member>> members_;
   OwnIds ids_;
+  Reservation reservation_;
   int64_t size_ = 0;
   uint64_t version_ = 0;
   std::atomic<bool> damaged_ = false;

@@ -56,7 +56,7 @@ NEARSIDE_API nearside_status nearside_index_estimate(const FaissIndex* index, id
 
 /**
  * Makes room for `n` vectors in all, so that adds up to that number need no more storage. It never shrinks. An IVF, SQ
- * or PQ index that is not trained takes the room when it is.
+ * or PQ index that is not trained takes the room when it is, but refuses at once what could not fit.
  */
 NEARSIDE_API nearside_status nearside_index_reserve(FaissIndex* index, idx_t n);
 

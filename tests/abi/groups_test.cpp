@@ -260,6 +260,23 @@ TEST_P(Groups, UndoAnAddThatIsOverOneMembersBudget) {
   EXPECT_THAT(search(group, points({30}), 2).labels, ElementsAre(10, 9));
 }
 
+TEST_P(Groups, AndRerankingKeepJustTheEarlierRoomWhenAReserveIsRefused) {
+  const auto held = [&] { return memory().by_purpose[NEARSIDE_PURPOSE_ROWS].live_bytes; };
+  const auto expect_undone = [&](const Index& index) {
+    must(nearside_index_reserve(index, 20'000));
+    const size_t both = held();
+    must(nearside_index_trim(index));
+    must(nearside_index_reserve(index, 1'000));
+    const size_t before = held();
+    set_budget(both / 4 * 3);
+    expect_refused(nearside_index_reserve(index, 20'000), NEARSIDE_OVER_BUDGET, "budget");
+    EXPECT_EQ(held(), before);
+    set_budget(SIZE_MAX);
+  };
+  expect_undone(untrained("Flat,RFlat", 64));
+  expect_undone(spread(empty_index(64), 2, NEARSIDE_REPLICAS));
+}
+
 TEST_P(Groups, ShowOtherThreadsAChangeOnAllMembersOrOnNone) {
   for (const int layout : {NEARSIDE_SHARDS, NEARSIDE_REPLICAS}) {
     const Index group = spread(mapped(points(Floats(6, 0)), run_of(0, 6)), 3, layout);

@@ -419,6 +419,15 @@ TEST_P(Lists, RefuseAnAddOverBudgetAndGoOn) {
   }
 }
 
+TEST_P(Lists, RefuseBeforeTrainingToReserveWhatCannotFit) {
+  const Index index = untrained("IVF4,Flat", 4);
+  set_budget(16 * kMiB);
+  expect_refused(nearside_index_reserve(index, 10'000'000), NEARSIDE_OVER_BUDGET, "budget");
+  must(nearside_index_reserve(index, 1'000));
+  train(index, line(40));
+  EXPECT_EQ(faiss_Index_is_trained(index), 1);
+}
+
 TEST_P(Lists, TakeLittleMoreThanTheirCodesAlsoRowByRowAndGiveItBack) {
   const auto held = [&] {
     return memory().by_purpose[NEARSIDE_PURPOSE_ROWS].live_bytes + memory().by_purpose[NEARSIDE_PURPOSE_IDS].live_bytes;
