@@ -192,11 +192,11 @@ void faiss_IndexIVF_invlists_get_ids(const FaissIndexIVF* index, size_t list_no,
 int faiss_IndexIVF_copy_subset_to(const FaissIndexIVF* index, FaissIndexIVF* other, int subset_type, idx_t a1,
                                   idx_t a2) {
   return guarded([&] {
-    Index& source = with_lists(index);
+    const Index& source = with_lists(index);
     Index& target = with_lists(other, "other");
     source.require_trained();
     target.require_trained();
-    Index::change_both(source, target, [&](const Engine& /*from*/, Engine& to) {
+    Index::change_from(source, target, [&](const Engine& /*from*/, Engine& to) {
       static_cast<Ivf&>(to).take_from(ivf_of(source), subset_of(ivf_of(source), subset_type, a1, a2), 0);
     });
   });

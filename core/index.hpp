@@ -97,6 +97,16 @@ class Index : public std::enable_shared_from_this<Index> {
       (in_order ? b : a).change({}, [&](Engine& second) { in_order ? apply(first, second) : apply(second, first); });
     });
   }
+  /// The same, for a change of `to` that only reads `from`: apply(const Engine&, Engine&).
+  template <typename Change>
+  static void change_from(const Index& from, Index& to, Change apply) {
+    require(from.shared_ != to.shared_, "the two indexes are one and the same");
+    if (from.serial_ < to.serial_) {
+      from.read([&](const Engine& source) { to.change({}, [&](Engine& target) { apply(source, target); }); });
+    } else {
+      to.change({}, [&](Engine& target) { from.read([&](const Engine& source) { apply(source, target); }); });
+    }
+  }
   template <typename Change>
   void change(const CallOptions& options, Change apply) {
     options.check_deadline();

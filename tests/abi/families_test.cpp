@@ -98,6 +98,21 @@ TEST_P(Families, ListsAreMergedAndCopiedInPart) {
   expect_invalid(faiss_IndexIVF_merge_from(index, filled("IVF3,Flat", line(9)), 0), "differ in their centroids");
 }
 
+TEST_P(Families, ListsInsideAWrapperAreCopiedFromButNotTo) {
+  Index quantizer;
+  const Index older = three_lists(quantizer);
+  const Index inner = three_lists(quantizer);
+  const Index newer = three_lists(quantizer);
+  Index wrapper;
+  must(faiss_IndexPreTransform_new_with(wrapper.out(), inner));
+  add(wrapper, line(10));
+  for (const Index* part : {&older, &newer}) {
+    must(faiss_IndexIVF_copy_subset_to(inner, *part, 0, 2, 5));
+    EXPECT_THAT(ids_in_list(*part, 0), ElementsAre(2, 3, 4));
+    expect_refused(faiss_IndexIVF_copy_subset_to(*part, inner, 0, 2, 5), NEARSIDE_UNSUPPORTED, "inside another");
+  }
+}
+
 TEST_P(Families, ListsTakeTheCallersChoice) {
   Index quantizer;
   const Index index = three_lists(quantizer);
