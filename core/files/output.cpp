@@ -10,6 +10,23 @@
 #include "core/files/system.hpp"
 
 namespace nearside {
+namespace {
+
+/// Where a path leads through all its links, of which the last may name a file that is yet to be made.
+std::filesystem::path target_of(const std::string& path) {
+  namespace fs = std::filesystem;
+  constexpr int kMostLinks = 40;  // As in Linux.
+  try {
+    fs::path target = fs::absolute(path);
+    for (int i = 0; i < kMostLinks && fs::is_symlink(target); ++i)
+      target = target.parent_path() / fs::read_symlink(target);
+    return fs::weakly_canonical(target);
+  } catch (const fs::filesystem_error& error) {
+    fail(Status::io, "could not open ", path, " for writing: ", error.code().message());
+  }
+}
+
+}  // namespace
 
 void Output::put_bytes(std::span<const std::byte> bytes) {
   if (bytes.empty()) return;
@@ -38,15 +55,16 @@ void Output::to_stream(std::FILE* stream, const CallOptions& options, const std:
 void Output::to_file(const std::string& path, const CallOptions& options, const std::function<void(Output&)>& produce) {
   struct stat old {};
   const bool exists = stat(path.c_str(), &old) == 0;
-  if (exists && !S_ISREG(old.st_mode)) {  // A pipe or a device cannot be replaced.
+  check_io(exists || errno == ENOENT, "could not open ", path, " for writing");
+  const bool special = exists && !S_ISREG(old.st_mode);
+  const std::filesystem::path target = special ? std::filesystem::path(path) : target_of(path);
+  // A pipe or a device cannot be replaced, nor can an open file that has no name but its link under /proc.
+  if (special || (exists && access(target.c_str(), F_OK) != 0)) {
     const File file(std::fopen(path.c_str(), "wbe"));
     check_io(file != nullptr, "could not open ", path, " for writing");
     return to_stream(file.get(), options, produce);
   }
   check_io(!exists || access(path.c_str(), W_OK) == 0, "could not open ", path, " for writing");
-  std::error_code error;
-  const std::filesystem::path target = std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
-  if (error) fail(Status::io, "could not open ", path, " for writing: ", error.message());
   const std::filesystem::path folder = target.parent_path();
   const std::filesystem::path draft = folder / join(".nearside-", getpid(), "-", std::random_device()(), ".tmp");
 

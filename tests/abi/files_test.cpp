@@ -170,6 +170,25 @@ TEST_P(Files, AreReplacedWholeOrNotAtAll) {
   expect_refused(faiss_write_index_fname(larger, (folder / "none" / "x").c_str()), NEARSIDE_IO_ERROR, "No such file");
 }
 
+TEST_P(Files, GoWhereALinkLeadsEvenIfNoNameIsThere) {
+  const Index index = flat(line(3));
+  fs::create_symlink("second", folder / "first");
+  fs::create_symlink(path.filename(), folder / "second");
+  must(faiss_write_index_fname(index, (folder / "first").c_str()));
+  EXPECT_TRUE(fs::is_symlink(folder / "first") && fs::is_symlink(folder / "second"));
+  EXPECT_EQ(contents(), bytes_of(index));
+
+  fs::create_symlink("loop", folder / "loop");
+  expect_refused(faiss_write_index_fname(index, (folder / "loop").c_str()), NEARSIDE_IO_ERROR, "symbolic links");
+
+  std::FILE* unnamed = std::tmpfile();
+  ASSERT_NE(unnamed, nullptr);
+  const fs::path descriptor = "/proc/self/fd/" + std::to_string(fileno(unnamed));
+  EXPECT_EQ(faiss_write_index_fname(index, descriptor.c_str()), 0);
+  EXPECT_EQ(fs::file_size(descriptor), contents().size());
+  std::fclose(unnamed);
+}
+
 TEST_P(Files, ShareAStreamOrGoThroughCallbacks) {
   const Index first = flat(gaussian_matrix(200'000, 8, 3));
   const Index second = mapped(line(2), {8, 9});
