@@ -111,6 +111,7 @@ int faiss_Index_reconstruct(const FaissIndex* index, idx_t key, float* recons) {
   return guarded([&] {
     const Index& self = unwrap_index(index);
     checked_array(recons, 1, "recons");
+    self.require_trained();
     self.read([&](const Engine& engine) { engine.reconstruct({&key, 1}, recons); });
   });
 }
@@ -120,7 +121,9 @@ int faiss_Index_reconstruct_n(const FaissIndex* index, idx_t i0, idx_t ni, float
     const Index& self = unwrap_index(index);
     checked_array(recons, checked_count(ni, "ni"), "recons");
     require(i0 <= INT64_MAX - ni, "i0 + ni is ", i0, " + ", ni, "; the limit is ", INT64_MAX);
-    if (ni > 0) self.read([&](const Engine& engine) { engine.reconstruct_run(i0, ni, recons); });
+    if (ni == 0) return;
+    self.require_trained();
+    self.read([&](const Engine& engine) { engine.reconstruct_run(i0, ni, recons); });
   });
 }
 
@@ -135,6 +138,7 @@ int faiss_Index_compute_residual_n(const FaissIndex* index, idx_t n, const float
     Options().rows(self, n, x);
     checked_array(residuals, n, "residuals");
     checked_array(keys, n, "keys");
+    if (n > 0) self.require_trained();
     self.read([&](const Engine& engine) { compute_residuals(engine, x, n, keys, residuals); });
   });
 }

@@ -14,8 +14,6 @@ using namespace nearside::c_api;
 
 namespace {
 
-constexpr size_t kMostQuoted = 200;
-
 struct RangeHandle : HandleOf<Kind::parameter_range> {
   explicit RangeHandle(std::string called) : name(std::move(called)) {}
   std::string name;
@@ -33,7 +31,7 @@ void set_one(Target& handle, std::string_view name, double value) {
     return;
   }
   require(handle.index->engine().adjust(name, name == "k_factor_rf" ? std::trunc(value) : value), "the setting \"",
-          name.substr(0, kMostQuoted),
+          shortened(name),
           "\" does not apply to this index; IVF has nprobe and max_codes, RFlat k_factor_rf, and HNSW efSearch");
 }
 
@@ -43,7 +41,7 @@ void set_item(Target& index, std::string_view item) {
   const char* end = item.data() + item.size();
   double value = 0;
   const auto parsed = std::from_chars(sign < item.size() ? item.data() + sign + 1 : end, end, value);
-  require(parsed.ec == std::errc() && parsed.ptr == end, "description has the item \"", item.substr(0, kMostQuoted),
+  require(parsed.ec == std::errc() && parsed.ptr == end, "description has the item \"", shortened(item),
           "\"; each must be a name and a number, as in \"nprobe=32\"");
   set_one(index, item.substr(0, sign), value);
 }

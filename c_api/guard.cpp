@@ -1,9 +1,9 @@
 #include "c_api/guard.hpp"
 
 #include <array>
-#include <cstdio>
 #include <mutex>
 #include <new>
+#include <string_view>
 #include <thread>
 
 #include "faiss/c_api/error_c.h"
@@ -73,9 +73,21 @@ class Failures {
 
 constinit Failures failures;
 
+/// Text that is too long loses its middle, since a cause comes after the path that made it so.
+void copy_text(std::string_view text, Message& out) noexcept {
+  constexpr size_t kEnd = sizeof(Message) / 2 - 8;
+  char* next = out.data();
+  if (text.size() >= out.size()) {
+    next += text.copy(next, character_start(text, kEnd));
+    next += std::string_view("...").copy(next, 3);
+    text.remove_prefix(character_start(text, text.size() - kEnd));
+  }
+  next[text.copy(next, text.size())] = 0;
+}
+
 Failure record(int faiss_code, Status status, const char* message) noexcept {
   last_error.status = static_cast<nearside_status>(status);
-  (void)std::snprintf(last_error.message.data(), last_error.message.size(), "%s", message);
+  copy_text(message, last_error.message);
   last_error.number = failures.add(last_error.message);
   return {faiss_code, last_error.status};
 }

@@ -39,7 +39,7 @@ int device_named(std::string_view name) {
   int number = name == "gpu" ? 0 : -1;
   const char* end = name.data() + name.size();
   if (name.starts_with("gpu:") && std::from_chars(name.data() + 4, end, number).ptr != end) number = -1;
-  require(number >= 0, "NEARSIDE_DEVICE is \"", name.substr(0, 100), "\"; it may be cpu, gpu, gpu:N or auto");
+  require(number >= 0, "NEARSIDE_DEVICE is \"", shortened(name), "\"; it may be cpu, gpu, gpu:N or auto");
   return number;
 }
 

@@ -3,6 +3,7 @@
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <type_traits>
 
 namespace nearside {
@@ -33,6 +34,16 @@ class Error : public std::runtime_error {
  private:
   Status status_;
 };
+
+/// The last place up to `at` where UTF-8 text can be cut between two characters.
+constexpr size_t character_start(std::string_view text, size_t at) {
+  if (at >= text.size()) return text.size();
+  for (int back = 0; back < 3 && at > 0 && (text[at] & 0xC0) == 0x80; ++back) --at;
+  return at;
+}
+
+/// As much of a caller's text as a message quotes.
+constexpr std::string_view shortened(std::string_view text) { return text.substr(0, character_start(text, 200)); }
 
 /// Takes a literal as a pointer, so that messages of any length share one instance of a template.
 template <typename Part>

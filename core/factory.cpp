@@ -15,8 +15,6 @@
 namespace nearside {
 namespace {
 
-constexpr size_t kMostQuoted = 200;
-
 constexpr std::array<std::pair<std::string_view, ScalarType>, 7> kScalarNames{
     {{"SQ8", ScalarType::bits8},
      {"SQ6", ScalarType::bits6},
@@ -74,8 +72,8 @@ class Parser {
 
  private:
   [[noreturn]] void refuse(std::string_view wanted) const {
-    fail(Status::unsupported, "description \"", whole_.substr(0, kMostQuoted), "\" is not supported: at \"",
-         rest_.substr(0, kMostQuoted), "\" there should be ", wanted);
+    fail(Status::unsupported, "description \"", shortened(whole_), "\" is not supported: at \"", shortened(rest_),
+         "\" there should be ", wanted);
   }
 
   bool take(std::string_view prefix) {
@@ -101,7 +99,7 @@ class Parser {
     int number = 0;
     const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), number);
     const std::string_view digits = rest_.substr(0, end - rest_.data());
-    require(error == std::errc(), "description has the number ", digits.substr(0, kMostQuoted), ", which is too large");
+    require(error == std::errc(), "description has the number ", shortened(digits), ", which is too large");
     rest_.remove_prefix(digits.size());
     return number;
   }

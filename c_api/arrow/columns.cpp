@@ -151,7 +151,8 @@ ArrowBatch::ArrowBatch(const ArrowSchema* schema, const ArrowDeviceArray* batch,
   if (!on_device_ && type != ARROW_DEVICE_CUDA_HOST) {
     fail(Status::unsupported, "batch.device_type is ", type, "; it must be the CPU (1) or CUDA (2, 3 or 13)");
   }
-  require(resources_ || type != ARROW_DEVICE_CUDA, "batch is in device memory, but the index is on the CPU");
+  require(resources_ || type != ARROW_DEVICE_CUDA,
+          "batch is in device memory, but the index is on the CPU, or has shards or replicas");
   if (!resources_) {
     resources_ = std::make_shared<gpu::Resources>();
     on_device_ = false;

@@ -229,6 +229,34 @@ TEST_P(BadInput, ADeviceThatIsNotThere) {
   expect_refused(nearside_device_describe(missing, &facts), NEARSIDE_NO_DEVICE, number);
 }
 
+TEST_P(BadInput, LongTextIsCutBetweenCharactersAndKeepsTheCause) {
+  const auto expect_whole_characters = [] {
+    const std::string_view message = nearside_last_message();
+    EXPECT_EQ(std::ranges::count(message, '\xC3'), std::ranges::count(message, '\xA9')) << message;
+  };
+  std::string accents;
+  for (int i = 0; i < 700; ++i) accents += "é";
+  Owned<FaissParameterSpace, faiss_ParameterSpace_free> space;
+  must(faiss_ParameterSpace_new(space.out()));
+  Index index;
+  for (const std::string& text : {accents, "x" + accents, accents + "x"}) {
+    expect_refused(faiss_index_factory(index.out(), 4, text.c_str(), METRIC_L2), NEARSIDE_UNSUPPORTED, "should be");
+    expect_whole_characters();
+    expect_invalid(faiss_ParameterSpace_set_index_parameter(space, bare, text.c_str(), 1), "does not apply");
+    expect_whole_characters();
+    expect_refused(faiss_read_index_fname(text.c_str(), 0, index.out()), NEARSIDE_IO_ERROR, "File name too long");
+    expect_whole_characters();
+  }
+}
+
+TEST_P(BadInput, ReadingVectorsBeforeTraining) {
+  Index index;
+  must(nearside_index_new(index.out(), 4, "PCA2,Flat", METRIC_L2, device(), resources));
+  expect_invalid(faiss_Index_reconstruct(index, 0, x), "not trained");
+  expect_invalid(faiss_Index_reconstruct_n(index, 0, 2, x), "not trained");
+  expect_invalid(faiss_Index_compute_residual(index, x, distances, 0), "not trained");
+}
+
 TEST_P(BadInput, GivesEachThreadItsOwnMessage) {
   side_by_side(32, [&](int thread) {
     EXPECT_EQ(nearside_last_status(), NEARSIDE_OK);

@@ -217,6 +217,21 @@ TEST_P(Groups, RefuseWhatDoesNotFit) {
   expect_invalid(nearside_index_distribute(merged.out(), shard, NEARSIDE_SHARDS, 0, &on, nullptr), "count is 0");
 }
 
+TEST_P(Groups, SayThatTheyTakeNoArrowBatchInDeviceMemory) {
+  ArrowSchema schema{};
+  schema.format = "+s";
+  schema.release = [](ArrowSchema*) {};
+  const void* validity = nullptr;
+  ArrowDeviceArray batch{};
+  batch.array.n_buffers = 1;
+  batch.array.buffers = &validity;
+  batch.array.release = [](ArrowArray*) {};
+  batch.device_type = ARROW_DEVICE_CUDA;
+  const Index group = spread(empty_index(4), 2);
+  expect_invalid(nearside_index_add_batch(group, &schema, &batch, "vector", nullptr, nullptr),
+                 "has shards or replicas");
+}
+
 TEST_P(Groups, UndoAChangeThatOneMemberRefuses) {
   Matrix rows = line(90);
   const Index one = mapped(rows, run_of(0, 90));
