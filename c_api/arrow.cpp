@@ -1,6 +1,7 @@
 #include "nearside/arrow.h"
 
 #include <bit>
+#include <cstring>
 
 #include "c_api/arrow/columns.hpp"
 #include "c_api/buffer_handles.hpp"

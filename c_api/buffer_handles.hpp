@@ -1,8 +1,6 @@
 // The handles of events and buffers, and the arguments that their calls share.
 #pragma once
 
-#include <cstring>
-
 #include "c_api/arguments.hpp"
 #include "c_api/resources_handle.hpp"
 #include "gpu/buffers/transfer.hpp"

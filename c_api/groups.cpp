@@ -1,5 +1,4 @@
 // Shards and replicas, under both families of names.
-#include <algorithm>
 
 #include "c_api/arguments.hpp"
 #include "c_api/handles.hpp"

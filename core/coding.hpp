@@ -1,7 +1,6 @@
 // The kinds of code that an index can be asked for, and their training.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "core/source.hpp"

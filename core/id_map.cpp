@@ -1,7 +1,5 @@
 #include "core/id_map.hpp"
 
-#include <utility>
-
 namespace nearside {
 
 std::shared_ptr<Index> without_id_map(const std::shared_ptr<Index>& index) {

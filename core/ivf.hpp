@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <memory>
-#include <optional>
 
 #include "core/id_column.hpp"
 #include "core/index.hpp"

@@ -75,7 +75,6 @@ struct ScanLimit {
     if (before >= rows) return 0;
     return whole_lists || size < rows - before ? size : static_cast<uint32_t>(rows - before);
   }
-  bool operator==(const ScanLimit&) const = default;
 };
 
 /// A screen takes no length for less than the first, and leaves alone what is longer than the second.

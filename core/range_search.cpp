@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
-#include <utility>
 
 #include "core/float_mode.hpp"
 #include "core/host_copy.hpp"

@@ -1,5 +1,6 @@
 #include "c_api/arrow/columns.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <cstring>
 

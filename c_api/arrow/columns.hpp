@@ -1,7 +1,6 @@
 // Arrow arrays as callers hand them in, and as they get them back.
 #pragma once
 
-#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>

@@ -1,5 +1,7 @@
 // A packed batch is a sealed description of its columns, and then their buffers, each at a multiple of 64 bytes.
+#include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "c_api/arrow/columns.hpp"
 #include "gpu/buffers/sealed.hpp"

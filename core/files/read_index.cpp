@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include "core/files/records.hpp"
 #include "core/flat.hpp"
@@ -7,7 +6,6 @@
 #include "core/host_copy.hpp"
 #include "core/id_map.hpp"
 #include "core/ivf.hpp"
-#include "core/kmeans.hpp"
 #include "core/lsh.hpp"
 #include "core/pre_transform.hpp"
 #include "core/refined.hpp"

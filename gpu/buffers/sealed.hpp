@@ -1,8 +1,6 @@
 // Descriptions that travel between processes: a kind, a length and a checksum, then fields.
 #pragma once
 
-#include <cstring>
-#include <span>
 #include <string>
 
 #include "core/error.hpp"

@@ -24,10 +24,8 @@ Lease::Lease(Resources& resources, int device, bool device_pointers, const CallO
 Lease::~Lease() { pool().end(lane_, /*failed=*/std::uncaught_exceptions() > exceptions_); }
 
 Stream Lease::stream() const { return lane_.stream(); }
-const DeviceFacts& Lease::facts() const { return device_.facts(); }
 Blas Lease::blas() { return lane_.blas(); }
 uint64_t* Lease::counters() const { return device_.counters(); }
-size_t Lease::scratch_room() const { return lane_.scratch_room(pool().sharers()); }
 
 void Lease::upload(void* device, const void* host, size_t row_bytes, size_t host_stride, size_t rows) {
   lane_.upload(static_cast<std::byte*>(device), {static_cast<const std::byte*>(host), row_bytes, host_stride, rows});

@@ -29,13 +29,10 @@ class Lease {
 
   Stream stream() const;
   Runtime& runtime() const { return resources_.runtime(); }
-  const DeviceFacts& facts() const;
   /// The lane's cuBLAS handle, bound to stream(). The first request makes it, which is slow.
   Blas blas();
   /// Two counters on the device, for kernels to add to: survivors, then slow-path queries.
   uint64_t* counters() const;
-  /// The largest Scratch within the stack's limit and this lane's share of the device budget.
-  size_t scratch_room() const;
 
   /// Packs host rows densely into device memory. The host memory is free on return, and later work on stream() sees
   /// the data. The copy overlaps with work on stream(): it waits only for what was queued there before the lease

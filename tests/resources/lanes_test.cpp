@@ -179,7 +179,6 @@ TEST_F(Lanes, FullCardShrinksAFlexibleBlockAndReclaimsStacks) {
   const DeviceMemory rows = memory(kCardBytes - 5 * kMiB);
   {
     Lease call = lease();
-    EXPECT_EQ(call.scratch_room(), kCardBytes / 16);
     EXPECT_EQ(Scratch(call, kMiB, kUnlimited).size(), 4 * kMiB);
   }
   const DeviceMemory more = memory(4 * kMiB);

@@ -199,13 +199,11 @@ TEST_P(OnAnyRuntime, FlexibleBlockIsCutToTheLimitAndTheBudget) {
   resources->set_stack_limit(8 * kMiB);
   {
     Lease call = lease();
-    EXPECT_EQ(call.scratch_room(), 8 * kMiB);
     EXPECT_EQ(Scratch(call, 100, kUnlimited).size(), 8 * kMiB);
   }
   resources->set_budget(Pool::device, 4 * kMiB);
   const DeviceMemory rows = memory(kMiB);
   Lease call = lease();
-  EXPECT_EQ(call.scratch_room(), 3 * kMiB);
   EXPECT_EQ(Scratch(call, 100, kUnlimited).size(), 3 * kMiB);
   EXPECT_EQ(Scratch(call, 100, 200).size(), 200);
 }
