@@ -9,7 +9,6 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <csignal>
 #include <exception>
 #include <memory>
 #include <mutex>
@@ -93,7 +92,7 @@ class Workers {
     const int to_wake = std::min(wanted, sleeping_);
     sleeping_ -= to_wake;
     seeking_ += to_wake;
-    for (int i = to_wake; i < wanted && started_ < parallel_width() - 1 && start_thread(); ++i) {
+    for (int i = to_wake; i < wanted && started_ < parallel_width() - 1 && start_worker(); ++i) {
       ++started_;
       ++seeking_;
     }
@@ -107,22 +106,17 @@ class Workers {
     std::erase(open_, &job);
   }
 
-  /// The thread blocks every signal, which leaves them to the host program's threads.
-  bool start_thread() {
-    const auto body = [](void* self) -> void* { static_cast<Workers*>(self)->work(); };
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_t thread{};
-    const bool started = pthread_create(&thread, nullptr, body, this) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    if (started) pthread_detach(thread);
-    return started;
+  /// With fewer workers a job only takes longer.
+  bool start_worker() noexcept {
+    try {
+      start_thread([this] { work(); });
+      return true;
+    } catch (const std::exception&) {
+      return false;
+    }
   }
 
   [[noreturn]] void work() {
-    pthread_setname_np(pthread_self(), "nearside");
     if (cpu_set_t cpus; read_affinity(cpus)) sched_setaffinity(0, sizeof cpus, &cpus);
     for (;;) {
       std::unique_lock lock(mutex_, std::defer_lock);
