@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "c_api/handles.hpp"
 #include "core/refined.hpp"
@@ -15,23 +14,7 @@ static_assert(static_cast<int>(Element::f16) == NEARSIDE_ELEMENT_F16 &&
               static_cast<int>(Element::i8) == NEARSIDE_ELEMENT_I8 &&
               static_cast<int>(Element::u8) == NEARSIDE_ELEMENT_U8);
 
-/// The struct as first published, which programs built then will pass for ever.
 constexpr size_t kLeastOptionsSize = offsetof(nearside_call_options, filter_count) + sizeof(size_t);
-/// Anything larger is an uninitialised size, not a later version.
-constexpr size_t kMostOptionsSize = 4'096;
-
-nearside_call_options read_options(const nearside_call_options& options) {
-  const size_t size = options.size;
-  require(size >= kLeastOptionsSize && size <= kMostOptionsSize, "options.size is ", size,
-          "; it must be sizeof(nearside_call_options), from ", kLeastOptionsSize, " to ", kMostOptionsSize);
-  const auto* bytes = reinterpret_cast<const unsigned char*>(&options);
-  for (size_t at = sizeof options; at < size; ++at) {
-    if (bytes[at] != 0) fail(Status::unsupported, "options sets a field at byte ", at, ", which this version lacks");
-  }
-  nearside_call_options known{};
-  std::memcpy(&known, bytes, std::min(size, sizeof known));
-  return known;
-}
 
 Deadline deadline_after(int64_t timeout_ns) {
   if (timeout_ns == 0) return std::nullopt;
@@ -71,11 +54,10 @@ void require_array(const void* pointer, int64_t count, size_t alignment, const c
 
 Options::Options(const nearside_call_options* options) {
   if (options == nullptr) return;
-  given_ = read_options(*options);
+  given_ = read_sized(options, "options", kLeastOptionsSize);
   require(given_.element >= NEARSIDE_ELEMENT_F32 && given_.element <= NEARSIDE_ELEMENT_U8, "options.element is ",
           given_.element, "; it must be a NEARSIDE_ELEMENT_* value, from 0 to ", int{NEARSIDE_ELEMENT_U8});
-  require(given_.use_stream != 0 || given_.stream == nullptr, "options.stream is set, but options.use_stream is 0");
-  if (given_.use_stream != 0) call_.stream = given_.stream;
+  call_.stream = stream_in(given_, "options");
   call_.deadline = deadline_after(given_.timeout_ns);
   const double factor = given_.rerank_factor;
   require(factor == 0 || (factor >= 1 && factor <= kMaxRerankFactor), "options.rerank_factor is ", factor,

@@ -2,8 +2,11 @@
 // limit.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
+#include <optional>
 #include <span>
 
 #include "c_api/guard.hpp"
@@ -28,6 +31,39 @@ template <typename T>
 T* checked_array(T* pointer, int64_t count, const char* name) {
   require_array(pointer, count, alignof(T), name);
   return pointer;
+}
+
+/// A copy of a struct that starts with its size; null gives zeros. Once a struct has grown, `least` is its size as
+/// first published, which programs built then will pass for ever.
+template <typename Struct>
+Struct read_sized(const Struct* given, const char* name, size_t least = sizeof(Struct)) {
+  constexpr size_t kMost = 4'096;  // Anything larger is an uninitialised size, not a later version.
+  Struct known{};
+  if (given == nullptr) return known;
+  const size_t size = given->size;
+  require(size >= least && size <= kMost, name, ".size is ", size, "; it must be the struct's size, from ", least,
+          " to ", kMost);
+  const auto* bytes = reinterpret_cast<const unsigned char*>(given);
+  for (size_t at = sizeof known; at < size; ++at) {
+    if (bytes[at] != 0) fail(Status::unsupported, name, " sets a field at byte ", at, ", which this version lacks");
+  }
+  std::memcpy(&known, bytes, std::min(size, sizeof known));
+  return known;
+}
+
+/// The size of such a struct that the caller wants filled.
+template <typename Struct>
+size_t size_to_fill(const Struct* given, const char* name) {
+  const size_t size = pointee(given, name).size;
+  require(size >= sizeof(Struct), name, "->size is ", size, "; it must be the struct's size, at least ",
+          sizeof(Struct));
+  return size;
+}
+
+template <typename Struct>
+std::optional<void*> stream_in(const Struct& given, const char* name) {
+  require(given.use_stream != 0 || given.stream == nullptr, name, ".stream is set, but ", name, ".use_stream is 0");
+  return given.use_stream != 0 ? std::optional(given.stream) : std::nullopt;
 }
 
 /// The body of a function with no status that lends the span which `find` returns: null and 0 if that fails.

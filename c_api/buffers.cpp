@@ -27,12 +27,6 @@ T* checked_bytes(T* pointer, size_t bytes, const char* name) {
   return pointer;
 }
 
-template <typename Struct>
-std::optional<gpu::Stream> stream_in(const Struct& given, const char* name) {
-  require(given.use_stream != 0 || given.stream == nullptr, name, ".stream is set, but ", name, ".use_stream is 0");
-  return given.use_stream != 0 ? std::optional(given.stream) : std::nullopt;
-}
-
 }  // namespace
 
 gpu::Whereabouts c_api::checked_whereabouts(const nearside_buffer_options* options) {
@@ -104,7 +98,7 @@ void nearside_buffer_free(nearside_buffer* buffer) { destroy<BufferHandle>(buffe
 nearside_status nearside_buffer_describe(const nearside_buffer* buffer, nearside_buffer_facts* facts) {
   return guarded_status([&] {
     const auto& [owner, where, data, bytes] = unwrap_buffer(buffer);
-    const size_t size = size_to_fill(facts);
+    const size_t size = size_to_fill(facts, "facts");
     *facts = {size,
               data,
               bytes,

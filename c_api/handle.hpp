@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "c_api/guard.hpp"
 
@@ -66,6 +67,19 @@ struct HandleOf : Handle {
 template <typename Opaque>
 Opaque* wrap(Handle* handle) noexcept {
   return reinterpret_cast<Opaque*>(handle);
+}
+
+/// A handle that is just a value.
+template <Kind kind, typename Value>
+struct Holder : HandleOf<kind> {
+  template <typename... Arguments>
+  explicit Holder(std::in_place_t /*tag*/, Arguments&&... arguments) : value(std::forward<Arguments>(arguments)...) {}
+  Value value;
+};
+
+template <typename Held, typename Opaque, typename... Arguments>
+void hand_out(Opaque*& out, Arguments&&... arguments) {
+  out = wrap<Opaque>(new Held(std::in_place, std::forward<Arguments>(arguments)...));
 }
 
 /// The object behind a C pointer, or null if it is null or of another kind.

@@ -105,7 +105,7 @@ void nearside_kernel_free(nearside_kernel* kernel) { destroy<KernelHandle>(kerne
 nearside_status nearside_kernel_describe(const nearside_kernel* kernel, nearside_kernel_facts* facts) {
   return guarded_status([&] {
     const gpu::Function& function = unwrap<KernelHandle>(kernel, "kernel").value.function;
-    const size_t size = size_to_fill(facts);
+    const size_t size = size_to_fill(facts, "facts");
     *facts = {size,
               function.max_threads,
               function.max_shared_bytes,

@@ -1,5 +1,6 @@
 #include "nearside/resources.h"
 
+#include "c_api/arguments.hpp"
 #include "c_api/resources_handle.hpp"
 
 using namespace nearside;
@@ -10,16 +11,6 @@ namespace {
 static_assert(NEARSIDE_MEMORY_HOST == static_cast<int>(Pool::host) && NEARSIDE_MEMORY_HOST + 1 == kPools);
 static_assert(NEARSIDE_PURPOSE_BUFFERS == static_cast<int>(Purpose::buffers) && kPurposes <= NEARSIDE_PURPOSE_SLOTS);
 static_assert(NEARSIDE_LOG_ERROR == static_cast<int>(LogLevel::error));
-
-/// A blank copy of a struct that the caller wants filled.
-template <typename Struct>
-Struct blank_like(const Struct* callers, const char* name) {
-  const size_t size = pointee(callers, name).size;
-  require(size >= sizeof(Struct), name, "->size is ", size, "; it must be at least ", sizeof(Struct));
-  Struct blank{};
-  blank.size = size;
-  return blank;
-}
 
 nearside_usage to_c(Usage usage) { return {usage.live, usage.peak}; }
 
@@ -40,7 +31,8 @@ nearside_status nearside_device_count(int* p_count) {
 
 nearside_status nearside_device_describe(int device, nearside_device_facts* facts) {
   return guarded_status([&] {
-    nearside_device_facts out = blank_like(facts, "facts");
+    nearside_device_facts out{};
+    out.size = size_to_fill(facts, "facts");
     const gpu::DeviceFacts card = gpu::Resources().facts(device);
     card.name.copy(out.name, sizeof out.name - 1);
     out.major = card.major;
@@ -68,7 +60,8 @@ nearside_status nearside_resources_trim(FaissStandardGpuResources* resources) {
 nearside_status nearside_resources_statistics(FaissStandardGpuResources* resources, nearside_statistics* statistics) {
   return guarded_status([&] {
     const auto self = unwrap_resources(resources);
-    nearside_statistics out = blank_like(statistics, "statistics");
+    nearside_statistics out{};
+    out.size = size_to_fill(statistics, "statistics");
     self->collect_counters();
     const Accounts& accounts = *self->accounts();
     out.device = statistics_of(accounts, Pool::device);

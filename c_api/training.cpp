@@ -19,15 +19,12 @@ nearside_status nearside_index_tune(FaissIndex* index, idx_t n, const void* x, i
                                     const FaissIndex* exact, nearside_tuning* result,
                                     const nearside_call_options* options) {
   return guarded_status([&] {
-    constexpr size_t kLeastSize = offsetof(nearside_tuning, seconds) + sizeof(double);
     const Index& self = unwrap_index(index);
-    nearside_tuning& out = pointee(result, "result");
-    require(out.size >= kLeastSize, "result.size is ", out.size, "; it must be sizeof(nearside_tuning), at least ",
-            kLeastSize);
+    const size_t size = size_to_fill(result, "result");
     const Options given(options);
     const Tuning found = tune(self, {given.rows_to_store(self, n, x), checked_k(k), recall,
                                      exact != nullptr ? &unwrap_index(exact, "exact") : nullptr, given.long_call()});
-    out = {out.size, static_cast<size_t>(found.probes), found.rerank_factor, found.recall, found.seconds};
+    *result = {size, static_cast<size_t>(found.probes), found.rerank_factor, found.recall, found.seconds};
     if (found.recall < recall) return;
     if (found.probes > 0) self.engine().adjust("nprobe", static_cast<double>(found.probes));
     if (found.probes > 0) self.engine().adjust("max_codes", 0);
