@@ -17,6 +17,9 @@
 namespace nearside {
 
 using Clock = std::chrono::steady_clock;
+using Deadline = std::optional<Clock::time_point>;
+
+inline bool has_passed(const Deadline& deadline) { return deadline && Clock::now() >= *deadline; }
 
 /// Hears how far a long call has come. Its answer says whether to go on.
 class Progress {
@@ -31,7 +34,7 @@ struct CallOptions {
   /// The CUDA stream that orders the call's device pointers, in place of the resources' default stream.
   std::optional<void*> stream;
   /// Checked while the call waits and between its batches of queries.
-  std::optional<Clock::time_point> deadline;
+  Deadline deadline;
   const Progress* progress = nullptr;
 
   void report(const char* stage, int64_t done, int64_t total) const {
@@ -41,7 +44,7 @@ struct CallOptions {
     }
   }
   void check_deadline() const {
-    if (deadline && Clock::now() >= *deadline) fail(Status::deadline_passed, "the call's deadline passed");
+    if (has_passed(deadline)) fail(Status::deadline_passed, "the call's deadline passed");
   }
 };
 

@@ -5,15 +5,10 @@
 #include <chrono>
 #include <cstdint>
 #include <mutex>
-#include <optional>
 
 #include "core/backend.hpp"
 
 namespace nearside {
-
-using Deadline = std::optional<Clock::time_point>;
-
-inline bool has_passed(const Deadline& deadline) { return deadline && Clock::now() >= *deadline; }
 
 /// Locks a mutex that is only ever held for a moment, trying for a while before it sleeps.
 std::unique_lock<std::mutex> lock_briefly(std::mutex& mutex);

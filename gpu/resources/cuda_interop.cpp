@@ -8,24 +8,16 @@
 
 #include "core/error.hpp"
 #include "gpu/resources/cuda_error.hpp"
+#include "gpu/resources/driver_calls.hpp"
 
 namespace nearside::gpu {
 namespace {
 
-struct InteropCalls {
-  template <typename Call>
-  static Call* find(const char* name) {
-    void* address = find_driver_function(name, 12000);
-    if (address == nullptr) fail(Status::no_device, "the CUDA driver has no ", name);
-    return reinterpret_cast<Call*>(address);
-  }
+struct InteropCalls : DriverCalls {
   using DescribeParameter = CUresult(CUfunction, size_t, size_t*, size_t*);
 
-  decltype(cuCtxGetCurrent)* get_context = find<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
-  decltype(cuCtxSetCurrent)* set_context = find<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
   CUresult (*get_device)(CUdevice*) = find<CUresult(CUdevice*)>("cuCtxGetDevice");
   decltype(cuDeviceGetUuid)* get_uuid = find<decltype(cuDeviceGetUuid)>("cuDeviceGetUuid");
-  decltype(cuPointerGetAttributes)* describe = find<decltype(cuPointerGetAttributes)>("cuPointerGetAttributes");
   decltype(cuMemGetAddressRange)* get_range = find<decltype(cuMemGetAddressRange)>("cuMemGetAddressRange");
   decltype(cuStreamIsCapturing)* is_capturing = find<decltype(cuStreamIsCapturing)>("cuStreamIsCapturing");
   decltype(cuStreamGetId)* get_stream_id = find<decltype(cuStreamGetId)>("cuStreamGetId");

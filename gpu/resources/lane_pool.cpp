@@ -23,8 +23,6 @@ std::exception_ptr shortage_of(const Attempt& attempt) {
   }
 }
 
-bool has_passed(Deadline deadline) { return deadline && Clock::now() >= *deadline; }
-
 void wait(std::condition_variable& signal, std::unique_lock<std::mutex>& lock, Deadline until) {
   if (until) {
     signal.wait_until(lock, *until);

@@ -18,8 +18,6 @@
 
 namespace nearside::gpu {
 
-using Deadline = std::optional<Clock::time_point>;
-
 /// The lanes of every device, who holds them, and the passing of memory between them. Any thread may call.
 class LanePool {
  public:

@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
-#include <optional>
 #include <span>
 
 #include "core/backend.hpp"
@@ -62,7 +61,7 @@ class Lease {
 
   Resources& resources_;
   Device& device_;
-  std::optional<Clock::time_point> deadline_;
+  Deadline deadline_;
   DeviceScope scope_;
   Lane& lane_;
   int exceptions_ = std::uncaught_exceptions();

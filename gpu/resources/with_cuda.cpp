@@ -12,6 +12,7 @@
 #include "gpu/resources/cublas.hpp"
 #include "gpu/resources/cuda_error.hpp"
 #include "gpu/resources/cuda_interop.hpp"
+#include "gpu/resources/driver_calls.hpp"
 #include "gpu/resources/runtime.hpp"
 #include "gpu/resources/trace.hpp"
 
@@ -106,17 +107,7 @@ void release(const Release& call) noexcept {
 }
 
 /// The few driver functions that the runtime has no match for. Looking them up leaves libcuda unlinked.
-struct Driver {
-  template <typename Call>
-  static Call* find(const char* name) {
-    void* address = find_driver_function(name, 12000);
-    if (address == nullptr) fail(Status::no_device, "the CUDA driver has no ", name);
-    return reinterpret_cast<Call*>(address);
-  }
-
-  decltype(cuCtxGetCurrent)* get_context = find<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
-  decltype(cuCtxSetCurrent)* set_context = find<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
-  decltype(cuPointerGetAttributes)* describe = find<decltype(cuPointerGetAttributes)>("cuPointerGetAttributes");
+struct Driver : DriverCalls {
   decltype(cuDeviceGet)* get_device = find<decltype(cuDeviceGet)>("cuDeviceGet");
   decltype(cuDeviceGetName)* get_name = find<decltype(cuDeviceGetName)>("cuDeviceGetName");
   decltype(cuDeviceTotalMem)* get_total_bytes = find<decltype(cuDeviceTotalMem)>("cuDeviceTotalMem");
