@@ -33,6 +33,7 @@ add_library(nearside_core STATIC
   list_store.cpp
   list_table.cpp
   lsh.cpp
+  masks.cpp
   page_pool.cpp
   parallel.cpp
   pre_transform.cpp

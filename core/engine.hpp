@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/backend.hpp"
+#include "core/masks.hpp"
 #include "core/metrics.hpp"
 #include "core/records.hpp"
 #include "core/selector.hpp"

@@ -5,6 +5,8 @@
 #include <queue>
 #include <utility>
 
+#include "core/masks.hpp"
+
 namespace nearside {
 namespace {
 
@@ -65,7 +67,7 @@ std::vector<Key> walk_level(const Graph& graph, const NodeSpace& space, const fl
   const auto offer = [&](Key key) {
     if (best.size() == width && key > best.front()) return;
     open.push(key);
-    if (mask != nullptr && (mask[position_of(key) / 32] >> position_of(key) % 32 & 1) == 0) return;
+    if (mask != nullptr && !has_position(mask, position_of(key))) return;
     best.push_back(key);
     std::ranges::push_heap(best);
     if (best.size() <= width) return;

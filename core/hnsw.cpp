@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <unordered_map>
 
 #include "core/float_mode.hpp"
 #include "core/host_charge.hpp"
 #include "core/host_results.hpp"
+#include "core/masks.hpp"
 #include "core/parallel.hpp"
 #include "core/source.hpp"
 
@@ -140,9 +140,7 @@ void Hnsw::clear() {
 
 void Hnsw::add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
   refuse_ids(ids);
-  std::vector<int64_t> positions(rows.count());
-  std::iota(positions.begin(), positions.end(), size());
-  write(rows, positions, options);
+  write(rows, run_of(size(), rows.count()), options);
 }
 
 void Hnsw::upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
@@ -202,7 +200,7 @@ void Hnsw::retain(std::span<const uint32_t> mask, Survivors /*survivors*/) {
   kept.level_starts = graph_.level_starts;
   std::vector<int32_t> numbers(graph_.size(), Graph::kNoNode);
   for (int32_t node = 0; node < graph_.size(); ++node) {
-    if ((mask[node / 32] >> node % 32 & 1) == 0) continue;
+    if (!has_position(mask.data(), node)) continue;
     numbers[node] = kept.size();
     kept.append(graph_.heights[node]);
     if (node == graph_.entry || graph_.heights[node] - 1 > kept.top_level()) kept.entry = numbers[node];

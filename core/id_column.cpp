@@ -1,22 +1,9 @@
 #include "core/id_column.hpp"
 
 #include <algorithm>
-#include <bit>
 
 namespace nearside {
 namespace {
-
-/// The positions below `size` that are not in the mask.
-std::vector<uint32_t> left_out(std::span<const uint32_t> mask, int64_t size) {
-  std::vector<uint32_t> positions;
-  for (int64_t first = 0; first < size; first += 32) {
-    for (uint32_t bits = ~mask[first / 32]; bits != 0; bits &= bits - 1) {
-      const int64_t position = first + std::countr_zero(bits);
-      if (position < size) positions.push_back(static_cast<uint32_t>(position));
-    }
-  }
-  return positions;
-}
 
 /// Whether each id is one of `size` positions or the next after them, so that the ids can stay the positions.
 bool continues(int64_t size, std::span<const int64_t> ids, bool may_replace) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/id_list.hpp"
+#include "core/masks.hpp"
 
 namespace nearside {
 

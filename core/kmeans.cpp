@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
+
+#include "core/masks.hpp"
 
 namespace nearside {
 namespace {
@@ -92,8 +93,7 @@ std::vector<KMeansRound> run_kmeans(Backend& backend, const Dense& points, const
   nearest.labels = labels->as<int64_t>();
   Update update(backend, points, {points.count, 1, settings.clusters, nearest.labels, nullptr});
   const std::unique_ptr<RowStore> store = backend.make_store(points.dim, settings.metric);
-  std::vector<int64_t> positions(settings.clusters);
-  std::iota(positions.begin(), positions.end(), 0);
+  const std::vector<int64_t> positions = run_of(0, settings.clusters);
   const auto project = [&] {
     Rows scaled = centroids.rows();
     scaled.unit_length = true;

@@ -1,12 +1,12 @@
 #include "core/list_store.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <numeric>
 
 #include "core/float_mode.hpp"
 #include "core/host_charge.hpp"
 #include "core/host_copy.hpp"
+#include "core/masks.hpp"
 
 namespace nearside {
 namespace {
@@ -36,8 +36,6 @@ std::vector<float> survey(const RowStore& centroids, ListsView& view) {
   for (double& sum : sums) sum /= static_cast<double>(centroids.size());
   return {sums.begin(), sums.end()};
 }
-
-bool keeps(std::span<const uint32_t> mask, size_t position) { return (mask[position / 32] >> position % 32 & 1) != 0; }
 
 }  // namespace
 
@@ -230,20 +228,15 @@ void ListStore::append_coded(int64_t expected, const std::function<CodedRows()>&
 
 void ListStore::retain(std::span<const uint32_t> mask) {
   const std::span<const uint32_t> all = slots();
-  std::vector<uint32_t> gone;
-  for (size_t word = 0; word < mask.size(); ++word) {
-    for (uint32_t others = ~mask[word]; others != 0; others &= others - 1) {
-      const size_t position = word * 32 + std::countr_zero(others);
-      if (position < all.size()) gone.push_back(all[position]);
-    }
-  }
+  std::vector<uint32_t> gone = left_out(mask, size_);
+  for (uint32_t& position : gone) position = all[position];
   Change change(*this, 0);
   change.erase(gone);
   change.commit(size_, rank_words(mask));
   size_t end = 0;
   for (size_t position = 0; position < slots_.size(); ++position) {
     slots_[end] = slots_[position];
-    end += keeps(mask, position) ? 1 : 0;
+    end += has_position(mask.data(), static_cast<int64_t>(position)) ? 1 : 0;
   }
   slots_.resize(end);
   size_ = std::ssize(slots_);

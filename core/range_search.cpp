@@ -48,8 +48,7 @@ class Chunk {
     queries_.resize(rows.count * row_bytes_);
     if (rows.stride == row_bytes_) return backend.copy(queries_.data(), rows.data, queries_.size(), search_.options);
     for_each_chunk(rows.count, rows.stride, [&](int64_t first, int64_t count) {
-      const auto extent = static_cast<int64_t>((count - 1) * rows.stride + row_bytes_);
-      const HostCopy bytes(backend, rows.row(first), extent, search_.options);
+      const HostCopy bytes(backend, rows.row(first), rows.slice(first, count).extent(), search_.options);
       for (int64_t i = 0; i < count; ++i) {
         std::memcpy(&queries_[(first + i) * row_bytes_], &bytes.span()[i * rows.stride], row_bytes_);
       }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <numeric>
 #include <utility>
 
 #include "core/backend.hpp"
@@ -15,16 +14,6 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "A bitmap's bytes are copied as a mask's words");
 
 constexpr int64_t kIdsPerTask = 32'768;
-
-/// The bits of a word below `count`, which is less than 32.
-constexpr uint32_t low_bits(int64_t count) { return (1U << count) - 1; }
-
-void clear_from(std::span<uint32_t> words, int64_t position) {
-  const auto last = words.begin() + position / 32;
-  if (last == words.end()) return;
-  *last &= low_bits(position % 32);
-  std::fill(last + 1, words.end(), 0);
-}
 
 using Ids = std::span<const int64_t>;
 
@@ -112,33 +101,6 @@ class Combination final : public Selector {
 };
 
 }  // namespace
-
-bool IdView::operator==(const IdView& other) const {
-  const auto at = [](const IdView& view, int64_t i) { return view.values != nullptr ? view.values[i] : i; };
-  for (int64_t i = 0; count == other.count && values != other.values && i < count; ++i) {
-    if (at(*this, i) != at(other, i)) return false;
-  }
-  return count == other.count;
-}
-
-std::vector<int64_t> run_of(int64_t first, int64_t count) {
-  std::vector<int64_t> numbers(count);
-  std::iota(numbers.begin(), numbers.end(), first);
-  return numbers;
-}
-
-std::vector<RankedWord> rank_words(std::span<const uint32_t> mask) {
-  std::vector<RankedWord> ranked;
-  ranked.reserve(mask.size());
-  uint32_t kept = 0;
-  for (const uint32_t bits : mask) ranked.push_back({bits, std::exchange(kept, kept + std::popcount(bits))});
-  return ranked;
-}
-
-void invert(std::span<uint32_t> mask, int64_t size) {
-  for (uint32_t& word : mask) word = ~word;
-  clear_from(mask, size);
-}
 
 Selector::Selector(int depth, int terms) : depth_(depth), terms_(terms) {
   require(depth <= kMaxSelectorDepth, "the selector would be ", depth, " levels deep; the limit is ",

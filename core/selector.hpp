@@ -7,29 +7,13 @@
 #include <vector>
 
 #include "core/id_table.hpp"
-#include "core/pages.hpp"
+#include "core/masks.hpp"
 
 namespace nearside {
 
 /// Expressions are evaluated by recursion, an operand as often as it occurs, so both are bounded.
 inline constexpr int kMaxSelectorDepth = 1'024;
 inline constexpr int kMaxSelectorTerms = 65'536;
-
-/// The id at each position of an index.
-struct IdView {
-  int64_t count = 0;
-  const int64_t* values = nullptr;  ///< Null if the ids are the positions.
-
-  /// Whether both have the same id at each position.
-  bool operator==(const IdView& other) const;
-};
-
-/// `count` numbers from `first` on.
-std::vector<int64_t> run_of(int64_t first, int64_t count);
-
-/// Turns the words of a RowMask of `size` positions into those of the other positions.
-void invert(std::span<uint32_t> mask, int64_t size);
-std::vector<RankedWord> rank_words(std::span<const uint32_t> mask);
 
 class Selector;
 using SelectorPtr = std::shared_ptr<const Selector>;

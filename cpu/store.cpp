@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "core/masks.hpp"
 #include "core/metrics.hpp"
 #include "cpu/best.hpp"
 #include "cpu/convert.hpp"
@@ -134,7 +135,7 @@ class Store final : public RowStore {
       const int64_t rows = is_finite(search.queries, query) ? size() : 0;
       if (rows > 0) convert(search.queries, query, values.data());
       for (int64_t i = 0; i < rows; ++i) {
-        if (mask != nullptr && (mask[i / 32] >> i % 32 & 1) == 0) continue;
+        if (mask != nullptr && !has_position(mask, i)) continue;
         const float distance =
             other_distance(space.metric, search.metric_argument, values.data(), table_.row(i), space.dim);
         best.offer(make_key(space.metric, distance, static_cast<uint32_t>(i)));

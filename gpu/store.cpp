@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/masks.hpp"
 #include "gpu/distance_search.hpp"
 #include "gpu/kernels/encode.hpp"
 #include "gpu/kernels/move_rows.hpp"
@@ -226,10 +227,8 @@ void Store::write(const Rows& rows, std::span<const int64_t> positions, const Ca
 void Store::retain(std::span<const uint32_t> mask) {
   const TraceRange range("nearside retain");
   StoreView store = view();
-  std::vector<RankedWord> words;
-  words.reserve(mask.size() + 1);
-  uint32_t kept = 0;
-  for (const uint32_t bits : mask) words.push_back({bits, std::exchange(kept, kept + std::popcount(bits))});
+  std::vector<RankedWord> words = rank_words(mask);
+  const uint32_t kept = words.empty() ? 0 : words.back().rank + std::popcount(words.back().bits);
   words.push_back({0, kept});
   if (kept == rows_) return;
   const int64_t intact = std::ranges::find_if(mask, [](uint32_t bits) { return bits != ~0U; }) - mask.begin();

@@ -7,6 +7,7 @@
 #include "core/host_copy.hpp"
 #include "core/host_results.hpp"
 #include "core/id_table.hpp"
+#include "core/masks.hpp"
 #include "core/parallel.hpp"
 #include "core/source.hpp"
 
@@ -46,7 +47,7 @@ bool Group::Member::has_dead_rows_called(std::span<const int64_t> keys) const {
   const std::vector<uint32_t> live = seat.seating.rows_among(nullptr, own.count);
   const IdSet wanted(keys);
   for (int64_t row = 0; row < own.count; ++row) {
-    if ((live[row / 32] >> row % 32 & 1) == 0 && wanted.find(own.values[row]) >= 0) return true;
+    if (!has_position(live.data(), row) && wanted.find(own.values[row]) >= 0) return true;
   }
   return false;
 }

@@ -4,13 +4,9 @@
 #include <bit>
 
 #include "core/backend.hpp"
+#include "core/masks.hpp"
 
 namespace nearside {
-namespace {
-
-uint32_t lowest_bits(int64_t count) { return static_cast<uint32_t>((uint64_t{1} << count) - 1); }
-
-}  // namespace
 
 template <typename Visit>
 void Seating::for_each_piece(Visit visit) const {
@@ -39,28 +35,28 @@ std::vector<uint32_t> Seating::rows_among(const uint32_t* positions, int64_t row
   std::vector<uint32_t> words(mask_words(rows));
   for_each_piece([&](int64_t position, int64_t row, int64_t count) {
     const uint32_t bits = positions != nullptr ? positions[position / 32] >> position % 32 : ~0U;
-    words[row / 32] |= (bits & lowest_bits(count)) << row % 32;
+    words[row / 32] |= (bits & low_bits(count)) << row % 32;
   });
   return words;
 }
 
 void Seating::clear_positions_in(std::span<uint32_t> mask) const {
   for_each_piece(
-      [&](int64_t position, int64_t, int64_t count) { mask[position / 32] &= ~(lowest_bits(count) << position % 32); });
+      [&](int64_t position, int64_t, int64_t count) { mask[position / 32] &= ~(low_bits(count) << position % 32); });
 }
 
 Seating Seating::retained(std::span<const RankedWord> mask) const {
   Seating kept;
   for_each_piece([&](int64_t position, int64_t row, int64_t count) {
     const RankedWord& word = mask[position / 32];
-    int64_t next = word.rank + std::popcount(word.bits & lowest_bits(position % 32));
-    for (uint32_t bits = word.bits >> position % 32 & lowest_bits(count); bits != 0;) {
+    int64_t next = word.rank + std::popcount(word.bits & low_bits(position % 32));
+    for (uint32_t bits = word.bits >> position % 32 & low_bits(count); bits != 0;) {
       const int first = std::countr_zero(bits);
       const int length = std::countr_one(bits >> first);
       kept.make_room();
       kept.append(next, row + first, length);
       next += length;
-      bits &= ~lowest_bits(first + length);
+      bits &= ~low_bits(first + length);
     }
   });
   return kept;
