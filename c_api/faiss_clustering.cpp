@@ -1,6 +1,7 @@
 #include "c_api/arguments.hpp"
 #include "c_api/handles.hpp"
 #include "c_api/placement.hpp"
+#include "core/backend_memory.hpp"
 #include "core/flat.hpp"
 #include "core/kmeans.hpp"
 #include "nearside/training.h"

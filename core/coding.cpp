@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/backend_memory.hpp"
 #include "core/float_mode.hpp"
 #include "core/host_copy.hpp"
 #include "core/kmeans.hpp"

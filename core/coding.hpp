@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "core/backend_memory.hpp"
 #include "core/source.hpp"
 
 namespace nearside {

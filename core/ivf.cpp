@@ -5,6 +5,7 @@
 #include <cstring>
 #include <optional>
 
+#include "core/backend_memory.hpp"
 #include "core/flat.hpp"
 #include "core/hnsw.hpp"
 #include "core/host_copy.hpp"

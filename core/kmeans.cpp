@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "core/backend_memory.hpp"
 #include "core/masks.hpp"
 
 namespace nearside {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/backend_memory.hpp"
 #include "core/host_charge.hpp"
 
 namespace nearside {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/backend_memory.hpp"
 #include "core/host_results.hpp"
 #include "core/id_map.hpp"
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/backend_memory.hpp"
 #include "core/host_copy.hpp"
 
 namespace nearside {

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "core/backend_memory.hpp"
 #include "core/operations.hpp"
 #include "core/random.hpp"
 

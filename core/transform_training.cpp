@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/backend_memory.hpp"
 #include "core/coding.hpp"
 #include "core/float_mode.hpp"
 #include "core/kmeans.hpp"

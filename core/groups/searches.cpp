@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <map>
 
+#include "core/backend_memory.hpp"
 #include "core/groups/group.hpp"
 #include "core/groups/merge.hpp"
 #include "core/host_copy.hpp"
