@@ -61,27 +61,17 @@ void Clustering::train(Index& index, idx_t n, const void* x, const Options& opti
                                 params.spherical != 0,
                                 params.int_centroids != 0,
                                 params.frozen_centroids != 0 && !centroids.empty()};
-  const double sign = index.metric() == Metric::l2 ? 1 : -1;
-  std::optional<Sample> best;
-  std::vector<KMeansRound> best_rounds;
-  for (int run = 0; run < params.nredo; ++run) {
-    Sample start = pick_points(backend, points.dense(), clusters, random);
-    if (!centroids.empty()) backend.copy(start.dense().data, centroids.data(), sizeof(float) * centroids.size(), {});
-    std::vector<KMeansRound> made = run_kmeans(backend, points.dense(), start.dense(), settings, random, call);
-    if (best && (made.empty() || !(sign * made.back().objective < sign * best_rounds.back().objective))) continue;
-    best = std::move(start);
-    best_rounds = std::move(made);
-  }
+  const KMeansRun best = best_kmeans(backend, points.dense(), centroids, settings, params.nredo, random, call);
 
-  std::vector<float> values = download(backend, best->dense().data, best->dense().values());
+  std::vector<float> values = download(backend, best.centroids.dense().data, best.centroids.dense().values());
   std::vector<FaissClusteringIterationStats> stats;
-  stats.reserve(best_rounds.size());
-  for (const KMeansRound& round : best_rounds) {
+  stats.reserve(best.rounds.size());
+  for (const KMeansRound& round : best.rounds) {
     stats.push_back(
         {static_cast<float>(round.objective), round.seconds, round.search_seconds, round.imbalance, round.splits});
   }
   const std::shared_ptr<RowStore> store = backend.make_store(dim, index.metric());
-  store->write(best->dense().rows(), {}, {});
+  store->write(best.centroids.dense().rows(), {}, {});
   index.hold(store, index.backend(), options.call());
   centroids = std::move(values);
   rounds = std::move(stats);

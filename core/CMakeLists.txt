@@ -43,6 +43,7 @@ add_library(nearside_core STATIC
   rw_lock.cpp
   selector.cpp
   source.cpp
+  subsets.cpp
   threads.cpp
   transform.cpp
   transform_training.cpp

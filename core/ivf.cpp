@@ -231,7 +231,7 @@ void Ivf::load(int64_t expected, const std::vector<int64_t>& ids, const std::fun
   if (!ids.empty()) store_->renumber(std::vector<uint32_t>(ids.begin(), ids.end()));
 }
 
-void Ivf::take_from(const Ivf& other, const std::function<bool(int64_t, int64_t, int64_t)>& wanted, int64_t shift) {
+void Ivf::take_from(const Ivf& other, const Wanted& wanted, int64_t shift) {
   const auto centroids_of = [](const Ivf& ivf) {
     std::vector<float> values(ivf.shape_.lists * ivf.dim());
     ivf.store_->centroids()->read(0, ivf.shape_.lists, values.data());

@@ -14,6 +14,8 @@ namespace nearside {
 /// With no quantizer it is a plain SQ or PQ index: one list around the origin, with positions for ids.
 class Ivf final : public Engine {
  public:
+  using Wanted = std::function<bool(int64_t list, int64_t place, int64_t id)>;
+
   struct Shape {
     Coding coding;
     Metric metric = Metric::l2;
@@ -55,7 +57,7 @@ class Ivf final : public Engine {
                     const CallOptions& options);
   /// Appends the rows of an index with the same centroids and coding for which wanted(list, place in it, id) holds,
   /// with `shift` added to their ids.
-  void take_from(const Ivf& other, const std::function<bool(int64_t, int64_t, int64_t)>& wanted, int64_t shift);
+  void take_from(const Ivf& other, const Wanted& wanted, int64_t shift);
   /// Searches `count` given lists for each query, of which any may be -1 or repeated. With `as_places`, labels are
   /// ListStore::places(). The arrays are on the host.
   void search_lists(const Search& search, std::span<const int64_t> lists, int64_t count, bool as_places) const;

@@ -123,6 +123,24 @@ std::vector<KMeansRound> run_kmeans(Backend& backend, const Dense& points, const
   return rounds;
 }
 
+KMeansRun best_kmeans(Backend& backend, const Dense& points, std::span<const float> start,
+                      const KMeansSettings& settings, int runs, Random& random, const CallOptions& options) {
+  const auto run = [&] {
+    KMeansRun made{pick_points(backend, points, settings.clusters, random), {}};
+    if (!start.empty()) backend.copy(made.centroids.dense().data, start.data(), start.size_bytes(), {});
+    made.rounds = run_kmeans(backend, points, made.centroids.dense(), settings, random, options);
+    return made;
+  };
+  const auto cost = [&](const KMeansRun& made) {
+    return made.rounds.empty() ? 0 : (settings.metric == Metric::l2 ? 1 : -1) * made.rounds.back().objective;
+  };
+  KMeansRun best = run();
+  for (int done = 1; done < runs; ++done) {
+    if (KMeansRun other = run(); cost(other) < cost(best)) best = std::move(other);
+  }
+  return best;
+}
+
 Sample pick_words(Backend& backend, const Dense& points, const CodeFormat& format, Random& random) {
   std::vector<uint32_t> order;
   std::vector<Run> runs;

@@ -37,6 +37,16 @@ Sample pick_points(Backend& backend, const Dense& points, int64_t count, Random&
 std::vector<KMeansRound> run_kmeans(Backend& backend, const Dense& points, const Dense& centroids,
                                     const KMeansSettings& settings, Random& random, const CallOptions& options);
 
+struct KMeansRun {
+  Sample centroids;
+  std::vector<KMeansRound> rounds;
+};
+
+/// The one with the best objective of `runs` runs, at least 1. Each starts from the centroids of `start`, on the host,
+/// or with none from random points.
+KMeansRun best_kmeans(Backend& backend, const Dense& points, std::span<const float> start,
+                      const KMeansSettings& settings, int runs, Random& random, const CallOptions& options);
+
 /// Codebooks to start from, as a Codec's tables.
 Sample pick_words(Backend& backend, const Dense& points, const CodeFormat& format, Random& random);
 /// Moves the words of all parts together.
