@@ -2,6 +2,7 @@ add_library(nearside_cpu STATIC
   backend.cpp
   blas.cpp
   block.cpp
+  code_distances_avx2.cpp
   convert.cpp
   dense.cpp
   kernels.cpp

@@ -17,7 +17,7 @@ class Best {
   bool full() const { return count_ == storage_.size(); }
   /// A key of greater cost would be turned away.
   float limit() const { return full() ? cost_of(storage_[0]) : std::numeric_limits<float>::infinity(); }
-  /// In no order.
+  /// In no order, but for the greatest coming first once it is full.
   std::span<Key> keys() const { return storage_.first(count_); }
 
   void offer(Key key) {

@@ -98,7 +98,8 @@ bool Block::prepare(const float* values, ScreenQuery& query) const {
   const bool l2 = space_.metric == Metric::l2;
   const double with_centre = l2 ? 0 : space_.kernels->wide_product(values, centre_, space_.dim);
   const double along_centre = with_centre / centre_norm_;
-  const Offset offset{values, centre_, l2 ? 1 : along_centre / centre_norm_, space_.dim};
+  const Offset offset{values, centre_, l2 ? 1 : along_centre / centre_norm_, space_.dim,
+                      space_.kernels->top_query_code};
   const Rounding rounded = space_.kernels->round_to_codes(offset, query.codes, kGroup);
   const double norm = norm_from(rounded.squared_norm);
   const double error = norm_from(rounded.squared_error);

@@ -69,13 +69,15 @@ template <typename Value>
   }
 }
 
-[[gnu::always_inline]] inline void decode_product(const Codec& codec, const uint8_t* code, const float* base,
+[[gnu::always_inline]] inline void decode_product(const Codec codec, const uint8_t* code, const float* base,
                                                   float* out) {
   const size_t part_dim = codec.part_dim();
   const auto copy_words = [&](auto width) {
     for (int part = 0; part < codec.fields; ++part) {
       const size_t number = (static_cast<size_t>(part) << codec.bits) + field_of(code, part, codec.bits);
-      std::memcpy(out + part * size_t{width}, codec.tables + number * width, sizeof(float) * width);
+      const float* word = codec.tables + number * width;
+      const size_t first = part * size_t{width};
+      write_values(width, base != nullptr ? base + first : nullptr, out + first, [&](size_t i) { return word[i]; });
     }
   };
   if (part_dim == 4) {
@@ -87,7 +89,6 @@ template <typename Value>
   } else {
     copy_words(part_dim);
   }
-  for (int i = 0; base != nullptr && i < codec.dim; ++i) out[i] += base[i];
 }
 
 [[gnu::always_inline]] inline void decode_loop(const Codec& codec, const uint8_t* code, const float* base, float* out) {
@@ -154,13 +155,24 @@ template <typename Value>
                                                       float* __restrict products) {
   const size_t levels = codec.levels();
   const float* __restrict column = codec.columns();
-  for (int part = 0; part < codec.fields; ++part, products += levels) {
-    std::fill_n(products, levels, 0.0F);
-    for (const float* end = vector + codec.part_dim(); vector != end; ++vector, column += levels) {
-      const float value = *vector;
-      for (size_t word = 0; word < levels; ++word) products[word] = std::fma(value, column[word], products[word]);
+  const size_t part_dim = codec.part_dim();
+  const auto fill = [&](auto run) {  // Of words, whose sums stay in registers.
+    for (int part = 0; part < codec.fields; ++part, vector += part_dim, column += part_dim * levels) {
+      for (size_t first = 0; first < levels; first += run, products += run) {
+        std::array<float, run> sums{};
+        for (size_t i = 0; i < part_dim; ++i) {
+          const float value = vector[i];
+          const float* words = column + i * levels + first;
+#pragma omp simd
+          for (size_t j = 0; j < run; ++j) sums[j] = std::fma(value, words[j], sums[j]);
+        }
+        std::ranges::copy(sums, products);
+      }
     }
-  }
+  };
+  if (levels >= 64) return fill(std::integral_constant<size_t, 64>());
+  if (levels >= 16) return fill(std::integral_constant<size_t, 16>());
+  fill(std::integral_constant<size_t, 1>());
 }
 
 }  // namespace nearside::cpu

@@ -95,7 +95,7 @@ void screen_with(const Strip& strip, std::span<const ScreenQuery* const> queries
     squared_norm += value * value;
     along_centre += value * centre[i];
   }
-  const auto scale = static_cast<float>(std::max(largest / 127, kLeastFactor));
+  const auto scale = static_cast<float>(std::max(largest / offset.top_code, kLeastFactor));
   const double inverse = 1.0 / scale;
   double squared_error = 0;
   int32_t code_sum = 0;

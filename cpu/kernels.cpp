@@ -7,6 +7,10 @@
 namespace nearside::cpu {
 namespace {
 
+float add_term(Metric metric, float query, float row, float partial) {
+  return metric == Metric::l2 ? std::fma(query - row, query - row, partial) : std::fma(query, row, partial);
+}
+
 struct Portable {
   static constexpr size_t kDistanceQueries = 1;
   static constexpr size_t kDistanceRows = 1;
@@ -14,11 +18,17 @@ struct Portable {
 
   template <Metric M, size_t Queries, size_t RowCount>
   static void distance_tile(int dim, const float* const* queries, const float* const* rows, float* out) {
-    *out = ordered_sum<float>(dim, [query = *queries, row = *rows](int i, float partial) {
-      if constexpr (M == Metric::inner_product) return std::fma(query[i], row[i], partial);
-      const float difference = query[i] - row[i];
-      return std::fma(difference, difference, partial);
-    });
+    *out = ordered_sum<float>(
+        dim, [query = *queries, row = *rows](int i, float partial) { return add_term(M, query[i], row[i], partial); });
+  }
+
+  static void code_distances(Metric metric, const CodedRows& rows, const float* query, float* out) {
+    for (const uint8_t* code : rows.codes) {
+      *out++ = ordered_sum<float>(rows.codec.dim, [&](int i, float partial) {
+        const float value = decode_value(rows.codec, code, i);
+        return add_term(metric, query[i], rows.base != nullptr ? value + rows.base[i] : value, partial);
+      });
+    }
   }
 
   template <size_t Queries>
@@ -45,9 +55,10 @@ struct Portable {
 
 }  // namespace
 
-const Kernels kPortableKernels{"portable",          distances_with<Portable>, screen_with<Portable>,
-                               round_to_codes_loop, wide_product_loop,        decode_loop,
-                               nearest_word_loop,   word_products_loop,       hamming_loop};
+const Kernels kPortableKernels{
+    "portable",        kTopCode,    distances_with<Portable>, screen_with<Portable>, round_to_codes_loop,
+    wide_product_loop, decode_loop, Portable::code_distances, nearest_word_loop,     word_products_loop,
+    hamming_loop};
 
 std::span<const Kernels* const> supported_kernels() {
 #ifdef __x86_64__

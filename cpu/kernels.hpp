@@ -16,6 +16,7 @@ inline constexpr int kStripRows = 32;
 /// A strip's int8 codes are laid out as [dimension / kGroup][row][dimension % kGroup], padded with zeros.
 inline constexpr int kGroup = 4;
 inline constexpr size_t kGroupBytes = size_t{kStripRows} * kGroup;
+inline constexpr int kTopCode = 127;
 
 /// The rows' side of lower_bound().
 struct alignas(64) StripTerms {
@@ -57,6 +58,7 @@ struct Offset {
   const float* centre;
   double weight;
   int dim;
+  int top_code = kTopCode;  ///< What its largest value is rounded to.
 };
 
 /// What rounding an Offset to `scale * codes` gave.
@@ -73,19 +75,29 @@ inline constexpr double kLeastFactor = 0x1p-100;
 
 using Vectors = std::span<const float* const>;
 
+/// Each row is the vector of a code, plus `base` unless that is null. The codes have a field for each dimension.
+struct CodedRows {
+  const Codec& codec;
+  std::span<const uint8_t* const> codes;
+  const float* base;
+};
+
 struct Kernels {
   const char* name;
+  int top_query_code;  ///< No code of a query that `screen` is given may be larger.
   /// The distances of core/ranking.hpp, to `out[query * kStripRows + row]`, for at most kStripRows rows. Every
   /// instruction set gives the same bits, but for the sign of a zero and the payload of a NaN.
   void (*distances)(Metric metric, int dim, Vectors queries, Vectors rows, float* out);
   /// Writes a word for each query, with a bit for each row that survives.
   void (*screen)(const Strip& strip, std::span<const ScreenQuery* const> queries, uint32_t* survivors);
-  /// Writes codes from -127 to 127, a group every `step` bytes.
+  /// Writes the codes, a group every `step` bytes.
   Rounding (*round_to_codes)(const Offset& offset, int8_t* codes, size_t step);
   /// A product in float64, summed in any order.
   double (*wide_product)(const float* left, const float* right, int dim);
   /// A code's vector, plus `base` unless that is null.
   void (*decode)(const Codec& codec, const uint8_t* code, const float* base, float* out);
+  /// What `decode` and `distances` give for one query, without the way through memory.
+  void (*code_distances)(Metric metric, const CodedRows& rows, const float* query, float* out);
   /// These are in cpu/code_loops.hpp.
   uint8_t (*nearest_word)(const float* point, const float* columns, int part_dim, int levels);
   void (*word_products)(const Codec& codec, const float* vector, float* products);

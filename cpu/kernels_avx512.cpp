@@ -2,6 +2,7 @@
 
 #include <immintrin.h>
 
+#include "cpu/avx2.hpp"
 #include "cpu/code_loops.hpp"
 #include "cpu/kernel_loops.hpp"
 
@@ -142,9 +143,17 @@ struct Avx512 {
 
 }  // namespace
 
-const Kernels kAvx512Kernels{
-    "avx512",       distances_with<Avx512>, screen_with<Avx512>,   Avx512::round_to_codes, Avx512::wide_product,
-    Avx512::decode, Avx512::nearest_word,   Avx512::word_products, Avx512::hamming};
+const Kernels kAvx512Kernels{"avx512",
+                             kTopCode,
+                             distances_with<Avx512>,
+                             screen_with<Avx512>,
+                             Avx512::round_to_codes,
+                             Avx512::wide_product,
+                             Avx512::decode,
+                             avx2_code_distances,
+                             Avx512::nearest_word,
+                             Avx512::word_products,
+                             Avx512::hamming};
 
 }  // namespace nearside::cpu
 

@@ -35,6 +35,8 @@ struct ListPlan {
   bool tabled = false;
   int64_t tile = 1;
   size_t keys = 0;  ///< For each query.
+
+  size_t likely_keys() const { return tabled ? keys + keys / 8 + 2 : 0; }
 };
 
 /// A thread's scratch.
@@ -49,6 +51,7 @@ struct Scratch {
     visits = carver.take<Visit>(plan.tabled ? 0 : tile * scan.probes);
     keys = carver.take<Key>(tile * plan.keys);
     best = carver.take<Best>(tile);
+    likely = carver.take<Key>(plan.likely_keys());
     decoded = carver.take<float>(view.codec.kind == CodeKind::f32 ? 0 : kPageRows * dim);
     products = carver.take<float>(plan.tabled ? static_cast<size_t>(view.codec.fields) << view.codec.bits : 0);
     bytes = carver.used();
@@ -60,6 +63,7 @@ struct Scratch {
   Visit* visits;
   Key* keys;
   Best* best;
+  Key* likely;
   float* decoded;
   float* products;
   size_t bytes;
@@ -227,40 +231,50 @@ class ListScanner {
     return rows;
   }
 
-  /// Some rows of a page as float32, and their positions.
-  struct Decoded {
-    std::array<const float*, kPageRows> vectors;
+  /// Some rows of a page.
+  struct Picked {
+    std::array<const uint8_t*, kPageRows> codes;
+    std::array<const float*, kPageRows> vectors;  ///< Once they are decoded.
     std::array<uint32_t, kPageRows> positions;
     std::array<uint32_t, kPageRows> bits;
     size_t count = 0;
   };
 
-  Decoded decode(const Page& page, uint32_t rows) const {
-    const float* base = view_.residual ? centroids_.row(page.list) : nullptr;
-    Decoded decoded;
-    for (; rows != 0; rows &= rows - 1, ++decoded.count) {
-      const uint8_t* code = view_.code(page, std::countr_zero(rows));
-      decoded.vectors[decoded.count] = reinterpret_cast<const float*>(code);
-      decoded.positions[decoded.count] = ListsView::positions(page)[std::countr_zero(rows)];
-      decoded.bits[decoded.count] = rows & -rows;
-      if (space_.decoded == nullptr) continue;
-      float* out = space_.decoded + decoded.count * view_.codec.dim;
-      kernels_.decode(view_.codec, code, base, out);
-      decoded.vectors[decoded.count] = out;
+  const float* base_of(const Page& page) const { return view_.residual ? centroids_.row(page.list) : nullptr; }
+
+  Picked pick(const Page& page, uint32_t rows) const {
+    Picked picked;
+    for (; rows != 0; rows &= rows - 1, ++picked.count) {
+      picked.codes[picked.count] = view_.code(page, std::countr_zero(rows));
+      picked.positions[picked.count] = ListsView::positions(page)[std::countr_zero(rows)];
+      picked.bits[picked.count] = rows & -rows;
     }
-    return decoded;
+    return picked;
   }
 
-  void offer(uint32_t query, const Decoded& decoded, const float* distances, uint32_t rows) {
+  Picked decode(const Page& page, uint32_t rows) const {
+    Picked picked = pick(page, rows);
+    const float* base = base_of(page);
+    for (size_t i = 0; i < picked.count; ++i) {
+      picked.vectors[i] = reinterpret_cast<const float*>(picked.codes[i]);
+      if (space_.decoded == nullptr) continue;
+      float* out = space_.decoded + i * view_.codec.dim;
+      kernels_.decode(view_.codec, picked.codes[i], base, out);
+      picked.vectors[i] = out;
+    }
+    return picked;
+  }
+
+  void offer(uint32_t query, const Picked& picked, const float* distances, uint32_t rows) {
     Best& best = space_.best[query];
     const float sign = view_.metric == Metric::l2 ? 1 : -1;
     float limit = best.limit();
-    for (size_t i = 0; i < decoded.count; ++i) {
-      if (sign * distances[i] > limit || (rows & decoded.bits[i]) == 0) continue;
-      best.offer(make_key(view_.metric, distances[i], decoded.positions[i]));
+    for (size_t i = 0; i < picked.count; ++i) {
+      if (sign * distances[i] > limit || (rows & picked.bits[i]) == 0) continue;
+      best.offer(make_key(view_.metric, distances[i], picked.positions[i]));
       limit = best.limit();
     }
-    scored_ += decoded.count;
+    scored_ += picked.count;
   }
 
   void scan_by_list() {
@@ -284,10 +298,21 @@ class ListScanner {
     const bool one_mask = search_.masks.size() == 1 || visits.size() == 1;
     const uint32_t stored = first_rows(most_rows - first);
     const uint32_t rows = one_mask ? allowed(visits[0].query, page, stored) : stored;
+    if (visits.size() == 1 && decodes_fields()) return score_codes(page, rows, visits[0].query);
     const uint32_t step = std::clamp<uint32_t>(kDecodedValues / view_.codec.dim / 4 * 4, 4, kPageRows);
     for (uint32_t row = 0; row < kPageRows; row += step) {
       score(page, first, decode(page, rows & first_rows(step) << row), visits, one_mask);
     }
+  }
+
+  bool decodes_fields() const { return view_.codec.kind != CodeKind::f32 && view_.codec.kind != CodeKind::product; }
+
+  void score_codes(const Page& page, uint32_t rows, uint32_t query) {
+    const Picked picked = pick(page, rows);
+    std::array<float, kPageRows> distances;
+    kernels_.code_distances(view_.metric, {view_.codec, {picked.codes.data(), picked.count}, base_of(page)},
+                            vector(query), distances.data());
+    offer(query, picked, distances.data(), rows);
   }
 
   void count_bits(const Page& page, uint32_t first, std::span<const Visit> visits) {
@@ -307,7 +332,7 @@ class ListScanner {
     }
   }
 
-  void score(const Page& page, uint32_t first, const Decoded& decoded, std::span<const Visit> visits, bool one_mask) {
+  void score(const Page& page, uint32_t first, const Picked& decoded, std::span<const Visit> visits, bool one_mask) {
     for (size_t at = 0; at < visits.size() && decoded.count > 0; at += kTeam) {
       const std::span team = visits.subspan(at, std::min(kTeam, visits.size() - at));
       std::array<const float*, kTeam> vectors;
@@ -339,10 +364,33 @@ class ListScanner {
     return bound;
   }
 
+  /// Scores the rows with the least bounds, a few more than k. Only near ties call for a second pass.
   void scan_by_table(uint32_t query) {
     if (space_.probed[size_t{query} * scan_.probes] < 0) return;
+    const ListBound bound = prepare_table(vector(query));
+    const uint32_t first_turn = turn_;
+    Best likely({space_.likely, plan_.likely_keys()});
+    screen_by_table(query, bound, likely, [&](Key key) { likely.offer(key); });
+    for (const Key key : likely.keys()) score_slot(query, position_of(key));
+    if (!likely.full() || likely.limit() > space_.best[query].limit()) return;
+    turn_ = first_turn;
+    screen_by_table(query, bound, space_.best[query], [&, last = likely.keys().front()](Key key) {
+      if (key > last) score_slot(query, position_of(key));
+    });
+  }
+
+  void score_slot(uint32_t query, uint32_t slot) {
+    const Picked row = decode(view_.pages[slot / kPageRows], 1U << slot % kPageRows);
     const float* values = vector(query);
-    const ListBound bound = prepare_table(values);
+    float distance = 0;
+    kernels_.distances(view_.metric, view_.codec.dim, {&values, 1}, {row.vectors.data(), 1}, &distance);
+    offer(query, row, &distance, ~0U);
+  }
+
+  /// Calls take(key) with the bound and the slot of each row whose bound is within the limit of `judge`.
+  template <typename Take>
+  void screen_by_table(uint32_t query, const ListBound& bound, const Best& judge, Take take) {
+    const float* values = vector(query);
     const float factor = ListBound::factor(view_.metric);
     for_each_probe(query, [&](size_t probe, uint32_t list, uint32_t rows) {
       float distance = space_.probe_distances[probe];
@@ -355,17 +403,17 @@ class ListScanner {
         std::array<float, kPageRows> sums;
         sum_products(view_.codec, view_.code(page, 0), count, space_.products, sums.data());
         const float floor = bound.floor(view_, distance, page.reach);
-        const float limit = space_.best[query].limit();
+        const float limit = judge.limit();
         uint32_t survivors = 0;
         for (uint32_t row = 0; row < count; ++row) {
-          const float bias = view_.metric == Metric::l2 ? ListsView::biases(page)[row] : 0;
-          survivors |= static_cast<uint32_t>(!(floor + (bias + factor * sums[row]) > limit)) << row;
+          sums[row] = floor + ((view_.metric == Metric::l2 ? ListsView::biases(page)[row] : 0) + factor * sums[row]);
+          survivors |= static_cast<uint32_t>(!(sums[row] > limit)) << row;
         }
-        if (survivors == 0) return;
-        const Decoded decoded = decode(page, allowed(query, page, survivors));
-        kernels_.distances(view_.metric, view_.codec.dim, {&values, 1}, {decoded.vectors.data(), decoded.count},
-                           sums.data());
-        offer(query, decoded, sums.data(), ~0U);
+        for (survivors = allowed(query, page, survivors); survivors != 0; survivors &= survivors - 1) {
+          const int row = std::countr_zero(survivors);
+          const auto slot = static_cast<uint32_t>(&page - view_.pages) * kPageRows + row;
+          take(make_key(Metric::l2, std::isnan(sums[row]) ? -INFINITY : sums[row], slot));
+        }
       });
     });
   }

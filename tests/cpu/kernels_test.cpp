@@ -106,6 +106,18 @@ class CpuKernels : public testing::TestWithParam<const Kernels*> {
     }
   }
 
+  static void expect_code_distances(const CodedRows& rows, const float* query) {
+    std::vector<float> vector(rows.codec.dim);
+    std::vector<float> out(rows.codes.size());
+    for (const Metric metric : kMetrics) {
+      kernels().code_distances(metric, rows, query, out.data());
+      for (size_t row = 0; row < out.size(); ++row) {
+        kernels().decode(rows.codec, rows.codes[row], rows.base, vector.data());
+        ASSERT_EQ(cost_of(make_key(metric, out[row], 0)), plain_cost(metric, query, vector.data(), rows.codec.dim));
+      }
+    }
+  }
+
   /// Returns how many queries were in range, for both metrics together.
   static size_t expect_bound_holds(const Dataset& data) {
     size_t in_range = 0;
@@ -134,6 +146,32 @@ TEST_P(CpuKernels, DistancesHaveThePlainLoopsBitsOnAwkwardData) {
   for (const auto& generator : support::kGenerators) {
     SCOPED_TRACE(generator.name);
     expect_plain_distances(support::make_dataset(generator, {31, 117, 5}, 2));
+  }
+}
+
+TEST_P(CpuKernels, DistancesToCodesHaveTheBitsOfThoseToTheirVectors) {
+  constexpr int kRows = 5;
+  using Kind = std::pair<CodeKind, int>;
+  for (const auto& [kind, bits] : {Kind{CodeKind::f16, 16}, Kind{CodeKind::bf16, 16}, Kind{CodeKind::scalar, 8},
+                                   Kind{CodeKind::scalar, 6}, Kind{CodeKind::scalar, 4}, Kind{CodeKind::scalar, 1}}) {
+    for (int dim = 1; dim <= 73; ++dim) {
+      SCOPED_TRACE(testing::Message() << bits << " bits, dimension " << dim);
+      Dataset data = support::make_dataset("gaussian", {kRows, dim, 2}, dim);
+      data.base.row(0)[0] = 1e-6F;  // A denormal in float16.
+      const Dataset grid = support::make_dataset("gaussian", {4, round_up(dim, 4), 1}, bits);
+      const Codec codec{{kind, dim, dim, bits}, grid.base.values.data()};
+      std::array<std::vector<uint8_t>, kRows> codes;
+      std::array<const uint8_t*, kRows> pointers{};
+      for (int row = 0; row < kRows; ++row) {
+        const auto field = [&](int i) { return encode_value(codec, i, data.base.row(row)[i]); };
+        for (int at = 0; at < static_cast<int>(codec.bytes()); ++at) codes[row].push_back(code_byte(codec, at, field));
+        codes[row].shrink_to_fit();
+        pointers[row] = codes[row].data();
+      }
+      for (const float* base : std::array<const float*, 2>{nullptr, data.queries.row(1)}) {
+        expect_code_distances({codec, pointers, base}, data.queries.row(0));
+      }
+    }
   }
 }
 
