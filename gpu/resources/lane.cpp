@@ -6,7 +6,7 @@
 namespace nearside::gpu {
 namespace {
 
-constexpr size_t kMailboxBytes = 128 * kKiB;
+constexpr size_t kMailboxBytes = 256 * kKiB;
 constexpr size_t kLeastStack = 1 * kMiB;
 
 }  // namespace

@@ -33,8 +33,10 @@ int width_for(size_t chunks) { return chunks * kChunk > kSmallSlot ? parallel_wi
 void copy_for_card(std::byte* to, const std::byte* from, size_t bytes) {
 #ifdef __SSE2__
   constexpr size_t kLine = 64;
+  constexpr size_t kAhead = 4 * kKiB;  // The processor's own prefetching stops at the end of each page.
   if (reinterpret_cast<uintptr_t>(to) % kLine == 0) {
     for (; bytes >= kLine; bytes -= kLine) {
+      if (bytes > kAhead) __builtin_prefetch(from + kAhead, 0, 2);
       for (size_t part = 0; part < kLine; part += sizeof(__m128i), to += sizeof(__m128i), from += sizeof(__m128i)) {
         _mm_stream_si128(reinterpret_cast<__m128i*>(to), _mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
       }

@@ -446,7 +446,7 @@ TEST_F(Lanes, SeededMixOfEverythingStaysRightAndWithinBudget) {
 bool use_everything(const Rig& rig) {
   static const Bytes bytes = noise(20 * kKiB, 0);
   rig.resources->set_stack_limit(48 * kKiB);
-  rig.resources->set_pinned_limit(144 * kKiB);  // The mailbox, and one slot that each copy fills twice.
+  rig.resources->set_pinned_limit(272 * kKiB);  // The mailbox, and one slot that each copy fills twice.
   const DeviceMemory rows = rig.memory(bytes.size());
   Device& device = rig.resources->device(0);
   device.blas();

@@ -113,7 +113,7 @@ TEST_P(OnAnyRuntime, AwaitCopiesProtectsWhatIsBeingDownloaded) {
 TEST_P(OnAnyRuntime, DeviceReachesTheMailboxInPlace) {
   Lease call = lease();
   const std::span<std::byte> mailbox = call.mailbox();
-  ASSERT_EQ(mailbox.size(), 128 * kKiB);
+  ASSERT_EQ(mailbox.size(), 256 * kKiB);
   const Scratch scratch(call, 1);
   counted->fill(scratch.data(), 7, 1, call.stream());
   counted->copy(&mailbox.back(), scratch.data(), 1, call.stream());
