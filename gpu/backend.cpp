@@ -104,7 +104,8 @@ MainLoop main_loop_for(const DeviceFacts& facts) {
 std::shared_ptr<Gpu> Gpu::open(std::shared_ptr<Resources> resources, int device) {
   const DeviceFacts& facts = resources->facts(device);
   auto gpu = std::make_shared<Gpu>();
-  gpu->card = {static_cast<uint32_t>(facts.multiprocessors), facts.shared_bytes_per_block, main_loop_for(facts)};
+  gpu->card = {static_cast<uint32_t>(facts.multiprocessors), facts.shared_bytes_per_block, main_loop_for(facts),
+               facts.l2_bytes};
   gpu->device = device;
   gpu->resources = std::move(resources);
   Lease lease = gpu->lease();

@@ -36,7 +36,8 @@ ListPlan plan_batch(const ListShape& shape, const Card& card, uint32_t batch, si
   plan.slices = plan.teams > 0 ? 1 : slices_for(shape, card, batch);
   int64_t piece = batch;
   if (const size_t bytes = shape.search.staged_query_bytes; bytes > 0) {
-    piece = std::min(piece, std::max<int64_t>(static_cast<int64_t>(kPieceBytes / bytes), kLeastPiece));
+    const int64_t most = std::max<int64_t>(static_cast<int64_t>(kPieceBytes / bytes), kLeastPiece);
+    piece = ceil_div(piece, ceil_div(piece, most));
   }
   plan.centroid_shape = {shape.search.geometry, shape.lists, piece, shape.scan.probes};
   plan.centroid_plan = plan_search(plan.centroid_shape, card, room / 4);

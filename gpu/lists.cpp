@@ -44,15 +44,16 @@ class ProbedLists final : public SearchMethod {
     search.lists = lists_;
     search.measure = scan_.chosen != nullptr || centroids_.metric != lists_.metric;
     if (scan_.chosen != nullptr) search.probed = const_cast<int64_t*>(scan_.chosen) + first * scan_.probes;
-    search.rank_threads = batch.queries.count > 4 * gpu_.card.multiprocessors ? 128 : 256;
+    search.rank_threads = std::min(plan_refine_threads(gpu_.card, batch.queries.count, search.keys.k), 256U);
     const bool screened = search.bounds != nullptr;
     if (screened) queue.runtime.fill(search.visit_counts, 0, sizeof(uint32_t) * (centroids_.rows + 2), queue.stream);
-    launch_plan_probes(screened ? queue : gpu_.overlapping(queue), search);
+    const Queue ends = screened ? queue : gpu_.overlapping(queue);
+    launch_plan_probes(ends, search);
     if (screened) {
       launch_invert_probes(queue, search);
       launch_screen_lists(queue, search);
     }
-    launch_rank_lists(screened ? queue : gpu_.overlapping(queue), search);
+    launch_rank_lists(ends, search);
   }
 
  private:

@@ -33,6 +33,7 @@ uint32_t few_scan_blocks(const SearchShape& shape, const Card& card) {
 
 /// A screen costs launches, which small jobs do not earn back, and cannot narrow a large share of the rows.
 Path quickest_path(const SearchShape& shape, const Card& card) {
+  if (shape.geometry.dim <= 2 && shape.rows > 16'384) return Path::exact;  // They lie closer than int8 resolves.
   if (shape.k > shape.rows / (shape.queries > kFewQueries ? 16 : 64)) return Path::exact;
   if (shape.queries > kFewQueries) {
     return stored_floats(shape) * static_cast<double>(shape.queries) > 2e7 ? Path::tensor : Path::exact;
@@ -48,9 +49,12 @@ ScreenShape screen_shape(const Card& card, int width, int panels, bool resident,
   shape.panel_offset = resident ? kBarrierBytes : tile_bytes;
   shape.ring_offset = kBarrierBytes + (resident ? panels * shape.panel_bytes : 0);
   shape.stage_bytes = tile_bytes + (resident ? 0 : panels * shape.panel_bytes);
+  if (resident && width <= std::min(depth, most_fixed_steps(card.loop) * kStepBytes)) {
+    shape.fixed_steps = width / kStepBytes;
+    shape.crews = most_panels(card.loop) / panels;  // At these widths one group of warps cannot keep up with memory.
+    shape.stage_bytes += kSpreadBytes;
+  }
   shape.stages = std::min((static_cast<int>(card.shared_bytes) - shape.ring_offset) / shape.stage_bytes, kMostStages);
-  // At these widths one group of warps cannot keep up with memory.
-  if (card.loop == MainLoop::hopper && resident && width <= depth) shape.crews = most_panels(card.loop) / panels;
   shape.stages -= shape.stages % shape.crews;
   return shape;
 }
@@ -70,10 +74,10 @@ ScreenShape plan_screen(const SearchShape& shape, const Card& card) {
 
 /// A denser sample costs a share of the scan, and a sparser one lets more candidates through.
 void plan_samples(const SearchShape& shape, SearchPlan& plan) {
-  const double per_candidate =
-      shape.queries > 2 * int64_t{kPanelQueries} ? 2e6 : 5e5;  // Few queries leave time for them.
+  const bool few = shape.queries <= 2 * int64_t{kPanelQueries};                  // They leave time for candidates.
+  const double per_candidate = (few ? 5e5 : 1.5e6) * std::min(shape.k, 8U) / 8;  // The rank grows slowly from there on.
   const double balance = std::sqrt(static_cast<double>(shape.rows) * shape.geometry.width / per_candidate);
-  auto stride = static_cast<uint32_t>(std::clamp(balance, 1.0, 32.0));
+  auto stride = static_cast<uint32_t>(std::clamp(std::round(balance), 1.0, 32.0));
   while (stride > 1 && shape.tiles() / stride < 2 * plan_sample_rank(shape.k, stride)) stride /= 2;
   plan.samples = {.stride = stride, .tiles = shape.tiles() / stride};
   plan.samples.fine = stride == 1 && shape.k > shape.tiles() * kGroupsPerTile / 8;
@@ -151,6 +155,8 @@ SearchPlan plan_path(const SearchShape& shape, const Card& card, Path path) {
   plan.rescore_keys = KeySpace::of(shape.k, kRescoreBurst);
   if (path == Path::few) {
     plan.scan_blocks = few_scan_blocks(shape, card);
+    // A larger share of the cache pushes out what the search needs more.
+    plan.cached_tiles = static_cast<uint32_t>(card.cache_bytes / 6 / shape.geometry.tile_code_bytes());
     plan.sift_blocks = std::min(shape.tiles(), card.multiprocessors);
     return plan;
   }
@@ -176,7 +182,8 @@ uint32_t plan_slices(const Card& card, const ScreenShape& screen, uint32_t queri
 
 uint32_t plan_refine_threads(const Card& card, uint32_t queries, uint32_t k) {
   if (queries <= 2 * card.multiprocessors) return 512;
-  return queries <= 4 * card.multiprocessors || k > 256 ? 256 : 128;
+  if (queries <= 4 * card.multiprocessors || k > 256) return 256;
+  return queries <= 8 * card.multiprocessors || k > 32 ? 128 : 64;
 }
 
 uint32_t plan_sample_rank(uint32_t k, uint32_t stride) {

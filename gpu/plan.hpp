@@ -13,6 +13,7 @@ struct Card {
   uint32_t multiprocessors = 0;
   size_t shared_bytes = 0;  ///< The most for one block.
   MainLoop loop = MainLoop::portable;
+  size_t cache_bytes = 0;
 };
 
 struct SearchShape {
@@ -45,6 +46,7 @@ struct SearchPlan {
 
   uint32_t scan_blocks = 0;
   uint32_t sift_blocks = 0;
+  uint32_t cached_tiles = 0;
 
   ScreenShape screen;
   Samples samples;

@@ -26,6 +26,7 @@ FewSearch take_few(Carver& carver, const SearchShape& shape, const SearchPlan& p
   FewSearch few;
   few.scan_blocks = plan.scan_blocks;
   few.sift_blocks = plan.sift_blocks;
+  few.cached_tiles = plan.cached_tiles;
   few.most_survivors = plan.most_survivors;
   few.bounds = carver.take<float>(queries * shape.tiles() * kTileRows);
   few.champions = carver.take<Key>(queries * plan.scan_blocks);

@@ -61,18 +61,13 @@ class BestKeys {
 
   /// Keeps the k least.
   __device__ void prune() {
+    if (const uint32_t count = settled_count(); count > kFewKeys && k_ <= kMostWarpRank) {
+      keep_within(likely_limit(count, [&](uint32_t i) { return keys_[i]; }), count);
+    }
     const uint32_t count = settled_count();
     if (count < k_) return;
     if (count <= kFewKeys) return sort_few(count);
-    const Key limit = block_select(count, k_, [&](uint32_t i) { return keys_[i]; });
-    if (threadIdx.x == 0) state_ = {limit, 0};
-    for (uint32_t first = 0; first < count; first += blockDim.x) {
-      const uint32_t i = first + threadIdx.x;
-      const Key key = i < count ? keys_[i] : kNoKey;
-      __syncthreads();  // Kept keys land only where every thread has read.
-      if (i < count) offer(key);
-    }
-    __syncthreads();
+    keep_within(block_select(count, k_, [&](uint32_t i) { return keys_[i]; }), count);
   }
 
   /// Hands the keys over. True in the last of the query's `slices` blocks to do so, which then holds the best of all.
@@ -88,17 +83,14 @@ class BestKeys {
     };
     uint32_t* filled = handover.counters + query * Handover::kCounters;
     Key* pool = handover.keys + size_t{query} * slices * k_;
-    prune();
+    if (settled_count() > k_) prune();
     if (const uint32_t count = state_.count; count > 0) {
       const uint32_t start = take_ticket(filled, count, cuda::memory_order_relaxed);
       for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) pool[start + i] = keys_[i];
     }
     if (take_ticket(filled + 1, 1, cuda::memory_order_acq_rel) + 1 < slices) return false;
 
-    const uint32_t total = __ldcg(filled);
-    const auto pooled = [&](uint32_t i) { return __ldcg(pool + i); };
-    reset(total > kFewKeys && total > k_ ? block_select(total, k_, pooled) : kNoKey);
-    for (uint32_t i = threadIdx.x; i < total; i += blockDim.x) offer(pooled(i));
+    start_from(pool, __ldcg(filled));
     return true;
   }
 
@@ -115,7 +107,8 @@ class BestKeys {
   }
 
  private:
-  static constexpr uint32_t kFewKeys = 128;  ///< No block has fewer threads, and no list less room.
+  static constexpr int kInFlight = 6;
+  static constexpr uint32_t kFewKeys = 128;  ///< Every list has room for twice as many.
 
   __device__ uint32_t settled_count() const {
     __syncthreads();
@@ -124,18 +117,58 @@ class BestKeys {
     return count;
   }
 
-  /// Sorts and prunes: a thread counts the keys below its own.
-  __device__ void sort_few(uint32_t count) {
-    const bool holds = threadIdx.x < count;
-    const Key own = holds ? keys_[threadIdx.x] : kNoKey;
-    uint32_t rank = 0;
-    if (holds) {
-#pragma unroll 8
-      for (uint32_t i = 0; i < count; ++i) rank += keys_[i] < own;
+  /// At least the k-th least of `count` keys. Few more lie within it, unless their costs tie.
+  template <typename Keys>
+  __device__ Key likely_limit(uint32_t count, Keys key) const {
+    return Key{block_ceiling(count, k_, [&](uint32_t i) { return static_cast<uint32_t>(key(i) >> 32); })} << 32 | ~0U;
+  }
+
+  /// Starts anew with the least of `total` keys that other blocks wrote.
+  __device__ void start_from(const Key* pool, uint32_t total) {
+    const auto pooled = [&](uint32_t i) { return __ldcg(pool + i); };
+    const bool many = total > kFewKeys && total > k_;
+    for (bool hopeful = k_ <= kMostWarpRank;; hopeful = false) {
+      reset(!many ? kNoKey : hopeful ? likely_limit(total, pooled) : block_select(total, k_, pooled));
+      const Key limit = min(state_.limit, kNoKey - 1);  // Which also leaves out those past the end.
+      for (uint32_t first = threadIdx.x; first < total; first += kInFlight * blockDim.x) {
+        Key keys[kInFlight];
+#pragma unroll
+        for (int j = 0; j < kInFlight; ++j)
+          keys[j] = first + j * blockDim.x < total ? pooled(first + j * blockDim.x) : kNoKey;
+#pragma unroll
+        for (const Key key : keys) {
+          if (key > limit) continue;
+          if (const uint32_t slot = atomicAdd(&state_.count, 1); slot < capacity_) keys_[slot] = key;
+        }
+      }
+      if (settled_count() <= capacity_) return;
+    }
+  }
+
+  __device__ void keep_within(Key limit, uint32_t count) {
+    if (threadIdx.x == 0) state_ = {min(limit, state_.limit), 0};
+    for (uint32_t first = 0; first < count; first += blockDim.x) {
+      const uint32_t i = first + threadIdx.x;
+      const Key key = i < count ? keys_[i] : kNoKey;
+      __syncthreads();  // Kept keys land only where every thread has read.
+      if (i < count) offer(key);
     }
     __syncthreads();
-    if (holds) keys_[rank] = own;
-    if (holds && rank + 1 == k_) state_ = {own, k_};
+  }
+
+  /// Sorts and prunes: a thread counts the keys below its own.
+  __device__ void sort_few(uint32_t count) {
+    Key* sorted = keys_ + kFewKeys;
+    for (uint32_t at = threadIdx.x; at < count; at += blockDim.x) {
+      const Key own = keys_[at];
+      uint32_t rank = 0;
+#pragma unroll 8
+      for (uint32_t i = 0; i < count; ++i) rank += keys_[i] < own;
+      sorted[rank] = own;
+    }
+    __syncthreads();
+    for (uint32_t at = threadIdx.x; at < min(count, k_); at += blockDim.x) keys_[at] = sorted[at];
+    if (threadIdx.x == 0 && count >= k_) state_ = {sorted[k_ - 1], k_};
     __syncthreads();
   }
 

@@ -20,16 +20,16 @@ __device__ inline float scale_for(float most) {
   return __uint_as_float((__float_as_uint(scale) + 0xFFFU) & ~0xFFFU);
 }
 
-/// Squared lengths that Coder::write measures.
+/// Squared lengths that Coder::write measures, or a little more.
 struct Coded {
-  double codes = 0;     ///< Of scale * codes.
-  double residual = 0;  ///< Of what rounding to codes lost.
+  double codes;     ///< Of scale * codes.
+  double residual;  ///< Of what rounding to codes lost.
 
   /// Bounds the distance from scale * codes to the exact rotation of a vector whose squared length is `squares`.
   __device__ double error(double squares) const { return sqrt(residual) + 0x1p-19 * sqrt(squares) + 0x1p-100; }
 };
 
-/// Codes `vector - weight * centre` with one warp and kSegmentFloats of shared memory.
+/// Codes `vector - weight * centre` with one warp and kSegmentFloats of shared memory, aligned for float4.
 class Coder {
  public:
   __device__ Coder(const Geometry& geometry, const float* centre, float* shared)
@@ -46,31 +46,35 @@ class Coder {
       const int length = rotate(vector, weight, first);
       for (int i = lane_id(); i < length; i += kWarpSize) most = fmaxf(most, fabsf(shared_[i]));
     }
-    return lanes_max(most);
+    return __uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(most)));
   }
 
   /// Writes pieces of 16 codes, `piece_stride` bytes apart.
   __device__ Coded write(const float* vector, float weight, float scale, int8_t* codes, int piece_stride) {
-    const float inverse = 1 / scale;
-    Coded coded;
+    constexpr float kZero = 0x1.8p23F;  // In this binade a float's bits count in ones, so adding to it rounds.
+    const float inverse = __frcp_ru(scale);
+    int squares = 0;
+    float lost = 0;  // In units of the scale.
     for (int first = 0; first < width_; first += segment_) {
       const int length = rotate(vector, weight, first);
       for (int i = 4 * lane_id(); i < length; i += 4 * kWarpSize) {
-        uint32_t packed = 0;
+        const float4 four = *reinterpret_cast<const float4*>(shared_ + i);
+        int packed = 0;
 #pragma unroll
-        for (int j = 0; j < 4; ++j) {
-          const float value = shared_[i + j];
-          const int code = max(-kMostCode, min(__float2int_rn(value * inverse), kMostCode));
-          const double kept = scale * static_cast<float>(code);
-          coded.codes += kept * kept;
-          coded.residual += (value - kept) * (value - kept);
-          packed |= static_cast<uint32_t>(code & 0xFF) << (8 * j);
+        for (const float value : {four.x, four.y, four.z, four.w}) {
+          const float rounded = fmaf(value, inverse, kZero);
+          const float share = __fmul_ru(fabsf(fmaf(kZero - rounded, scale, value)), inverse);  // The sum is exact.
+          lost = __fmaf_ru(share, share, lost);
+          packed = __byte_perm(packed, __float_as_int(rounded), 0x4321);
         }
+        squares = __dp4a(packed, packed, squares);
         const int at = first + i;
-        *reinterpret_cast<uint32_t*>(codes + at / kPieceBytes * piece_stride + at % kPieceBytes) = packed;
+        *reinterpret_cast<int*>(codes + at / kPieceBytes * piece_stride + at % kPieceBytes) = packed;
       }
     }
-    return {lanes_sum(coded.codes), lanes_sum(coded.residual)};
+    const double unit = double{scale} * scale;
+    return {unit * __reduce_add_sync(kAllLanes, squares),
+            unit * across_lanes(lost, [](float a, float b) { return __fadd_ru(a, b); })};
   }
 
  private:

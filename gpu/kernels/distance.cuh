@@ -15,6 +15,15 @@ __device__ float add_term(float query, float row, float sum) {
   return fmaf(query, row, sum);
 }
 
+/// For vectors of up to four dimensions. The sign of a zero may differ, which no key shows.
+__device__ inline float short_distance(Metric metric, const float4& query, const float4& row) {
+  const auto term = [&](float q, float x) {
+    return metric == Metric::l2 ? add_term<Metric::l2>(q, x, 0) : add_term<Metric::inner_product>(q, x, 0);
+  };
+  return __fadd_rn(__fadd_rn(term(query.x, row.x), term(query.y, row.y)),
+                   __fadd_rn(term(query.z, row.z), term(query.w, row.w)));
+}
+
 // A vector is an aligned and padded array, or anything with four(i), which gives dimensions i to i + 3.
 __device__ inline float4 row_values(const float* row, int i) {
   return __ldcg(reinterpret_cast<const float4*>(row + i));

@@ -66,7 +66,7 @@ __device__ double tile_max(Value value) {
 struct RowFacts {
   double squares;  ///< Of the centred row.
   double bias;
-  double error;
+  Coded coded;
   float largest;
 };
 
@@ -81,11 +81,11 @@ __device__ RowFacts measure_row(const StoreView& store, const float* row, Coder&
   }
   squares = lanes_sum(squares);
   const double bias = store.metric == Metric::l2 ? -0.5 * (1 - 0x1p-30) * squares : lanes_sum(along_centre);
-  return {squares, bias, 0, coder.largest(row, 1)};
+  return {squares, bias, {}, coder.largest(row, 1)};
 }
 
-__global__ __launch_bounds__(kEncodeWarps* kWarpSize, 2) void encode_tiles_kernel(EncodeArguments arguments) {
-  __shared__ float segments[kEncodeWarps][kSegmentFloats];
+__global__ __launch_bounds__(kEncodeWarps* kWarpSize, 4) void encode_tiles_kernel(EncodeArguments arguments) {
+  __shared__ __align__(16) float segments[kEncodeWarps][kSegmentFloats];
   __shared__ RowFacts facts[kTileRows];
   const StoreView& store = arguments.store;
   const uint32_t number = arguments.tiles[blockIdx.x];
@@ -104,13 +104,13 @@ __global__ __launch_bounds__(kEncodeWarps* kWarpSize, 2) void encode_tiles_kerne
   for (int row = warp_id(); row < kTileRows; row += kEncodeWarps) {
     const Coded coded =
         coder.write(row_at(row), 1, scale, tile.codes + slot_of_row(row) * kPieceBytes, kTileRows * kPieceBytes);
-    if (lane_id() == 0) facts[row].error = coded.error(facts[row].squares);
+    if (lane_id() == 0) facts[row].coded = coded;
   }
   __syncthreads();
   if (threadIdx.x >= kTileRows) return;
 
   const double norm = sqrt(tile_max([&](int row) { return facts[row].squares; }));
-  const double error = tile_max([&](int row) { return facts[row].error; });
+  const double error = tile_max([&](int row) { return facts[row].coded.error(facts[row].squares); });
   const double top = tile_max([&](int row) { return facts[row].bias; });
   const double bottom = -tile_max([&](int row) { return -facts[row].bias; });
   TileBounds bounds{.scale = 1, .norm = kInfinity, .error = 0, .top_bias = 0, .bias_step = 0};

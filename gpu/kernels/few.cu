@@ -10,20 +10,20 @@ __device__ int add_products(const int4& a, const int4& b, int sum) {
   return __dp4a(a.x, b.x, __dp4a(a.y, b.y, __dp4a(a.z, b.z, __dp4a(a.w, b.w, sum))));
 }
 
-__device__ int4 load_once(const int4* from) {
+__device__ int4 load_with(uint64_t policy, const int4* from) {
   int4 value;
   asm("ld.global.cg.L2::cache_hint.v4.s32 {%0, %1, %2, %3}, [%4], %5;"
       : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
-      : "l"(from), "l"(read_once_policy()));
+      : "l"(from), "l"(policy));
   return value;
 }
 
 /// Adds the products of `kPieces` pieces of one row, all loaded before the first is used.
 template <int kPieces, int kQueries>
-__device__ void add_pieces(const int4* row, const int4* queries, int first, int (&sums)[kQueries]) {
+__device__ void add_pieces(uint64_t policy, const int4* row, const int4* queries, int first, int (&sums)[kQueries]) {
   int4 pieces[kPieces];
 #pragma unroll
-  for (int p = 0; p < kPieces; ++p) pieces[p] = load_once(row + (first + p) * kTileRows);
+  for (int p = 0; p < kPieces; ++p) pieces[p] = load_with(policy, row + (first + p) * kTileRows);
 #pragma unroll
   for (int p = 0; p < kPieces; ++p) {
 #pragma unroll
@@ -83,11 +83,14 @@ __global__ __launch_bounds__(kTileRows,
     const int penalty = trailer->penalties[row];
     const int4* slot = reinterpret_cast<const int4*>(codes) + threadIdx.x;
     int sums[kQueries] = {};
+    // Spread evenly, so that memory stays busy while they come from the cache.
+    const uint64_t policy =
+        __umulhi(tile * 0x9E3779B9U, tiles) < search.cached_tiles ? keeping_policy() : read_once_policy();
     int piece = 0;
 #pragma unroll 1
-    for (; piece + 8 <= pieces; piece += 8) add_pieces<8>(slot, query_codes, piece, sums);
+    for (; piece + 8 <= pieces; piece += 8) add_pieces<8>(policy, slot, query_codes, piece, sums);
 #pragma unroll 1
-    for (; piece < pieces; piece += 2) add_pieces<2>(slot, query_codes, piece, sums);
+    for (; piece < pieces; piece += 2) add_pieces<2>(policy, slot, query_codes, piece, sums);
 
     const uint32_t position = tile * kTileRows + row;
 #pragma unroll
@@ -96,7 +99,7 @@ __global__ __launch_bounds__(kTileRows,
       const uint32_t* mask = queries.mask(q);
       const bool allowed =
           position < store.rows && (mask == nullptr || (mask[position / kGroupRows] >> row % kGroupRows & 1) != 0);
-      const PairBound bound(queries.bounds[q].weights, tile_bounds);
+      const PairBound bound(queries.bounds[q].weights, tile_bounds, store.geometry.width);
       const int level = sums[q] - penalty * bound.penalty_weight();
       search.bounds[size_t{tiles} * kTileRows * q + position] = allowed ? bound.most_score(level) : nanf("");
       if (allowed)

@@ -13,6 +13,7 @@ struct FewSearch {
   Rerank rerank;
   uint32_t scan_blocks = 0;       ///< From k to the number of tiles.
   uint32_t sift_blocks = 0;       ///< For each query.
+  uint32_t cached_tiles = 0;      ///< About this many stay in the L2 cache for the next search.
   float* bounds = nullptr;        ///< [query][row of whole tiles]: the most that the row scores; NaN if it is excluded.
   Key* champions = nullptr;       ///< [query][scan block]: the exact key of the block's most promising row.
   uint32_t most_survivors = 0;    ///< More than this count as the slow path.

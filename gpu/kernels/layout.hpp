@@ -15,6 +15,7 @@ inline constexpr int kGroupsPerTile = kTileRows / kGroupRows;
 inline constexpr int kPanelQueries = 64;  ///< Queries that four warps hold.
 inline constexpr int kPieceBytes = 16;    ///< Codes of one vector that are adjacent in memory.
 inline constexpr int kStepBytes = 32;     ///< Codes of one vector that a tensor-core instruction consumes.
+inline constexpr int kNarrowWidth = 128;  ///< Up to this many codes, a screen's epilogue costs as much as its products.
 
 /// What the rows of a tile share. A row y, centred and rotated, is `scale * codes` to within `error`.
 struct TileBounds {

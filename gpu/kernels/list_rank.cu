@@ -37,6 +37,7 @@ struct ListScorer {
       const Page page = lists.pages[slots[r] / kPageRows];
       rows[r] = {&decoder, lists.code(page, slots[r] % kPageRows),
                  residual ? search.rerank.store.row(page.list) : nullptr};
+      prefetch_row(rows[r].code, lists.codec.stored_bytes());
       positions[r] = __ldg(ListsView::positions(page) + slots[r] % kPageRows);
     }
     float distances[kRows][1];
@@ -94,21 +95,7 @@ class QueryPages {
 /// About the `rank`-th least bound of the pages' best rows, or more.
 __device__ uint32_t pivot_of(const PageBounds* bounds, uint32_t count, uint64_t rank) {
   if (rank > count) return ~0U;
-  const auto wanted = static_cast<uint32_t>(rank);
-  if (wanted > blockDim.x / 4) return block_select(count, wanted, [&](uint32_t i) { return bounds[i].best; });
-  __shared__ uint32_t least[kMostThreads];
-  __shared__ uint32_t pivot;
-  uint32_t own = ~0U;
-#pragma unroll 4
-  for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) own = min(own, bounds[i].best);
-  least[threadIdx.x] = own = (own & ~0xFFU) | threadIdx.x;  // Now they all differ.
-  __syncthreads();
-  uint32_t below = 0;
-#pragma unroll 8
-  for (uint32_t i = 0; i < blockDim.x; ++i) below += least[i] < own;
-  if (below + 1 == wanted) pivot = own | 0xFFU;
-  __syncthreads();
-  return pivot;
+  return block_ceiling(count, static_cast<uint32_t>(rank), [&](uint32_t i) { return bounds[i].best; });
 }
 
 __device__ uint32_t cost_bits(Key key) { return static_cast<uint32_t>(key >> 32); }

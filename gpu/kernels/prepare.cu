@@ -2,6 +2,7 @@
 
 #include <cuda/std/array>
 
+#include "gpu/kernels/bound.cuh"
 #include "gpu/kernels/coder.cuh"
 #include "gpu/kernels/read_row.cuh"
 
@@ -9,6 +10,7 @@ namespace nearside::gpu {
 namespace {
 
 constexpr unsigned kWarps = 4;
+constexpr uint32_t kMostHurried = 2048;
 constexpr double kUnderflow = 0x1p-120;  // More than a distance can lose to underflow.
 
 /// Bounds the relative error of a float32 distance: width / 32 + 7 roundings, and one to spare for float64 sums.
@@ -39,7 +41,7 @@ __device__ auto sums_over(const StoreView& store, const float* query, Terms term
 struct Centring {
   float weight;        ///< The query is coded as q - weight * centre.
   double squares;      ///< Of that difference.
-  double least_scale;  ///< Keeps the weight of a penalty within 16 bits for ordinary tiles.
+  double least_scale;  ///< Keeps the weight of a penalty within its limit for ordinary tiles.
   double norm_weight;
   double rounding;
   double offset;
@@ -49,13 +51,15 @@ struct Centring {
 
 __device__ Centring centre_for_l2(const StoreView& store, const float* query) {
   const double gamma = distance_rounding(store.geometry);
-  const auto [squares, spreads] = sums_over(store, query, [](double q, double c, double s) {
-    return cuda::std::array{(q - c) * (q - c), s};
+  const auto [squares, spreads, spread_squares] = sums_over(store, query, [](double q, double c, double s) {
+    return cuda::std::array{(q - c) * (q - c), s, s * s};
   });
   const double spread = spreads / store.geometry.dim;
+  // A few wide dimensions make the rows' lengths, and so their biases, differ far more than the mean spread suggests.
+  const double uneven = store.geometry.width <= kNarrowWidth ? sqrt(spread_squares * store.geometry.dim) / 6000 : 0;
   return {.weight = 1,
           .squares = squares,
-          .least_scale = spread / 64,
+          .least_scale = max(spread / 64, uneven),
           .norm_weight = 0,
           .rounding = 4 * gamma * squares,
           .offset = 0.5 * (1 - 0x1p-30) * squares - kUnderflow,
@@ -76,7 +80,7 @@ __device__ Centring centre_for_product(const StoreView& store, const float* quer
       store, query, [&](double q, double c, double) { return cuda::std::array{(q - weight * c) * (q - weight * c)}; });
   return {.weight = weight,
           .squares = squares,
-          .least_scale = weight * centre * 0x1p-14,
+          .least_scale = weight * centre * 2 / most_penalty_weight(store.geometry.width),
           .norm_weight = gamma * length,
           .rounding = 2 * gamma * length * centre,
           .offset = -product - gamma * length * centre - kUnderflow,
@@ -106,8 +110,10 @@ NEARSIDE_ANYWHERE uint32_t padded_count(const QueryView& queries) {
   return queries.codes != nullptr ? round_up(queries.count, kPanelQueries) : queries.count;
 }
 
-__global__ __launch_bounds__(kWarps* kWarpSize, 4) void prepare_queries_kernel(Prepare prepare) {
-  __shared__ float segments[kWarps][kSegmentFloats];
+/// Few queries are done soonest with registers to spare, and many with more warps in their place.
+template <bool kMany>
+__global__ __launch_bounds__(kWarps* kWarpSize, kMany ? 8 : 4) void prepare_queries_kernel(Prepare prepare) {
+  __shared__ __align__(16) float segments[kWarps][kSegmentFloats];
   admit_next_kernel();
   for (uint32_t i = blockIdx.x * blockDim.x + threadIdx.x; i < prepare.counter_count; i += gridDim.x * blockDim.x) {
     prepare.counters[i] = 0;
@@ -118,7 +124,7 @@ __global__ __launch_bounds__(kWarps* kWarpSize, 4) void prepare_queries_kernel(P
   if (query >= padded_count(queries)) return;
 
   float* vector = queries.vectors + size_t{query} * geometry.pitch;
-  const bool finite = query < queries.count && read_row<true>(prepare.source, query, vector, geometry.pitch);
+  const bool finite = query < queries.count && read_row<!kMany>(prepare.source, query, vector, geometry.pitch);
   QueryBounds bounds = unscreened(finite ? QueryKind::ordinary : QueryKind::not_finite);
   if (queries.codes != nullptr) {
     int8_t* codes =
@@ -137,11 +143,12 @@ __global__ __launch_bounds__(kWarps* kWarpSize, 4) void prepare_queries_kernel(P
 
 void launch_prepare_queries(const Queue& queue, const Prepare& prepare) {
   const LaunchShape shape{ceil_div(padded_count(prepare.queries), kWarps), 1, kWarps * kWarpSize, 0};
-  queue.launch(prepare_queries_kernel, shape, prepare);
+  queue.launch(prepare.queries.count > kMostHurried ? prepare_queries_kernel<true> : prepare_queries_kernel<false>,
+               shape, prepare);
 }
 
 void load_prepare_kernel(Runtime& runtime) {
-  runtime.load_kernel(reinterpret_cast<const void*>(prepare_queries_kernel), 0);
+  runtime.load_kernel(reinterpret_cast<const void*>(prepare_queries_kernel<false>), 0);
 }
 
 }  // namespace nearside::gpu

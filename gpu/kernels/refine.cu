@@ -8,6 +8,7 @@ namespace nearside::gpu {
 namespace {
 
 constexpr int kGuessThreads = 128;
+constexpr uint32_t kMostWarpSamples = 1024;
 constexpr int kGivenThreads = 128;
 constexpr uint32_t kLeastWarpQueries = 1024;
 
@@ -155,8 +156,9 @@ void launch_rank_given(const Queue& queue, const RankGiven& given) {
 }
 
 void launch_guess_thresholds(const Queue& queue, const Guess& guess) {
-  if (guess.rank <= kMostWarpRank)
+  if (guess.rank <= kMostWarpRank && guess.samples.per_query() <= kMostWarpSamples) {
     return queue.follow(guess_thresholds_kernel<true>, warp_each(guess.queries.count), guess);
+  }
   queue.follow(guess_thresholds_kernel<false>, {guess.queries.count, 1, kGuessThreads, 0}, guess);
 }
 

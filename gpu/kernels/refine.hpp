@@ -22,7 +22,7 @@ struct Refine {
   Rerank rerank;
   CandidateLists candidates;
   uint32_t most_survivors = 0;
-  uint32_t threads = 0;  ///< 128 to 512.
+  uint32_t threads = 0;  ///< 64 to 512.
   KeySpace keys;
   SlowQueries slow;
 };

@@ -6,6 +6,15 @@
 
 namespace nearside::gpu {
 
+/// An octet starts a long row on its way to the cache, since scoring it waits for only a part at a time.
+__device__ inline void prefetch_row(const void* row, uint32_t bytes) {
+  constexpr uint32_t kLine = 128;
+  constexpr uint32_t kFirstPart = 512;
+  for (uint32_t at = kFirstPart + lane_id() % kOctetLanes * kLine; at < bytes; at += kOctetLanes * kLine) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const char*>(row) + at));
+  }
+}
+
 /// For a Rescorer whose numbers are the positions of a store.
 struct StoreScorer {
   const StoreView& store;
@@ -18,7 +27,10 @@ struct StoreScorer {
   __device__ void score(const uint32_t (&positions)[kRows], Key (&keys)[kRows]) const {
     const float* rows[kRows];
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) rows[r] = store.row(positions[r]);
+    for (int r = 0; r < kRows; ++r) {
+      rows[r] = store.row(positions[r]);
+      prefetch_row(rows[r], store.geometry.row_bytes());
+    }
     float distances[kRows][1];
     octet_distances<4>(store.metric, rows, {query}, store.geometry.pitch, distances);
 #pragma unroll

@@ -9,7 +9,7 @@ namespace nearside::gpu {
 namespace {
 
 constexpr uint32_t kBarrierSize = sizeof(uint64_t);
-static_assert((2 * kMostStages + 1) * kBarrierSize <= kBarrierBytes);
+static_assert((3 * kMostStages + 1) * kBarrierSize <= kBarrierBytes);
 
 /// Tells the compiler that a warp agrees on a value, so that it stays in a uniform register and is not worked out
 /// again.
@@ -29,11 +29,18 @@ class Ring {
         barrier_(shared + first * kBarrierSize),
         rows_(shared + shape.ring_offset + first * shape.stage_bytes) {}
 
-  __device__ Barrier panels_filled() const { return {shared_ + 2 * kMostStages * kBarrierSize}; }
+  __device__ Barrier panels_filled() const { return {shared_ + 3 * kMostStages * kBarrierSize}; }
   __device__ Barrier filled() const { return {barrier_}; }
   __device__ Barrier emptied() const { return {barrier_ + kMostStages * kBarrierSize}; }
+  __device__ Barrier spread() const { return {barrier_ + 2 * kMostStages * kBarrierSize}; }
   __device__ uint32_t parity() const { return parity_; }
   __device__ uint32_t rows() const { return rows_; }
+
+  /// In a stage that holds the last `depth` codes of its tile.
+  __device__ const TileTrailer& trailer(int depth) const {
+    return *static_cast<const TileTrailer*>(__cvta_shared_to_generic(rows_ + depth * kTileRows));
+  }
+  __device__ uint32_t spread_penalties(int depth) const { return rows_ + depth * kTileRows + kTrailerSpace; }
 
   /// Where a panel's codes from `code` on are, while this stage holds the same codes of the rows.
   __device__ uint32_t panel(int number, int code) const {
@@ -97,12 +104,31 @@ __device__ void produce(const Screen& screen, Ring ring, int panels) {
   Loop::drain();
 }
 
-/// `kSteps` is the width in steps where one stage holds a whole tile, and otherwise 0.
+/// With fixed steps, a second warp lays out each tile's penalties as codes, for Loop::weigh.
+template <typename Loop, typename Epilogue>
+__device__ void spread_penalties(const Screen& screen, Ring ring) {
+  const int width = screen.store.geometry.width;
+  for (uint32_t turn = blockIdx.y; turn < Epilogue::tile_count(screen); turn += screen.slices, ring.advance()) {
+    ring.filled().wait(ring.parity());
+    auto* pieces = static_cast<uint4*>(__cvta_shared_to_generic(ring.spread_penalties(width)));
+    uint32_t words[kTileRows / kWarpSize];
+#pragma unroll
+    for (int i = 0; i < kTileRows / kWarpSize; ++i)
+      words[i] = ring.trailer(width).penalties[row_of_slot(i * kWarpSize + lane_id())] * 0x01010101U;
+#pragma unroll
+    for (int i = 0; i < kTileRows / kWarpSize; ++i)
+      pieces[i * kWarpSize + lane_id()] = {words[i], words[i], words[i], words[i]};
+    Loop::fence_copies();
+    ring.spread().arrive();
+  }
+}
+
+/// `kSteps` is ScreenShape::fixed_steps.
 template <typename Loop, typename Epilogue, bool kMasked, int kSteps>
 __device__ void consume(const Screen& screen, uint32_t shared, int panel, int crew) {
   const int crews = kSteps > 0 ? screen.shape.crews : 1;
   Ring ring(screen.shape, shared, crew, crews);
-  const int width = screen.store.geometry.width;
+  const int width = kSteps > 0 ? kSteps * kStepBytes : screen.store.geometry.width;
   const uint32_t query = (blockIdx.x * screen.shape.panels + panel) * kPanelQueries +
                          warp_id() % kPanelWarps * kThreadQueries * kQueryGap + lane_id() / kGroupsPerTile;
   QueryWeights weights[kThreadQueries];
@@ -112,7 +138,8 @@ __device__ void consume(const Screen& screen, uint32_t shared, int panel, int cr
     weights[which] = screen.queries.bounds[query + which * kQueryGap].weights;
     masks[which] = kMasked ? screen.queries.mask(query + which * kQueryGap) : nullptr;
   }
-  Epilogue epilogue(screen, query);
+  typename Epilogue::Notes notes;  // Apart, or the whole epilogue would be in local memory with them.
+  Epilogue epilogue(screen, query, notes);
   if (screen.shape.resident) ring.panels_filled().wait(0);
 
   Products products;
@@ -141,20 +168,27 @@ __device__ void consume(const Screen& screen, uint32_t shared, int panel, int cr
       Loop::await_all_but_last();
       Loop::release(previous);
     }
-    const GroupTrailer trailer(
-        *static_cast<const TileTrailer*>(__cvta_shared_to_generic(ring.rows() + depth * kTileRows)));
-    const PairBound bounds[kThreadQueries] = {{weights[0], trailer.bounds}, {weights[1], trailer.bounds}};
-    const int penalty_weights[kThreadQueries] = {bounds[0].penalty_weight(), bounds[1].penalty_weight()};
+    const TileBounds tile = load_bounds(ring.trailer(depth));
+    const PairBound bounds[kThreadQueries] = {{weights[0], tile, width}, {weights[1], tile, width}};
+    const uint32_t weight_bits[kThreadQueries] = {bounds[0].weight_bits(), bounds[1].weight_bits()};
+    Penalties penalties{};
+    if constexpr (kSteps > 0) {
+      ring.spread().wait(ring.parity());
+      Loop::weigh(products, weight_bits, ring.spread_penalties(depth));
+    } else {
+      penalties = Penalties::of(ring.trailer(depth));
+    }
+    epilogue.expect(bounds);
     Loop::await_all(products);
     if (kSteps == 0) {       // The ring holds little more than a tile, so it cannot wait for the epilogue.
       Loop::fence_copies();  // Or the next bulk copy could overtake this warp's loads of the trailer.
       Loop::release(ring.emptied());
     }
-    ThreadScores scores = {{bounds[0], {products, 0, trailer, penalty_weights[0]}, allowed[0]},
-                           {bounds[1], {products, 1, trailer, penalty_weights[1]}, allowed[1]}};
+    ThreadScores scores = {{bounds[0], {products, 0}, allowed[0]}, {bounds[1], {products, 1}, allowed[1]}};
 #pragma unroll
-    for (Scores& own : scores) {
-      if (kMasked) own.levels.keep_only(own.allowed);
+    for (int which = 0; which < kThreadQueries; ++which) {
+      if (kSteps == 0) scores[which].levels.weigh(penalties, weight_bits[which]);
+      if (kMasked) scores[which].levels.keep_only(allowed[which]);
     }
     epilogue.take(turn, group, scores);
     if (kSteps > 0) Loop::release(ring.emptied());  // The trailer's values have been used, so this needs no fence.
@@ -164,10 +198,10 @@ __device__ void consume(const Screen& screen, uint32_t shared, int panel, int cr
 }
 
 /// With little to multiply, the general loop's bookkeeping would take as long as the epilogue.
-template <typename Loop, typename Epilogue, bool kMasked, int kSteps = Loop::kMostFixedSteps>
+template <typename Loop, typename Epilogue, bool kMasked, int kSteps = most_fixed_steps(Loop::kLoop)>
 __device__ void consume_at_width(const Screen& screen, uint32_t shared, int panel, int crew) {
   if constexpr (kSteps > 0) {
-    if (screen.store.geometry.width != kSteps * kStepBytes || !screen.shape.resident) {
+    if (screen.shape.fixed_steps != kSteps) {
       return consume_at_width<Loop, Epilogue, kMasked, kSteps - 1>(screen, shared, panel, crew);
     }
   }
@@ -197,6 +231,7 @@ __global__ __launch_bounds__(kThreads<Loop>, 1) void screen_kernel(const __grid_
       ring.panels_filled().init(Loop::kFillArrivals);
       for (Ring each = ring; each.parity() == 0; each.advance()) {
         each.filled().init(Loop::kFillArrivals);
+        each.spread().init(kWarpSize);
         each.emptied().init(panels * kPanelWarps * Loop::kReleaseArrivals);
       }
       Loop::fence_copies();
@@ -208,6 +243,8 @@ __global__ __launch_bounds__(kThreads<Loop>, 1) void screen_kernel(const __grid_
     if (warp >= kProducer) {
       Loop::become_producer();
       if (warp == kProducer) produce<Loop, Epilogue>(screen, ring, panels);
+      if (Loop::kProducerWarps > 1 && warp == kProducer + 1 && screen.shape.fixed_steps > 0)
+        spread_penalties<Loop, Epilogue>(screen, ring);
     } else if (const int group = warp / kPanelWarps; group < panels * screen.shape.crews) {
       Loop::become_consumer();
       consume_at_width<Loop, Epilogue, kMasked>(screen, shared, uniform(group % panels), uniform(group / panels));

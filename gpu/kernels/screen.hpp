@@ -12,16 +12,22 @@ enum class MainLoop : int {
 };
 
 NEARSIDE_ANYWHERE constexpr int most_panels(MainLoop loop) { return loop == MainLoop::hopper ? 4 : 3; }
+NEARSIDE_ANYWHERE constexpr int most_fixed_steps(MainLoop loop) {
+  return loop == MainLoop::hopper ? kNarrowWidth / kStepBytes : 0;
+}
 
 inline constexpr int kMostStages = 12;
-inline constexpr int kBarrierBytes = 256;
+inline constexpr int kBarrierBytes = 384;
+inline constexpr int kSpreadBytes = kTileRows * kPieceBytes;  ///< A tile's penalties, each repeated to fill a piece.
 
 /// How a block uses its shared memory: barriers, then its panels of queries if they stay, then a ring of stages.
-/// A stage holds `depth` codes of each row of a tile, the trailer, and the same codes of queries that do not stay.
+/// A stage holds `depth` codes of each row of a tile, the trailer, and then the same codes of queries that do not stay
+/// or, with fixed steps, the spread penalties.
 struct ScreenShape {
   MainLoop loop = MainLoop::portable;
   int panels = 0;
-  int crews = 1;  ///< Groups of four warps that take a panel's tiles in turn. Then a stage is a tile, and has one crew.
+  int fixed_steps = 0;  ///< The width in steps, if the loop is compiled for it. Then a stage is a whole tile.
+  int crews = 1;  ///< With fixed steps, groups of four warps that take a panel's tiles in turn. A stage has one crew.
   bool resident = false;
   int depth = 0;
   int stages = 0;

@@ -1,5 +1,5 @@
 // What the screen does with a thread's products: those of two queries with one group of rows. At 128 dimensions
-// there is time for about three instructions a product, so a group that holds nothing costs one and a half.
+// there is time for about one instruction a product, so a group that holds nothing costs half of one.
 #pragma once
 
 #include "gpu/kernels/bound.cuh"
@@ -10,33 +10,43 @@ namespace nearside::gpu {
 inline constexpr int kThreadQueries = 2;
 inline constexpr int kQueryGap = 8;  ///< Between a thread's two queries.
 
-/// A thread's share of a tile's trailer.
-struct GroupTrailer {
-  uint32_t penalties[kGroupRows / 4];
-  TileBounds bounds;
+__device__ inline TileBounds load_bounds(const TileTrailer& trailer) {
+  static_assert(offsetof(TileTrailer, bounds) % sizeof(float4) == 0);
+  const float4 four = *reinterpret_cast<const float4*>(&trailer.bounds);
+  return {four.x, four.y, four.z, four.w, trailer.bounds.bias_step};
+}
 
-  __device__ explicit GroupTrailer(const TileTrailer& trailer) : bounds(trailer.bounds) {
-    const auto* words = reinterpret_cast<const uint4*>(trailer.penalties + lane_id() % kGroupsPerTile * kGroupRows);
-    const uint4 both[2] = {words[0], words[1]};
-    memcpy(penalties, both, sizeof penalties);
+/// Those of a thread's group of rows.
+struct Penalties {
+  uint32_t words[kGroupRows / 4];
+
+  __device__ static Penalties of(const TileTrailer& trailer) {
+    const auto* own = reinterpret_cast<const uint4*>(trailer.penalties + lane_id() % kGroupsPerTile * kGroupRows);
+    const uint4 both[2] = {own[0], own[1]};
+    Penalties penalties;
+    memcpy(&penalties, both, sizeof both);
+    return penalties;
   }
 };
 
 /// The levels of one query with the rows of one group.
 class Levels {
  public:
-  __device__ Levels(const Products& products, int which, const GroupTrailer& trailer, int penalty_weight) {
-    // dp2a picks a penalty out of its word and weighs it in one instruction.
-    const uint32_t weights[2] = {static_cast<uint32_t>(-penalty_weight) & 0xFFFF, static_cast<uint32_t>(-penalty_weight)
-                                                                                      << 16};
+  __device__ Levels(const Products& products, int which) {
+#pragma unroll
+    for (int row = 0; row < kGroupRows; ++row) levels_[row] = products[row / 2 * 4 + which * 2 + row % 2];
+  }
+
+  /// Where the tensor cores have not. dp2a picks a penalty out of its word and weighs it in one instruction.
+  __device__ void weigh(const Penalties& penalties, uint32_t weight_bits) {
+    const uint32_t weights[2] = {weight_bits & 0xFFFF, weight_bits << 16};
 #pragma unroll
     for (int row = 0; row < kGroupRows; ++row) {
-      const int product = products[row / 2 * 4 + which * 2 + row % 2];
-      const uint32_t word = trailer.penalties[row / 4];
+      const uint32_t word = penalties.words[row / 4];
       if (row % 4 < 2) {
-        asm("dp2a.lo.s32.u32 %0, %1, %2, %3;" : "=r"(levels_[row]) : "r"(weights[row % 2]), "r"(word), "r"(product));
+        asm("dp2a.lo.s32.u32 %0, %1, %2, %0;" : "+r"(levels_[row]) : "r"(weights[row % 2]), "r"(word));
       } else {
-        asm("dp2a.hi.s32.u32 %0, %1, %2, %3;" : "=r"(levels_[row]) : "r"(weights[row % 2]), "r"(word), "r"(product));
+        asm("dp2a.hi.s32.u32 %0, %1, %2, %0;" : "+r"(levels_[row]) : "r"(weights[row % 2]), "r"(word));
       }
     }
   }
@@ -48,8 +58,9 @@ class Levels {
 
   __device__ int top_of_part(int part) const {
     const int* own = levels_ + part * kPartRows;
-    return __vimax3_s32(__vimax3_s32(own[0], own[1], own[2]), __vimax3_s32(own[3], own[4], own[5]),
-                        max(own[6], own[7]));
+    const int three = __vimax3_s32(own[0], own[1], own[2]);
+    if (rows_of_part(part) == 5) return __vimax3_s32(three, own[3], own[4]);
+    return __vimax3_s32(three, __vimax3_s32(own[3], own[4], own[5]), __vimax3_s32(own[6], own[7], own[8]));
   }
 
   __device__ int top() const {
@@ -64,22 +75,23 @@ class Levels {
   __device__ uint32_t reaching(int least) const {
     uint32_t rows = 0;
 #pragma unroll
-    for (int part = 0; part < kGroupRows / kPartRows; ++part) {
+    for (int part = 0; part * kPartRows < kGroupRows; ++part) {
       if (top_of_part(part) < least) continue;
       uint32_t below = 0;
 #pragma unroll
-      for (int row = kPartRows - 1; row >= 0; --row) {
+      for (int row = rows_of_part(part) - 1; row >= 0; --row) {
         uint32_t difference = 0;  // Volatile, or the compiler would drop the branch.
         asm volatile("sub.s32 %0, %1, %2;" : "=r"(difference) : "r"(levels_[part * kPartRows + row]), "r"(least));
         below = __funnelshift_l(difference, below, 1);
       }
-      rows |= (below ^ ((1U << kPartRows) - 1)) << part * kPartRows;
+      rows |= (below ^ ((1U << rows_of_part(part)) - 1)) << part * kPartRows;
     }
     return rows;
   }
 
  private:
-  static constexpr int kPartRows = 8;
+  static constexpr int kPartRows = 9;  ///< An odd number wastes no operand of a three-way maximum.
+  __device__ static constexpr int rows_of_part(int part) { return part < 3 ? kPartRows : kGroupRows - 3 * kPartRows; }
 
   int levels_[kGroupRows];
 };
@@ -102,13 +114,17 @@ class SampleEpilogue {
     return turn * screen.samples.stride + __umulhi(turn * 0x9E3779B9U, screen.samples.stride);
   }
 
+  struct Notes {};
+
   /// Rounding errors point every way, so their product with a vector is about 1 / sqrt(d) of the worst case.
-  __device__ SampleEpilogue(const Screen& screen, uint32_t query)
+  __device__ SampleEpilogue(const Screen& screen, uint32_t query, Notes&)
       : screen_(screen),
         query_(query),
         scores_(screen.samples.scores + size_t{query} * screen.samples.per_query()),
         gap_(kQueryGap * screen.samples.per_query()),
         error_share_(fminf(1, 4 * rsqrtf(static_cast<float>(screen.store.geometry.dim)))) {}
+
+  __device__ void expect(const PairBound (&)[kThreadQueries]) {}
 
   __device__ void take(uint32_t turn, uint32_t group, const ThreadScores& scores) const {
     if (screen_.samples.fine) {
@@ -170,57 +186,67 @@ class CandidateEpilogue {
   __device__ static uint32_t tile_count(const Screen& screen) { return screen.store.tile_count(); }
   __device__ static uint32_t tile_at(const Screen&, uint32_t turn) { return turn; }
 
-  __device__ CandidateEpilogue(const Screen& screen, uint32_t query) : lists_(screen.candidates), query_(query) {
+  struct alignas(16) Find {
+    Candidates candidates;
+    uint32_t which;
+  };
+  /// A list's next slot is a round trip to memory away, for which four warps would wait. So a thread notes its finds
+  /// in local memory, and the warp lists them all together once some thread has no room left.
+  static constexpr uint32_t kMostNotes = 8;
+  using Notes = Find[kMostNotes];
+
+  __device__ CandidateEpilogue(const Screen& screen, uint32_t query, Notes& notes)
+      : lists_(screen.candidates), query_(query), notes_(notes) {
 #pragma unroll
     for (int which = 0; which < kThreadQueries; ++which) {
       const uint32_t own = query + which * kQueryGap;
-      thresholds_[which] = own < screen.queries.count ? lists_.thresholds[own] : nanf("");
+      thresholds_[which] = own < screen.queries.count ? lists_.thresholds[own] : kInfinity;
     }
   }
 
-  /// A list's next slot is a round trip to memory away. So each thread holds a find for each query, and the warp
-  /// stores them all together only when one thread has a second.
+  /// While the tensor cores work on the tile.
+  __device__ void expect(const PairBound (&bounds)[kThreadQueries]) {
+#pragma unroll
+    for (int which = 0; which < kThreadQueries; ++which) least_[which] = bounds[which].least_level(thresholds_[which]);
+  }
+
   __device__ void take(uint32_t, uint32_t group, const ThreadScores& scores) {
-    float most[kThreadQueries];
+    const int tops[kThreadQueries] = {scores[0].levels.top(), scores[1].levels.top()};
+    if (!__any_sync(kAllLanes, tops[0] >= least_[0] || tops[1] >= least_[1])) return;
 #pragma unroll
-    for (int which = 0; which < kThreadQueries; ++which) {
-      most[which] = scores[which].bound.most_score(scores[which].levels.top());
-    }
-    if (!__any_sync(kAllLanes, most[0] >= thresholds_[0] || most[1] >= thresholds_[1])) return;
-    uint32_t rows[kThreadQueries] = {};
-#pragma unroll
-    for (int which = 0; which < kThreadQueries; ++which) {
+    for (uint32_t which = 0; which < kThreadQueries; ++which) {
       const Scores& own = scores[which];
-      if (most[which] >= thresholds_[which]) {
-        rows[which] = own.levels.reaching(own.bound.least_level(thresholds_[which])) & own.allowed;
-      }
+      if (tops[which] < least_[which]) continue;
+      const uint32_t rows = own.levels.reaching(least_[which]) & own.allowed;
+      notes_[noted_++] = {{own.bound.most_score(tops[which]), group, rows}, which};
     }
-    if (__any_sync(kAllLanes, (rows[0] != 0 && held_[0].rows != 0) || (rows[1] != 0 && held_[1].rows != 0))) store();
-#pragma unroll
-    for (int which = 0; which < kThreadQueries; ++which) {
-      if (rows[which] != 0) held_[which] = {most[which], group, rows[which]};
-    }
+    if (__any_sync(kAllLanes, noted_ + kThreadQueries > kMostNotes)) store();
   }
 
   __device__ void store() {
-    uint32_t slots[kThreadQueries];
+    Find finds[kMostNotes];
+    uint32_t slots[kMostNotes];
 #pragma unroll
-    for (int which = 0; which < kThreadQueries; ++which) {
-      slots[which] = held_[which].rows != 0 ? atomicAdd(lists_.counts + query_ + which * kQueryGap, 1) : ~0U;
+    for (uint32_t i = 0; i < kMostNotes; ++i) finds[i] = i < noted_ ? notes_[i] : Find{};
+#pragma unroll
+    for (uint32_t i = 0; i < kMostNotes; ++i) {
+      slots[i] = i < noted_ ? atomicAdd(lists_.counts + query_ + finds[i].which * kQueryGap, 1) : ~0U;
     }
 #pragma unroll
-    for (int which = 0; which < kThreadQueries; ++which) {
-      const size_t list = size_t{query_ + which * kQueryGap} * lists_.capacity;
-      if (slots[which] < lists_.capacity) lists_.lists[list + slots[which]] = held_[which];
-      held_[which].rows = 0;
+    for (uint32_t i = 0; i < kMostNotes; ++i) {
+      const size_t list = size_t{query_ + finds[i].which * kQueryGap} * lists_.capacity;
+      if (slots[i] < lists_.capacity) lists_.lists[list + slots[i]] = finds[i].candidates;
     }
+    noted_ = 0;
   }
 
  private:
   const CandidateLists& lists_;
   uint32_t query_;
   float thresholds_[kThreadQueries];
-  Candidates held_[kThreadQueries] = {};
+  int least_[kThreadQueries];
+  Notes& notes_;
+  uint32_t noted_ = 0;
 };
 
 }  // namespace nearside::gpu

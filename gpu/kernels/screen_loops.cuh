@@ -14,7 +14,6 @@ using Products = int[2 * kGroupRows];
 struct PortableLoop {
   static constexpr MainLoop kLoop = MainLoop::portable;
   static constexpr int kProducerWarps = 1;
-  static constexpr int kMostFixedSteps = 0;
   static constexpr uint32_t kFillArrivals = kWarpSize;
   static constexpr uint32_t kReleaseArrivals = kWarpSize;
 
@@ -85,10 +84,22 @@ struct PortableLoop {
   }
 };
 
+// The operands of a wgmma that adds to the products `p`.
+#define NEARSIDE_EIGHT(i)                                                                                     \
+  "+r"(p[i]), "+r"(p[i + 1]), "+r"(p[i + 2]), "+r"(p[i + 3]), "+r"(p[i + 4]), "+r"(p[i + 5]), "+r"(p[i + 6]), \
+      "+r"(p[i + 7])
+#define NEARSIDE_PRODUCTS                                                                           \
+  NEARSIDE_EIGHT(0), NEARSIDE_EIGHT(8), NEARSIDE_EIGHT(16), NEARSIDE_EIGHT(24), NEARSIDE_EIGHT(32), \
+      NEARSIDE_EIGHT(40), NEARSIDE_EIGHT(48), NEARSIDE_EIGHT(56)
+#define NEARSIDE_SUMS                                                               \
+  "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15,"          \
+  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31," \
+  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47," \
+  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}"
+
 struct HopperLoop {
   static constexpr MainLoop kLoop = MainLoop::hopper;
   static constexpr int kProducerWarps = kPanelWarps;  // Registers are traded between whole warp groups.
-  static constexpr int kMostFixedSteps = 4;
   static constexpr uint32_t kFillArrivals = 1;
   static constexpr uint32_t kReleaseArrivals = 1;
 
@@ -144,6 +155,25 @@ struct HopperLoop {
     }
   }
 
+  /// Takes its weight times each penalty off the products, as one more step. There a row's codes all are its penalty,
+  /// and those of a query are floor((k - weight) / 32) for k = 0 to 31, which add up to minus the weight.
+  __device__ static void weigh(Products& p, const uint32_t (&weight_bits)[2], uint32_t spread) {
+    constexpr uint32_t kEach = 0x00080008;  // Two halves, each scaled so that its upper byte is the quotient.
+    uint32_t codes[4];
+#pragma unroll
+    for (int which = 0; which < 2; ++which) {
+      const uint32_t pair = ((weight_bits[which] & 0x1FFF) + lane_id() % 4 * 8) * kEach + (kEach & 0xFFFF0000);
+      codes[which] = __byte_perm(pair, pair + 2 * kEach, 0x7531);
+      codes[which + 2] = __byte_perm(pair + 4 * kEach, pair + 6 * kEach, 0x7531);
+    }
+    asm volatile("wgmma.fence.sync.aligned;"
+                 : "+r"(codes[0]), "+r"(codes[1]), "+r"(codes[2]), "+r"(codes[3])::"memory");
+    asm volatile("wgmma.mma_async.sync.aligned.m64n128k32.s32.s8.u8 " NEARSIDE_SUMS ", {%64, %65, %66, %67}, %68, 1;"
+                 : NEARSIDE_PRODUCTS
+                 : "r"(codes[0]), "r"(codes[1]), "r"(codes[2]), "r"(codes[3]), "l"(describe(spread, 0, 0)));
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+  }
+
   __device__ static void release(Barrier emptied) {
     __syncwarp();
     if (lane_id() == 0) emptied.arrive();
@@ -164,22 +194,17 @@ struct HopperLoop {
   }
 
   __device__ static void multiply_step(Products& p, uint64_t panel, uint64_t tile, bool add) {
-#define NEARSIDE_EIGHT(i)                                                                                     \
-  "+r"(p[i]), "+r"(p[i + 1]), "+r"(p[i + 2]), "+r"(p[i + 3]), "+r"(p[i + 4]), "+r"(p[i + 5]), "+r"(p[i + 6]), \
-      "+r"(p[i + 7])
     asm volatile(
         "{ .reg .pred add; setp.ne.b32 add, %66, 0;"
-        "wgmma.mma_async.sync.aligned.m64n128k32.s32.s8.s8 {"
-        "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15,"
-        "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31,"
-        "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47,"
-        "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, %64, %65, add; }"
-        : NEARSIDE_EIGHT(0), NEARSIDE_EIGHT(8), NEARSIDE_EIGHT(16), NEARSIDE_EIGHT(24), NEARSIDE_EIGHT(32),
-          NEARSIDE_EIGHT(40), NEARSIDE_EIGHT(48), NEARSIDE_EIGHT(56)
+        "wgmma.mma_async.sync.aligned.m64n128k32.s32.s8.s8 " NEARSIDE_SUMS ", %64, %65, add; }"
+        : NEARSIDE_PRODUCTS
         : "l"(panel), "l"(tile), "r"(int{add}));
-#undef NEARSIDE_EIGHT
   }
 #endif
 };
+
+#undef NEARSIDE_SUMS
+#undef NEARSIDE_PRODUCTS
+#undef NEARSIDE_EIGHT
 
 }  // namespace nearside::gpu

@@ -6,18 +6,25 @@
 
 namespace nearside::gpu {
 
+inline constexpr uint32_t kBins = 256;
+
+/// One array for all of a kernel's selections. Each ends with a barrier.
+__device__ inline uint32_t* shared_bins() {
+  __shared__ uint32_t bins[kBins];
+  return bins;
+}
+
 /// The `rank`-th least (from 1) of `value(0)` to `value(count - 1)`, by radix selection with the whole block. Past
 /// the top 32 bits it may return any greater value that no other of them lies under or at.
 template <typename Value>
 __device__ auto block_select(uint32_t count, uint32_t rank, Value value) {
   using Bits = decltype(value(0));
-  constexpr int kBins = 256;
   constexpr int kBinsPerLane = kBins / kWarpSize;
   struct Choice {
     uint32_t bin, before, size;
   };
   using Scan = cub::WarpScan<uint32_t>;
-  __shared__ uint32_t bins[kBins];
+  uint32_t* bins = shared_bins();
   __shared__ Choice chosen;
   __shared__ typename Scan::TempStorage scan;
 
@@ -102,10 +109,23 @@ __device__ uint32_t warp_ceiling(uint32_t count, uint32_t rank, Value value) {
 /// The same for the whole block and any rank up to `count`.
 template <typename Value>
 __device__ uint32_t block_ceiling(uint32_t count, uint32_t rank, Value value) {
-  if (rank > kMostWarpRank || count > 2048) return block_select(count, rank, value);
+  if (rank > kMostWarpRank) return block_select(count, rank, value);
+  constexpr uint32_t kInFlight = 6;
+  uint32_t* buckets = shared_bins();
   __shared__ uint32_t ceiling;
+  for (uint32_t bucket = threadIdx.x; bucket < min(count, kBins); bucket += blockDim.x) {
+    uint32_t least = ~0U;
+#pragma unroll 1
+    for (uint32_t first = bucket; first < count; first += kInFlight * kBins) {
+#pragma unroll
+      for (uint32_t j = 0; j < kInFlight; ++j)
+        least = min(least, first + j * kBins < count ? value(first + j * kBins) : ~0U);
+    }
+    buckets[bucket] = least;
+  }
+  __syncthreads();
   if (warp_id() == 0) {
-    const uint32_t found = warp_ceiling(count, rank, value);
+    const uint32_t found = warp_ceiling(min(count, kBins), rank, [&](uint32_t i) { return buckets[i]; });
     if (lane_id() == 0) ceiling = found;
   }
   __syncthreads();

@@ -34,6 +34,12 @@ __device__ inline uint64_t read_once_policy() {
   return policy;
 }
 
+__device__ inline uint64_t keeping_policy() {
+  uint64_t policy = 0;
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+  return policy;
+}
+
 /// Combines neighbouring lanes, then neighbouring pairs, and so on: the order of core/ranking.hpp. Each run of
 /// `kLanes` lanes gets its result.
 template <int kLanes = kWarpSize, typename T, typename Combine>

@@ -104,6 +104,10 @@ class Stored {
     ASSERT_EQ(batch.read(batch.distances(), count * k), truth.distances);
   }
 
+  uint32_t exact_team() const {
+    return OneBatch(gpu_, store_, rows_of(data_.queries, 0, queries()), 1, Path::exact).plan().exact_keys.lists;
+  }
+
  private:
   int64_t rows() const { return data_.base.rows; }
   int64_t queries() const { return data_.queries.rows; }
@@ -203,10 +207,29 @@ TEST_F(Kernels, NarrowRowsOfEveryWidthEqualThePlainLoop) {
   }
 }
 
+TEST_F(Kernels, RowsOfUpToFourDimensionsEqualThePlainLoopOnEveryKindOfData) {
+  int dim = 0;
+  for (const support::Generator& generator : support::kGenerators) {
+    on(generator.name, {70'001, 1 + dim++ % 4, 83}, [](const Stored& stored) {
+      ASSERT_EQ(stored.exact_team(), kExactTeam);
+      stored.check_results(Path::exact, 7);
+      stored.check_results(Path::exact, 100, 3);
+    });
+  }
+}
+
+// More keys of one cost than a block's list holds.
+TEST_F(Kernels, SlicesFullOfTiesAreMerged) {
+  on("duplicates", {400'000, 8, 2}, [](const Stored& stored) {
+    for (const Path path : {Path::few, Path::exact}) stored.check_results(path, 60);
+  });
+}
+
 TEST_F(Kernels, ManyQueriesOfAFewRowsEqualThePlainLoopOnEveryKindOfData) {
   for (const support::Generator& generator : support::kGenerators) {
     on(generator.name, {3'000, 24, 1'088}, [](const Stored& stored) {
       for (const int kept_one_in : {1, 50, 1'000'000}) stored.check_results(Path::tensor, 1, kept_one_in);
+      stored.check_results(Path::tensor, 32);
       stored.check_results(Path::tensor, 150, 2);
     });
   }
@@ -266,6 +289,7 @@ TEST_F(Kernels, SmallShapesOnEveryPath) {
       stored.check_results(Path::tensor, 3, 2);
     });
   }
+  on("clusters", {9'000, 2, 600}, [](const Stored& stored) { stored.check_results(Path::exact, 3); });
   on("duplicates", {1'400, 8, 3}, [](const Stored& stored) {
     for (const Path path : {Path::tensor, Path::exact}) stored.check_results(path, 300);
   });

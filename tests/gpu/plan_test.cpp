@@ -43,6 +43,7 @@ TEST(Plan, PicksThePathByTheSizeOfTheJob) {
   EXPECT_EQ(path(from_host(1'000'000, 128, 1'000, 10)), Path::tensor);
   EXPECT_EQ(path(from_host(1'000'000, 128, 1'000, 500'000)), Path::exact);
   EXPECT_EQ(path(from_host(1'000, 128, 1, 10)), Path::exact);
+  EXPECT_EQ(path(from_host(1'000'000, 2, 1'000, 10)), Path::exact);
 }
 
 TEST(Plan, GivesKernelsWhatTheyAssume) {
