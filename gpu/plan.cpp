@@ -31,6 +31,13 @@ uint32_t few_scan_blocks(const SearchShape& shape, const Card& card) {
   return std::min(shape.tiles(), card.multiprocessors * (shape.queries == 1 ? 5 : 4));
 }
 
+/// Codes and bounds in more than a quarter of the cache push out what the search needs more.
+uint32_t cached_tiles(const SearchShape& shape, const Card& card) {
+  const size_t room = card.cache_bytes / 4;
+  const size_t bounds = sizeof(float) * shape.rows * shape.queries;
+  return static_cast<uint32_t>((room - std::min(room, bounds)) / shape.geometry.tile_code_bytes());
+}
+
 /// A screen costs launches, which small jobs do not earn back, and cannot narrow a large share of the rows.
 Path quickest_path(const SearchShape& shape, const Card& card) {
   if (shape.geometry.dim <= 2 && shape.rows > 16'384) return Path::exact;  // They lie closer than int8 resolves.
@@ -155,8 +162,7 @@ SearchPlan plan_path(const SearchShape& shape, const Card& card, Path path) {
   plan.rescore_keys = KeySpace::of(shape.k, kRescoreBurst);
   if (path == Path::few) {
     plan.scan_blocks = few_scan_blocks(shape, card);
-    // A larger share of the cache pushes out what the search needs more.
-    plan.cached_tiles = static_cast<uint32_t>(card.cache_bytes / 6 / shape.geometry.tile_code_bytes());
+    plan.cached_tiles = cached_tiles(shape, card);
     plan.sift_blocks = std::min(shape.tiles(), card.multiprocessors);
     return plan;
   }

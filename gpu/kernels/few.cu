@@ -18,20 +18,33 @@ __device__ int4 load_with(uint64_t policy, const int4* from) {
   return value;
 }
 
-/// Adds the products of `kPieces` pieces of one row, all loaded before the first is used.
-template <int kPieces, int kQueries>
-__device__ void add_pieces(uint64_t policy, const int4* row, const int4* queries, int first, int (&sums)[kQueries]) {
-  int4 pieces[kPieces];
+/// Some pieces of one row, all loaded before the first is used.
+template <int kPieces>
+struct Pieces {
+  int4 codes[kPieces];
+
+  __device__ static Pieces load(const FewSearch& search, uint32_t tile, const int8_t* codes, int first) {
+    // Those that stay are spread evenly, so that memory is busy while they come from the cache.
+    const bool stays = __umulhi(tile * 0x9E3779B9U, search.rerank.store.tile_count()) < search.cached_tiles;
+    const uint64_t policy = stays ? keeping_policy() : read_once_policy();
+    const int4* row = reinterpret_cast<const int4*>(codes) + first * kTileRows + threadIdx.x;
+    Pieces pieces;
 #pragma unroll
-  for (int p = 0; p < kPieces; ++p) pieces[p] = load_with(policy, row + (first + p) * kTileRows);
+    for (int p = 0; p < kPieces; ++p) pieces.codes[p] = load_with(policy, row + p * kTileRows);
+    return pieces;
+  }
+
+  template <int kQueries>
+  __device__ void add_to(int (&sums)[kQueries], const int4* queries, int first) const {
 #pragma unroll
-  for (int p = 0; p < kPieces; ++p) {
+    for (int p = 0; p < kPieces; ++p) {
 #pragma unroll
-    for (int q = 0; q < kQueries; ++q) {
-      sums[q] = add_products(pieces[p], __ldg(queries + (first + p) * kPanelQueries + q), sums[q]);
+      for (int q = 0; q < kQueries; ++q) {
+        sums[q] = add_products(codes[p], __ldg(queries + (first + p) * kPanelQueries + q), sums[q]);
+      }
     }
   }
-}
+};
 
 /// Warp q scores the row that the block found most promising for query q. Greater promises are better.
 template <int kQueries>
@@ -64,7 +77,7 @@ __device__ void crown_champions(const FewSearch& search, const uint64_t (&promis
 /// A thread holds one slot of each of the block's tiles.
 template <int kQueries>
 __global__ __launch_bounds__(kTileRows,
-                             kQueries == 1 ? 8 : 4) void few_scan_kernel(const __grid_constant__ FewSearch search) {
+                             kQueries == 1 ? 5 : 4) void few_scan_kernel(const __grid_constant__ FewSearch search) {
   const StoreView& store = search.rerank.store;
   const QueryView& queries = search.rerank.queries;
   const uint32_t tiles = store.tile_count();
@@ -74,6 +87,9 @@ __global__ __launch_bounds__(kTileRows,
   uint64_t promises[kQueries] = {};
 
   const int8_t* next = store.tiles[blockIdx.x].codes;
+  const bool ahead = kQueries == 1 && pieces >= 8;  // More queries have no registers to spare.
+  Pieces<8> head{};  // Of the next tile. The first is on its way while the queries are prepared.
+  if (ahead) head = Pieces<8>::load(search, blockIdx.x, next, 0);
   await_previous_kernel();
   for (uint32_t tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
     const int8_t* codes = next;
@@ -81,16 +97,15 @@ __global__ __launch_bounds__(kTileRows,
     const auto* trailer = reinterpret_cast<const TileTrailer*>(codes + store.geometry.tile_code_bytes());
     const TileBounds tile_bounds = trailer->bounds;
     const int penalty = trailer->penalties[row];
-    const int4* slot = reinterpret_cast<const int4*>(codes) + threadIdx.x;
     int sums[kQueries] = {};
-    // Spread evenly, so that memory stays busy while they come from the cache.
-    const uint64_t policy =
-        __umulhi(tile * 0x9E3779B9U, tiles) < search.cached_tiles ? keeping_policy() : read_once_policy();
-    int piece = 0;
+    int piece = ahead ? 8 : 0;
+    if (ahead) head.add_to(sums, query_codes, 0);
 #pragma unroll 1
-    for (; piece + 8 <= pieces; piece += 8) add_pieces<8>(policy, slot, query_codes, piece, sums);
+    for (; piece + 8 <= pieces; piece += 8)
+      Pieces<8>::load(search, tile, codes, piece).add_to(sums, query_codes, piece);
 #pragma unroll 1
-    for (; piece < pieces; piece += 2) add_pieces<2>(policy, slot, query_codes, piece, sums);
+    for (; piece < pieces; piece += 2) Pieces<2>::load(search, tile, codes, piece).add_to(sums, query_codes, piece);
+    head = ahead && tile + gridDim.x < tiles ? Pieces<8>::load(search, tile + gridDim.x, next, 0) : Pieces<8>{};
 
     const uint32_t position = tile * kTileRows + row;
 #pragma unroll

@@ -76,11 +76,15 @@ __device__ Centring centre_for_product(const StoreView& store, const float* quer
   const double length = sqrt(query_squares);
   const double centre = sqrt(centre_squares);
   const float weight = product > 0 ? __double2float_rz(min(product / (centre * centre), 0x1p20)) : 0.0F;
-  const auto [squares] = sums_over(
-      store, query, [&](double q, double c, double) { return cuda::std::array{(q - weight * c) * (q - weight * c)}; });
+  const auto [squares, spread_squares, bias_squares] = sums_over(store, query, [&](double q, double c, double s) {
+    return cuda::std::array{(q - weight * c) * (q - weight * c), s * s, c * c * s * s};
+  });
+  // Where the centre lies along a few wide dimensions, the rows' biases differ far more than its length suggests.
+  const bool uneven = store.geometry.width <= kNarrowWidth && spread_squares > 0;
+  const double reach = uneven ? max(centre, sqrt(bias_squares * store.geometry.dim / spread_squares)) : centre;
   return {.weight = weight,
           .squares = squares,
-          .least_scale = weight * centre * 2 / most_penalty_weight(store.geometry.width),
+          .least_scale = weight * reach * 2 / most_penalty_weight(store.geometry.width),
           .norm_weight = gamma * length,
           .rounding = 2 * gamma * length * centre,
           .offset = -product - gamma * length * centre - kUnderflow,
