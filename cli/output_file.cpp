@@ -44,7 +44,6 @@ mode_t permissions_for(const std::string& path) {
   if (!S_ISREG(old.st_mode)) {
     fail(path, ": found ", S_ISDIR(old.st_mode) ? "a folder" : "a pipe or a device", "; expected a file to write");
   }
-  if (access(path.c_str(), W_OK) != 0) fail_to("write", path);  // A rename would not ask.
   return old.st_mode & 0777;
 }
 

@@ -1,11 +1,9 @@
 """What build and search answer, and the forms in which they write it."""
 
-import ctypes
 import io
 import os
 import resource
 import signal
-import subprocess
 import time
 from pathlib import Path
 
@@ -155,17 +153,6 @@ def test_a_replaced_file_keeps_its_links_and_permissions(nearside):
     nearside.text("build vectors.npy -o current")
     assert Path("current").is_symlink() and os.stat("lists.index").st_mode & 0o777 == 0o640
     assert Path("lists.index").read_bytes() == Path("flat.index").read_bytes()
-
-
-def test_a_write_protected_file_is_not_replaced(nearside):
-    def obey_permissions():
-        ctypes.CDLL(None).prctl(24, 1, 0, 0, 0)  # PR_CAPBSET_DROP of CAP_DAC_OVERRIDE, which only root has.
-
-    os.chmod("lists.index", 0o444)
-    if subprocess.run(["test", "-w", "lists.index"], preexec_fn=obey_permissions, check=False).returncode == 0:
-        pytest.skip("this user may write any file")
-    message = nearside.refusal("build vectors.npy -o lists.index", preexec_fn=obey_permissions)
-    assert message == "cannot write lists.index: Permission denied"
 
 
 def test_the_report_stays_out_of_the_index_when_standard_output_is_closed(nearside):
