@@ -11,6 +11,7 @@ add_library(nearside_cpu STATIC
   list_search.cpp
   lists.cpp
   memory.cpp
+  query_table.cpp
   scanner.cpp
   search.cpp
   store.cpp

@@ -22,15 +22,12 @@ template <int kBits>
 
 template <CodeKind kKind, int kBits>
 struct CodeReader {
-  /// Far enough to hide the wait for memory, and most often in the same page.
-  static constexpr size_t kAhead = 2048;
-
   Codec codec;
   const float* base;
 
   [[NEARSIDE_AVX2, gnu::always_inline]] __m256 whole(const uint8_t* code, size_t first) const {
     const uint8_t* bytes = code + first / avx2::kLanes * kBits;
-    if (first % kPartialSums == 0) __builtin_prefetch(bytes + kAhead);
+    if (first % kPartialSums == 0) __builtin_prefetch(bytes + kBytesAhead);
     __m256 values;
     if constexpr (kKind == CodeKind::scalar) {
       values = _mm256_fmadd_ps(_mm256_cvtepi32_ps(eight_fields<kBits>(bytes)), _mm256_loadu_ps(codec.steps() + first),

@@ -5,12 +5,21 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <span>
 
 #include "core/pages.hpp"
 
 namespace nearside::cpu {
 
 inline constexpr int kMostWords = 256;
+
+/// How far ahead a scan of codes asks for them, to hide the wait for memory.
+inline constexpr size_t kBytesAhead = 2048;
+
+/// The bytes need not exist.
+[[gnu::always_inline]] inline void prefetch(const uint8_t* bytes, size_t count) {
+  for (size_t at = 0; at < count; at += 64) __builtin_prefetch(bytes + at);
+}
 
 template <typename T>
 [[gnu::always_inline]] inline T load(const uint8_t* bytes) {
@@ -72,6 +81,9 @@ template <typename Value>
 [[gnu::always_inline]] inline void decode_product(const Codec codec, const uint8_t* code, const float* base,
                                                   float* out) {
   const size_t part_dim = codec.part_dim();
+  for (int part = 0; codec.bits == 8 && part < codec.fields; ++part) {  // Too many words for the cache.
+    __builtin_prefetch(codec.tables + ((size_t{256} * part) + code[part]) * part_dim);
+  }
   const auto copy_words = [&](auto width) {
     for (int part = 0; part < codec.fields; ++part) {
       const size_t number = (static_cast<size_t>(part) << codec.bits) + field_of(code, part, codec.bits);
@@ -104,6 +116,26 @@ template <typename Value>
       return decode_scalars(codec, code, base, out);
     case CodeKind::product:
       return decode_product(codec, code, base, out);
+  }
+}
+
+/// Of `count` adjacent codes with a byte for each weight. No sum may overflow.
+[[gnu::always_inline]] inline void byte_products_loop(std::span<const int16_t> weights, const uint8_t* codes,
+                                                      size_t count, int32_t* out) {
+  const size_t bytes = weights.size();
+  for (size_t row = 0; row < count; row += 2) {
+    const size_t other = std::min(row + 1, count - 1);
+    const uint8_t* first = codes + row * bytes;
+    const uint8_t* second = codes + other * bytes;
+    if (row * bytes + kBytesAhead < count * bytes) prefetch(first + kBytesAhead, 2 * bytes);
+    int32_t first_sum = 0;
+    int32_t second_sum = 0;
+    for (size_t i = 0; i < bytes; ++i) {
+      first_sum += weights[i] * static_cast<int16_t>(first[i]);
+      second_sum += weights[i] * static_cast<int16_t>(second[i]);
+    }
+    out[row] = first_sum;
+    out[other] = second_sum;
   }
 }
 

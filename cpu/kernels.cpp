@@ -56,19 +56,20 @@ struct Portable {
 }  // namespace
 
 const Kernels kPortableKernels{
-    "portable",        kTopCode,    distances_with<Portable>, screen_with<Portable>, round_to_codes_loop,
-    wide_product_loop, decode_loop, Portable::code_distances, nearest_word_loop,     word_products_loop,
-    hamming_loop};
+    "portable",         kTopCode,    distances_with<Portable>, screen_with<Portable>, round_to_codes_loop,
+    wide_product_loop,  decode_loop, Portable::code_distances, nearest_word_loop,     word_products_loop,
+    byte_products_loop, hamming_loop};
 
 std::span<const Kernels* const> supported_kernels() {
 #ifdef __x86_64__
-  static constexpr std::array kAll{&kAvx512Kernels, &kAvx2Kernels, &kPortableKernels};
+  static constexpr std::array kAll{&kAvx512VnniKernels, &kAvx512Kernels, &kAvx2Kernels, &kPortableKernels};
   __builtin_cpu_init();
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  const bool avx512 = __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
-                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  const bool avx512 =
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
   if (!avx2) return std::span(kAll).last(1);
   if (!avx512) return std::span(kAll).last(2);
+  if (!__builtin_cpu_supports("avx512vnni")) return std::span(kAll).last(3);
 #else
   static constexpr std::array kAll{&kPortableKernels};
 #endif

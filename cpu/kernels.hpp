@@ -17,6 +17,8 @@ inline constexpr int kStripRows = 32;
 inline constexpr int kGroup = 4;
 inline constexpr size_t kGroupBytes = size_t{kStripRows} * kGroup;
 inline constexpr int kTopCode = 127;
+/// For a screen that adds two products with codes of up to 255 in 16 bits.
+inline constexpr int kTopCodeOfPairs = 64;
 
 /// The rows' side of lower_bound().
 struct alignas(64) StripTerms {
@@ -101,6 +103,7 @@ struct Kernels {
   /// These are in cpu/code_loops.hpp.
   uint8_t (*nearest_word)(const float* point, const float* columns, int part_dim, int levels);
   void (*word_products)(const Codec& codec, const float* vector, float* products);
+  void (*byte_products)(std::span<const int16_t> weights, const uint8_t* codes, size_t count, int32_t* out);
   void (*hamming)(const uint8_t* query, const uint8_t* codes, size_t bytes, size_t count, float* out);
 };
 
@@ -108,6 +111,7 @@ extern const Kernels kPortableKernels;
 #ifdef __x86_64__
 extern const Kernels kAvx2Kernels;
 extern const Kernels kAvx512Kernels;
+extern const Kernels kAvx512VnniKernels;
 #endif
 
 /// Those that this processor runs, fastest first.

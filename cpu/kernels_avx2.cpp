@@ -36,7 +36,6 @@ struct Avx2 {
   static constexpr size_t kDistanceQueries = 1;
   static constexpr size_t kDistanceRows = 2;
   static constexpr size_t kScreenQueries = 4;
-  static constexpr int kTopQueryCode = 64;  ///< So that two products with codes up to 255 fit 16 bits.
 
   template <Metric M, size_t Queries, size_t RowCount>
   [[NEARSIDE_AVX2]] static void distance_tile(int dim, const float* const* queries, const float* const* rows,
@@ -104,6 +103,10 @@ struct Avx2 {
   [[NEARSIDE_AVX2, gnu::flatten]] static void word_products(const Codec& codec, const float* vector, float* products) {
     word_products_loop(codec, vector, products);
   }
+  [[NEARSIDE_AVX2, gnu::flatten]] static void byte_products(std::span<const int16_t> weights, const uint8_t* codes,
+                                                            size_t count, int32_t* out) {
+    byte_products_loop(weights, codes, count, out);
+  }
   [[NEARSIDE_AVX2, gnu::flatten]] static void hamming(const uint8_t* query, const uint8_t* codes, size_t bytes,
                                                       size_t count, float* out) {
     hamming_loop(query, codes, bytes, count, out);
@@ -113,7 +116,7 @@ struct Avx2 {
 }  // namespace
 
 const Kernels kAvx2Kernels{"avx2",
-                           Avx2::kTopQueryCode,
+                           kTopCodeOfPairs,
                            distances_with<Avx2>,
                            screen_with<Avx2>,
                            Avx2::round_to_codes,
@@ -122,6 +125,7 @@ const Kernels kAvx2Kernels{"avx2",
                            avx2_code_distances,
                            Avx2::nearest_word,
                            Avx2::word_products,
+                           Avx2::byte_products,
                            Avx2::hamming};
 
 }  // namespace nearside::cpu

@@ -7,7 +7,7 @@
 #include "cpu/kernel_loops.hpp"
 
 // An attribute and not a compiler flag, which would also reach the inline functions that other files share.
-#define NEARSIDE_AVX512 gnu::target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
+#define NEARSIDE_AVX512 gnu::target("avx512f,avx512bw,avx512dq,avx512vl")
 
 namespace nearside::cpu {
 namespace {
@@ -68,27 +68,19 @@ template <Metric M, size_t Queries, size_t RowCount>
   return uint32_t{_mm512_cmp_ps_mask(bound, _mm512_set1_ps(query.limit), _CMP_NGT_UQ)} << first;
 }
 
-struct Avx512 {
-  static constexpr size_t kDistanceQueries = 2;
-  static constexpr size_t kDistanceRows = 4;
-  static constexpr size_t kScreenQueries = 8;
-
-  template <Metric M, size_t Queries, size_t RowCount>
-  [[NEARSIDE_AVX512]] static void distance_tile(int dim, const float* const* queries, const float* const* rows,
-                                                float* out) {
-    __m512 sums[2 * Queries * RowCount] = {};
-    const size_t whole = static_cast<size_t>(dim) / kPartialSums * kPartialSums;
-    for (size_t first = 0; first < whole; first += kPartialSums) {
-      add_terms<M, Queries, RowCount>(queries, rows, first, 0xFFFF, sums);
-      add_terms<M, Queries, RowCount>(queries, rows, first + kLanes, 0xFFFF, sums + 1);
-    }
-    const uint32_t rest = (1U << (dim % kPartialSums)) - 1;
-    if (rest != 0) add_terms<M, Queries, RowCount>(queries, rows, whole, rest & 0xFFFF, sums);
-    if (rest > 0xFFFF) add_terms<M, Queries, RowCount>(queries, rows, whole + kLanes, rest >> kLanes, sums + 1);
-    float totals[kLanes];
-    _mm512_storeu_ps(totals, add_rounds<2 * Queries * RowCount, 5>(sums));
-    for (size_t q = 0; q < Queries; ++q) std::copy_n(totals + q * RowCount, RowCount, out + q * kStripRows);
+/// Adds the products of four unsigned and four signed bytes to each lane.
+template <bool kVnni>
+[[NEARSIDE_AVX512, gnu::always_inline]] inline void add_fours(__m512i rows, __m512i query, __m512i& sums) {
+  if constexpr (kVnni) {
+    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(rows), "v"(query));  // Its intrinsic would need a second target.
+  } else {
+    sums = _mm512_add_epi32(sums, _mm512_madd_epi16(_mm512_maddubs_epi16(rows, query), _mm512_set1_epi16(1)));
   }
+}
+
+template <bool kVnni>
+struct Avx512Screen {
+  static constexpr size_t kScreenQueries = 8;
 
   /// The instruction wants one side unsigned, so the rows get 128 more and the sums start that much lower.
   template <size_t Queries>
@@ -106,8 +98,8 @@ struct Avx512 {
 #pragma GCC unroll 8
       for (size_t q = 0; q < Queries; ++q) {
         const __m512i query = _mm512_set1_epi32(group_of(*queries[q], group));
-        low[q] = _mm512_dpbusd_epi32(low[q], low_rows, query);
-        high[q] = _mm512_dpbusd_epi32(high[q], high_rows, query);
+        add_fours<kVnni>(low_rows, query, low[q]);
+        add_fours<kVnni>(high_rows, query, high[q]);
       }
     }
 #pragma GCC unroll 8
@@ -115,6 +107,28 @@ struct Avx512 {
       survivors[q] =
           surviving(*queries[q], *strip.terms, 0, low[q]) | surviving(*queries[q], *strip.terms, kLanes, high[q]);
     }
+  }
+};
+
+struct Avx512 {
+  static constexpr size_t kDistanceQueries = 2;
+  static constexpr size_t kDistanceRows = 4;
+
+  template <Metric M, size_t Queries, size_t RowCount>
+  [[NEARSIDE_AVX512]] static void distance_tile(int dim, const float* const* queries, const float* const* rows,
+                                                float* out) {
+    __m512 sums[2 * Queries * RowCount] = {};
+    const size_t whole = static_cast<size_t>(dim) / kPartialSums * kPartialSums;
+    for (size_t first = 0; first < whole; first += kPartialSums) {
+      add_terms<M, Queries, RowCount>(queries, rows, first, 0xFFFF, sums);
+      add_terms<M, Queries, RowCount>(queries, rows, first + kLanes, 0xFFFF, sums + 1);
+    }
+    const uint32_t rest = (1U << (dim % kPartialSums)) - 1;
+    if (rest != 0) add_terms<M, Queries, RowCount>(queries, rows, whole, rest & 0xFFFF, sums);
+    if (rest > 0xFFFF) add_terms<M, Queries, RowCount>(queries, rows, whole + kLanes, rest >> kLanes, sums + 1);
+    float totals[kLanes];
+    _mm512_storeu_ps(totals, add_rounds<2 * Queries * RowCount, 5>(sums));
+    for (size_t q = 0; q < Queries; ++q) std::copy_n(totals + q * RowCount, RowCount, out + q * kStripRows);
   }
 
   [[NEARSIDE_AVX512]] static Rounding round_to_codes(const Offset& offset, int8_t* codes, size_t step) {
@@ -135,25 +149,34 @@ struct Avx512 {
                                                               float* products) {
     word_products_loop(codec, vector, products);
   }
+  [[NEARSIDE_AVX512, gnu::flatten]] static void byte_products(std::span<const int16_t> weights, const uint8_t* codes,
+                                                              size_t count, int32_t* out) {
+    byte_products_loop(weights, codes, count, out);
+  }
   [[NEARSIDE_AVX512, gnu::flatten]] static void hamming(const uint8_t* query, const uint8_t* codes, size_t bytes,
                                                         size_t count, float* out) {
     hamming_loop(query, codes, bytes, count, out);
   }
 };
 
+template <bool kVnni>
+constexpr Kernels kKernels{.name = kVnni ? "avx512vnni" : "avx512",
+                           .top_query_code = kVnni ? kTopCode : kTopCodeOfPairs,
+                           .distances = distances_with<Avx512>,
+                           .screen = screen_with<Avx512Screen<kVnni>>,
+                           .round_to_codes = Avx512::round_to_codes,
+                           .wide_product = Avx512::wide_product,
+                           .decode = Avx512::decode,
+                           .code_distances = avx2_code_distances,
+                           .nearest_word = Avx512::nearest_word,
+                           .word_products = Avx512::word_products,
+                           .byte_products = Avx512::byte_products,
+                           .hamming = Avx512::hamming};
+
 }  // namespace
 
-const Kernels kAvx512Kernels{"avx512",
-                             kTopCode,
-                             distances_with<Avx512>,
-                             screen_with<Avx512>,
-                             Avx512::round_to_codes,
-                             Avx512::wide_product,
-                             Avx512::decode,
-                             avx2_code_distances,
-                             Avx512::nearest_word,
-                             Avx512::word_products,
-                             Avx512::hamming};
+const Kernels kAvx512Kernels = kKernels<false>;
+const Kernels kAvx512VnniKernels = kKernels<true>;
 
 }  // namespace nearside::cpu
 

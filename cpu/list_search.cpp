@@ -1,5 +1,5 @@
 // Threads take tiles of queries. A tile's visits are sorted by list, so that a page is read or decoded once for all the
-// queries that probe it. Product codes go query by query instead, screened by a table of the query's word products.
+// queries that probe it. Codes that a QueryTable screens go query by query instead.
 #include "cpu/list_search.hpp"
 
 #include <atomic>
@@ -9,6 +9,7 @@
 #include "cpu/best.hpp"
 #include "cpu/code_loops.hpp"
 #include "cpu/convert.hpp"
+#include "cpu/query_table.hpp"
 #include "cpu/store.hpp"
 #include "cpu/tasks.hpp"
 
@@ -53,7 +54,7 @@ struct Scratch {
     best = carver.take<Best>(tile);
     likely = carver.take<Key>(plan.likely_keys());
     decoded = carver.take<float>(view.codec.kind == CodeKind::f32 ? 0 : kPageRows * dim);
-    products = carver.take<float>(plan.tabled ? static_cast<size_t>(view.codec.fields) << view.codec.bits : 0);
+    table = carver.take<std::byte>(plan.tabled ? QueryTable::bytes(view.codec) : 0);
     bytes = carver.used();
   }
 
@@ -65,19 +66,22 @@ struct Scratch {
   Best* best;
   Key* likely;
   float* decoded;
-  float* products;
+  std::byte* table;
   size_t bytes;
 };
 
-ListPlan make_plan(const ListsView& view, const ListScan& scan, const Search& search, size_t room) {
+ListPlan make_plan(const ListsView& view, int64_t lists, const ListScan& scan, const Search& search, size_t room) {
   const int64_t queries = search.queries.count;
   const double rows = std::min<double>(scan.rows, double{kPageRows} * scan.most_pages);
   ListPlan plan;
   plan.keys = std::clamp<size_t>(static_cast<size_t>(rows), 1, search.k);
-  plan.tabled = view.codec.kind == CodeKind::product && view.residual;
-  const double values = static_cast<double>(queries) * rows * (plan.tabled ? 4 * view.codec.fields : view.codec.dim);
+  const bool product = view.codec.kind == CodeKind::product;
+  // Scalar codes are quicker to decode once for a list that many queries visit.
+  plan.tabled = QueryTable::serves(view) && (product || queries * scan.probes < 4 * lists);
+  const double values =
+      static_cast<double>(queries) * rows * (plan.tabled && product ? 4 * view.codec.fields : view.codec.dim);
   // Each thread that shares a query fills that query's table for itself.
-  const double table = plan.tabled ? static_cast<double>(view.codec.levels()) * view.codec.dim : 0;
+  const double table = plan.tabled && product ? static_cast<double>(view.codec.levels()) * view.codec.dim : 0;
   plan.threads = static_cast<int>(std::clamp<double>(values / (kValuesPerThread + table), 1, parallel_width()));
   const size_t query_bytes = sizeof(float) * view.codec.dim + 24 * size_t{scan.probes} + sizeof(Key) * plan.keys;
   int64_t most_tile = plan.tabled ? kTabledTile : static_cast<int64_t>(std::max<size_t>(kTileBytes / query_bytes, 1));
@@ -93,38 +97,6 @@ ListPlan make_plan(const ListsView& view, const ListScan& scan, const Search& se
       plan.threads /= 2;
     }
   }
-}
-
-/// Adds up the word products of a page's rows; past `rows` it repeats the last.
-void sum_products(const Codec& codec, const uint8_t* codes, uint32_t rows, const float* products, float* sums) {
-  constexpr uint32_t kTogether = 4;
-  const size_t stride = codec.stored_bytes();
-  const auto run = [&](auto bits) {
-    constexpr int kWordFields = bits == 0 ? 0 : 32 / std::max<int>(bits, 1);
-    for (uint32_t first = 0; first < rows; first += kTogether) {
-      std::array<const uint8_t*, kTogether> code;
-      for (uint32_t r = 0; r < kTogether; ++r) code[r] = codes + std::min(first + r, rows - 1) * stride;
-      std::array<float, kTogether> sum{};
-      const float* table = products;
-      int field = 0;
-      for (; bits > 0 && field + kWordFields <= codec.fields; field += kWordFields, table += kWordFields << bits) {
-#pragma GCC unroll 4
-        for (uint32_t r = 0; r < kTogether; ++r) {
-          const auto word = load<uint32_t>(code[r] + field * bits / 8);
-          const auto term = [&](int i) { return table[(i << bits) + (word >> i * bits & ((1U << bits) - 1))]; };
-#pragma GCC unroll 2
-          for (int i = 0; i < kWordFields; i += 4) sum[r] += (term(i) + term(i + 1)) + (term(i + 2) + term(i + 3));
-        }
-      }
-      for (; field < codec.fields; ++field, table += codec.levels()) {
-        for (uint32_t r = 0; r < kTogether; ++r) sum[r] += table[field_of(code[r], field, codec.bits)];
-      }
-      std::ranges::copy(sum, sums + first);
-    }
-  };
-  if (codec.bits == 8) return run(std::integral_constant<int, 8>());
-  if (codec.bits == 4) return run(std::integral_constant<int, 4>());
-  run(std::integral_constant<int, 0>());
 }
 
 class ListScanner {
@@ -215,7 +187,9 @@ class ListScanner {
     for (uint64_t first = 0; first < rows; first += kPageRows) {
       if (turn_++ / kRun % shares_ != share_) continue;
       if (turn_ % 1024 == 0) search_.options.check_deadline();
-      visit(view_.pages[view_.directory[view_.heads[list].first + first / kPageRows]], static_cast<uint32_t>(first));
+      const uint32_t* number = view_.directory + view_.heads[list].first + first / kPageRows;
+      if (first + kPageRows < rows) prefetch(view_.pages[number[1]].data, std::min(view_.page_bytes(), kBytesAhead));
+      visit(view_.pages[*number], static_cast<uint32_t>(first));
     }
   }
 
@@ -347,34 +321,17 @@ class ListScanner {
     }
   }
 
-  /// Fills the table for a query, and returns its side of the bound.
-  ListBound prepare_table(const float* query) const {
-    const Codec& codec = view_.codec;
-    float* centred = space_.decoded;
-    double squares = 0;
-    for (int i = 0; i < codec.dim; ++i) {
-      centred[i] = query[i] - view_.origin[i];
-      squares += double{centred[i]} * centred[i];
-    }
-    kernels_.word_products(codec, centred, space_.products);
-    const float length = length_from(squares);
-    ListBound bound = ListBound::of(view_, length, static_cast<float>(codec.part_dim() + codec.fields + 8) * 0x1p-23F);
-    // The table has the words themselves, but a row is their sum with the centroid, rounded.
-    bound.fixed += 0x1p-22F * length * view_.centroid_norm;
-    return bound;
-  }
-
   /// Scores the rows with the least bounds, a few more than k. Only near ties call for a second pass.
   void scan_by_table(uint32_t query) {
     if (space_.probed[size_t{query} * scan_.probes] < 0) return;
-    const ListBound bound = prepare_table(vector(query));
+    const QueryTable table(kernels_, view_, vector(query), space_.table);
     const uint32_t first_turn = turn_;
     Best likely({space_.likely, plan_.likely_keys()});
-    screen_by_table(query, bound, likely, [&](Key key) { likely.offer(key); });
+    screen_by_table(query, table, likely, [&](Key key) { likely.offer(key); });
     for (const Key key : likely.keys()) score_slot(query, position_of(key));
     if (!likely.full() || likely.limit() > space_.best[query].limit()) return;
     turn_ = first_turn;
-    screen_by_table(query, bound, space_.best[query], [&, last = likely.keys().front()](Key key) {
+    screen_by_table(query, table, space_.best[query], [&, last = likely.keys().front()](Key key) {
       if (key > last) score_slot(query, position_of(key));
     });
   }
@@ -389,7 +346,7 @@ class ListScanner {
 
   /// Calls take(key) with the bound and the slot of each row whose bound is within the limit of `judge`.
   template <typename Take>
-  void screen_by_table(uint32_t query, const ListBound& bound, const Best& judge, Take take) {
+  void screen_by_table(uint32_t query, const QueryTable& table, const Best& judge, Take take) {
     const float* values = vector(query);
     const float factor = ListBound::factor(view_.metric);
     for_each_probe(query, [&](size_t probe, uint32_t list, uint32_t rows) {
@@ -401,8 +358,8 @@ class ListScanner {
       for_each_page(list, rows, [&](const Page& page, uint32_t first) {
         const uint32_t count = std::min(rows - first, kPageRows);
         std::array<float, kPageRows> sums;
-        sum_products(view_.codec, view_.code(page, 0), count, space_.products, sums.data());
-        const float floor = bound.floor(view_, distance, page.reach);
+        table.multiply(view_.code(page, 0), count, sums.data());
+        const float floor = table.bound().floor(view_, distance, page.reach);
         const float limit = judge.limit();
         uint32_t survivors = 0;
         for (uint32_t row = 0; row < count; ++row) {
@@ -442,7 +399,7 @@ void search_lists(const Kernels& kernels, const Lists& lists, const ListScan& sc
   size_t bytes = 0;
   const ScratchGate::Lease scratch = gate.lease(
       [&](size_t room) {
-        plan = make_plan(lists.view, scan, search, room);
+        plan = make_plan(lists.view, lists.centroids.size(), scan, search, room);
         bytes = Scratch(lists.view, scan, plan, nullptr).bytes;
         return bytes * plan.threads;
       },

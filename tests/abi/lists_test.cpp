@@ -127,7 +127,7 @@ TEST_P(Lists, AreExactOnEveryKindOfData) {
 TEST_P(Lists, AreExactInEveryDimension) {
   for (const int dim : {1, 2, 3, 5, 31, 33, 64, 130, 257, 1'030}) {
     const Dataset data = make_dataset("clusters", {700, dim, std::min<int64_t>(batch_for(300, dim), 16'000)}, dim);
-    for (const std::string code : {"Flat", "SQ6", "SQ4", "SQbf16", "PQ1x5"}) {
+    for (const std::string code : {"Flat", "SQ8", "SQ6", "SQ4", "SQbf16", "PQ1x5"}) {
       SCOPED_TRACE(testing::Message() << dim << ", " << code);
       Oracle(filled("IVF5," + code, data.base)).check(data.queries, 5, 3);
     }
