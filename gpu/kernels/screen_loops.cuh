@@ -26,10 +26,20 @@ struct PortableLoop {
   __device__ static void begin_fill(Barrier, uint32_t) {}
 
   __device__ static void copy(uint32_t to, const int8_t* from, uint32_t bytes, Barrier, bool /*read_once*/ = false) {
-#pragma unroll 8
-    for (uint32_t at = 16 * lane_id(); at < bytes; at += 16 * kWarpSize) {
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to + at), "l"(from + at) : "memory");
+    constexpr uint32_t kRound = 16 * kWarpSize;
+    const auto copy_piece = [&](uint32_t shared, const int8_t* global) {
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared), "l"(global) : "memory");
+    };
+    uint32_t at = 16 * lane_id();
+    // With a test before each copy, one warp could not feed the others.
+#pragma unroll 1
+    for (uint32_t bursts = bytes / (kBurstRounds * kRound); bursts > 0; --bursts, at += kBurstRounds * kRound) {
+#pragma unroll
+      for (uint32_t round = 0; round < kBurstRounds; ++round)
+        copy_piece(to + at + round * kRound, from + at + round * kRound);
     }
+#pragma unroll 1
+    for (; at < bytes; at += kRound) copy_piece(to + at, from + at);
   }
 
   __device__ static void end_fill(Barrier filled) {
@@ -67,6 +77,8 @@ struct PortableLoop {
   __device__ static void await_all(Products&) {}
 
  private:
+  static constexpr uint32_t kBurstRounds = 8;
+
   __device__ static uint4 load_matrices(uint32_t address) {
     uint4 four;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
