@@ -27,7 +27,7 @@ struct ListScorer {
   };
 
   template <int kRows>
-  __device__ void score(const uint32_t (&slots)[kRows], Key (&keys)[kRows]) const {
+  __device__ void score(const uint32_t (&slots)[kRows], Key (&keys)[kRows], uint32_t rows_at_once) const {
     const ListsView& lists = search.lists;
     const bool residual = !cuda::std::is_same_v<Decoder, FloatDecoder> && lists.residual;
     Row rows[kRows];
@@ -37,7 +37,7 @@ struct ListScorer {
       const Page page = lists.pages[slots[r] / kPageRows];
       rows[r] = {&decoder, lists.code(page, slots[r] % kPageRows),
                  residual ? search.rerank.store.row(page.list) : nullptr};
-      prefetch_row(rows[r].code, lists.codec.stored_bytes());
+      prefetch_row(rows[r].code, lists.codec.stored_bytes(), rows_at_once);
       positions[r] = __ldg(ListsView::positions(page) + slots[r] % kPageRows);
     }
     float distances[kRows][1];

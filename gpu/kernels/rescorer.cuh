@@ -6,8 +6,10 @@
 
 namespace nearside::gpu {
 
-/// An octet starts a long row on its way to the cache, since scoring it waits for only a part at a time.
-__device__ inline void prefetch_row(const void* row, uint32_t bytes) {
+/// An octet starts a long row on its way to the cache, since scoring it waits for only a part at a time. It does not
+/// if the `rows_at_once` of the whole grid would push each other out.
+__device__ inline void prefetch_row(const void* row, uint32_t bytes, uint32_t rows_at_once) {
+  if (uint64_t{bytes} * rows_at_once > uint64_t{48} << 20) return;
   constexpr uint32_t kLine = 128;
   constexpr uint32_t kFirstPart = 512;
   for (uint32_t at = kFirstPart + lane_id() % kOctetLanes * kLine; at < bytes; at += kOctetLanes * kLine) {
@@ -24,12 +26,12 @@ struct StoreScorer {
       : store(rerank.store), query(rerank.queries.vectors + size_t{number} * rerank.store.geometry.pitch) {}
 
   template <int kRows>
-  __device__ void score(const uint32_t (&positions)[kRows], Key (&keys)[kRows]) const {
+  __device__ void score(const uint32_t (&positions)[kRows], Key (&keys)[kRows], uint32_t rows_at_once = ~0U) const {
     const float* rows[kRows];
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       rows[r] = store.row(positions[r]);
-      prefetch_row(rows[r], store.geometry.row_bytes());
+      prefetch_row(rows[r], store.geometry.row_bytes(), rows_at_once);
     }
     float distances[kRows][1];
     octet_distances<4>(store.metric, rows, {query}, store.geometry.pitch, distances);
@@ -86,7 +88,7 @@ class Rescorer {
 #pragma unroll
       for (int r = 0; r < kRows; ++r) numbers[r] = state_.numbers[min(first + octet * kRows + r, count - 1)];
       Key keys[kRows];
-      scorer_.score(numbers, keys);
+      scorer_.score(numbers, keys, gridDim.x * gridDim.y * min(count, blockDim.x / kWarpSize * kWarpRows));
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {
         if (lane_id() % kOctetLanes == r && first + octet * kRows + r < count) best_.offer(keys[r]);
