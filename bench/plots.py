@@ -38,7 +38,7 @@ def draw(points: list[Point], path: Path) -> None:
     panels = list(dict.fromkeys(point.panel for point in points))
     columns = min(len(panels), 2)
     rows = -(-len(panels) // columns)
-    figure = Figure(figsize=(5 * columns, 3.8 * rows), layout="constrained")
+    figure = Figure(figsize=(5 * columns, 4.4 * rows), layout="constrained")
     for number, panel in enumerate(panels):
         axes = figure.add_subplot(rows, columns, number + 1)
         shown = [point for point in points if point.panel == panel]
@@ -63,5 +63,5 @@ def draw(points: list[Point], path: Path) -> None:
         else:
             axes.set(title=panel, xlabel="Recall", ylabel="Million queries a second", ylim=0)
         axes.grid(alpha=0.3, which="both")
-        axes.legend(fontsize=8)
+        axes.legend(fontsize=7, loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2, frameon=False)
     figure.savefig(path, dpi=90)
