@@ -12,7 +12,7 @@
 namespace nearside::cpu {
 
 /// Kernels::code_distances. Wider registers gain nothing, as it waits for memory.
-void avx2_code_distances(Metric metric, const CodedRows& rows, const float* query, float* out);
+void avx2_code_distances(Metric metric, const FieldCodes& rows, const float* query, float* out);
 
 namespace avx2 {
 

@@ -49,7 +49,7 @@ struct CodeReader {
 };
 
 template <Metric M, CodeKind kKind, int kBits>
-[[NEARSIDE_AVX2]] void score_codes(const CodedRows& rows, const float* query, float* out) {
+[[NEARSIDE_AVX2]] void score_codes(const FieldCodes& rows, const float* query, float* out) {
   const CodeReader<kKind, kBits> reader{rows.codec, rows.base};
   for (size_t row = 0; row < rows.codes.size(); row += 2) {
     const size_t other = std::min(row + 1, rows.codes.size() - 1);
@@ -72,7 +72,7 @@ auto scorer_of(const CodeFormat& format) {
 
 }  // namespace
 
-void avx2_code_distances(Metric metric, const CodedRows& rows, const float* query, float* out) {
+void avx2_code_distances(Metric metric, const FieldCodes& rows, const float* query, float* out) {
   const auto score =
       metric == Metric::l2 ? scorer_of<Metric::l2>(rows.codec) : scorer_of<Metric::inner_product>(rows.codec);
   score(rows, query, out);

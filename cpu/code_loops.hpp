@@ -82,7 +82,7 @@ template <typename Value>
                                                   float* out) {
   const size_t part_dim = codec.part_dim();
   for (int part = 0; codec.bits == 8 && part < codec.fields; ++part) {  // Too many words for the cache.
-    __builtin_prefetch(codec.tables + ((size_t{256} * part) + code[part]) * part_dim);
+    __builtin_prefetch(codec.word(part, code[part]));
   }
   const auto copy_words = [&](auto width) {
     for (int part = 0; part < codec.fields; ++part) {

@@ -22,7 +22,7 @@ struct Portable {
         dim, [query = *queries, row = *rows](int i, float partial) { return add_term(M, query[i], row[i], partial); });
   }
 
-  static void code_distances(Metric metric, const CodedRows& rows, const float* query, float* out) {
+  static void code_distances(Metric metric, const FieldCodes& rows, const float* query, float* out) {
     for (const uint8_t* code : rows.codes) {
       *out++ = ordered_sum<float>(rows.codec.dim, [&](int i, float partial) {
         const float value = decode_value(rows.codec, code, i);

@@ -78,7 +78,7 @@ inline constexpr double kLeastFactor = 0x1p-100;
 using Vectors = std::span<const float* const>;
 
 /// Each row is the vector of a code, plus `base` unless that is null. The codes have a field for each dimension.
-struct CodedRows {
+struct FieldCodes {
   const Codec& codec;
   std::span<const uint8_t* const> codes;
   const float* base;
@@ -99,7 +99,7 @@ struct Kernels {
   /// A code's vector, plus `base` unless that is null.
   void (*decode)(const Codec& codec, const uint8_t* code, const float* base, float* out);
   /// What `decode` and `distances` give for one query, without the way through memory.
-  void (*code_distances)(Metric metric, const CodedRows& rows, const float* query, float* out);
+  void (*code_distances)(Metric metric, const FieldCodes& rows, const float* query, float* out);
   /// These are in cpu/code_loops.hpp.
   uint8_t (*nearest_word)(const float* point, const float* columns, int part_dim, int levels);
   void (*word_products)(const Codec& codec, const float* vector, float* products);

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "core/carver.hpp"
+#include "core/masks.hpp"
 #include "cpu/best.hpp"
 #include "cpu/code_loops.hpp"
 #include "cpu/convert.hpp"
@@ -200,7 +201,7 @@ class ListScanner {
     const uint32_t* mask = host_mask(search_, first_ + query);
     for (uint32_t rest = mask != nullptr ? rows : 0; rest != 0; rest &= rest - 1) {
       const uint32_t position = ListsView::positions(page)[std::countr_zero(rest)];
-      if ((mask[position / 32] >> position % 32 & 1) == 0) rows ^= rest & -rest;
+      if (!has_position(mask, position)) rows ^= rest & -rest;
     }
     return rows;
   }

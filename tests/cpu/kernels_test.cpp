@@ -106,7 +106,7 @@ class CpuKernels : public testing::TestWithParam<const Kernels*> {
     }
   }
 
-  static void expect_code_distances(const CodedRows& rows, const float* query) {
+  static void expect_code_distances(const FieldCodes& rows, const float* query) {
     std::vector<float> vector(rows.codec.dim);
     std::vector<float> out(rows.codes.size());
     for (const Metric metric : kMetrics) {
