@@ -25,7 +25,8 @@ void new_ivf(FaissIndex** p_index, FaissIndex* quantizer, Coding coding, size_t 
              bool residual) {
   FaissIndex*& out = pointee(p_index, "p_index");
   auto& centroids = unwrap<IndexHandle>(quantizer, "quantizer");
-  Ivf::Shape shape{std::move(coding), checked_metric(metric), static_cast<int64_t>(nlist), residual};
+  Ivf::Shape shape =
+      Ivf::Shape::of_new(std::move(coding), checked_metric(metric), static_cast<int64_t>(nlist), residual);
   auto index = index_of<Ivf>(centroids.index->backend(), std::move(shape), centroids.index);
   out = wrap<FaissIndex>(new IndexHandle(std::move(index), centroids));
 }

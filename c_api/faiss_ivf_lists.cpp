@@ -59,8 +59,13 @@ void print_sizes(const Index& index) {
   for (const auto& [end, lists] : counts) std::puts(join(lists, " lists of fewer than ", end, " vectors").c_str());
 }
 
-void keep_id_table(Index& index, int keep) {
-  index.write([&](Engine& engine) { static_cast<Ivf&>(engine).keep_id_table(keep != 0); });
+/// A map that is there already keeps its kind.
+void make_direct_map(Index& index, int keep) {
+  index.write([&](Engine& engine) {
+    auto& ivf = static_cast<Ivf&>(engine);
+    if (keep == 0 || ivf.direct_map() == DirectMap::none)
+      ivf.set_direct_map(keep != 0 ? DirectMap::array : DirectMap::none);
+  });
 }
 
 void merge(Index& index, Index& other, idx_t add_id) {
@@ -116,7 +121,7 @@ void faiss_IndexIVF_print_stats(const FaissIndexIVF* index) {
 }
 
 int faiss_IndexIVF_make_direct_map(FaissIndexIVF* index, int new_maintain_direct_map) {
-  return guarded([&] { keep_id_table(with_lists(index), new_maintain_direct_map); });
+  return guarded([&] { make_direct_map(with_lists(index), new_maintain_direct_map); });
 }
 
 int faiss_IndexIVF_merge_from(FaissIndexIVF* index, FaissIndexIVF* other, idx_t add_id) {
@@ -136,7 +141,7 @@ void faiss_IndexBinaryIVF_print_stats(const FaissIndexBinaryIVF* index) {
 }
 
 int faiss_IndexBinaryIVF_make_direct_map(FaissIndexBinaryIVF* index, int new_maintain_direct_map) {
-  return guarded([&] { keep_id_table(with_lists(index), new_maintain_direct_map); });
+  return guarded([&] { make_direct_map(with_lists(index), new_maintain_direct_map); });
 }
 
 int faiss_IndexBinaryIVF_merge_from(FaissIndexBinaryIVF* index, FaissIndexBinaryIVF* other, idx_t add_id) {

@@ -18,7 +18,6 @@ constexpr int64_t kRangeRows = 100'000;
 constexpr int64_t kMostSortedParts = int64_t{1} << 28;
 
 bool is_uniform(ScalarType type) { return type == ScalarType::uniform8 || type == ScalarType::uniform4; }
-bool is_direct(ScalarType type) { return type == ScalarType::direct8 || type == ScalarType::signed8; }
 
 std::string divisors_of(int dim) {
   std::string list = "1";
@@ -89,7 +88,7 @@ Coding Coding::product(int dim, int64_t parts, int64_t bits) {
 
 size_t Coding::trained_values() const {
   if (format.kind == CodeKind::product) return table_values() / 2;
-  if (format.kind != CodeKind::scalar || is_direct(scalar)) return 0;
+  if (format.kind != CodeKind::scalar || format.bits == 1 || is_direct()) return 0;
   return is_uniform(scalar) ? 2 : 2 * static_cast<size_t>(format.dim);
 }
 

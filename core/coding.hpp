@@ -43,6 +43,10 @@ struct Coding {
   static Coding product(int dim, int64_t parts, int64_t bits);
 
   bool is_scalar() const { return format.kind != CodeKind::f32 && format.kind != CodeKind::product; }
+  /// Whether a byte holds a whole number as it is.
+  bool is_direct() const {
+    return format.bits == 8 && (scalar == ScalarType::direct8 || scalar == ScalarType::signed8);
+  }
   /// How many values training gives; 0 if the code needs none.
   size_t trained_values() const;
   /// The fewest and the most rows that training takes.

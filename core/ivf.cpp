@@ -177,12 +177,22 @@ void Ivf::set_range(RangeRule rule, float argument) {
   shape_.coding.range_argument = argument;
 }
 
+void Ivf::set_direct_map(DirectMap kind) {
+  ids_.set_searchable(kind != DirectMap::none);
+  direct_map_ = kind;
+}
+
 Footprint Ivf::footprint(int64_t rows) const {
   if (dim() == 0) return {};
   return ListStore::footprint(*backend(), metric(), shape_.lists, shape_.coding, rows);
 }
 
 bool Ivf::adjust(std::string_view name, double value) const {
+  if (const CodeFormat& format = shape_.coding.format; name == "ht" && format.kind == CodeKind::product) {
+    require(value >= 0, "ht is ", value, "; it must be at least 0, which means no filter");
+    polysemous_ht = value < static_cast<double>(8 * format.bytes()) ? static_cast<uint32_t>(value) : 0;
+    return true;
+  }
   if (!quantizer_) return false;
   if (name == "nprobe") {
     require(value >= 1, "nprobe is ", value, "; it must be at least 1");
@@ -405,7 +415,8 @@ std::unique_ptr<Engine> Ivf::copy_to(const Destination& to) const {
   auto copy = std::make_unique<Ivf>(backend, std::move(shape), std::move(quantizer));
   copy->probes = probes.load();
   copy->most_scanned = most_scanned.load();
-  copy->keep_id_table(has_id_table());
+  copy->polysemous_ht = polysemous_ht.load();
+  copy->set_direct_map(direct_map_);
   require(copy->trained() || !trained(), "the quantizer was changed while the index was being copied");
   if (size() == 0 || to.empty) return copy;
   copy->append(size(), ids_.column() != nullptr ? ids_.column()->values() : std::span<int64_t>(), [&] {

@@ -9,6 +9,13 @@
 
 namespace nearside {
 
+/// How an index finds a vector by its id. The values are those of Faiss's files.
+enum class DirectMap : uint8_t {
+  none = 0,   ///< By a pass over the ids.
+  array = 1,  ///< Only for as long as the ids are the positions.
+  hashed = 2,
+};
+
 /// Coded vectors in inverted lists, of which a search scans those whose centroids are nearest.
 ///
 /// With no quantizer it is a plain SQ or PQ index: one list around the origin, with positions for ids.
@@ -25,6 +32,11 @@ class Ivf final : public Engine {
 
     /// For vectors of bits, whose L2 distance is Hamming's.
     static Shape of_bits(int dim, int64_t lists) { return {Coding::bits(dim), Metric::l2, lists, false}; }
+    /// For a new IVF index. Floats and direct bytes hold a vector exactly, and so never hold its residual.
+    static Shape of_new(Coding coding, Metric metric, int64_t lists, bool residual = true) {
+      const bool exact = coding.format.kind == CodeKind::f32 || coding.is_direct();
+      return {std::move(coding), metric, lists, residual && !exact};
+    }
   };
 
   /// The quantizer gives the centroids if it has them, and otherwise gets them from training. The lists keep the
@@ -38,6 +50,8 @@ class Ivf final : public Engine {
   const Shape& shape() const { return shape_; }
   mutable std::atomic<uint64_t> probes = 1;
   mutable std::atomic<uint64_t> most_scanned = 0;  ///< Rows for each query; 0 for no limit.
+  /// A search of PQ codes passes over those that differ from the query's own in this many bits or more; 0 for none.
+  mutable std::atomic<uint32_t> polysemous_ht = 0;
 
   const Coding& coding() const { return store_ ? store_->coding() : shape_.coding; }
   /// For the next training of a scalar code.
@@ -46,9 +60,12 @@ class Ivf final : public Engine {
   bool quantizer_is_faithful() const;
   /// Null until trained.
   const ListStore* store() const { return store_.get(); }
-  /// Whether a table finds a vector by its id, which otherwise takes a pass over the ids.
-  bool has_id_table() const { return ids_.searchable(); }
-  void keep_id_table(bool keep) { ids_.set_searchable(keep); }
+  DirectMap direct_map() const {
+    return direct_map_ == DirectMap::array && ids_.column() != nullptr ? DirectMap::hashed : direct_map_;
+  }
+  void set_direct_map(DirectMap kind);
+  bool has_id_table() const { return direct_map_ != DirectMap::none; }
+  void keep_id_table(bool keep) { set_direct_map(keep ? DirectMap::array : DirectMap::none); }
   /// Fills an empty index as ListStore::append_coded does. By then `ids` has those of the positions, or none if they
   /// are the positions. After a failure the index is of no use.
   void load(int64_t expected, const std::vector<int64_t>& ids, const std::function<CodedRows()>& next);
@@ -107,6 +124,7 @@ class Ivf final : public Engine {
   uint64_t quantizer_version_ = 0;  ///< When it held the centroids.
   std::atomic<bool> trained_ = false;
   OwnIds ids_;
+  DirectMap direct_map_ = DirectMap::none;
   int64_t reserved_ = 0;
   uint64_t version_ = 0;
 };
