@@ -130,17 +130,48 @@ void OwnIds::set_searchable(bool searchable) {
   searchable_ = searchable;
 }
 
+void OwnIds::assign(std::span<const int64_t> ids) {
+  column_ = IdColumn(backend_, searchable_, ids);
+  greatest_.reset();
+}
+
+void OwnIds::note_added(std::span<const int64_t> ids) noexcept {
+  if (greatest_ && !ids.empty()) greatest_ = std::max(*greatest_, std::ranges::max(ids));
+}
+
+std::vector<int64_t> OwnIds::unused(int64_t size, int64_t count) {
+  if (!column_) return {};
+  require_room(size, count);
+  if (!greatest_) {
+    greatest_ = -1;
+    note_added(column_->values());
+  }
+  if (*greatest_ < INT64_MAX - count) return run_of(std::max(size, *greatest_ + 1), count);
+  // No room is left past the greatest, so the gaps from `size` on serve. The ids cannot fill more than `size` of them.
+  std::vector<bool> taken(size + count);
+  for (const int64_t id : column_->values()) {
+    if (id >= size && id - size < size + count) taken[id - size] = true;
+  }
+  std::vector<int64_t> ids;
+  for (int64_t offset = 0; std::ssize(ids) < count; ++offset) {
+    if (!taken[offset]) ids.push_back(size + offset);
+  }
+  return ids;
+}
+
 void OwnIds::append(int64_t size, int64_t count, std::span<const int64_t> ids, const Step& write_rows) {
   require_room(size, count);
   if (!column_ && continues(size, ids, /*may_replace=*/false)) return write_rows();
   const std::vector<int64_t> numbered = run_of(size, ids.empty() ? count : 0);
   with_column(size, [&](IdColumn& column) { column.append(ids.empty() ? numbered : ids, write_rows); });
+  note_added(ids.empty() ? numbered : ids);
 }
 
 void OwnIds::upsert(int64_t size, std::span<const int64_t> ids,
                     const std::function<void(std::span<const int64_t>)>& write_rows) {
   if (column_ || !continues(size, ids, /*may_replace=*/true)) {
-    return with_column(size, [&](IdColumn& column) { column.upsert(ids, write_rows); });
+    with_column(size, [&](IdColumn& column) { column.upsert(ids, write_rows); });
+    return note_added(ids);
   }
   require_room(size, std::ranges::count_if(ids, [&](int64_t id) { return id >= size; }));
   write_rows(ids);
@@ -149,6 +180,7 @@ void OwnIds::upsert(int64_t size, std::span<const int64_t> ids,
 void OwnIds::retain(int64_t size, std::span<const uint32_t> mask, bool keep_ids, const Step& retain_rows) {
   if (!column_ && !keep_ids) return retain_rows();
   with_column(size, [&](IdColumn& column) { column.retain(mask, retain_rows); });
+  greatest_.reset();
   if (view(size).count == 0) column_.reset();
 }
 

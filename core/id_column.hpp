@@ -64,7 +64,10 @@ class OwnIds {
   IdView view(int64_t size) const { return column_ ? column_->view() : IdView{size, nullptr}; }
   bool searchable() const { return searchable_; }
   void set_searchable(bool searchable);
-  void assign(std::span<const int64_t> ids) { column_ = IdColumn(backend_, searchable_, ids); }
+  void assign(std::span<const int64_t> ids);
+  /// Ids for `count` new rows that no row has: from `size` or from past the greatest, whichever is more. None while the
+  /// ids are the positions.
+  std::vector<int64_t> unused(int64_t size, int64_t count);
 
   /// With no `ids`, the new rows get their positions.
   void append(int64_t size, int64_t count, std::span<const int64_t> ids, const Step& write_rows);
@@ -72,7 +75,10 @@ class OwnIds {
               const std::function<void(std::span<const int64_t>)>& write_rows);
   /// Ids that are positions are renumbered, unless they are to be kept.
   void retain(int64_t size, std::span<const uint32_t> mask, bool keep_ids, const Step& retain_rows);
-  void clear() noexcept { column_.reset(); }
+  void clear() noexcept {
+    column_.reset();
+    greatest_.reset();
+  }
   void reserve(int64_t rows, const Step& reserve_rows) {
     column_ ? column_->reserve(rows, reserve_rows) : reserve_rows();
   }
@@ -84,10 +90,12 @@ class OwnIds {
   /// Calls change(IdColumn&), first giving the rows their positions as ids if they have none.
   template <typename Change>
   void with_column(int64_t size, Change change);
+  void note_added(std::span<const int64_t> ids) noexcept;
 
   std::shared_ptr<Backend> backend_;
   bool searchable_;
   std::optional<IdColumn> column_;
+  std::optional<int64_t> greatest_;  ///< Of the column's ids and -1, once unused() has needed it.
 };
 
 }  // namespace nearside

@@ -210,7 +210,8 @@ bool Ivf::adjust(std::string_view name, double value) const {
 
 void Ivf::append(int64_t count, std::span<const int64_t> ids, const IdColumn::Step& write_rows) {
   if (!quantizer_) refuse_ids(ids);
-  ids_.append(size(), count, ids, write_rows);
+  const std::vector<int64_t> unused = ids.empty() ? ids_.unused(size(), count) : std::vector<int64_t>();
+  ids_.append(size(), count, ids.empty() ? unused : ids, write_rows);
   ++version_;
 }
 
