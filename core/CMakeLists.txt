@@ -28,6 +28,7 @@ add_library(nearside_core STATIC
   id_map.cpp
   id_table.cpp
   index.cpp
+  interrupt.cpp
   ivf.cpp
   kmeans.cpp
   list_store.cpp
@@ -38,6 +39,7 @@ add_library(nearside_core STATIC
   parallel.cpp
   pre_transform.cpp
   range_search.cpp
+  reentry.cpp
   refined.cpp
   row_math.cpp
   rw_lock.cpp

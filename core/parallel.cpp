@@ -16,6 +16,8 @@
 #include <thread>
 #include <vector>
 
+#include "core/interrupt.hpp"
+#include "core/reentry.hpp"
 #include "core/threads.hpp"
 
 namespace nearside {
@@ -48,6 +50,7 @@ struct Job {
   std::atomic<int64_t> next = 0;
   std::atomic<bool> failed = false;
   std::exception_ptr error = nullptr;
+  const InUse* marks = InUse::innermost();  ///< The indexes that the caller holds.
 
   void drain() noexcept {
     try {
@@ -72,6 +75,12 @@ class Workers {
     }
     const auto finished = [&] { return job.helpers == 0; };
     if (spin_until(finished)) return;
+    const Interrupt* interrupt = Interrupt::current();
+    // Only this thread can run the callback, and the workers' tasks stop when they see its answer.
+    while (interrupt != nullptr && !interrupt->requested()) {
+      std::unique_lock lock(mutex_);
+      if (helper_left_.wait_for(lock, Interrupt::kPollInterval, finished)) return;
+    }
     std::unique_lock lock(mutex_);
     helper_left_.wait(lock, finished);
   }
@@ -147,7 +156,9 @@ class Workers {
     ++job.helpers;
     if (--job.seats == 0) close(job);
     lock.unlock();
+    InUse::inherit(job.marks);
     job.drain();
+    InUse::inherit(nullptr);
     lock = acquire();
     ++seeking_;
     close(job);

@@ -1,6 +1,10 @@
 #include "core/rw_lock.hpp"
 
+#include <algorithm>
 #include <utility>
+
+#include "core/interrupt.hpp"
+#include "core/reentry.hpp"
 
 namespace nearside {
 namespace {
@@ -8,6 +12,18 @@ namespace {
 template <typename Ready>
 bool wait_until(std::condition_variable& condition, std::unique_lock<std::mutex>& lock, const Deadline& deadline,
                 Ready ready) {
+  if (ready()) return true;
+  // A lock inside another may be needed to undo a change, so only the wait for a call's first lock is interrupted.
+  if (const Interrupt* interrupt = InUse::nested() ? nullptr : Interrupt::current()) {
+    for (bool cancelled = false; !cancelled && !has_passed(deadline);) {
+      const Clock::time_point poll = Clock::now() + Interrupt::kPollInterval;
+      if (condition.wait_until(lock, std::min(poll, deadline.value_or(poll)), ready)) return true;
+      lock.unlock();
+      cancelled = interrupt->requested();
+      lock.lock();
+    }
+    return ready();
+  }
   if (deadline) return condition.wait_until(lock, *deadline, ready);
   condition.wait(lock, ready);
   return true;

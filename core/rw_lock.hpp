@@ -14,7 +14,7 @@ namespace nearside {
 /// writer waits for it, and all waiting readers go together as soon as one writer has finished. It is not recursive.
 class RwLock {
  public:
-  /// Each returns false if it could not get the lock by the deadline.
+  /// Each returns false if it could not get the lock by the deadline, or if the thread's Interrupt ended the wait.
   bool try_lock_shared_until(const Deadline& deadline);
   bool try_lock_until(const Deadline& deadline);
   void unlock_shared();

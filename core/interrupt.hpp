@@ -1,0 +1,37 @@
+// Cancelling a call from outside: Ctrl-C, or a caller's cancellation token.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+namespace nearside {
+
+/// Asks a caller's callback whether to cancel a call. Only the thread that made the object runs the callback; the
+/// worker threads of the call see its latest answer. Make it on the stack: it is that thread's current() while it
+/// lives.
+class Interrupt {
+ public:
+  using Callback = int (*)(void* context);
+  /// How long a thread with an Interrupt may sleep before it asks again.
+  static constexpr std::chrono::milliseconds kPollInterval{10};
+
+  Interrupt(Callback callback, void* context) noexcept;
+  Interrupt(const Interrupt&) = delete;
+  Interrupt& operator=(const Interrupt&) = delete;
+  ~Interrupt();
+
+  /// Whether the call is cancelled. Once true it stays so, and the callback is not run again. Hold no mutex.
+  bool requested() const noexcept;
+  /// This thread's newest, or null. For waits that have no CallOptions at hand.
+  static const Interrupt* current() noexcept;
+
+ private:
+  Callback callback_;
+  void* context_;
+  const Interrupt* outer_;
+  std::thread::id owner_ = std::this_thread::get_id();
+  mutable std::atomic<bool> requested_ = false;
+};
+
+}  // namespace nearside
