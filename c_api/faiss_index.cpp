@@ -1,6 +1,7 @@
 // The functions that every index has.
 #include "c_api/arguments.hpp"
 #include "c_api/handles.hpp"
+#include "core/caller_arrays.hpp"
 #include "core/row_math.hpp"
 #include "core/source.hpp"
 #include "faiss/c_api/Index_c.h"
@@ -11,6 +12,16 @@ using namespace nearside::c_api;
 
 static_assert(static_cast<int>(Metric::l2) == METRIC_L2 &&
               static_cast<int>(Metric::inner_product) == METRIC_INNER_PRODUCT);
+
+namespace {
+
+/// Calls use(const Engine&) under the index's lock, once the arrays are ready.
+template <typename Use>
+void read_with(const Index& index, CallerArrays& arrays, Use use) {
+  arrays.run([&](const CallOptions& /*options*/) { index.read(use); });
+}
+
+}  // namespace
 
 int faiss_SearchParameters_new(FaissSearchParameters** p_sp, FaissIDSelector* sel) {
   return guarded([&] {
@@ -112,7 +123,9 @@ int faiss_Index_reconstruct(const FaissIndex* index, idx_t key, float* recons) {
     const Index& self = unwrap_index(index);
     checked_array(recons, 1, "recons");
     self.require_trained();
-    self.read([&](const Engine& engine) { engine.reconstruct({&key, 1}, recons); });
+    CallerArrays arrays(*self.backend());
+    float* out = arrays.output(recons, self.dim());
+    read_with(self, arrays, [&](const Engine& engine) { engine.reconstruct({&key, 1}, out); });
   });
 }
 
@@ -123,7 +136,9 @@ int faiss_Index_reconstruct_n(const FaissIndex* index, idx_t i0, idx_t ni, float
     require(i0 <= INT64_MAX - ni, "i0 + ni is ", i0, " + ", ni, "; the limit is ", INT64_MAX);
     if (ni == 0) return;
     self.require_trained();
-    self.read([&](const Engine& engine) { engine.reconstruct_run(i0, ni, recons); });
+    CallerArrays arrays(*self.backend());
+    float* out = arrays.output(recons, ni * self.dim());
+    read_with(self, arrays, [&](const Engine& engine) { engine.reconstruct_run(i0, ni, out); });
   });
 }
 
@@ -139,7 +154,11 @@ int faiss_Index_compute_residual_n(const FaissIndex* index, idx_t n, const float
     checked_array(residuals, n, "residuals");
     checked_array(keys, n, "keys");
     if (n > 0) self.require_trained();
-    self.read([&](const Engine& engine) { compute_residuals(engine, x, n, keys, residuals); });
+    CallerArrays arrays(*self.backend());
+    const float* vectors = arrays.input(x, n * self.dim());
+    const idx_t* ids = arrays.input(keys, n);
+    float* out = arrays.output(residuals, n * self.dim());
+    read_with(self, arrays, [&](const Engine& engine) { compute_residuals(engine, vectors, n, ids, out); });
   });
 }
 
@@ -153,7 +172,11 @@ int faiss_Index_sa_encode(const FaissIndex* index, idx_t n, const float* x, uint
     const Rows rows = Options().rows(self, n, x);
     checked_array(bytes, n, "bytes");
     self.require_trained();
-    if (n > 0) self.read([&](const Engine& engine) { engine.encode(rows, bytes); });
+    if (n == 0) return;
+    CallerArrays arrays(*self.backend());
+    const Rows vectors = arrays.input(rows);
+    uint8_t* out = arrays.output(bytes, n * static_cast<int64_t>(self.engine().code_bytes()));
+    read_with(self, arrays, [&](const Engine& engine) { engine.encode(vectors, out); });
   });
 }
 
@@ -163,7 +186,11 @@ int faiss_Index_sa_decode(const FaissIndex* index, idx_t n, const uint8_t* bytes
     Options().rows(self, n, x);
     checked_array(bytes, n, "bytes");
     self.require_trained();
-    if (n > 0) self.read([&](const Engine& engine) { engine.decode(bytes, n, x); });
+    if (n == 0) return;
+    CallerArrays arrays(*self.backend());
+    const uint8_t* codes = arrays.input(bytes, n * static_cast<int64_t>(self.engine().code_bytes()));
+    float* out = arrays.output(x, n * self.dim());
+    read_with(self, arrays, [&](const Engine& engine) { engine.decode(codes, n, out); });
   });
 }
 

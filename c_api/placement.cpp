@@ -8,6 +8,7 @@
 #include "core/groups/group.hpp"
 #include "cpu/backend.hpp"
 #include "gpu/backend.hpp"
+#include "gpu/resources/caller_streams.hpp"
 #include "nearside/index.h"
 
 namespace nearside::c_api {
@@ -15,9 +16,13 @@ namespace {
 
 static_assert(NEARSIDE_DEVICE_CPU == Backend::kCpu);
 
+std::shared_ptr<Backend> on_cpu(const std::shared_ptr<gpu::Resources>& resources) {
+  return cpu::make_backend(resources->accounts(), gpu::make_caller_memory(resources));
+}
+
 std::shared_ptr<Backend> on_gpu([[maybe_unused]] const std::shared_ptr<gpu::Resources>& resources, int device) {
 #ifdef NEARSIDE_HAS_GPU
-  return gpu::make_backend(resources, device, cpu::make_backend(resources->accounts()));
+  return gpu::make_backend(resources, device, on_cpu(resources));
 #else
   fail(Status::no_device, "device is ", device, ", but this build of Nearside has no GPU back end");
 #endif
@@ -30,7 +35,7 @@ std::shared_ptr<Backend> on_best_device(const std::shared_ptr<gpu::Resources>& r
     if (error.status() != Status::no_device && error.status() != Status::unsupported) throw;
     resources->accounts()->log(LogLevel::info, join("the index goes on the CPU: ", error.what()));
   }
-  return cpu::make_backend(resources->accounts());
+  return on_cpu(resources);
 }
 
 int device_named(std::string_view name) {
@@ -70,11 +75,8 @@ std::shared_ptr<Index> placed_on(int device, std::shared_ptr<Index> index) {
 std::shared_ptr<Backend> make_backend(int device, const FaissGpuResourcesProvider* resources) {
   require(device >= NEARSIDE_DEVICE_AUTO, "device is ", device,
           "; it must be a GPU's number, NEARSIDE_DEVICE_CPU (-1) or NEARSIDE_DEVICE_AUTO (-2)");
-  if (device == NEARSIDE_DEVICE_CPU) {
-    return cpu::make_backend(resources != nullptr ? unwrap_resources(resources)->accounts()
-                                                  : std::make_shared<Accounts>());
-  }
   const auto owner = resources != nullptr ? unwrap_resources(resources) : std::make_shared<gpu::Resources>();
+  if (device == NEARSIDE_DEVICE_CPU) return on_cpu(owner);
   return device == NEARSIDE_DEVICE_AUTO ? on_best_device(owner) : on_gpu(owner, device);
 }
 

@@ -2,6 +2,7 @@ add_library(nearside_core STATIC
   accounts.cpp
   batch.cpp
   batcher.cpp
+  caller_arrays.cpp
   coding.cpp
   dispatcher.cpp
   engine.cpp

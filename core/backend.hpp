@@ -4,6 +4,8 @@
 // throws leaves the object as it was.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <memory>
@@ -103,6 +105,12 @@ struct Search {
   float metric_argument = 0;
   Effort effort = {};
   CallOptions options = {};
+  /// Addresses that are known to be host memory, so that no layer has to ask CUDA about them again.
+  std::array<const void*, 3> host_arrays = {};
+
+  /// Records that the queries and both outputs are now in host memory.
+  void note_host_arrays() { host_arrays = {queries.data, distances, labels}; }
+  bool is_known_host(const void* array) const { return std::ranges::find(host_arrays, array) != host_arrays.end(); }
 
   Search slice(int64_t first, int64_t count) const {
     Search part = *this;
@@ -147,6 +155,7 @@ class RowStore {
   virtual void rerank(const Search& search, const int64_t* candidates, int64_t count) const = 0;
 };
 
+class CallerMemory;
 class DenseOperations;
 class ListOperations;
 
@@ -176,6 +185,8 @@ class Backend {
   /// What a store charges to the accounts once it has reserved `rows`.
   virtual size_t store_bytes(int dim, int64_t rows) const = 0;
 
+  /// For CallerArrays. Null if all memory is to be taken for ordinary host memory.
+  virtual const CallerMemory* caller_memory() const { return nullptr; }
   /// Whether only the device can read or write `pointer`.
   virtual bool on_device(const void* pointer) const = 0;
   /// Copies between any two pointers that the back end accepts, after the call's stream; complete on return.

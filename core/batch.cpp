@@ -22,13 +22,9 @@ void count_batch(Accounts& accounts, int64_t queries, size_t calls) {
 
 }  // namespace
 
-bool is_small(const Search& call) {
-  return call.queries.count <= kMaxMergedQueries && call.k <= kMaxMergedK && !call.options.stream;
-}
-
-bool is_on_host(const Search& call, const Backend& backend) {
-  return !backend.on_device(call.queries.data) && !backend.on_device(call.labels) &&
-         (call.distances == nullptr || !backend.on_device(call.distances));
+bool can_merge(const Search& call) {
+  return call.queries.count <= kMaxMergedQueries && call.k <= kMaxMergedK && !call.options.stream &&
+         call.is_known_host(call.labels);
 }
 
 bool can_share(const Engine& engine, const Search& a, const Search& b) {
@@ -108,6 +104,7 @@ void Batch::search_merged(const Engine& engine) {
   merged.distances = distances_.get();
   merged.labels = labels_.get();
   merged.masks = masks;
+  merged.note_host_arrays();
   engine.search(merged);
 }
 

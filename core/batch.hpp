@@ -13,10 +13,8 @@ inline constexpr int64_t kMaxMergedQueries = 32;  ///< In one call.
 inline constexpr int64_t kMaxMergedK = 2'048;
 inline constexpr int64_t kMaxBatchQueries = 256;
 
-/// Whether a call is worth merging, and is not ordered on a stream of its own.
-bool is_small(const Search& call);
-/// Whether the host can read and write a call's arrays. A call may be merged if this and is_small() hold.
-bool is_on_host(const Search& call, const Backend& backend);
+/// Whether a call is small enough to gain from merging, has only host arrays, and has no stream of its own.
+bool can_merge(const Search& call);
 /// Whether two such calls may share a batch: their queries have one type, they look as hard, and their k cost about
 /// the same.
 bool can_share(const Engine& engine, const Search& a, const Search& b);

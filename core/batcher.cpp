@@ -47,10 +47,8 @@ class Batcher::Slot {
 };
 
 void Batcher::search(const Search& call, size_t queue_limit) {
-  if (!is_small(call)) return search_alone(engine_, call);
-  // Asking where the arrays are costs more than the rest of a lone call's way here, so only those who must wait ask.
+  if (!can_merge(call)) return search_alone(engine_, call);
   if (!try_take_slot()) {
-    if (!is_on_host(call, *engine_.backend())) return search_alone(engine_, call);
     if (const GroupPtr group = join(call, queue_limit)) {
       return follow(group, call) ? lead(group, call) : group->batch.deliver(engine_, call);
     }

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/batcher.hpp"
+#include "core/caller_arrays.hpp"
 #include "core/index.hpp"
 #include "core/threads.hpp"
 
@@ -16,6 +17,7 @@ namespace {
 
 struct Job {
   std::shared_ptr<const Index> index;
+  std::optional<CallerArrays> arrays;
   Search call;
   Selection selection;
   Completion done;
@@ -65,6 +67,7 @@ bool try_answer(Jobs& jobs) {
 
 /// Drops the job before it reports, so that a caller who then frees the index gets its memory back at once.
 void finish(Jobs& jobs, Jobs::iterator job) {
+  attempt(*job, [&] { job->arrays->finish(); });
   const Completion done = std::move(job->done);
   const std::exception_ptr failure = job->failure;
   jobs.erase(job);
@@ -72,6 +75,7 @@ void finish(Jobs& jobs, Jobs::iterator job) {
 }
 
 void serve(Jobs& jobs) {
+  for (Job& job : jobs) attempt(job, [&] { job.arrays->begin(); });
   while (!jobs.empty()) {
     const bool answered = try_answer(jobs);
     for (auto next = jobs.begin(); next != jobs.end();) {
@@ -140,9 +144,10 @@ void Dispatcher::submit(std::shared_ptr<const Index> index, const Search& call, 
                         size_t queue_limit) {
   Jobs one(1);
   Job& job = one.front();
-  job.mergeable = call.queries.count > 0 && is_small(call) && is_on_host(call, *index->backend());
   job.index = std::move(index);
-  job.call = call;
+  job.call = job.arrays.emplace(*job.index->backend(), call.options).search(call);
+  job.arrays->hand_over();
+  job.mergeable = call.queries.count > 0 && can_merge(job.call);
   job.selection = std::move(selection);
   job.done = std::move(done);
   job.since = Clock::now();

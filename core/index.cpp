@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/batch.hpp"
+#include "core/caller_arrays.hpp"
 #include "core/flat.hpp"
 #include "core/host_copy.hpp"
 #include "core/source.hpp"
@@ -18,6 +19,13 @@ constexpr int64_t kMaxWarmUpBytes = int64_t{1} << 30;
 uint64_t next_serial() {
   static std::atomic<uint64_t> last = 0;
   return ++last;
+}
+
+/// Searches report an empty place as -1, so no row may have that id.
+void refuse_padding_id(std::span<const int64_t> ids) {
+  const auto found = std::ranges::find(ids, -1);
+  require(found == ids.end(), "ids[", found - ids.begin(),
+          "] is -1, which results use for \"no vector\"; use any other id");
 }
 
 void require_distinct(std::span<const int64_t> ids) {
@@ -44,11 +52,15 @@ void Index::require_trained() const {
 
 void Index::train(const Rows& rows, const CallOptions& options) {
   options.check_deadline();
-  write(
-      [&](Engine& engine) {
-        if (engine.size() == 0) engine.train(rows, options);
-      },
-      options.deadline);
+  CallerArrays arrays(*backend(), options);
+  const Rows vectors = arrays.input(rows);
+  arrays.run([&](const CallOptions& call) {
+    write(
+        [&](Engine& engine) {
+          if (engine.size() == 0) engine.train(vectors, call);
+        },
+        call.deadline);
+  });
 }
 
 void Index::hold(const std::shared_ptr<RowStore>& rows, const std::shared_ptr<Backend>& home,
@@ -74,16 +86,29 @@ void Index::add(const Rows& rows, const int64_t* ids, const CallOptions& options
   if (rows.count == 0) return;
   require_trained();
   require_room(size(), rows.count);
-  const HostCopy labels(*backend(), ids, ids != nullptr ? rows.count : 0, options);
-  change(options, [&](Engine& engine) { engine.add(rows, labels.span(), options); });
+  store(rows, ids, options, [&](const Rows& vectors, std::span<const int64_t> labels, const CallOptions& call) {
+    change(call, [&](Engine& engine) { engine.add(vectors, labels, call); });
+  });
 }
 
 void Index::upsert(const Rows& rows, const int64_t* ids, const CallOptions& options) {
   if (rows.count == 0) return;
   require_trained();
-  const HostCopy labels(*backend(), ids, rows.count, options);
-  require_distinct(labels.span());
-  change(options, [&](Engine& engine) { engine.upsert(rows, labels.span(), options); });
+  store(rows, ids, options, [&](const Rows& vectors, std::span<const int64_t> labels, const CallOptions& call) {
+    require_distinct(labels);
+    change(call, [&](Engine& engine) { engine.upsert(vectors, labels, call); });
+  });
+}
+
+void Index::store(const Rows& rows, const int64_t* ids, const CallOptions& options, const Store& apply) const {
+  CallerArrays arrays(*backend(), options);
+  const Rows vectors = arrays.input(rows);
+  const int64_t* readable = arrays.input(ids, rows.count);
+  arrays.run([&](const CallOptions& call) {
+    const HostCopy labels(*backend(), readable, ids != nullptr ? rows.count : 0, call);
+    refuse_padding_id(labels.span());
+    apply(vectors, labels.span(), call);
+  });
 }
 
 int64_t Index::remove(const Selector& selector) {
@@ -103,30 +128,31 @@ void Index::clear() {
   change({}, [](Engine& engine) { engine.clear(); });
 }
 
-void Index::search(Search call, const Selection& selection) const {
+template <typename Run>
+void Index::search_with(const Search& given, const Selection& selection, Run run) const {
   check(selection);
-  if (call.queries.count == 0) return;
-  call.options.check_deadline();
+  if (given.queries.count == 0) return;
+  given.options.check_deadline();
+  CallerArrays arrays(*backend(), given.options);
+  Search call = arrays.search(given);
+  arrays.begin();
   // Each caller takes the lock and makes its masks itself: side by side, within its own deadline, at its own risk.
   read(
       [&](const Engine& engine) {
         const Masks masks(selection, engine);
         call.masks = masks.span();
-        batcher_.search(call, queue_limit_);
+        run(call);
       },
       call.options.deadline);
+  arrays.finish();
 }
 
-void Index::search_unmerged(Search call, const Selection& selection) const {
-  check(selection);
-  if (call.queries.count == 0) return;
-  read(
-      [&](const Engine& engine) {
-        const Masks masks(selection, engine);
-        call.masks = masks.span();
-        search_alone(engine, call);
-      },
-      call.options.deadline);
+void Index::search(const Search& call, const Selection& selection) const {
+  search_with(call, selection, [&](const Search& ready) { batcher_.search(ready, queue_limit_); });
+}
+
+void Index::search_unmerged(const Search& call, const Selection& selection) const {
+  search_with(call, selection, [&](const Search& ready) { search_alone(engine(), ready); });
 }
 
 void Index::submit(const Search& call, Selection selection, Completion done) const {
@@ -138,12 +164,16 @@ RangeHits Index::range_search(const Rows& queries, float radius, const Selection
                               const CallOptions& options) const {
   check(selection);
   RangeHits hits;
-  read(
-      [&](const Engine& engine) {
-        const Masks masks(selection, engine);
-        hits = search_range(engine, {queries, radius, masks.span(), effort, options});
-      },
-      options.deadline);
+  CallerArrays arrays(*backend(), options);
+  const Rows vectors = arrays.input(queries);
+  arrays.run([&](const CallOptions& call) {
+    read(
+        [&](const Engine& engine) {
+          const Masks masks(selection, engine);
+          hits = search_range(engine, {vectors, radius, masks.span(), effort, call});
+        },
+        call.deadline);
+  });
   return hits;
 }
 

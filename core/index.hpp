@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <shared_mutex>
@@ -22,7 +23,7 @@ inline constexpr size_t kDefaultQueueLimit = 16'384;
 /// search from here. It lives in a shared_ptr.
 ///
 /// Pointers and sizes arrive checked; what depends on the index's state is checked here or in the engine. Arrays may
-/// be wherever the back end can reach them, and may have no rows.
+/// be in any kind of memory (core/caller_arrays.hpp), and may have no rows.
 class Index : public std::enable_shared_from_this<Index> {
  public:
   class Enclosure;
@@ -45,14 +46,18 @@ class Index : public std::enable_shared_from_this<Index> {
   /// `ids` may be null.
   void add(const Rows& rows, const int64_t* ids, const CallOptions& options);
   void upsert(const Rows& rows, const int64_t* ids, const CallOptions& options);
+  /// What every change that stores a caller's rows begins with. Calls apply(rows, ids, options) once the back end can
+  /// read the rows, with the ids checked and on the host. `ids` may be null.
+  using Store = std::function<void(const Rows&, std::span<const int64_t>, const CallOptions&)>;
+  void store(const Rows& rows, const int64_t* ids, const CallOptions& options, const Store& apply) const;
   /// Returns how many rows went.
   int64_t remove(const Selector& selector);
   void clear();
 
   /// `call` has neither masks nor ids.
-  void search(Search call, const Selection& selection) const;
+  void search(const Search& call, const Selection& selection) const;
   /// The same, for a call that cannot share a batch.
-  void search_unmerged(Search call, const Selection& selection) const;
+  void search_unmerged(const Search& call, const Selection& selection) const;
   void submit(const Search& call, Selection selection, Completion done) const;
   RangeHits range_search(const Rows& queries, float radius, const Selection& selection, const Effort& effort,
                          const CallOptions& options) const;
@@ -129,6 +134,8 @@ class Index : public std::enable_shared_from_this<Index> {
 
   [[noreturn]] static void give_up();
   void check(const Selection& selection) const;
+  template <typename Run>
+  void search_with(const Search& given, const Selection& selection, Run run) const;
 
   const uint64_t serial_;
   const std::unique_ptr<Engine> engine_;

@@ -25,8 +25,9 @@ class HostBuffer final : public Buffer {
 
 class CpuBackend final : public Backend, public std::enable_shared_from_this<CpuBackend> {
  public:
-  explicit CpuBackend(std::shared_ptr<Accounts> accounts)
+  CpuBackend(std::shared_ptr<Accounts> accounts, std::shared_ptr<const CallerMemory> caller_memory)
       : accounts_(std::move(accounts)),
+        caller_memory_(std::move(caller_memory)),
         gate_(std::make_shared<ScratchGate>(accounts_)),
         dense_(make_dense_operations(*supported_kernels().front())),
         lists_(make_list_operations(*supported_kernels().front(), accounts_)) {}
@@ -54,6 +55,7 @@ class CpuBackend final : public Backend, public std::enable_shared_from_this<Cpu
     return layout.bytes(layout.blocks_for(rows));
   }
 
+  const CallerMemory* caller_memory() const override { return caller_memory_.get(); }
   bool on_device(const void* /*pointer*/) const override { return false; }
   void copy(void* to, const void* from, size_t bytes, const CallOptions& /*options*/) override {
     std::copy_n(static_cast<const std::byte*>(from), bytes, static_cast<std::byte*>(to));
@@ -61,6 +63,7 @@ class CpuBackend final : public Backend, public std::enable_shared_from_this<Cpu
 
  private:
   std::shared_ptr<Accounts> accounts_;
+  std::shared_ptr<const CallerMemory> caller_memory_;
   std::shared_ptr<ScratchGate> gate_;
   std::unique_ptr<DenseOperations> dense_;
   std::unique_ptr<ListOperations> lists_;
@@ -68,8 +71,9 @@ class CpuBackend final : public Backend, public std::enable_shared_from_this<Cpu
 
 }  // namespace
 
-std::shared_ptr<Backend> make_backend(std::shared_ptr<Accounts> accounts) {
-  return std::make_shared<CpuBackend>(std::move(accounts));
+std::shared_ptr<Backend> make_backend(std::shared_ptr<Accounts> accounts,
+                                      std::shared_ptr<const CallerMemory> caller_memory) {
+  return std::make_shared<CpuBackend>(std::move(accounts), std::move(caller_memory));
 }
 
 }  // namespace nearside::cpu

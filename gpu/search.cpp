@@ -26,7 +26,7 @@ class Output {
  public:
   Output(const Gpu& gpu, T* caller, const Search& search, uint32_t found)
       : caller_(caller),
-        to_host_(caller != nullptr && !gpu.holds(caller)),
+        to_host_(caller != nullptr && (search.is_known_host(caller) || !gpu.holds(caller))),
         queries_(static_cast<size_t>(search.queries.count)),
         k_(static_cast<size_t>(search.k)),
         columns_(to_host_ ? found : static_cast<uint32_t>(search.k)) {}
@@ -83,7 +83,7 @@ class SearchCall {
         found_(static_cast<uint32_t>(std::clamp<int64_t>(target.most_results, 1, search.k))),
         labels_(gpu, search.labels, search, found_),
         distances_(gpu, search.distances, search, found_),
-        stage_queries_(!gpu.holds(queries_.data)),
+        stage_queries_(search.is_known_host(queries_.data) || !gpu.holds(queries_.data)),
         lease_(gpu.lease(target.ordered || !stage_queries_ || labels_.on_device() || distances_.on_device(),
                          search.options)) {}
 

@@ -1,16 +1,17 @@
 #pragma once
 
-#include <exception>
+#include <algorithm>
 #include <memory>
 #include <mutex>
 #include <vector>
 
 #include "core/backend.hpp"
+#include "core/caller_memory.hpp"
 
 namespace nearside {
 
-/// The back end of a group: the CPU's, which can also copy to and from the memory of its members' devices.
-class Front final : public Backend {
+/// The back end of a group: the CPU's, with callers' memory on a GPU ordered on the streams of the member there.
+class Front final : public Backend, private CallerMemory {
  public:
   explicit Front(std::shared_ptr<Backend> host) : host_(std::move(host)) {}
 
@@ -35,28 +36,20 @@ class Front final : public Backend {
   void require_possible(size_t bytes, Purpose purpose) const override { host_->require_possible(bytes, purpose); }
   size_t store_bytes(int dim, int64_t rows) const override { return host_->store_bytes(dim, rows); }
 
-  bool on_device(const void* pointer) const override { return owner_of(pointer) != nullptr; }
+  const CallerMemory* caller_memory() const override { return host_->caller_memory() != nullptr ? this : nullptr; }
+  bool on_device(const void* /*pointer*/) const override { return false; }
   void copy(void* to, const void* from, size_t bytes, const CallOptions& options) override {
-    std::shared_ptr<Backend> owner = owner_of(to);
-    if (!owner) owner = owner_of(from);
-    (owner ? owner : host_)->copy(to, from, bytes, options);
+    host_->copy(to, from, bytes, options);
   }
 
  private:
-  /// Null for host memory. A GPU refuses another's memory, and that stands only if no member has it.
-  std::shared_ptr<Backend> owner_of(const void* pointer) const {
+  Location locate(const void* pointer, int device) const override {
+    return host_->caller_memory()->locate(pointer, device);
+  }
+  std::unique_ptr<StreamOrder> order(int device, std::optional<void*> stream) const override {
     const std::lock_guard lock(mutex_);
-    std::exception_ptr refusal;
-    for (const std::shared_ptr<Backend>& device : devices_) {
-      try {
-        if (device->on_device(pointer)) return device;
-      } catch (const Error& error) {
-        if (error.status() != Status::invalid_argument) throw;
-        refusal = std::current_exception();
-      }
-    }
-    if (refusal) std::rethrow_exception(refusal);
-    return nullptr;
+    const auto member = std::ranges::find(devices_, device, &Backend::device);
+    return (member != devices_.end() ? *member : host_)->caller_memory()->order(device, stream);
   }
 
   std::shared_ptr<Backend> host_;

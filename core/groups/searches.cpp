@@ -105,22 +105,21 @@ void Group::search_replicas(const Search& search) const {
 
 void Group::search(const Search& search) const {
   require_whole();
-  Backend& front = *backend();
   const int64_t* names = search.by_position ? nullptr : search.host_ids != nullptr ? search.host_ids : ids().values;
   const size_t query_bytes = std::max(search.queries.stride / 4, (sizeof(float) + sizeof(int64_t)) * search.k);
   for_each_chunk(search.queries.count, query_bytes, [&](int64_t first, int64_t count) {
-    search_on_host(front, search.slice(first, count), [&](Search here) {
-      here.by_position = true;
-      here.ids = nullptr;
-      here.host_ids = nullptr;
-      here.options.check_deadline();
-      if (mode_ == Mode::replicas && size_ > 0) {
-        search_replicas(here);
-      } else {
-        search_shards(here);
-      }
-      name_positions(here, names);
-    });
+    Search here = search.slice(first, count);
+    here.by_position = true;
+    here.ids = nullptr;
+    here.host_ids = nullptr;
+    here.options.stream.reset();  // The arrays are on the host, and the members may be on several GPUs.
+    here.options.check_deadline();
+    if (mode_ == Mode::replicas && size_ > 0) {
+      search_replicas(here);
+    } else {
+      search_shards(here);
+    }
+    name_positions(here, names);
   });
 }
 
@@ -132,7 +131,6 @@ void Group::reconstruct(std::span<const int64_t> ids, float* out) const {
     const IdColumn* column = ids_.column();
     for (const int64_t id : wanted.first(column == nullptr ? count : 0)) require_position(id);
     const std::vector<Picks> picks = pick(column != nullptr ? column->require_all(wanted) : wanted, /*all=*/false);
-    const HostTarget<float> vectors(*backend(), out + first * dim(), count * dim());
     side_by_side([&](size_t i) {
       const Member& member = *members_[i];
       const Picks& own = picks[i];
@@ -145,10 +143,9 @@ void Group::reconstruct(std::span<const int64_t> ids, float* out) const {
       std::vector<float> values(keys.size() * dim());
       member.index().read([&](const Engine& engine) { engine.reconstruct(keys, values.data()); });
       for (size_t j = 0; j < keys.size(); ++j) {
-        std::copy_n(&values[j * dim()], dim(), vectors.data() + own.places[j] * dim());
+        std::copy_n(&values[j * dim()], dim(), out + (first + own.places[j]) * dim());
       }
     });
-    vectors.deliver({});
   });
 }
 

@@ -1,5 +1,6 @@
 add_library(nearside_resources STATIC
   block_cache.cpp
+  caller_streams.cpp
   device.cpp
   device_memory.cpp
   fork.cpp

@@ -90,6 +90,24 @@ void Device::wait_for_default_stream() {
   });
 }
 
+void Device::follow_legacy_stream() { order_with_legacy_stream(true); }
+void Device::precede_legacy_stream() { order_with_legacy_stream(false); }
+
+void Device::order_with_legacy_stream(bool legacy_first) {
+  locked([&] {
+    if (borrows_stream_) return;
+    Stream legacy = nullptr;
+    if (runtime_.is_capturing(legacy)) {  // To touch the legacy stream now would ruin that capture.
+      fail(Status::unsupported,
+           "a blocking stream is being captured into a CUDA graph, so this call cannot be ordered ",
+           "against the legacy stream; name a stream for the call or for the resources");
+    }
+    if (!parts_->legacy_fence) parts_->legacy_fence = make_event(runtime_);
+    runtime_.record(parts_->legacy_fence.get(), legacy_first ? legacy : default_stream_.load());
+    runtime_.order_after(legacy_first ? default_stream_.load() : legacy, parts_->legacy_fence.get());
+  });
+}
+
 Stream Device::copy_stream() {
   return locked([&] {
     if (!parts_->copy_stream) parts_->copy_stream = make_stream(runtime_);

@@ -64,6 +64,11 @@ class Device {
   // The rest need prepare() first.
   Stream default_stream() const { return default_stream_; }
   void wait_for_default_stream();
+  /// Makes the default stream wait for what is now on CUDA's legacy stream, and so on per-thread default streams.
+  /// Like the next, it does nothing if the caller has set the default stream.
+  void follow_legacy_stream();
+  /// Makes the legacy stream wait for what is now on the default stream.
+  void precede_legacy_stream();
   Stream copy_stream();
   /// Bound to the default stream.
   Blas blas();
@@ -77,9 +82,11 @@ class Device {
     Owned counters;
     Owned copy_stream = nullptr;
     Owned blas = nullptr;
+    Owned legacy_fence = nullptr;
   };
 
   void set_up();
+  void order_with_legacy_stream(bool legacy_first);
   void note_fault(const Error& error);
   template <typename Step>
   decltype(auto) locked(const Step& step);

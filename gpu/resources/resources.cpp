@@ -101,13 +101,23 @@ int Resources::current_device() {
 
 const DeviceFacts& Resources::facts(int device) { return find(device).facts(); }
 
+Location Resources::locate(const void* pointer, int device) {
+  return find(device).watch([&] { return runtime_->locate(pointer); });
+}
+
+Location Resources::locate_for_cpu(const void* pointer) noexcept {
+  Location location;
+  if (!in_forked_child()) quietly([&] { location = runtime_->locate(pointer); });
+  return location;
+}
+
 bool Resources::on_device(const void* pointer, int device) {
-  const Location location = find(device).watch([&] { return runtime_->locate(pointer); });
+  const Location location = locate(pointer, device);
   if (location.kind == Location::Kind::device && location.device != device) {
     fail(Status::invalid_argument, "pointer ", pointer, " is memory of device ", location.device,
          ", but the call is for device ", device);
   }
-  return location.kind != Location::Kind::host;
+  return location.kind == Location::Kind::device || location.kind == Location::Kind::managed;
 }
 
 void Resources::require_possible(int device, size_t bytes, Purpose purpose) {

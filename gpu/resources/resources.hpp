@@ -44,6 +44,10 @@ class Resources {
   int current_device();
   /// Throws no_device.
   const DeviceFacts& facts(int device);
+  /// For a call on that device, whose faults it reports.
+  Location locate(const void* pointer, int device);
+  /// For a call on the CPU, which goes on with host memory after a fault or a fork.
+  Location locate_for_cpu(const void* pointer) noexcept;
   /// True for the device's own and for managed memory, false for host memory; refuses another device's.
   bool on_device(const void* pointer, int device);
   /// Refuses at once more bytes than the budget or the card could ever give, before pieces of them fill the card.

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
+
+#include "core/caller_memory.hpp"
 
 namespace nearside::gpu {
 
@@ -12,6 +15,9 @@ class Interop;
 using Stream = void*;  ///< A cudaStream_t. Null is CUDA's legacy stream.
 using Event = void*;   ///< A cudaEvent_t.
 using Blas = void*;    ///< A cublasHandle_t.
+
+/// Whether the handle is cudaStreamPerThread, which names another stream on each thread.
+inline bool is_per_thread(Stream stream) { return reinterpret_cast<uintptr_t>(stream) == 2; }
 
 struct DeviceFacts {
   std::string name;
@@ -37,10 +43,11 @@ struct LaunchShape {
   bool early = false;  ///< It may start before the stream's last kernel ends, and itself waits for that.
 };
 
-struct Location {
-  enum class Kind { host, device, managed };
-  Kind kind = Kind::host;  ///< Pinned memory is `host`.
-  int device = -1;         ///< The owner, if the kind is `device`.
+/// What the driver has loaded for a kernel on the current device.
+struct LoadedKernel {
+  int ptx_architecture =
+      0;                ///< That of the PTX it was compiled from, ahead of time or by the driver: 90 is compute_90.
+  int max_threads = 0;  ///< In a block.
 };
 
 /// Any thread may call. Members that name no device act on the calling thread's current one. A failure is an Error
@@ -59,7 +66,7 @@ class Runtime {
   /// A machine with no driver has 0 devices.
   virtual DeviceCount count_devices() = 0;
   virtual DeviceFacts facts(int device) = 0;
-  /// Leaves the thread's context alone.
+  /// Leaves the thread's context alone, and does not start CUDA: until something has, all memory is the host's.
   virtual Location locate(const void* pointer) = 0;
   virtual int current_device() = 0;
   /// Makes the device current and the thread harmless to graph captures, and returns what `leave` puts back.
@@ -69,7 +76,8 @@ class Runtime {
   /// The stream does not synchronise with the legacy stream.
   virtual Stream create_stream() = 0;
   virtual void destroy_stream(Stream stream) noexcept = 0;
-  /// Whether work on the stream now goes into a graph instead of running.
+  /// Whether work on the stream now goes into a graph instead of running. For the legacy stream, whether that holds
+  /// for any stream that synchronises with it.
   virtual bool is_capturing(Stream stream) = 0;
   virtual Event create_event() = 0;
   virtual void destroy_event(Event event) noexcept = 0;
@@ -92,7 +100,7 @@ class Runtime {
   virtual void fill(void* device, int byte, size_t bytes, Stream stream) = 0;
   /// Loads the kernel and, unless the size is 0, raises its limit. Throws unsupported if the build has no code for
   /// the device.
-  virtual void load_kernel(const void* kernel, size_t max_dynamic_shared_bytes) = 0;
+  virtual LoadedKernel load_kernel(const void* kernel, size_t max_dynamic_shared_bytes) = 0;
   virtual void launch(const void* kernel, const LaunchShape& shape, void** arguments, Stream stream) = 0;
 
   virtual void record(Event event, Stream stream) = 0;

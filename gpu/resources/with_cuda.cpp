@@ -2,8 +2,10 @@
 #include <cuda.h>
 #include <cuda_profiler_api.h>
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 #include <nvtx3/nvToolsExt.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdlib>
@@ -118,6 +120,19 @@ const Driver& driver() {
   return functions;
 }
 
+/// Null on a machine with no driver. Loading the driver's library does not start CUDA, so a fork stays possible.
+decltype(cuPointerGetAttributes)* find_pointer_query() {
+  void* library = dlopen("libcuda.so.1", RTLD_LAZY);
+  void* address = library != nullptr ? dlsym(library, "cuPointerGetAttributes") : nullptr;
+  return reinterpret_cast<decltype(cuPointerGetAttributes)*>(address);
+}
+
+/// The pointer is not CUDA's, or CUDA is not running and so has no memory at all.
+bool means_no_cuda_memory(CUresult result) {
+  return result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_NOT_INITIALIZED ||
+         result == CUDA_ERROR_DEINITIALIZED || result == CUDA_ERROR_STUB_LIBRARY || result == CUDA_ERROR_NO_DEVICE;
+}
+
 cudaStream_t native(Stream stream) { return static_cast<cudaStream_t>(stream); }
 cudaEvent_t native_event(Event event) { return static_cast<cudaEvent_t>(event); }
 
@@ -158,20 +173,22 @@ class CudaRuntime final : public Runtime {
             .has_pool = attribute(cudaDevAttrMemoryPoolsSupported, device) != 0};
   }
 
-  // The runtime's own query may give a context to a thread that has none.
+  // The runtime's own query would start CUDA, and may give a context to a thread that has none.
   Location locate(const void* pointer) override {
+    static auto* const describe = find_pointer_query();
+    if (describe == nullptr) return {};
     unsigned type = 0;
     unsigned managed = 0;
     int device = -1;
     std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
                      CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
     std::array<void*, names.size()> values{&type, &managed, &device};
-    const CUresult result =
-        driver().describe(names.size(), names.data(), values.data(), reinterpret_cast<CUdeviceptr>(pointer));
-    if (result == CUDA_ERROR_INVALID_CONTEXT) return {};  // The other documented answer for memory that is not CUDA's.
+    const CUresult result = describe(names.size(), names.data(), values.data(), reinterpret_cast<CUdeviceptr>(pointer));
+    if (means_no_cuda_memory(result)) return {};
     check(result, "cuPointerGetAttributes");
-    if (managed != 0) return {Location::Kind::managed};
+    if (managed != 0) return {Location::Kind::managed, std::max(device, 0)};
     if (type == CU_MEMORYTYPE_DEVICE) return {Location::Kind::device, device};
+    if (type == CU_MEMORYTYPE_HOST) return {Location::Kind::pinned, std::max(device, 0)};
     return {};
   }
 
@@ -214,7 +231,12 @@ class CudaRuntime final : public Runtime {
   }
   bool is_capturing(Stream stream) override {
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-    check(cudaStreamIsCapturing(native(stream), &status), "cudaStreamIsCapturing");
+    const cudaError_t error = cudaStreamIsCapturing(native(stream), &status);
+    if (error == cudaErrorStreamCaptureImplicit) {
+      clear_last_error();
+      return true;
+    }
+    check(error, "cudaStreamIsCapturing");
     return status != cudaStreamCaptureStatusNone;
   }
 
@@ -275,13 +297,15 @@ class CudaRuntime final : public Runtime {
     check(cudaMemsetAsync(device, byte, bytes, native(stream)), "cudaMemsetAsync of ", bytes, " bytes");
   }
 
-  void load_kernel(const void* kernel, size_t max_dynamic_shared_bytes) override {
+  LoadedKernel load_kernel(const void* kernel, size_t max_dynamic_shared_bytes) override {
     cudaFuncAttributes attributes{};
     check_kernel(cudaFuncGetAttributes(&attributes, kernel), "cudaFuncGetAttributes");
-    if (max_dynamic_shared_bytes == 0) return;
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               static_cast<int>(max_dynamic_shared_bytes)),
-          "cudaFuncSetAttribute for ", max_dynamic_shared_bytes, " bytes of shared memory");
+    if (max_dynamic_shared_bytes > 0) {
+      check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                 static_cast<int>(max_dynamic_shared_bytes)),
+            "cudaFuncSetAttribute for ", max_dynamic_shared_bytes, " bytes of shared memory");
+    }
+    return {attributes.ptxVersion, attributes.maxThreadsPerBlock};
   }
   void launch(const void* kernel, const LaunchShape& shape, void** arguments, Stream stream) override {
     cudaLaunchAttribute early{};

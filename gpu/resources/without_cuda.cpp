@@ -14,7 +14,7 @@ class AbsentRuntime final : public Runtime {
  public:
   DeviceCount count_devices() override { return {0, kWhyNone}; }
   DeviceFacts facts(int) override { refuse(); }
-  Location locate(const void*) override { refuse(); }
+  Location locate(const void*) override { return {}; }
   int current_device() override { refuse(); }
   Context enter(int) override { refuse(); }
   void leave(Context) noexcept override {}
@@ -34,7 +34,7 @@ class AbsentRuntime final : public Runtime {
   void free_pinned(void*) noexcept override {}
   void copy(void*, const void*, size_t, Stream) override { refuse(); }
   void fill(void*, int, size_t, Stream) override { refuse(); }
-  void load_kernel(const void*, size_t) override { refuse(); }
+  LoadedKernel load_kernel(const void*, size_t) override { refuse(); }
   void launch(const void*, const LaunchShape&, void**, Stream) override { refuse(); }
   void record(Event, Stream) override { refuse(); }
   void order_after(Stream, Event) override { refuse(); }

@@ -27,9 +27,7 @@ class FakeInterop final : public Interop {
   int device_of(void* /*context*/) override { return 0; }
   void adopt(int device, void* context) override { contexts_[device] = context; }
   void* pinned_address(const void* pointer) override {
-    const bool pinned =
-        !runtime_.allocation_of(pointer).empty() && runtime_.locate(pointer).kind == Location::Kind::host;
-    return pinned ? const_cast<void*>(pointer) : nullptr;
+    return runtime_.locate(pointer).kind == Location::Kind::pinned ? const_cast<void*>(pointer) : nullptr;
   }
   void* allocate_managed(size_t bytes) override { return runtime_.allocate_managed(bytes); }
   void free_managed(void* memory) noexcept override { runtime_.free(memory); }

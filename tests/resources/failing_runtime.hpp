@@ -72,8 +72,8 @@ class FailingRuntime final : public Runtime {
   void fill(void* device, int byte, size_t bytes, Stream stream) override {
     pass("fill").fill(device, byte, bytes, stream);
   }
-  void load_kernel(const void* kernel, size_t max_dynamic_shared_bytes) override {
-    pass("load_kernel").load_kernel(kernel, max_dynamic_shared_bytes);
+  LoadedKernel load_kernel(const void* kernel, size_t max_dynamic_shared_bytes) override {
+    return pass("load_kernel").load_kernel(kernel, max_dynamic_shared_bytes);
   }
   void launch(const void* kernel, const LaunchShape& shape, void** arguments, Stream stream) override {
     pass("launch").launch(kernel, shape, arguments, stream);

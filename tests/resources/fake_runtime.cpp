@@ -196,7 +196,7 @@ void* FakeRuntime::allocate_managed(size_t bytes) {
 
 void* FakeRuntime::allocate_pinned(size_t bytes) {
   const Lock lock(mutex_);
-  return make(bytes, {});
+  return make(bytes, {Location::Kind::pinned, device_now()});
 }
 
 void FakeRuntime::free(void* device) noexcept {

@@ -65,7 +65,7 @@ class FakeRuntime final : public Runtime {
   void free_pinned(void* host) noexcept override { free(host); }
   void copy(void* to, const void* from, size_t bytes, Stream stream) override;
   void fill(void* device, int byte, size_t bytes, Stream stream) override;
-  void load_kernel(const void* /*kernel*/, size_t /*max_dynamic_shared_bytes*/) override {}
+  LoadedKernel load_kernel(const void* /*kernel*/, size_t /*max_dynamic_shared_bytes*/) override { return {}; }
   void launch(const void* kernel, const LaunchShape& shape, void** arguments, Stream stream) override;
   void record(Event event, Stream stream) override;
   void order_after(Stream stream, Event event) override;
