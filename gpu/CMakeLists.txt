@@ -7,6 +7,7 @@ endif()
 add_library(nearside_gpu STATIC
   backend.cpp
   batch_kernels.cpp
+  card.cpp
   dense.cpp
   distance_search.cpp
   list_plan.cpp
@@ -37,13 +38,14 @@ add_kernels(screen screen)
 add_kernels(list list_probes list_rank list_rows list_screen)
 add_kernels(training dense group pick)
 
-# No kernel tells these two cards apart, so one pass of nvcc's front end serves both.
-if("80-real" IN_LIST CMAKE_CUDA_ARCHITECTURES AND "89-real" IN_LIST CMAKE_CUDA_ARCHITECTURES)
-  set(others ${CMAKE_CUDA_ARCHITECTURES})
-  list(REMOVE_ITEM others 89-real)
-  set_target_properties(nearside_gpu PROPERTIES CUDA_ARCHITECTURES "${others}")
-  target_compile_options(nearside_gpu PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--generate-code=arch=compute_80,code=sm_89>")
-endif()
-if(CMAKE_CUDA_ARCHITECTURES MATCHES "90a")
-  target_compile_definitions(nearside_gpu PRIVATE NEARSIDE_HOPPER_LOOP)
-endif()
+# No kernel tells a card apart from the PTX on its left, so one pass of nvcc's front end serves both.
+set(own_passes ${CMAKE_CUDA_ARCHITECTURES})
+foreach(pair IN ITEMS 80-real:89 90-virtual:100 90-virtual:120)
+  string(REGEX MATCH "^(([0-9]+)-[a-z]+):([0-9]+)$" pair ${pair})
+  if(CMAKE_MATCH_1 IN_LIST own_passes AND ${CMAKE_MATCH_3}-real IN_LIST own_passes)
+    list(REMOVE_ITEM own_passes ${CMAKE_MATCH_3}-real)
+    target_compile_options(nearside_gpu PRIVATE
+      "$<$<COMPILE_LANGUAGE:CUDA>:--generate-code=arch=compute_${CMAKE_MATCH_2},code=sm_${CMAKE_MATCH_3}>")
+  endif()
+endforeach()
+set_target_properties(nearside_gpu PROPERTIES CUDA_ARCHITECTURES "${own_passes}")

@@ -1,10 +1,7 @@
 #include "gpu/backend.hpp"
 
-#include <cstdlib>
-#include <string_view>
-
 #include "core/metrics.hpp"
-#include "gpu/kernels/prepare.hpp"
+#include "gpu/card.hpp"
 #include "gpu/operations.hpp"
 #include "gpu/resources/device.hpp"
 #include "gpu/store.hpp"
@@ -76,6 +73,7 @@ class GpuBackend final : public Backend {
   }
   size_t store_bytes(int dim, int64_t rows) const override { return Store::bytes_for(dim, rows); }
 
+  const CallerMemory* caller_memory() const override { return host_->caller_memory(); }
   bool on_device(const void* pointer) const override { return gpu_->holds(pointer); }
   void copy(void* to, const void* from, size_t bytes, const CallOptions& options) override {
     Lease lease = gpu_->lease(gpu_->holds(to) || gpu_->holds(from), options);
@@ -90,26 +88,15 @@ class GpuBackend final : public Backend {
   std::unique_ptr<ListOperations> lists_;
 };
 
-MainLoop main_loop_for(const DeviceFacts& facts) {
-  const char* setting = std::getenv("NEARSIDE_MAIN_LOOP");
-  const std::string_view choice = setting != nullptr && *setting != 0 ? setting : "auto";
-  require(choice == "auto" || choice == "portable", "NEARSIDE_MAIN_LOOP is \"", choice,
-          "\"; it may be auto or portable");
-  const bool hopper = facts.major == 9 && facts.minor == 0 && has_hopper_loop();
-  return hopper && choice == "auto" ? MainLoop::hopper : MainLoop::portable;
-}
-
 }  // namespace
 
 std::shared_ptr<Gpu> Gpu::open(std::shared_ptr<Resources> resources, int device) {
   const DeviceFacts& facts = resources->facts(device);
   auto gpu = std::make_shared<Gpu>();
-  gpu->card = {static_cast<uint32_t>(facts.multiprocessors), facts.shared_bytes_per_block, main_loop_for(facts),
-               facts.l2_bytes};
   gpu->device = device;
   gpu->resources = std::move(resources);
   Lease lease = gpu->lease();
-  load_prepare_kernel(lease.runtime());
+  gpu->card = card_for(facts, load_first_kernels(lease.runtime()));
   lease.finish();
   return gpu;
 }

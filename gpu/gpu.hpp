@@ -27,8 +27,8 @@ struct Gpu {
   DeviceMemory allocate(size_t bytes, Purpose purpose) const { return {resources, device, bytes, purpose}; }
   void await_detached() const noexcept { resources->await_detached(device); }
 
-  /// The Hopper loop runs only where the code was built for that card, so its kernels hold the wait.
-  Queue overlapping(const Queue& queue) const { return {queue.runtime, queue.stream, card.loop == MainLoop::hopper}; }
+  /// The queue on which each kernel may start before the last has ended, if the card allows that.
+  Queue overlapping(const Queue& queue) const { return {queue.runtime, queue.stream, card.early_launch}; }
 
   /// Scratch that is worth having even where the stack's limit is lower, since less makes work crawl.
   size_t modest_scratch() const { return std::min(size_t{32} << 20, resources->accounts()->room(Pool::device) / 8); }

@@ -4,17 +4,11 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "gpu/card.hpp"
 #include "gpu/kernels/key_space.hpp"
 #include "gpu/kernels/screen.hpp"
 
 namespace nearside::gpu {
-
-struct Card {
-  uint32_t multiprocessors = 0;
-  size_t shared_bytes = 0;  ///< The most for one block.
-  MainLoop loop = MainLoop::portable;
-  size_t cache_bytes = 0;
-};
 
 struct SearchShape {
   Geometry geometry;

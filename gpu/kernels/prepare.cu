@@ -143,6 +143,16 @@ __global__ __launch_bounds__(kWarps* kWarpSize, kMany ? 8 : 4) void prepare_quer
   if (lane_id() == 0) queries.bounds[query] = bounds;
 }
 
+// CUDA reports sm_90a and PTX compiled for sm_90 alike, so a kernel that never runs tells them apart by its launch
+// bounds. Every kernel file is built for the same architectures, so the answer holds for all.
+constexpr int kHopperMark = 64;
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr int kBuildMark = kHopperMark;
+#else
+constexpr int kBuildMark = 32;
+#endif
+__global__ __launch_bounds__(kBuildMark) void build_mark_kernel() {}
+
 }  // namespace
 
 void launch_prepare_queries(const Queue& queue, const Prepare& prepare) {
@@ -151,8 +161,10 @@ void launch_prepare_queries(const Queue& queue, const Prepare& prepare) {
                shape, prepare);
 }
 
-void load_prepare_kernel(Runtime& runtime) {
+LoadedCode load_first_kernels(Runtime& runtime) {
   runtime.load_kernel(reinterpret_cast<const void*>(prepare_queries_kernel<false>), 0);
+  const LoadedKernel mark = runtime.load_kernel(reinterpret_cast<const void*>(build_mark_kernel), 0);
+  return {.hopper_loop = mark.max_threads == kHopperMark, .early_launch = mark.ptx_architecture >= 90};
 }
 
 }  // namespace nearside::gpu

@@ -16,7 +16,14 @@ struct Prepare {
 };
 void launch_prepare_queries(const Queue& queue, const Prepare& prepare);
 
-/// Throws unsupported if the build has no code for the current device.
-void load_prepare_kernel(Runtime& runtime);
+/// What the code that the driver has loaded for a device can do. That is less than the card can if the driver compiled
+/// it from PTX.
+struct LoadedCode {
+  bool hopper_loop = false;   ///< It was built for sm_90a, and so has wgmma.
+  bool early_launch = false;  ///< Its kernels wait for their predecessors themselves, as Queue::follow() needs.
+};
+
+/// For the current device. Throws unsupported if the build has no code for it.
+LoadedCode load_first_kernels(Runtime& runtime);
 
 }  // namespace nearside::gpu

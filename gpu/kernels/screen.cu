@@ -273,14 +273,6 @@ void launch_screen(const Queue& queue, const Screen& screen) {
 
 }  // namespace
 
-bool has_hopper_loop() {
-#ifdef NEARSIDE_HOPPER_LOOP
-  return true;
-#else
-  return false;
-#endif
-}
-
 void load_screen_kernels(Runtime& runtime, MainLoop loop, size_t most_shared_bytes) {
   for (const bool masked : {false, true}) {
     runtime.load_kernel(reinterpret_cast<const void*>(kernel_for<SampleEpilogue>(loop, masked)), most_shared_bytes);

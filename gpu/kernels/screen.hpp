@@ -71,8 +71,6 @@ struct Screen {
   CandidateLists candidates;
 };
 
-/// Whether the build has the Hopper loop.
-bool has_hopper_loop();
 /// Must precede the first launch of `loop` on the current device.
 void load_screen_kernels(Runtime& runtime, MainLoop loop, size_t most_shared_bytes);
 
