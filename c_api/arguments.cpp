@@ -59,6 +59,7 @@ Options::Options(const nearside_call_options* options) {
           given_.element, "; it must be a NEARSIDE_ELEMENT_* value, from 0 to ", int{NEARSIDE_ELEMENT_U8});
   call_.stream = stream_in(given_, "options");
   call_.deadline = deadline_after(given_.timeout_ns);
+  if (given_.interrupt != nullptr) call_.interrupt = &interrupt_.emplace(given_.interrupt, given_.interrupt_context);
   const double factor = given_.rerank_factor;
   require(factor == 0 || (factor >= 1 && factor <= kMaxRerankFactor), "options.rerank_factor is ", factor,
           "; it must be 0, or from 1 to ", kMaxRerankFactor);

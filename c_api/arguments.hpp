@@ -91,7 +91,11 @@ class Options final : private Progress {
 
   const CallOptions& call() const { return call_; }
   /// The same with the progress callback, for as long as this lives.
-  CallOptions long_call() const { return {call_.stream, call_.deadline, this}; }
+  CallOptions long_call() const {
+    CallOptions call = call_;
+    call.progress = this;
+    return call;
+  }
   Effort effort() const;
   /// The `n` vectors of the argument `x`.
   Rows rows(const Index& index, idx_t n, const void* x) const;
@@ -106,6 +110,7 @@ class Options final : private Progress {
   bool advance(const char* stage, int64_t done, int64_t total) const override;
 
   nearside_call_options given_{};
+  std::optional<Interrupt> interrupt_;
   CallOptions call_;
 };
 

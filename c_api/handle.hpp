@@ -98,7 +98,13 @@ T& unwrap(const void* pointer, const char* name) {
 /// The body of a _free: null is ignored, and a handle of another kind is left alone and sets the thread's error.
 template <typename T>
 void destroy(const void* pointer, const char* name) noexcept {
-  if (pointer != nullptr) attempt([&] { delete &unwrap<T>(pointer, name); });
+  if (pointer == nullptr) return;
+  attempt([&] {
+    const T& handle = unwrap<T>(pointer, name);
+    // A callback cannot free the index under the call that runs it.
+    if constexpr (requires { handle.index->refuse_reentry(); }) handle.index->refuse_reentry();
+    delete &handle;
+  });
 }
 
 }  // namespace nearside::c_api

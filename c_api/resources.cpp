@@ -88,19 +88,27 @@ nearside_status nearside_resources_set_allocator(FaissStandardGpuResources* reso
     require((allocate == nullptr) == (release == nullptr), allocate == nullptr ? "allocate" : "release",
             " is NULL; give both callbacks or neither");
     if (allocate == nullptr) return self->set_allocator(nullptr);
-    self->set_allocator(std::make_shared<gpu::Allocator>(
-        gpu::Allocator{[=](int device, size_t bytes) { return allocate(context, device, bytes); },
-                       [=](int device, void* memory, size_t bytes) { release(context, device, memory, bytes); }}));
+    const auto take = [=](int device, size_t bytes) {
+      const LeafCallback scope("an allocator");
+      return allocate(context, device, bytes);
+    };
+    const auto give_back = [=](int device, void* memory, size_t bytes) {
+      const LeafCallback scope("an allocator");
+      release(context, device, memory, bytes);
+    };
+    self->set_allocator(std::make_shared<gpu::Allocator>(gpu::Allocator{take, give_back}));
   });
 }
 
 nearside_status nearside_resources_set_log(FaissStandardGpuResources* resources, nearside_log_callback callback,
                                            void* context) {
   return guarded_status([&] {
-    const auto self = unwrap_resources(resources);
+    const auto self = unwrap<ProviderHandle>(resources, "resources").lent.resources;  // A sink may replace itself.
     if (callback == nullptr) return self->accounts()->set_log(nullptr);
-    self->accounts()->set_log(
-        [=](LogLevel level, const std::string& text) { callback(context, static_cast<int>(level), text.c_str()); });
+    self->accounts()->set_log([=](LogLevel level, const std::string& text) {
+      const LeafCallback scope("a log");
+      callback(context, static_cast<int>(level), text.c_str());
+    });
   });
 }
 

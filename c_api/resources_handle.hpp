@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "c_api/handle.hpp"
+#include "core/reentry.hpp"
 #include "faiss/c_api/gpu/GpuResources_c.h"
 #include "gpu/resources/resources.hpp"
 
@@ -21,9 +22,11 @@ struct ProviderHandle : HandleOf<Kind::resources_provider> {
   ResourcesHandle lent;
 };
 
-/// Throws invalid_argument, naming the argument, if the handle is null or of another kind.
+/// Throws invalid_argument, naming the argument, if the handle is null or of another kind. Also throws
+/// inside a LeafCallback.
 inline std::shared_ptr<gpu::Resources> unwrap_resources(const FaissGpuResourcesProvider* provider,
                                                         const char* name = "resources") {
+  LeafCallback::refuse();
   return unwrap<ProviderHandle>(provider, name).lent.resources;
 }
 

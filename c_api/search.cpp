@@ -16,7 +16,22 @@ struct Outcome {
   Message message{};
 };
 
+/// The index whose submitted search this thread is reporting, if any.
+thread_local const std::weak_ptr<const Index>* reporting_index = nullptr;
+
 struct RequestHandle : HandleOf<Kind::request> {
+  /// Throws where the search could never finish, since this thread holds the index or is the one that would run it.
+  void wait() const {
+    if (outcome->finished.is_set()) return;
+    const bool own_thread =
+        reporting_index != nullptr && !index.owner_before(*reporting_index) && !reporting_index->owner_before(index);
+    require(!own_thread, "a search's callback cannot wait for or free an unfinished request of the same index");
+    LeafCallback::refuse();
+    if (const std::shared_ptr<const Index> searched = index.lock()) searched->refuse_reentry();
+    outcome->finished.wait();
+  }
+
+  std::weak_ptr<const Index> index;
   std::shared_ptr<Outcome> outcome = std::make_shared<Outcome>();
 };
 
@@ -91,6 +106,7 @@ nearside_status nearside_index_submit(const FaissIndex* index, idx_t n, const vo
   return guarded_status([&] {
     nearside_request*& out = pointee(p_request, "p_request");
     auto request = std::make_unique<RequestHandle>();
+    request->index = unwrap_index(index).weak_from_this();
     submit(index, n, x, k, distances, labels, options,
            [outcome = request->outcome](nearside_status status, const Message& message) {
              outcome->status = status;
@@ -107,8 +123,11 @@ nearside_status nearside_index_submit_with_callback(const FaissIndex* index, idx
                                                     nearside_search_callback callback, void* context) {
   return guarded_status([&] {
     require(callback != nullptr, "callback is NULL");
+    const std::weak_ptr<const Index> searched = unwrap_index(index).weak_from_this();
     submit(index, n, x, k, distances, labels, options, [=](nearside_status status, const Message& message) {
+      reporting_index = &searched;
       guarded([&] { callback(context, status, message.data()); });  // One written in C++ could throw.
+      reporting_index = nullptr;
     });
   });
 }
@@ -119,13 +138,14 @@ nearside_status nearside_request_poll(const nearside_request* request, int* p_fi
 
 nearside_status nearside_request_wait(const nearside_request* request) {
   return guarded_status([&] {
-    Outcome& outcome = unwrap_outcome(request);
-    outcome.finished.wait();
+    unwrap<RequestHandle>(request, "request").wait();
+    const Outcome& outcome = unwrap_outcome(request);
     if (outcome.status != NEARSIDE_OK) fail(static_cast<Status>(outcome.status), outcome.message.data());
   });
 }
 
 void nearside_request_free(nearside_request* request) {
-  if (const auto* handle = try_unwrap<RequestHandle>(request)) handle->outcome->finished.wait();
+  const auto* handle = try_unwrap<RequestHandle>(request);
+  if (handle != nullptr && guarded_status([&] { handle->wait(); }) != NEARSIDE_OK) return;
   destroy<RequestHandle>(request, "request");
 }

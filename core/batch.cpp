@@ -6,6 +6,9 @@
 namespace nearside {
 namespace {
 
+/// A batch that has run for this long is given up for a blocked caller who wants to stop; the others search again.
+constexpr std::chrono::milliseconds kBatchGrace{100};
+
 /// A batch searches for its largest k, so a call shares with none above 32 or four times its own.
 int64_t k_class(int64_t k) {
   int64_t bound = 32;
@@ -53,7 +56,7 @@ void Batch::remove(const Search& call) noexcept {
   queries_ -= call.queries.count;
 }
 
-void Batch::run(const Engine& engine) noexcept {
+void Batch::run(const Engine& engine, Callers callers) noexcept {
   Accounts& accounts = engine.backend()->accounts();
   const Clock::time_point now = Clock::now();
   std::chrono::nanoseconds queued{0};
@@ -61,7 +64,14 @@ void Batch::run(const Engine& engine) noexcept {
   accounts.count(Counter::queued_ns, static_cast<uint64_t>(queued.count()));
   if (size() < 2) return;
   try {
-    search_merged(engine);
+    const auto may_stop = [](const Member& each) {
+      return each.call->options.deadline || each.call->options.interrupt != nullptr;
+    };
+    grace_end_ = now + kBatchGrace;
+    const auto poll = [](void* self) { return static_cast<const Batch*>(self)->is_overdue() ? 1 : 0; };
+    std::optional<Interrupt> overdue;
+    if (callers == Callers::blocked && std::ranges::any_of(members_, may_stop)) overdue.emplace(poll, this);
+    search_merged(engine, overdue ? &*overdue : nullptr);
     count_batch(accounts, queries_, size());
     answered_ = true;
   } catch (...) {
@@ -79,8 +89,15 @@ void Batch::deliver(const Engine& engine, const Search& call) const {
   }
 }
 
-void Batch::search_merged(const Engine& engine) {
+bool Batch::is_overdue() const {
+  return Clock::now() >= grace_end_ && std::ranges::any_of(members_, [](const Member& member) {
+           return has_passed(member.call->options.deadline) || member.call->options.interrupted();
+         });
+}
+
+void Batch::search_merged(const Engine& engine, const Interrupt* interrupt) {
   Search merged = *members_.front().call;
+  merged.options.interrupt = interrupt;
   const size_t row_bytes = merged.queries.row_bytes();
   const auto queries = std::make_unique_for_overwrite<std::byte[]>(queries_ * row_bytes);
   int64_t row = 0;

@@ -25,6 +25,8 @@ void search_alone(const Engine& engine, const Search& call);
 /// Calls that can_share(). Each must stay alive until it is removed or delivered.
 class Batch {
  public:
+  enum class Callers { blocked, submitted };
+
   size_t size() const { return members_.size(); }
   bool accepts(const Engine& engine, const Search& call) const;
   /// The call has been waiting since `since`.
@@ -32,7 +34,7 @@ class Batch {
   void remove(const Search& call) noexcept;
 
   /// Searches for all the calls at once, if they are several.
-  void run(const Engine& engine) noexcept;
+  void run(const Engine& engine, Callers callers = Callers::submitted) noexcept;
   /// After run(), fills one call's outputs; calls may do so side by side. If run() gave no answers, this searches for
   /// the call alone, so that a failure reaches only the caller who causes it.
   void deliver(const Engine& engine, const Search& call) const;
@@ -44,12 +46,15 @@ class Batch {
     int64_t first = 0;  ///< Its first row in the merged search.
   };
 
-  void search_merged(const Engine& engine);
+  /// Whether the grace is over and a member has expired or is interrupted.
+  bool is_overdue() const;
+  void search_merged(const Engine& engine, const Interrupt* interrupt);
   std::vector<RowMask> merged_masks() const;
 
   std::vector<Member> members_;
   int64_t queries_ = 0;
   int64_t k_ = 0;
+  Clock::time_point grace_end_;
   bool answered_ = false;
   std::unique_ptr<float[]> distances_;
   std::unique_ptr<int64_t[]> labels_;

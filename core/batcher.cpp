@@ -110,14 +110,15 @@ Batcher::GroupPtr Batcher::join(const Search& call, size_t queue_limit) {
 
 bool Batcher::follow(const GroupPtr& group, const Search& call) {
   while (!group->answered.is_set()) {
+    const bool interrupted = call.options.interrupted();
     std::unique_lock lock = lock_briefly(mutex_);
     if (!std::exchange(group->has_leader, true)) return true;
     // Once the group has its slot, the leader reads this call's arrays, so the call must see it through.
     const Deadline deadline = group->has_slot ? std::nullopt : call.options.deadline;
-    if (has_passed(deadline)) withdraw(group, call);
+    if (has_passed(deadline) || (interrupted && !group->has_slot)) withdraw(group, call, interrupted);
     const Event::State seen = group->answered.state();
     lock.unlock();
-    group->answered.wait_for_change(seen, deadline);
+    group->answered.wait_for_change(seen, call.options.next_poll(deadline));
   }
   return false;
 }
@@ -125,27 +126,29 @@ bool Batcher::follow(const GroupPtr& group, const Search& call) {
 void Batcher::lead(const GroupPtr& group, const Search& call) {
   // On the CPU, polling would take a core from the search that is being waited for.
   if (engine_.backend()->device() != Backend::kCpu) group->slot_given.spin(kLeaderPatience);
-  if (!group->slot_given.wait(call.options.deadline)) {
+  while (!group->slot_given.wait(call.options.next_poll(call.options.deadline))) {
+    const bool interrupted = call.options.interrupted();
+    if (!interrupted && !has_passed(call.options.deadline)) continue;
     const std::unique_lock lock = lock_briefly(mutex_);
-    if (!group->has_slot) {
-      group->has_leader = false;
-      group->answered.nudge();
-      withdraw(group, call);
-    }
+    if (group->has_slot) break;
+    group->has_leader = false;
+    group->answered.nudge();
+    withdraw(group, call, interrupted);
   }
   {
     const Slot slot(*this);
-    group->batch.run(engine_);
+    group->batch.run(engine_, Batch::Callers::blocked);
     if (group->batch.size() == 1) return group->batch.deliver(engine_, call);
   }
   group->answered.set();
   group->batch.deliver(engine_, call);
 }
 
-void Batcher::withdraw(const GroupPtr& group, const Search& call) {
+void Batcher::withdraw(const GroupPtr& group, const Search& call, bool interrupted) {
   group->batch.remove(call);
   --waiting_;
   if (group->batch.size() == 0) std::erase(groups_, group);
+  if (interrupted) fail(Status::cancelled, "the call was interrupted while it waited for its batch");
   fail(Status::deadline_passed, "the call's deadline passed while it waited for its batch");
 }
 

@@ -41,8 +41,8 @@ class Batcher {
   /// Returns when the group has been answered, or true as soon as it needs a leader, which the caller then is.
   bool follow(const GroupPtr& group, const Search& call);
   void lead(const GroupPtr& group, const Search& call);
-  /// With the mutex held, takes an expired call out of a group that has no slot, and throws.
-  [[noreturn]] void withdraw(const GroupPtr& group, const Search& call);
+  /// With the mutex held, takes an expired or interrupted call out of a group that has no slot, and throws.
+  [[noreturn]] void withdraw(const GroupPtr& group, const Search& call, bool interrupted);
 
   const Engine& engine_;
   mutable std::mutex mutex_;

@@ -145,7 +145,9 @@ void Dispatcher::submit(std::shared_ptr<const Index> index, const Search& call, 
   Jobs one(1);
   Job& job = one.front();
   job.index = std::move(index);
-  job.call = job.arrays.emplace(*job.index->backend(), call.options).search(call);
+  CallOptions options = call.options;
+  options.interrupt = nullptr;  // It ends with the submitting call.
+  job.call = job.arrays.emplace(*job.index->backend(), options).search(call);
   job.arrays->hand_over();
   job.mergeable = call.queries.count > 0 && can_merge(job.call);
   job.selection = std::move(selection);

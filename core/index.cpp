@@ -211,7 +211,12 @@ std::shared_ptr<Index> Index::copy_to(const Destination& to) const {
   return std::make_shared<Index>(std::move(copy));
 }
 
-void Index::give_up() { fail(Status::deadline_passed, "the call's deadline passed while it waited for the index"); }
+void Index::give_up() {
+  if (const Interrupt* interrupt = Interrupt::current(); interrupt != nullptr && interrupt->requested()) {
+    fail(Status::cancelled, "the call was interrupted while it waited for the index");
+  }
+  fail(Status::deadline_passed, "the call's deadline passed while it waited for the index");
+}
 
 void Index::check(const Selection& selection) const {
   require_trained();

@@ -13,6 +13,7 @@
 #include "core/engine.hpp"
 #include "core/filter.hpp"
 #include "core/range_search.hpp"
+#include "core/reentry.hpp"
 #include "core/rw_lock.hpp"
 
 namespace nearside {
@@ -69,12 +70,17 @@ class Index : public std::enable_shared_from_this<Index> {
 
   std::shared_ptr<Index> copy_to(const Destination& to) const;
   void require_trained() const;
+  /// While the mark lives, this thread's callbacks cannot use the index, nor one that shares its lock.
+  InUse mark_in_use() const { return InUse(shared_.get()); }
+  /// Throws if this thread is in a callback of a call that uses the index.
+  void refuse_reentry() const { InUse::refuse(shared_.get()); }
   /// Refuses every later write().
   void freeze() { shared_->frozen = true; }
 
   /// Calls use(const Engine&) while nothing changes the engine, or returns false at the deadline.
   template <typename Use>
   bool try_read(const Deadline& deadline, Use use) const {
+    const InUse mark = mark_in_use();
     if (!shared_->lock.try_lock_shared_until(deadline)) return false;
     const std::shared_lock lock(shared_->lock, std::adopt_lock);
     use(engine());
@@ -88,6 +94,7 @@ class Index : public std::enable_shared_from_this<Index> {
   template <typename Use>
   void write(Use use, const Deadline& deadline = {}) {
     if (shared_->frozen) fail(Status::unsupported, "index is read-only; a copy of it can be changed");
+    const InUse mark = mark_in_use();
     if (!shared_->lock.try_lock_until(deadline)) give_up();
     const std::lock_guard lock(shared_->lock, std::adopt_lock);
     use(*engine_);

@@ -33,14 +33,14 @@ ScratchGate::Lease::~Lease() {
 }
 
 ScratchGate::Lease ScratchGate::lease(const std::function<size_t(size_t)>& fit, const CallOptions& options) {
-  std::unique_lock lock(mutex_);
   for (;;) {
     options.check_deadline();
+    std::unique_lock lock(mutex_);
     const size_t room = accounts_->room(Pool::host);
     const size_t bytes = fit(room);
     if (bytes <= room || leases_ == 0) return {*this, bytes};
-    if (options.deadline) {
-      returned_.wait_until(lock, *options.deadline);
+    if (const Deadline wake = options.next_poll(options.deadline)) {
+      returned_.wait_until(lock, *wake);
     } else {
       returned_.wait(lock);
     }

@@ -28,10 +28,17 @@ enum {
 typedef struct nearside_filter nearside_filter;
 
 /**
- * Told that a long call has done `done` of the `total` steps of a stage. It runs on the calling thread, and must not
- * use the index. Anything but 0 cancels the call.
+ * Told that a long call has done `done` of the `total` steps of a stage. It runs on the calling thread. Its own calls
+ * on the index fail with NEARSIDE_INVALID_ARGUMENT. Anything but 0 cancels the call.
  */
 typedef int (*nearside_progress_callback)(void* context, const char* stage, int64_t done, int64_t total);
+
+/**
+ * Asked whether to cancel a call, as for Ctrl-C. It runs on the calling thread wherever the deadline is checked, which
+ * can be every few microseconds, so it should do no more than read a flag or a clock. Its own calls on any index or
+ * resources object fail with NEARSIDE_INVALID_ARGUMENT. Anything but 0 cancels the call.
+ */
+typedef int (*nearside_interrupt_callback)(void* context);
 
 /**
  * The options of one call. Zero is the default of every field but `size`, and NULL in place of the struct means all
@@ -57,8 +64,8 @@ typedef struct nearside_call_options {
 
   /**
    * Nanoseconds from the start of the call to its deadline. 0 means none, and a negative value one that has passed.
-   * The deadline is checked at the start, while the call waits, and between its batches of queries; work under way on
-   * the device is not interrupted. A call that gives up returns NEARSIDE_DEADLINE_PASSED and changes no index.
+   * The deadline is checked at the start, while the call waits, and between the steps of its work; a kernel under way
+   * on the device is not interrupted. A call that gives up returns NEARSIDE_DEADLINE_PASSED and changes no index.
    */
   int64_t timeout_ns;
 
@@ -78,6 +85,13 @@ typedef struct nearside_call_options {
   /** For the calls that say so. */
   nearside_progress_callback progress;
   void* progress_context;
+
+  /**
+   * For every call that blocks; a submitted search ignores it. A call that it cancels returns NEARSIDE_CANCELLED and
+   * changes no index. Small searches that have one still share batches.
+   */
+  nearside_interrupt_callback interrupt;
+  void* interrupt_context;
 } nearside_call_options;
 
 /**
@@ -149,8 +163,8 @@ NEARSIDE_API void nearside_request_free(nearside_request* request);
  * Told that a submitted search has finished. `message` is "" on success, and is valid until the callback returns.
  *
  * It runs on the index's thread, possibly before the submitting call has returned, and holds up that index's other
- * submitted searches, so it should be brief. It may call the library, even to change or free the index, but must not
- * wait for or free an unfinished request.
+ * submitted searches, so it should be brief. It may call the library, even to change or free the index. Waiting for or
+ * freeing an unfinished request of the same index fails with NEARSIDE_INVALID_ARGUMENT, and leaves the request valid.
  */
 typedef void (*nearside_search_callback)(void* context, nearside_status status, const char* message);
 
