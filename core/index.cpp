@@ -74,11 +74,21 @@ void Index::hold(const std::shared_ptr<RowStore>& rows, const std::shared_ptr<Ba
     std::vector<float> values(rows->size() * dim());
     rows->read(0, rows->size(), values.data());
     const Rows dense = Rows::dense(values.data(), rows->size(), dim());
-    if (!engine.trained()) engine.train(dense, {});
-    if (engine.size() > 0) engine.reserve(rows->size());  // Refuses what would not fit, before the vectors go.
+    if (!engine.trained()) engine.train(dense, options);
+    if (engine.size() == 0) return engine.add(dense, {}, options);
+    const Records old = engine.read_records(run_of(0, engine.size()));
+    const int64_t* own = engine.ids().values;
+    const std::vector<int64_t> old_ids(own, own != nullptr ? own + engine.size() : own);
+    engine.reserve(rows->size());  // Refuses what would not fit, before the vectors go.
     engine.clear();
     shared_->size = 0;
-    engine.add(dense, {}, {});
+    try {
+      engine.add(dense, {}, options);
+    } catch (...) {
+      engine.add_records(old, old_ids);
+      shared_->size = engine.size();
+      throw;
+    }
   });
 }
 
@@ -209,6 +219,12 @@ std::shared_ptr<Index> Index::copy_to(const Destination& to) const {
   std::unique_ptr<Engine> copy;
   read([&](const Engine& engine) { copy = engine.copy_to(to); });
   return std::make_shared<Index>(std::move(copy));
+}
+
+void Index::require_unpinned() const {
+  if (shared_->pins == 0) return;
+  fail(Status::unsupported, "the quantizer of an IVF index that holds vectors cannot be changed, since they are listed ",
+       "by its centroids; reset or free that index first, or use another quantizer");
 }
 
 void Index::give_up() {

@@ -28,6 +28,7 @@ inline constexpr size_t kDefaultQueueLimit = 16'384;
 class Index : public std::enable_shared_from_this<Index> {
  public:
   class Enclosure;
+  class Pin;
 
   explicit Index(std::unique_ptr<Engine> engine);
 
@@ -38,6 +39,8 @@ class Index : public std::enable_shared_from_this<Index> {
   Metric metric() const { return engine_->metric(); }
   /// As of the last finished change.
   int64_t size() const { return shared_->size; }
+  /// How many changes have finished.
+  uint64_t changes() const { return shared_->changes; }
 
   /// Does nothing to an index that holds vectors.
   void train(const Rows& rows, const CallOptions& options);
@@ -125,8 +128,10 @@ class Index : public std::enable_shared_from_this<Index> {
     write(
         [&](Engine& engine) {
           if (enclosed_) fail(Status::unsupported, "index is inside another; change it through that one");
+          require_unpinned();
           apply(engine);
           shared_->size = engine.size();
+          ++shared_->changes;
         },
         options.deadline);
   }
@@ -137,10 +142,13 @@ class Index : public std::enable_shared_from_this<Index> {
     RwLock lock;
     std::atomic<int64_t> size = 0;
     std::atomic<bool> frozen = false;
+    std::atomic<uint64_t> changes = 0;
+    std::atomic<int> pins = 0;
   };
 
   [[noreturn]] static void give_up();
   void check(const Selection& selection) const;
+  void require_unpinned() const;
   template <typename Run>
   void search_with(const Search& given, const Selection& selection, Run run) const;
 
@@ -167,6 +175,18 @@ std::shared_ptr<Index> index_of(Arguments&&... arguments) {
   return std::make_shared<Index>(std::make_unique<Class>(std::forward<Arguments>(arguments)...));
 }
 
+/// An IVF index's hold on its quantizer, whose rows then cannot change. It is taken under the quantizer's lock.
+class Index::Pin {
+ public:
+  explicit Pin(const Index& index) : shared_(index.shared_) { ++shared_->pins; }
+  Pin(const Pin&) = delete;
+  Pin& operator=(const Pin&) = delete;
+  ~Pin() { --shared_->pins; }
+
+ private:
+  std::shared_ptr<Shared> shared_;
+};
+
 /// A wrapper's hold on its inner index, whose rows only the wrapper may then change. The wrapper's lock covers both.
 class Index::Enclosure {
  public:
@@ -184,8 +204,10 @@ class Index::Enclosure {
   template <typename Change>
   void change(Change apply) {
     index_->write([&](Engine& engine) {
+      index_->require_unpinned();
       apply(engine);
       index_->shared_->size = engine.size();
+      ++index_->shared_->changes;
     });
   }
   Engine* operator->() { return index_->engine_.get(); }
