@@ -52,6 +52,17 @@ struct Codec : CodeFormat {
   const float* columns() const { return word(fields, 0); }
 };
 
+/// The values that a code can hold.
+struct ValueRange {
+  float least = 0;
+  float most = 0;
+  bool whole_numbers = false;
+
+  NEARSIDE_ANYWHERE bool has(float value) const {
+    return value >= least && value <= most && (!whole_numbers || static_cast<float>(static_cast<int>(value)) == value);
+  }
+};
+
 /// For fields of at most 8 bits.
 NEARSIDE_ANYWHERE inline uint32_t field_of(const uint8_t* code, int field, int bits) {
   const int first = field * bits;

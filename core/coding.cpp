@@ -1,7 +1,7 @@
 #include "core/coding.hpp"
 
 #include <algorithm>
-#include <numeric>
+#include <cmath>
 
 #include "core/backend_memory.hpp"
 #include "core/float_mode.hpp"
@@ -25,41 +25,85 @@ std::string divisors_of(int dim) {
   return list;
 }
 
+/// Looks at the deadline now and then, in a loop whose steps are too short to do so each.
+class Pace {
+ public:
+  explicit Pace(const CallOptions& options) : options_(options) {}
+  void step() {
+    if (steps_++ % kStepsPerCheck == 0) options_.check_deadline();
+  }
+
+ private:
+  static constexpr uint32_t kStepsPerCheck = 1 << 18;
+  const CallOptions& options_;
+  uint32_t steps_ = 0;
+};
+
 /// The least and greatest value of a range. It may reorder the values.
-std::pair<double, double> range_of(const Coding& coding, std::span<float> values) {
+std::pair<double, double> range_of(const Coding& coding, std::span<float> values, Pace pace) {
   const double argument = coding.range_argument;
   const auto count = static_cast<double>(values.size());
+  const auto less = [&](float a, float b) {
+    pace.step();
+    return a < b;
+  };
+  const auto mean_of = [&](auto term) {
+    double sum = 0;
+    for (const float value : values) {
+      pace.step();
+      sum += term(value);
+    }
+    return sum / count;
+  };
   if (coding.range == RangeRule::extremes) {
-    const auto [least, most] = std::ranges::minmax(values);
+    const auto [least, most] = std::ranges::minmax(values, less);
     return {least - argument * (double{most} - least), most + argument * (double{most} - least)};
   }
   if (coding.range == RangeRule::deviations) {
-    const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
-    const double squares = std::accumulate(values.begin(), values.end(), 0.0, [&](double sum, float value) {
-      return sum + (value - mean) * (value - mean);
-    });
-    return {mean - argument * std::sqrt(squares / count), mean + argument * std::sqrt(squares / count)};
+    const double mean = mean_of([](double value) { return value; });
+    const double deviation = std::sqrt(mean_of([&](double value) { return (value - mean) * (value - mean); }));
+    return {mean - argument * deviation, mean + argument * deviation};
   }
-  const auto skipped = static_cast<size_t>(std::min(argument * count, (count - 1) / 2));
-  std::ranges::sort(values);
-  return {values[skipped], values[values.size() - 1 - skipped]};
+  const auto ranked = [&](ptrdiff_t rank) -> double {
+    std::ranges::nth_element(values, values.begin() + rank, less);
+    return values[rank];
+  };
+  const auto skipped = static_cast<ptrdiff_t>(std::min(argument * count, (count - 1) / 2));
+  return {ranked(skipped), ranked(std::ssize(values) - 1 - skipped)};
 }
 
 /// The minima and then the spans.
-std::vector<float> measure_ranges(const Coding& coding, Backend& backend, const Dense& points) {
+std::vector<float> measure_ranges(const Coding& coding, Backend& backend, const Dense& points,
+                                  const CallOptions& options) {
   if (coding.range < RangeRule::extremes || coding.range > RangeRule::quantiles) {
     fail(Status::unsupported, "rangestat is ", static_cast<int>(coding.range),
          "; it may be from RS_minmax (0) to RS_quantiles (2)");
   }
   require(coding.range_argument >= 0, "rangestat_arg is ", coding.range_argument, "; it must be at least 0");
   const size_t ranges = coding.trained_values() / 2;
-  const HostCopy values(backend, points.data, static_cast<int64_t>(points.values()));
+  const float* values = points.data;
+  std::vector<float> copy;
+  if (backend.on_device(values)) {
+    copy.reserve(points.values());
+    for_each_chunk(points.count, sizeof(float) * points.dim, [&](int64_t first, int64_t count) {
+      options.check_deadline();
+      const Dense chunk = points.slice(first, count);
+      copy.resize(copy.size() + chunk.values());
+      backend.copy(&copy[first * points.dim], chunk.data, sizeof(float) * chunk.values(), {});
+    });
+    values = copy.data();
+  }
   std::vector<float> trained(2 * ranges);
   parallel_for(static_cast<int64_t>(ranges), [&](int64_t range) {
     const DefaultFloatMode mode;
-    std::vector<float> column(points.values() / ranges);
-    for (size_t i = 0; i < column.size(); ++i) column[i] = values.span()[i * ranges + range];
-    const auto [least, most] = range_of(coding, column);
+    const size_t count = points.values() / ranges;
+    const auto column = std::make_unique_for_overwrite<float[]>(count);
+    Pace pace(options);
+    for (size_t i = 0; i < count; ++i) {
+      pace.step();
+      column[i] = values[i * ranges + range];
+    }
+    const auto [least, most] = range_of(coding, {column.get(), count}, pace);
     trained[range] = static_cast<float>(least);
     trained[ranges + range] = static_cast<float>(most - least);
   });
@@ -108,10 +152,28 @@ void Coding::train(Backend& backend, const Dense& points, Random& random, const 
     train_words(backend, points, format, words.dense().data, kWordRounds, random, options);
     trained = download(backend, words.dense().data, trained_values());
   } else {
-    trained = measure_ranges(*this, backend, points);
+    trained = measure_ranges(*this, backend, points, options);
   }
   require(std::ranges::all_of(trained, [](float value) { return std::isfinite(value); }),
           "the values of x lie further apart than float32 can hold; scale them down");
+}
+
+std::optional<ValueRange> Coding::value_range() const {
+  // The greatest float32 values that do not round to infinity.
+  constexpr float kMaxForF16 = 0x1.ffdffep15F;
+  constexpr float kMaxForBf16 = 0x1.fefffep127F;
+  if (format.kind == CodeKind::f16) return ValueRange{-kMaxForF16, kMaxForF16, false};
+  if (format.kind == CodeKind::bf16) return ValueRange{-kMaxForBf16, kMaxForBf16, false};
+  if (!is_direct()) return std::nullopt;
+  return scalar == ScalarType::signed8 ? ValueRange{-128, 127, true} : ValueRange{0, 255, true};
+}
+
+const char* Coding::value_range_in_words() const {
+  if (format.kind == CodeKind::f16) return "float16 (SQfp16) holds values from -65504 to 65504";
+  if (format.kind == CodeKind::bf16) return "SQbf16 holds values from -3.39e38 to 3.39e38";
+  if (!is_direct()) return "float32 holds values from -3.4e38 to 3.4e38";
+  return scalar == ScalarType::signed8 ? "SQ8_direct_signed holds the whole numbers from -128 to 127"
+                                       : "SQ8_direct holds the whole numbers from 0 to 255";
 }
 
 size_t Coding::table_values() const {

@@ -1,6 +1,7 @@
 // The kinds of code that an index can be asked for, and their training.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "core/backend_memory.hpp"
@@ -53,6 +54,10 @@ struct Coding {
   int64_t least_rows() const;
   int64_t most_rows() const;
   void train(Backend& backend, const Dense& points, Random& random, const CallOptions& options);
+
+  /// The values that it takes, unless it takes every finite one. A trained code gives any value its nearest.
+  std::optional<ValueRange> value_range() const;
+  const char* value_range_in_words() const;
 
   size_t table_values() const;
   /// Those of a Codec.

@@ -148,6 +148,8 @@ void Ivf::learn_coding(Coding& coding, const Dense& points, const RowStore& cent
     nearest.queries = used.rows();
     nearest.k = 1;
     nearest.labels = labels->as<int64_t>();
+    nearest.options = options;
+    nearest.options.stream.reset();  // The sample is ordered on the default stream.
     centroids.search(nearest);
     backend()->dense().subtract(used, centroids, nearest.labels, {});
   }
@@ -266,6 +268,7 @@ void Ivf::take_from(const Ivf& other, const Wanted& wanted, int64_t shift) {
       const int64_t id = given != nullptr ? given[rows.positions[i]] : rows.positions[i];
       if (!wanted(list, place, id)) continue;
       require(!__builtin_add_overflow(id, shift, &ids.emplace_back()), "id ", id, " plus ", shift, " overflows");
+      require(shift == 0 || ids.back() != -1, "id ", id, " plus ", shift, " is -1, which stands for no result");
       taken.lists.push_back(list);
       taken.positions.push_back(static_cast<uint32_t>(size() + std::ssize(taken.positions)));
       std::copy_n(&rows.codes[i * bytes], bytes, std::back_inserter(taken.codes));
@@ -287,7 +290,7 @@ void Ivf::search_lists(const Search& search, std::span<const int64_t> lists, int
   }
   Search labelled = search;
   if (ids_.column() != nullptr && !as_places) ids_.column()->label(labelled);
-  store_->search(labelled, count, {}, chosen);
+  store_->search(labelled, count, {}, polysemous_ht, chosen);
   if (!as_places || size() == 0) return;
   const std::vector<int64_t> places = store_->places();
   for (int64_t& label : std::span(search.labels, search.queries.count * search.k))
@@ -337,7 +340,8 @@ void Ivf::search(const Search& search) const {
   }
   Search labelled = search;
   if (const IdColumn* column = ids_.column()) column->label(labelled);
-  store_->search(labelled, static_cast<int64_t>(std::clamp<uint64_t>(probing.lists, 1, shape_.lists)), limit);
+  store_->search(labelled, static_cast<int64_t>(std::clamp<uint64_t>(probing.lists, 1, shape_.lists)), limit,
+                 polysemous_ht);
 }
 
 void Ivf::reconstruct(std::span<const int64_t> ids, float* out) const {

@@ -1,6 +1,8 @@
 #include "core/list_store.hpp"
 
 #include <algorithm>
+#include <array>
+#include <charconv>
 #include <numeric>
 
 #include "core/backend_memory.hpp"
@@ -8,6 +10,7 @@
 #include "core/host_charge.hpp"
 #include "core/host_copy.hpp"
 #include "core/masks.hpp"
+#include "core/unfit_value.hpp"
 
 namespace nearside {
 namespace {
@@ -36,6 +39,12 @@ std::vector<float> survey(const RowStore& centroids, ListsView& view) {
   view.centroid_norm = length_from(longest);
   for (double& sum : sums) sum /= static_cast<double>(centroids.size());
   return {sums.begin(), sums.end()};
+}
+
+/// With as many digits as tell it from its neighbours.
+std::string text_of(float value) {
+  std::array<char, 32> text{};
+  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
 }
 
 }  // namespace
@@ -155,9 +164,25 @@ std::vector<uint32_t> ListStore::list_sizes() const {
   return sizes;
 }
 
+void ListStore::require_fit(const Source& source, int64_t first, const Dense& x, const CallOptions& options) const {
+  const bool residual = view_.residual && view_.centroid_norm > kLeastLength;
+  std::optional<ValueRange> range = coding_.value_range();
+  if (range && residual) range->whole_numbers = false;  // Centroids are seldom whole.
+  // Only a residual from a centroid that is too long to screen can overflow.
+  if (!range && residual && view_.centroid_norm > kMostLength) range = ValueRange{-FLT_MAX, FLT_MAX, false};
+  const std::optional<size_t> at = range ? backend_->lists().find_outside(*range, x, options) : std::nullopt;
+  if (!at) return;
+  const bool as_given = source.direct() != nullptr && !source.direct()->unit_length;
+  throw UnfitValue(first + static_cast<int64_t>(*at / x.dim),
+                   join(", column ", *at % x.dim, " of x", as_given ? "" : ", once transformed,", " is ",
+                        text_of(download(*backend_, x.data + *at, 1, options)[0]),
+                        residual ? " away from its centroid, and this index codes that residual; " : "; ",
+                        coding_.value_range_in_words()));
+}
+
 template <typename Visit>
-void ListStore::for_each_coded(const Source& source, std::span<const int64_t> chosen, const CallOptions& options,
-                               Visit visit) const {
+void ListStore::for_each_residual(const Source& source, std::span<const int64_t> chosen, const CallOptions& options,
+                                  Visit visit) const {
   const size_t more_bytes = Encoder::row_bytes(view_.codec) + kSlotBytes;
   source.for_each(*backend_, more_bytes, Source::NotFinite::refuse, options, [&](int64_t first, const Dense& x) {
     std::vector<int64_t> lists(x.count);
@@ -178,16 +203,28 @@ void ListStore::for_each_coded(const Source& source, std::span<const int64_t> ch
     } else if (view_.residual) {
       backend_->dense().subtract(x, *centroids_, nullptr, options);
     }
-    visit(first, lists, Encoder(*backend_, view_.codec, x, options).codes());
+    visit(first, lists, x);
   });
 }
 
-std::vector<uint32_t> ListStore::slots_at(std::span<const int64_t> positions) const {
+template <typename Visit>
+void ListStore::for_each_coded(const Source& source, std::span<const int64_t> chosen, const CallOptions& options,
+                               Visit visit) const {
+  for_each_residual(source, chosen, options, [&](int64_t first, const std::vector<int64_t>& lists, const Dense& x) {
+    require_fit(source, first, x, options);
+    options.check_deadline();
+    const Encoder encoder(*backend_, view_.codec, x, options);
+    options.check_deadline();
+    visit(first, lists, encoder.codes());
+  });
+}
+
+std::vector<uint32_t> ListStore::slots_at(std::span<const int64_t> positions, const CallOptions& options) const {
   std::vector<uint32_t> found;
   std::span<const uint32_t> all;
   for (const int64_t position : positions) {
     if (position >= size_) continue;
-    if (all.empty()) all = slots();
+    if (all.empty()) all = slots(options);
     found.push_back(all[position]);
   }
   return found;
@@ -195,7 +232,7 @@ std::vector<uint32_t> ListStore::slots_at(std::span<const int64_t> positions) co
 
 void ListStore::write(const Source& source, std::span<const int64_t> positions, const CallOptions& options,
                       std::span<const int64_t> chosen) {
-  const std::vector<uint32_t> replaced = slots_at(positions);
+  const std::vector<uint32_t> replaced = slots_at(positions, options);
   Change change(*this, source.count());
   for_each_coded(source, chosen, options, [&](int64_t first, std::span<const int64_t> lists, const uint8_t* codes) {
     std::vector<uint32_t> places(lists.size());
@@ -298,7 +335,7 @@ CodedRows ListStore::read(std::span<const uint32_t> slots, bool with_codes) cons
   return rows;
 }
 
-std::span<const uint32_t> ListStore::slots() const {
+std::span<const uint32_t> ListStore::slots(const CallOptions& options) const {
   const std::lock_guard lock(slots_mutex_);
   if (!slots_.empty() || size_ == 0) return slots_;
   try {
@@ -306,6 +343,7 @@ std::span<const uint32_t> ListStore::slots() const {
     slots_.resize(size_);
     Reader reader(*this);
     for (int64_t done = 0; done < size_;) {
+      options.check_deadline();
       std::vector<int64_t> lists;
       const std::vector<uint32_t> some = reader.next_slots(size_, lists);
       const CodedRows rows = read(some, /*with_codes=*/false);
@@ -394,13 +432,65 @@ void ListStore::decode(const CodedRows& rows, float* out) const {
   });
 }
 
-void ListStore::search(const Search& search, int64_t probes, const ScanLimit& limit,
-                       std::span<const int64_t> chosen) const {
-  const auto probed = static_cast<uint32_t>(std::min<int64_t>(probes, table_->count()));
+std::vector<uint8_t> ListStore::query_codes(const Search& search, std::span<const int64_t> lists) const {
+  const CallOptions& options = search.options;
+  const int64_t probes = std::ssize(lists) / search.queries.count;
+  std::vector<float> queries(search.queries.count * dim());
+  Source(search.queries).for_each(*backend_, 0, Source::NotFinite::pass, options, [&](int64_t first, const Dense& x) {
+    backend_->copy(&queries[first * dim()], x.data, sizeof(float) * x.values(), options);
+  });
+  // A probe with no list, as each of a query with NaN is, gets a code that nothing reads.
+  std::vector<float> repeated(lists.size() * dim());
+  std::vector<int64_t> homes(lists.size());
+  for (int64_t i = 0; i < std::ssize(lists); ++i) {
+    if (lists[i] < 0) continue;
+    homes[i] = lists[i];
+    std::ranges::replace_copy_if(
+        std::span(queries).subspan(i / probes * dim(), dim()), &repeated[i * dim()],
+        [](float value) { return !std::isfinite(value); }, 0.0F);
+  }
+  const size_t bytes = view_.codec.bytes();
+  std::vector<uint8_t> codes(lists.size() * bytes);
+  for_each_residual(Rows::dense(repeated.data(), std::ssize(lists), dim()), homes, options,
+                    [&](int64_t first, const std::vector<int64_t>& /*lists*/, const Dense& x) {
+                      const Encoder encoder(*backend_, view_.codec, x, options);
+                      backend_->copy(&codes[first * bytes], encoder.codes(), x.count * bytes, options);
+                    });
+  return codes;
+}
+
+void ListStore::scan(const Search& search, uint32_t probes, const ScanLimit& limit, std::span<const int64_t> chosen,
+                     const HammingFilter& hamming) const {
   const Temporary<int64_t> resident(*backend_, chosen.size(), search.options);
   if (!chosen.empty()) backend_->copy(resident.data(), chosen.data(), chosen.size_bytes(), search.options);
-  const ListScan scan{static_cast<uint32_t>(size_), probed, table_->most_pages(probed), limit, resident.data()};
-  backend_->lists().search(lists(), scan, search);
+  backend_->lists().search(
+      lists(), {static_cast<uint32_t>(size_), probes, table_->most_pages(probes), limit, resident.data(), hamming},
+      search);
+}
+
+void ListStore::search(const Search& search, int64_t probes, const ScanLimit& limit, uint32_t ht,
+                       std::span<const int64_t> chosen) const {
+  const auto probed = static_cast<uint32_t>(std::min<int64_t>(probes, table_->count()));
+  if (ht == 0) return scan(search, probed, limit, chosen, {});
+  const size_t query_bytes = probed * (sizeof(float) * dim() + kSlotBytes);
+  Chunking(*backend_, search.queries.count, query_bytes).for_each([&](int64_t first, int64_t count) {
+    const Search part = search.slice(first, count);
+    std::vector<int64_t> lists(count * probed);
+    if (chosen.empty()) {
+      Search nearest;
+      nearest.queries = part.queries;
+      nearest.k = probed;
+      nearest.labels = lists.data();
+      nearest.options = search.options;
+      centroids_->search(nearest);
+    } else {
+      std::copy_n(&chosen[first * probed], lists.size(), lists.begin());
+    }
+    const std::vector<uint8_t> codes = query_codes(part, lists);
+    const Temporary<uint8_t> resident(*backend_, codes.size(), search.options);
+    backend_->copy(resident.data(), codes.data(), codes.size(), search.options);
+    scan(part, probed, limit, lists, {ht, resident.data()});
+  });
 }
 
 }  // namespace nearside

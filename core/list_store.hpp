@@ -32,7 +32,8 @@ class ListStore {
   std::vector<uint32_t> list_sizes() const;
   uint32_t list_size(uint32_t list) const { return table_->size(list); }
 
-  /// `chosen`, unless empty, has a list for each row, in place of that of its best centroid.
+  /// `chosen`, unless empty, has a list for each row, in place of that of its best centroid. Like encode(), it throws
+  /// UnfitValue if the code cannot hold a row.
   void write(const Source& source, std::span<const int64_t> positions, const CallOptions& options,
              std::span<const int64_t> chosen = {});
   /// The rows' positions are those of `replacing`, and those from size() on.
@@ -71,23 +72,34 @@ class ListStore {
   /// Calls visit(first, rows) with the lists and codes of each chunk.
   void encode(const Source& source, const std::function<void(int64_t, const CodedRows&)>& visit) const;
   void decode(const CodedRows& rows, float* out) const;
-  /// `chosen` is empty, or as in a ListScan but on the host.
-  void search(const Search& search, int64_t probes, const ScanLimit& limit, std::span<const int64_t> chosen = {}) const;
+  /// `chosen` is empty, or as in a ListScan but on the host. `ht` is that of a HammingFilter.
+  void search(const Search& search, int64_t probes, const ScanLimit& limit, uint32_t ht,
+              std::span<const int64_t> chosen = {}) const;
 
  private:
   class Change;
 
   Lists lists() const;
   int dim() const { return coding_.format.dim; }
+  /// Calls visit(first, lists on the host, Dense) for each chunk, with what is to be coded: residuals or the rows.
+  template <typename Visit>
+  void for_each_residual(const Source& source, std::span<const int64_t> chosen, const CallOptions& options,
+                         Visit visit) const;
+  /// Refuses such a chunk if the code cannot hold one of its values.
+  void require_fit(const Source& source, int64_t first, const Dense& x, const CallOptions& options) const;
   /// Calls visit(first, lists on the host, codes in the back end's memory) for each chunk.
   template <typename Visit>
   void for_each_coded(const Source& source, std::span<const int64_t> chosen, const CallOptions& options,
                       Visit visit) const;
+  /// The code of each query in each of its `lists`, as a HammingFilter takes them but on the host.
+  std::vector<uint8_t> query_codes(const Search& search, std::span<const int64_t> lists) const;
+  void scan(const Search& search, uint32_t probes, const ScanLimit& limit, std::span<const int64_t> chosen,
+            const HammingFilter& hamming) const;
   CodedRows read(std::span<const uint32_t> slots, bool with_codes) const;
   /// The slot of each position. It is worked out when first needed, and kept until trim().
-  std::span<const uint32_t> slots() const;
+  std::span<const uint32_t> slots(const CallOptions& options = {}) const;
   /// Of those positions that are below size().
-  std::vector<uint32_t> slots_at(std::span<const int64_t> positions) const;
+  std::vector<uint32_t> slots_at(std::span<const int64_t> positions, const CallOptions& options = {}) const;
   void reserve_slots(size_t count) const;
   void drop_slots() const noexcept;
 

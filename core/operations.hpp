@@ -121,12 +121,15 @@ struct ListScan {
   ScanLimit limit;
   /// If set, the distinct lists of each query, padded with -1, in place of those with the best centroids.
   const int64_t* chosen = nullptr;
+  HammingFilter hamming = {};  ///< Only for product codes, and with `chosen`.
 };
 
 class ListOperations {
  public:
   virtual ~ListOperations() = default;
 
+  /// The place in x.data of the first value that is not in the range, if any. There are fewer than 2^32 values.
+  virtual std::optional<size_t> find_outside(const ValueRange& range, const Dense& x, const CallOptions& options) = 0;
   /// Writes dense codes that are not f32: of `words` for a product code, and otherwise of `x`.
   virtual void pack(const Codec& codec, const Dense& x, const uint8_t* words, uint8_t* codes,
                     const CallOptions& options) = 0;

@@ -41,6 +41,14 @@ struct ListsView {
   }
 };
 
+NEARSIDE_ANYWHERE inline uint32_t count_ones(uint32_t bits) {
+#ifdef __CUDA_ARCH__
+  return __popc(bits);
+#else
+  return __builtin_popcount(bits);
+#endif
+}
+
 /// A word of a mask, with the number of bits that are set in the words before it.
 struct RankedWord {
   uint32_t bits;
@@ -57,11 +65,7 @@ struct Renumbering {
     if (mask == nullptr) return position < size ? numbers[position] : position;
     if (position / 32 >= size) return position;
     const uint32_t before = mask[position / 32].bits & ((1U << position % 32) - 1);
-#ifdef __CUDA_ARCH__
-    return mask[position / 32].rank + __popc(before);
-#else
-    return mask[position / 32].rank + __builtin_popcount(before);
-#endif
+    return mask[position / 32].rank + count_ones(before);
   }
 };
 
@@ -74,6 +78,26 @@ struct ScanLimit {
   NEARSIDE_ANYWHERE uint32_t share(uint64_t before, uint32_t size) const {
     if (before >= rows) return 0;
     return whole_lists || size < rows - before ? size : static_cast<uint32_t>(rows - before);
+  }
+};
+
+/// Passes over the rows whose codes differ from the query's own in `ht` bits or more.
+struct HammingFilter {
+  uint32_t ht = 0;                 ///< 0 for no filter.
+  const uint8_t* codes = nullptr;  ///< [query][probe]: the code that the query would have in that list.
+
+  /// Those of a page's `rows`, a bit each, that pass for one probe of one query.
+  NEARSIDE_ANYWHERE uint32_t keep(const ListsView& lists, const Page& page, size_t probe, uint32_t rows) const {
+    const size_t bytes = lists.codec.bytes();
+    const uint8_t* own = codes + probe * bytes;
+    for (uint32_t rest = rows; rest != 0; rest &= rest - 1) {
+      const uint32_t bit = rest & -rest;
+      const uint8_t* code = lists.code(page, count_ones(bit - 1));
+      uint32_t distance = 0;
+      for (size_t i = 0; i < bytes && distance < ht; ++i) distance += count_ones(own[i] ^ code[i]);
+      if (distance >= ht) rows ^= bit;
+    }
+    return rows;
   }
 };
 

@@ -24,6 +24,7 @@ constexpr size_t kTileBytes = size_t{8} << 20;
 constexpr size_t kTeam = 16;               // Queries that are scored together.
 constexpr uint32_t kDecodedValues = 4096;  // At a time, so that they stay in the first-level cache.
 constexpr int64_t kTabledTile = 64;
+constexpr size_t kValuesPerCheck = size_t{1} << 22;  // Between two looks at the deadline.
 
 struct Visit {
   uint32_t list;
@@ -162,11 +163,22 @@ class ListScanner {
   }
 
   void finish(Accounts& accounts) {
-    for (uint32_t query = 0; query < count_; ++query) space_.best[query].write(search_, view_.metric, first_ + query);
+    for (uint32_t query = 0; query < count_; ++query) {
+      spend(plan_.keys);
+      space_.best[query].write(search_, view_.metric, first_ + query);
+    }
     accounts.count(Counter::survivors, std::exchange(scored_, 0));
   }
 
  private:
+  /// Counts the work of scoring some rows, and now and then looks at the deadline.
+  void spend(size_t rows) {
+    unchecked_values_ += rows * (view_.codec.dim + size_t{16});
+    if (unchecked_values_ < kValuesPerCheck) return;
+    unchecked_values_ = 0;
+    search_.options.check_deadline();
+  }
+
   float* vector(uint32_t query) const { return space_.queries + size_t{query} * view_.codec.dim; }
 
   /// Calls visit(probe, list, rows) for each list of a query that has rows to scan.
@@ -187,7 +199,6 @@ class ListScanner {
     constexpr uint32_t kRun = 4;
     for (uint64_t first = 0; first < rows; first += kPageRows) {
       if (turn_++ / kRun % shares_ != share_) continue;
-      if (turn_ % 1024 == 0) search_.options.check_deadline();
       const uint32_t* number = view_.directory + view_.heads[list].first + first / kPageRows;
       if (first + kPageRows < rows) prefetch(view_.pages[number[1]].data, std::min(view_.page_bytes(), kBytesAhead));
       visit(view_.pages[*number], static_cast<uint32_t>(first));
@@ -196,14 +207,16 @@ class ListScanner {
 
   static uint32_t first_rows(uint32_t count) { return count >= kPageRows ? ~0U : (1U << count) - 1; }
 
-  /// Those of `rows`, a bit each, that the query's mask keeps.
+  /// Those of `rows`, a bit each, that the query's mask and the Hamming filter keep.
   uint32_t allowed(uint32_t query, const Page& page, uint32_t rows) const {
     const uint32_t* mask = host_mask(search_, first_ + query);
     for (uint32_t rest = mask != nullptr ? rows : 0; rest != 0; rest &= rest - 1) {
       const uint32_t position = ListsView::positions(page)[std::countr_zero(rest)];
       if (!has_position(mask, position)) rows ^= rest & -rest;
     }
-    return rows;
+    if (scan_.hamming.ht == 0 || rows == 0) return rows;
+    const int64_t* lists = scan_.chosen + (first_ + query) * scan_.probes;
+    return scan_.hamming.keep(view_, page, std::find(lists, lists + scan_.probes, page.list) - scan_.chosen, rows);
   }
 
   /// Some rows of a page.
@@ -269,8 +282,9 @@ class ListScanner {
   }
 
   void scan_page(const Page& page, uint32_t first, uint32_t most_rows, std::span<const Visit> visits) {
+    spend(kPageRows * visits.size());
     if (search_.queries.element == Element::bit && view_.codec.dim % 8 == 0) return count_bits(page, first, visits);
-    const bool one_mask = search_.masks.size() == 1 || visits.size() == 1;
+    const bool one_mask = (search_.masks.size() == 1 && scan_.hamming.ht == 0) || visits.size() == 1;
     const uint32_t stored = first_rows(most_rows - first);
     const uint32_t rows = one_mask ? allowed(visits[0].query, page, stored) : stored;
     if (visits.size() == 1 && decodes_fields()) return score_codes(page, rows, visits[0].query);
@@ -325,6 +339,7 @@ class ListScanner {
   /// Scores the rows with the least bounds, a few more than k. Only near ties call for a second pass.
   void scan_by_table(uint32_t query) {
     if (space_.probed[size_t{query} * scan_.probes] < 0) return;
+    spend(view_.codec.levels());
     const QueryTable table(kernels_, view_, vector(query), space_.table);
     const uint32_t first_turn = turn_;
     Best likely({space_.likely, plan_.likely_keys()});
@@ -338,6 +353,7 @@ class ListScanner {
   }
 
   void score_slot(uint32_t query, uint32_t slot) {
+    spend(1);
     const Picked row = decode(view_.pages[slot / kPageRows], 1U << slot % kPageRows);
     const float* values = vector(query);
     float distance = 0;
@@ -357,6 +373,7 @@ class ListScanner {
         kernels_.distances(view_.metric, view_.codec.dim, {&values, 1}, {&centroid, 1}, &distance);
       }
       for_each_page(list, rows, [&](const Page& page, uint32_t first) {
+        spend(kPageRows);
         const uint32_t count = std::min(rows - first, kPageRows);
         std::array<float, kPageRows> sums;
         table.multiply(view_.code(page, 0), count, sums.data());
@@ -390,6 +407,7 @@ class ListScanner {
   uint32_t shares_ = 1;
   uint32_t turn_ = 0;
   uint64_t scored_ = 0;
+  size_t unchecked_values_ = 0;
 };
 
 }  // namespace

@@ -20,6 +20,17 @@ class HostLists final : public ListOperations {
   HostLists(const Kernels& kernels, const std::shared_ptr<Accounts>& accounts)
       : kernels_(kernels), accounts_(accounts), gate_(accounts) {}
 
+  std::optional<size_t> find_outside(const ValueRange& range, const Dense& x, const CallOptions& /*options*/) override {
+    std::atomic<bool> all_inside = true;
+    const auto inside = [&](float value) { return range.has(value); };
+    for_each_run(x.count, items_per_task(x.dim), [&](int64_t first, int64_t end) {
+      if (!std::all_of(x.data + first * x.dim, x.data + end * x.dim, inside)) all_inside = false;
+    });
+    if (all_inside) return std::nullopt;
+    const DefaultFloatMode mode;
+    return std::find_if_not(x.data, x.data + x.values(), inside) - x.data;
+  }
+
   void pack(const Codec& codec, const Dense& x, const uint8_t* words, uint8_t* codes,
             const CallOptions& /*options*/) override {
     const auto bytes = static_cast<int64_t>(codec.bytes());

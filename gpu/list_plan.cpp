@@ -10,6 +10,7 @@ constexpr int64_t kMostListBatch = 16'384;
 constexpr size_t kListBatchBytes = size_t{128} << 20;  // Of the queries or the results of a batch.
 constexpr size_t kPieceBytes = size_t{4} << 20;  // Of queries that are copied while those before find their lists.
 constexpr size_t kMostScreenBlocks = 16'384;
+constexpr double kMaxUnscreenedFloats = 5e10;  // In a batch, since the deadline is checked only between batches.
 constexpr uint32_t kLeastPiece = 2'816;
 
 double scanned_floats(const ListShape& shape) {
@@ -18,6 +19,7 @@ double scanned_floats(const ListShape& shape) {
 
 /// A screen costs four more launches, and ranks a query in one block. Few queries earn that back only by sharing lists.
 uint32_t teams_for(const ListShape& shape, uint32_t batch) {
+  if (shape.scan.hamming.ht > 0) return 0;  // The rows with the least bounds would seldom be those that pass.
   const double visits = static_cast<double>(batch) * shape.scan.probes / shape.lists;
   if (scanned_floats(shape) * batch < 6e7 || (batch < 48 && visits < 3)) return 0;
   return visits <= 12 ? 2 : 4;
@@ -49,6 +51,10 @@ ListPlan plan_batch(const ListShape& shape, const Card& card, uint32_t batch, si
 ListPlan plan_lists(const ListShape& shape, const Card& card, size_t room) {
   const size_t query_bytes = std::max(shape.search.geometry.row_bytes(), shape.search.staged_result_bytes);
   int64_t most = std::clamp<int64_t>(static_cast<int64_t>(kListBatchBytes / query_bytes), 1, kMostListBatch);
+  if (shape.scan.hamming.ht > 0) {
+    const double affordable = kMaxUnscreenedFloats / std::max(scanned_floats(shape), 1.0);
+    most = static_cast<int64_t>(std::clamp(affordable, 1.0, static_cast<double>(most)));
+  }
   for (;;) {
     const int64_t batch = ceil_div(shape.search.queries, ceil_div(shape.search.queries, most));
     ListPlan plan = plan_batch(shape, card, static_cast<uint32_t>(batch), room);

@@ -44,6 +44,8 @@ class ProbedLists final : public SearchMethod {
     search.lists = lists_;
     search.measure = scan_.chosen != nullptr || centroids_.metric != lists_.metric;
     if (scan_.chosen != nullptr) search.probed = const_cast<int64_t*>(scan_.chosen) + first * scan_.probes;
+    search.hamming = scan_.hamming;
+    if (scan_.hamming.ht > 0) search.hamming.codes += first * scan_.probes * lists_.codec.bytes();
     search.rank_threads = std::min(plan_refine_threads(gpu_.card, batch.queries.count, search.keys.k), 256U);
     const bool screened = search.bounds != nullptr;
     if (screened) queue.runtime.fill(search.visit_counts, 0, sizeof(uint32_t) * (centroids_.rows + 2), queue.stream);
@@ -71,6 +73,16 @@ class ProbedLists final : public SearchMethod {
 class DeviceLists final : public ListOperations {
  public:
   explicit DeviceLists(Gpu& gpu) : gpu_(gpu) {}
+
+  std::optional<size_t> find_outside(const ValueRange& range, const Dense& x, const CallOptions& options) override {
+    constexpr uint32_t kNoValue = ~0U;
+    OrderedCall call(gpu_, options, {sizeof(uint32_t)});
+    const FindOutside find{range, x.data, x.values(), call.take<uint32_t>(1)};
+    call->runtime().fill(find.first, 0xFF, sizeof(uint32_t), call->stream());
+    launch_find_outside(call.queue(), find);
+    const uint32_t first = call.receive(find.first, 1)[0];
+    return first != kNoValue ? std::optional<size_t>(first) : std::nullopt;
+  }
 
   void pack(const Codec& codec, const Dense& x, const uint8_t* words, uint8_t* codes,
             const CallOptions& options) override {

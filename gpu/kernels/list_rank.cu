@@ -59,7 +59,8 @@ class QueryPages {
 
   __device__ uint32_t count() const { return count_; }
 
-  /// Returns the pool's number for a page, and keeps of `rows` those that are to be scanned and that the mask keeps.
+  /// Returns the pool's number for a page, and keeps of `rows` those that are to be scanned and that the filters keep.
+  template <bool kHamming>
   __device__ uint32_t find(uint32_t number, uint32_t& rows) const {
     if (rows == 0) return 0;
     uint32_t low = 0;
@@ -76,6 +77,9 @@ class QueryPages {
     const uint32_t index = last - (probe.end - 1 - number);
     const uint32_t page = search_.lists.directory[probe.directory + index];
     if (index == last) rows &= ~0U >> (kRowBits - (probe.rows - 1) % kPageRows);
+    if constexpr (kHamming) {
+      rows = search_.hamming.keep(search_.lists, search_.lists.pages[page], plan_ + low - search_.plan, rows);
+    }
     if (mask_ == nullptr) return page;
     const uint32_t* positions = ListsView::positions(search_.lists.pages[page]);
     for (uint32_t rest = rows; rest != 0; rest &= rest - 1) {
@@ -100,7 +104,7 @@ __device__ uint32_t pivot_of(const PageBounds* bounds, uint32_t count, uint64_t 
 
 __device__ uint32_t cost_bits(Key key) { return static_cast<uint32_t>(key >> 32); }
 
-template <typename Decoder>
+template <typename Decoder, bool kHamming>
 __global__ __launch_bounds__(kMostThreads, 4) void rank_lists_kernel(const __grid_constant__ ListSearch search) {
   await_previous_kernel();
   __shared__ BestKeys::State best_state;
@@ -129,7 +133,7 @@ __global__ __launch_bounds__(kMostThreads, 4) void rank_lists_kernel(const __gri
         rows = rows_within(own, min(ceiling, cost_bits(best.limit())), round == 0);
         if (rows != 0 && round > 0) rows &= ~rows_within(own, done, round == 1);
       }
-      const uint32_t page = pages.find(number, rows);
+      const uint32_t page = pages.find<kHamming>(number, rows);
       rescorer.offer(page, rows);
     }
     rescorer.flush();
@@ -145,8 +149,9 @@ __global__ __launch_bounds__(kMostThreads, 4) void rank_lists_kernel(const __gri
 }  // namespace
 
 void launch_rank_lists(const Queue& queue, const ListSearch& search) {
-  const auto kernel =
-      with_decoder(search.lists.codec, [](auto tag) { return rank_lists_kernel<typename decltype(tag)::Type>; });
+  auto kernel =
+      with_decoder(search.lists.codec, [](auto tag) { return rank_lists_kernel<typename decltype(tag)::Type, false>; });
+  if (search.hamming.ht > 0) kernel = rank_lists_kernel<ProductDecoder<false>, true>;
   queue.follow(kernel, {search.slices, search.rerank.queries.count, search.rank_threads, search.keys.shared_bytes()},
                search);
 }

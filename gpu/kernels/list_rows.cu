@@ -5,6 +5,12 @@
 namespace nearside::gpu {
 namespace {
 
+__global__ void find_outside_kernel(FindOutside find) {
+  const auto at = static_cast<size_t>(item_of_thread());
+  const uint32_t outside = __ballot_sync(kAllLanes, at < find.count && !find.range.has(find.values[at]));
+  if (lane_id() == __ffs(static_cast<int>(outside)) - 1) atomicMin(find.first, static_cast<uint32_t>(at));
+}
+
 __global__ void pack_codes_kernel(PackCodes pack) {
   const Codec& codec = pack.codec;
   const int64_t row = item_of_warp();
@@ -142,6 +148,10 @@ __global__ void renumber_kernel(Renumber renumber) {
 }
 
 }  // namespace
+
+void launch_find_outside(const Queue& queue, const FindOutside& find) {
+  queue.launch(find_outside_kernel, thread_each(find.count), find);
+}
 
 void launch_pack_codes(const Queue& queue, const PackCodes& pack) {
   queue.launch(pack_codes_kernel, warp_each(pack.x.count), pack);

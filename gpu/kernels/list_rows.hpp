@@ -7,6 +7,14 @@
 
 namespace nearside::gpu {
 
+struct FindOutside {
+  ValueRange range;
+  const float* values = nullptr;
+  size_t count = 0;
+  uint32_t* first = nullptr;  ///< Lowered to the place of each value that is not in the range.
+};
+void launch_find_outside(const Queue& queue, const FindOutside& find);
+
 struct PackCodes {
   Codec codec;
   Dense x;

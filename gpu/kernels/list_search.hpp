@@ -54,6 +54,7 @@ struct ListSearch {
   Rerank rerank;  ///< Its store is that of the centroids.
   ListsView lists;
   ScanLimit limit;
+  HammingFilter hamming;  ///< Its codes start with those of this batch.
   uint32_t probes = 0;
   uint32_t most_pages = 0;
   int64_t* probed = nullptr;  ///< [query][probe], like the next two.

@@ -1,6 +1,9 @@
 /*
  * What all IVF indexes can do. Each vector is in the list of its nearest centroid, and a search scans the lists of the
  * query's `nprobe` nearest. Within those it is exact, for the vectors as faiss_Index_reconstruct() gives them.
+ *
+ * Vectors that are added with no ids get some that no vector has: those from ntotal on, or from past the greatest id
+ * if that is more. Where they would pass INT64_MAX, they are the least free ones from ntotal on.
  */
 #ifndef FAISS_INDEX_IVF_C_H
 #define FAISS_INDEX_IVF_C_H
@@ -50,7 +53,11 @@ FAISS_C_API size_t faiss_IndexIVF_nlist(const FaissIndexIVF* index);
 FAISS_C_API size_t faiss_IndexIVF_nprobe(const FaissIndexIVF* index);
 FAISS_C_API void faiss_IndexIVF_set_nprobe(FaissIndexIVF* index, size_t nprobe);
 
-/** Lends the index of the centroids. The lists keep those that they were trained with, whatever is then done to it. */
+/**
+ * Lends the index of the centroids. While an IVF index that uses it holds vectors, every change to its rows is refused,
+ * also a training of another IVF index that would replace them. An empty IVF index follows its quantizer: it lists new
+ * vectors by the centroids there, and counts as untrained while those are not `nlist`.
+ */
 FAISS_C_API FaissIndex* faiss_IndexIVF_quantizer(const FaissIndexIVF* index);
 /** Always 0: centroids that the quantizer lacks come from k-means. */
 FAISS_C_API char faiss_IndexIVF_quantizer_trains_alone(const FaissIndexIVF* index);
@@ -66,7 +73,7 @@ FAISS_C_API double faiss_IndexIVF_imbalance_factor(const FaissIndexIVF* index);
 
 /**
  * Keeps or drops a table from id to vector, on the host. Every call works without it; where the ids are not 0, 1, ...
- * it spares reconstruction and upserts a pass over all of them.
+ * it spares reconstruction and upserts a pass over all of them. A table that a file had as a hash table stays one.
  */
 FAISS_C_API int faiss_IndexIVF_make_direct_map(FaissIndexIVF* index, int new_maintain_direct_map);
 

@@ -1,4 +1,8 @@
-/* Indexes that store each element of a vector in 4 to 16 bits. A value past the range gets the nearest code. */
+/*
+ * Indexes that store each element of a vector in 4 to 16 bits. A value past a trained range gets the nearest code. The
+ * other types refuse a whole add, upsert or encoding, naming row and column, if a value would round to infinity, or for
+ * the direct types is not one of their whole numbers.
+ */
 #ifndef FAISS_INDEX_SCALAR_QUANTIZER_C_H
 #define FAISS_INDEX_SCALAR_QUANTIZER_C_H
 
@@ -51,7 +55,8 @@ FAISS_C_API FaissIndexScalarQuantizer* faiss_IndexScalarQuantizer_cast(FaissInde
 
 /**
  * Like faiss_IndexIVFFlat_new_with_metric(), with codes. With `encode_residual` they are those of each vector's
- * difference from its centroid. The first form means L2 and residuals.
+ * difference from its centroid, except that the direct types always code the vector itself, which they hold exactly.
+ * The first form means L2 and residuals.
  */
 FAISS_C_API int faiss_IndexIVFScalarQuantizer_new_with(FaissIndexIVFScalarQuantizer** p_index, FaissIndex* quantizer,
                                                        idx_t d, size_t nlist, FaissQuantizerType qt);
