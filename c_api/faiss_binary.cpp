@@ -158,14 +158,19 @@ int faiss_IndexBinary_reconstruct_n(const FaissIndexBinary* index, idx_t i0, idx
     const Index& self = unwrap_binary(index);
     checked_array(recons, checked_count(ni, "ni"), "recons");
     require(i0 <= INT64_MAX - ni, "i0 + ni is ", i0, " + ", ni, "; the limit is ", INT64_MAX);
-    self.read([&](const Engine& engine) {
+    if (ni == 0) return;
+    self.require_trained();
+    const std::shared_ptr<Backend> host = self.backend()->host();
+    CallerArrays arrays(*host);
+    uint8_t* out = arrays.output(recons, ni * (self.dim() / 8));
+    const auto unpack = [&](const Engine& engine) {
       for_each_chunk(ni, sizeof(float) * self.dim(), [&](int64_t first, int64_t count) {
         std::vector<float> values(count * self.dim());
         engine.reconstruct_run(i0 + first, count, values.data());
-        const std::vector<uint8_t> bytes = packed_bits(values);
-        self.backend()->copy(recons + first * self.dim() / 8, bytes.data(), bytes.size(), {});
+        std::ranges::copy(packed_bits(values), out + first * self.dim() / 8);
       });
-    });
+    };
+    arrays.run([&](const CallOptions& /*options*/) { self.read(unpack); });
   });
 }
 

@@ -5,7 +5,7 @@
 
 #include "c_api/arguments.hpp"
 #include "c_api/ivf_handle.hpp"
-#include "core/host_copy.hpp"
+#include "core/caller_arrays.hpp"
 #include "core/kmeans.hpp"
 #include "core/subsets.hpp"
 #include "faiss/c_api/IndexBinaryIVF_c.h"
@@ -86,11 +86,13 @@ void search_assigned(const Index& index, const Search& search, const idx_t* assi
   const auto count = static_cast<int64_t>(std::min<uint64_t>(asked, ivf.shape().lists));
   const auto size = static_cast<size_t>(search.queries.count * count);
   if (size == 0) return;
-  for (const void* array : {search.queries.data, static_cast<const void*>(search.labels),
-                            static_cast<const void*>(checked_array(assign, 1, "assign"))}) {
-    require(!index.backend()->on_device(array), "a search of given lists takes host memory");
-  }
-  index.read([&](const Engine&) { ivf.search_lists(search, {assign, size}, count, store_pairs != 0); });
+  const std::shared_ptr<Backend> host = index.backend()->host();
+  CallerArrays arrays(*host, search.options);
+  const idx_t* lists = arrays.input(checked_array(assign, 1, "assign"), search.queries.count * count);
+  const Search on_host = arrays.search(search);
+  arrays.run([&](const CallOptions& /*options*/) {
+    index.read([&](const Engine&) { ivf.search_lists(on_host, {lists, size}, count, store_pairs != 0); });
+  });
 }
 
 int add_assigned(Family family, FaissIndex* index, idx_t n, const float* x, const idx_t* xids, const idx_t* lists) {
@@ -99,10 +101,14 @@ int add_assigned(Family family, FaissIndex* index, idx_t n, const float* x, cons
     const Rows rows = Options().rows(self, n, x);
     if (n == 0) return;
     self.require_trained();
-    const HostCopy chosen(*self.backend(), checked_array(lists, n, "precomputed_idx"), n);
-    const HostCopy ids(*self.backend(), xids, xids != nullptr ? n : 0);
-    self.change({},
-                [&](Engine& engine) { static_cast<Ivf&>(engine).add_to_lists(rows, ids.span(), chosen.span(), {}); });
+    const std::shared_ptr<Backend> host = self.backend()->host();
+    CallerArrays arrays(*host);
+    const std::span chosen(arrays.input(checked_array(lists, n, "precomputed_idx"), n), static_cast<size_t>(n));
+    arrays.run([&](const CallOptions& /*options*/) {
+      self.store(rows, xids, {}, [&](const Rows& vectors, std::span<const int64_t> ids, const CallOptions& call) {
+        self.change(call, [&](Engine& engine) { static_cast<Ivf&>(engine).add_to_lists(vectors, ids, chosen, call); });
+      });
+    });
   });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "c_api/handles.hpp"
+#include "core/caller_arrays.hpp"
 #include "core/ivf.hpp"
 
 namespace nearside::c_api {
@@ -39,12 +40,13 @@ template <typename Run>
 void with_whole_distances(const Index& index, int32_t* distances, size_t count, Run search) {
   std::vector<float> found(count);
   search(found.data());
-  std::vector<int32_t> whole(count);
-  std::ranges::transform(found, whole.begin(),
-                         [](float value) { return value < FLT_MAX ? static_cast<int32_t>(value) : INT32_MAX; });
-  if (index.backend()->on_device(distances))
-    return index.backend()->copy(distances, whole.data(), sizeof(int32_t) * count, {});
-  std::ranges::copy(whole, distances);
+  const std::shared_ptr<Backend> host = index.backend()->host();
+  CallerArrays arrays(*host);
+  int32_t* whole = arrays.output(distances, static_cast<int64_t>(count));
+  arrays.run([&](const CallOptions& /*options*/) {
+    std::ranges::transform(found, whole,
+                           [](float value) { return value < FLT_MAX ? static_cast<int32_t>(value) : INT32_MAX; });
+  });
 }
 
 }  // namespace nearside::c_api

@@ -97,8 +97,7 @@ FAISS_C_API int faiss_IndexIVF_copy_subset_to(const FaissIndexIVF* index, FaissI
 
 /**
  * Searches the lists that `assign` names: nprobe, or nlist if that is less, for each query, with -1 for none.
- * `centroid_dis` is not read. With `store_pairs` a label is the list times 2^32 plus the place in it. The arrays are
- * host memory.
+ * `centroid_dis` is not read. With `store_pairs` a label is the list times 2^32 plus the place in it.
  */
 FAISS_C_API int faiss_IndexIVF_search_preassigned(const FaissIndexIVF* index, idx_t n, const float* x, idx_t k,
                                                   const idx_t* assign, const float* centroid_dis, float* distances,
