@@ -25,6 +25,12 @@ CodedRows coded_rows(const Records& records, std::span<const int64_t> positions)
   return rows;
 }
 
+std::vector<float> values_of(const RowStore& centroids, int dim) {
+  std::vector<float> values(centroids.size() * dim);
+  centroids.read(0, centroids.size(), values.data());
+  return values;
+}
+
 }  // namespace
 
 Ivf::Ivf(std::shared_ptr<Backend> backend, Shape shape, std::shared_ptr<Index> quantizer)
@@ -41,9 +47,9 @@ Ivf::Ivf(std::shared_ptr<Backend> backend, Shape shape, std::shared_ptr<Index> q
   Coding coding = shape_.coding;
   shape_.coding.trained = {};
   if (dim() == 0 || coding.trained.size() != coding.trained_values()) return;
-  if (std::shared_ptr<const RowStore> centroids = given_centroids()) {
-    store_ = make_store(std::move(centroids), std::move(coding));
-    quantizer_version_ = quantizer_version();
+  if (const GivenCentroids given = given_centroids(); given.rows) {
+    store_ = make_store(given.rows, std::move(coding));
+    quantizer_changes_ = given.changes;
     trained_ = true;
   }
 }
@@ -55,32 +61,54 @@ std::unique_ptr<ListStore> Ivf::make_store(std::shared_ptr<const RowStore> centr
   return store;
 }
 
-std::shared_ptr<const RowStore> Ivf::given_centroids() const {
-  std::shared_ptr<const RowStore> centroids;
+Ivf::GivenCentroids Ivf::given_centroids(const Deadline& deadline) const {
+  GivenCentroids given;
   std::vector<float> values(quantizer_ ? 0 : dim());
-  if (quantizer_) {
-    quantizer_->read([&](const Engine& engine) {
-      if (engine.size() != shape_.lists) return;
-      const auto* flat = dynamic_cast<const Flat*>(&engine);
-      if (flat != nullptr && engine.backend() == backend()) {
-        centroids = flat->share_rows();
-      } else {
-        values.resize(shape_.lists * dim());
-        engine.reconstruct_run(0, shape_.lists, values.data());
-      }
-    });
-  }
-  if (values.empty()) return centroids;
+  const auto read = [&](const Engine& engine) {
+    given.changes = quantizer_->changes();
+    if (engine.size() != shape_.lists) return;
+    const auto* flat = dynamic_cast<const Flat*>(&engine);
+    if (flat != nullptr && engine.backend() == backend()) {
+      given.rows = flat->share_rows();
+    } else {
+      values.resize(shape_.lists * dim());
+      engine.reconstruct_run(0, shape_.lists, values.data());
+    }
+  };
+  if (quantizer_) quantizer_->read(read, deadline);
+  if (values.empty()) return given;
   std::unique_ptr<RowStore> own = backend()->make_store(dim(), centroid_metric());
   own->write(Rows::dense(values.data(), shape_.lists, dim()), {}, {});
-  return own;
+  given.rows = std::move(own);
+  return given;
+}
+
+std::shared_ptr<ListStore> Ivf::current_store() const {
+  if (!quantizer_has_changed()) return store_;
+  const GivenCentroids given = given_centroids();
+  require(given.rows != nullptr, "the quantizer no longer holds nlist = ", shape_.lists,
+          " centroids; fill it, or train the index again");
+  return std::make_shared<ListStore>(backend(), metric(), given.rows, store_->coding(), shape_.residual);
+}
+
+void Ivf::fill(const Deadline& deadline, const IdColumn::Step& step) {
+  if (!quantizer_ || pin_) return step();
+  quantizer_->read([&](const Engine& /*engine*/) { pin_.emplace(*quantizer_); }, deadline);
+  try {
+    store_ = current_store();
+    quantizer_changes_ = quantizer_->changes();
+    step();
+  } catch (...) {
+    pin_.reset();
+    throw;
+  }
+  if (size() == 0) pin_.reset();
 }
 
 void Ivf::train(const Source& rows, const CallOptions& options) {
   Coding coding = shape_.coding;
-  std::shared_ptr<const RowStore> centroids = given_centroids();
-  const bool given = centroids != nullptr;
-  if (!centroids && store_) centroids = store_->centroids();
+  const GivenCentroids given = given_centroids(options.deadline);
+  std::shared_ptr<const RowStore> centroids = given.rows;
   const int64_t count = rows.count();
   require(centroids || count >= shape_.lists, "n is ", count, ", too few to train ", shape_.lists,
           " lists; give at least one vector for each list, and better 40 or more, or use fewer lists");
@@ -95,8 +123,8 @@ void Ivf::train(const Source& rows, const CallOptions& options) {
     if (coding.trained_values() > 0) learn_coding(coding, sample.dense(), *centroids, random, options);
   }
   std::unique_ptr<ListStore> store = make_store(centroids, std::move(coding));
-  if (learnt) quantizer_->hold(learnt, backend(), options);
-  if (given || learnt) quantizer_version_ = quantizer_version();
+  if (learnt) quantizer_->hold(learnt, backend(), options);  // The last step that can fail.
+  quantizer_changes_ = given.changes + (learnt ? 1 : 0);
   store_ = std::move(store);
   trained_ = true;
 }
@@ -110,9 +138,12 @@ bool Ivf::learn_from(const Engine& model) {
   }
   const std::shared_ptr<RowStore> centroids =
       copy_store(*like->store_->centroids(), *backend(), dim(), centroid_metric());
-  std::unique_ptr<ListStore> store = make_store(centroids, like->coding());
-  if (quantizer_) quantizer_->hold(centroids, backend(), {});
-  quantizer_version_ = quantizer_version();
+  // A quantizer that several indexes share may have them already, and be pinned.
+  const GivenCentroids given = given_centroids();
+  const bool held = !quantizer_ || (given.rows && values_of(*given.rows, dim()) == values_of(*centroids, dim()));
+  std::unique_ptr<ListStore> store = make_store(held ? given.rows : centroids, like->coding());
+  if (!held) quantizer_->hold(centroids, backend(), {});
+  quantizer_changes_ = given.changes + (held ? 0 : 1);
   store_ = std::move(store);
   trained_ = true;
   return true;
@@ -148,18 +179,11 @@ void Ivf::learn_coding(Coding& coding, const Dense& points, const RowStore& cent
     nearest.queries = used.rows();
     nearest.k = 1;
     nearest.labels = labels->as<int64_t>();
-    nearest.options = options;
-    nearest.options.stream.reset();  // The sample is ordered on the default stream.
+    nearest.options = options.stops();  // The sample is ordered on the default stream.
     centroids.search(nearest);
     backend()->dense().subtract(used, centroids, nearest.labels, {});
   }
   coding.train(*backend(), used, random, options);
-}
-
-uint64_t Ivf::quantizer_version() const {
-  uint64_t version = 0;
-  if (quantizer_) quantizer_->read([&](const Engine& engine) { version = engine.version(); });
-  return version;
 }
 
 bool Ivf::quantizer_is_faithful() const {
@@ -167,9 +191,8 @@ bool Ivf::quantizer_is_faithful() const {
   bool faithful = false;
   quantizer_->read([&](const Engine& engine) {
     const auto* flat = dynamic_cast<const Flat*>(&engine);
-    faithful = flat != nullptr
-                   ? flat->shares(*store_->centroids())
-                   : dynamic_cast<const Hnsw*>(&engine) != nullptr && engine.version() == quantizer_version_;
+    faithful = quantizer_has_changed() ||
+               (flat != nullptr ? flat->shares(*store_->centroids()) : dynamic_cast<const Hnsw*>(&engine) != nullptr);
   });
   return faithful;
 }
@@ -210,15 +233,16 @@ bool Ivf::adjust(std::string_view name, double value) const {
   return true;
 }
 
-void Ivf::append(int64_t count, std::span<const int64_t> ids, const IdColumn::Step& write_rows) {
+void Ivf::append(int64_t count, std::span<const int64_t> ids, const Deadline& deadline,
+                 const IdColumn::Step& write_rows) {
   if (!quantizer_) refuse_ids(ids);
   const std::vector<int64_t> unused = ids.empty() ? ids_.unused(size(), count) : std::vector<int64_t>();
-  ids_.append(size(), count, ids.empty() ? unused : ids, write_rows);
+  fill(deadline, [&] { ids_.append(size(), count, ids.empty() ? unused : ids, write_rows); });
   ++version_;
 }
 
 void Ivf::add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
-  append(rows.count(), ids, [&] { store_->write(rows, {}, options); });
+  append(rows.count(), ids, options.deadline, [&] { store_->write(rows, {}, options); });
 }
 
 void Ivf::add_to_lists(const Source& rows, std::span<const int64_t> ids, std::span<const int64_t> lists,
@@ -227,11 +251,11 @@ void Ivf::add_to_lists(const Source& rows, std::span<const int64_t> ids, std::sp
     require(lists[i] >= 0 && lists[i] < shape_.lists, "precomputed_idx[", i, "] is ", lists[i],
             "; it must be from 0 to ", shape_.lists - 1);
   }
-  append(rows.count(), ids, [&] { store_->write(rows, {}, options, lists); });
+  append(rows.count(), ids, options.deadline, [&] { store_->write(rows, {}, options, lists); });
 }
 
 void Ivf::load(int64_t expected, const std::vector<int64_t>& ids, const std::function<CodedRows()>& next) {
-  store_->append_coded(expected, next);
+  fill({}, [&] { store_->append_coded(expected, next); });
   ++version_;
   // Ids that are the positions in another order become the positions, as wrappers need.
   std::vector<bool> seen(ids.size());
@@ -245,11 +269,11 @@ void Ivf::load(int64_t expected, const std::vector<int64_t>& ids, const std::fun
 }
 
 void Ivf::take_from(const Ivf& other, const Wanted& wanted, int64_t shift) {
-  const auto centroids_of = [](const Ivf& ivf) {
-    std::vector<float> values(ivf.shape_.lists * ivf.dim());
-    ivf.store_->centroids()->read(0, ivf.shape_.lists, values.data());
-    return values;
+  const auto lists_by = [](const Ivf& ivf, const Ivf& quantizer) {
+    return ivf.quantizer_ && layer_of<Ivf>(*ivf.quantizer_) == &quantizer;
   };
+  require(!lists_by(*this, other) && !lists_by(other, *this), "one of the two indexes is the other's quantizer");
+  const auto centroids_of = [](const Ivf& ivf) { return values_of(*ivf.current_store()->centroids(), ivf.dim()); };
   require(coding().format == other.coding().format && coding().tables() == other.coding().tables() &&
               metric() == other.metric() && shape_.residual == other.shape_.residual &&
               centroids_of(*this) == centroids_of(other),
@@ -274,7 +298,7 @@ void Ivf::take_from(const Ivf& other, const Wanted& wanted, int64_t shift) {
       std::copy_n(&rows.codes[i * bytes], bytes, std::back_inserter(taken.codes));
     }
   }
-  if (!ids.empty()) append(std::ssize(ids), ids, [&] { store_->write_coded(taken); });
+  if (!ids.empty()) append(std::ssize(ids), ids, {}, [&] { store_->write_coded(taken); });
 }
 
 void Ivf::search_lists(const Search& search, std::span<const int64_t> lists, int64_t count, bool as_places) const {
@@ -300,18 +324,22 @@ void Ivf::search_lists(const Search& search, std::span<const int64_t> lists, int
 void Ivf::upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
   const int64_t before = size();
   if (!quantizer_) require_positions_or_next(ids);
-  ids_.upsert(before, ids, [&](std::span<const int64_t> positions) { store_->write(rows, positions, options); });
+  fill(options.deadline, [&] {
+    ids_.upsert(before, ids, [&](std::span<const int64_t> positions) { store_->write(rows, positions, options); });
+  });
   if (size() != before) ++version_;
 }
 
 void Ivf::retain(std::span<const uint32_t> mask, Survivors survivors) {
   ids_.retain(size(), mask, quantizer_ && survivors == Survivors::keep_ids, [&] { store_->retain(mask); });
+  if (size() == 0) pin_.reset();
   ++version_;
 }
 
 void Ivf::clear() {
   if (store_) store_->clear();
   ids_.clear();
+  pin_.reset();
   reserved_ = 0;
   ++version_;
 }
@@ -355,7 +383,7 @@ size_t Ivf::list_bytes() const { return ceil_div(std::bit_width(static_cast<uint
 void Ivf::encode(const Source& rows, uint8_t* codes) const {
   static_assert(std::endian::native == std::endian::little);
   const size_t own = shape_.coding.format.bytes();
-  store_->encode(rows, [&](int64_t first, const CodedRows& coded) {
+  current_store()->encode(rows, [&](int64_t first, const CodedRows& coded) {
     std::vector<uint8_t> joined(coded.lists.size() * code_bytes());
     for (size_t i = 0; i < coded.lists.size(); ++i) {
       std::memcpy(&joined[i * code_bytes()], &coded.lists[i], list_bytes());
@@ -367,6 +395,7 @@ void Ivf::encode(const Source& rows, uint8_t* codes) const {
 
 void Ivf::decode(const uint8_t* codes, int64_t count, float* out) const {
   const size_t own = shape_.coding.format.bytes();
+  const std::shared_ptr<const ListStore> store = current_store();
   for_each_chunk(count, code_bytes(), [&](int64_t first, int64_t length) {
     const std::vector<uint8_t> joined = download(*backend(), codes + first * code_bytes(), length * code_bytes());
     CodedRows coded{std::vector<int64_t>(length), {}, std::vector<uint8_t>(length * own)};
@@ -376,7 +405,7 @@ void Ivf::decode(const uint8_t* codes, int64_t count, float* out) const {
               shape_.lists);
       std::memcpy(&coded.codes[i * own], &joined[i * code_bytes() + list_bytes()], own);
     }
-    store_->decode(coded, out + first * dim());
+    store->decode(coded, out + first * dim());
   });
 }
 
@@ -390,7 +419,7 @@ Records Ivf::read_records(std::span<const int64_t> positions) const {
 void Ivf::add_records(const Records& records, std::span<const int64_t> ids) {
   if (shape_.halved_flat) return Engine::add_records(records, ids);
   const CodedRows rows = coded_rows(records, run_of(size(), records.count()));
-  append(records.count(), ids, [&] { store_->write_coded(rows); });
+  append(records.count(), ids, {}, [&] { store_->write_coded(rows); });
 }
 
 void Ivf::replace_records(const Records& records, std::span<const int64_t> positions) {
@@ -424,7 +453,7 @@ std::unique_ptr<Engine> Ivf::copy_to(const Destination& to) const {
   copy->set_direct_map(direct_map_);
   require(copy->trained() || !trained(), "the quantizer was changed while the index was being copied");
   if (size() == 0 || to.empty) return copy;
-  copy->append(size(), ids_.column() != nullptr ? ids_.column()->values() : std::span<int64_t>(), [&] {
+  copy->append(size(), ids_.column() != nullptr ? ids_.column()->values() : std::span<int64_t>(), {}, [&] {
     ListStore::Reader reader(*store_);
     copy->store_->append_coded(size(), [&] { return reader.next(size(), /*with_codes=*/true); });
   });

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 
 #include "core/id_column.hpp"
 #include "core/index.hpp"
@@ -39,9 +40,9 @@ class Ivf final : public Engine {
     }
   };
 
-  /// The quantizer gives the centroids if it has them, and otherwise gets them from training. The lists keep the
-  /// centroids that they were made with, whatever then happens to it. A coding that needs training counts as trained
-  /// if it has its values.
+  /// The quantizer gives the centroids if it has them, and otherwise gets them from training. It refuses changes while
+  /// the lists hold vectors; empty lists follow it. A coding that needs training counts as trained if it has its
+  /// values.
   Ivf(std::shared_ptr<Backend> backend, Shape shape, std::shared_ptr<Index> quantizer);
 
   // These need no lock.
@@ -56,7 +57,7 @@ class Ivf final : public Engine {
   const Coding& coding() const { return store_ ? store_->coding() : shape_.coding; }
   /// For the next training of a scalar code.
   void set_range(RangeRule rule, float argument);
-  /// Whether the quantizer is known to hold the lists' centroids, or there are none yet.
+  /// Whether a copy of the quantizer gives the centroids that the next vector would be listed by, or there are none.
   bool quantizer_is_faithful() const;
   /// Null until trained.
   const ListStore* store() const { return store_.get(); }
@@ -81,7 +82,7 @@ class Ivf final : public Engine {
 
   Footprint footprint(int64_t rows) const override;
   size_t code_bytes() const override { return list_bytes() + shape_.coding.format.bytes(); }
-  bool trained() const override { return trained_; }
+  bool trained() const override { return trained_ && (!quantizer_ || quantizer_->size() == shape_.lists); }
   bool adjust(std::string_view name, double value) const override;
   Numbering numbering() const override { return quantizer_ ? Numbering::either : Numbering::positions; }
   IdView ids() const override { return ids_.view(store_ ? store_->size() : 0); }
@@ -106,22 +107,31 @@ class Ivf final : public Engine {
   std::unique_ptr<Engine> copy_to(const Destination& to) const override;
 
  private:
+  struct GivenCentroids {
+    std::shared_ptr<const RowStore> rows;  ///< Null unless there are some that need no training.
+    uint64_t changes = 0;                  ///< Of the quantizer, when they were read.
+  };
+
   /// Of a list's number in a standalone code.
   size_t list_bytes() const;
   Metric centroid_metric() const { return quantizer_ ? quantizer_->metric() : metric(); }
-  /// Those that need no training, if there are any.
-  std::shared_ptr<const RowStore> given_centroids() const;
+  GivenCentroids given_centroids(const Deadline& deadline = {}) const;
   std::shared_ptr<RowStore> learn_centroids(const Dense& points, Random& random, const CallOptions& options) const;
   void learn_coding(Coding& coding, const Dense& points, const RowStore& centroids, Random& random,
                     const CallOptions& options) const;
   std::unique_ptr<ListStore> make_store(std::shared_ptr<const RowStore> centroids, Coding coding) const;
-  uint64_t quantizer_version() const;
-  void append(int64_t count, std::span<const int64_t> ids, const IdColumn::Step& write_rows);
+  bool quantizer_has_changed() const { return quantizer_ && quantizer_->changes() != quantizer_changes_; }
+  /// The store, or if the quantizer has changed since it was made, an empty one with the new centroids.
+  std::shared_ptr<ListStore> current_store() const;
+  /// Runs a step that adds rows. Before the first it pins the quantizer and takes up any change to it.
+  void fill(const Deadline& deadline, const IdColumn::Step& step);
+  void append(int64_t count, std::span<const int64_t> ids, const Deadline& deadline, const IdColumn::Step& write_rows);
 
   Shape shape_;
   std::shared_ptr<Index> quantizer_;
-  std::unique_ptr<ListStore> store_;
-  uint64_t quantizer_version_ = 0;  ///< When it held the centroids.
+  std::shared_ptr<ListStore> store_;
+  uint64_t quantizer_changes_ = 0;  ///< When it held the store's centroids.
+  std::optional<Index::Pin> pin_;   ///< On the quantizer, while there are rows.
   std::atomic<bool> trained_ = false;
   OwnIds ids_;
   DirectMap direct_map_ = DirectMap::none;

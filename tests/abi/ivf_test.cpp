@@ -245,8 +245,9 @@ TEST_P(HammingFilter, CodesTheQueryAnewForEachList) {
   std::vector<std::set<idx_t>> expected(queries.rows);
   Found found = blank(queries.rows, rows.rows);
   for (idx_t list = 0; list < 3; ++list) {
-    must(faiss_IndexIVF_search_preassigned(index, queries.rows, queries.row(0), rows.rows, Ids(queries.rows, list).data(),
-                                           nullptr, found.distances.data(), found.labels.data(), 0));
+    must(faiss_IndexIVF_search_preassigned(index, queries.rows, queries.row(0), rows.rows,
+                                           Ids(queries.rows, list).data(), nullptr, found.distances.data(),
+                                           found.labels.data(), 0));
     for (int64_t query = 0; query < queries.rows; ++query) {
       const Ids labels = part_of(found, query, 1, rows.rows).labels;
       expected[query].insert(labels.begin(), labels.end());
@@ -374,7 +375,9 @@ TEST_P(IvfQuantizer, StaysAsItWasWhenTrainingFails) {
       ASSERT_EQ(bytes_of(index), before) << "cancelled after " << reports << " reports";
       int left = reports;
       Options options;
-      options.progress = [](void* count, const char*, int64_t, int64_t) { return --*static_cast<int*>(count) < 0 ? 1 : 0; };
+      options.progress = [](void* count, const char*, int64_t, int64_t) {
+        return --*static_cast<int*>(count) < 0 ? 1 : 0;
+      };
       options.progress_context = &left;
       const int status = nearside_index_train(index, rows.rows, rows.row(0), &options);
       if (status == NEARSIDE_OK && reports > 0) break;
@@ -396,8 +399,9 @@ TEST_P(IvfDeadlines, StopASearchOfShortListsByManyQueries) {
   Found found = blank(rows.rows, 1);
   Options options;
   options.timeout_ns = 5'000'000;
-  expect_refused(nearside_index_search(index, rows.rows, rows.row(0), 1, found.distances.data(), found.labels.data(), &options),
-                 NEARSIDE_DEADLINE_PASSED, "deadline");
+  expect_refused(
+      nearside_index_search(index, rows.rows, rows.row(0), 1, found.distances.data(), found.labels.data(), &options),
+      NEARSIDE_DEADLINE_PASSED, "deadline");
 }
 
 TEST_P(IvfDeadlines, StopTheTrainingOfARange) {
