@@ -12,14 +12,23 @@ using namespace nearside::c_api;
 
 namespace {
 
+constexpr int64_t kMaxLength = int64_t{1} << 30;
+
 /// The CPU's operations hold no memory and charge nothing, so one set serves all calls.
 DenseOperations& host_operations() {
   static const auto& backend = *new std::shared_ptr(make_backend(Backend::kCpu, nullptr));
   return backend->dense();
 }
 
+/// These functions return no status, so they take any length rather than only those of an index.
+int checked_length(int64_t d) {
+  require(d >= 0 && d <= kMaxLength, "d is ", d, "; it must be from 0 to ", kMaxLength);
+  return static_cast<int>(d);
+}
+
 void distances_to_rows(Metric metric, int dim, const float* query, const float* rows, int64_t count, int64_t stride,
                        float* out) {
+  if (dim == 0) return static_cast<void>(std::fill_n(out, count, 0.0F));
   const DefaultFloatMode mode;
   std::array<const float*, 32> some;
   for (int64_t first = 0; first < count; first += some.size()) {
@@ -31,7 +40,7 @@ void distances_to_rows(Metric metric, int dim, const float* query, const float* 
 
 void one_to_many(Metric metric, float* out, const float* x, const float* y, size_t d, size_t ny) {
   guarded([&] {
-    const int dim = checked_dim(static_cast<idx_t>(d));
+    const int dim = checked_length(static_cast<int64_t>(d));
     const int64_t count = checked_count(static_cast<idx_t>(ny), "ny");
     distances_to_rows(metric, dim, checked_array(x, count, "x"), checked_array(y, count, "y"), count, dim,
                       checked_array(out, count, "the output"));
@@ -40,7 +49,7 @@ void one_to_many(Metric metric, float* out, const float* x, const float* y, size
 
 void write_norms(float* norms, const float* x, size_t d, size_t nx, bool squared) {
   guarded([&] {
-    const int dim = checked_dim(static_cast<idx_t>(d));
+    const int dim = checked_length(static_cast<int64_t>(d));
     const int64_t count = checked_count(static_cast<idx_t>(nx), "nx");
     const std::vector<float> origin(dim);
     distances_to_rows(Metric::l2, dim, origin.data(), checked_array(x, count, "x"), count, dim,
@@ -60,7 +69,7 @@ int64_t checked_stride(int64_t stride, int64_t dense, const char* name) {
 void faiss_pairwise_L2sqr(int64_t d, int64_t nq, const float* xq, int64_t nb, const float* xb, float* dis, int64_t ldq,
                           int64_t ldb, int64_t ldd) {
   guarded([&] {
-    const int dim = checked_dim(d);
+    const int dim = checked_length(d);
     if (checked_count(nq, "nq") == 0 || checked_count(nb, "nb") == 0) return;
     checked_array(xq, 1, "xq");
     checked_array(xb, 1, "xb");
@@ -97,7 +106,8 @@ void faiss_fvec_norms_L2sqr(float* norms, const float* x, size_t d, size_t nx) {
 void faiss_fvec_renorm_L2(size_t d, size_t nx, float* x) {
   guarded([&] {
     const int64_t count = checked_count(static_cast<idx_t>(nx), "nx");
-    Rows rows = Rows::dense(checked_array(x, count, "x"), count, checked_dim(static_cast<idx_t>(d)));
+    if (d == 0) return;
+    Rows rows = Rows::dense(checked_array(x, count, "x"), count, checked_length(static_cast<int64_t>(d)));
     rows.unit_length = true;
     host_operations().convert(rows, x, /*check=*/false, {});
   });

@@ -25,7 +25,7 @@ void compile_program(nearside_program** p_program, const std::string& source, co
   std::string architecture = given.architecture != nullptr ? given.architecture : "";
   if (given.architecture == nullptr) {
     const gpu::DeviceFacts card = gpu::Resources().facts(given.device);
-    architecture = join("sm_", card.major, card.minor);
+    architecture = gpu::nvrtc_target(10 * card.major + card.minor);
   }
   gpu::Compilation made = gpu::compile_cuda(source, architecture, std::move(flags));
   if (given.log != nullptr && !made.log.empty()) {

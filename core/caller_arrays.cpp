@@ -76,7 +76,7 @@ void CallerArrays::hand_over() {
 void CallerArrays::begin() {
   for (const Card& each : cards_) {
     each.order->begin();
-    if (each.wait_before) each.order->wait(options_.deadline);
+    if (each.wait_before) each.order->wait(options_);
   }
   for (const HostStandIn& each : stand_ins_) {
     for (size_t done = 0; each.use == Use::input && done < each.bytes; done += kStandInChunkBytes) {

@@ -27,8 +27,8 @@ class StreamOrder {
   virtual void hand_over() = 0;
   /// Makes later work on the call's stream follow what the caller has queued.
   virtual void begin() = 0;
-  /// Blocks until the work now on the call's stream has ended. Throws deadline_passed.
-  virtual void wait(const Deadline& deadline) = 0;
+  /// Blocks until the work now on the call's stream has ended, or the options stop the call.
+  virtual void wait(const CallOptions& options) = 0;
   /// Copies between this GPU and the host, on none of the caller's streams. Complete on return.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
   /// Makes the caller's later work follow what is now on the call's stream.

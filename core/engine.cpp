@@ -4,6 +4,7 @@
 
 #include "core/host_copy.hpp"
 #include "core/source.hpp"
+#include "core/unfit_value.hpp"
 
 namespace nearside {
 
@@ -62,7 +63,8 @@ void copy_vectors(const Engine& from, Engine& to) {
   for_each_chunk(from.size(), sizeof(float) * from.dim(), [&](int64_t first, int64_t count) {
     chunk.resize(count * from.dim());
     from.reconstruct_run(first, count, chunk.data());
-    to.add(Rows::dense(chunk.data(), count, from.dim()), {}, {});
+    UnfitValue::renumbering([&] { to.add(Rows::dense(chunk.data(), count, from.dim()), {}, {}); },
+                            [&](int64_t row) { return first + row; });
   });
 }
 

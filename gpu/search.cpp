@@ -148,6 +148,7 @@ class SearchCall {
       if (turn > 0) hand_over(previous);
       view.count = batch.count;
       method_.answer(queue_of(lease_), {store_, view, results_of(batch), lease_.counters()}, first);
+      if (turn > 0) check_stops();
       previous = batch;
     }
     download(previous);
@@ -157,8 +158,13 @@ class SearchCall {
     lease_.await_copies();
     lease_.fence_copies();
     download(done);
-    if (search_.options.deadline && waits()) lease_.finish();  // Or the host would be far ahead of the clock.
-    search_.options.check_deadline();
+  }
+
+  /// A call that can be stopped stays one batch ahead of the device, so that little is queued when it stops.
+  void check_stops() {
+    const CallOptions& options = search_.options;
+    if (waits() && (options.deadline || options.interrupt != nullptr)) lease_.wait_for_fence();
+    options.check_deadline();
   }
 
   const uint32_t* place(const RowMask& mask, uint32_t* staged) {

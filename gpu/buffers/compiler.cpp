@@ -1,6 +1,8 @@
 // NVRTC, loaded on demand. Its few functions are declared here, so that a build without CUDA can use it too.
 #include <dlfcn.h>
 
+#include <algorithm>
+
 #include "gpu/buffers/program.hpp"
 
 namespace nearside::gpu {
@@ -46,12 +48,33 @@ struct Nvrtc {
   void* library = open_nvrtc();
 };
 
+const Nvrtc& loaded_nvrtc() {
+  static const Nvrtc nvrtc;
+  return nvrtc;
+}
+
 }  // namespace
+
+std::string nvrtc_target(int capability, std::span<const int> supported) {
+  int newest = 0;
+  for (const int each : supported) newest = each <= capability ? std::max(newest, each) : newest;
+  if (newest == 0) fail(Status::unsupported, "this NVRTC compiles for no card as old as sm_", capability);
+  return join(newest == capability ? "sm_" : "compute_", newest);
+}
+
+std::string nvrtc_target(int capability) {
+  const Nvrtc& nvrtc = loaded_nvrtc();
+  int count = 0;
+  nvrtc.check(nvrtc.call("nvrtcGetNumSupportedArchs", &count));
+  std::vector<int> supported(count);
+  nvrtc.check(nvrtc.call("nvrtcGetSupportedArchs", supported.data()));
+  return nvrtc_target(capability, supported);
+}
 
 Compilation compile_cuda(const std::string& source, const std::string& architecture, std::vector<const char*> flags) {
   constexpr int kInvalidOption = 5;
   constexpr int kNotCompiled = 6;
-  static const Nvrtc nvrtc;
+  const Nvrtc& nvrtc = loaded_nvrtc();
   const std::string target = "--gpu-architecture=" + architecture;
   flags.push_back(target.c_str());
   void* program = nullptr;

@@ -69,9 +69,10 @@ PointPtr UserKernel::launch(const LaunchGrid& grid, void** arguments, std::span<
   }
   Order queued{order.stream, order.after, true};
   std::optional<Lease> pooled;
+  Device& device = module->resources->device(module->device);
   if (!order.stream) {
-    Stream first = module->resources->device(module->device).default_stream();
-    queued.after.push_back(Point::record(module->resources, module->device, first));
+    device.follow_legacy_stream();
+    queued.after.push_back(Point::record(module->resources, module->device, device.default_stream()));
     queued.stream = pooled.emplace(*module->resources, module->device, false, CallOptions{}).stream();
   }
   const PointPtr end = run_ordered(
@@ -81,6 +82,10 @@ PointPtr UserKernel::launch(const LaunchGrid& grid, void** arguments, std::span<
   pooled.reset();
   module->uses.add(end);
   if (!order.queued) end->wait();
+  if (order.queued && !order.stream) {
+    end->precede(device.default_stream());
+    device.precede_legacy_stream();
+  }
   return order.queued ? end : nullptr;
 }
 

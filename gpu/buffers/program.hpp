@@ -1,6 +1,7 @@
 // Callers' CUDA code: compiled, loaded and launched.
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "gpu/buffers/transfer.hpp"
@@ -14,6 +15,12 @@ struct Compilation {
 
 /// Throws unsupported without NVRTC.
 Compilation compile_cuda(const std::string& source, const std::string& architecture, std::vector<const char*> flags);
+
+/// NVRTC's name for the best target on a card of this compute capability, given as 90 for 9.0: machine code if NVRTC
+/// knows the card, and otherwise the newest PTX that the card can run.
+std::string nvrtc_target(int capability);
+/// The same, among the architectures that an NVRTC supports.
+std::string nvrtc_target(int capability, std::span<const int> supported);
 
 /// A program in one context. It waits for its uses before it goes.
 struct Module {

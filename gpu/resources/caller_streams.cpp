@@ -11,7 +11,9 @@
 namespace nearside::gpu {
 namespace {
 
-/// CUDA has no wait with a time limit, so one with a deadline polls at this interval.
+// CUDA has no wait that can be given up, so a call that may be stopped polls: first without a pause, since an idle
+// stream answers sooner than a sleeping thread wakes.
+constexpr std::chrono::microseconds kStreamSpin{200};
 constexpr std::chrono::microseconds kStreamPollInterval{50};
 
 class DeviceStreamOrder final : public StreamOrder {
@@ -37,14 +39,15 @@ class DeviceStreamOrder final : public StreamOrder {
     });
   }
 
-  void wait(const Deadline& deadline) override {
+  void wait(const CallOptions& options) override {
     on_device([&](Runtime& runtime) {
-      const Owned reached = deadline ? make_event(runtime) : nullptr;
+      const Owned reached = options.deadline || options.interrupt != nullptr ? make_event(runtime) : nullptr;
       // A stream of another GPU takes no event of this one.
       if (!reached || !quietly([&] { runtime.record(reached.get(), stream()); })) return drain(runtime, stream());
+      const Clock::time_point patient_from = Clock::now() + kStreamSpin;
       while (!runtime.has_happened(reached.get())) {
-        if (has_passed(deadline)) fail(Status::deadline_passed, "the call's deadline passed while its stream was busy");
-        std::this_thread::sleep_for(kStreamPollInterval);
+        options.check_deadline();
+        if (Clock::now() > patient_from) std::this_thread::sleep_for(kStreamPollInterval);
       }
     });
   }

@@ -60,6 +60,7 @@ class Lane {
   void upload(std::byte* device, const HostRows& rows);
   void download(std::byte* host, const std::byte* device, size_t bytes);
   void fence_copies();
+  void wait_for_fence() const { runtime_.wait_for_event(parts_->fence.get()); }
   void await_copies();
   std::span<std::byte> mailbox();
   Blas blas();

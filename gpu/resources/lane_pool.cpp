@@ -90,7 +90,7 @@ void LanePool::wake_first_waiters() {
 }
 
 LanePool::Seat& LanePool::wait_for_seat(std::unique_lock<std::mutex>& lock, Device& device,
-                                        std::optional<Stream> stream, Deadline deadline) {
+                                        std::optional<Stream> stream, const CallOptions& options) {
   Waiter& self = waiters_.emplace_back();
   self.device = &device;
   const auto leave = [this](Waiter* leaver) {
@@ -98,18 +98,25 @@ LanePool::Seat& LanePool::wait_for_seat(std::unique_lock<std::mutex>& lock, Devi
     wake_first_waiters();
   };
   const std::unique_ptr<Waiter, decltype(leave)> place(&self, leave);
-  for (;; wait(self.turn, lock, deadline)) {
-    if (has_passed(deadline)) fail(Status::deadline_passed, "the call's deadline passed while it waited for a lane");
+  for (;; wait(self.turn, lock, options.next_poll(options.deadline))) {
+    if (has_passed(options.deadline))
+      fail(Status::deadline_passed, "the call's deadline passed while it waited for a lane");
+    if (options.interrupt != nullptr) {
+      lock.unlock();  // The caller's callback may take any time.
+      const bool interrupted = options.interrupted();
+      lock.lock();
+      if (interrupted) fail(Status::cancelled, "the call was interrupted while it waited for a lane");
+    }
     if (shortages_ > 0 || first_waiter(&device) != &self) continue;
     if (Seat* seat = choose(device, stream, std::nullopt, kUnlimited)) return *seat;
   }
 }
 
-Lane& LanePool::begin(Device& device, std::optional<Stream> callers_stream, Deadline deadline) {
+Lane& LanePool::begin(Device& device, std::optional<Stream> callers_stream, const CallOptions& options) {
   std::unique_lock lock(mutex_);
   const bool first = shortages_ == 0 && first_waiter(&device) == nullptr;
   Seat* seat = first ? choose(device, callers_stream, std::nullopt, kUnlimited) : nullptr;
-  if (seat == nullptr) seat = &wait_for_seat(lock, device, callers_stream, deadline);
+  if (seat == nullptr) seat = &wait_for_seat(lock, device, callers_stream, options);
   return start(lock, *seat, callers_stream);
 }
 

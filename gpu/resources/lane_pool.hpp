@@ -27,7 +27,7 @@ class LanePool {
   LanePool(Memory& memory, BlockCache& cache) : memory_(memory), cache_(cache) {}
 
   /// Takes a lane, first come first served, and begins a call on it. The device must be current.
-  Lane& begin(Device& device, std::optional<Stream> callers_stream, Deadline deadline);
+  Lane& begin(Device& device, std::optional<Stream> callers_stream, const CallOptions& options);
   /// The same for a lane apart from those, which holds at most `most_held` bytes. It never waits: a caller past kLoans
   /// gets busy, and the library, whose calls hold several at once, gets a further lane.
   Lane& begin_loan(Device& device, Stream stream, Borrower borrower, size_t most_held);
@@ -66,7 +66,7 @@ class LanePool {
   // These need the lock.
   Seat* choose(Device& device, std::optional<Stream> stream, std::optional<Borrower> borrower, size_t most_held);
   Seat& wait_for_seat(std::unique_lock<std::mutex>& lock, Device& device, std::optional<Stream> stream,
-                      Deadline deadline);
+                      const CallOptions& options);
   Waiter* first_waiter(const Device* device);
   void wake_first_waiters();
   Seat& seat_of(const Lane& lane);

@@ -9,7 +9,7 @@ Lane& begin(LanePool& pool, Device& device, bool device_pointers, const CallOpti
   options.check_deadline();
   std::optional<Stream> stream;
   if (device_pointers) stream = options.stream.value_or(device.default_stream());
-  return device.watch([&]() -> Lane& { return pool.begin(device, stream, options.deadline); });
+  return device.watch([&]() -> Lane& { return pool.begin(device, stream, options); });
 }
 
 }  // namespace
@@ -36,6 +36,7 @@ void Lease::download(void* host, const void* device, size_t bytes) {
 }
 
 void Lease::fence_copies() { lane_.fence_copies(); }
+void Lease::wait_for_fence() { lane_.wait_for_fence(); }
 void Lease::await_copies() { lane_.await_copies(); }
 std::span<std::byte> Lease::mailbox() { return lane_.mailbox(); }
 void Lease::finish() { lane_.finish(); }

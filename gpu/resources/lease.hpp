@@ -42,6 +42,8 @@ class Lease {
   void download(void* host, const void* device, size_t bytes);
   /// Later uploads wait for what is now queued on stream().
   void fence_copies();
+  /// Blocks until the work before the latest fence_copies() or download() has ended.
+  void wait_for_fence();
   /// Later work on stream() waits for the copies queued so far.
   void await_copies();
   /// Pinned memory that kernels read and write in place, for small calls that end with finish(). It has 128 KiB, or

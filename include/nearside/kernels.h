@@ -26,7 +26,10 @@ typedef struct nearside_program nearside_program;
 typedef struct nearside_compile_options {
   size_t size; /**< sizeof(nearside_compile_options). */
 
-  /** "sm_90" gives machine code and "compute_80" PTX, and neither needs a GPU. NULL means that of `device`. */
+  /**
+   * "sm_90" gives machine code and "compute_80" PTX, and neither needs a GPU. NULL means machine code for `device`, or
+   * PTX if that card is newer than NVRTC.
+   */
   const char* architecture;
   int32_t device;
   int32_t reserved; /**< Must be 0. */
@@ -101,7 +104,8 @@ typedef struct nearside_launch {
 
 /**
  * Launches the kernel. Unless `order` gives a stream it runs on one from the resources' pool, after what is now queued
- * on the default stream and on the streams that its buffers are bound to. The shape is checked against the kernel's
+ * on the default and the legacy stream, which wait for it, and on the streams that its buffers are bound to.
+ * The shape is checked against the kernel's
  * limits, and with a driver for CUDA 12.4 or later the arguments against the number and sizes of its parameters.
  */
 NEARSIDE_API nearside_status nearside_kernel_launch(const nearside_kernel* kernel, const nearside_launch* launch,

@@ -53,9 +53,9 @@ typedef struct nearside_call_options {
   int32_t use_stream; /**< Nonzero makes `stream` count, even the null stream. */
 
   /**
-   * The cudaStream_t that orders the call's device memory, in place of the resources' default stream. A search whose
-   * arrays are all device memory is only queued on it: the host does not wait, unless the index re-ranks on the host or
-   * has shards or replicas. A CPU index ignores it.
+   * The cudaStream_t that orders the call's pinned, managed and device arrays, in place of the resources' default
+   * stream and the legacy stream. A search whose arrays are all on the index's GPU is only queued on it: the host does
+   * not wait, unless the index re-ranks on the host or has shards or replicas.
    */
   void* stream;
 

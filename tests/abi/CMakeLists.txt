@@ -4,6 +4,6 @@ nearside_test(abi_test
   LIBRARIES nearside Threads::Threads
 )
 if(NEARSIDE_CUDA)
-  target_sources(abi_test PRIVATE cuda_test.cpp)
+  target_sources(abi_test PRIVATE cuda_test.cpp streams_test.cpp)
   target_link_libraries(abi_test PRIVATE CUDA::cudart_static)
 endif()

@@ -29,6 +29,11 @@ int FakeRuntime::device_now() {
 }
 
 FakeRuntime::Queue& FakeRuntime::queue_of(Stream stream) {
+  if (is_per_thread(stream)) {
+    Queue*& own = per_thread_[std::this_thread::get_id()];
+    if (own == nullptr) own = &queues_.emplace_back(Queue{device_now()});
+    stream = own;
+  }
   Queue& queue = stream == nullptr ? queues_[device_now()] : *static_cast<Queue*>(stream);
   require(queue.device == device_now(), "a stream of device ", queue.device, " was used on device ", device_now());
   return queue;

@@ -125,6 +125,7 @@ class FakeRuntime final : public Runtime {
   int blocked_threads_ = 0;
   std::map<std::thread::id, int> contexts_;
   std::deque<Queue> queues_;  ///< The legacy streams come first. None is removed, since events point into them.
+  std::map<std::thread::id, Queue*> per_thread_;
   std::map<const std::byte*, Allocation> allocations_;
   std::vector<size_t> allocated_;
 };

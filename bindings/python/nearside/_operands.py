@@ -114,7 +114,12 @@ def _from_torch(torch: Any, tensor: Any, name: str) -> Operand:
     """Neither protocol tells PyTorch's current stream, which is where the call belongs."""
     tensor = tensor.detach().resolve_neg()
     if not tensor.is_cuda:
-        return _from_dlpack(tensor, None, lambda: _streams.LEGACY, name)
+        operand = _from_dlpack(tensor, None, lambda: _streams.LEGACY, name)
+        if torch.cuda.is_initialized() and tensor.is_pinned():  # A copy on the current stream may still be filling it.
+            current = torch.cuda.current_device()
+            operand.kind, operand.device = "pinned", current
+            operand.home = lambda: _streams.torch_stream(current) or _streams.LEGACY
+        return operand
     device = tensor.device.index
     with torch.cuda.device(device):
         return _from_dlpack(tensor, _DL_NO_WAIT, lambda: _streams.torch_stream(device) or _streams.LEGACY, name)

@@ -48,14 +48,12 @@ class Vectors:
 
     def __init__(self, operand: Operand, resources: Resources, device: int, name: str) -> None:
         self.count = operand.shape[0]
-        self.on_gpu = operand.on_gpu and device != CPU
+        self.on_gpu = operand.on_gpu and device != CPU and (operand.kind == "managed" or operand.device == device)
         self._resources = resources
         self._device = device
         self._kernel = None
         if self.count == 0:
             operand = from_numpy(np.empty(operand.shape, np.float32))
-        elif self.on_gpu and operand.kind == "device" and operand.device != device:
-            raise InvalidArgumentError(f"{name} is on GPU {operand.device}, but the index is on GPU {device}")
         elif operand.on_gpu and not self.on_gpu or not _is_readable(operand):
             self._kernel = _gather.kernel_for(operand, resources) if self.on_gpu else None
             if self._kernel is None:
@@ -63,7 +61,7 @@ class Vectors:
         self._operand = operand
 
     def work(self, stream: Stream | None, *kept: object, outputs: Sequence[Operand] = ()) -> Work:
-        """A call with only host arrays is given no stream, so that it can share a batch with others."""
+        """A call with only host arrays takes no stream unless it is given one, so that it can share a batch."""
         on_gpu = self.on_gpu or any(output.on_gpu for output in outputs)
         return Work(self._resources, self._device if on_gpu else CPU, stream, [self._operand, *outputs], *kept)
 

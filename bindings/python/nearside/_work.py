@@ -38,7 +38,7 @@ class Work:
     """Within this context an operation may be queued on `stream`; its arrays are kept alive until it has finished.
 
     With no stream given it takes that of the first array that has one, or else the legacy stream, and the arrays' other
-    streams wait for it. On the CPU `stream` is None, and the host waits for the arrays.
+    streams wait for it. On the CPU the host waits for the arrays, and `stream` is only passed on, to order pinned ones.
     """
 
     def __init__(
@@ -53,7 +53,6 @@ class Work:
         self._done: Event | None = None
         _events.release()
         if device == CPU:
-            self.stream = None
             for operand in operands:
                 wait_for(operand, resources)
             return
@@ -90,7 +89,7 @@ class Work:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if self.stream is None:
+        if self.stream is None or self.device == CPU:
             return
         # Even a call that failed may have queued a part of its work.
         try:

@@ -120,6 +120,20 @@ def test_a_given_stream_follows_the_writer_and_precedes_the_reader(torch, held_u
     assert_nearest([copy.cpu().numpy() for copy in seen], rows[9:18], rows)
 
 
+@pytest.mark.parametrize("named", [False, True])
+def test_pinned_queries_wait_for_the_copy_that_fills_them(torch, flat, rows, named):
+    source, queries = torch.from_numpy(rows).cuda(), torch.zeros(9, 16).pin_memory()
+    side = torch.cuda.Stream()
+    torch.cuda.synchronize()
+    for first in range(0, 90, 9):
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(2_000_000)
+            queries.copy_(source[first : first + 9], non_blocking=True)
+            results = None if named else flat.search(queries, 3)
+        results = results or flat.search(queries.numpy(), 3, stream=side)
+        assert_nearest(results, rows[first : first + 9], rows)
+
+
 def test_queries_live_until_their_search_has_run(torch, held_up, flat_on_gpu, rows):
     side = torch.cuda.Stream()
     tensor = torch.from_numpy(rows[:9]).cuda()

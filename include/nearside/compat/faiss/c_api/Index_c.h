@@ -4,9 +4,10 @@
  * Any thread may call any function on an index at any time, up to its faiss_Index_free(). A search sees the index
  * before or after a change, never between.
  *
- * On a GPU index each array may be host or device memory, whatever the others are. Device memory is read and written
- * in the order of the resources' default stream; host outputs are complete on return. On a CPU index all arrays are
- * host memory. An array of no elements may be NULL.
+ * Each array may be ordinary, pinned, managed or device memory, whatever the others are and wherever the index is. A
+ * call with any but ordinary arrays runs after the work on the resources' default stream and, unless that stream was
+ * set, on CUDA's legacy stream; later work on those runs after it. Outputs that the host can read are complete on
+ * return. An array of no elements may be NULL.
  */
 #ifndef FAISS_INDEX_C_H
 #define FAISS_INDEX_C_H
@@ -64,12 +65,13 @@ FAISS_C_API void faiss_Index_set_verbose(FaissIndex* index, int verbose);
 FAISS_C_API int faiss_Index_train(FaissIndex* index, idx_t n, const float* x);
 
 /**
- * Appends the n * d floats of `x`, with the ids ntotal, ntotal + 1, ... All are refused if one has NaN or infinity, or
- * if the index would pass 4,000,000,000 vectors. An IDMap refuses this call.
+ * Appends the n * d floats of `x`, with the ids ntotal, ntotal + 1, ... An IVF index whose greatest id is ntotal or
+ * more goes on from that id. All are refused if one has NaN, infinity or a value that the code cannot hold, or if the
+ * index would pass 4,000,000,000 vectors. An IDMap refuses this call.
  */
 FAISS_C_API int faiss_Index_add(FaissIndex* index, idx_t n, const float* x);
 
-/** Like faiss_Index_add(), with the `n` ids of `xids`, which may repeat. It needs an IDMap or an IVF index. */
+/** Like faiss_Index_add(), with the `n` ids of `xids`, which may repeat but not be -1. It needs an IDMap or IVF. */
 FAISS_C_API int faiss_Index_add_with_ids(FaissIndex* index, idx_t n, const float* x, const idx_t* xids);
 
 /**

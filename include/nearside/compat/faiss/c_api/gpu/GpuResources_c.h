@@ -27,7 +27,7 @@ FAISS_C_API void faiss_GpuResources_free(FaissGpuResources* obj);
 /** Sets the device up now, not at its first use. */
 FAISS_C_API int faiss_GpuResources_initializeForDevice(FaissGpuResources* res, int device);
 
-/** The stream that orders calls with device pointers. It does not synchronise with CUDA's legacy stream. */
+/** The stream of calls with device pointers. It is non-blocking: only such calls order it against the legacy stream. */
 FAISS_C_API int faiss_GpuResources_getDefaultStream(FaissGpuResources* res, int device, cudaStream_t* p_out);
 
 /** A second stream, for the caller's own copies. */
