@@ -1,11 +1,11 @@
 #include "nearside/arrow.h"
 
 #include <bit>
-#include <cstring>
 
 #include "c_api/arrow/columns.hpp"
 #include "c_api/buffer_handles.hpp"
 #include "c_api/handles.hpp"
+#include "c_api/placement.hpp"
 #include "gpu/backend.hpp"
 
 using namespace nearside;
@@ -34,13 +34,10 @@ struct BatchInput {
              const char* id_column, const nearside_call_options* given)
       : options(given),
         resources(gpu::resources_of(*index.backend())),
-        batch(schema, array, resources),
+        batch(schema, array, resources, resources ? index.backend()->host() : index.backend(), options.call().stream),
         count(batch.rows().length) {
     require(given == nullptr || (given->element == 0 && given->row_stride == 0),
             "options.element and options.row_stride must be 0; a batch has its own");
-    const int device = index.backend()->device();
-    require(array->device_type != ARROW_DEVICE_CUDA || batch.device() == device, "batch is on device ", batch.device(),
-            ", but the index is on ", device);
     const ArrowSlice vectors = find_column(batch.rows(), vector_column, "vector_column");
     require(vectors.layout.form == ArrowLayout::Form::fixed_list && vectors.layout.width == index.dim(), "column \"",
             vectors.name, "\" has the format \"", vectors.schema->format, "\"; it must be a fixed-size list of ",
@@ -64,12 +61,15 @@ struct BatchInput {
       ids = checked_array(reinterpret_cast<const idx_t*>(column.buffer(1, column.first * 8, count)), count,
                           "the id column");
     }
-    if (!batch.on_device()) {
-      if (batch.ready()) batch.ready()->wait();
+    const int device = index.backend()->device();
+    on_index_gpu = resources && batch.is_on(device);
+    if (!batch.ready()) return;
+    if (!on_index_gpu) {
+      batch.ready()->wait();
       return;
     }
-    stream = options.call().stream.value_or(resources->device(device).default_stream());
-    if (batch.ready()) gpu::Point(resources, device, batch.ready()->event()).precede(*stream);
+    gpu::Point(resources, device, batch.ready()->event())
+        .precede(options.call().stream.value_or(resources->device(device).default_stream()));
   }
 
   void refuse_nulls(const ArrowSlice& slice, int64_t per_row, const char* complaint) const {
@@ -95,7 +95,7 @@ struct BatchInput {
   Element element = Element::f32;
   const std::byte* x = nullptr;
   const idx_t* ids = nullptr;
-  std::optional<gpu::Stream> stream;  ///< Set for a batch on the device.
+  bool on_index_gpu = false;  ///< Whether the index's GPU reads the batch in place, and gets the results.
 };
 
 /// Stands in for the vectors while Options checks the rest, since it would take them for float32.
@@ -114,7 +114,7 @@ void search_batch(const Index& index, const BatchInput& input, const char* id_co
 
   gpu::Region results;
   std::shared_ptr<const void> memory;
-  if (input.stream) {
+  if (input.on_index_gpu) {
     results = gpu::Allocation::make(input.resources, bytes, {gpu::MemoryKind::device, index.backend()->device()});
     memory = results.owner;
   } else {
@@ -124,13 +124,12 @@ void search_batch(const Index& index, const BatchInput& input, const char* id_co
   }
   search.labels = reinterpret_cast<idx_t*>(results.data + label_start);
   search.distances = reinterpret_cast<float*>(results.data + distance_start);
-  search.options.stream = input.stream;
   index.search(search, input.options.selection(n));
   gpu::PointPtr ready;
-  if (input.stream) {
-    ready = gpu::write_region(results.part(0, id_bytes), input.ids, {input.stream, {}, true});
-  } else if (id_bytes > 0) {
-    std::memcpy(results.data, input.ids, id_bytes);
+  if (input.on_index_gpu) {
+    ready = gpu::write_region(results.part(0, id_bytes), input.ids, {search.options.stream, {}, true});
+  } else {
+    input.batch.fetch(results.data, reinterpret_cast<const std::byte*>(input.ids), id_bytes);
   }
 
   ArrowColumn batch{"+s", "", {}, 0, n, 0, {nullptr}};
@@ -152,7 +151,9 @@ nearside_status nearside_batch_pack(nearside_buffer** p_buffer, FaissStandardGpu
   return guarded_status([&] {
     nearside_buffer*& out = pointee(p_buffer, "p_buffer");
     const auto self = unwrap_resources(resources);
-    hand_out<BufferHandle>(out, pack_batch({schema, batch, self}, self, checked_whereabouts(options)));
+    const gpu::Whereabouts where = checked_whereabouts(options);
+    const ArrowBatch given(schema, batch, self, make_backend(Backend::kCpu, resources), where.stream);
+    hand_out<BufferHandle>(out, pack_batch(given, self, where));
   });
 }
 

@@ -158,7 +158,7 @@ nearside_status nearside_buffer_map(nearside_buffer* buffer, size_t offset, size
     require(bytes > 0, "bytes is 0; it must be at least 1");
     require(access >= 1 && access <= NEARSIDE_MAP_READ_WRITE, "access is ", access, "; it must be from 1 to 3");
     in_order(order, [&](const gpu::Order& when) {
-      host = gpu::map_region(range, (access & NEARSIDE_MAP_READ) != 0, (access & NEARSIDE_MAP_WRITE) != 0, when);
+      host = gpu::map_region(range, (access & NEARSIDE_MAP_WRITE) != 0, when);
       return nullptr;
     });
   });

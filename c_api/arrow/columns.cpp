@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "c_api/guard.hpp"
+#include "core/caller_arrays.hpp"
 
 namespace nearside::c_api {
 namespace {
@@ -142,33 +143,30 @@ const std::byte* ArrowSlice::buffer(int number, int64_t offset, int64_t bytes) c
 }
 
 ArrowBatch::ArrowBatch(const ArrowSchema* schema, const ArrowDeviceArray* batch,
-                       std::shared_ptr<gpu::Resources> resources)
-    : rows_(schema, &pointee(batch, "batch").array, 0, {}), resources_(std::move(resources)) {
+                       std::shared_ptr<gpu::Resources> resources, std::shared_ptr<Backend> host,
+                       std::optional<gpu::Stream> stream)
+    : rows_(schema, &pointee(batch, "batch").array, 0, {}),
+      host_(std::move(host)),
+      stream_(stream),
+      type_(batch->device_type) {
   require(rows_.layout.form == ArrowLayout::Form::fields, "schema has the format \"", schema->format,
           "\"; a batch has \"+s\"");
-  const ArrowDeviceType type = batch->device_type;
-  if (type == ARROW_DEVICE_CPU) return;
-  on_device_ = type == ARROW_DEVICE_CUDA || type == ARROW_DEVICE_CUDA_MANAGED;
-  if (!on_device_ && type != ARROW_DEVICE_CUDA_HOST) {
-    fail(Status::unsupported, "batch.device_type is ", type, "; it must be the CPU (1) or CUDA (2, 3 or 13)");
-  }
-  require(resources_ || type != ARROW_DEVICE_CUDA,
-          "batch is in device memory, but the index is on the CPU, or has shards or replicas");
-  if (!resources_) {
-    resources_ = std::make_shared<gpu::Resources>();
-    on_device_ = false;
+  if (type_ == ARROW_DEVICE_CPU) return;
+  if (type_ != ARROW_DEVICE_CUDA && type_ != ARROW_DEVICE_CUDA_MANAGED && type_ != ARROW_DEVICE_CUDA_HOST) {
+    fail(Status::unsupported, "batch.device_type is ", type_, "; it must be the CPU (1) or CUDA (2, 3 or 13)");
   }
   device_ = static_cast<int>(std::clamp<int64_t>(batch->device_id, 0, INT32_MAX));
   if (batch->sync_event == nullptr) return;
-  ready_ = std::make_shared<gpu::Point>(resources_, device_, *static_cast<gpu::Event*>(batch->sync_event));
+  if (!resources) resources = std::make_shared<gpu::Resources>();
+  ready_ = std::make_shared<gpu::Point>(std::move(resources), device_, *static_cast<gpu::Event*>(batch->sync_event));
 }
 
 void ArrowBatch::fetch(void* to, const std::byte* from, size_t bytes) const {
   if (bytes == 0) return;
   if (ready_) ready_->wait();
-  if (!on_device_) return static_cast<void>(std::memcpy(to, from, bytes));
-  gpu::read_region(
-      gpu::Allocation::wrap(resources_, const_cast<std::byte*>(from), bytes, {gpu::MemoryKind::device, device_}), to);
+  CallerArrays arrays(*host_, {.stream = stream_, .deadline = {}});
+  const std::byte* readable = arrays.input(from, static_cast<int64_t>(bytes));
+  arrays.run([&](const CallOptions& /*options*/) { std::memcpy(to, readable, bytes); });
 }
 
 std::vector<uint8_t> ArrowBatch::fetch_bits(const ArrowSlice& slice, int buffer) const {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/backend.hpp"
 #include "core/rows.hpp"
 #include "gpu/buffers/transfer.hpp"
 #include "nearside/arrow_abi.h"
@@ -46,24 +47,28 @@ struct ArrowSlice {
 /// A caller's batch, and the way to its memory.
 class ArrowBatch {
  public:
-  /// `resources` may be null for a batch in host memory.
-  ArrowBatch(const ArrowSchema* schema, const ArrowDeviceArray* batch, std::shared_ptr<gpu::Resources> resources);
+  /// `resources`, which may be null, wait for its event. `host` is a back end on the CPU, which reads CUDA memory after
+  /// the work on `stream`, or else on its default streams.
+  ArrowBatch(const ArrowSchema* schema, const ArrowDeviceArray* batch, std::shared_ptr<gpu::Resources> resources,
+             std::shared_ptr<Backend> host, std::optional<gpu::Stream> stream);
 
   const ArrowSlice& rows() const { return rows_; }
-  /// False for ordinary and pinned memory.
-  bool on_device() const { return on_device_; }
-  int device() const { return device_; }
+  /// Whether it is managed memory, or device memory of that GPU.
+  bool is_on(int device) const {
+    return type_ == ARROW_DEVICE_CUDA_MANAGED || (type_ == ARROW_DEVICE_CUDA && device_ == device);
+  }
   /// Its sync event, or null.
   const gpu::PointPtr& ready() const { return ready_; }
-  /// These wait for that event.
+  /// These wait for that event and for the stream.
   void fetch(void* to, const std::byte* from, size_t bytes) const;
   /// The run's bits of a bitmap, from bit 0 on.
   std::vector<uint8_t> fetch_bits(const ArrowSlice& slice, int buffer) const;
 
  private:
   ArrowSlice rows_;
-  std::shared_ptr<gpu::Resources> resources_;
-  bool on_device_ = false;
+  std::shared_ptr<Backend> host_;
+  std::optional<gpu::Stream> stream_;
+  ArrowDeviceType type_;
   int device_ = 0;
   gpu::PointPtr ready_;
 };

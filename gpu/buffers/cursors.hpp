@@ -59,8 +59,11 @@ class RegionWriter {
     const std::lock_guard lock(mutex_);
     const size_t start = position.value_or(position_);
     const Region target = region_.part(start, bytes, "position");
-    if (position || bytes > gathered_.size - waiting_ || bytes >= gathered_.size) send();
-    if (bytes > 0 && bytes < gathered_.size) {
+    // Only ordinary memory can be read with no regard to streams.
+    const bool gather = bytes < gathered_.size &&
+                        (bytes == 0 || whereabouts_of(*region_.owner->resources, from, 0).kind == MemoryKind::host);
+    if (position || bytes > gathered_.size - waiting_ || !gather) send();
+    if (bytes > 0 && gather) {
       std::memcpy(gathered_.data + waiting_, from, bytes);
       waiting_ += bytes;
     } else if (bytes > 0) {

@@ -53,6 +53,7 @@ Share share_region(const Region& region) {
          "nor opened from a share");
   }
   region.owner->uses.wait();
+  read_region(region.part(0, 0), nullptr);  // Waits for the buffer's stream, or else for the default streams.
   Sealer fields;
   put_origin(fields, *region.owner->resources, region.where.device);
   put_memory(fields, *region.owner->resources, region.where.device, {region.data, region.size});

@@ -11,6 +11,13 @@ namespace {
 bool is_ordinary(const Region& region) { return region.where.kind == MemoryKind::host; }
 bool is_on_host(const Region& region) { return is_ordinary(region) || region.where.kind == MemoryKind::pinned; }
 
+/// The end of the work now queued on a device's default stream and on the legacy stream.
+PointPtr end_of_default_streams(const std::shared_ptr<Resources>& resources, int number) {
+  Device& device = resources->device(number);
+  within(*resources, number, [&](Runtime&) { device.follow_legacy_stream(); });
+  return Point::record(resources, number, device.default_stream());
+}
+
 /// Runs an operation of `lead`, which for ordinary memory only waits for the events.
 PointPtr operate(const std::shared_ptr<Resources>& resources, const Region& lead, const Order& order,
                  std::span<const Region> regions, const std::function<void(Runtime&, Stream)>& work) {
@@ -18,9 +25,24 @@ PointPtr operate(const std::shared_ptr<Resources>& resources, const Region& lead
     for (const PointPtr& point : order.after) point->wait();
     return nullptr;
   }
-  const int device = lead.where.device;
-  Stream stream = order.stream.value_or(lead.where.stream.value_or(resources->device(device).default_stream()));
-  return run_ordered(resources, device, stream, order, regions, work);
+  const int number = lead.where.device;
+  if (const std::optional<Stream> named = order.stream ? order.stream : lead.where.stream) {
+    return run_ordered(resources, number, *named, order, regions, work);
+  }
+  Order after_all = order;
+  for (const auto& [owner, where, data, size] : regions) {
+    // The other side of a copy may have default streams of its own.
+    const std::shared_ptr<Resources>& home = owner ? owner->resources : resources;
+    if (where.kind == MemoryKind::host || where.stream || (home == resources && where.device == number)) continue;
+    after_all.after.push_back(end_of_default_streams(home, where.device));
+  }
+  Device& device = resources->device(number);
+  const auto between_legacy_work = [&](Runtime& runtime, Stream stream) {
+    device.follow_legacy_stream();
+    work(runtime, stream);
+    if (order.queued) device.precede_legacy_stream();
+  };
+  return run_ordered(resources, number, device.default_stream(), after_all, regions, between_legacy_work);
 }
 
 PointPtr only_order(const Region& region, const Order& order) {
@@ -103,6 +125,13 @@ PointPtr read_region(const Region& from, void* to, const Order& order) {
 PointPtr fill_region(const Region& region, std::span<const std::byte> pattern, const Order& order) {
   const size_t bytes = region.writable().size;
   if (bytes == 0) return only_order(region, order);
+  std::vector<std::byte> fetched;
+  if (const Region given = callers_region(region.part(0, pattern.size()), pattern.data()); !is_ordinary(given)) {
+    fetched.resize(pattern.size());
+    read_region(Allocation::wrap(region.owner->resources, given.data, given.size, given.where), fetched.data(),
+                {order.stream ? order.stream : region.where.stream, order.after});
+    pattern = fetched;
+  }
   const auto double_up = [&](const auto& copy) {
     for (size_t done = pattern.size(); done < bytes; done *= 2) copy(region.data + done, std::min(done, bytes - done));
   };
@@ -133,7 +162,7 @@ PointPtr migrate_region(const Region& region, int device, const Order& order) {
   });
 }
 
-void* map_region(const Region& region, bool reads, bool writes, Order order) {
+void* map_region(const Region& region, bool writes, Order order) {
   if (writes) region.writable();
   order.queued = false;
   Allocation& owner = *region.owner;
@@ -141,8 +170,8 @@ void* map_region(const Region& region, bool reads, bool writes, Order order) {
   if (region.where.kind == MemoryKind::device) {
     host = Allocation::make(owner.resources, region.size, {MemoryKind::pinned, region.where.device});
   }
-  if (host.owner && reads) {
-    copy_region(host, region, order);
+  if (host.owner) {
+    copy_region(host, region, order);  // For a writer too, so that the bytes which it skips go back unchanged.
   } else {
     only_order(region, order);
   }

@@ -7,6 +7,8 @@
 
 namespace nearside::gpu {
 
+/// With no stream here or in the regions, an operation follows the work on the default stream and on CUDA's legacy
+/// stream, and both wait for it.
 struct Order {
   std::optional<Stream> stream = {};
   std::vector<PointPtr> after = {};
@@ -26,7 +28,7 @@ PointPtr fill_region(const Region& region, std::span<const std::byte> pattern, c
 PointPtr migrate_region(const Region& region, int device, const Order& order);
 
 /// Both are complete on return.
-void* map_region(const Region& region, bool reads, bool writes, Order order);
+void* map_region(const Region& region, bool writes, Order order);
 void unmap_region(const Region& region, const void* host, Order order);
 
 }  // namespace nearside::gpu

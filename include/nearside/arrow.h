@@ -4,8 +4,9 @@
  *
  * A batch is a struct array with its schema, on ARROW_DEVICE_CPU, _CUDA, _CUDA_HOST or _CUDA_MANAGED. A plain
  * ArrowArray goes into the `array` of a zeroed ArrowDeviceArray with `device_type` ARROW_DEVICE_CPU. Offsets count at
- * every level, and nothing is read before `sync_event`, which points to a cudaEvent_t. Inputs are borrowed and never
- * released. Outputs are the caller's to release, on any thread, before or after anything else is freed.
+ * every level. Nothing is read before `sync_event`, which points to a cudaEvent_t. CUDA memory is also read in the
+ * order of the stream in the call's options, or else of the default streams, as in search.h. Inputs are borrowed and
+ * never released. Outputs are the caller's to release, on any thread, before or after anything else is freed.
  */
 #ifndef NEARSIDE_ARROW_H
 #define NEARSIDE_ARROW_H
@@ -40,7 +41,7 @@ NEARSIDE_API nearside_status nearside_batch_view(const nearside_buffer* buffer, 
  * means the only fixed-size list. `id_column` names a column of int64, or is NULL for no ids. A null vector, element
  * or id is refused by its row number, and nothing is added. `options->element` and `row_stride` must be 0.
  *
- * A batch in device memory must be on the index's GPU, and its vectors do not pass through the host.
+ * The vectors of a batch on the index's GPU do not pass through the host. Those on any other device are copied.
  */
 NEARSIDE_API nearside_status nearside_index_add_batch(FaissIndex* index, const struct ArrowSchema* schema,
                                                       const struct ArrowDeviceArray* batch, const char* vector_column,
@@ -50,10 +51,10 @@ NEARSIDE_API nearside_status nearside_index_add_batch(FaissIndex* index, const s
  * nearside_index_search() from such a batch. The results have a row for each query: a copy of `id_column` unless that
  * is NULL, then "labels" and "distances", fixed-size lists of `k` int64 and float32. Label -1 pads a short row.
  *
- * For a batch in device or managed memory and a GPU index they are device memory, complete at their `sync_event`, and
- * the batch must stay valid until then; the host waits only to allocate them, and to read the bitmap of a column that
- * may have nulls. Otherwise they are ordinary memory, complete on return. They count against the index's budgets until
- * released.
+ * For a GPU index and a batch on its GPU or in managed memory they are device memory, complete at their `sync_event`,
+ * and the batch must stay valid until then; the host waits only to allocate them, and to read the bitmap of a column
+ * that may have nulls. Otherwise they are ordinary memory, complete on return. They count against the index's budgets
+ * until released.
  */
 NEARSIDE_API nearside_status nearside_index_search_batch(const FaissIndex* index, const struct ArrowSchema* schema,
                                                          const struct ArrowDeviceArray* batch,

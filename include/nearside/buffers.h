@@ -99,13 +99,13 @@ NEARSIDE_API nearside_status nearside_buffer_read(const nearside_buffer* buffer,
                                                   const nearside_order* order);
 
 /**
- * Copies between buffers of any kinds, devices and resources. The ranges must not overlap. The operation is one of
- * `to`, unless `to` is host memory and `from` is not ordinary memory; then it is one of `from`.
+ * Copies between buffers of any kinds, devices and resources. Ranges that overlap are refused. The operation is
+ * one of `to`, unless `to` is host memory and `from` is not ordinary memory; then it is one of `from`.
  */
 NEARSIDE_API nearside_status nearside_buffer_copy(nearside_buffer* to, size_t to_offset, const nearside_buffer* from,
                                                   size_t from_offset, size_t bytes, const nearside_order* order);
 
-/** Repeats a pattern of 1 to 128 bytes of host memory over `bytes`, a multiple of its size. The pattern is copied. */
+/** Repeats a pattern of 1 to 128 bytes, in any memory, over `bytes`, a multiple of its size. The pattern is copied. */
 NEARSIDE_API nearside_status nearside_buffer_fill(nearside_buffer* buffer, size_t offset, size_t bytes,
                                                   const void* pattern, size_t pattern_bytes,
                                                   const nearside_order* order);
@@ -113,7 +113,7 @@ NEARSIDE_API nearside_status nearside_buffer_fill(nearside_buffer* buffer, size_
 /** What the host does with a mapped range. */
 enum {
   NEARSIDE_MAP_READ = 1,
-  NEARSIDE_MAP_WRITE = 2, /**< Without NEARSIDE_MAP_READ the range starts undefined, so write all of it. */
+  NEARSIDE_MAP_WRITE = 2, /**< The range starts with its contents, so bytes that are not written keep theirs. */
   NEARSIDE_MAP_READ_WRITE = 3
 };
 
@@ -170,7 +170,7 @@ NEARSIDE_API nearside_status nearside_buffer_writer_set_buffer_size(nearside_buf
 NEARSIDE_API nearside_status nearside_buffer_writer_buffered(const nearside_buffer_writer* writer,
                                                              size_t* p_buffer_size, size_t* p_waiting);
 
-/** `from` is host memory, and is free again on return. */
+/** `from` may be any memory, and is free again on return. Only ordinary memory is gathered. */
 NEARSIDE_API nearside_status nearside_buffer_writer_write(nearside_buffer_writer* writer, const void* from,
                                                           size_t bytes);
 

@@ -78,8 +78,10 @@ NEARSIDE_API void nearside_event_free(nearside_event* event);
  * means all defaults. Later versions add fields at the end; one that this library does not know must be zero.
  *
  * An operation runs on `stream`, or else on the stream that its buffer is bound to, or else on the resources' default
- * stream. With `use_stream` or `p_done` it is only queued; with neither it is complete on return. Work on different
- * streams is ordered by events alone. A stream that is being captured into a graph gets NEARSIDE_UNSUPPORTED.
+ * stream. In that last case, unless the caller has set the default stream, it also follows the work queued on CUDA's
+ * legacy stream, and later work there follows it. Other streams are ordered by events alone. With `use_stream` or
+ * `p_done` the operation is only queued; with neither it is complete on return. A stream that is being captured into a
+ * graph gets NEARSIDE_UNSUPPORTED.
  *
  * An operation on nothing but ordinary host memory ignores the stream, waits for the events and is complete on return.
  */

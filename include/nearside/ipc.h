@@ -23,9 +23,10 @@ extern "C" {
 typedef struct nearside_share nearside_share;
 
 /**
- * Shares a buffer or a slice of device memory, once the operations queued on it have finished. The processes order
- * their later reads and writes themselves. Other kinds, empty buffers, buffers that were allocated on a stream or
- * opened from a share, and memory that CUDA cannot export get NEARSIDE_UNSUPPORTED.
+ * Shares a buffer or a slice of device memory, once the operations queued on it have finished, and the work that an
+ * operation with no nearside_order would follow. The processes order their later reads and writes themselves. Other
+ * kinds, empty buffers, buffers that were allocated on a stream or opened from a share, and memory that CUDA cannot
+ * export get NEARSIDE_UNSUPPORTED.
  */
 NEARSIDE_API nearside_status nearside_buffer_share(nearside_share** p_share, const nearside_buffer* buffer);
 

@@ -1,4 +1,4 @@
 nearside_test(buffers_test
-  SOURCES buffers_test.cpp interchange_test.cpp
+  SOURCES buffers_test.cpp default_streams_test.cpp interchange_test.cpp
   LIBRARIES nearside_abi nearside_fake_runtime ${CMAKE_DL_LIBS}
 )
