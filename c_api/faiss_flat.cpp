@@ -1,6 +1,7 @@
 #include "c_api/arguments.hpp"
 #include "c_api/handles.hpp"
 #include "c_api/placement.hpp"
+#include "core/caller_arrays.hpp"
 #include "core/flat.hpp"
 #include "core/row_math.hpp"
 #include "faiss/c_api/IndexFlat_c.h"
@@ -75,6 +76,12 @@ int faiss_IndexFlat_compute_distance_subset(FaissIndex* index, idx_t n, const fl
     checked_k(k);
     checked_array(distances, n, "distances");
     checked_array(labels, n, "labels");
-    self.read([&](const Engine& engine) { compute_distances(engine, x, n, k, labels, distances); });
+    CallerArrays arrays(*self.backend());
+    const float* queries = arrays.input(x, n * self.dim());
+    const idx_t* ids = arrays.input(labels, n * k);
+    float* out = arrays.output(distances, n * k);
+    arrays.run([&](const CallOptions& /*options*/) {
+      self.read([&](const Engine& engine) { compute_distances(engine, queries, n, k, ids, out); });
+    });
   });
 }

@@ -1,11 +1,19 @@
 #include "c_api/arguments.hpp"
 #include "c_api/handles.hpp"
+#include "c_api/placement.hpp"
+#include "core/caller_arrays.hpp"
 #include "faiss/c_api/impl/AuxIndexStructures_c.h"
 
 using namespace nearside;
 using namespace nearside::c_api;
 
 namespace {
+
+/// Tells where a selector's array lies, and copies it to the host. It is never destroyed, so it works at exit too.
+const Backend& selector_backend() {
+  static const auto& backend = *new std::shared_ptr(make_backend(Backend::kCpu, nullptr));
+  return *backend;
+}
 
 template <typename Opaque, typename Make>
 int new_selector(Opaque** p_sel, Make make) {
@@ -56,7 +64,12 @@ idx_t faiss_IDSelectorRange_imax(const FaissIDSelectorRange* sel) {
 int faiss_IDSelectorBatch_new(FaissIDSelectorBatch** p_sel, size_t n, const idx_t* indices) {
   return new_selector(p_sel, [&] {
     require(n <= kMaxRows, "n is ", n, "; the limit is ", kMaxRows);
-    return std::make_shared<BatchSelector>(std::span(checked_array(indices, static_cast<int64_t>(n), "indices"), n));
+    const auto count = static_cast<int64_t>(n);
+    CallerArrays arrays(selector_backend());
+    const idx_t* ids = arrays.input(checked_array(indices, count, "indices"), count);
+    SelectorPtr selector;
+    arrays.run([&](const CallOptions& /*options*/) { selector = std::make_shared<BatchSelector>(std::span(ids, n)); });
+    return selector;
   });
 }
 
@@ -72,7 +85,10 @@ int faiss_IDSelectorBitmap_new(FaissIDSelectorBitmap** p_sel, size_t n, const ui
   return new_selector(p_sel, [&] {
     constexpr size_t kMostBytes = size_t{1} << 60;  // One bit for each id that is not negative.
     require(n <= kMostBytes, "n is ", n, "; the limit is ", kMostBytes);
-    return std::make_shared<BitmapSelector>(std::span(checked_array(bitmap, static_cast<int64_t>(n), "bitmap"), n));
+    const std::span bytes(checked_array(bitmap, static_cast<int64_t>(n), "bitmap"), n);
+    require(n == 0 || selector_backend().caller_memory()->locate(bitmap, Backend::kCpu).kind != Location::Kind::device,
+            "bitmap is device memory; a selector borrows its bytes, so the host must be able to read them");
+    return std::make_shared<BitmapSelector>(bytes);
   });
 }
 

@@ -3,6 +3,7 @@
 #include "c_api/arguments.hpp"
 #include "c_api/handles.hpp"
 #include "c_api/placement.hpp"
+#include "core/caller_arrays.hpp"
 #include "core/groups/group.hpp"
 #include "core/groups/merge.hpp"
 #include "nearside/shards.h"
@@ -40,7 +41,8 @@ int add_member(Group::Mode mode, FaissIndex* index, FaissIndex* member) {
     auto hold = std::make_unique<Index::Enclosure>(joining.index, std::nullopt);
     const std::lock_guard lock(group.members_mutex);
     group.members.reserve(group.members.size() + 1);
-    group.index->change({}, [&](Engine& engine) { static_cast<Group&>(engine).attach(std::move(hold)); });
+    group.index->change(
+        {}, [&](Engine& engine) { static_cast<Group&>(engine).attach(std::move(hold), Group::Origin::caller); });
     group.members.push_back(&joining);
   });
 }
@@ -71,6 +73,13 @@ int owns_members(Group::Mode mode, const FaissIndex* index) {
 
 void set_owns_members(Group::Mode mode, FaissIndex* index, int owns) {
   guarded([&] { unwrap_group(mode, index).owns_inner = owns != 0; });
+}
+
+/// Whether two arrays of `count` elements share a byte. A null one has none.
+template <typename A, typename B>
+bool overlap(const A* a, const B* b, int64_t count) {
+  const std::less<const void*> before;
+  return a != nullptr && b != nullptr && before(a, b + count) && before(b, a + count);
 }
 
 }  // namespace
@@ -164,12 +173,23 @@ nearside_status nearside_merge_results(FaissMetricType metric, idx_t n, idx_t k,
     checked_array(labels, std::ssize(given), "labels");
     checked_array(merged_labels, results, "merged_labels");
     checked_array(merged_distances, merged_distances != nullptr ? results : 0, "merged_distances");
+    const auto overlaps_output = [&](const auto* array) {
+      return overlap(array, merged_labels, results) || overlap(array, merged_distances, results);
+    };
+    require(!overlap(merged_labels, merged_distances, results), "merged_labels and merged_distances must not overlap");
+    const std::shared_ptr<Backend> host = make_backend(Backend::kCpu, nullptr);
+    CallerArrays arrays(*host);
     for (size_t i = 0; i < parts; ++i) {
-      given[i] = {checked_array(distances[i], results, "an entry of distances"),
-                  checked_array(labels[i], results, "an entry of labels")};
-      require(results == 0 || (distances[i] != merged_distances && labels[i] != merged_labels), "part ", i,
-              " is also the output; they must not overlap");
+      given[i] = {arrays.input(checked_array(distances[i], results, "an entry of distances"), results),
+                  arrays.input(checked_array(labels[i], results, "an entry of labels"), results)};
+      require(!overlaps_output(distances[i]) && !overlaps_output(labels[i]), "part ", i,
+              " and an output must not overlap");
     }
-    merge_results(measure, n, k, given, merged_distances, merged_labels);
+    float* out_distances = arrays.output(merged_distances, results);
+    idx_t* out_labels = arrays.output(merged_labels, results);
+    arrays.run([&](const CallOptions& /*options*/) {
+      require_best_first(measure, n, k, given);
+      merge_results(measure, n, k, given, out_distances, out_labels);
+    });
   });
 }

@@ -6,6 +6,7 @@
 #include "core/groups/group.hpp"
 #include "core/host_copy.hpp"
 #include "core/source.hpp"
+#include "core/unfit_value.hpp"
 
 namespace nearside {
 namespace {
@@ -14,21 +15,17 @@ namespace {
 constexpr int64_t kMostRowsAhead = 4'096;
 constexpr int kUndoTries = 3;
 
-/// Some rows of a source where every back end can read them.
+/// Some rows of a source, with its transforms applied, on the host.
 class RowsOnHost {
  public:
-  static bool are_there(const Backend& front, const Source& source) {
-    return source.direct() != nullptr && !front.on_device(source.direct()->data);
-  }
-
   RowsOnHost(Backend& front, const Source& source, int64_t first, int64_t count, const CallOptions& options)
       : front_(front), first_(first) {
     if (const Rows* given = source.direct()) {
       rows_ = given->slice(first, count);
-      if (count > 0) rows_.data = bytes_.emplace(front, rows_.row(0), rows_.extent(), options).span().data();
     } else {
       values_.resize(count * source.dim());
-      if (count > 0) source.read(front, first, {values_.data(), count, source.dim()}, Source::NotFinite::refuse, {});
+      if (count > 0)
+        source.read(front, first, {values_.data(), count, source.dim()}, Source::NotFinite::refuse, options.stops());
       rows_ = Rows::dense(values_.data(), count, source.dim());
     }
   }
@@ -56,17 +53,14 @@ class RowsOnHost {
   Backend& front_;
   int64_t first_;
   Rows rows_;
-  std::optional<HostCopy<std::byte>> bytes_;
   std::vector<float> values_;
 };
-
-CallOptions deadline_of(const CallOptions& options) { return {std::nullopt, options.deadline}; }
 
 }  // namespace
 
 void Group::Member::drop_dead_rows() {
   if (!has_dead_rows()) return;
-  hold->change([&](Engine& engine) { engine.retain(seat.seating.rows_among(nullptr, engine.size()), survivors); });
+  change([&](Engine& engine) { engine.retain(seat.seating.rows_among(nullptr, engine.size()), survivors); });
   seat.seating.close_gaps();
   survivors = Survivors::renumber;
 }
@@ -97,7 +91,7 @@ void Group::train(const Source& rows, const CallOptions& options) {
   const std::shared_ptr<Index> model = last.copy_to({.backend = last.backend(), .empty = true});
   model->train(all.rows(), on_host);
   for (const auto& member : members_) {
-    member->hold->change([&](Engine& engine) {
+    member->change([&](Engine& engine) {
       if (!engine.learn_from(model->engine())) engine.train(all.rows(), on_host);
     });
   }
@@ -150,6 +144,8 @@ void Group::grow(int64_t count, const std::function<void(std::span<const Portion
 
 void Group::add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
   if (numbering() == Numbering::positions) refuse_ids(ids);
+  const std::vector<int64_t> unused = ids.empty() ? ids_.unused(size_, rows.count()) : std::vector<int64_t>();
+  if (!unused.empty()) ids = unused;
   const auto add_chunk = [&](std::span<const Portion> portions, int64_t first, int64_t count) {
     const RowsOnHost chunk(*backend(), rows, first, count, options);
     chunk.naming_bad_rows([&] {
@@ -162,16 +158,18 @@ void Group::add(const Source& rows, std::span<const int64_t> ids, const CallOpti
         for (int64_t j = 0; j < std::ssize(keys); ++j) {
           keys[j] = member.key(ids.empty() ? size_ + begin + j : ids[begin + j], 0);
         }
-        member.hold->change([&](Engine& engine) {
-          engine.add(chunk.rows().slice(begin - first, end - begin), keys, deadline_of(options));
+        member.change([&](Engine& engine) {
+          UnfitValue::renumbering(
+              [&] { engine.add(chunk.rows().slice(begin - first, end - begin), keys, options.stops()); },
+              [&](int64_t row) { return begin + row; });
         });
       });
     });
   };
   ids_.append(size_, rows.count(), ids, [&] {
     grow(rows.count(), [&](std::span<const Portion> portions) {
-      if (RowsOnHost::are_there(*backend(), rows)) return add_chunk(portions, 0, rows.count());
-      for_each_chunk(rows.count(), rows.direct() != nullptr ? rows.direct()->stride : rows.row_bytes(),
+      if (rows.direct() != nullptr) return add_chunk(portions, 0, rows.count());
+      for_each_chunk(rows.count(), rows.row_bytes(),
                      [&](int64_t first, int64_t count) { add_chunk(portions, first, count); });
     });
   });
@@ -188,7 +186,7 @@ void Group::overwrite(std::span<const Picks> picks, const std::function<void(siz
   try {
     side_by_side([&](size_t i) {
       if (picks[i].rows.empty()) return;
-      members_[i]->hold->change([&](Engine& engine) {
+      members_[i]->change([&](Engine& engine) {
         Before& own = before[i];
         std::ranges::copy_if(picks[i].rows, std::back_inserter(own.rows),
                              [&](int64_t row) { return several && row < engine.size(); });
@@ -201,7 +199,7 @@ void Group::overwrite(std::span<const Picks> picks, const std::function<void(siz
     for (size_t i = 0; i < members_.size(); ++i) {
       for (int tries = 0; before[i].changed && tries < kUndoTries; ++tries) {
         try {
-          members_[i]->hold->change([&](Engine& engine) { engine.replace_records(before[i].records, before[i].rows); });
+          members_[i]->change([&](Engine& engine) { engine.replace_records(before[i].records, before[i].rows); });
           before[i].changed = false;
         } catch (const std::exception&) {  // The caller hears of the first failure.
         }
@@ -226,7 +224,8 @@ void Group::upsert(const Source& rows, std::span<const int64_t> ids, const CallO
       keys[j] = member.key(ids[own.places[j]], own.rows[j]);
     }
     picked.data = bytes.data();
-    engine.upsert(picked, keys, deadline_of(options));
+    UnfitValue::renumbering([&] { engine.upsert(picked, keys, options.stops()); },
+                            [&](int64_t row) { return own.places[row]; });
   };
   ids_.upsert(size_, ids, [&](std::span<const int64_t> positions) {
     std::vector<int64_t> fresh;
@@ -289,7 +288,7 @@ void Group::clear() {
     member->seat.seating = {};
     member->seat.shift = 0;
     try {
-      member->hold->change([](Engine& engine) { engine.clear(); });
+      member->change([](Engine& engine) { engine.clear(); });
     } catch (const std::exception&) {  // Its rows are dead, and go with the next change.
     }
   }
@@ -302,14 +301,14 @@ void Group::reserve(int64_t rows) {
     const std::vector<Portion> portions = apportion(total - size_);
     side_by_side([&](size_t i) {
       if (portions[i].count == 0) return;
-      members_[i]->hold->change([&](Engine& engine) { engine.reserve(engine.size() + portions[i].count); });
+      members_[i]->change([&](Engine& engine) { engine.reserve(engine.size() + portions[i].count); });
     });
   };
   if (rows > size_) ids_.reserve(rows, [&] { reservation_.raise(rows, in_members, [&] { trim_members(); }); });
 }
 
 void Group::trim_members() {
-  side_by_side([&](size_t i) { members_[i]->hold->change([](Engine& engine) { engine.trim(); }); });
+  side_by_side([&](size_t i) { members_[i]->change([](Engine& engine) { engine.trim(); }); });
 }
 
 void Group::trim() {

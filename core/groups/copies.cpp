@@ -2,9 +2,12 @@
 #include <algorithm>
 
 #include "core/files/records.hpp"
+#include "core/flat.hpp"
 #include "core/groups/group.hpp"
+#include "core/hnsw.hpp"
 #include "core/host_copy.hpp"
 #include "core/id_map.hpp"
+#include "core/ivf.hpp"
 #include "core/parallel.hpp"
 
 namespace nearside {
@@ -30,7 +33,55 @@ std::vector<std::byte> file_without_vectors(const Index& index) {
   return file;
 }
 
+/// The file of an index's kind and training, with neither its vectors nor its search settings.
+std::vector<std::byte> file_of_training(const Index& index) {
+  const std::shared_ptr<Index> empty = index.copy_to({.backend = index.backend()->host(), .empty = true});
+  for (const char* name : {"nprobe", "max_codes", "k_factor_rf", "efSearch", "efConstruction"}) {
+    empty->engine().adjust(name, 1);
+  }
+  return file_without_vectors(*empty);
+}
+
+/// Whether each record of the index ends with the float32 vector that was added.
+bool keeps_floats(const Index& index) {
+  const Engine* engine = &index.engine();
+  if (dynamic_cast<const IdMap*>(engine) != nullptr) return keeps_floats(*engine->inner());
+  const auto* ivf = dynamic_cast<const Ivf*>(engine);
+  if (ivf != nullptr) return ivf->coding().format.bytes() == sizeof(float) * index.dim();
+  return dynamic_cast<const Flat*>(engine) != nullptr || dynamic_cast<const Hnsw*>(engine) != nullptr;
+}
+
+/// Whether the two would make the same record of a vector.
+bool code_alike(const Index& a, const Index& b) {
+  return layer_of<Group>(a) == nullptr && layer_of<Group>(b) == nullptr &&
+         a.engine().code_bytes() == b.engine().code_bytes() && file_of_training(a) == file_of_training(b);
+}
+
+Records records_of(const Index& index, int64_t first, int64_t count) {
+  Records records;
+  index.read([&](const Engine& engine) { records = engine.read_records(run_of(first, count)); });
+  return records;
+}
+
 }  // namespace
+
+void Group::require_same_vectors(const Index& replica) const {
+  for (size_t i = 0; i < members_.size(); ++i) {
+    const Index& member = members_[i]->index();
+    const bool floats = keeps_floats(member) && keeps_floats(replica);
+    if (!floats && !code_alike(member, replica)) continue;
+    for_each_chunk(size_, member.engine().code_bytes() + sizeof(int64_t), [&](int64_t first, int64_t count) {
+      const Records ours = records_of(member, first, count);
+      const Records theirs = records_of(replica, first, count);
+      const size_t width = floats ? sizeof(float) * dim() : ours.width;
+      for (int64_t j = 0; j < count; ++j) {
+        require(std::ranges::equal(ours[j].last(width), theirs[j].last(width)), "vector ", first + j,
+                " of replica differs from that of replica ", i, "; all must hold the same vectors in the same order");
+      }
+    });
+    return;
+  }
+}
 
 std::unique_ptr<Engine> Group::copy_members() const {
   auto copy = std::make_unique<Group>(backend()->host(), dim(), mode_, successive_);
@@ -40,6 +91,7 @@ std::unique_ptr<Engine> Group::copy_members() const {
     members[i] = std::make_shared<Member>();
     members[i]->hold = std::make_unique<Index::Enclosure>(
         own.index().copy_to({.backend = own.index().backend(), .keep_groups = true}), std::nullopt);
+    members[i]->checked_version = members[i]->index().engine().version();
     members[i]->seat = own.seat;
     members[i]->survivors = own.survivors;
   });
@@ -90,7 +142,8 @@ std::shared_ptr<Index> distribute(const Index& source, Group::Mode mode, std::sp
     });
   });
   auto group = std::make_unique<Group>(destinations.front().backend->host(), source.dim(), mode, successive);
-  for (const auto& part : parts) group->attach(std::make_unique<Index::Enclosure>(part, std::nullopt));
+  for (const auto& part : parts)
+    group->attach(std::make_unique<Index::Enclosure>(part, std::nullopt), Group::Origin::library);
   return std::make_shared<Index>(std::move(group));
 }
 

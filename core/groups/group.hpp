@@ -23,6 +23,8 @@ inline constexpr size_t kMaxMembers = 1'024;
 class Group final : public Engine {
  public:
   enum class Mode { shards, replicas };
+  /// Who made a new member. The vectors of the library's own copies need no comparing.
+  enum class Origin { caller, library };
 
   /// It takes the metric of its first member. With `successive`, a shard's ids are shifted by the vectors before it.
   Group(std::shared_ptr<Backend> host, int dim, Mode mode, bool successive);
@@ -33,8 +35,8 @@ class Group final : public Engine {
   bool successive() const { return successive_; }
   std::vector<std::shared_ptr<Index>> members() const;
 
-  /// Its vectors become the last of a group of shards. A replica must have the ids that the others have.
-  void attach(std::unique_ptr<Index::Enclosure> hold);
+  /// Its vectors become the last of a group of shards. A replica must have the ids and vectors that the others have.
+  void attach(std::unique_ptr<Index::Enclosure> hold, Origin origin);
   void detach(const Index& index);
   /// Numbers the vectors afresh, shard after shard.
   void set_successive(bool successive);
@@ -80,8 +82,19 @@ class Group final : public Engine {
     Seat seat;
     Survivors survivors = Survivors::renumber;  ///< For the dropping of its dead rows.
     mutable std::atomic<int64_t> queries = 0;   ///< That it is searching for.
+    /// The engine's version when its ids were last known to be those that the group has for it.
+    mutable std::atomic<uint64_t> checked_version = 0;
 
     const Index& index() const { return *hold->index(); }
+    /// Calls apply(Engine&) as a change that the group makes.
+    template <typename Apply>
+    void change(Apply apply) const {
+      hold->change([&](Engine& engine) {
+        const bool checked = engine.version() == checked_version;
+        apply(engine);
+        if (checked) checked_version = engine.version();
+      });
+    }
     bool has_dead_rows() const { return index().size() > seat.seating.live(); }
     bool has_dead_rows_called(std::span<const int64_t> keys) const;
     /// What the member calls the vector at `row`, which the group calls `id`.
@@ -107,7 +120,11 @@ class Group final : public Engine {
   // Members
   const char* member_noun() const { return mode_ == Mode::shards ? "shard" : "replica"; }
   std::shared_ptr<Index> first_member() const;
+  /// Throws if a failed change was not undone, or if a member's ids were rewritten through its own handle.
   void require_whole() const;
+  void require_ids_unchanged(size_t number) const;
+  /// Throws if a would-be replica of the group's size can be compared with a member, and holds other vectors.
+  void require_same_vectors(const Index& replica) const;
   void side_by_side(const std::function<void(size_t)>& task) const;
   /// Appends the member's ids to those of `size` vectors.
   Seat seat_after(int64_t size, OwnIds& ids, const Engine& member, bool successive) const;

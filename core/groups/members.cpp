@@ -3,6 +3,7 @@
 
 #include "core/groups/front.hpp"
 #include "core/groups/group.hpp"
+#include "core/id_map.hpp"
 #include "core/ivf.hpp"
 #include "core/parallel.hpp"
 
@@ -33,6 +34,28 @@ std::shared_ptr<Index> Group::first_member() const {
 
 void Group::require_whole() const {
   if (damaged_) fail(Status::device_fault, "a failed change could not be undone; reset or free the index");
+  for (size_t i = 0; i < members_.size(); ++i) require_ids_unchanged(i);
+}
+
+void Group::require_ids_unchanged(size_t number) const {
+  const Member& member = *members_[number];
+  if (!member.seat.labelled || layer_of<IdMap>(member.index()) == nullptr) return;  // Only an IDMap lends its ids.
+  member.index().read([&](const Engine& engine) {
+    if (engine.version() == member.checked_version) return;
+    const IdView own = engine.ids();
+    const int64_t* whole = ids().values;
+    const std::vector<uint32_t> live = member.seat.seating.rows_among(nullptr, own.count);
+    for (int64_t row = 0; row < own.count; ++row) {
+      if (!has_position(live.data(), row)) continue;
+      const int64_t position = member.seat.seating.position_of(row);
+      const int64_t key = member.key(whole != nullptr ? whole[position] : position, row);
+      if (own.values[row] == key) continue;
+      fail(Status::invalid_argument, "id ", key, " of ", member_noun(), " ", number, " was changed to ",
+           own.values[row], " through its own handle; change it back, or remove the ", member_noun(),
+           " and add it again");
+    }
+    member.checked_version = engine.version();
+  });
 }
 
 void Group::side_by_side(const std::function<void(size_t)>& task) const {
@@ -43,6 +66,11 @@ Group::Seat Group::seat_after(int64_t size, OwnIds& ids, const Engine& member, b
   const IdView own = member.ids();
   Seat seat;
   seat.shift = successive ? size : 0;
+  if (successive && own.values == nullptr && ids.column() != nullptr) {
+    const std::vector<int64_t> rows = ids.column()->locate(run_of(size, own.count));
+    const bool in_use = std::ranges::any_of(rows, [](int64_t row) { return row != kNotFound; });
+    if (in_use) seat.shift = ids.unused(size, own.count).front();
+  }
   seat.labelled = own.values != nullptr || member.numbering() >= (successive ? Numbering::ids : Numbering::either);
   seat.seating.make_room();
   seat.seating.append(size, 0, own.count);
@@ -70,7 +98,7 @@ void Group::set_members(std::vector<std::shared_ptr<Member>> members, const std:
   members_.swap(members);
 }
 
-void Group::attach(std::unique_ptr<Index::Enclosure> hold) {
+void Group::attach(std::unique_ptr<Index::Enclosure> hold, Origin origin) {
   const auto member = std::make_shared<Member>();
   member->hold = std::move(hold);
   const Engine& engine = member->index().engine();
@@ -87,8 +115,13 @@ void Group::attach(std::unique_ptr<Index::Enclosure> hold) {
   }
   std::vector<std::shared_ptr<Member>> longer = members_;
   longer.push_back(member);
+  if (mode_ == Mode::replicas && origin == Origin::caller && size_ > 0 && member->index().size() == size_) {
+    drop_dead_rows();
+    require_same_vectors(member->index());
+  }
   set_members(std::move(longer), [&] {
     member->index().read([&](const Engine&) {
+      member->checked_version = engine.version();
       if (mode_ == Mode::shards || members_.empty()) {
         member->seat = seat_after(size_, ids_, engine, successive_);
         size_ += engine.size();

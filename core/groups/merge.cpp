@@ -4,6 +4,7 @@
 #include <tuple>
 #include <vector>
 
+#include "core/error.hpp"
 #include "core/float_mode.hpp"
 #include "core/parallel.hpp"
 #include "core/ranking.hpp"
@@ -12,6 +13,7 @@ namespace nearside {
 namespace {
 
 constexpr int64_t kResultsPerMergeTask = 4'096;
+constexpr int64_t kResultsPerCheckTask = 65'536;
 
 /// The best result of a part that has not been taken.
 struct PartHead {
@@ -25,6 +27,28 @@ struct PartHead {
 
 }  // namespace
 
+void require_best_first(Metric metric, int64_t queries, int64_t k, std::span<const ResultRows> parts) {
+  const int64_t step = ceil_div(kResultsPerCheckTask, k * std::ssize(parts) + 1);
+  parallel_for(ceil_div(queries, step), [&](int64_t task) {
+    const DefaultFloatMode mode;
+    for (size_t i = 0; i < parts.size(); ++i) {
+      for (int64_t query = task * step; query < std::min(queries, (task + 1) * step); ++query) {
+        Key worst = 0;
+        for (int64_t at = query * k; at < (query + 1) * k; ++at) {
+          if (parts[i].labels[at] == -1) continue;
+          const Key cost = make_key(metric, parts[i].distances[at], 0);
+          if (cost < worst) {
+            fail(Status::invalid_argument, "in part ", i, ", result ", at - query * k, " of query ", query,
+                 " is better than the one before it; for metric ", static_cast<int>(metric), " each row must ",
+                 metric == Metric::inner_product ? "descend" : "ascend");
+          }
+          worst = cost;
+        }
+      }
+    }
+  });
+}
+
 void merge_results(Metric metric, int64_t queries, int64_t k, std::span<const ResultRows> parts, float* distances,
                    int64_t* labels) {
   const int64_t step = ceil_div(kResultsPerMergeTask, k + std::ssize(parts));
@@ -34,7 +58,8 @@ void merge_results(Metric metric, int64_t queries, int64_t k, std::span<const Re
     for (int64_t query = task * step; query < std::min(queries, (task + 1) * step); ++query) {
       const int64_t end = (query + 1) * k;
       const auto offer = [&](const ResultRows& part, int64_t at) {
-        if (at == end || part.labels[at] == -1) return;
+        while (at < end && part.labels[at] == -1) ++at;
+        if (at == end) return;
         heap.push_back({make_key(metric, part.distances[at], 0), part.labels[at], &part, at});
         std::push_heap(heap.begin(), heap.end());
       };

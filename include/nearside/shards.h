@@ -31,9 +31,10 @@ NEARSIDE_API nearside_status nearside_index_member_count(const FaissIndex* index
 
 /**
  * Merges the results of `parts` searches, at most 65,536, for the same `n` queries. distances[i] and labels[i] each
- * hold `n` rows of `k` results, best first and padded with the label -1, as a search gives them. The outputs get the
- * `k` best of each query, padded in the same way; of equal distances, the lower label is first. All arrays are in host
- * memory, and the outputs overlap no input. `merged_distances` may be NULL.
+ * hold `n` rows of `k` results, best first, as a search gives them. Entries with the label -1 are skipped wherever they
+ * are. The outputs get the `k` best of each query, padded with -1; of equal distances in different parts, the lower
+ * label is first. The arrays may be in any memory, and `merged_distances` may be NULL. A row that is not best first by
+ * `metric` is refused, and so is an output that overlaps another array.
  */
 NEARSIDE_API nearside_status nearside_merge_results(FaissMetricType metric, idx_t n, idx_t k, size_t parts,
                                                     const float* const* distances, const idx_t* const* labels,

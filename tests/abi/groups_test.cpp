@@ -217,19 +217,109 @@ TEST_P(Groups, RefuseWhatDoesNotFit) {
   expect_invalid(nearside_index_distribute(merged.out(), shard, NEARSIDE_SHARDS, 0, &on, nullptr), "count is 0");
 }
 
-TEST_P(Groups, SayThatTheyTakeNoArrowBatchInDeviceMemory) {
-  ArrowSchema schema{};
-  schema.format = "+s";
-  schema.release = [](ArrowSchema*) {};
-  const void* validity = nullptr;
-  ArrowDeviceArray batch{};
-  batch.array.n_buffers = 1;
-  batch.array.buffers = &validity;
-  batch.array.release = [](ArrowArray*) {};
-  batch.device_type = ARROW_DEVICE_CUDA;
-  const Index group = spread(empty_index(4), 2);
-  expect_invalid(nearside_index_add_batch(group, &schema, &batch, "vector", nullptr, nullptr),
-                 "has shards or replicas");
+TEST_P(Groups, GiveNewRowsIdsThatNoRowHas) {
+  for (const int layout : {NEARSIDE_SHARDS, NEARSIDE_REPLICAS}) {
+    const Index one = filled("IVF2,Flat", line(100));
+    adjust(one, "nprobe=2");
+    const Index group = spread(one, 3, layout);
+    for (FaissIndex* index : {+one, +group}) {
+      remove_ids(index, select_ids({0}));
+      add(index, points({100, 101}));
+    }
+    EXPECT_THAT(search(group, points({200}), 3).labels, ElementsAre(101, 100, 99));
+    EXPECT_EQ(reconstruct(group, 99, 3), points({99, 100, 101}).values);
+    expect_alike(group, one, points({0, 200}), 110);
+  }
+}
+
+TEST_P(Groups, GiveAShardThatJoinsAfterARemovalIdsThatNoRowHas) {
+  const Index group = shards_of(4, true, filled("IVF1,Flat", line(10)));
+  remove_ids(group, select_ids({0, 1}));
+  must(faiss_IndexShards_add_shard(group, filled("IVF1,Flat", points({10, 11})).release()));
+  EXPECT_THAT(search(group, points({20}), 4).labels, ElementsAre(11, 10, 9, 8));
+  EXPECT_EQ(reconstruct(group, 8, 4), points({8, 9, 10, 11}).values);
+}
+
+TEST_P(Groups, KeepOneRowOfAnIdAfterAnUpsert) {
+  for (const std::string description : {"IDMap,Flat", "IDMap2,Flat", "IVF1,Flat", "IDMap2,IVF1,Flat,RFlat"}) {
+    for (const int layout : {NEARSIDE_SHARDS, NEARSIDE_REPLICAS}) {
+      SCOPED_TRACE(description + (layout == NEARSIDE_SHARDS ? " in shards" : " in replicas"));
+      const Index one = trained(description, line(9));
+      add(one, line(9), {7, 7, 1, 7, 2, 2, 7, 3, 7});
+      const Index group = spread(one, 3, layout);
+      expect_invalid(nearside_index_upsert(group, 2, points({20, NAN}).row(0), Ids{7, 1}.data(), nullptr), "row 1 ");
+      expect_alike(group, one, points({0}), 10);
+      for (FaissIndex* index : {+one, +group}) upsert(index, points({7, 21, 22}), {7, 50, 1});
+      EXPECT_THAT(search(group, points({0}), 7).labels, ElementsAre(2, 2, 3, 7, 50, 1, -1));
+      expect_alike(group, one, points({0, 7}), 10);
+      for (FaissIndex* index : {+one, +group}) upsert(index, points({1}), {2});
+      EXPECT_THAT(search(group, points({0}), 6).labels, ElementsAre(2, 3, 7, 50, 1, -1));
+    }
+  }
+}
+
+TEST_P(Groups, RefuseAReplicaWithOtherVectors) {
+  Matrix other = line(40);
+  std::swap(other.row(17)[0], other.row(18)[0]);
+  const auto holding = [&](const std::string& description, const Matrix& rows) {
+    Index index = trained(description, line(40));
+    add(index, rows, description.starts_with("IDMap") ? run_of(0, 40) : Ids());
+    return index;
+  };
+  for (const std::string description : {"Flat", "IDMap,Flat", "IVF2,Flat", "IVF2,SQ8", "RR,Flat", "SQ8,RFlat"}) {
+    SCOPED_TRACE(description);
+    const Index group = spread(holding(description, line(40)), 1, NEARSIDE_REPLICAS);
+    Index same = holding(description, line(40));
+    const Index different = holding(description, other);
+    if (description.starts_with("IVF")) adjust(different, "nprobe=2");
+    expect_invalid(faiss_IndexReplicas_add_replica(group, different), "vector 17 of replica differs");
+    must(faiss_Index_reset(different));
+    must(faiss_IndexReplicas_add_replica(group, same.release()));
+    EXPECT_EQ(member_count(group), 2U);
+  }
+  const Index group = spread(flat(line(40)), 1, NEARSIDE_REPLICAS);
+  Index graph;
+  must(nearside_index_new(graph.out(), 4, "HNSW8", METRIC_L2, NEARSIDE_DEVICE_CPU, nullptr));
+  add(graph, other);
+  expect_invalid(faiss_IndexReplicas_add_replica(group, graph), "vector 17 of replica differs");
+  must(faiss_IndexReplicas_add_replica(group, holding("SQ4", line(40)).release()));
+}
+
+TEST_P(Groups, RefuseCallsWhileAMembersIdsAreRewritten) {
+  const Index first = mapped(points({0, 1}), {10, 11});
+  const Index second = mapped(points({2, 3}), {12, 13});
+  Index group;
+  must(faiss_IndexShards_new_with_options(group.out(), 4, 0, 0));
+  must(faiss_IndexShards_add_shard(group, first));
+  must(faiss_IndexShards_add_shard(group, second));
+  const auto rename_last = [&](idx_t id) {
+    idx_t* ids = nullptr;
+    faiss_IndexIDMap2_id_map(second, &ids, nullptr);
+    ids[1] = id;
+    must(faiss_IndexIDMap2_construct_rev_map(second));
+  };
+  rename_last(99);
+  Found found = blank(1, 1);
+  const Matrix query = points({3});
+  expect_invalid(faiss_Index_search(group, 1, query.row(0), 1, found.distances.data(), found.labels.data()),
+                 "id 13 of shard 1 was changed to 99");
+  expect_invalid(nearside_index_upsert(group, 1, query.row(0), Ids{13}.data(), nullptr), "was changed to 99");
+  rename_last(13);
+  EXPECT_THAT(search(group, query, 1).labels, ElementsAre(13));
+  rename_last(99);
+  must(faiss_IndexShards_remove_shard(group, second));
+  must(faiss_IndexShards_add_shard(group, second));
+  EXPECT_THAT(search(group, query, 5).labels, ElementsAre(99, 12, 11, 10, -1));
+}
+
+TEST_P(Groups, NameAValuePastACodeByItsRowInTheCall) {
+  const Index group = spread(untrained("SQfp16", 4), 3);
+  Matrix rows = line(90);
+  add(group, rows);
+  rows.row(77)[1] = 70'000;
+  expect_invalid(faiss_Index_add(group, 90, rows.row(0)), "row 77");
+  expect_invalid(nearside_index_upsert(group, 90, rows.row(0), run_of(0, 90).data(), nullptr), "row 77");
+  EXPECT_EQ(vectors_of(group).values, line(90).values);
 }
 
 TEST_P(Groups, UndoAChangeThatOneMemberRefuses) {
@@ -350,6 +440,24 @@ TEST(MergeResults, TakesTheBestOfAllPartsAndPads) {
   EXPECT_THAT(merged.labels, testing::Each(-1));
   expect_invalid(merge(METRIC_L2, 2, 3, 65'537), "the limit is 65536");
   expect_invalid(merge(METRIC_L2, 2, 0, 2), "k is 0");
+  expect_invalid(merge(METRIC_INNER_PRODUCT, 2, 3, 2), "in part 0, result 1 of query 0 is better");
+  expect_invalid(merge(METRIC_L2, 1, 6, 2), "in part 0, result 3 of query 0 is better");
+}
+
+TEST(MergeResults, SkipsHolesAndRefusesAnOutputThatOverlaps) {
+  Floats costs = {1, 0, 3, NAN, 0, 0, 0};
+  Ids names = {10, -1, 12, 13, 0, 0, 0};
+  const float* distances = costs.data();
+  const idx_t* labels = names.data();
+  Found merged = blank(1, 4);
+  const auto merge = [&](float* out_distances, idx_t* out_labels) {
+    return nearside_merge_results(METRIC_L2, 1, 4, 1, &distances, &labels, out_distances, out_labels);
+  };
+  must(merge(merged.distances.data(), merged.labels.data()));
+  EXPECT_THAT(merged.labels, ElementsAre(10, 12, 13, -1));
+  EXPECT_THAT(merged.distances, ElementsAre(1, 3, INFINITY, FLT_MAX));
+  expect_invalid(merge(&costs[3], merged.labels.data()), "must not overlap");
+  expect_invalid(merge(nullptr, &names[1]), "must not overlap");
 }
 
 }  // namespace

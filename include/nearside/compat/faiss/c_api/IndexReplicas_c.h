@@ -22,7 +22,12 @@ FAISS_C_API void faiss_IndexReplicas_free(FaissIndexReplicas* obj);
 FAISS_C_API int faiss_IndexReplicas_own_fields(const FaissIndexReplicas* index);
 FAISS_C_API void faiss_IndexReplicas_set_own_fields(FaissIndexReplicas* index, int own_fields);
 
-/** As faiss_IndexShards_add_shard(), but `replica` must hold the vectors that the others hold, in the same order. */
+/**
+ * As faiss_IndexShards_add_shard(), but `replica` must hold the vectors that the others hold, in the same order and
+ * with the same ids. One that does not is refused. The vectors themselves are compared with those of a replica of the
+ * same kind and training, or with any that keeps float32 vectors if this one does too; other lossy codes cannot be
+ * compared.
+ */
 FAISS_C_API int faiss_IndexReplicas_add_replica(FaissIndexReplicas* index, FaissIndex* replica);
 FAISS_C_API int faiss_IndexReplicas_remove_replica(FaissIndexReplicas* index, FaissIndex* replica);
 /** Lends the handle of replica `i`, from 0. A failure gives NULL. */

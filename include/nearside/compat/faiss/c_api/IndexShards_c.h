@@ -26,7 +26,8 @@ FAISS_C_API void faiss_IndexShards_set_own_indices(FaissIndexShards* index, int 
 
 /**
  * Whether the ids that a shard brings are raised by the number of vectors before it, or else taken as they are. A
- * change of this numbers all vectors afresh, shard after shard.
+ * shard that numbers its vectors from 0 gets ids past the greatest instead, if those would be in use, as after a
+ * removal. A change of this numbers all vectors afresh, shard after shard.
  */
 FAISS_C_API int faiss_IndexShards_successive_ids(const FaissIndexShards* index);
 FAISS_C_API void faiss_IndexShards_set_successive_ids(FaissIndexShards* index, int successive_ids);

@@ -37,7 +37,8 @@ FAISS_C_API FaissIndex* faiss_IndexIDMap2_sub_index(FaissIndexIDMap2* index);
 /**
  * Lends the id of each position, in host memory, valid until the index is next changed, reserved, trimmed or freed,
  * and stores their number in `p_size` unless that is NULL. A failure gives NULL and 0. Only the array of an IDMap2 may
- * be written to, while no other call runs, and faiss_IndexIDMap2_construct_rev_map() must follow.
+ * be written to, while no other call runs, and faiss_IndexIDMap2_construct_rev_map() must follow. If the IDMap2 is a
+ * shard or a replica, its group then refuses calls until the old ids are back or the member is removed.
  */
 FAISS_C_API void faiss_IndexIDMap_id_map(FaissIndexIDMap* index, idx_t** p_id_map, size_t* p_size);
 FAISS_C_API void faiss_IndexIDMap2_id_map(FaissIndexIDMap2* index, idx_t** p_id_map, size_t* p_size);

@@ -31,7 +31,7 @@ FAISS_C_API int faiss_RangeSearchResult_do_allocation(FaissRangeSearchResult* rs
 
 /*
  * A pointer to any of these may be cast to FaissIDSelector*. A selector never changes, and any number of threads may
- * use it at once. Through an IDMap it sees the caller's ids. Its arrays are host memory.
+ * use it at once. Through an IDMap it sees the caller's ids.
  */
 typedef struct FaissIDSelectorRange_H FaissIDSelectorRange;
 typedef struct FaissIDSelectorBatch_H FaissIDSelectorBatch;
@@ -54,7 +54,7 @@ FAISS_C_API int faiss_IDSelectorRange_new(FaissIDSelectorRange** p_sel, idx_t im
 FAISS_C_API idx_t faiss_IDSelectorRange_imin(const FaissIDSelectorRange* sel);
 FAISS_C_API idx_t faiss_IDSelectorRange_imax(const FaissIDSelectorRange* sel);
 
-/** Selects the `n` ids of `indices`, at most 4,000,000,000, which are copied and may repeat. */
+/** Selects the `n` ids of `indices`, at most 4,000,000,000, which are copied from any memory and may repeat. */
 FAISS_C_API int faiss_IDSelectorBatch_new(FaissIDSelectorBatch** p_sel, size_t n, const idx_t* indices);
 /** The width of the hash that screens ids: ceil(log2(n)) + 5. */
 FAISS_C_API int faiss_IDSelectorBatch_nbits(const FaissIDSelectorBatch* sel);
@@ -63,7 +63,7 @@ FAISS_C_API idx_t faiss_IDSelectorBatch_mask(const FaissIDSelectorBatch* sel);
 
 /**
  * Selects id i if bit i % 8 (0 is the lowest) of bitmap[i / 8] is set, and no id outside the `n` bytes. The bytes are
- * borrowed: each call that uses the selector reads them afresh.
+ * borrowed: each call that uses the selector reads them afresh, on the host. Device memory is refused.
  */
 FAISS_C_API int faiss_IDSelectorBitmap_new(FaissIDSelectorBitmap** p_sel, size_t n, const uint8_t* bitmap);
 FAISS_C_API size_t faiss_IDSelectorBitmap_n(const FaissIDSelectorBitmap* sel);
