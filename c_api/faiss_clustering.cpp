@@ -2,6 +2,7 @@
 #include "c_api/handles.hpp"
 #include "c_api/placement.hpp"
 #include "core/backend_memory.hpp"
+#include "core/caller_arrays.hpp"
 #include "core/flat.hpp"
 #include "core/kmeans.hpp"
 #include "nearside/training.h"
@@ -37,6 +38,7 @@ struct Clustering : HandleOf<Kind::clustering> {
   }
 
   void train(Index& index, idx_t n, const void* x, const Options& options);
+  KMeansRun run(const Index& index, const Rows& rows, const CallOptions& options) const;
 
   int dim;
   int64_t clusters;
@@ -45,6 +47,25 @@ struct Clustering : HandleOf<Kind::clustering> {
   std::vector<FaissClusteringIterationStats> rounds;
 };
 
+KMeansRun Clustering::run(const Index& index, const Rows& rows, const CallOptions& options) const {
+  const InUse mark = index.mark_in_use();  // The progress callback cannot free the index.
+  Backend& backend = *index.backend();
+  Random random(params.seed >= 0 ? params.seed : Clock::now().time_since_epoch().count());
+  CallerArrays arrays(backend, options);
+  const Rows vectors = arrays.input(rows);
+  std::optional<Sample> points;
+  arrays.run([&](const CallOptions& call) {
+    points = Sample::draw(backend, vectors, clusters * params.max_points_per_centroid, random, call);
+  });
+  const KMeansSettings settings{clusters,
+                                params.niter,
+                                index.metric(),
+                                params.spherical != 0,
+                                params.int_centroids != 0,
+                                params.frozen_centroids != 0 && !centroids.empty()};
+  return best_kmeans(backend, points.value().dense(), centroids, settings, params.nredo, random, options);
+}
+
 void Clustering::train(Index& index, idx_t n, const void* x, const Options& options) {
   require(index.dim() == dim, "index has ", index.dim(), " dimensions; it must have d = ", dim);
   require_screened(index.metric());
@@ -52,16 +73,7 @@ void Clustering::train(Index& index, idx_t n, const void* x, const Options& opti
   require(n >= clusters, "n is ", n, ", too few for ", clusters,
           " centroids; give at least one vector for each, and better 40 or more");
   Backend& backend = *index.backend();
-  const CallOptions call = options.long_call();
-  Random random(params.seed >= 0 ? params.seed : Clock::now().time_since_epoch().count());
-  const Sample points = Sample::draw(backend, rows, clusters * params.max_points_per_centroid, random, call);
-  const KMeansSettings settings{clusters,
-                                params.niter,
-                                index.metric(),
-                                params.spherical != 0,
-                                params.int_centroids != 0,
-                                params.frozen_centroids != 0 && !centroids.empty()};
-  const KMeansRun best = best_kmeans(backend, points.dense(), centroids, settings, params.nredo, random, call);
+  const KMeansRun best = run(index, rows, options.long_call());
 
   std::vector<float> values = download(backend, best.centroids.dense().data, best.centroids.dense().values());
   std::vector<FaissClusteringIterationStats> stats;
@@ -207,7 +219,11 @@ int faiss_kmeans_clustering(size_t d, size_t n, size_t k, const float* x, float*
     checked_array(centroids, 1, "centroids");
     const auto index = index_of<Flat>(default_backend(), clustering.dim, Metric::l2, Flat::Variant::plain);
     clustering.train(*index, static_cast<idx_t>(n), x, Options());
-    index->backend()->copy(centroids, clustering.centroids.data(), sizeof(float) * k * d, {});
+    CallerArrays arrays(*index->backend());
+    float* out = arrays.output(centroids, std::ssize(clustering.centroids));
+    arrays.run([&](const CallOptions& call) {
+      index->backend()->copy(out, clustering.centroids.data(), sizeof(float) * k * d, call);
+    });
     if (q_error != nullptr) *q_error = clustering.rounds.back().obj;
   });
 }

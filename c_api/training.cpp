@@ -2,10 +2,30 @@
 
 #include "c_api/arguments.hpp"
 #include "c_api/handles.hpp"
+#include "core/caller_arrays.hpp"
 #include "core/tuner.hpp"
 
 using namespace nearside;
 using namespace nearside::c_api;
+
+namespace {
+
+/// The tuner reports between its searches, with no lock held. This keeps the callback from using or freeing the index.
+class GuardedProgress final : public Progress {
+ public:
+  GuardedProgress(const Index& index, const Progress& progress) : index_(index), progress_(progress) {}
+
+  bool advance(const char* stage, int64_t done, int64_t total) const override {
+    const InUse mark = index_.mark_in_use();
+    return progress_.advance(stage, done, total);
+  }
+
+ private:
+  const Index& index_;
+  const Progress& progress_;
+};
+
+}  // namespace
 
 nearside_status nearside_index_train(FaissIndex* index, idx_t n, const void* x, const nearside_call_options* options) {
   return guarded_status([&] {
@@ -22,8 +42,16 @@ nearside_status nearside_index_tune(FaissIndex* index, idx_t n, const void* x, i
     const Index& self = unwrap_index(index);
     const size_t size = size_to_fill(result, "result");
     const Options given(options);
-    const Tuning found = tune(self, {given.rows_to_store(self, n, x), checked_k(k), recall,
-                                     exact != nullptr ? &unwrap_index(exact, "exact") : nullptr, given.long_call()});
+    CallOptions reporting = given.long_call();
+    const GuardedProgress progress(self, *reporting.progress);
+    reporting.progress = &progress;
+    CallerArrays arrays(*self.backend(), reporting);
+    const Rows queries = arrays.input(given.rows_to_store(self, n, x));
+    Tuning found;
+    arrays.run([&](const CallOptions& call) {
+      found =
+          tune(self, {queries, checked_k(k), recall, exact != nullptr ? &unwrap_index(exact, "exact") : nullptr, call});
+    });
     *result = {size, static_cast<size_t>(found.probes), found.rerank_factor, found.recall, found.seconds};
     if (found.recall < recall) return;
     if (found.probes > 0) self.engine().adjust("nprobe", static_cast<double>(found.probes));

@@ -42,6 +42,8 @@ add_library(nearside_core STATIC
   range_search.cpp
   reentry.cpp
   refined.cpp
+  replacement.cpp
+  reseeding.cpp
   row_math.cpp
   rw_lock.cpp
   selector.cpp

@@ -47,6 +47,13 @@ int32_t node_of(Key key) { return static_cast<int32_t>(position_of(key)); }
 
 std::vector<Key> NodeSpace::keys(const float* query, std::span<const int32_t> nodes) const {
   constexpr size_t kAtOnce = 32;
+  constexpr size_t kProductsPerCheck = size_t{1} << 20;
+  constexpr size_t kProductsPerMiss = 256;  // What fetching a node costs, whatever its dimension.
+  unchecked += (nodes.size() + 1) * (dim + kProductsPerMiss);
+  if (unchecked >= kProductsPerCheck) {
+    unchecked = 0;
+    options.check_deadline();
+  }
   std::vector<Key> found(nodes.size());
   for (size_t first = 0; first < nodes.size(); first += kAtOnce) {
     const size_t count = std::min(kAtOnce, nodes.size() - first);

@@ -8,14 +8,17 @@
 
 namespace nearside {
 
-/// The vectors of a graph's nodes, on the host.
+/// The vectors of a graph's nodes, on the host. Each thread needs its own copy.
 struct NodeSpace {
   DenseOperations& dense;
   Metric metric;
   int dim;
   const float* vectors;
+  CallOptions options;
+  mutable size_t unchecked = 0;  ///< The products since the deadline was last checked.
 
   const float* vector(int32_t node) const { return vectors + static_cast<ptrdiff_t>(node) * dim; }
+  /// Every walk and choice of links spends its time here, so this is where they meet their deadline.
   std::vector<Key> keys(const float* query, std::span<const int32_t> nodes) const;
 };
 

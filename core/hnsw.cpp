@@ -16,11 +16,16 @@ namespace {
 
 constexpr size_t kMostLinkedAtOnce = 1'024;
 
+/// Appending a node takes some tens of nanoseconds.
+constexpr int32_t kNodesPerCheck = 16'384;
+
+/// Calls task(i, NodeSpace) for each number below `count`, and checks the deadline before each.
 template <typename Task>
-void for_each_in_parallel(size_t count, const Task& task) {
+void for_each_in_parallel(size_t count, const NodeSpace& space, const Task& task) {
   parallel_for(static_cast<int64_t>(count), [&](int64_t i) {
     const DefaultFloatMode mode;
-    task(static_cast<size_t>(i));
+    space.options.check_deadline();
+    task(static_cast<size_t>(i), NodeSpace(space));
   });
 }
 
@@ -35,10 +40,11 @@ class Hnsw::Linking {
 
   void link(const NodeSpace& space, std::span<const int32_t> batch) {
     std::vector<std::vector<std::vector<int32_t>>> found(batch.size());
-    for_each_in_parallel(graph_.entry != Graph::kNoNode ? batch.size() : 0,
-                         [&](size_t i) { found[i] = find_neighbours(space, batch[i]); });
+    for_each_in_parallel(graph_.entry != Graph::kNoNode ? batch.size() : 0, space,
+                         [&](size_t i, const NodeSpace& own) { found[i] = find_neighbours(own, batch[i]); });
     std::map<Place, std::vector<int32_t>> offers;
     for (size_t i = 0; i < batch.size(); ++i) {
+      space.options.check_deadline();
       for (int level = 0; level < std::ssize(found[i]); ++level) {
         for (const int32_t other : found[i][level]) {
           offers[{batch[i], level}].push_back(other);
@@ -49,11 +55,11 @@ class Hnsw::Linking {
     }
     const std::vector<std::pair<Place, std::vector<int32_t>>> changes(offers.begin(), offers.end());
     for (const auto& change : changes) remember(change.first);
-    for_each_in_parallel(changes.size(), [&](size_t i) {
+    for_each_in_parallel(changes.size(), space, [&](size_t i, const NodeSpace& own) {
       const auto [node, level] = changes[i].first;
       std::vector<int32_t> candidates = changes[i].second;
       std::ranges::copy(graph_.neighbours(node, level), std::back_inserter(candidates));
-      choose_links(space, node, std::move(candidates), graph_.slots(node, level));
+      choose_links(own, node, std::move(candidates), graph_.slots(node, level));
     });
   }
 
@@ -130,6 +136,16 @@ void Hnsw::shrink_to(size_t bytes) {
   charge_.shrink_to(bytes);
 }
 
+void Hnsw::assign(const Source& rows, const CallOptions& options) {
+  const std::unique_ptr<Engine> copy = copy_to({.backend = backend(), .empty = true});
+  auto& fresh = static_cast<Hnsw&>(*copy);
+  fresh.add(rows, {}, options);
+  graph_ = std::move(fresh.graph_);
+  vectors_ = std::move(fresh.vectors_);
+  charge_ = std::move(fresh.charge_);
+  ++version_;
+}
+
 void Hnsw::clear() {
   graph_.entry = Graph::kNoNode;
   graph_.truncate(0);
@@ -161,16 +177,20 @@ void Hnsw::write(const Source& rows, std::span<const int64_t> positions, const C
     reserve(std::max(after, std::min<int64_t>({int64_t{before} + before / 4, affordable, INT32_MAX})));
   }
   try {
-    vectors_.resize(after * dim());
     rows.for_each(*backend(), 0, Source::NotFinite::refuse, options, [&](int64_t first, const Dense& chunk) {
       for (int64_t i = 0; i < chunk.count; ++i) {
         const int64_t position = positions[first + i];
-        if (position < before) replaced.try_emplace(position, vector_at(position), vector_at(position + 1));
+        if (position >= before) {  // New positions come in order.
+          vectors_.insert(vectors_.end(), chunk.slice(i, 1).data, chunk.slice(i + 1, 0).data);
+          continue;
+        }
+        replaced.try_emplace(position, vector_at(position), vector_at(position + 1));
         std::copy_n(chunk.slice(i, 1).data, dim(), vector_at(position));
       }
     });
     Random random(before);
     while (graph_.size() < after) {
+      if (graph_.size() % kNodesPerCheck == 0) options.check_deadline();
       int height = 1;
       while (height < graph_.most_height() && random.below(graph_.degree()) == 0) ++height;
       graph_.append(height);
@@ -178,11 +198,14 @@ void Hnsw::write(const Source& rows, std::span<const int64_t> positions, const C
     // Nodes of one batch cannot find each other, so a batch is a small and random part of the graph.
     std::vector<int32_t> order(positions.begin(), positions.end());
     for (int64_t i = std::ssize(order) - 1; i > 0; --i) std::swap(order[i], order[random.below(i + 1)]);
-    std::ranges::stable_sort(order, std::greater(), [&](int32_t node) { return graph_.heights[node]; });
+    options.check_deadline();
+    // Most nodes have one level, and need no sorting.
+    const auto lowest = std::ranges::stable_partition(order, [&](int32_t node) { return graph_.heights[node] > 1; });
+    std::ranges::stable_sort(order.begin(), lowest.begin(), std::greater(),
+                             [&](int32_t node) { return graph_.heights[node]; });
     for (size_t done = 0, count = 0; done < order.size(); done += count) {
-      options.check_deadline();
       count = std::min({1 + done / 32, kMostLinkedAtOnce, order.size() - done});
-      linking.link(space(), std::span(order).subspan(done, count));
+      linking.link(space(options), std::span(order).subspan(done, count));
     }
   } catch (...) {
     linking.undo();
@@ -207,7 +230,7 @@ void Hnsw::retain(std::span<const uint32_t> mask, Survivors /*survivors*/) {
   }
   const NodeSpace nodes = space();
   const size_t most_passed = 16 * static_cast<size_t>(graph_.level_starts[1]);
-  for_each_in_parallel(numbers.size(), [&](size_t number) {
+  for_each_in_parallel(numbers.size(), nodes, [&](size_t number, const NodeSpace& own) {
     const auto node = static_cast<int32_t>(number);
     for (int level = 0; numbers[node] != Graph::kNoNode && level < graph_.heights[node]; ++level) {
       const std::span<int32_t> slots = kept.slots(numbers[node], level);
@@ -218,7 +241,7 @@ void Hnsw::retain(std::span<const uint32_t> mask, Survivors /*survivors*/) {
           (numbers[other] != Graph::kNoNode ? candidates : passed).push_back(other);
         }
       }
-      choose_links(nodes, node, std::move(candidates), slots);
+      choose_links(own, node, std::move(candidates), slots);
       for (int32_t& link : slots) link = link != Graph::kNoNode ? numbers[link] : link;
     }
   });
@@ -234,11 +257,9 @@ void Hnsw::retain(std::span<const uint32_t> mask, Survivors /*survivors*/) {
 void Hnsw::search(const Search& search) const {
   const int64_t asked = search.effort.graph_width > 0 ? search.effort.graph_width : search_width_.load();
   const auto width = static_cast<size_t>(std::max(asked, search.k));
-  const NodeSpace nodes = space();
   Source(search.queries)
       .for_each(*backend(), 0, Source::NotFinite::pass, search.options, [&](int64_t first, const Dense& chunk) {
-        for_each_in_parallel(chunk.count, [&](size_t i) {
-          search.options.check_deadline();
+        for_each_in_parallel(chunk.count, space(search.options), [&](size_t i, const NodeSpace& nodes) {
           const int64_t number = first + static_cast<int64_t>(i);
           const float* query = chunk.data + i * dim();
           std::vector<Key> best;

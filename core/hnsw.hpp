@@ -28,6 +28,8 @@ class Hnsw final : public Engine {
   void add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
   void upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
   void retain(std::span<const uint32_t> mask, Survivors survivors) override;
+  /// Replaces all vectors, with a graph that is built beside the old one.
+  void assign(const Source& rows, const CallOptions& options);
   void clear() override;
   void reserve(int64_t rows) override;
   void trim() override;
@@ -39,7 +41,9 @@ class Hnsw final : public Engine {
  private:
   class Linking;
 
-  NodeSpace space() const { return {backend()->dense(), metric(), dim(), vectors_.data()}; }
+  NodeSpace space(const CallOptions& options = {}) const {
+    return {backend()->dense(), metric(), dim(), vectors_.data(), options};
+  }
   /// Puts the rows at `positions`, which are old or the next ones, and links them.
   void write(const Source& rows, std::span<const int64_t> positions, const CallOptions& options);
   void shrink_to(size_t bytes);

@@ -25,6 +25,7 @@ class IdTable {
   static size_t bytes(size_t capacity, Removals removals);
 
   int64_t find(std::span<const int64_t> ids, int64_t id) const noexcept;
+  bool has_repeats() const noexcept { return repeats_; }
   /// Takes in the ids from `first` on, which were appended.
   void append(std::span<const int64_t> ids, size_t first) noexcept;
   /// The ascending positions `removed` were taken out of the array, which left `ids`.

@@ -1,5 +1,6 @@
-// Lloyd's algorithm. Points, labels and centroids stay on the device; the host sees only the clusters' sizes.
-// Assignment is exact and sums have one order, so a seed gives the same bits on every back end.
+// Lloyd's algorithm. Points, labels and centroids stay on the device; the host sees only the clusters' sizes,
+// unless it must reseed (core/reseeding.hpp). Assignment is exact and sums have one order, so a seed gives the same
+// bits on every back end.
 #pragma once
 
 #include <vector>

@@ -13,6 +13,7 @@ namespace nearside {
 struct IdView {
   int64_t count = 0;
   const int64_t* values = nullptr;  ///< Null if the ids are the positions.
+  bool may_repeat = true;           ///< False if no id among `values` occurs twice.
 
   /// Whether both have the same id at each position.
   bool operator==(const IdView& other) const;

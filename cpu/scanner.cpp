@@ -20,6 +20,8 @@ constexpr int kDensestSurvivors = 4;
 constexpr int kLongestRest = 32;
 /// How many queries are scored against the same rows in one call.
 constexpr size_t kScoredTogether = 32;
+/// From this k on, sorting one query's results takes long enough to check the deadline for each.
+constexpr int64_t kLongSort = 1'024;
 
 size_t values_stride(int dim) { return round_up(static_cast<size_t>(dim), kCacheLine / sizeof(float)); }
 size_t codes_stride(int dim) { return round_up(static_cast<size_t>(dim), kGroup); }
@@ -65,6 +67,7 @@ Scanner::Scanner(const Table& table, const Search& search, size_t tile, size_t o
 }
 
 void Scanner::load(int64_t first, int64_t count) {
+  if (first > 0) search_.options.check_deadline();
   const int dim = table_.space.dim;
   const auto kept = static_cast<size_t>(std::min(search_.k, table_.size));
   first_query_ = first;
@@ -84,10 +87,12 @@ void Scanner::load(int64_t first, int64_t count) {
 }
 
 void Scanner::scan(size_t block) {
-  search_.options.check_deadline();
   const Block& rows = table_.blocks[block];
   const int64_t position = table_.layout.first(block);
+  // A block is quick for a few queries, but with a whole tile and a large k it can take a tenth of a second.
+  const int rows_per_check = queries_.size() > kScoredTogether ? kWindowRows : rows.count();
   for (int first = 0; first < rows.count(); first += kWindowRows) {
+    if (first % rows_per_check == 0) search_.options.check_deadline();
     scan_window({rows, first, std::min(kWindowRows, rows.count() - first), position + first});
   }
 }
@@ -210,6 +215,7 @@ void Scanner::finish(Accounts& accounts) {
   uint64_t slow = 0;
   int64_t index = first_query_;
   for (Query& query : queries_) {
+    if (search_.k >= kLongSort) search_.options.check_deadline();
     query.best.write(search_, table_.space.metric, index++);
     scored += static_cast<uint64_t>(query.scored);
     if (2 * query.unnarrowed > query.seen) ++slow;

@@ -15,10 +15,13 @@
 namespace nearside::cpu {
 namespace {
 
-void require_finite(const Rows& rows) {
+void require_finite(const Rows& rows, const CallOptions& options) {
   std::atomic<bool> all = true;
-  for_each_index(rows.count, items_per_task(rows.dim), [&](int64_t i) {
-    if (!is_finite(rows, i)) all = false;
+  for_each_run(rows.count, items_per_task(rows.dim), [&](int64_t first, int64_t end) {
+    options.check_deadline();
+    for (int64_t i = first; i < end; ++i) {
+      if (!is_finite(rows, i)) all = false;
+    }
   });
   for (int64_t i = 0; !all && i < rows.count; ++i) require(is_finite(rows, i), "row ", i, " has NaN or infinity");
 }
@@ -35,16 +38,34 @@ class Store final : public RowStore {
     const int64_t before = size();
     const int64_t added =
         positions.empty() ? rows.count : std::ranges::count_if(positions, [&](int64_t at) { return at >= before; });
-    require_finite(rows);
-    options.check_deadline();
+    require_finite(rows, options);
+    const auto position_of_row = [&](int64_t i) {
+      return positions.empty() ? before + i : positions[static_cast<size_t>(i)];
+    };
+    const size_t had = table_.blocks.size();
     reserve(before + added);
-    for_each_index(rows.count, rows_per_task(), [&](int64_t i) {
-      const int64_t position = positions.empty() ? before + i : positions[static_cast<size_t>(i)];
-      const auto [block, offset] = locate(position);
+    try {
+      for_each_run(added > 0 ? rows.count : 0, rows_per_task(), [&](int64_t first, int64_t end) {
+        options.check_deadline();
+        for (int64_t i = first; i < end; ++i) {
+          const auto [block, offset] = locate(position_of_row(i));
+          if (position_of_row(i) >= before) convert(rows, i, table_.blocks[block].row(offset));
+        }
+      });
+      grow(before + added, options);
+    } catch (...) {
+      table_.size = before + added;
+      truncate(before);
+      keep_blocks(had);
+      throw;
+    }
+    // A replaced row cannot be put back, so these come last, and are not interrupted.
+    for_each_index(added < rows.count ? rows.count : 0, rows_per_task(), [&](int64_t i) {
+      if (position_of_row(i) >= before) return;
+      const auto [block, offset] = locate(position_of_row(i));
       convert(rows, i, table_.blocks[block].row(offset));
-      if (position < before) table_.blocks[block].refresh(offset);
+      table_.blocks[block].refresh(offset);
     });
-    grow(before + added);
   }
 
   void retain(std::span<const uint32_t> mask) override {
@@ -109,6 +130,7 @@ class Store final : public RowStore {
   void rerank(const Search& search, const int64_t* candidates, int64_t count) const override {
     const Space& space = table_.space;
     for_each_run(search.queries.count, items_per_task(count * space.dim), [&](int64_t first, int64_t end) {
+      search.options.check_deadline();
       std::vector<float> values(space.dim);
       std::vector<Key> keys(std::min(search.k, count));
       for (int64_t query = first; query < end; ++query) {
@@ -134,7 +156,11 @@ class Store final : public RowStore {
       const uint32_t* mask = host_mask(search, query);
       const int64_t rows = is_finite(search.queries, query) ? size() : 0;
       if (rows > 0) convert(search.queries, query, values.data());
-      for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t i = 0, next_check = rows_per_task(); i < rows; ++i) {
+        if (i == next_check) {
+          search.options.check_deadline();
+          next_check += rows_per_task();
+        }
         if (mask != nullptr && !has_position(mask, i)) continue;
         const float distance =
             other_distance(space.metric, search.metric_argument, values.data(), table_.row(i), space.dim);
@@ -178,11 +204,12 @@ class Store final : public RowStore {
   }
 
   /// Takes in the rows that have been written from size() up to `rows`.
-  void grow(int64_t rows) {
+  void grow(int64_t rows, const CallOptions& options = {}) {
     const size_t first = table_.layout.block_of(size());
     const auto blocks = static_cast<int64_t>(table_.layout.blocks_for(rows) - first);
     const bool worth_threads = rows - size() > rows_per_task();
     for_each_index(blocks, worth_threads ? 1 : blocks + 1, [&](int64_t i) {
+      options.check_deadline();
       const size_t block = first + static_cast<size_t>(i);
       table_.blocks[block].grow(rows_in(block, rows));
     });
