@@ -112,6 +112,27 @@ TEST_P(DefaultStreams, AMappingForWritingKeepsTheBytesThatAreNotWritten) {
   EXPECT_EQ(contents(buffer), (Bytes{1, 9, 3, 4}));
 }
 
+TEST_P(DefaultStreams, SelectorsAndMergesTakeDeviceMemoryOrRefuseIt) {
+  if (!GetParam()) GTEST_SKIP() << "these calls take no resources, so the fake cannot get behind them";
+  constexpr idx_t kOnes = 0x0101'0101'0101'0101;
+  const ScopedBuffer memory = holding(Bytes(16));
+  auto* labels = static_cast<idx_t*>(facts(memory).data);
+  fill_late(labels, 8, 1);
+  Scoped<FaissIDSelector, faiss_IDSelector_free> selector;
+  ASSERT_OK(faiss_IDSelectorBatch_new(reinterpret_cast<FaissIDSelectorBatch**>(&selector.handle), 1, labels));
+  EXPECT_EQ(faiss_IDSelector_is_member(selector, kOnes), 1);
+  FaissIDSelectorBitmap* bitmap = nullptr;
+  EXPECT_NE(faiss_IDSelectorBitmap_new(&bitmap, 8, static_cast<uint8_t*>(facts(memory).data)), 0);
+  EXPECT_THAT(faiss_get_last_error(), testing::HasSubstr("bitmap is device memory"));
+
+  const float distance = 1;
+  const float* distances = &distance;
+  const idx_t* part = labels;
+  fill_late(labels, 8, 2);
+  ASSERT_OK(nearside_merge_results(METRIC_L2, 1, 1, 1, &distances, &part, nullptr, labels + 1));
+  EXPECT_EQ(contents(memory), Bytes(16, 2));
+}
+
 /// One row with no sync event. Its id is the first 8 of `bytes`, its vector of uint8 the next 2, and its bitmap the
 /// last.
 struct OneRowBatch {
