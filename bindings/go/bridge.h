@@ -58,6 +58,11 @@ static inline outcome go_index_copy(FaissIndex** out, const FaissIndex* index, i
 static inline outcome go_index_device(const FaissIndex* index, int* device) {
   return outcome_of(nearside_index_device(index, device));
 }
+// Whether an IDMap or IVF index holds the ids, also behind transforms.
+static inline int go_keeps_ids(FaissIndex* index) {
+  while (index && faiss_IndexPreTransform_cast(index)) index = faiss_IndexPreTransform_index(index);
+  return faiss_IndexIDMap_cast(index) || faiss_IndexIVF_cast(index);
+}
 static inline outcome go_estimate(const FaissIndex* index, idx_t n, size_t* device_bytes, size_t* host_bytes) {
   return outcome_of(nearside_index_estimate(index, n, device_bytes, host_bytes));
 }
@@ -211,6 +216,11 @@ outcome nearside_go_save(const FaissIndex* index, const char* path, nearside_cal
 outcome nearside_go_load(FaissIndex** out, const char* path, int device, FaissStandardGpuResources* resources,
                          nearside_call_options options, uintptr_t call);
 
+// Whether the calling goroutine is inside a progress function, a reader or a writer.
+int nearside_go_in_callback(void);
+// The interrupt callback, which reads the int32 at `flag`. The library asks far too often for it to enter Go.
+int nearside_go_interrupted(void* flag);
+
 // submit.c: searches that hold no thread while they wait.
 
 // One allocation, which also holds the queries and results: C may not keep Go's memory once a call has returned.
@@ -224,7 +234,7 @@ typedef struct job {
 
 typedef struct {
   outcome result;
-  job* queued;  // The caller's to free once it has finished. NULL after a failure.
+  job* queued;  // The caller's to free once it has finished. NULL after a failure, and inside a callback.
 } submission;
 
 // From now on a byte is written to `pipe` whenever the list of finished jobs stops being empty.

@@ -124,7 +124,7 @@ func (b *Buffer) WriteFloats(values []float32, offset int64) error {
 	return err
 }
 
-// CopyFrom copies all of source, of any kind and device, to the start of b. They must not overlap.
+// CopyFrom copies all of source, of any kind and device, to the start of b. Buffers that overlap are refused.
 func (b *Buffer) CopyFrom(source *Buffer) error {
 	return source.life.during(func() error {
 		return b.life.call(func() C.outcome { return C.go_buffer_copy(b.handle, source.handle, C.size_t(source.size)) })
@@ -160,13 +160,11 @@ func (x *Index) useRows(b *Buffer, element Element, call func(rows) error) error
 	if width == 0 || b.size%width != 0 {
 		return invalid("the buffer has %d bytes; that must be a multiple of a vector's, %d", b.size, width)
 	}
-	if b.kind == DeviceBuffer && x.device == CPU {
-		return invalid("the buffer is device memory, which an index on the CPU cannot read")
-	}
 	return b.life.during(func() error { return call(rows{(*C.uint8_t)(b.data), C.idx_t(b.size / width), element}) })
 }
 
-// AddBuffer is Add of the vectors that fill a buffer. Those on the index's GPU do not pass through the host.
+// AddBuffer is Add of the vectors that fill a buffer. Those on the index's GPU do not pass through the host, and those
+// on another device are copied.
 func (x *Index) AddBuffer(ctx context.Context, vectors *Buffer, element Element, ids []int64) error {
 	return x.useRows(vectors, element, func(added rows) error { return x.store(ctx, added, ids, false) })
 }

@@ -6,8 +6,13 @@ import "C"
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
+	"unsafe"
 )
+
+// A call is watched for cancellation once it has lasted this long, so a small search starts no goroutine.
+const watchAfter = 5 * time.Millisecond
 
 // ended returns the error for a context that is done. Unlike ctx.Err, it takes no lock before then.
 func ended(ctx context.Context) error {
@@ -41,8 +46,31 @@ func (l *lifetime) blocking(ctx context.Context, call func(C.nearside_call_optio
 		if err != nil {
 			return err
 		}
-		return call(options)
+		if ctx.Done() == nil {
+			return call(options)
+		}
+		return interruptible(ctx, options, call)
 	})
+}
+
+// interruptible makes the call with a flag that the library polls, and sets the flag when the context is done.
+func interruptible(ctx context.Context, options C.nearside_call_options, call func(C.nearside_call_options) error) error {
+	flag, returned := new(int32), make(chan struct{})
+	defer close(returned)
+	defer time.AfterFunc(watchAfter, func() {
+		select {
+		case <-ctx.Done():
+			atomic.StoreInt32(flag, 1)
+		case <-returned:
+		}
+	}).Stop()
+	options.interrupt = C.nearside_interrupt_callback(C.nearside_go_interrupted)
+	options.interrupt_context = unsafe.Pointer(flag)
+	err := call(options)
+	if errors.Is(err, ErrCancelled) && ctx.Err() != nil {
+		return ended(ctx)
+	}
+	return err
 }
 
 // callWith makes one call of the library on the handle that l guards.

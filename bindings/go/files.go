@@ -18,7 +18,7 @@ func (x *Index) Save(ctx context.Context, path string) error {
 	return x.save(&longCall{ctx: ctx}, name)
 }
 
-// SaveTo is Save to a writer, which must not use the index.
+// SaveTo is Save to a writer, whose own calls on the index get ErrInvalidArgument.
 func (x *Index) SaveTo(ctx context.Context, w io.Writer) error {
 	return x.save(&longCall{ctx: ctx, writer: w}, nil)
 }

@@ -135,6 +135,41 @@ func TestAWaitingCallGivesUpAtItsDeadline(t *testing.T) {
 	})
 }
 
+func TestACallOnAThreadGivesUpWhenItsContextIsCancelled(t *testing.T) {
+	OnEachDevice(t, func(t *testing.T, device nearside.Device) {
+		index := lineIndex(t, jammable, "Flat", on(device))
+		release := jam(t, index)
+		for _, call := range []func(context.Context) error{
+			func(ctx context.Context) error { return index.Add(ctx, at(-1), nil) },
+			func(ctx context.Context) error { return index.Upsert(ctx, at(-1), []int64{5}) },
+			func(ctx context.Context) error { return second(index.Search(ctx, Line(100), 1, nil)) },
+			func(ctx context.Context) error { return second(index.RangeSearch(ctx, at(0), 1, nil)) },
+		} {
+			cancellable, cancel := context.WithCancel(ctx)
+			time.AfterFunc(20*time.Millisecond, cancel)
+			err := call(cancellable)
+			fails(t, err, context.Canceled, "")
+			fails(t, err, nearside.ErrCancelled, "")
+		}
+		release()
+		Equal(t, index.Len(), jammable)
+		finds(t, index, 5, nil, 5)
+	})
+}
+
+func TestASearchFromTheIndexsOwnCallbackIsRefusedAlsoUnderLoad(t *testing.T) {
+	previous := runtime.GOMAXPROCS(1) // The save alone makes this index busy enough to queue small searches.
+	index := lineIndex(t, jammable, "Flat", on(nearside.CPU))
+	runtime.GOMAXPROCS(previous)
+	var inner error
+	var once sync.Once
+	OK(t, index.SaveTo(ctx, writerFunc(func(p []byte) (int, error) {
+		once.Do(func() { inner = second(index.Search(ctx, at(0), 1, nil)) })
+		return len(p), nil
+	})))
+	fails(t, inner, nearside.ErrInvalidArgument, "callback")
+}
+
 func TestAQueuedSearchGivesUpBehindOneThatNeverWould(t *testing.T) {
 	OnEachDevice(t, func(t *testing.T, device nearside.Device) {
 		index := queueingIndex(t, device)

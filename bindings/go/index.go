@@ -112,6 +112,16 @@ func (x *Index) Trained() bool {
 	return C.faiss_Index_is_trained(x.handle) != 0
 }
 
+// KeepsIDs reports whether the index is open and its vectors keep their ids after a removal, as in an IDMap or IVF
+// index. The others number their vectors from 0 again.
+func (x *Index) KeepsIDs() bool {
+	if x.life.enter() != nil {
+		return false
+	}
+	defer x.life.leave()
+	return C.go_keeps_ids(x.handle) != 0
+}
+
 // rows are vectors whose length has been checked.
 type rows struct {
 	data    *C.uint8_t
@@ -146,8 +156,9 @@ func (x *Index) Train(ctx context.Context, vectors []float32) error {
 	})
 }
 
-// Add appends vectors, with one id each. With nil ids they are numbered from Len; other ids need an IDMap or IVF index.
-// All are refused if one has NaN or infinity.
+// Add appends vectors, with one id each. With nil ids they are numbered from Len, or in an IVF index from past its
+// greatest id if that is more; other ids need an IDMap or IVF index. All are refused if one has NaN or infinity, or the
+// id -1.
 func (x *Index) Add(ctx context.Context, vectors []float32, ids []int64) error {
 	added, err := rowsOf("vectors", vectors, x.dim)
 	if err != nil {
@@ -157,6 +168,7 @@ func (x *Index) Add(ctx context.Context, vectors []float32, ids []int64) error {
 }
 
 // Upsert replaces the vector of each of the distinct ids that the index has, and appends the others, in one change.
+// Afterwards each of the ids has exactly one vector.
 func (x *Index) Upsert(ctx context.Context, vectors []float32, ids []int64) error {
 	changed, err := rowsOf("vectors", vectors, x.dim)
 	if err != nil {

@@ -90,6 +90,37 @@ func TestUpsertRemoveAndReset(t *testing.T) {
 	})
 }
 
+func TestOnlyIDMapsAndListsKeepIDs(t *testing.T) {
+	for description, want := range map[string]bool{
+		"Flat": false, "SQ8": false, "L2norm,Flat": false, "IVF2,Flat,RFlat": false, "HNSW8": false,
+		"IDMap,Flat": true, "IDMap2,L2norm,Flat": true, "IVF2,Flat": true, "L2norm,IVF2,SQ8": true,
+	} {
+		Equal(t, []any{description, newIndex(t, 4, description, on(nearside.CPU)).KeepsIDs()}, []any{description, want})
+	}
+}
+
+func TestAnIDIsNeverPaddingAndHasOneVectorAfterAnUpsert(t *testing.T) {
+	OnEachDevice(t, func(t *testing.T, device nearside.Device) {
+		index := newIndex(t, 4, "IDMap2,Flat", on(device))
+		fails(t, index.Add(ctx, at(1, 2), []int64{7, -1}), nearside.ErrInvalidArgument, "ids[1] is -1")
+		OK(t, index.Add(ctx, at(1, 2), []int64{7, 7}))
+		OK(t, index.Upsert(ctx, at(3), []int64{7}))
+		finds(t, index, 0, nil, 7, -1)
+	})
+}
+
+func TestReRankingAfterL2normGoesByCosine(t *testing.T) {
+	OnEachDevice(t, func(t *testing.T, device nearside.Device) {
+		index, err := nearside.NewIndex(2, "L2norm,Flat,RFlat", nearside.InnerProduct, on(device))
+		OK(t, err)
+		defer index.Close()
+		OK(t, index.Add(ctx, []float32{30, 40, 0.5, 0}, nil))
+		found, err := index.Search(ctx, []float32{2, 0}, 2, nil)
+		OK(t, err)
+		Equal(t, found, nearside.Results{K: 2, IDs: []int64{1, 0}, Distances: []float32{1, 0.6}})
+	})
+}
+
 func TestRangeSearch(t *testing.T) {
 	OnEachDevice(t, func(t *testing.T, device nearside.Device) {
 		index := lineIndex(t, 10, "Flat", on(device))

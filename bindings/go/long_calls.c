@@ -1,15 +1,33 @@
 #include "_cgo_export.h"
 #include "bridge.h"
 
+// How many callbacks this thread is in. Their goroutine stays on the thread.
+static _Thread_local int callbacks;
+
+int nearside_go_in_callback(void) { return callbacks > 0; }
+
 static int report(void* call, const char* stage, int64_t done, int64_t total) {
-  return nearsideGoProgress((uintptr_t)call, (char*)stage, done, total);
+  ++callbacks;
+  const int result = nearsideGoProgress((uintptr_t)call, (char*)stage, done, total);
+  --callbacks;
+  return result;
 }
 
 static int put(void* call, const void* bytes, size_t size) {
-  return nearsideGoWrite((uintptr_t)call, (void*)bytes, size);
+  ++callbacks;
+  const int result = nearsideGoWrite((uintptr_t)call, (void*)bytes, size);
+  --callbacks;
+  return result;
 }
 
-static int64_t get(void* call, void* bytes, size_t size) { return nearsideGoRead((uintptr_t)call, bytes, size); }
+static int64_t get(void* call, void* bytes, size_t size) {
+  ++callbacks;
+  const int64_t result = nearsideGoRead((uintptr_t)call, bytes, size);
+  --callbacks;
+  return result;
+}
+
+int nearside_go_interrupted(void* flag) { return __atomic_load_n((const int32_t*)flag, __ATOMIC_RELAXED); }
 
 static const nearside_call_options* reporting(nearside_call_options* options, uintptr_t call) {
   options->progress = report;

@@ -13,8 +13,8 @@ import (
 type progressKey struct{}
 
 // WithProgress returns a context under which training, tuning, saving and loading report that they have done so many of
-// the steps of a stage. A total of 0 is not known yet. The function runs on the caller's goroutine, and must not use
-// the index.
+// the steps of a stage. A total of 0 is not known yet. The function runs on the caller's goroutine. Its own calls
+// on the index get ErrInvalidArgument.
 func WithProgress(ctx context.Context, report func(stage string, done, total int64)) context.Context {
 	return context.WithValue(ctx, progressKey{}, report)
 }

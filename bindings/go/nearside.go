@@ -5,9 +5,9 @@
 //
 // Vectors lie one after another in a flat slice. No slice is kept after a call returns.
 //
-// A call with a context does not start if the context is done, and gives up at its deadline while it waits or between
-// batches of queries. Training, tuning, saving and loading also stop when it is cancelled, as does a call that still
-// waits for its turn in Go. Work that is under way on a device is not interrupted.
+// A call with a context does not start if the context is done. When the context is cancelled or its deadline passes,
+// the call gives up while it waits or between the steps of its work, and changes nothing. Only a removal that has
+// started goes on to its end. A kernel that is under way on a device is not interrupted.
 package nearside
 
 // #cgo pkg-config: nearside

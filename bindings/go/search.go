@@ -77,7 +77,10 @@ func (x *Index) SearchInto(ctx context.Context, queries []float32, out Results, 
 			len(out.IDs), len(out.Distances), asked.count, out.K, count)
 	}
 	if count > 0 && x.shouldSubmit(asked, out.K, options) {
-		return options.use(func(s scope) error { return x.submitSearch(ctx, asked, out, s) })
+		err := options.use(func(s scope) error { return x.submitSearch(ctx, asked, out, s) })
+		if err != errNotSubmitted {
+			return err
+		}
 	}
 	return x.blockingSearch(ctx, asked, out, options)
 }

@@ -26,6 +26,8 @@ static void on_finished(void* context, nearside_status status, const char* messa
 
 submission nearside_go_submit(const FaissIndex* index, size_t n, size_t d, const uint8_t* x, size_t k,
                               nearside_call_options options, uintptr_t waiter) {
+  // The search could wait for ever behind the callback's own call. A blocking one is refused in that case.
+  if (nearside_go_in_callback()) return (submission){{NEARSIDE_OK, NULL}, NULL};
   job* queued = malloc(sizeof(job) + n * k * (sizeof(idx_t) + sizeof(float)) + n * d * sizeof(float));
   if (!queued) return (submission){{NEARSIDE_OUT_OF_MEMORY, NULL}, NULL};
   queued->waiter = waiter;

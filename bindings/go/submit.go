@@ -9,6 +9,7 @@ import "C"
 
 import (
 	"context"
+	"errors"
 	"os"
 	"runtime"
 	"runtime/cgo"
@@ -49,6 +50,9 @@ var waiters = sync.Pool{New: func() any {
 	return w
 }}
 
+// errNotSubmitted tells the caller of submitSearch to make a blocking search instead.
+var errNotSubmitted = errors.New("not submitted")
+
 func (x *Index) submitSearch(ctx context.Context, queries rows, out Results, s scope) error {
 	if err := x.life.enter(); err != nil {
 		return err
@@ -64,6 +68,10 @@ func (x *Index) submitSearch(ctx context.Context, queries rows, out Results, s s
 	if err := check(submission.result); err != nil {
 		waiters.Put(w)
 		return err
+	}
+	if submission.queued == nil {
+		waiters.Put(w)
+		return errNotSubmitted
 	}
 	select {
 	case <-w.finished:
