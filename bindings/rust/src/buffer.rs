@@ -128,11 +128,11 @@ impl<T: Element> Buffer<T> {
         check(unsafe { ffi::nearside_buffer_migrate(self.handle.raw(), to.to_c()?, ptr::null()) })
     }
 
-    /// A range of the elements, for an index to read in place.
+    /// A range of the elements, for an index to read: in place, or from another device as a copy.
     pub fn vectors(&self, range: Range<usize>) -> Result<Vectors<'_>> {
         self.start_of(&range)?;
         // SAFETY: The range is within the buffer, which is borrowed.
-        Ok(unsafe { Vectors::new(self.as_ptr().wrapping_add(range.start), range.len(), self.only_on()) })
+        Ok(unsafe { Vectors::new(self.as_ptr().wrapping_add(range.start), range.len()) })
     }
 
     /// The elements of a host or pinned buffer, in place; `None` for the other kinds.
@@ -152,21 +152,15 @@ impl<T: Element> Buffer<T> {
         self.data.as_ptr()
     }
 
-    /// The address of the elements, for other CUDA code to write. That work must end before the buffer's next use.
+    /// The address of the elements, for other CUDA code to write. Work on CUDA's legacy stream comes before the
+    /// library's next use of the buffer. Other work must end before that, and all work before a slice is taken.
     pub fn as_mut_ptr(&mut self) -> *mut T {
         self.data.as_ptr()
     }
 
-    /// Managed memory does not count: as a slice it could be given to a search, which would write it after returning.
+    /// Managed memory does not count: some systems forbid the host to touch it while any kernel runs.
     fn on_host(&self) -> bool {
         matches!(self.kind, BufferKind::Host | BufferKind::Pinned(_))
-    }
-
-    fn only_on(&self) -> Option<Device> {
-        match self.kind {
-            BufferKind::Device(gpu) => Some(Device::Gpu(gpu)),
-            _ => None,
-        }
     }
 
     /// The caller must write every element before it hands the buffer out.
@@ -215,6 +209,6 @@ impl<T: Element> Buffer<T> {
 impl<'a, T: Element> From<&'a Buffer<T>> for Vectors<'a> {
     fn from(buffer: &'a Buffer<T>) -> Self {
         // SAFETY: The buffer is borrowed for `'a`.
-        unsafe { Self::new(buffer.as_ptr(), buffer.len, buffer.only_on()) }
+        unsafe { Self::new(buffer.as_ptr(), buffer.len) }
     }
 }

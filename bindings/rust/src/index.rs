@@ -127,13 +127,13 @@ impl Index {
         unsafe { ffi::faiss_Index_is_trained(self.handle.raw()) != 0 }
     }
 
-    /// Appends vectors with the ids `len()`, `len() + 1`, ... All are refused if one has NaN or infinity. An IDMap
-    /// refuses this call.
+    /// Appends vectors with the ids `len()`, `len() + 1`, ..., or in an IVF index those past its greatest id if that
+    /// is more. All are refused if one has NaN or infinity. An IDMap refuses this call.
     pub fn add<'a>(&self, vectors: impl Into<Vectors<'a>>) -> Result<()> {
         self.add_with(vectors, None, Options::new())
     }
 
-    /// Appends vectors with the caller's ids, which may repeat. It needs an IDMap or an IVF index.
+    /// Appends vectors with the caller's ids, which may repeat but may not be -1. It needs an IDMap or an IVF index.
     pub fn add_with_ids<'a>(&self, vectors: impl Into<Vectors<'a>>, ids: &[i64]) -> Result<()> {
         self.add_with(vectors, Some(ids), Options::new())
     }
@@ -154,7 +154,8 @@ impl Index {
     }
 
     /// Replaces the vector of each of the distinct `ids` that the index has, and appends the others, in one change.
-    /// Where ids are positions, new ones must be `len()`, `len() + 1`, ... in that order.
+    /// Afterwards each has exactly one vector. Where ids are positions, new ones other than `len()`, `len() + 1`, ... in
+    /// that order are refused.
     pub fn upsert<'a>(&self, vectors: impl Into<Vectors<'a>>, ids: &[i64]) -> Result<()> {
         self.upsert_with(vectors, ids, Options::new())
     }
@@ -258,7 +259,7 @@ impl Index {
     }
 
     pub(crate) fn rows<'a>(&self, vectors: Vectors<'a>) -> Result<Rows<'a>> {
-        vectors.rows(self.dim, self.device)
+        vectors.rows(self.dim)
     }
 
     /// Makes a call that takes `rows` and may report progress. It may use an `other` index too.

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::mem::size_of;
 use std::ops::ControlFlow;
+use std::os::raw::{c_int, c_void};
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use crate::callbacks::{self, Callbacks, OnProgress};
@@ -23,13 +25,24 @@ pub struct Progress<'a> {
     pub total: Option<u64>,
 }
 
-fn with_deadline(deadline: Option<Instant>) -> ffi::nearside_call_options {
+unsafe extern "C" fn is_set(flag: *mut c_void) -> c_int {
+    // SAFETY: The options borrow the flag for longer than the call.
+    unsafe { &*flag.cast::<AtomicBool>() }.load(Ordering::Relaxed).into()
+}
+
+fn with_stops(deadline: Option<Instant>, cancel: Option<&AtomicBool>) -> ffi::nearside_call_options {
     let timeout_ns = match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).as_nanos()) {
         None => 0,
         Some(0) => -1,
         Some(left) => i64::try_from(left).unwrap_or(i64::MAX),
     };
-    ffi::nearside_call_options { size: size_of::<ffi::nearside_call_options>(), timeout_ns, ..Default::default() }
+    let mut options =
+        ffi::nearside_call_options { size: size_of::<ffi::nearside_call_options>(), timeout_ns, ..Default::default() };
+    if let Some(flag) = cancel {
+        options.interrupt = Some(is_set);
+        options.interrupt_context = flag as *const AtomicBool as *mut c_void;
+    }
+    options
 }
 
 /// The options of a call that trains, changes, saves or loads an index.
@@ -37,6 +50,7 @@ fn with_deadline(deadline: Option<Instant>) -> ffi::nearside_call_options {
 #[must_use]
 pub struct Options<'a> {
     deadline: Option<Instant>,
+    cancel: Option<&'a AtomicBool>,
     progress: Option<OnProgress<'a>>,
 }
 
@@ -52,6 +66,12 @@ impl<'a> Options<'a> {
         self
     }
 
+    /// Gives up with [`Error::Cancelled`] soon after any thread sets `flag`, and changes nothing.
+    pub fn cancel_on(mut self, flag: &'a AtomicBool) -> Self {
+        self.cancel = Some(flag);
+        self
+    }
+
     /// Has training, tuning, saving and loading report to `progress`, on the calling thread. `Break` ends the call with
     /// [`Error::Cancelled`]. A panic ends it in the same way, and then goes on in the caller.
     pub fn progress(mut self, progress: impl FnMut(Progress<'_>) -> ControlFlow<()> + 'a) -> Self {
@@ -61,7 +81,7 @@ impl<'a> Options<'a> {
 
     /// The C options are for a call inside [`Callbacks::during`].
     pub(crate) fn into_c(self) -> (ffi::nearside_call_options, Callbacks<'a>) {
-        let mut options = with_deadline(self.deadline);
+        let mut options = with_stops(self.deadline, self.cancel);
         if self.progress.is_some() {
             options.progress = Some(callbacks::progress);
         }
@@ -71,7 +91,11 @@ impl<'a> Options<'a> {
 
 impl fmt::Debug for Options<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Options").field("deadline", &self.deadline).field("progress", &self.progress.is_some()).finish()
+        f.debug_struct("Options")
+            .field("deadline", &self.deadline)
+            .field("cancel", &self.cancel)
+            .field("progress", &self.progress.is_some())
+            .finish()
     }
 }
 
@@ -86,6 +110,7 @@ enum Filters<'a> {
 #[must_use]
 pub struct SearchOptions<'a> {
     deadline: Option<Instant>,
+    cancel: Option<&'a AtomicBool>,
     selector: Option<&'a Selector>,
     filters: Option<Filters<'a>>,
     nprobe: Option<usize>,
@@ -102,6 +127,11 @@ impl<'a> SearchOptions<'a> {
     /// Gives up then with [`Error::DeadlinePassed`]. Work under way on a device is not interrupted.
     pub fn deadline(self, deadline: Instant) -> Self {
         Self { deadline: Some(deadline), ..self }
+    }
+
+    /// Gives up with [`Error::Cancelled`] soon after any thread sets `flag`.
+    pub fn cancel_on(self, flag: &'a AtomicBool) -> Self {
+        Self { cancel: Some(flag), ..self }
     }
 
     /// Searches only these ids. It cannot be combined with filters.
@@ -150,13 +180,15 @@ impl<'a> SearchOptions<'a> {
             filters: if filters.is_empty() { ptr::null() } else { filters.as_ptr() },
             filter_count: filters.len(),
             rerank_factor: self.rerank_factor.unwrap_or(0.0),
-            ..with_deadline(self.deadline)
+            ..with_stops(self.deadline, self.cancel)
         })
     }
 
     pub(crate) fn require_binary(&self) -> Result<()> {
-        if self.deadline.is_some() || self.filters.is_some() {
-            return Err(Error::Unsupported("a search of a binary index takes no deadline and no filter".into()));
+        if self.deadline.is_some() || self.cancel.is_some() || self.filters.is_some() {
+            return Err(Error::Unsupported(
+                "a search of a binary index takes no deadline, no cancel flag and no filter".into(),
+            ));
         }
         Ok(())
     }

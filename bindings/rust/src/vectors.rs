@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::os::raw::c_void;
 
 use crate::error::{require, Result};
-use crate::{ffi, Device};
+use crate::ffi;
 
 /// The bits of an IEEE 754 half-precision number.
 #[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
@@ -47,8 +47,6 @@ pub struct Vectors<'a> {
     data: *const c_void,
     len: usize,
     element: i32,
-    /// Set if no other device can read the memory.
-    only_on: Option<Device>,
     borrow: PhantomData<&'a [u8]>,
 }
 
@@ -68,13 +66,11 @@ pub(crate) struct Rows<'a> {
 impl<'a> Vectors<'a> {
     /// # Safety
     /// `data` points to `len` elements, which stay there and do not change for `'a`.
-    pub(crate) unsafe fn new<T: Element>(data: *const T, len: usize, only_on: Option<Device>) -> Self {
-        Self { data: data.cast(), len, element: T::CODE, only_on, borrow: PhantomData }
+    pub(crate) unsafe fn new<T: Element>(data: *const T, len: usize) -> Self {
+        Self { data: data.cast(), len, element: T::CODE, borrow: PhantomData }
     }
 
-    pub(crate) fn rows(self, width: usize, device: Device) -> Result<Rows<'a>> {
-        let home = self.only_on.unwrap_or(device);
-        require!(home == device, "the buffer is on {home}, but the index is on {device}");
+    pub(crate) fn rows(self, width: usize) -> Result<Rows<'a>> {
         Ok(Rows { count: whole_rows(self.len, width)?, data: self.data, element: self.element, borrow: PhantomData })
     }
 }
@@ -93,7 +89,7 @@ pub(crate) fn one_id_each(ids: &[i64], count: usize) -> Result<*const i64> {
 impl<'a, T: Element> From<&'a [T]> for Vectors<'a> {
     fn from(values: &'a [T]) -> Self {
         // SAFETY: The slice is borrowed for `'a`.
-        unsafe { Self::new(values.as_ptr(), values.len(), None) }
+        unsafe { Self::new(values.as_ptr(), values.len()) }
     }
 }
 

@@ -82,6 +82,8 @@ structs! {
         rerank_factor: f64,
         progress: nearside_progress_callback,
         progress_context: *mut c_void,
+        interrupt: nearside_interrupt_callback,
+        interrupt_context: *mut c_void,
     }
     nearside_tuning {
         size: usize,
@@ -145,6 +147,7 @@ structs! {
 }
 
 callbacks! {
+    fn nearside_interrupt_callback(context: *mut c_void) -> c_int;
     fn nearside_progress_callback(context: *mut c_void, stage: *const c_char, done: i64, total: i64) -> c_int;
     fn nearside_read_callback(context: *mut c_void, bytes: *mut c_void, size: usize) -> i64;
     fn nearside_write_callback(context: *mut c_void, bytes: *const c_void, size: usize) -> c_int;

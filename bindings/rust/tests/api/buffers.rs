@@ -62,10 +62,6 @@ fn an_index_has_read_a_buffer_when_its_call_returns() {
         for kind in kinds() {
             let mut buffer = Buffer::from_slice(&resources, kind, &vectors).unwrap();
             let index = Index::new(DIM, description, Metric::L2, device).unwrap();
-            if (kind, device) == (BufferKind::Device(0), Device::Cpu) {
-                assert_fails!(index.add(&buffer), InvalidArgument, "on GPU 0, but the index is on the CPU");
-                continue;
-            }
             index.train(&buffer).unwrap();
             index.add(&buffer).unwrap();
             buffer.fill(0.0).unwrap();

@@ -77,7 +77,13 @@ fn every_element_type_is_read_as_itself() {
 fn hits_leave_out_padding_but_not_a_real_id_of_minus_one() {
     for device in devices() {
         let index = Index::new(1, "IDMap,Flat", Metric::L2, device).unwrap();
-        index.add_with_ids(&[2.0], &[-1]).unwrap();
+        assert_fails!(index.add_with_ids(&[2.0], &[-1]), InvalidArgument, "ids[0] is -1");
+        // A file can have that id, and ends with its ids.
+        index.add_with_ids(&[2.0], &[5]).unwrap();
+        let mut file = Vec::new();
+        index.write_to(&mut file).unwrap();
+        file.iter_mut().rev().take(8).for_each(|byte| *byte = 0xFF);
+        let index = Index::read_from(&file[..], device).unwrap();
         let found = index.search(&[0.0, f32::NAN], 2).unwrap();
         assert_eq!(found.distances(), [4.0, f32::MAX, f32::MAX, f32::MAX]);
         assert_eq!(found.hits(0).collect::<Vec<_>>(), [Hit { id: -1, distance: 4.0 }]);

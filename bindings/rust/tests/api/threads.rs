@@ -1,7 +1,11 @@
+use std::ops::ControlFlow::Continue;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::Arc;
 use std::thread;
 
-use nearside::{BinaryIndex, Buffer, Error, Filter, Index, Neighbours, Resources, SearchOptions, Selector, Vectors};
+use nearside::{
+    BinaryIndex, Buffer, Error, Filter, Index, Neighbours, Options, Resources, SearchOptions, Selector, Vectors,
+};
 
 use crate::support::*;
 
@@ -32,6 +36,33 @@ fn searches_see_an_upsert_whole_or_not_at_all() {
         drop((index, filter));
         searchers.into_iter().for_each(|searcher| searcher.join().unwrap());
     }
+}
+
+#[test]
+fn a_flag_cancels_changes_and_searches() {
+    for device in devices() {
+        let (index, flag) = (line(device), AtomicBool::new(false));
+        let (changing, searching) = (|| Options::new().cancel_on(&flag), SearchOptions::new().cancel_on(&flag));
+        let before = index.search_with(&[0.0], 100, searching).unwrap();
+        flag.store(true, Ordering::Relaxed);
+        assert_fails!(index.add_with(&[0.0], Some(&[77]), changing()), Cancelled, "interrupt");
+        assert_fails!(index.upsert_with(&[0.0], &[77], changing()), Cancelled, "interrupt");
+        assert_fails!(index.search_with(&[0.0], 1, searching), Cancelled, "interrupt");
+        assert_fails!(index.range_search_with(&[0.0], 1.0, searching), Cancelled, "interrupt");
+        assert_eq!(index.search(&[0.0], 100).unwrap(), before);
+    }
+}
+
+#[test]
+fn a_flag_that_is_set_during_a_call_cancels_it() {
+    let index = Index::new(DIM, "IVF4,Flat", nearside::Metric::L2, nearside::Device::Cpu).unwrap();
+    let flag = AtomicBool::new(false);
+    let options = Options::new().cancel_on(&flag).progress(|_| {
+        flag.store(true, Ordering::Relaxed);
+        Continue(())
+    });
+    assert_fails!(index.train_with(&random_vectors(200, 1), options), Cancelled, "interrupt");
+    assert!(!index.is_trained());
 }
 
 #[test]
