@@ -77,7 +77,8 @@ func (s *service) search(ctx context.Context, body []byte) (any, error) {
 		return nil, err
 	}
 	count := len(found.IDs)
-	for count > 0 && found.IDs[count-1] == -1 {
+	// An index from an older file can hold the id -1, which only the distance tells from padding.
+	for count > 0 && found.IDs[count-1] == -1 && math.Abs(float64(found.Distances[count-1])) == math.MaxFloat32 {
 		count--
 	}
 	for i, distance := range found.Distances[:count] {
@@ -108,9 +109,6 @@ func (s *service) upsert(ctx context.Context, body []byte) (any, error) {
 		if len(vector) != dim {
 			return nil, badRequest("vectors[%d] has %d elements; it must have %d", i, len(vector), dim)
 		}
-		if request.IDs[i] == -1 {
-			return nil, badRequest("ids[%d] is -1, which a search gives for no result", i)
-		}
 		vectors = append(vectors, vector...)
 	}
 	err := s.change(func(index *nearside.Index) error { return index.Upsert(ctx, vectors, request.IDs) })
@@ -129,6 +127,10 @@ func (s *service) remove(ctx context.Context, body []byte) (any, error) {
 	}
 	var removed int
 	err := s.change(func(index *nearside.Index) (err error) {
+		// An index that a reload has closed is not trained. Remove reports that, and the request moves on.
+		if !index.KeepsIDs() && index.Trained() {
+			return badRequest("a delete would change the ids of this index's other vectors; serve an IDMap or IVF index")
+		}
 		removed, err = index.Remove(ctx, nearside.SelectIDs(request.IDs...))
 		return err
 	})

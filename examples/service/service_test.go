@@ -137,6 +137,13 @@ func TestSearchUpsertAndDelete(t *testing.T) {
 	})
 }
 
+func TestADeleteThatWouldChangeOtherIDsIsRefused(t *testing.T) {
+	r := start(t, "-dim", "2", "-index", "Flat")
+	r.gives("/upsert", `{"ids": [0, 1], "vectors": [[1, 0], [2, 0]]}`, `{"upserted":2}`)
+	r.refuses("/delete", `{"ids": [0]}`, http.StatusBadRequest, "would change the ids")
+	r.gives("/search", origin, `{"ids":[0,1],"distances":[1,4]}`)
+}
+
 func TestEachPartOfAFilterNarrowsTheSearch(t *testing.T) {
 	r := startWithPoints(t)
 	for filter, want := range map[string]string{
