@@ -54,7 +54,9 @@ func (l *lifetime) blocking(ctx context.Context, call func(C.nearside_call_optio
 }
 
 // interruptible makes the call with a flag that the library polls, and sets the flag when the context is done.
-func interruptible(ctx context.Context, options C.nearside_call_options, call func(C.nearside_call_options) error) error {
+func interruptible(
+	ctx context.Context, options C.nearside_call_options, call func(C.nearside_call_options) error,
+) error {
 	flag, returned := new(int32), make(chan struct{})
 	defer close(returned)
 	defer time.AfterFunc(watchAfter, func() {

@@ -154,8 +154,8 @@ impl Index {
     }
 
     /// Replaces the vector of each of the distinct `ids` that the index has, and appends the others, in one change.
-    /// Afterwards each has exactly one vector. Where ids are positions, new ones other than `len()`, `len() + 1`, ... in
-    /// that order are refused.
+    /// Afterwards each has exactly one vector. Where ids are positions, new ones other than `len()`, `len() + 1`, ...
+    /// in that order are refused.
     pub fn upsert<'a>(&self, vectors: impl Into<Vectors<'a>>, ids: &[i64]) -> Result<()> {
         self.upsert_with(vectors, ids, Options::new())
     }
