@@ -56,10 +56,13 @@ struct Codec : CodeFormat {
 struct ValueRange {
   float least = 0;
   float most = 0;
-  bool whole_numbers = false;
+  bool whole_numbers = false;  ///< Only for a range within 2^22 of 0.
 
+  /// Has no branches, so that a loop over it is vectorised. It needs DefaultFloatMode.
   NEARSIDE_ANYWHERE bool has(float value) const {
-    return value >= least && value <= most && (!whole_numbers || static_cast<float>(static_cast<int>(value)) == value);
+    const float shift = whole_numbers ? 0x1.8p23F : 0.0F;  // Adding it rounds a fraction away.
+    return (static_cast<int>(value >= least) & static_cast<int>(value <= most) &
+            static_cast<int>(value + shift - shift == value)) != 0;
   }
 };
 

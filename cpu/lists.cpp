@@ -22,9 +22,14 @@ class HostLists final : public ListOperations {
 
   std::optional<size_t> find_outside(const ValueRange& range, const Dense& x, const CallOptions& /*options*/) override {
     std::atomic<bool> all_inside = true;
-    const auto inside = [&](float value) { return range.has(value); };
+    const auto inside = [range](float value) { return range.has(value); };
     for_each_run(x.count, items_per_task(x.dim), [&](int64_t first, int64_t end) {
-      if (!std::all_of(x.data + first * x.dim, x.data + end * x.dim, inside)) all_inside = false;
+      const float* values = x.data + first * x.dim;
+      const int64_t count = (end - first) * x.dim;
+      int outside = 0;
+#pragma omp simd reduction(+ : outside)
+      for (int64_t i = 0; i < count; ++i) outside += inside(values[i]) ? 0 : 1;
+      if (outside > 0) all_inside = false;
     });
     if (all_inside) return std::nullopt;
     const DefaultFloatMode mode;

@@ -22,6 +22,13 @@ Matrix byte_rows(int64_t count, int dim, int least, uint64_t seed) {
 
 idx_t id_at(const FaissIndex* index, float place) { return search(index, points({place}), 1).labels[0]; }
 
+Index spread_over_two(const FaissIndex* source, int layout, int device, FaissGpuResourcesProvider* resources) {
+  Index group;
+  must(nearside_index_distribute(group.out(), source, layout, 2, std::array{device, device}.data(),
+                                 std::array{resources, resources}.data()));
+  return group;
+}
+
 class IvfIds : public OnTrained {
  protected:
   Index on_a_line(const std::string& description) const {
@@ -47,6 +54,17 @@ TEST_P(IvfIds, AfterARemovalAreNew) {
     must(faiss_Index_reset(index));
     add(index, points({7}));
     EXPECT_EQ(id_at(index, 7), 0);
+  }
+}
+
+TEST_P(IvfIds, AfterARemovalAreNewInShardsAndReplicas) {
+  const Index one = on_a_line("IVF2,Flat");
+  add(one, line(100));
+  for (const int layout : {NEARSIDE_SHARDS, NEARSIDE_REPLICAS}) {
+    const Index group = spread_over_two(one, layout, device(), resources);
+    remove_ids(group, select_ids({0, 70}));
+    add(group, points({100, 101}));
+    EXPECT_EQ(search(group, points({98, 99, 100, 101}), 1).labels, run_of(98, 4));
   }
 }
 
@@ -147,6 +165,16 @@ TEST_P(CodeValues, AreNamedByTheirRowInALaterChunk) {
   EXPECT_EQ(faiss_Index_ntotal(index), 0);
 }
 
+TEST_P(CodeValues, AreNamedByTheCallersRowInShards) {
+  const Index group = spread_over_two(filled("SQfp16", line(10)), NEARSIDE_SHARDS, device(), resources);
+  Matrix rows = line(10);
+  rows.row(8)[2] = 1e5F;
+  expect_invalid(faiss_Index_add(group, rows.rows, rows.row(0)), "row 8, column 2");
+  expect_invalid(nearside_index_upsert(group, rows.rows, rows.row(0), run_of(0, 10).data(), nullptr),
+                 "row 8, column 2");
+  EXPECT_EQ(vectors_of(group).values, line(10).values);
+}
+
 TEST_P(CodeValues, WhoseResidualOverflowsAreRefused) {
   const Index quantizer = flat(points({-3e38F}));
   Index index;
@@ -187,6 +215,19 @@ TEST_P(CodeValues, OfDirectBytesAreExactInLists) {
       EXPECT_EQ(vectors_of(index).values, rows.values);
     }
   }
+}
+
+TEST_P(CodeValues, OfDirectResidualsInAFileKeepTheirMeaning) {
+  const Index quantizer = flat(points({100}));
+  Index saved;
+  must(faiss_IndexIVFScalarQuantizer_new_with(saved.out(), quantizer, 4, 1, QT_8bit_direct));
+  add(saved, points({7}));
+  std::string file = bytes_of(saved);
+  file[file.find("ilar") - 1] = 1;  // by_residual
+  const Index index = LOAD;
+  add(index, points({300}));
+  EXPECT_EQ(vectors_of(index).values, points({107, 300}).values);
+  expect_invalid(faiss_Index_add(index, 1, points({99}).row(0)), "is -1 away from its centroid");
 }
 
 NEARSIDE_ON_BOTH_BACKENDS(CodeValues);
@@ -384,6 +425,28 @@ TEST_P(IvfQuantizer, StaysAsItWasWhenTrainingFails) {
       ASSERT_EQ(status, NEARSIDE_CANCELLED);
     }
     EXPECT_EQ(faiss_Index_ntotal(faiss_IndexIVF_quantizer(index)), 3);
+  }
+}
+
+TEST_P(IvfQuantizer, StaysAsItWasWhenTrainingIsOverBudget) {
+  const Matrix rows = gaussian_matrix(200, 16, 11);
+  for (const std::string description : {"IVF40,SQ8", "IVF40_HNSW8,SQ8"}) {
+    SCOPED_TRACE(description);
+    set_budget(SIZE_MAX);
+    const Index index = untrained(description, rows.dim);
+    add(faiss_IndexIVF_quantizer(index), rows.slice(0, 2));
+    const std::string before = bytes_of(index);
+    int refusals = 0;
+    for (size_t room = 1'024;; room += room / 4, ++refusals) {
+      must(nearside_resources_trim(resources));
+      set_budget(memory().total.live_bytes + room);
+      const int status = nearside_index_train(index, rows.rows, rows.row(0), nullptr);
+      set_budget(SIZE_MAX);
+      if (status == NEARSIDE_OK) break;
+      ASSERT_EQ(status, NEARSIDE_OVER_BUDGET);
+      ASSERT_EQ(bytes_of(index), before) << room << " bytes of room";
+    }
+    EXPECT_GT(refusals, 0);
   }
 }
 
