@@ -1,0 +1,3 @@
+add_executable(generate_formats EXCLUDE_FROM_ALL generate.cpp)
+target_include_directories(generate_formats PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(generate_formats PRIVATE nearside)
