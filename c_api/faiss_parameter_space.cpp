@@ -32,7 +32,7 @@ void set_one(Target& handle, std::string_view name, double value) {
   }
   require(handle.index->engine().adjust(name, name == "k_factor_rf" ? std::trunc(value) : value), "the setting \"",
           shortened(name),
-          "\" does not apply to this index; IVF has nprobe and max_codes, RFlat k_factor_rf, and HNSW efSearch");
+          "\" does not apply to this index; IVF has nprobe and max_codes, PQ ht, RFlat k_factor_rf, and HNSW efSearch");
 }
 
 template <typename Target>

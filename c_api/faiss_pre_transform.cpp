@@ -1,6 +1,7 @@
 #include "c_api/handles.hpp"
 #include "c_api/placement.hpp"
 #include "core/flat.hpp"
+#include "core/ivf.hpp"
 #include "core/pre_transform.hpp"
 #include "faiss/c_api/IndexPreTransform_c.h"
 
@@ -36,6 +37,7 @@ void prepend(IndexHandle& handle, FaissVectorTransform* ltrans) {
     const std::lock_guard lock(transform.shared->mutex);
     copy.push_back(transform.shared->transform);
   }
+  if (const Ivf* coded = layer_of<Ivf>(*handle.index)) require_codable(copy[0], coded->shape().coding);
   handle.transforms.reserve(handle.transforms.size() + 1);
   handle.index = index_of<PreTransform>(std::move(copy), handle.index, transform.shared);
   handle.transforms.push_back(&transform);

@@ -1,8 +1,11 @@
+#include <cmath>
 #include <cstdlib>
+#include <exception>
 
 #include "c_api/arguments.hpp"
 #include "c_api/handles.hpp"
 #include "c_api/placement.hpp"
+#include "core/caller_arrays.hpp"
 #include "faiss/c_api/VectorTransform_c.h"
 
 using namespace nearside;
@@ -42,18 +45,35 @@ Locked as_opq(const FaissVectorTransform* vt) { return Locked(vt, Sort::opq, "an
 
 std::shared_ptr<Backend> host_backend() { return make_backend(Backend::kCpu, nullptr); }
 
+void map_rows(Backend& backend, const Transform& transform, Direction direction, const Rows& rows, float* out) {
+  require(transform.trained(), "the transform is not trained; call faiss_VectorTransform_train first");
+  if (rows.count == 0) return;
+  const ResidentTransform resident(backend, transform, direction);
+  resident.applied_to(rows).for_each(backend, 0, Source::NotFinite::pass, {}, [&](int64_t first, const Dense& chunk) {
+    std::copy_n(chunk.data, chunk.values(), out + first * chunk.dim);
+  });
+}
+
+/// The functions that call this return no code, so a failure also fills the output with NaN, which no index takes.
 void run_transform(const Locked& transform, Direction direction, idx_t n, const float* in, float* out) {
-  require(transform->trained(), "the transform is not trained; call faiss_VectorTransform_train first");
   checked_array(in, checked_count(n), "the input");
   checked_array(out, n, "the output");
-  if (n == 0) return;
+  const bool forward = direction == Direction::forward;
+  const int64_t values = n * (forward ? transform->dim_out : transform->dim_in);
   const std::shared_ptr<Backend> backend = host_backend();
-  const int dim = direction == Direction::forward ? transform->dim_in : transform->dim_out;
-  const ResidentTransform resident(*backend, *transform, direction);
-  resident.applied_to(Rows::dense(in, n, dim))
-      .for_each(*backend, 0, Source::NotFinite::pass, {}, [&](int64_t first, const Dense& chunk) {
-        std::copy_n(chunk.data, chunk.values(), out + first * chunk.dim);
-      });
+  CallerArrays arrays(*backend);
+  const Rows rows = arrays.input(Rows::dense(in, n, forward ? transform->dim_in : transform->dim_out));
+  float* const target = arrays.output(out, values);
+  std::exception_ptr failure;
+  arrays.run([&](const CallOptions&) {
+    try {
+      map_rows(*backend, *transform, direction, rows, target);
+    } catch (...) {
+      std::fill_n(target, values, NAN);
+      failure = std::current_exception();
+    }
+  });
+  if (failure) std::rethrow_exception(failure);
 }
 
 int checked_rounds(int rounds) {
@@ -80,7 +100,10 @@ int faiss_VectorTransform_train(FaissVectorTransform* vt, idx_t n, const float* 
   return guarded([&] {
     const Locked transform(vt);
     checked_array(x, checked_count(n), "x");
-    transform->train(*host_backend(), Rows::dense(x, n, transform->dim_in), {});
+    const std::shared_ptr<Backend> backend = host_backend();
+    CallerArrays arrays(*backend);
+    const Rows rows = arrays.input(Rows::dense(x, n, transform->dim_in));
+    arrays.run([&](const CallOptions& options) { transform->train(*backend, rows, options); });
   });
 }
 

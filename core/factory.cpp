@@ -24,17 +24,33 @@ constexpr std::array<std::pair<std::string_view, ScalarType>, 7> kScalarNames{
      {"SQ8_direct", ScalarType::direct8},
      {"SQ8_direct_signed", ScalarType::signed8}}};
 
+/// Parts of Faiss's descriptions that have no index here, by how they start.
+constexpr std::array<std::pair<std::string_view, const char*>, 16> kMissingParts{{
+    {"fs", "fast-scan PQ"},
+    {"+", "a second PQ code that refines the first"},
+    {"Dedup", "an IVF index that merges equal vectors"},
+    {"(", "a quantizer other than Flat or HNSW"},
+    {"_NSG", "a quantizer other than Flat or HNSW"},
+    {"IMI", "the inverted multi-index"},
+    {"NSG", "an NSG graph"},
+    {"NNDescent", "an NN-descent graph"},
+    {"RQ", "a residual quantizer"},
+    {"PRQ", "a residual quantizer"},
+    {"LSQ", "a local-search quantizer"},
+    {"PLSQ", "a local-search quantizer"},
+    {"RaBitQ", "RaBitQ"},
+    {",Refine(", "re-ranking by anything but one set of float32 vectors"},
+    {"BHNSW", "a binary index other than Flat and IVF"},
+    {"BHash", "a binary index other than Flat and IVF"},
+}};
+
 class Parser {
  public:
   Parser(std::string_view description, int dim) : whole_(description), rest_(description), dim_(dim) {}
 
   Recipe parse() {
     Recipe recipe;
-    if (take("IDMap2,") || take_end(",IDMap2")) {
-      recipe.id_map = IdMap::Variant::searchable;
-    } else if (take("IDMap,") || take_end(",IDMap")) {
-      recipe.id_map = IdMap::Variant::plain;
-    }
+    const size_t ids_at = take_id_map(recipe);
     recipe.rerank_unit_length = take_end(",Refine(L2norm,Flat)") || take_end(",Refine(L2Norm,Flat)");
     recipe.rerank = recipe.rerank_unit_length || take_end(",RFlat") || take_end(",Refine(Flat)");
     while (const std::optional<Transform> transform = take_transform()) {
@@ -43,11 +59,16 @@ class Parser {
       recipe.transforms.push_back(*transform);
       dim_ = transform->dim_out;
       expect(",", "a comma and an index");
+      // A re-rank finds its vectors by position, so the ids must stay outside it.
+      if (rest_.data() == &text_[ids_at] && !recipe.rerank) recipe.transforms_before_ids = recipe.transforms.size();
     }
     recipe.coding = Coding::floats(dim_);
     if (take("HNSW")) {
       recipe.graph_degree = take_degree();
       if (!take(",Flat")) take("_Flat");
+      for (const std::string_view code : {",SQ", "_SQ", ",PQ", "_PQ"}) {
+        if (rest_.starts_with(code)) refuse_part("an HNSW graph over codes");
+      }
     } else if (take("LSH")) {
       recipe.hashing = {at_number() ? take_number() : dim_, take("r"), take("t"), {}, {}};
     } else {
@@ -56,9 +77,10 @@ class Parser {
         if (take("_HNSW")) recipe.graph_degree = take_degree();
         expect(take("(Flat),") ? "" : ",", "a comma and a code, as in \"IVF1024,Flat\"");
       }
-      recipe.coding = take_coding();
+      recipe.coding = take_coding(recipe.lists > 0);
     }
-    if (!rest_.empty()) refuse("the end, \",RFlat\" or \",IDMap\"");
+    if (!rest_.empty()) refuse(recipe.rerank ? "the one re-rank, and the end" : "the end, or \",RFlat\"");
+    for (const Transform& transform : recipe.transforms) require_codable(transform, recipe.coding);
     return recipe;
   }
 
@@ -71,9 +93,35 @@ class Parser {
   }
 
  private:
+  [[noreturn]] void refuse_part(std::string_view part) const {
+    fail(Status::unsupported, "description \"", shortened(whole_), "\" is not supported: it asks for ", part);
+  }
+
   [[noreturn]] void refuse(std::string_view wanted) const {
+    for (const auto& [start, part] : kMissingParts) {
+      if (rest_.starts_with(start)) refuse_part(part);
+    }
     fail(Status::unsupported, "description \"", shortened(whole_), "\" is not supported: at \"", shortened(rest_),
          "\" there should be ", wanted);
+  }
+
+  /// Takes "IDMap" or "IDMap2" out of the description, wherever it is. Returns where the part after it now starts.
+  size_t take_id_map(Recipe& recipe) {
+    size_t at = 0;
+    for (size_t first = 0, end = 0; first <= whole_.size(); first = end + 1) {
+      end = std::min(whole_.find(',', first), whole_.size());
+      const std::string_view part = whole_.substr(first, end - first);
+      if (part != "IDMap" && part != "IDMap2") {
+        text_.append(part).push_back(',');
+        continue;
+      }
+      if (recipe.id_map) refuse_part("more than one IDMap");
+      recipe.id_map = part == "IDMap2" ? IdMap::Variant::searchable : IdMap::Variant::plain;
+      at = text_.size();
+    }
+    if (text_.empty()) refuse_part("an IDMap with no index inside it");
+    rest_ = std::string_view(text_).substr(0, text_.size() - 1);
+    return at;
   }
 
   bool take(std::string_view prefix) {
@@ -140,21 +188,23 @@ class Parser {
 
   int take_degree() { return Graph::empty(at_number() ? take_number() : 32).degree(); }
 
-  Coding take_coding() {
+  Coding take_coding(bool in_lists) {
     if (take("Flat")) return Coding::floats(dim_);
     for (const auto& [name, type] : kScalarNames) {
-      if (rest_ == name && take(name)) return Coding::scalars(dim_, type);
+      if (rest_.substr(0, rest_.find(',')) == name && take(name)) return Coding::scalars(dim_, type);
     }
-    expect("PQ",
-           "Flat, SQ8, SQ6, SQ4, SQfp16, SQbf16 or PQ<m>, perhaps after IVF<n>; or HNSW<M> or LSH; or a transform");
+    expect("PQ", in_lists ? "a code: Flat, SQ8, SQ6, SQ4, SQfp16, SQbf16, SQ8_direct, SQ8_direct_signed or PQ<m>"
+                          : "Flat, SQ8, SQ6, SQ4, SQfp16, SQbf16, SQ8_direct, SQ8_direct_signed or PQ<m>, perhaps "
+                            "after IVF<n>; or HNSW<M> or LSH; or a transform");
     const int parts = take_number();
     const int bits = take("x") ? take_number() : 8;
     take("np");
-    if (!rest_.empty()) refuse("the end of the PQ code");
+    if (!rest_.empty() && rest_[0] != ',') refuse("the end of the PQ code");
     return Coding::product(dim_, parts, bits);
   }
 
   std::string_view whole_;
+  std::string text_;  ///< The description without its IDMap.
   std::string_view rest_;
   int dim_;
 };
@@ -166,7 +216,9 @@ Recipe parse_description(std::string_view description, int dim) { return Parser(
 std::shared_ptr<Index> make_index(const Recipe& recipe, const std::shared_ptr<Backend>& backend, Metric metric) {
   const int dim = recipe.coding.format.dim;
   const bool floats = recipe.coding.format.kind == CodeKind::f32;
-  std::vector<Transform> transforms = recipe.transforms;
+  const auto split = recipe.transforms.begin() + static_cast<ptrdiff_t>(recipe.transforms_before_ids);
+  std::vector<Transform> outer(recipe.transforms.begin(), split);
+  std::vector<Transform> transforms(split, recipe.transforms.end());
   std::shared_ptr<Index> index;
   const auto make_floats = [&]() -> std::shared_ptr<Index> {
     if (recipe.graph_degree > 0) return index_of<Hnsw>(backend->host(), dim, metric, Graph::empty(recipe.graph_degree));
@@ -176,14 +228,15 @@ std::shared_ptr<Index> make_index(const Recipe& recipe, const std::shared_ptr<Ba
     require(metric == Metric::l2, "metric is ", static_cast<int>(metric), "; LSH takes only METRIC_L2 (1)");
     index = index_of<Lsh>(backend->host(), dim, *recipe.hashing);
   } else if (recipe.lists > 0) {
-    index = index_of<Ivf>(backend, Ivf::Shape{recipe.coding, metric, recipe.lists, !floats}, make_floats());
+    index = index_of<Ivf>(backend, Ivf::Shape::of_new(recipe.coding, metric, recipe.lists), make_floats());
   } else {
     index =
         floats ? make_floats() : index_of<Ivf>(backend, Ivf::Shape{.coding = recipe.coding, .metric = metric}, nullptr);
   }
   if (!transforms.empty()) index = index_of<PreTransform>(std::move(transforms), index);
   if (recipe.rerank) index = index_of<Refined>(index, recipe.rerank_unit_length);
-  return recipe.id_map ? index_of<IdMap>(index, *recipe.id_map) : index;
+  if (recipe.id_map) index = index_of<IdMap>(index, *recipe.id_map);
+  return outer.empty() ? index : index_of<PreTransform>(std::move(outer), index);
 }
 
 std::shared_ptr<Index> make_binary_index(std::string_view description, const std::shared_ptr<Backend>& backend,

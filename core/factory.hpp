@@ -16,6 +16,7 @@ namespace nearside {
 /// An index's parts, from the outside in.
 struct Recipe {
   std::optional<IdMap::Variant> id_map;
+  size_t transforms_before_ids = 0;  ///< How many of the transforms go outside the IDMap.
   bool rerank = false;
   bool rerank_unit_length = false;
   std::vector<Transform> transforms;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/heartbeat.hpp"
 #include "core/host_charge.hpp"
 #include "core/host_copy.hpp"
 #include "core/host_results.hpp"
@@ -38,12 +39,14 @@ void Lsh::train(const Source& rows, const CallOptions& options) {
   constexpr int64_t kMostRows = 100'000;
   if (!shape_.train_thresholds) return;
   require(rows.count() > 0, "n is 0, too few to train thresholds; give at least 1");
+  const Heartbeat heartbeat(options, "transform", 1);
   Random random(0);
   const Sample sample = Sample::draw(*backend(), projected(rows), kMostRows, random, options);
   const Dense& points = sample.dense();
   std::vector<float> medians(shape_.bits);
   std::vector<float> column(points.count);
   for (int bit = 0; bit < shape_.bits; ++bit) {
+    heartbeat.beat();
     for (int64_t i = 0; i < points.count; ++i) column[i] = points.data[i * points.dim + bit];
     std::ranges::sort(column);
     medians[bit] = std::midpoint(column[(points.count - 1) / 2], column[points.count / 2]);

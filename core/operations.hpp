@@ -55,6 +55,10 @@ class DenseOperations {
   /// out[i][j] is the product (core/ranking.hpp) of x[i] with matrix[j], plus bias[j] if there is a bias.
   virtual void multiply(const Dense& x, const Dense& matrix, const float* bias, float* out,
                         const CallOptions& options) = 0;
+  /// out[i][j] is x[i][sources[j]], or 0 where that is -1, plus bias[j] if there is a bias. The bits are those that
+  /// multiply() gives for a matrix of zeros and ones: -0 becomes 0, and NaN or infinity spoils its whole row.
+  virtual void remap(const Dense& x, const int32_t* sources, const float* bias, const Dense& out,
+                     const CallOptions& options) = 0;
   /// Takes row labels[i] of a store from x[i]; with no labels, row 0.
   virtual void subtract(const Dense& x, const RowStore& store, const int64_t* labels, const CallOptions& options) = 0;
 
@@ -72,14 +76,16 @@ class DenseOperations {
   virtual void distances(Metric metric, int dim, const float* query, std::span<const float* const> rows,
                          float* out) = 0;
 
-  // These come from BLAS and LAPACK, so their last bits depend on the device. Matrices are row-major.
+  // These come from BLAS and LAPACK, so their last bits depend on the device. Matrices are row-major. Long work
+  // calls options.report() as it goes, so that it can be stopped.
 
   /// The transpose of `left` times `right`.
-  virtual std::vector<float> cross(const Dense& left, const Dense& right) = 0;
+  virtual std::vector<float> cross(const Dense& left, const Dense& right, const CallOptions& options) = 0;
   /// The nearest matrix whose rows or columns, whichever are fewer, are orthonormal.
-  virtual std::vector<float> orthonormalise(std::span<const float> matrix, int rows, int columns) = 0;
+  virtual std::vector<float> orthonormalise(std::span<const float> matrix, int rows, int columns,
+                                            const CallOptions& options) = 0;
   /// Replaces a symmetric matrix with its eigenvectors, a row each, and returns the eigenvalues, greatest first.
-  virtual std::vector<float> diagonalise(std::span<float> matrix, int size) = 0;
+  virtual std::vector<float> diagonalise(std::span<float> matrix, int size, const CallOptions& options) = 0;
 };
 
 struct Lists {

@@ -7,6 +7,12 @@
 
 namespace nearside {
 
+void require_codable(const Transform& transform, const Coding& coding) {
+  require(!coding.is_direct() || transform.keeps_whole_numbers(), "SQ8_direct holds only whole numbers, but ",
+          transform.kind == Transform::Kind::unit_length ? "L2norm" : "a transform",
+          " in front of it gives fractions; use SQ8, which learns their range");
+}
+
 Source PreTransform::Chain::applied_to(Source rows) const {
   for (const ResidentTransform& transform : resident) rows = transform.applied_to(rows);
   return rows;
@@ -24,6 +30,7 @@ PreTransform::PreTransform(std::vector<Transform> transforms, const std::shared_
     require(transform.dim_in == width, "a transform takes ", transform.dim_in, " dimensions, but the one before gives ",
             width);
     width = transform.dim_out;
+    normalizes_ |= transform.kind == Transform::Kind::unit_length;
     own_footprint_ =
         own_footprint_ + Footprint{ResidentTransform::bytes(transform), ResidentTransform::bytes(transform)};
     ready = ready && transform.trained();

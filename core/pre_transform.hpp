@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "core/coding.hpp"
 #include "core/index.hpp"
 #include "core/transform.hpp"
 
@@ -18,6 +19,8 @@ class PreTransform final : public Engine {
                std::shared_ptr<SharedTransform> lent = nullptr);
 
   const std::vector<Transform>& transforms() const { return chain_.transforms; }
+  /// Whether one of them scales to unit length. It needs no lock.
+  bool normalizes() const { return normalizes_; }
 
   std::shared_ptr<Index> inner() const override { return inner_.index(); }
   Footprint footprint(int64_t rows) const override { return inner_->footprint(rows) + own_footprint_; }
@@ -67,7 +70,11 @@ class PreTransform final : public Engine {
   std::shared_ptr<SharedTransform> lent_;
   Footprint own_footprint_;
   Charge charge_;
+  bool normalizes_ = false;
   std::atomic<bool> trained_ = false;
 };
+
+/// Refuses a transform in front of a code that holds only whole numbers, unless it keeps them whole.
+void require_codable(const Transform& transform, const Coding& coding);
 
 }  // namespace nearside

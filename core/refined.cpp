@@ -4,15 +4,28 @@
 #include <cstring>
 
 #include "core/backend_memory.hpp"
+#include "core/groups/group.hpp"
 #include "core/host_results.hpp"
 #include "core/id_map.hpp"
+#include "core/pre_transform.hpp"
 
 namespace nearside {
+
+bool ranks_by_cosine(const Index& index) {
+  const Engine& engine = index.engine();
+  if (const auto* front = dynamic_cast<const PreTransform*>(&engine); front != nullptr && front->normalizes())
+    return true;
+  if (const auto* refined = dynamic_cast<const Refined*>(&engine)) return refined->unit_length();
+  if (const auto* group = dynamic_cast<const Group*>(&engine)) {
+    return std::ranges::any_of(group->members(), [](const auto& member) { return ranks_by_cosine(*member); });
+  }
+  return engine.inner() && ranks_by_cosine(*engine.inner());
+}
 
 Refined::Refined(const std::shared_ptr<Index>& inner, bool unit_length, std::unique_ptr<RowStore> rows, bool on_host)
     : Engine(inner->backend(), inner->dim(), inner->metric()),
       inner_(without_id_map(inner), rows ? rows->size() : 0),
-      unit_length_(unit_length),
+      unit_length_(unit_length || ranks_by_cosine(*inner)),
       on_host_(on_host),
       rows_(std::move(rows)) {
   require_screened(metric());
@@ -161,6 +174,7 @@ void Refined::search(const Search& search) const {
     wide.ids = nullptr;
     wide.host_ids = nullptr;
     inner_->search(wide);
+    search.options.check_deadline();
     part.masks = {};
     part.queries.unit_length |= unit_length_;
     if (apart()) return rerank_on_host(part, {candidates.data(), static_cast<size_t>(length * count)}, count);

@@ -12,12 +12,18 @@ namespace nearside {
 
 inline constexpr float kMaxRerankFactor = 1e6F;
 
+/// Whether the index ranks by direction alone: it scales vectors to unit length, before or after other transforms.
+bool ranks_by_cosine(const Index& index);
+
 /// Takes several times k candidates from an inner index, and ranks them by float32 copies of the vectors. A vector's
 /// id is its position.
+///
+/// The inner index's transforms only help to find candidates, and the copies skip them. The exception is L2norm, which
+/// says what is measured: over an index that ranks by cosine, the copies and the queries have unit length.
 class Refined final : public Engine {
  public:
   /// `rows` are on the inner index's back end or with `on_host` on its host, one for each of its vectors. Null means
-  /// none. `unit_length` scales them and the queries.
+  /// none. `unit_length` asks for cosine over any index. For cosine, `rows` must have unit length.
   Refined(const std::shared_ptr<Index>& inner, bool unit_length, std::unique_ptr<RowStore> rows = nullptr,
           bool on_host = false);
 

@@ -9,7 +9,7 @@ namespace nearside {
 
 Source Source::through(const Stage& stage) const {
   Source longer = *this;
-  if (stage.matrix.data == nullptr && stages_.empty() && !rows_.unit_length) {
+  if (stage.dim_out() == 0 && stages_.empty() && !rows_.unit_length) {
     longer.rows_.unit_length = true;
   } else {
     longer.stages_.push_back(stage);
@@ -19,13 +19,13 @@ Source Source::through(const Stage& stage) const {
 
 int Source::dim() const {
   int dim = rows_.dim;
-  for (const Stage& stage : stages_) dim = stage.matrix.data != nullptr ? static_cast<int>(stage.matrix.count) : dim;
+  for (const Stage& stage : stages_) dim = stage.dim_out() > 0 ? stage.dim_out() : dim;
   return dim;
 }
 
 int Source::widest() const {
   int widest = rows_.dim;
-  for (const Stage& stage : stages_) widest = std::max(widest, static_cast<int>(stage.matrix.count));
+  for (const Stage& stage : stages_) widest = std::max(widest, stage.dim_out());
   return widest;
 }
 
@@ -47,8 +47,10 @@ void Source::read(Backend& backend, int64_t first, const Dense& out, NotFinite p
   for (const Stage& stage : stages_) {
     const Dense before = now;
     now.data = now.data == halves.data() ? halves.data() + half : halves.data();
-    if (stage.matrix.data != nullptr) {
-      now.dim = static_cast<int>(stage.matrix.count);
+    if (stage.dim_out() > 0) now.dim = stage.dim_out();
+    if (!stage.sources.empty()) {
+      dense.remap(before, stage.sources.data(), stage.bias, now, options);
+    } else if (stage.matrix.data != nullptr) {
       dense.multiply(before, stage.matrix, stage.bias, now.data, options);
     } else {
       Rows scaled = before.rows();

@@ -11,10 +11,15 @@
 
 namespace nearside {
 
-/// A transform in a back end's memory. With no matrix it scales to unit length.
+/// One step of a transform, in a back end's memory: a product with a matrix, a remap, or with neither a scaling to
+/// unit length.
 struct Stage {
   Dense matrix;
   const float* bias = nullptr;
+  std::span<const int32_t> sources = {};  ///< See DenseOperations::remap().
+
+  /// 0 for a scaling, which keeps the dimensions.
+  int dim_out() const { return static_cast<int>(matrix.data != nullptr ? matrix.count : std::ssize(sources)); }
 };
 
 class Source {

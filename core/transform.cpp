@@ -10,18 +10,18 @@ namespace {
 
 using Kind = Transform::Kind;
 
-std::vector<float> picking_matrix(std::span<const int32_t> sources, size_t columns) {
-  std::vector<float> matrix(sources.size() * columns);
-  for (size_t row = 0; row < sources.size(); ++row) {
-    if (sources[row] >= 0) matrix[row * columns + sources[row]] = 1;
-  }
-  return matrix;
+void check_dimensions(int dim_in, int dim_out, int most) {
+  require(std::min(dim_in, dim_out) >= 1 && std::max(dim_in, dim_out) <= most, "a transform goes from ", dim_in, " to ",
+          dim_out, " dimensions; each must be from 1 to ", most);
 }
 
-std::vector<float> identity_matrix(int dim) {
-  std::vector<int32_t> all(dim);
-  std::iota(all.begin(), all.end(), 0);
-  return picking_matrix(all, dim);
+/// The map that puts each dimension of a remap's output back where it came from. Of copies, the last counts.
+std::vector<int32_t> inverse_sources(const Transform& remap) {
+  std::vector<int32_t> inverse(remap.dim_in, -1);
+  for (int32_t i = 0; i < remap.dim_out; ++i) {
+    if (remap.sources[i] >= 0) inverse[remap.sources[i]] = i;
+  }
+  return inverse;
 }
 
 std::vector<float> transposed(std::span<const float> matrix, size_t columns) {
@@ -51,18 +51,18 @@ Transform Transform::of(Kind kind, int dim_in, int dim_out) {
 }
 
 Transform Transform::remap(int dim_in, int dim_out, bool spread) {
-  of(Kind::linear, dim_in, dim_out).check();
+  check_dimensions(dim_in, dim_out, kMaxDim);
   Transform transform = of(Kind::remap, dim_in, dim_out);
   transform.sources.assign(dim_out, -1);
   const int fewer = std::min(dim_in, dim_out);
-  for (int i = 0; i < fewer; ++i) transform.sources[spread ? i * dim_out / fewer : i] = spread ? i * dim_in / fewer : i;
+  for (int64_t i = 0; i < fewer; ++i) {
+    transform.sources[spread ? i * dim_out / fewer : i] = static_cast<int32_t>(spread ? i * dim_in / fewer : i);
+  }
   return transform;
 }
 
 void Transform::check() const {
-  const int most = kind == Kind::unit_length ? kMaxDim : kMaxMatrixDim;
-  require(std::min(dim_in, dim_out) >= 1 && std::max(dim_in, dim_out) <= most, "a transform goes from ", dim_in, " to ",
-          dim_out, " dimensions; each must be from 1 to ", most);
+  check_dimensions(dim_in, dim_out, has_matrix() ? kMaxMatrixDim : kMaxDim);
   const bool reduces = kind == Kind::pca || (kind == Kind::itq && reduce);
   const bool keeps =
       kind == Kind::unit_length || kind == Kind::centre || kind == Kind::itq_rotation || kind == Kind::itq;
@@ -109,14 +109,17 @@ ResidentTransform::ResidentTransform(Backend& backend, const Transform& transfor
   const bool forward = direction == Direction::forward;
   if (!forward && transform.kind == Kind::itq) fail(Status::unsupported, "an ITQ transform cannot be undone");
   if (transform.kind == Kind::centre || transform.kind == Kind::itq) {
-    const std::vector<float> identity = identity_matrix(in);
-    add_stage(backend, identity, in, forward ? offset_for(identity, transform.mean) : transform.mean);
+    std::vector<int32_t> all(in);
+    std::iota(all.begin(), all.end(), 0);
+    std::vector<float> shift = transform.mean;
+    if (forward) std::ranges::transform(shift, shift.begin(), std::negate());
+    add_remap(backend, all, shift);
   }
   if (forward && (transform.kind == Kind::unit_length || transform.kind == Kind::itq)) stages_.emplace_back();
-  if (transform.kind == Kind::unit_length || transform.kind == Kind::centre) return;
+  if (transform.kind == Kind::remap) add_remap(backend, forward ? transform.sources : inverse_sources(transform), {});
+  if (!transform.has_matrix()) return;
 
-  const std::vector<float> matrix =
-      transform.kind == Kind::remap ? picking_matrix(transform.sources, in) : transform.matrix;
+  const std::vector<float>& matrix = transform.matrix;
   if (forward) {
     add_stage(backend, matrix, in, transform.bias);
     return;
@@ -139,10 +142,21 @@ void ResidentTransform::add_stage(Backend& backend, std::span<const float> matri
   stages_.push_back({{values, std::ssize(matrix) / columns, columns}, bias.empty() ? nullptr : values + matrix.size()});
 }
 
+void ResidentTransform::add_remap(Backend& backend, std::span<const int32_t> sources, std::span<const float> bias) {
+  Buffer& memory = *memory_.emplace_back(backend.make_buffer(sources.size_bytes() + bias.size_bytes(), Purpose::rows));
+  memory.write(0, std::as_bytes(sources));
+  if (!bias.empty()) memory.write(sources.size_bytes(), std::as_bytes(bias));
+  stages_.push_back(
+      {{}, bias.empty() ? nullptr : memory.as<float>() + sources.size(), {memory.as<int32_t>(), sources.size()}});
+}
+
 size_t ResidentTransform::bytes(const Transform& transform) {
-  if (transform.kind == Kind::unit_length) return 0;
-  const size_t rows = transform.dim_out + (transform.kind == Kind::itq ? transform.dim_in : 0);
-  return sizeof(float) * rows * (transform.dim_in + size_t{1});
+  const auto in = static_cast<size_t>(transform.dim_in);
+  const auto out = static_cast<size_t>(transform.dim_out);
+  if (transform.kind == Kind::remap) return sizeof(int32_t) * out;
+  const bool centres = transform.kind == Kind::centre || transform.kind == Kind::itq;
+  return (centres ? (sizeof(int32_t) + sizeof(float)) * in : 0) +
+         (transform.has_matrix() ? sizeof(float) * out * (in + 1) : 0);
 }
 
 Source ResidentTransform::applied_to(Source rows) const {

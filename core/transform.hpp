@@ -9,7 +9,7 @@
 
 namespace nearside {
 
-/// Training takes time in proportion to its cube.
+/// The most dimensions of a transform that has a matrix, whose training takes time in proportion to their cube.
 inline constexpr int kMaxMatrixDim = 16'384;
 inline constexpr int kMaxTransforms = 64;  ///< In front of one index.
 inline constexpr int kMaxTransformRounds = 1'000'000;
@@ -53,6 +53,9 @@ struct Transform {
   /// Refuses sizes that do not work.
   void check() const;
   bool trained() const;
+  bool has_matrix() const { return kind >= Kind::linear; }
+  /// Whether it can turn vectors of whole numbers into whole numbers, other than by chance.
+  bool keeps_whole_numbers() const { return kind == Kind::remap || kind == Kind::linear; }
   bool is_linear() const { return kind >= Kind::linear && kind != Kind::itq; }
   bool biased() const { return kind == Kind::pca || !bias.empty(); }
   /// Whether the matrix's rows or columns, whichever are fewer, have unit length and are at right angles.
@@ -85,6 +88,7 @@ class ResidentTransform {
 
  private:
   void add_stage(Backend& backend, std::span<const float> matrix, int columns, std::span<const float> bias);
+  void add_remap(Backend& backend, std::span<const int32_t> sources, std::span<const float> bias);
 
   std::vector<std::unique_ptr<Buffer>> memory_;
   std::vector<Stage> stages_;

@@ -5,6 +5,8 @@
 #include "core/backend_memory.hpp"
 #include "core/coding.hpp"
 #include "core/float_mode.hpp"
+#include "core/heartbeat.hpp"
+#include "core/host_copy.hpp"
 #include "core/kmeans.hpp"
 #include "core/transform.hpp"
 
@@ -17,10 +19,32 @@ constexpr int kFirstWordRounds = 40;
 /// Below this share of the greatest variance, float32 products hold only their own rounding.
 constexpr float kLeastVarianceShare = 1e-7F;
 
-std::vector<float> random_rotation(Backend& backend, int rows, int columns, Random& random) {
-  std::vector<float> matrix(static_cast<size_t>(rows) * columns);
-  std::ranges::generate(matrix, [&] { return random.gaussian(); });
-  return backend.dense().orthonormalise(matrix, rows, columns);
+bool all_finite(std::span<const float> values) {
+  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+}
+
+std::vector<float> random_rotation(Backend& backend, int rows, int columns, Random& random,
+                                   const Heartbeat& heartbeat) {
+  std::vector<float> matrix;
+  matrix.reserve(static_cast<size_t>(rows) * columns);
+  for (int row = 0; row < rows; ++row) {
+    heartbeat.beat();
+    std::generate_n(std::back_inserter(matrix), columns, [&] { return random.gaussian(); });
+  }
+  return backend.dense().orthonormalise(matrix, rows, columns, heartbeat.options());
+}
+
+/// DenseOperations::multiply() with no bias, a band of points at a time.
+void rotate_points(Backend& backend, const Dense& points, const Dense& matrix, const Dense& out,
+                   const Heartbeat& heartbeat) {
+  const size_t band_products = size_t{1} << (backend.device() == Backend::kCpu ? 31 : 38);
+  const auto band = static_cast<int64_t>(std::max<size_t>(band_products / matrix.values(), 1024));
+  for (int64_t first = 0; first < points.count; first += band) {
+    heartbeat.beat();
+    const int64_t count = std::min(band, points.count - first);
+    backend.dense().multiply(points.slice(first, count), matrix, nullptr, out.slice(first, count).data,
+                             heartbeat.options());
+  }
 }
 
 /// Moves the points' mean to the origin, and returns it.
@@ -37,38 +61,44 @@ std::vector<float> centre(Backend& backend, const Dense& points) {
   return download(backend, mean.dense().data, points.dim);
 }
 
-std::vector<float> finite_cross(Backend& backend, const Dense& left, const Dense& right) {
-  std::vector<float> product = backend.dense().cross(left, right);
-  require(std::ranges::all_of(product, [](float value) { return std::isfinite(value); }),
-          "the products of the values of x overflow float32; scale them down");
+std::vector<float> finite_cross(Backend& backend, const Dense& left, const Dense& right, const Heartbeat& heartbeat) {
+  std::vector<float> product = backend.dense().cross(left, right, heartbeat.options());
+  require(all_finite(product), "the products of the values of x overflow float32; scale them down");
   return product;
 }
 
 void train_pca(Transform& pca, Backend& backend, const Source& rows, Random& random, const CallOptions& options) {
   require(rows.count() >= pca.dim_out, "n is ", rows.count(), ", too few to train a PCA to ", pca.dim_out,
           " dimensions; give at least ", pca.dim_out, " vectors");
+  Heartbeat heartbeat(options, "transform", 1);
   const int64_t most = std::min(kPcaRowsPerDim * pca.dim_in, kMostPcaValues / pca.dim_in);
   const Sample sample = Sample::draw(backend, rows, most, random, options);
   std::vector<float> mean = centre(backend, sample.dense());
-  std::vector<float> matrix = finite_cross(backend, sample.dense(), sample.dense());
-  std::vector<float> variances = backend.dense().diagonalise(matrix, pca.dim_in);
+  std::vector<float> matrix = finite_cross(backend, sample.dense(), sample.dense(), heartbeat);
+  std::vector<float> variances = backend.dense().diagonalise(matrix, pca.dim_in, heartbeat.options());
   const auto in = static_cast<size_t>(pca.dim_in);
   matrix.resize(pca.dim_out * in);
   std::vector<float> directions = matrix;
   // As in Faiss, these are sums over the sample and not means.
   const float least = std::max(variances[0] * kLeastVarianceShare, FLT_MIN);
-  for (size_t i = 0; i < matrix.size(); ++i) matrix[i] *= std::pow(std::max(variances[i / in], least), pca.eigen_power);
-  if (pca.rotate) {
-    std::vector<float> rotation = random_rotation(backend, pca.dim_out, pca.dim_out, random);
-    matrix = backend.host()->dense().cross({rotation.data(), pca.dim_out, pca.dim_out},
-                                           {matrix.data(), pca.dim_out, pca.dim_in});
+  for (int row = 0; row < pca.dim_out; ++row) {
+    const float scale = std::pow(std::max(variances[row], least), pca.eigen_power);
+    for (float& value : std::span(matrix).subspan(row * in, in)) value *= scale;
   }
-  pca.bias = offset_for(matrix, mean);
+  if (pca.rotate) {
+    std::vector<float> rotation = random_rotation(backend, pca.dim_out, pca.dim_out, random, heartbeat);
+    matrix = backend.host()->dense().cross({rotation.data(), pca.dim_out, pca.dim_out},
+                                           {matrix.data(), pca.dim_out, pca.dim_in}, heartbeat.options());
+  }
+  std::vector<float> bias = offset_for(matrix, mean);
+  require(all_finite(matrix) && all_finite(bias),
+          "the PCA of x overflows float32: its values are too large, or vary too little to be whitened");
+  heartbeat.finish_round();
+  pca.bias = std::move(bias);
   pca.matrix = std::move(matrix);
   pca.mean = std::move(mean);
   pca.variances = std::move(variances);
   pca.directions = std::move(directions);
-  options.report("transform", 1, 1);
 }
 
 /// In turn, fits a product code to the rotated points, and the rotation to the decoded ones.
@@ -76,6 +106,7 @@ void train_opq(Transform& opq, Backend& backend, const Source& rows, Random& ran
   const Coding coding = Coding::product(opq.dim_out, opq.parts, 8);
   require(rows.count() >= coding.least_rows(), "n is ", rows.count(), ", too few to train OPQ; give at least ",
           coding.least_rows(), " vectors");
+  Heartbeat heartbeat(options, "transform", opq.rounds);
   const Sample sample = Sample::draw(backend, rows, coding.most_rows(), random, options);
   const Dense& points = sample.dense();
   centre(backend, points);
@@ -83,45 +114,53 @@ void train_opq(Transform& opq, Backend& backend, const Source& rows, Random& ran
   const Sample resident(backend, opq.dim_out, opq.dim_in);
   const auto codes = backend.make_buffer(points.count * opq.parts, Purpose::scratch);
   std::optional<Sample> words;
-  std::vector<float> matrix = random_rotation(backend, opq.dim_out, opq.dim_in, random);
+  std::vector<float> matrix = random_rotation(backend, opq.dim_out, opq.dim_in, random, heartbeat);
   for (int round = 1; round <= opq.rounds; ++round) {
     backend.copy(resident.dense().data, matrix.data(), sizeof(float) * matrix.size(), {});
-    backend.dense().multiply(points, resident.dense(), nullptr, rotated.dense().data, {});
+    rotate_points(backend, points, resident.dense(), rotated.dense(), heartbeat);
     if (!words) words = pick_words(backend, rotated.dense(), coding.format, random);
     const Codec codec{coding.format, words->dense().data};
     train_words(backend, rotated.dense(), coding.format, words->dense().data,
-                round == 1 ? kFirstWordRounds : opq.word_rounds, random, {});
-    backend.dense().nearest_words(rotated.dense(), codec, codes->as<uint8_t>(), {});
+                round == 1 ? kFirstWordRounds : opq.word_rounds, random, heartbeat.options());
+    backend.dense().nearest_words(rotated.dense(), codec, codes->as<uint8_t>(), heartbeat.options());
+    heartbeat.beat();
     backend.lists().unpack(codec, codes->as<uint8_t>(), nullptr, nullptr, rotated.dense());
-    matrix = backend.dense().orthonormalise(finite_cross(backend, rotated.dense(), points), opq.dim_out, opq.dim_in);
-    options.report("transform", round, opq.rounds);
+    matrix = backend.dense().orthonormalise(finite_cross(backend, rotated.dense(), points, heartbeat), opq.dim_out,
+                                            opq.dim_in, heartbeat.options());
+    heartbeat.finish_round();
   }
   opq.matrix = std::move(matrix);
 }
 
 /// In turn, takes the signs of the rotated points, and fits the rotation to those.
 std::vector<float> learn_itq_rotation(Backend& backend, const Dense& points, int rounds, Random& random,
-                                      const CallOptions& options) {
+                                      Heartbeat& heartbeat) {
   const Sample signs(backend, points.count, points.dim);
   const Sample resident(backend, points.dim, points.dim);
-  std::vector<float> matrix = random_rotation(backend, points.dim, points.dim, random);
+  std::vector<float> matrix = random_rotation(backend, points.dim, points.dim, random, heartbeat);
   for (int round = 1; round <= rounds; ++round) {
     backend.copy(resident.dense().data, matrix.data(), sizeof(float) * matrix.size(), {});
-    backend.dense().multiply(points, resident.dense(), nullptr, signs.dense().data, {});
-    std::vector<float> values = download(backend, signs.dense().data, points.values());
-    for (float& value : values) value = value < 0 ? -1 : 1;
-    backend.copy(signs.dense().data, values.data(), sizeof(float) * values.size(), {});
-    matrix = backend.dense().orthonormalise(finite_cross(backend, signs.dense(), points), points.dim, points.dim);
-    options.report("transform", round, rounds);
+    rotate_points(backend, points, resident.dense(), signs.dense(), heartbeat);
+    for_each_chunk(points.count, sizeof(float) * points.dim, [&](int64_t first, int64_t count) {
+      heartbeat.beat();
+      const Dense chunk = signs.dense().slice(first, count);
+      std::vector<float> values = download(backend, chunk.data, chunk.values());
+      for (float& value : values) value = value < 0 ? -1 : 1;
+      backend.copy(chunk.data, values.data(), sizeof(float) * values.size(), {});
+    });
+    matrix = backend.dense().orthonormalise(finite_cross(backend, signs.dense(), points, heartbeat), points.dim,
+                                            points.dim, heartbeat.options());
+    heartbeat.finish_round();
   }
   return matrix;
 }
 
 void train_itq(Transform& itq, Backend& backend, const Source& rows, Random& random, const CallOptions& options) {
+  Heartbeat heartbeat(options, "transform", itq.rounds);
   const int64_t most = std::max<int64_t>(10 * int64_t{itq.dim_in}, 32'768);
   const Sample sample = Sample::draw(backend, rows, most, random, options);
   if (itq.kind == Transform::Kind::itq_rotation) {
-    itq.matrix = learn_itq_rotation(backend, sample.dense(), itq.rounds, random, options);
+    itq.matrix = learn_itq_rotation(backend, sample.dense(), itq.rounds, random, heartbeat);
     return;
   }
   std::vector<float> mean = centre(backend, sample.dense());
@@ -129,17 +168,17 @@ void train_itq(Transform& itq, Backend& backend, const Source& rows, Random& ran
   Transform pca = Transform::of(Transform::Kind::pca, itq.dim_in, itq.dim_out);
   std::optional<ResidentTransform> reduction;
   if (itq.reduce) {
-    train_pca(pca, backend, scaled, random, {});
+    train_pca(pca, backend, scaled, random, heartbeat.options());
     pca.bias.clear();
     scaled = reduction.emplace(backend, pca).applied_to(scaled);
   }
-  const Sample points = Sample::draw(backend, scaled, most, random, {});
-  std::vector<float> rotation = learn_itq_rotation(backend, points.dense(), itq.rounds, random, options);
+  const Sample points = Sample::draw(backend, scaled, most, random, heartbeat.options());
+  std::vector<float> rotation = learn_itq_rotation(backend, points.dense(), itq.rounds, random, heartbeat);
   if (itq.reduce) {
     std::vector<float> columns(rotation.size());
     for (size_t i = 0; i < columns.size(); ++i) columns[i] = rotation[i % itq.dim_out * itq.dim_out + i / itq.dim_out];
     rotation = backend.host()->dense().cross({columns.data(), itq.dim_out, itq.dim_out},
-                                             {pca.matrix.data(), itq.dim_out, itq.dim_in});
+                                             {pca.matrix.data(), itq.dim_out, itq.dim_in}, heartbeat.options());
   }
   itq.matrix = std::move(rotation);
   itq.mean = std::move(mean);
@@ -152,7 +191,7 @@ void Transform::train(Backend& backend, const Source& rows, const CallOptions& o
   Random random(kDefaultSeed);
   if (kind == Kind::unit_length || kind == Kind::remap) return;
   if (kind == Kind::rotation) {
-    matrix = random_rotation(backend, dim_out, dim_in, random);
+    matrix = random_rotation(backend, dim_out, dim_in, random, Heartbeat(options, "transform", 1));
     return;
   }
   if (kind == Kind::linear) {

@@ -4,6 +4,7 @@
 
 #include "core/flat.hpp"
 #include "core/groups/group.hpp"
+#include "core/heartbeat.hpp"
 #include "core/host_copy.hpp"
 #include "core/ivf.hpp"
 #include "core/pre_transform.hpp"
@@ -26,6 +27,7 @@ class Tuner {
         ivf_(layer_of<Ivf>(index)),
         refined_(layer_of<Refined>(index)),
         lists_(ivf_ != nullptr && ivf_->quantizer() ? ivf_->shape().lists : 0),
+        heartbeat_(goal.options, "tuning", factors()),
         labels_(goal.queries.count * goal.k),
         distances_(labels_.size()) {
     search_.queries = goal.queries;
@@ -33,7 +35,7 @@ class Tuner {
     search_.k = goal.k;
     search_.labels = labels_.data();
     search_.distances = distances_.data();
-    search_.options.deadline = goal.options.deadline;
+    search_.options = goal.options.stops();
     find_truth();
   }
 
@@ -41,12 +43,11 @@ class Tuner {
     std::optional<Tuning> best;
     Tuning nearest;
     Tuning most{.probes = lists_};
-    const int factors = refined_ != nullptr ? kFactors : 1;
-    for (int turn = 0; turn < factors; ++turn) {
+    for (int turn = 0; turn < factors(); ++turn) {
       most.rerank_factor = refined_ != nullptr ? static_cast<float>(1 << turn) : 0;
       Tuning found = fewest_probes(most);
       for (int timing = 1; timing < kTimings; ++timing) found.seconds = std::min(found.seconds, attempt(found).seconds);
-      goal_.options.report("tuning", turn + 1, factors);
+      heartbeat_.finish_round();
       if (turn == 0 || found.recall > nearest.recall) nearest = found;
       if (found.recall < goal_.recall) continue;
       if (!best || found.seconds < best->seconds) best = found;
@@ -58,15 +59,26 @@ class Tuner {
   }
 
  private:
+  int factors() const { return refined_ != nullptr ? kFactors : 1; }
+
   void find_truth() {
-    if (goal_.exact != nullptr) {
-      goal_.exact->search(search_, {});
-    } else if (refined_ != nullptr && layer_of<PreTransform>(index_) == layer_of<PreTransform>(*refined_->inner())) {
-      index_.read([&](const Engine& engine) {
-        refined_->search_exactly(search_);
-        const int64_t* ids = engine.ids().values;
-        for (int64_t& label : labels_) label = ids != nullptr && label >= 0 ? ids[label] : label;
-      });
+    const Index* exact = goal_.exact;
+    if (exact != nullptr && ranks_by_cosine(index_) && layer_of<Flat>(*exact) != nullptr &&
+        layer_of<PreTransform>(*exact) == nullptr) {
+      exact->read([&](const Engine& engine) { scan_by_cosine(*layer_of<Flat>(*exact), engine.ids().values); },
+                  goal_.options.deadline);
+    } else if (exact != nullptr) {
+      exact->search(search_, {});
+    } else if (refined_ != nullptr && only_scales_before(refined_)) {
+      Search scan = search_;
+      scan.queries.unit_length |= !refined_->unit_length() && ranks_by_cosine(index_);
+      index_.read(
+          [&](const Engine& engine) {
+            refined_->search_exactly(scan);
+            const int64_t* ids = engine.ids().values;
+            for (int64_t& label : labels_) label = ids != nullptr && label >= 0 ? ids[label] : label;
+          },
+          goal_.options.deadline);
     } else {
       require(keeps_vectors(),
               "this index does not keep the vectors as they were added, or cannot search them all, so ",
@@ -80,18 +92,61 @@ class Tuner {
     require(wanted_ > 0, "the exact search found nothing, so there is no recall to measure");
   }
 
-  /// Whether a search of every list is exact for the vectors as they were added, or at unit length.
-  bool keeps_vectors() const {
-    const auto only_scales = [](const Transform& each) { return each.kind == Transform::Kind::unit_length; };
-    bool kept =
-        layer_of<Flat>(index_) != nullptr || (ivf_ != nullptr && ivf_->shape().coding.format.kind == CodeKind::f32);
-    index_.read([&](const Engine&) {
-      for (const auto* front = layer_of<PreTransform>(index_); front != nullptr;
-           front = layer_of<PreTransform>(*front->inner())) {
-        kept = kept && std::ranges::all_of(front->transforms(), only_scales);
+  /// Searches a Flat index as if its vectors and the queries had unit length, a chunk of vectors at a time.
+  void scan_by_cosine(const Flat& flat, const int64_t* ids) {
+    const float sign = flat.metric() == Metric::inner_product ? -1 : 1;
+    std::vector<std::vector<std::pair<float, int64_t>>> best(goal_.queries.count);
+    Search scan = search_;
+    scan.queries.unit_length = true;
+    std::vector<float> values;
+    for_each_chunk(flat.size(), sizeof(float) * flat.dim(), [&](int64_t first, int64_t count) {
+      values.resize(count * flat.dim());
+      flat.reconstruct_run(first, count, values.data());
+      Rows rows = Rows::dense(values.data(), count, flat.dim());
+      rows.unit_length = true;
+      const std::unique_ptr<RowStore> store = flat.backend()->make_store(flat.dim(), flat.metric());
+      store->write(rows, {}, scan.options);
+      store->search(scan);
+      for (int64_t query = 0; query < goal_.queries.count; ++query) {
+        auto& hits = best[query];
+        const auto earlier = std::ssize(hits);
+        for (int64_t i = query * goal_.k; i < (query + 1) * goal_.k && labels_[i] >= 0; ++i) {
+          hits.emplace_back(sign * distances_[i], first + labels_[i]);
+        }
+        std::ranges::inplace_merge(hits, hits.begin() + earlier);
+        hits.resize(std::min<size_t>(hits.size(), goal_.k));
       }
     });
-    return kept;
+    std::ranges::fill(labels_, -1);
+    std::ranges::fill(distances_, distance_of(flat.metric(), kNoKey));
+    for (int64_t query = 0; query < goal_.queries.count; ++query) {
+      for (int64_t i = query * goal_.k; const auto& [score, position] : best[query]) {
+        distances_[i] = sign * score;
+        labels_[i++] = ids != nullptr ? ids[position] : position;
+      }
+    }
+  }
+
+  /// Whether no transform but L2norm comes before that layer, or with null anywhere.
+  bool only_scales_before(const Engine* layer) const {
+    const auto scales = [](const Transform& each) { return each.kind == Transform::Kind::unit_length; };
+    bool only = true;
+    index_.read(
+        [&](const Engine& outermost) {
+          for (const Engine* at = &outermost; at != layer; at = at->inner() ? &at->inner()->engine() : nullptr) {
+            const auto* front = dynamic_cast<const PreTransform*>(at);
+            only = only && (front == nullptr || std::ranges::all_of(front->transforms(), scales));
+          }
+        },
+        goal_.options.deadline);
+    return only;
+  }
+
+  /// Whether a search of every list is exact for the vectors as they were added, or at unit length.
+  bool keeps_vectors() const {
+    const bool floats =
+        layer_of<Flat>(index_) != nullptr || (ivf_ != nullptr && ivf_->shape().coding.format.kind == CodeKind::f32);
+    return floats && only_scales_before(nullptr);
   }
 
   /// The latest search's labels for a query, sorted and without padding.
@@ -105,6 +160,7 @@ class Tuner {
   }
 
   Tuning attempt(Tuning settings) {
+    heartbeat_.beat();
     search_.effort.probing = Probing{static_cast<uint64_t>(settings.probes), 0, false};
     search_.effort.rerank_factor = settings.rerank_factor;
     const Clock::time_point start = Clock::now();
@@ -144,6 +200,7 @@ class Tuner {
   const Ivf* ivf_;
   const Refined* refined_;
   int64_t lists_;
+  Heartbeat heartbeat_;
   std::vector<int64_t> labels_;
   std::vector<float> distances_;
   Search search_;
@@ -164,6 +221,8 @@ Tuning tune(const Index& index, const TuningGoal& goal) {
     require(exact->dim() == index.dim() && exact->metric() == index.metric(), "exact has ", exact->dim(),
             " dimensions and metric ", static_cast<int>(exact->metric()), "; it must have those of the index, ",
             index.dim(), " and ", static_cast<int>(index.metric()));
+    require(exact->size() == index.size(), "exact holds ", exact->size(), " vectors; it must hold the index's ",
+            index.size());
   }
   return Tuner(index, goal).run();
 }

@@ -9,7 +9,7 @@ struct TuningGoal {
   Rows queries;
   int64_t k = 0;
   double recall = 0;
-  /// Gives the true neighbours. If null, the index's own float32 rows do.
+  /// Gives the true neighbours, by cosine if the index ranks so. If null, the index's own float32 rows do.
   const Index* exact = nullptr;
   CallOptions options;
 };

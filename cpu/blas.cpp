@@ -1,8 +1,16 @@
 #include "cpu/blas.hpp"
 
 #include <dlfcn.h>
+#include <pthread.h>
 
 #include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <future>
+#include <thread>
+
+#include "core/parallel.hpp"
+#include "core/threads.hpp"
 
 namespace nearside::cpu {
 namespace {
@@ -40,20 +48,59 @@ void with_work_space(const char* name, Solve solve) {
   if (info != 0) fail(Status::internal, "LAPACK's ", name, " failed with info = ", info);
 }
 
-}  // namespace
+constexpr std::chrono::milliseconds kLapackPollInterval{10};
 
-std::vector<float> cross(const Dense& left, const Dense& right) {
-  std::vector<float> product(static_cast<size_t>(left.dim) * right.dim);
-  const auto count = static_cast<int>(left.count);
-  routine<Sgemm>("sgemm_")("N", "T", &right.dim, &left.dim, &count, &kOne, right.data, &right.dim, left.data, &left.dim,
-                           &kZero, product.data(), &right.dim, 1, 1);
-  return product;
+/// How many factorisations still run for calls that have given up.
+std::atomic<int> abandoned_factorisations = 0;
+
+void wait_for_abandoned() {
+  while (abandoned_factorisations > 0) std::this_thread::sleep_for(kLapackPollInterval);
 }
 
-std::vector<float> orthonormalise(std::span<const float> matrix, int rows, int columns) {
+/// Shared by a call and the thread that factorises for it.
+template <typename Result>
+struct Factorisation {
+  std::packaged_task<Result()> task;
+  bool abandoned = false;
+
+  ~Factorisation() {
+    if (abandoned) --abandoned_factorisations;
+  }
+};
+
+/// Returns factorise(), which takes on the order of `operations` steps and must own all that it uses. LAPACK cannot be
+/// interrupted, so a long one runs on a thread of its own, and a call that must stop leaves it to finish unheard.
+template <typename Factorise>
+auto run_stoppably(double operations, const CallOptions& options, Factorise factorise) {
+  constexpr double kShortOperations = 0x1p23;  // An SVD of 200 x 200, some tens of milliseconds.
+  options.report("transform", 0, 1);
+  if (operations < kShortOperations) return factorise();
+  // OpenBLAS tears its threads down at exit and at a fork. Handlers that are set after it is loaded run before its own.
+  routine<Sgemm>("sgemm_");
+  [[maybe_unused]] static const int kHandlers =
+      std::atexit(wait_for_abandoned) + pthread_atfork(wait_for_abandoned, nullptr, nullptr);
+  // Calls that are retried must not pile up threads.
+  while (abandoned_factorisations > 0) {
+    std::this_thread::sleep_for(kLapackPollInterval);
+    options.report("transform", 0, 1);
+  }
+  const auto job = std::make_shared<Factorisation<decltype(factorise())>>();
+  job->task = decltype(job->task)(std::move(factorise));
+  auto result = job->task.get_future();
+  start_thread([job] { job->task(); });
+  try {
+    while (result.wait_for(kLapackPollInterval) != std::future_status::ready) options.report("transform", 0, 1);
+  } catch (...) {
+    job->abandoned = true;
+    ++abandoned_factorisations;
+    throw;
+  }
+  return result.get();
+}
+
+std::vector<float> nearest_orthonormal(std::vector<float> result, int rows, int columns) {
   const int rank = std::min(rows, columns);
   const auto size = static_cast<size_t>(rank);
-  std::vector<float> result(matrix.begin(), matrix.end());
   std::vector<float> values(size);
   std::vector<float> left(size * columns);
   std::vector<float> right(size * rows);
@@ -67,9 +114,13 @@ std::vector<float> orthonormalise(std::span<const float> matrix, int rows, int c
   return result;
 }
 
+struct Eigenpairs {
+  std::vector<double> values;  ///< Least first.
+  std::vector<double> vectors;
+};
+
 /// In float64, or the rounding of the greatest eigenvalue would swamp the least.
-std::vector<float> diagonalise(std::span<float> matrix, int size) {
-  std::vector<double> vectors(matrix.begin(), matrix.end());
+Eigenpairs eigenpairs(std::vector<double> vectors, int size) {
   std::vector<double> values(size);
   const int integer_count = 3 + 5 * size;
   std::vector<int> integers(integer_count);
@@ -77,9 +128,46 @@ std::vector<float> diagonalise(std::span<float> matrix, int size) {
     routine<Dsyevd>("dsyevd_")("V", "U", &size, vectors.data(), &size, values.data(), work, work_size, integers.data(),
                                &integer_count, info, 1, 1);
   });
+  return {std::move(values), std::move(vectors)};
+}
+
+}  // namespace
+
+/// Works through blocks of the inputs' rows and of the product's, each of some tens of milliseconds.
+std::vector<float> cross(const Dense& left, const Dense& right, const CallOptions& options) {
+  constexpr int kBlockRows = 512;
+  const int64_t block_products = (int64_t{1} << 29) * std::min(parallel_width(), 8);
+  const int64_t depth = std::max<int64_t>(block_products / (int64_t{std::min(left.dim, kBlockRows)} * right.dim), 1);
+  Sgemm* const sgemm = routine<Sgemm>("sgemm_");
+  std::vector<float> product(static_cast<size_t>(left.dim) * right.dim);
+  for (int row = 0; row < left.dim; row += kBlockRows) {
+    const int rows = std::min(kBlockRows, left.dim - row);
+    for (int64_t first = 0; first < left.count; first += depth) {
+      options.report("transform", row, left.dim);
+      const auto count = static_cast<int>(std::min(depth, left.count - first));
+      sgemm("N", "T", &right.dim, &rows, &count, &kOne, right.slice(first, count).data, &right.dim,
+            left.slice(first, count).data + row, &left.dim, &kOne, &product[static_cast<size_t>(row) * right.dim],
+            &right.dim, 1, 1);
+    }
+  }
+  return product;
+}
+
+std::vector<float> orthonormalise(std::span<const float> matrix, int rows, int columns, const CallOptions& options) {
+  return run_stoppably(static_cast<double>(matrix.size()) * std::min(rows, columns), options,
+                       [copy = std::vector(matrix.begin(), matrix.end()), rows, columns]() mutable {
+                         return nearest_orthonormal(std::move(copy), rows, columns);
+                       });
+}
+
+std::vector<float> diagonalise(std::span<float> matrix, int size, const CallOptions& options) {
+  const Eigenpairs pairs = run_stoppably(static_cast<double>(matrix.size()) * size, options,
+                                         [copy = std::vector<double>(matrix.begin(), matrix.end()), size]() mutable {
+                                           return eigenpairs(std::move(copy), size);
+                                         });
   const auto width = static_cast<size_t>(size);
-  for (size_t i = 0; i < width; ++i) std::copy_n(&vectors[(width - 1 - i) * width], width, &matrix[i * width]);
-  return {values.rbegin(), values.rend()};
+  for (size_t i = 0; i < width; ++i) std::copy_n(&pairs.vectors[(width - 1 - i) * width], width, &matrix[i * width]);
+  return {pairs.values.rbegin(), pairs.values.rend()};
 }
 
 }  // namespace nearside::cpu

@@ -6,8 +6,8 @@
 
 namespace nearside::cpu {
 
-std::vector<float> cross(const Dense& left, const Dense& right);
-std::vector<float> orthonormalise(std::span<const float> matrix, int rows, int columns);
-std::vector<float> diagonalise(std::span<float> matrix, int size);
+std::vector<float> cross(const Dense& left, const Dense& right, const CallOptions& options);
+std::vector<float> orthonormalise(std::span<const float> matrix, int rows, int columns, const CallOptions& options);
+std::vector<float> diagonalise(std::span<float> matrix, int size, const CallOptions& options);
 
 }  // namespace nearside::cpu

@@ -24,6 +24,9 @@ class RowAddresses {
   size_t count_;
 };
 
+/// Whether work of `products` multiplications a row takes long enough to be worth checks of the deadline within it.
+bool is_lengthy(int64_t rows, size_t products) { return static_cast<size_t>(rows) * products >= size_t{1} << 26; }
+
 class HostDense final : public DenseOperations {
  public:
   explicit HostDense(const Kernels& kernels) : kernels_(kernels) {}
@@ -47,11 +50,14 @@ class HostDense final : public DenseOperations {
   }
 
   void multiply(const Dense& x, const Dense& matrix, const float* bias, float* out,
-                const CallOptions& /*options*/) override {
+                const CallOptions& options) override {
+    constexpr int64_t kCheckedColumns = int64_t{32} * kStripRows;
+    const bool lengthy = is_lengthy(x.count, matrix.values());
     for_each_run(x.count, kStripRows, [&](int64_t first, int64_t end) {
       const RowAddresses vectors(x, first, end);
       std::array<float, size_t{kStripRows} * kStripRows> products;
       for (int64_t column = 0; column < matrix.count; column += kStripRows) {
+        if (lengthy && column % kCheckedColumns == 0) options.check_deadline();
         const RowAddresses weights(matrix, column, matrix.count);
         kernels_.distances(Metric::inner_product, x.dim, vectors.span(), weights.span(), products.data());
         for (int64_t i = 0; i < end - first; ++i) {
@@ -64,6 +70,19 @@ class HostDense final : public DenseOperations {
     });
   }
 
+  void remap(const Dense& x, const int32_t* sources, const float* bias, const Dense& out,
+             const CallOptions& /*options*/) override {
+    for_each_index(x.count, items_per_task(x.dim + out.dim), [&](int64_t i) {
+      const float* from = x.slice(i, 1).data;
+      float* to = out.slice(i, 1).data;
+      const float zero = is_finite(x.rows(), i) ? 0.0F : NAN;
+      for (int j = 0; j < out.dim; ++j) {
+        const float value = sources[j] >= 0 ? from[sources[j]] + zero : zero;
+        to[j] = bias != nullptr ? value + bias[j] : value;
+      }
+    });
+  }
+
   void subtract(const Dense& x, const RowStore& store, const int64_t* labels, const CallOptions& /*options*/) override {
     const Table& table = table_of(store);
     for_each_index(x.count, items_per_task(x.dim), [&](int64_t i) {
@@ -72,7 +91,7 @@ class HostDense final : public DenseOperations {
     });
   }
 
-  void nearest_words(const Dense& x, const Codec& codec, uint8_t* words, const CallOptions& /*options*/) override {
+  void nearest_words(const Dense& x, const Codec& codec, uint8_t* words, const CallOptions& options) override {
     const int part_dim = codec.part_dim();
     const auto columns = std::make_unique_for_overwrite<float[]>(static_cast<size_t>(codec.dim) * kMostWords);
     for (int i = 0; i < codec.dim; ++i) {
@@ -81,7 +100,9 @@ class HostDense final : public DenseOperations {
       }
     }
     constexpr int64_t kPoints = 128;  // They stay in the cache while each part's words pass.
+    const bool lengthy = is_lengthy(x.count, static_cast<size_t>(codec.dim) * kMostWords);
     for_each_run(x.count, kPoints, [&](int64_t first, int64_t end) {
+      if (lengthy) options.check_deadline();
       for (int64_t part = 0; part < codec.fields; ++part) {
         for (int64_t i = first; i < end; ++i) {
           words[i * codec.fields + part] = kernels_.nearest_word(
@@ -137,11 +158,16 @@ class HostDense final : public DenseOperations {
     kernels_.distances(metric, dim, {&query, 1}, rows, out);
   }
 
-  std::vector<float> cross(const Dense& left, const Dense& right) override { return cpu::cross(left, right); }
-  std::vector<float> orthonormalise(std::span<const float> matrix, int rows, int columns) override {
-    return cpu::orthonormalise(matrix, rows, columns);
+  std::vector<float> cross(const Dense& left, const Dense& right, const CallOptions& options) override {
+    return cpu::cross(left, right, options);
   }
-  std::vector<float> diagonalise(std::span<float> matrix, int size) override { return cpu::diagonalise(matrix, size); }
+  std::vector<float> orthonormalise(std::span<const float> matrix, int rows, int columns,
+                                    const CallOptions& options) override {
+    return cpu::orthonormalise(matrix, rows, columns, options);
+  }
+  std::vector<float> diagonalise(std::span<float> matrix, int size, const CallOptions& options) override {
+    return cpu::diagonalise(matrix, size, options);
+  }
 
  private:
   const Kernels& kernels_;

@@ -1,5 +1,6 @@
 #include "gpu/kernels/dense.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 #include "gpu/kernels/group.hpp"
@@ -45,6 +46,13 @@ class DeviceDense final : public DenseOperations {
                 const CallOptions& options) override {
     OrderedCall call(gpu_, options);
     launch_multiply(call.queue(), {x, matrix, bias, out});
+    call->detach();
+  }
+
+  void remap(const Dense& x, const int32_t* sources, const float* bias, const Dense& out,
+             const CallOptions& options) override {
+    OrderedCall call(gpu_, options);
+    launch_remap(call.queue(), {x, sources, bias, out});
     call->detach();
   }
 
@@ -100,23 +108,37 @@ class DeviceDense final : public DenseOperations {
   }
 
   /// cuBLAS is column-major, so it sees each matrix transposed.
-  std::vector<float> cross(const Dense& left, const Dense& right) override {
+  std::vector<float> cross(const Dense& left, const Dense& right, const CallOptions& options) override {
+    constexpr size_t kStepProducts = size_t{1} << 39;  // About 60 ms at the 19 TFLOPS of an A100.
     constexpr float kOne = 1;
     constexpr float kZero = 0;
     const size_t values = static_cast<size_t>(left.dim) * right.dim;
-    OrderedCall call(gpu_, {}, {sizeof(float) * values});
-    auto* product = call.take<float>(values);
-    check_blas(cublas().sgemm(static_cast<cublasHandle_t>(call->blas()), CUBLAS_OP_N, CUBLAS_OP_T, right.dim, left.dim,
-                              static_cast<int>(left.count), &kOne, right.data, right.dim, left.data, left.dim, &kZero,
-                              product, right.dim),
-               "cublasSgemm");
-    return call.receive(product, values);
+    const auto step = static_cast<int64_t>(kStepProducts / values);
+    std::vector<float> sums;
+    // Each step is a call of its own, so that no lane is held while the progress callback runs.
+    for (int64_t first = 0; first < left.count; first += step) {
+      options.report("transform", first, left.count);
+      const auto count = static_cast<int>(std::min(step, left.count - first));
+      OrderedCall call(gpu_, {}, {sizeof(float) * values});
+      auto* product = call.take<float>(values);
+      check_blas(cublas().sgemm(static_cast<cublasHandle_t>(call->blas()), CUBLAS_OP_N, CUBLAS_OP_T, right.dim,
+                                left.dim, count, &kOne, right.slice(first, count).data, right.dim,
+                                left.slice(first, count).data, left.dim, &kZero, product, right.dim),
+                 "cublasSgemm");
+      std::vector<float> part = call.receive(product, values);
+      if (first > 0) std::ranges::transform(part, sums, part.begin(), std::plus());
+      sums = std::move(part);
+    }
+    return sums;
   }
 
-  std::vector<float> orthonormalise(std::span<const float> matrix, int rows, int columns) override {
-    return host_.orthonormalise(matrix, rows, columns);
+  std::vector<float> orthonormalise(std::span<const float> matrix, int rows, int columns,
+                                    const CallOptions& options) override {
+    return host_.orthonormalise(matrix, rows, columns, options);
   }
-  std::vector<float> diagonalise(std::span<float> matrix, int size) override { return host_.diagonalise(matrix, size); }
+  std::vector<float> diagonalise(std::span<float> matrix, int size, const CallOptions& options) override {
+    return host_.diagonalise(matrix, size, options);
+  }
 
  private:
   Gpu& gpu_;

@@ -28,6 +28,16 @@ struct ListSize {
   uint64_t rows;
 };
 
+/// What the IVF index inside an IDMap or an RFlat holds. Faiss gives its rows the wrapper's row numbers as ids, and
+/// leaves gaps where it drops a row with NaN or where rows are removed. Here the rows are numbered without gaps.
+struct Numbers {
+  bool from_lists = false;
+  /// The file's number of each row, ascending. Empty if there are no gaps.
+  std::vector<int64_t> in_file;
+
+  int64_t of(int64_t position) const { return in_file.empty() ? position : in_file[position]; }
+};
+
 bool is_flat_tag(const std::string& tag) { return tag == "IxF2" || tag == "IxFI" || tag == "IxFl"; }
 
 /// Whether every value is finite, in codes that hold floats.
@@ -45,15 +55,16 @@ class RecordReader {
  public:
   RecordReader(Input& input, std::shared_ptr<Backend> backend) : in_(input), backend_(std::move(backend)) {}
 
-  std::shared_ptr<Index> index(int depth) {
+  /// A wrapper that needs the rows numbered by position passes `numbers`.
+  std::shared_ptr<Index> index(int depth, Numbers* numbers = nullptr) {
     in_.check(depth < kMostNesting, "indexes are nested more than ", kMostNesting, " deep");
     const std::string tag = in_.take_tag();
     if (is_flat_tag(tag)) return flat(header());
     if (tag == "IxMp" || tag == "IxM2") return id_map(header(), tag == "IxM2", depth);
     if (tag == "IxPq" || tag == "IxPQ" || tag == "IxPo" || tag == "IxSQ") return plain_codes(header(), tag);
-    if (tag == "IwFl" || tag == "IwPQ" || tag == "IwSq" || tag == "IwSQ") return ivf(header(), tag, depth);
-    if (tag == "IxPT") return pre_transform(header(), depth);
-    if (tag == "IxRF") return refined(header(), depth);
+    if (tag == "IwFl" || tag == "IwPQ" || tag == "IwSq" || tag == "IwSQ") return ivf(header(), tag, depth, numbers);
+    if (tag == "IxPT") return pre_transform(header(), depth, numbers);
+    if (tag == "IxRF") return refined(header(), depth, numbers);
     if (tag == "IHNf") return hnsw(header());
     if (tag == "IxHe") return lsh(header());
     refuse_tag(in_, tag, "an index of floats");
@@ -61,21 +72,29 @@ class RecordReader {
 
   std::shared_ptr<Index> binary_index(bool may_have_lists) {
     const std::string tag = in_.take_tag();
-    if (tag != "IBxF" && (tag != "IBwF" || !may_have_lists)) refuse_tag(in_, tag, "a binary index");
+    if (tag != "IBxF" && (tag != "IBwF" || !may_have_lists))
+      refuse_tag(in_, tag, may_have_lists ? "a binary index" : "a binary quantizer");
     Header head;
     head.dim = in_.take<int32_t>("d");
+    decline_if_wide(head.dim);
     in_.check(head.dim >= 8 && head.dim <= kMaxDim && head.dim % 8 == 0, "d is ", head.dim, " bits");
     in_.check(in_.take<int32_t>("the code size") == head.dim / 8, "the code size is not d / 8");
     head.rows = row_count();
     head.trained = in_.take_flag("the trained flag");
     in_.take<int32_t>("the metric");
-    if (tag == "IBwF") return ivf(head, tag, 0);
+    if (tag == "IBwF") return ivf(head, tag, 0, nullptr);
     auto made = std::make_unique<Ivf>(backend_, Ivf::Shape::of_bits(head.dim, 1), nullptr);
     fill_plain(*made, head.rows);
     return std::make_shared<Index>(std::move(made));
   }
 
  private:
+  /// A dimension that Faiss takes is no sign of damage.
+  void decline_if_wide(int dim) const {
+    constexpr int kMaxFaissDim = 1 << 20;
+    if (dim > kMaxDim && dim <= kMaxFaissDim) in_.decline("d is ", dim, ", and the limit is ", kMaxDim);
+  }
+
   int64_t row_count() {
     const auto rows = in_.take<int64_t>("ntotal");
     in_.check(rows >= 0 && rows <= kMaxRows, "ntotal is ", rows, ", not from 0 to ", kMaxRows);
@@ -85,6 +104,7 @@ class RecordReader {
   Header header() {
     Header head;
     head.dim = in_.take<int32_t>("d");
+    decline_if_wide(head.dim);
     in_.check(head.dim >= 0 && head.dim <= kMaxDim, "d is ", head.dim, ", not from 0 to ", kMaxDim);
     head.rows = row_count();
     in_.check(head.dim > 0 || head.rows == 0, "there are vectors, but d is 0");
@@ -97,29 +117,42 @@ class RecordReader {
     return head;
   }
 
-  void require_match(const Header& head, const Index& inner, bool same_dim = true) const {
-    in_.check(inner.size() == head.rows, "an index of ", head.rows, " vectors wraps one of ", inner.size());
-    in_.check(!same_dim || inner.dim() == head.dim, "an index of d = ", head.dim, " wraps one of ", inner.dim());
+  /// The count in a header does not bind an IVF index, whose lists Faiss lets differ from it.
+  void require_match(const Header& head, const Index& inner) const {
+    const Ivf* ivf = layer_of<Ivf>(inner);
+    in_.check(inner.size() == head.rows || (ivf != nullptr && ivf->quantizer()), "an index of ", head.rows,
+              " vectors wraps one of ", inner.size());
+    in_.check(inner.dim() == head.dim, "an index of d = ", head.dim, " wraps one of ", inner.dim());
   }
 
-  std::unique_ptr<RowStore> rows(const Header& head, Backend& backend) {
+  /// The rows of a Flat record, or only the `kept` that `numbers` names.
+  std::unique_ptr<RowStore> rows(const Header& head, Backend& backend, int64_t kept, const Numbers& numbers = {},
+                                 bool scale = false) {
     in_.take_count(head.rows * head.dim, "the vectors");
     const size_t row_bytes = sizeof(float) * std::max(head.dim, 1);
     std::unique_ptr<RowStore> store = backend.make_store(std::max(head.dim, 1), head.metric);
-    if (in_.expect(head.rows, row_bytes, "the vectors") && head.rows > 0) store->reserve(head.rows);
+    if (in_.expect(head.rows, row_bytes, "the vectors") && kept > 0) store->reserve(kept);
     std::vector<float> chunk;
     // The first chunks are small, so that a stream that only claims to be long takes little memory.
-    for (size_t bytes = 1 << 20; store->size() < head.rows; bytes = std::min(2 * bytes, kRowChunkBytes)) {
-      const int64_t count = std::min<int64_t>(static_cast<int64_t>(bytes / row_bytes), head.rows - store->size());
+    size_t bytes = 1 << 20;
+    for (int64_t first = 0, count = 0; first < head.rows; first += count, bytes = std::min(2 * bytes, kRowChunkBytes)) {
+      count = std::min<int64_t>(static_cast<int64_t>(bytes / row_bytes), head.rows - first);
       chunk.resize(count * head.dim);
       in_.fill(std::as_writable_bytes(std::span(chunk)), "the vectors");
+      const int64_t stored = store->size();
+      Rows taken = Rows::dense(chunk.data(), 0, head.dim);
+      taken.unit_length = scale;
+      for (; stored + taken.count < kept && numbers.of(stored + taken.count) < first + count; ++taken.count) {
+        const int64_t row = numbers.of(stored + taken.count) - first;
+        if (row != taken.count) std::copy_n(&chunk[row * head.dim], head.dim, &chunk[taken.count * head.dim]);
+      }
       try {
-        store->write(Rows::dense(chunk.data(), count, head.dim), {}, {});
+        if (taken.count > 0) store->write(taken, {}, {});
       } catch (const Error& error) {
-        const auto bad = std::ranges::find_if(chunk, [](float value) { return !std::isfinite(value); });
-        in_.check(bad == chunk.end(), "vector ", store->size() + (bad - chunk.begin()) / head.dim,
-                  " holds NaN or infinity");
-        throw;
+        const std::span values = std::span(chunk).first(taken.count * head.dim);
+        const auto bad = std::ranges::find_if(values, [](float value) { return !std::isfinite(value); });
+        if (bad == values.end()) throw;
+        in_.check(false, "vector ", numbers.of(stored + (bad - values.begin()) / head.dim), " holds NaN or infinity");
       }
     }
     return store;
@@ -130,31 +163,49 @@ class RecordReader {
     const std::shared_ptr<Backend> home = screened ? backend_ : backend_->host();
     auto made = std::make_unique<Flat>(home, head.dim, head.metric,
                                        screened ? Flat::Variant::named_for_metric : Flat::Variant::plain,
-                                       head.metric_argument, rows(head, *home));
+                                       head.metric_argument, rows(head, *home, head.rows));
     return std::make_shared<Index>(std::move(made));
   }
 
+  void require_numbers_below(int64_t end, const Numbers& numbers, int64_t count, const char* wrapper) const {
+    if (count == 0) return;
+    in_.check(numbers.of(count - 1) < end, "the lists hold row ", numbers.of(count - 1), ", but ", wrapper,
+              " around them has ", end, " rows");
+  }
+
   std::shared_ptr<Index> id_map(const Header& head, bool searchable, int depth) {
-    const std::shared_ptr<Index> inner = index(depth + 1);
+    Numbers numbers;
+    const std::shared_ptr<Index> inner = index(depth + 1, &numbers);
     require_match(head, *inner);
-    in_.take_count(head.rows, "the ids");
     std::vector<int64_t> ids;
-    in_.append(ids, head.rows, "the ids");
+    if (numbers.from_lists) {
+      ids = in_.take_array<int64_t>("the ids");
+    } else {
+      in_.take_count(inner->size(), "the ids");
+      in_.append(ids, inner->size(), "the ids");
+    }
+    // With one id for each row, a removal through the IDMap has closed the gaps among the ids already.
+    if (std::ssize(ids) != inner->size()) {
+      require_numbers_below(std::ssize(ids), numbers, inner->size(), "the IDMap");
+      for (int64_t position = 0; position < inner->size(); ++position) ids[position] = ids[numbers.of(position)];
+      ids.resize(inner->size());
+    }
     return index_of<IdMap>(inner, searchable ? IdMap::Variant::searchable : IdMap::Variant::plain, ids);
   }
 
-  std::shared_ptr<Index> pre_transform(const Header& head, int depth) {
+  std::shared_ptr<Index> pre_transform(const Header& head, int depth, Numbers* numbers) {
     const auto count = in_.take<int32_t>("the number of transforms");
     in_.check(count >= 0 && count <= kMaxTransforms, "there are ", count, " transforms");
     std::vector<Transform> transforms(count);
     for (Transform& transform : transforms) transform = read_transform(in_);
-    std::shared_ptr<Index> made = index_of<PreTransform>(std::move(transforms), index(depth + 1));
+    std::shared_ptr<Index> made = index_of<PreTransform>(std::move(transforms), index(depth + 1, numbers));
     require_match(head, *made);
     return made;
   }
 
-  std::shared_ptr<Index> refined(const Header& head, int depth) {
-    const std::shared_ptr<Index> base = index(depth + 1);
+  std::shared_ptr<Index> refined(const Header& head, int depth, Numbers* outer_numbers) {
+    Numbers numbers;
+    const std::shared_ptr<Index> base = without_id_map(index(depth + 1, &numbers));
     require_match(head, *base);
     std::string tag = in_.take_tag();
     const bool unit_length = tag == "IxPT";
@@ -168,8 +219,17 @@ class RecordReader {
     const Header own = header();
     require_match(own, *base);
     in_.check(own.metric == base->metric(), "the index that re-ranks has another metric than its base");
-    std::shared_ptr<Index> made = index_of<Refined>(base, unit_length, rows(own, *base->backend()));
+    require_numbers_below(own.rows, numbers, base->size(), "the re-rank");
+    // Plain rows beside a base that ranks by cosine are as they were added.
+    const bool scale = !unit_length && ranks_by_cosine(*base);
+    std::shared_ptr<Index> made =
+        index_of<Refined>(base, unit_length, rows(own, *base->backend(), base->size(), numbers, scale));
     made->engine().adjust("k_factor_rf", in_.take<float>("k_factor"));
+    if (outer_numbers != nullptr) {
+      *outer_numbers = std::move(numbers);
+    } else if (!numbers.in_file.empty()) {  // The labels of an RFlat index are positions, which can have no gaps.
+      return index_of<IdMap>(made, IdMap::Variant::searchable, numbers.in_file);
+    }
     return made;
   }
 
@@ -233,13 +293,19 @@ class RecordReader {
     fill_plain(*made, head.rows);
     if (tag == "IxPq" || tag == "IxPo") {
       const auto kind = in_.take<int32_t>("the kind of PQ search");
-      if (kind != 0) in_.decline("the PQ index searches by codes alone (search_type ", kind, ")");
-      in_.skip(1, 1 + sizeof(int32_t), "the PQ's Hamming settings");
+      if (kind != 0 && kind != kPolysemousSearch) {
+        in_.decline("the PQ index has search_type ", kind, ", and only ST_PQ (0) and ST_polysemous (4) are supported");
+      }
+      in_.take<uint8_t>("the PQ's sign flag");
+      const auto threshold = in_.take<int32_t>("the PQ's Hamming threshold");
+      if (kind == kPolysemousSearch && threshold > 0 && threshold <= static_cast<int32_t>(8 * made->code_bytes())) {
+        made->polysemous_ht = static_cast<uint32_t>(threshold);
+      }
     }
     return std::make_shared<Index>(std::move(made));
   }
 
-  std::shared_ptr<Index> ivf(const Header& head, const std::string& tag, int depth) {
+  std::shared_ptr<Index> ivf(const Header& head, const std::string& tag, int depth, Numbers* numbers) {
     in_.check(head.dim > 0, "d is 0");
     Ivf::Shape shape{Coding::floats(head.dim), head.metric, in_.take<int64_t>("nlist"), /*residual=*/false};
     const auto probes = in_.take<uint64_t>("nprobe");
@@ -262,18 +328,23 @@ class RecordReader {
       in_.take_count(shape.coding.format.bytes(), "a code");
       shape.residual = tag == "IwSQ" || in_.take_flag("by_residual");
     }
+    const std::vector<ListSize> sizes = list_sizes(shape);
+    // Direct bytes cannot hold a residual below 0, so an index that has none yet is better off without.
+    if (sizes.empty() && shape.coding.is_direct()) shape.residual = false;
     auto made = std::make_unique<Ivf>(backend_, std::move(shape), quantizer);
     made->probes = probes;
-    made->keep_id_table(map != 0);
-    fill_lists(*made, head.rows);
+    made->set_direct_map(static_cast<DirectMap>(map));
+    if (numbers != nullptr) numbers->from_lists = true;
+    fill_lists(*made, sizes, numbers);
     return std::make_shared<Index>(std::move(made));
   }
 
-  std::vector<ListSize> list_sizes(const Ivf& made, int64_t total) {
+  /// Of the lists that are not empty.
+  std::vector<ListSize> list_sizes(const Ivf::Shape& shape) {
     if (const std::string tag = in_.take_tag(); tag != "ilar") refuse_tag(in_, tag, "inverted lists");
-    const auto lists = static_cast<uint64_t>(made.shape().lists);
+    const auto lists = static_cast<uint64_t>(shape.lists);
     in_.take_count(lists, "the set of lists");
-    in_.take_count(made.shape().coding.format.bytes(), "a code");
+    in_.take_count(shape.coding.format.bytes(), "a code");
     const std::string form = in_.take_tag();
     if (form != "full" && form != "sprs") refuse_tag(in_, form, "the sizes of lists");
     const std::vector<uint64_t> numbers = in_.take_array<uint64_t>("the sizes of the lists");
@@ -281,21 +352,41 @@ class RecordReader {
     in_.check(full ? numbers.size() == lists : numbers.size() % 2 == 0, "there are ", numbers.size(), " sizes for ",
               lists, " lists");
     std::vector<ListSize> sizes;
-    auto left = static_cast<uint64_t>(total);
+    auto left = static_cast<uint64_t>(kMaxRows);
     for (size_t i = 0; i < numbers.size(); i += full ? 1 : 2) {
       const ListSize size{full ? i : numbers[i], numbers[full ? i : i + 1]};
       in_.check(size.list < lists && (sizes.empty() || size.list > sizes.back().list), "list ", size.list,
                 " is out of order");
-      in_.check(size.rows <= left, "the lists hold more than ntotal = ", total, " vectors");
+      in_.check(size.rows <= left, "the lists hold more than ", kMaxRows, " vectors");
       left -= size.rows;
       if (size.rows > 0) sizes.push_back(size);
     }
-    in_.check(left == 0, "the lists hold ", total - left, " vectors, but ntotal is ", total);
     return sizes;
   }
 
-  void fill_lists(Ivf& made, int64_t total) {
-    const std::vector<ListSize> sizes = list_sizes(made, total);
+  /// Replaces each id with its rank among them, and returns them in order, or none if they were their ranks.
+  std::vector<int64_t> close_gaps(std::vector<int64_t>& ids) const {
+    std::vector<bool> seen(ids.size());
+    const auto is_new_position = [&](int64_t id) {
+      const bool is_new = id >= 0 && id < std::ssize(seen) && !seen[id];
+      if (is_new) seen[id] = true;
+      return is_new;
+    };
+    if (std::ranges::all_of(ids, is_new_position)) return {};
+    std::vector<int64_t> sorted = ids;
+    std::ranges::sort(sorted);
+    in_.check(sorted[0] >= 0, "the lists inside an IDMap or an RFlat hold row ", sorted[0]);
+    const auto repeated = std::ranges::adjacent_find(sorted);
+    in_.check(repeated == sorted.end(), "the lists inside an IDMap or an RFlat hold two rows with the number ",
+              repeated != sorted.end() ? *repeated : 0,
+              ", as Faiss leaves them when it adds after a removal, so their ids cannot be told");
+    for (int64_t& id : ids) id = std::ranges::lower_bound(sorted, id) - sorted.begin();
+    return sorted;
+  }
+
+  void fill_lists(Ivf& made, std::span<const ListSize> sizes, Numbers* numbers) {
+    int64_t total = 0;
+    for (const ListSize& size : sizes) total += static_cast<int64_t>(size.rows);
     if (total == 0) return;
     in_.check(made.trained(), "an index that is not trained holds vectors");
     const CodeFormat& format = made.shape().coding.format;
@@ -312,6 +403,7 @@ class RecordReader {
         append_codes(chunk, format, list->list, count, position);
         if (count == left) in_.append(ids, (list++)->rows, "the ids of a list");
       }
+      if (chunk.lists.empty() && numbers != nullptr) numbers->in_file = close_gaps(ids);
       return chunk;
     });
   }
@@ -348,9 +440,12 @@ class RecordReader {
     shape.thresholds = in_.take_finite_array("the thresholds");
     if (!head.trained || !shape.train_thresholds) shape.thresholds.clear();
     in_.take<int32_t>("the code size");
-    Transform rotation = read_transform(in_);
-    in_.check(!shape.rotate || rotation.trained(), "the rotation is missing");
-    if (shape.rotate) shape.rotation = std::move(rotation.matrix);
+    if (shape.rotate) {
+      shape.rotation = read_transform(in_).matrix;
+      in_.check(!shape.rotation.empty(), "the rotation is missing");
+    } else {
+      skip_transform(in_);
+    }
     auto made = std::make_unique<Lsh>(backend_->host(), head.dim, std::move(shape));
     in_.check(made->trained() || head.rows == 0, "an index that is not trained holds vectors");
     fill_plain(made->codes(), head.rows);

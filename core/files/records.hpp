@@ -13,6 +13,9 @@ namespace nearside {
 /// How deep records may lie: a layer for each transform that was prepended, and some for other wrappers.
 inline constexpr int kMostNesting = kMaxTransforms + 16;
 
+/// The `search_type` of a PQ record whose searches apply its Hamming threshold.
+inline constexpr int32_t kPolysemousSearch = 4;
+
 /// Binary indexes have records of their own.
 enum class Holds { floats, bits };
 
@@ -22,6 +25,8 @@ std::shared_ptr<Index> read_index(Input& input, const std::shared_ptr<Backend>& 
 void write_index(Output& output, const Index& index, Holds holds, const Deadline& deadline = {});
 
 Transform read_transform(Input& input);
+/// Passes over the record of a transform that is not used, whatever its dimensions.
+void skip_transform(Input& input);
 void write_transform(Output& output, const Transform& transform);
 
 /// Refuses a record whose tag is not one of those that `wanted` may have, and says what it is if it can.

@@ -21,24 +21,65 @@ constexpr std::array<Named, 9> kOtherFiles{{
     {"<htm", "is a web page, perhaps from a download that failed"},
 }};
 
-/// Faiss's other records, by the start of their tags.
-constexpr std::array<Named, 17> kOtherRecords{{
-    {"IBxF", "a binary index, which the functions for those read"},
-    {"IBwF", "a binary index, which the functions for those read"},
+/// Records that are read, though not everywhere.
+constexpr std::array<Named, 27> kKnownRecords{{
+    {"IxF2", "a Flat index of floats"},
+    {"IxFI", "a Flat index of floats"},
+    {"IxFl", "a Flat index of floats"},
+    {"IxSQ", "an SQ index of floats"},
+    {"IxPq", "a PQ index of floats"},
+    {"IxPQ", "a PQ index of floats"},
+    {"IwFl", "an IVF index of floats"},
+    {"IwSq", "an IVF index of floats"},
+    {"IwSQ", "an IVF index of floats"},
+    {"IwPQ", "an IVF index of floats"},
+    {"IHNf", "an HNSW index of floats"},
+    {"IxHe", "an LSH index of floats"},
+    {"IxMp", "an IDMap around an index of floats"},
+    {"IxM2", "an IDMap around an index of floats"},
+    {"IxPT", "an index of floats behind transforms"},
+    {"IxRF", "an index of floats with a re-rank"},
+    {"IBxF", "a binary index"},
+    {"IBwF", "a binary index with lists"},
+    {"LTra", "a transform"},
+    {"rrot", "a transform"},
+    {"Pcam", "a transform"},
+    {"PcAm", "a transform"},
+    {"PCAm", "a transform"},
+    {"Viq", "a transform"},
+    {"VNrm", "a transform"},
+    {"VCnt", "a transform"},
+    {"RmDT", "a transform"},
+}};
+
+/// Faiss's other records, by the start of their tags. The first that matches counts.
+constexpr std::array<Named, 27> kOtherRecords{{
+    {"IBM", "a binary index inside an IDMap"},
     {"IB", "a binary index other than Flat and IVF"},
-    {"IHN", "an HNSW index over codes, not floats"},
+    {"IHNc", "an HNSW index made from a CAGRA graph"},
+    {"IHc2", "an HNSW index made from a CAGRA graph"},
+    {"IHNs", "an HNSW index over codes, not floats"},
+    {"IHNp", "an HNSW index over codes, not floats"},
+    {"IHN2", "an HNSW index over codes, not floats"},
     {"INS", "an NSG index"},
+    {"INN", "an NN-descent index"},
     {"IPfs", "a fast-scan PQ index"},
     {"IwPf", "a fast-scan IVF-PQ index"},
     {"IwQR", "an IVF-PQ index with refining codes"},
+    {"IwFd", "an IVF index that merges equal vectors"},
     {"Imiq", "an inverted multi-index"},
     {"IxRq", "a residual-quantizer index"},
+    {"IwRQ", "an IVF index of residual-quantizer codes"},
     {"IxLS", "a local-search-quantizer index"},
+    {"IwLS", "an IVF index of local-search-quantizer codes"},
     {"Ixr", "a RaBitQ index"},
     {"Iwr", "an IVF-RaBitQ index"},
     {"Iv", "an IVF index in an early layout, which Faiss can save again"},
     {"ilod", "a set of lists in a separate file"},
     {"il00", "an IVF index that was saved without its lists"},
+    {"ilbl", "a set of lists in blocks, for fast-scan codes"},
+    {"il", "a layout of lists other than plain arrays"},
+    {"HRot", "a Hadamard rotation"},
     {"null", "an index that was saved without its vectors"},
 }};
 
@@ -57,8 +98,15 @@ void refuse_tag(const Input& input, const std::string& tag, const char* wanted) 
   for (const auto& [start, advice] : kOtherFiles) {
     if (input.offset() == tag.size() && tag.starts_with(start)) fail(Status::corrupt_file, "the file ", advice);
   }
+  for (const auto& [start, name] : kKnownRecords) {
+    if (!tag.starts_with(start)) continue;
+    input.decline("\"", printable(tag), "\" is ", name, ", which cannot be read as ", wanted,
+                  input.offset() == tag.size()
+                      ? "; indexes of floats, binary indexes and transforms each have their own functions"
+                      : "");
+  }
   for (const auto& [start, name] : kOtherRecords) {
-    if (tag.starts_with(start)) input.decline("\"", printable(tag), "\" is ", name);
+    if (tag.starts_with(start)) input.decline("\"", printable(tag), "\" is ", name, ", which is not supported");
   }
   if (tag[0] == 'I' && printable(tag) == tag)
     input.decline("\"", tag, "\" is a kind of index that is not read as ", wanted);

@@ -60,6 +60,10 @@ Transform read_nested(Input& input, bool outermost) {
   transform.dim_out = input.take<int32_t>("a transform's output dimension");
   const bool trained = input.take_flag("a transform's trained flag");
   if (!outermost) return transform;
+  if (const int widest = std::max(transform.dim_in, transform.dim_out);
+      transform.has_matrix() && widest > kMaxMatrixDim) {
+    input.decline("a transform's matrix has ", widest, " dimensions, and the limit is ", kMaxMatrixDim);
+  }
   if (!trained) transform.forget();
   input.blame([&] { transform.check(); });
   input.check(!trained || transform.trained(), "a transform is marked as trained, but has no values");
@@ -75,6 +79,8 @@ void write_matrix(Output& output, const Transform& transform) {
 }  // namespace
 
 Transform read_transform(Input& input) { return read_nested(input, /*outermost=*/true); }
+
+void skip_transform(Input& input) { read_nested(input, /*outermost=*/false); }
 
 void write_transform(Output& output, const Transform& transform) {
   switch (transform.kind) {

@@ -147,9 +147,10 @@ class RecordWriter {
     if (!binary_) coding(ivf);
     plain_codes(ivf);
     if (!product) return;
-    out_.put<int32_t>(0);
+    const auto threshold = static_cast<int32_t>(ivf.polysemous_ht.load());
+    out_.put<int32_t>(threshold > 0 ? kPolysemousSearch : 0);
     out_.put<bool>(false);
-    out_.put<int32_t>(format.fields * format.bits + 1);
+    out_.put<int32_t>(threshold > 0 ? threshold : format.fields * format.bits + 1);
   }
 
   void record_with_lists(const Ivf& ivf, const CodeFormat& format) {
@@ -178,14 +179,15 @@ class RecordWriter {
 
   void direct_map(const Ivf& ivf) {
     const int64_t* ids = ivf.ids().values;
-    const int kind = !ivf.has_id_table() ? 0 : ids == nullptr ? 1 : 2;
-    const std::vector<int64_t> places = kind > 0 && ivf.size() > 0 ? ivf.store()->places() : std::vector<int64_t>();
-    out_.put<uint8_t>(kind);
-    out_.put_array<int64_t>(std::span(places).first(kind == 1 ? places.size() : 0));
-    if (kind != 2) return;
+    const DirectMap kind = ivf.direct_map();
+    const std::vector<int64_t> places =
+        kind != DirectMap::none && ivf.size() > 0 ? ivf.store()->places() : std::vector<int64_t>();
+    out_.put<DirectMap>(kind);
+    out_.put_array<int64_t>(std::span(places).first(kind == DirectMap::array ? places.size() : 0));
+    if (kind != DirectMap::hashed) return;
     out_.put<uint64_t>(places.size());
-    for (size_t position = 0; position < places.size(); ++position) {
-      out_.put<std::array<int64_t, 2>>({ids[position], places[position]});
+    for (int64_t position = 0; position < std::ssize(places); ++position) {
+      out_.put<std::array<int64_t, 2>>({ids != nullptr ? ids[position] : position, places[position]});
     }
   }
 

@@ -64,6 +64,24 @@ __global__ __launch_bounds__(kPlainThreads) void multiply_kernel(Multiply multip
   }
 }
 
+/// A warp takes a row.
+__global__ void remap_kernel(Remap remap) {
+  const int64_t row = item_of_warp();
+  if (row >= remap.x.count) return;
+  const float* __restrict__ from = remap.x.data + row * remap.x.dim;
+  float* __restrict__ to = remap.out.data + row * remap.out.dim;
+  bool finite = true;
+#pragma unroll 4
+  for (int i = lane_id(); i < remap.x.dim; i += kWarpSize) finite &= isfinite(from[i]);
+  const float zero = __all_sync(kAllLanes, finite) ? 0.0F : NAN;
+#pragma unroll 4
+  for (int i = lane_id(); i < remap.out.dim; i += kWarpSize) {
+    const int32_t source = remap.sources[i];
+    const float value = source >= 0 ? __fadd_rn(from[source], zero) : zero;
+    to[i] = remap.bias != nullptr ? __fadd_rn(value, remap.bias[i]) : value;
+  }
+}
+
 __global__ void subtract_kernel(Subtract subtract) {
   const int64_t row = item_of_warp();
   if (row >= subtract.x.count) return;
@@ -149,6 +167,10 @@ void launch_multiply(const Queue& queue, const Multiply& multiply) {
   const LaunchShape shape{static_cast<unsigned>(ceil_div(multiply.x.count, kBlockRows)),
                           static_cast<unsigned>(ceil_div(multiply.matrix.count, kBlockColumns)), kPlainThreads, 0};
   queue.launch(multiply_kernel, shape, multiply);
+}
+
+void launch_remap(const Queue& queue, const Remap& remap) {
+  queue.launch(remap_kernel, warp_each(remap.x.count), remap);
 }
 
 void launch_subtract(const Queue& queue, const Subtract& subtract) {

@@ -30,6 +30,14 @@ struct Multiply {
 };
 void launch_multiply(const Queue& queue, const Multiply& multiply);
 
+struct Remap {
+  Dense x;
+  const int32_t* sources = nullptr;
+  const float* bias = nullptr;
+  Dense out;
+};
+void launch_remap(const Queue& queue, const Remap& remap);
+
 struct Subtract {
   Dense x;
   StoreView store;

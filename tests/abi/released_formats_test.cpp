@@ -51,7 +51,8 @@ TEST_P(ReleasedFormats, IndexesAnswerAsTheyDidAndAreSavedWithTheSameBytes) {
     const Path& path = entry.first;
     SCOPED_TRACE(path);
     Index index;
-    must(nearside_index_load(index.out(), path.c_str(), on_gpu() ? NEARSIDE_DEVICE_AUTO : device(), resources, nullptr));
+    must(
+        nearside_index_load(index.out(), path.c_str(), on_gpu() ? NEARSIDE_DEVICE_AUTO : device(), resources, nullptr));
     EXPECT_EQ(formats::answers_of(index), answers.at(corrected(path)));
     EXPECT_TRUE(bytes_of(index) == contents_of(corrected(path)));
   }

@@ -98,11 +98,34 @@ class Generator {
   }
 
   void descriptions() {
-    for (const char* description :
-         {"HNSW4", "IVF3_HNSW4,Flat", "IVF64,Flat", "LSH", "LSH5", "LSH20r", "LSH6t", "LSH12rt", "IDMap,Flat",
-          "IDMap2,Flat", "IDMap,IVF3,SQ8", "IDMap2,HNSW4", "IDMap2,LSH", "SQ4,RFlat", "HNSW4,RFlat", "LSH,RFlat",
-          "IDMap2,OPQ2_4,IVF3,PQ2x4,RFlat", "PCA4,Flat", "PCAW4,Flat", "PCAR4,Flat", "OPQ2,Flat", "RR,Flat",
-          "RR12,Flat", "ITQ,Flat", "ITQ4,LSH", "Pad11,Flat", "L2norm,Flat", "L2norm,PCA4,Pad6,IVF3,SQ8"}) {
+    for (const char* description : {"HNSW4",
+                                    "IVF3_HNSW4,Flat",
+                                    "IVF64,Flat",
+                                    "LSH",
+                                    "LSH5",
+                                    "LSH20r",
+                                    "LSH6t",
+                                    "LSH12rt",
+                                    "IDMap,Flat",
+                                    "IDMap2,Flat",
+                                    "IDMap,IVF3,SQ8",
+                                    "IDMap2,HNSW4",
+                                    "IDMap2,LSH",
+                                    "SQ4,RFlat",
+                                    "HNSW4,RFlat",
+                                    "LSH,RFlat",
+                                    "IDMap2,OPQ2_4,IVF3,PQ2x4,RFlat",
+                                    "PCA4,Flat",
+                                    "PCAW4,Flat",
+                                    "PCAR4,Flat",
+                                    "OPQ2,Flat",
+                                    "RR,Flat",
+                                    "RR12,Flat",
+                                    "ITQ,Flat",
+                                    "ITQ4,LSH",
+                                    "Pad11,Flat",
+                                    "L2norm,Flat",
+                                    "L2norm,PCA4,Pad6,IVF3,SQ8"}) {
       save(description, built(description));
     }
     for (const std::string base : {"L2norm,IVF3,SQ8", "IDMap2,PCA6,L2norm,SQ4"}) {
