@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <cstring>
+#include <span>
 
 #include "tests/abi/approximate.hpp"
 
@@ -60,7 +61,9 @@ TEST_P(Descriptions, WithL2normAreReRankedByCosine) {
     SCOPED_TRACE(description);
     const Index index = trained(description, rows.slice(0, 500), Measure::inner_product);
     add(index, rows, description.find("IDMap") != std::string::npos ? run_of(0, rows.rows) : Ids());
-    adjust(index, "nprobe=4,k_factor_rf=16");
+    // A PCA that drops a dimension finds worse candidates.
+    adjust(index,
+           description.find("PCA") != std::string::npos ? "nprobe=4,k_factor_rf=128" : "nprobe=4,k_factor_rf=16");
     expect_same(search(index, queries, 10), truth);
     expect_same(search(reloaded(index), queries, 10), truth);
   }
@@ -176,7 +179,7 @@ TEST_P(Descriptions, OfTheWidestVectorsAreSavedAndLoaded) {
   for (const int dim : {20'000, 65'536}) {
     const Matrix rows = gaussian_matrix(2, dim, 10);
     for (const std::string description :
-         {"LSH256", "LSH16t", "HNSW4", "L2norm,SQ4,RFlat", "IVF1,PQ2x1", "Pad65536,Flat"}) {
+         {"LSH256", "LSH16t", "HNSW4", "L2norm,SQ4,RFlat", "IVF1,SQfp16", "Pad65536,Flat"}) {
       SCOPED_TRACE(description);
       Index index;
       must(nearside_index_new(index.out(), dim, description.c_str(), METRIC_L2,

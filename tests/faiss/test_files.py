@@ -19,7 +19,7 @@ DESCRIPTIONS = [
     *(f"IVF6,{code}" for code in CODES),
     *(f"{front},Flat" for front in ["L2norm", "PCA8", "PCAR8", "PCAW8", "RR", "RR24", "ITQ", "ITQ8", "Pad20"]),
     *["IDMap,Flat", "IDMap2,SQ8", "IDMap,IVF6,Flat", "OPQ2_8,IVF6,PQ2x4np", "L2norm,PCA8,IVF6,SQ8"],
-    *["SQ4,RFlat", "IDMap2,IVF6,PQ4x4np,RFlat", "L2norm,SQ4,Refine(L2norm,Flat)"],
+    *["SQ4,RFlat", "IDMap2,IVF6,PQ4x4np,RFlat", "L2norm,SQ4,Refine(L2norm,Flat)", "L2norm,IDMap,Flat"],
     *["HNSW8", "IDMap,HNSW16,Flat", "IVF6_HNSW8,Flat", "LSH", "LSH20rt"],
 ]
 CASES = [(d, m) for d in DESCRIPTIONS for m in (faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT) if m or "LSH" not in d]
@@ -32,6 +32,10 @@ queries = (random.standard_normal((40, D)) * 20).astype(np.float32)
 ids = random.permutation(10 * len(rows))[: len(rows)] + 2**40
 
 
+def rows_for(description):
+    return np.round(rows).clip(-128, 127) if "direct" in description else rows
+
+
 def settings_for(description):
     wanted = {"IVF": "nprobe=3", "HNSW": "efSearch=600", "RFlat": "k_factor_rf=3", "Refine": "k_factor_rf=3"}
     text = ",".join(setting for part, setting in wanted.items() if part in description)
@@ -39,10 +43,11 @@ def settings_for(description):
 
 
 def takes_ids(description):
-    return description.startswith("IDMap") or description == "IVF6,SQ8"
+    return "IDMap" in description or description == "IVF6,SQ8"
 
 
-def theirs_built(description, metric, data=rows):
+def theirs_built(description, metric):
+    data = rows_for(description)
     index = faiss.index_factory(D, description, metric)
     index.train(data)
     index.add_with_ids(data, ids) if takes_ids(description) else index.add(data)
@@ -54,7 +59,8 @@ def ours_empty(description, metric):
     return library.make("faiss_index_factory", ctypes.c_int(D), description.encode(), ctypes.c_int(metric))
 
 
-def ours_built(description, metric, data=rows):
+def ours_built(description, metric):
+    data = rows_for(description)
     index = ours_empty(description, metric)
     library.call("faiss_Index_train", index, len(data), data)
     if takes_ids(description):
@@ -188,4 +194,93 @@ def test_a_transform_file(make, tmp_path):
 def test_a_kind_that_is_not_read_is_named(description, name, tmp_path):
     faiss.write_index(faiss.index_factory(D, description), str(tmp_path / "index"))
     with pytest.raises(RuntimeError, match=name):
+        ours_read(tmp_path / "index")
+
+
+def through_a_file(theirs, tmp_path):
+    """Loads their index here, and checks that Faiss finds the same in the file that is then saved."""
+    faiss.write_index(theirs, str(tmp_path / "theirs"))
+    ours = ours_read(tmp_path / "theirs")
+    library.call("faiss_write_index_fname", ours, bytes(tmp_path / "ours"))
+    assert_same(ours_found(ours), faiss.read_index(str(tmp_path / "ours")).search(queries, K))
+    return ours
+
+
+UNTIDY = ["IVF2,SQ8", "IVF2,Flat", "PCA4,IVF2,Flat", "IDMap,IVF2,SQ8", "IDMap2,PCA8,IVF2,PQ4x4np", "IVF2,SQ4,RFlat"]
+UNTIDY += ["IDMap2,PCA8,IVF2,SQ4,RFlat", "RR,IDMap,IVF2,Flat"]
+
+
+@pytest.mark.parametrize("description", UNTIDY)
+@pytest.mark.parametrize("cause", ["NaN", "removal"])
+def test_an_ivf_file_opens_with_the_rows_that_its_lists_hold(description, cause, tmp_path):
+    theirs = faiss.index_factory(D, description)
+    theirs.train(rows)
+    data = rows.copy()
+    if cause == "NaN":
+        data[[0, 300], 3] = np.nan
+    theirs.add_with_ids(data, ids) if takes_ids(description) else theirs.add(data)
+    lists = faiss.extract_index_ivf(theirs)
+    if cause == "removal":
+        lists.remove_ids(np.arange(5, 400, 3))
+    held = lists.invlists.compute_ntotal()
+    assert held < len(rows)
+    ours = through_a_file(theirs, tmp_path)
+    assert library.functions.faiss_Index_ntotal(ours) == held
+    assert_same(ours_found(ours), theirs.search(queries, K))
+
+
+def test_a_removal_through_their_id_map_leaves_each_row_its_id(tmp_path):
+    theirs = theirs_built("IDMap,IVF3,Flat", faiss.METRIC_L2)
+    theirs.remove_ids(ids[:100])
+    exact = faiss.index_factory(D, "IDMap,Flat")
+    exact.add_with_ids(rows[100:], ids[100:])
+    assert_same(ours_found(through_a_file(theirs, tmp_path)), exact.search(queries, K))
+    theirs.add_with_ids(rows[:100], ids[:100])
+    with pytest.raises(RuntimeError, match="two rows with the number 500"):
+        through_a_file(theirs, tmp_path)
+
+
+@pytest.mark.parametrize("kind", [faiss.DirectMap.Array, faiss.DirectMap.Hashtable])
+@pytest.mark.parametrize("count", [0, 600])
+def test_a_direct_map_keeps_its_kind(kind, count, tmp_path):
+    theirs = faiss.index_factory(D, "IVF2,Flat")
+    theirs.train(rows)
+    theirs.set_direct_map_type(kind)
+    theirs.add(rows[:count])
+    through_a_file(theirs, tmp_path)
+    back = faiss.read_index(str(tmp_path / "ours"))
+    assert back.direct_map.type == kind
+    for key in range(0, count, 50):
+        np.testing.assert_array_equal(back.reconstruct(key), rows[key])
+
+
+def test_their_file_with_l2norm_and_a_rerank_gives_the_cosine_neighbours(tmp_path):
+    theirs = theirs_built("L2norm,IVF3,SQ8,RFlat", faiss.METRIC_INNER_PRODUCT)
+    exact = theirs_built("L2norm,Flat", faiss.METRIC_INNER_PRODUCT)
+    assert_same(ours_found(through_a_file(theirs, tmp_path)), exact.search(queries, K))
+
+
+@pytest.mark.parametrize("description", ["RR,IVF8_HNSW8,PQ4x4np", "IVF8,PQ4x4np,RFlat", "PQ8x4np", "HNSW8"])
+def test_every_setting_that_their_tuner_prints_is_taken(description, tmp_path):
+    theirs = theirs_built(description, faiss.METRIC_L2)
+    ours = through_a_file(theirs, tmp_path)
+    their_space, space = faiss.ParameterSpace(), library.make("faiss_ParameterSpace_new")
+    their_space.initialize(theirs)
+    assert their_space.n_combinations() > 1
+    for number in range(their_space.n_combinations()):
+        settings = their_space.combination_name(number)
+        library.call("faiss_ParameterSpace_set_index_parameters", space, ours, settings.encode())
+
+
+def test_a_hamming_threshold_is_kept_in_a_pq_file(tmp_path):
+    theirs = theirs_built("PQ4np", faiss.METRIC_L2)
+    unfiltered = theirs.search(queries, K)
+    faiss.ParameterSpace().set_index_parameters(theirs, "ht=14")
+    assert (theirs.search(queries, K)[1] != unfiltered[1]).any()
+    assert_same(ours_found(through_a_file(theirs, tmp_path)), theirs.search(queries, K))
+
+
+def test_a_cagra_file_is_named(tmp_path):
+    faiss.write_index(faiss.IndexHNSWCagra(D, 8), str(tmp_path / "index"))
+    with pytest.raises(RuntimeError, match="CAGRA"):
         ours_read(tmp_path / "index")

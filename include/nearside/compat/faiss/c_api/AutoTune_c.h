@@ -21,13 +21,15 @@ FAISS_C_API void faiss_ParameterSpace_free(FaissParameterSpace* obj);
  *
  *   nprobe            the lists that an IVF index scans for a query, at least 1
  *   max_codes         the most vectors that it scans for one; 0 and infinity mean no limit
+ *   ht                a PQ or IVF-PQ search skips codes that differ from the query's in this many bits or more;
+ *                     0, or at least the bits of a code, skips none
  *   k_factor_rf       how many times k candidates an RFlat index re-ranks; the fraction is dropped
  *   efSearch          the candidates that an HNSW index keeps in a search
  *   efConstruction    and in an add
  *   quantizer_<name>  a setting of an IVF index's quantizer
  *   verbose           as faiss_Index_set_verbose()
  *
- * A name that does not apply to the index is an error.
+ * efSearch on an IVF index goes to its quantizer. A name that does not apply to the index is an error.
  */
 FAISS_C_API int faiss_ParameterSpace_set_index_parameter(const FaissParameterSpace* space, FaissIndex* index,
                                                          const char* name, double value);

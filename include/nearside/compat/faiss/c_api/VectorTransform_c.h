@@ -1,7 +1,7 @@
 /*
- * Maps from vectors of d_in elements to vectors of d_out, each at most 16,384. By themselves they run on the CPU, on
- * host memory; in front of an index they run on its device. Any thread may call. Applying one gives a vector the same
- * bits on every device and in any batch.
+ * Maps from vectors of d_in elements to vectors of d_out: each at most 16,384 for a matrix, and otherwise 65,536. By
+ * themselves they run on the CPU, and copy arrays that are in device memory; in front of an index they run on its
+ * device. Any thread may call. Applying one gives a vector the same bits on every device and in any batch.
  */
 #ifndef FAISS_VECTOR_TRANSFORM_C_H
 #define FAISS_VECTOR_TRANSFORM_C_H
@@ -29,12 +29,12 @@ FAISS_C_API int faiss_VectorTransform_d_out(const FaissVectorTransform* vt);
 /** Learns from a sample of the n * d_in floats of `x`. */
 FAISS_C_API int faiss_VectorTransform_train(FaissVectorTransform* vt, idx_t n, const float* x);
 
-/** Writes n * d_out floats. A row with NaN or infinity becomes NaN. Before training, this only sets the error. */
+/** Writes n * d_out floats. A row with NaN or infinity becomes NaN. After a failure, as before training, all are NaN. */
 FAISS_C_API void faiss_VectorTransform_apply_noalloc(const FaissVectorTransform* vt, idx_t n, const float* x,
                                                      float* xt);
 /** The same into an array that the caller releases with free(), or NULL after a failure. */
 FAISS_C_API float* faiss_VectorTransform_apply(const FaissVectorTransform* vt, idx_t n, const float* x);
-/** Undoes it as far as can be. ITQ, and a matrix that is not orthonormal, only set the error. */
+/** Undoes it as far as can be. ITQ, and a matrix that is not orthonormal, set the error and give NaN. */
 FAISS_C_API void faiss_VectorTransform_reverse_transform(const FaissVectorTransform* vt, idx_t n, const float* xt,
                                                          float* x);
 

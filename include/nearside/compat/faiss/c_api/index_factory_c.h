@@ -26,12 +26,13 @@ extern "C" {
  *     RR[<d>]               a random rotation
  *     ITQ[<d>]              a rotation, to d dimensions, that suits LSH
  *     Pad<d>                zeros up to d dimensions
- *   X,RFlat               X, re-ranked by the vectors as they were given (also Refine(Flat))
- *   X,Refine(L2norm,Flat) the same at unit length, for cosine similarity
- *   IDMap,X or X,IDMap    X with the caller's ids
- *   IDMap2,X or X,IDMap2  the same, and a vector can be found by its id
+ *   X,RFlat               X, re-ranked by the vectors as they were given, or if X has L2norm by those at unit length
+ *                         (also Refine(Flat))
+ *   X,Refine(L2norm,Flat) the same at unit length over any X
+ *   IDMap,X               X with the caller's ids; the word may stand at any place in the description
+ *   IDMap2,X              the same, and a vector can be found by its id
  *
- * Any other description is refused as unsupported.
+ * Any other description is refused as unsupported. SQ8_direct holds whole numbers, so it takes no transform but Pad.
  *
  * The index goes where the environment variable NEARSIDE_DEVICE says at the time: "cpu", which is the default, "gpu",
  * "gpu:N" or "auto". So do those of the constructors and of faiss_read_index(). All that it places on GPUs share one
