@@ -23,7 +23,7 @@ class IdColumn {
 
   bool searchable() const { return searchable_; }
   std::span<int64_t> values() const { return list_->values(); }
-  IdView view() const { return {size(), values().data()}; }
+  IdView view() const { return {size(), values().data(), list_->may_repeat()}; }
   /// Makes the search return these ids, unless it has its own.
   void label(Search& search) const;
   /// The last position of each of `ids`, or kNotFound.

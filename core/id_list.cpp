@@ -1,6 +1,7 @@
 #include "core/id_list.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <vector>
 
 #include "core/host_charge.hpp"
@@ -22,6 +23,8 @@ void for_each_moved_run(std::span<const int64_t> ids, std::span<const uint32_t> 
     visit(ids.subspan(first, end - first));
   }
 }
+
+bool ascend(std::span<const int64_t> ids) { return std::ranges::adjacent_find(ids, std::greater_equal()) == ids.end(); }
 
 class HostView final : public Buffer {
  public:
@@ -73,6 +76,7 @@ void IdList::commit_append(std::span<const int64_t> ids) noexcept {
   const size_t first = size_;
   std::ranges::copy(ids, values_.get() + first);
   size_ += ids.size();
+  ascending_ = ascending_ && ascend(values().subspan(first > 0 ? first - 1 : 0));
   if (table_) table_->append(values(), first);
 }
 
@@ -109,6 +113,7 @@ void IdList::commit_removal(std::span<const uint32_t> positions) noexcept {
 
 void IdList::reload() noexcept {
   if (table_) table_->rebuild(values());
+  ascending_ = ascend(values());
   stale_ = true;
 }
 

@@ -27,6 +27,8 @@ class IdList {
   std::span<int64_t> values() const { return {values_.get(), size_}; }
   /// The last position of `id`, or kNotFound. The list must be searchable.
   int64_t find(int64_t id) const { return table_->find(values(), id); }
+  /// False only if no id occurs twice.
+  bool may_repeat() const { return table_ ? table_->has_repeats() : !ascending_; }
   /// Null while the capacity is 0.
   const Buffer* resident() const;
 
@@ -49,6 +51,7 @@ class IdList {
   std::optional<IdTable> table_;
   std::unique_ptr<Buffer> resident_;  ///< On the CPU, a view of the values.
   bool mirrored_;
+  bool ascending_ = true;  ///< Whether each id is known to be above the one before.
 
   /// A removal rewrites the resident ids in place, so that it needs no memory from a full budget. If it then fails,
   /// they are stale, and the next search uploads them again.

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cfloat>
 #include <set>
+#include <sstream>
 
 #include "tests/abi/approximate.hpp"
 
@@ -224,7 +225,12 @@ TEST_P(CodeValues, OfDirectResidualsInAFileKeepTheirMeaning) {
   add(saved, points({7}));
   std::string file = bytes_of(saved);
   file[file.find("ilar") - 1] = 1;  // by_residual
-  const Index index = LOAD;
+  const auto take = [](void* context, void* bytes, size_t size) -> int64_t {
+    return static_cast<std::istringstream*>(context)->readsome(static_cast<char*>(bytes), static_cast<int64_t>(size));
+  };
+  std::istringstream stream(file);
+  Index index;
+  must(nearside_index_read(index.out(), take, &stream, device(), resources, nullptr));
   add(index, points({300}));
   EXPECT_EQ(vectors_of(index).values, points({107, 300}).values);
   expect_invalid(faiss_Index_add(index, 1, points({99}).row(0)), "is -1 away from its centroid");
