@@ -9,6 +9,7 @@
 #include "core/caller_arrays.hpp"
 #include "core/flat.hpp"
 #include "core/host_copy.hpp"
+#include "core/replacement.hpp"
 #include "core/source.hpp"
 
 namespace nearside {
@@ -73,22 +74,7 @@ void Index::hold(const std::shared_ptr<RowStore>& rows, const std::shared_ptr<Ba
       fail(Status::unsupported, "an IDMap cannot hold centroids, which have no ids");
     std::vector<float> values(rows->size() * dim());
     rows->read(0, rows->size(), values.data());
-    const Rows dense = Rows::dense(values.data(), rows->size(), dim());
-    if (!engine.trained()) engine.train(dense, options);
-    if (engine.size() == 0) return engine.add(dense, {}, options);
-    const Records old = engine.read_records(run_of(0, engine.size()));
-    const int64_t* own = engine.ids().values;
-    const std::vector<int64_t> old_ids(own, own != nullptr ? own + engine.size() : own);
-    engine.reserve(rows->size());  // Refuses what would not fit, before the vectors go.
-    engine.clear();
-    shared_->size = 0;
-    try {
-      engine.add(dense, {}, options);
-    } catch (...) {
-      engine.add_records(old, old_ids);
-      shared_->size = engine.size();
-      throw;
-    }
+    replace_all_rows(engine, Rows::dense(values.data(), rows->size(), dim()), options);
   });
 }
 
@@ -106,7 +92,7 @@ void Index::upsert(const Rows& rows, const int64_t* ids, const CallOptions& opti
   require_trained();
   store(rows, ids, options, [&](const Rows& vectors, std::span<const int64_t> labels, const CallOptions& call) {
     require_distinct(labels);
-    change(call, [&](Engine& engine) { engine.upsert(vectors, labels, call); });
+    change(call, [&](Engine& engine) { upsert_rows(engine, vectors, labels, call); });
   });
 }
 
@@ -223,7 +209,8 @@ std::shared_ptr<Index> Index::copy_to(const Destination& to) const {
 
 void Index::require_unpinned() const {
   if (shared_->pins == 0) return;
-  fail(Status::unsupported, "the quantizer of an IVF index that holds vectors cannot be changed, since they are listed ",
+  fail(Status::unsupported,
+       "the quantizer of an IVF index that holds vectors cannot be changed, since they are listed ",
        "by its centroids; reset or free that index first, or use another quantizer");
 }
 

@@ -103,9 +103,9 @@ NEARSIDE_API nearside_status nearside_index_add(FaissIndex* index, idx_t n, cons
 
 /**
  * Replaces, in place, the vector of each of the `n` distinct `ids` that the index has, and appends the others, all in
- * one change. Of several vectors with one id, the latest is replaced. An IDMap2 looks each id up, as does an IVF
- * index with a direct map; without one it reads all of its ids once a call, as does a plain IDMap. The ids of other
- * indexes are positions, so new ones must be ntotal, ntotal + 1, ... in that order.
+ * one change. Of several vectors with one id, the latest is replaced and the others are removed. An IDMap2 in which no
+ * id repeats looks each id up, as does such an IVF index with a direct map; any other reads all of its ids in each
+ * call. The ids of other indexes are positions, so new ones must be ntotal, ntotal + 1, ... in that order.
  */
 NEARSIDE_API nearside_status nearside_index_upsert(FaissIndex* index, idx_t n, const void* x, const idx_t* ids,
                                                    const nearside_call_options* options);

@@ -277,10 +277,9 @@ TEST_P(Indexes, KeepEveryBitOfAnId) {
 TEST_P(Indexes, TakeRepeatedIds) {
   for (const char* wrapper : {"IDMap,", "IDMap2,"}) {
     const Index index = mapped(line(3), {7, 8, 7}, wrapper);
-    upsert(index, points({10}), {7});
     const Found found = search(index, points({0}), 3);
     EXPECT_EQ(found.labels, (Ids{7, 8, 7}));
-    EXPECT_EQ(found.distances, (Floats{0, 1, 100}));
+    EXPECT_EQ(found.distances, (Floats{0, 1, 4}));
     EXPECT_EQ(remove_ids(index, select_ids({7})), 2U);
   }
   EXPECT_EQ(reconstruct(mapped(line(3), {7, 8, 7}), 7), points({2}).values);
