@@ -47,6 +47,7 @@ add_library(nearside_mpi SHARED
   kmeans.cpp
   manifest.cpp
   options.cpp
+  pending.cpp
   points.cpp
   search.cpp
   shard.cpp

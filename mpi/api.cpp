@@ -24,25 +24,26 @@ nearside_status guarded(Body body) noexcept {
   }
 }
 
-/// Runs body(group, state) as a collective call.
+/// Runs body(group, state, options) as a collective call.
 template <typename Body>
-nearside_status together(nearside_mpi_index* index, Call call, Body body) noexcept {
+nearside_status together(nearside_mpi_index* index, Call call, const nearside_call_options* given, Body body) noexcept {
   return guarded([&] {
     require(index != nullptr, "index is NULL");
-    index->group->run(call, [&] { body(*index->group, index->state); });
+    index->group->run(call, Options::or_defaults(given), [&] { body(*index->group, index->state, Options(given)); });
   });
 }
 
-/// Hands out the state that build(group) returns, if it does on all ranks.
+/// Hands out the state that build(group, options) returns, if it does on all ranks.
 template <typename Build>
-nearside_status open_index(nearside_mpi_index** p_index, MPI_Comm comm, Call call, Build build) noexcept {
+nearside_status open_index(nearside_mpi_index** p_index, MPI_Comm comm, Call call, const nearside_call_options* given, Build build) noexcept {
   return guarded([&] {
-    Group group(comm);
+    const Options waiting = Options::or_defaults(given);
+    Group group(comm, waiting);
     std::unique_ptr<nearside_mpi_index> index;
-    group.run(call, [&] {
+    group.run(call, waiting, [&] {
       require(p_index != nullptr, "p_index is NULL");
       index = std::make_unique<nearside_mpi_index>();
-      index->state = build(group);
+      index->state = build(group, Options(given).since(waiting));
     });
     index->group.emplace(std::move(group));
     *p_index = index.release();
@@ -55,12 +56,23 @@ const char* nearside_mpi_last_error(void) { return last_failure.message.data(); 
 
 nearside_status nearside_mpi_index_new(nearside_mpi_index** p_index, MPI_Comm comm, int d, const char* description,
                                        FaissMetricType metric, int device, FaissGpuResourcesProvider* resources) {
-  return open_index(p_index, comm, Call::create, [&](Group& group) {
+  return nearside_mpi_index_new_with_options(p_index, comm, d, description, metric, device, resources, nullptr);
+}
+
+nearside_status nearside_mpi_index_new_with_options(nearside_mpi_index** p_index, MPI_Comm comm, int d, const char* description,
+                                       FaissMetricType metric, int device, FaissGpuResourcesProvider* resources, const nearside_call_options* options) {
+  return open_index(p_index, comm, Call::create, options, [&](Group& group, const Options& given) {
+    given.require_time();
     return create(group, d, description, metric, {device, resources});
   });
 }
 
-void nearside_mpi_index_free(nearside_mpi_index* index) { delete index; }
+void nearside_mpi_index_free(nearside_mpi_index* index) {
+  guarded([&] {
+    require(index == nullptr || !index->group->running(), "a callback cannot free the index of the call that runs it");
+    delete index;
+  });
+}
 
 idx_t nearside_mpi_index_ntotal(const nearside_mpi_index* index) { return index != nullptr ? index->state.total : 0; }
 
@@ -70,39 +82,44 @@ FaissIndex* nearside_mpi_index_shard(const nearside_mpi_index* index) {
 
 nearside_status nearside_mpi_index_train(nearside_mpi_index* index, idx_t n, const float* x,
                                          const nearside_call_options* options) {
-  return together(index, Call::train, [&](Group& group, State& state) { train(group, state, n, x, Options(options)); });
+  return together(index, Call::train, options, [&](Group& group, State& state, const Options& given) { train(group, state, n, x, given); });
 }
 
 nearside_status nearside_mpi_index_add(nearside_mpi_index* index, idx_t n, const void* x, const idx_t* ids,
                                        const nearside_call_options* options) {
   return together(index, Call::add,
-                  [&](Group& group, State& state) { add(group, state, n, x, ids, Options(options)); });
+                  options, [&](Group& group, State& state, const Options& given) { add(group, state, n, x, ids, given); });
 }
 
 nearside_status nearside_mpi_index_remove(nearside_mpi_index* index, const FaissIDSelector* selector,
                                           size_t* p_removed) {
+  return nearside_mpi_index_remove_with_options(index, selector, p_removed, nullptr);
+}
+
+nearside_status nearside_mpi_index_remove_with_options(nearside_mpi_index* index, const FaissIDSelector* selector,
+                                          size_t* p_removed, const nearside_call_options* options) {
   int64_t removed = 0;
   const nearside_status status =
-      together(index, Call::remove, [&](Group& group, State& state) { removed = remove(group, state, selector); });
+      together(index, Call::remove, options, [&](Group& group, State& state, const Options& given) { removed = remove(group, state, selector, given); });
   if (status == NEARSIDE_OK && p_removed != nullptr) *p_removed = removed;
   return status;
 }
 
 nearside_status nearside_mpi_index_search(nearside_mpi_index* index, int root, idx_t n, const void* x, idx_t k,
                                           float* distances, idx_t* labels, const nearside_call_options* options) {
-  return together(index, Call::search, [&](Group& group, State& state) {
-    search(group, state, {root, n, x, k, distances, labels}, Options(options));
+  return together(index, Call::search, options, [&](Group& group, State& state, const Options& given) {
+    search(group, state, {root, n, x, k, distances, labels}, given);
   });
 }
 
 nearside_status nearside_mpi_index_save(nearside_mpi_index* index, const char* folder,
                                         const nearside_call_options* options) {
-  return together(index, Call::save, [&](Group& group, State& state) { save(group, state, folder, Options(options)); });
+  return together(index, Call::save, options, [&](Group& group, State& state, const Options& given) { save(group, state, folder, given); });
 }
 
 nearside_status nearside_mpi_index_load(nearside_mpi_index** p_index, MPI_Comm comm, const char* folder, int device,
                                         FaissGpuResourcesProvider* resources, const nearside_call_options* options) {
-  return open_index(p_index, comm, Call::load, [&](Group& group) {
-    return load(group, folder, {device, resources}, Options(options));
+  return open_index(p_index, comm, Call::load, options, [&](Group& group, const Options& given) {
+    return load(group, folder, {device, resources}, given);
   });
 }

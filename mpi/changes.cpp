@@ -24,15 +24,15 @@ idx_t largest_of(const idx_t* ids, int64_t count, const Shard& shard) {
 /// Returns once every rank has added its vectors, and otherwise takes this rank's out again.
 void append_on_all(Group& group, Shard& shard, int64_t count, const void* rows, const idx_t* ids,
                    const Options& options) {
-  const int64_t before = shard.size();
   const nearside_call_options remaining = options.remaining();
   check(nearside_index_add(shard.get(), count, rows, ids, &remaining));
   try {
-    group.vote();
+    group.commit();
   } catch (...) {
-    shard.truncate(before);
+    shard.undo_add();
     throw;
   }
+  shard.keep_add();
 }
 
 }  // namespace
@@ -62,17 +62,16 @@ void add(Group& group, State& state, int64_t count, const void* rows, const idx_
   state.largest_id = std::max(state.largest_id, largest_id);
 }
 
-int64_t remove(Group& group, State& state, const FaissIDSelector* selector) {
+int64_t remove(Group& group, State& state, const FaissIDSelector* selector, const Options& options) {
   require(selector != nullptr, "selector is NULL");
+  make<OwnedParameters>(faiss_SearchParameters_new, const_cast<FaissIDSelector*>(selector));  // Checks the handle.
   state.shard.require_ready();
-  group.vote();
-  // The count must be right even if this rank has failed, so its failure waits.
-  const int code = faiss_Index_remove_ids(state.shard.get(), selector, nullptr);
-  int64_t total = state.shard.size();
+  options.require_time();
+  group.commit();
+  state.shard.remove(selector);
+  int64_t total = state.shard.live();
   group.exchange([&](Transfers& transfers) { transfers.sum({&total, 1}); });
-  const int64_t removed = std::exchange(state.total, total) - total;
-  check(code);
-  return removed;
+  return std::exchange(state.total, total) - total;
 }
 
 }  // namespace nearside::mpi

@@ -104,7 +104,7 @@ void save(Group& group, State& state, const char* folder, const Options& options
     if (leads) write_durably(draft, manifest.text());
     group.vote();
   } catch (...) {
-    if (!group.broken()) unlink(own.c_str());  // Otherwise the vote may have passed on rank 0.
+    if (!group.in_doubt()) unlink(own.c_str());  // Otherwise the vote may have passed on rank 0.
     if (leads) unlink(draft.c_str());
     throw;
   }

@@ -2,17 +2,23 @@
 //
 // Every exchange begins with a vote, and every call ends with one. A rank that throws, at any point, goes straight to
 // a vote against, which meets the others at their next. They learn of the failure there, and throw it.
+//
+// A rank with a deadline or an interrupt may leave a vote that another has not come to. Its ballot is cast by then, so
+// a vote in which any rank may leave is followed by a confirmation. A rank that leaves posts its "no" to that at once,
+// and the latecomer fails there too. Both have then made the same collective calls, and the index stays usable.
 #pragma once
 
 #include <mpi.h>
 
 #include <cstdint>
 #include <initializer_list>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "mpi/failure.hpp"
+#include "mpi/options.hpp"
 
 namespace nearside::mpi {
 
@@ -80,23 +86,27 @@ class Transfers {
 class Group {
  public:
   /// Duplicates the communicator. What this throws is known only to this rank.
-  explicit Group(MPI_Comm parent);
+  Group(MPI_Comm parent, const Options& options);
   Group(Group&& other) noexcept;
   Group& operator=(Group&&) = delete;
   ~Group();
 
   int rank() const { return rank_; }
   int size() const { return size_; }
-  /// Whether MPI has failed on this rank, which then cannot know how its last vote ended on the others.
-  bool broken() const { return broken_.has_value(); }
+  /// Whether this rank cannot know how its last vote ended on the others: MPI failed, or it left the confirmation.
+  bool in_doubt() const { return broken_.has_value() || unconfirmed_; }
+  /// Whether a call is under way, so that a new one would come from its callback.
+  bool running() const { return running_; }
 
   /// Runs a public call, and throws the same settled Failure on all ranks if it fails on any.
   template <typename Body>
-  void run(Call call, Body body) {
-    begin(call);
+  void run(Call call, const Options& options, Body body) {
+    begin(call, options);
+    const std::unique_ptr<Group, void (*)(Group*)> end(this, [](Group* self) { self->running_ = false; });
     try {
+      resolve_doubt();
       body();
-      vote();
+      if (!committed_) vote();
     } catch (...) {
       const Failure failure = caught_failure();
       if (failure.settled) throw;
@@ -106,6 +116,13 @@ class Group {
 
   /// Returns once all ranks have come this far, with the same terms, of which there may be 14.
   void vote(std::initializer_list<Term> terms = {}) { ballot(terms, nullptr); }
+
+  /// The vote after which a call cannot fail: from then on the ranks wait for each other whatever their deadlines.
+  void commit() {
+    vote();
+    committed_ = true;
+    options_ = {};
+  }
 
   /// Votes, calls start(transfers), which may begin up to five and must not throw, and waits for them.
   template <typename Start>
@@ -122,7 +139,15 @@ class Group {
   void broadcast(std::string& bytes);
 
  private:
-  void begin(Call call);
+  struct Ballot;
+
+  void begin(Call call, const Options& options);
+  /// Learns how the confirmation that this rank left has ended. If the others went on, the index is lost.
+  void resolve_doubt();
+  /// Casts the ballot, and confirms it if need be. If this rank leaves, it keeps `kept`, which holds the ballot.
+  void count(Ballot& ballot, std::unique_ptr<Ballot>& kept);
+  /// Frees the ballots that were left and have finished since.
+  void reap() noexcept;
   /// The vote. It throws if any rank has a failure of its `own`, or the terms differ.
   void ballot(std::initializer_list<Term> terms, const Failure* own);
   /// After an error of MPI's, nothing more is sent.
@@ -132,7 +157,12 @@ class Group {
   int rank_ = 0;
   int size_ = 0;
   Call call_ = Call::create;
+  Options options_;
+  bool running_ = false;
+  bool committed_ = false;
   std::optional<Failure> broken_;
+  std::unique_ptr<Ballot> left_;  ///< The ballots that MPI may still use, newest first.
+  bool unconfirmed_ = false;      ///< Whether this rank had said "yes" to the newest when it left.
 };
 
 }  // namespace nearside::mpi

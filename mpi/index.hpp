@@ -45,7 +45,7 @@ State create(Group& group, int dim, const char* description, FaissMetricType met
 void train(Group& group, State& state, int64_t count, const float* rows, const Options& options);
 
 void add(Group& group, State& state, int64_t count, const void* rows, const idx_t* ids, const Options& options);
-int64_t remove(Group& group, State& state, const FaissIDSelector* selector);
+int64_t remove(Group& group, State& state, const FaissIDSelector* selector, const Options& options);
 
 void search(Group& group, State& state, const Queries& queries, const Options& options);
 

@@ -42,6 +42,14 @@ Options::Options(const nearside_call_options* options) {
   given_.size = sizeof given_;
 }
 
+Options Options::or_defaults(const nearside_call_options* options) noexcept {
+  try {
+    return Options(options);
+  } catch (...) {
+    return {};
+  }
+}
+
 nearside_call_options Options::remaining() const {
   nearside_call_options options = given_;
   if (given_.timeout_ns > 0) {
@@ -57,11 +65,25 @@ nearside_call_options Options::for_step() const {
   options.timeout_ns = remaining().timeout_ns;
   options.progress = given_.progress;
   options.progress_context = given_.progress_context;
+  options.interrupt = given_.interrupt;
+  options.interrupt_context = given_.interrupt_context;
   return options;
 }
 
+nearside_status Options::reason_to_stop() const noexcept {
+  if (remaining().timeout_ns < 0) return NEARSIDE_DEADLINE_PASSED;
+  try {
+    interrupted_ = interrupted_ || (given_.interrupt != nullptr && given_.interrupt(given_.interrupt_context) != 0);
+  } catch (...) {
+    interrupted_ = true;
+  }
+  return interrupted_ ? NEARSIDE_CANCELLED : NEARSIDE_OK;
+}
+
 void Options::require_time() const {
-  if (remaining().timeout_ns < 0) fail(NEARSIDE_DEADLINE_PASSED, "the call's deadline passed");
+  const nearside_status reason = reason_to_stop();
+  if (reason == NEARSIDE_OK) return;
+  fail(reason, reason == NEARSIDE_CANCELLED ? "the call was interrupted" : "the call's deadline passed");
 }
 
 void Options::report(const char* stage, int64_t done, int64_t total) const {

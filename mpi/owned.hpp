@@ -16,6 +16,7 @@ using OwnedIndex = std::unique_ptr<FaissIndex, FreedBy<faiss_Index_free>>;
 using OwnedRequest = std::unique_ptr<nearside_request, FreedBy<nearside_request_free>>;
 using OwnedBuffer = std::unique_ptr<nearside_buffer, FreedBy<nearside_buffer_free>>;
 using OwnedResources = std::unique_ptr<FaissStandardGpuResources, FreedBy<faiss_StandardGpuResources_free>>;
+using OwnedParameters = std::unique_ptr<FaissSearchParameters, FreedBy<faiss_SearchParameters_free>>;
 using OwnedRange = std::unique_ptr<FaissIDSelectorRange, FreedBy<faiss_IDSelectorRange_free>>;
 
 /// Calls a function whose first argument receives a handle.

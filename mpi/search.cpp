@@ -102,7 +102,7 @@ class Pipeline {
       // The batch that arrives takes over the arrays of the one that is merged.
       const int64_t slot = round & 1;
       Results& found = space_.found[slot];
-      if (merging.count > 0) check(nearside_request_wait(requests_[slot].get()));
+      if (merging.count > 0 && requests_[slot]) check(nearside_request_wait(requests_[slot].get()));
 
       void* rows = rows_for(arriving, space_.queries[slot]);
       const Shares parts = Shares::even(int64_t{merging.own} * group_.size(), group_.size());
@@ -188,6 +188,11 @@ class Pipeline {
       options.filter_count = batch.count;
     }
     grow(found, batch.count * queries_.k);
+    if (options.interrupt != nullptr) {  // Only a blocking search polls it.
+      check(nearside_index_search(shard_.get(), batch.count, rows, queries_.k, found.distances.data(),
+                                  found.labels.data(), &options));
+      return nullptr;
+    }
     nearside_request* request = nullptr;
     check(nearside_index_submit(shard_.get(), batch.count, rows, queries_.k, found.distances.data(),
                                 found.labels.data(), &options, &request));

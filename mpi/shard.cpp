@@ -4,11 +4,13 @@
 
 namespace nearside::mpi {
 
-Shard::Shard(OwnedIndex index) : index_(std::move(index)) { check(nearside_index_device(get(), &device_)); }
+Shard::Shard(OwnedIndex index) : index_(std::move(index)), live_(size()) { check(nearside_index_device(get(), &device_)); }
 
 void Shard::require_ready() {
   require(trained(), "the index is not trained; call train with a sample of the vectors first");
   if (holds_retired_) sweep();
+  require(size() == live_, "the shard holds ", size(), " vectors in place of ", live_,
+          "; vectors must be added and removed by the collective calls, not through the lent shard");
 }
 
 std::span<idx_t> Shard::ids() const noexcept {
@@ -25,9 +27,26 @@ void Shard::sweep() {
   holds_retired_ = false;
 }
 
-void Shard::truncate(int64_t kept) noexcept {
-  if (kept == size()) return;
-  std::ranges::fill(ids().subspan(kept), kRetired);
+void Shard::undo_add() noexcept {
+  if (live_ == size()) return;
+  std::ranges::fill(ids().subspan(live_), kRetired);
+  try_sweep();
+}
+
+void Shard::remove(const FaissIDSelector* selector) noexcept {
+  if (faiss_Index_remove_ids(get(), selector, nullptr) == 0) {
+    live_ = size();
+    return;
+  }
+  for (idx_t& id : ids()) {
+    if (faiss_IDSelector_is_member(selector, id) != 1) continue;
+    id = kRetired;
+    --live_;
+  }
+  try_sweep();
+}
+
+void Shard::try_sweep() noexcept {
   holds_retired_ = true;
   try {
     sweep();

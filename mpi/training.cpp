@@ -13,15 +13,17 @@ namespace {
 constexpr int64_t kPointsPerCentroid = 256;
 /// For transforms and codes: more than one index samples for SQ, PQ and OPQ.
 constexpr int64_t kGatheredPoints = int64_t{1} << 17;
+/// How much of a transform is applied between two checks of the deadline.
+constexpr int64_t kProductsPerStep = int64_t{1} << 29;
 
 std::string with_id_map(const std::string& description) { return "IDMap2," + description; }
 
 std::string without_id_map(std::string_view description) {
-  for (const std::string name : {"IDMap2", "IDMap"}) {
-    if (description.starts_with(name + ",")) return std::string(description.substr(name.size() + 1));
-    if (description.ends_with("," + name)) return std::string(description.substr(0, description.rfind(',')));
+  std::string parts = join(",", description, ",");
+  for (const std::string_view part : {",IDMap2,", ",IDMap,"}) {
+    if (const size_t at = parts.find(part); at != std::string::npos) parts.erase(at, part.size() - 1);
   }
-  return std::string(description);
+  return parts.substr(1, parts.size() - 2);
 }
 
 std::string file_of(const FaissIndex* index) {
@@ -103,10 +105,16 @@ class Trainer {
   }
 
   /// The code of a vector in a Flat index behind transforms is the transformed vector.
-  static std::vector<float> transformed(const FaissIndex* front, const std::vector<float>& rows, int dim_out) {
-    const int64_t count = std::ssize(rows) / faiss_Index_d(front);
+  std::vector<float> transformed(const FaissIndex* front, const std::vector<float>& rows, int dim_out) const {
+    const int64_t dim = faiss_Index_d(front);
+    const int64_t count = std::ssize(rows) / dim;
+    const int64_t step = std::max<int64_t>(kProductsPerStep / (dim * dim_out), 1);
     std::vector<float> out(count * dim_out);
-    check(faiss_Index_sa_encode(front, count, rows.data(), reinterpret_cast<uint8_t*>(out.data())));
+    for (int64_t first = 0; first < count; first += step) {
+      options_.require_time();
+      check(faiss_Index_sa_encode(front, std::min(step, count - first), &rows[first * dim],
+                                  reinterpret_cast<uint8_t*>(&out[first * dim_out])));
+    }
     return out;
   }
 
@@ -131,7 +139,8 @@ class Trainer {
     const std::vector<float> centroids = cluster(group_, used, clusters, metric_, state_.place, options_);
     if (!leads()) return "";
 
-    check(faiss_Index_add(faiss_IndexIVF_quantizer(lists.get()), clusters, centroids.data()));
+    const nearside_call_options step = options_.for_step();
+    check(nearside_index_add(faiss_IndexIVF_quantizer(lists.get()), clusters, centroids.data(), nullptr, &step));
     std::string file = train_on_sample(lists.get());
     if (front) file = graft(std::move(front_file), dim, metric_, file);
     const OwnedIndex outside = Place().make_index(points_.dim(), with_id_map("Flat" + layers.reranking), metric_);
@@ -177,7 +186,7 @@ void train(Group& group, State& state, int64_t count, const float* rows, const O
   std::string file = Trainer(group, state, points, options).run();
   group.broadcast(file);
   Shard trained(index_in(file, state.place));
-  group.vote();
+  group.commit();
   state.shard = std::move(trained);
 }
 

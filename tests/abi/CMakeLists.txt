@@ -1,6 +1,7 @@
 nearside_test(abi_test
   SOURCES bad_input_test.cpp exact_test.cpp families_test.cpp files_test.cpp groups_test.cpp harness.cpp
-          index_test.cpp ivf_test.cpp lists_test.cpp memory_test.cpp threads_test.cpp training_test.cpp
+          index_test.cpp ivf_test.cpp lists_test.cpp memory_test.cpp repeats_test.cpp stopping_test.cpp
+          threads_test.cpp training_test.cpp
           special_values_test.cpp
   LIBRARIES nearside Threads::Threads
 )

@@ -1,6 +1,9 @@
 find_package(GTest REQUIRED)
 
-add_executable(mpi_test failure_test.cpp faults.cpp files_test.cpp main.cpp search_test.cpp training_test.cpp)
+add_executable(mpi_test
+  failure_test.cpp faults.cpp files_test.cpp lateness_test.cpp main.cpp search_test.cpp training_test.cpp
+)
+target_compile_definitions(mpi_test PRIVATE NEARSIDE_FORMATS_DIR="${root}/tests/formats")
 target_include_directories(mpi_test PRIVATE ${root})
 target_compile_options(mpi_test PRIVATE -O0)  # The data is small, so compiling would take longer than running.
 target_link_libraries(mpi_test PRIVATE nearside::mpi GTest::gtest Threads::Threads)

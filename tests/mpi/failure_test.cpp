@@ -189,6 +189,42 @@ void starve(int victim, int step, const std::function<nearside_status()>& call) 
   EXPECT_GT(failures, 1);
 }
 
+TEST(Failure, ARemovalTakesEffectOnAllRanksOrOnNone) {
+  const Range middle(5, 45);
+  Twins kept(NEARSIDE_DEVICE_CPU);
+  kept.add(tying(50, 1));
+  auto* wrong = reinterpret_cast<FaissIDSelector*>(kept.single.get());
+  EXPECT_TRUE(refuses(nearside_mpi_index_remove(kept.sharded.get(), on_last(wrong, middle.get()), nullptr), "an index"));
+  EXPECT_TRUE(kept.agree(50));
+
+  int failures = 0;
+  for (int spared = 0; spared < 16; ++spared) {
+    Twins twins(NEARSIDE_DEVICE_CPU);
+    twins.add(tying(50, 1));
+    size_t removed = 0;
+    allocations_left = on_last(spared, -1);
+    const nearside_status status = nearside_mpi_index_remove(twins.sharded.get(), middle.get(), &removed);
+    allocations_left = -1;
+    if (status == NEARSIDE_OK) must(faiss_Index_remove_ids(twins.single.get(), middle.get(), nullptr));
+    failures += status == NEARSIDE_OK ? 0 : 1;
+    EXPECT_EQ(removed, status == NEARSIDE_OK ? 40U : 0U);
+    EXPECT_TRUE(twins.agree(50)) << spared;
+  }
+  EXPECT_GT(failures, 0);
+  EXPECT_LT(failures, 16);
+}
+
+TEST(Failure, AShardThatWasChangedThroughItsLentHandleIsRefused) {
+  Twins twins(NEARSIDE_DEVICE_CPU);
+  twins.add(tying(50, 1));
+  FaissIndex* shard = nearside_mpi_index_shard(twins.sharded.get());
+  const idx_t id = 99;
+  if (is_last()) must(faiss_Index_add_with_ids(shard, 1, Matrix(1, kDim).row(0), &id));
+  EXPECT_TRUE(refuses(try_search(twins.sharded, 1, 1), "not through the lent shard"));
+  must(faiss_Index_remove_ids(shard, Range(id, id + 1).get(), nullptr));
+  EXPECT_TRUE(twins.agree(50));
+}
+
 TEST(Failure, RunningOutOfMemoryAnywhereFailsAllAndLosesNothing) {
   const Folder folder;
   const char* path = folder.path().c_str();
@@ -208,7 +244,7 @@ TEST(Failure, RunningOutOfMemoryAnywhereFailsAllAndLosesNothing) {
          [&] { return nearside_mpi_index_new(&index, MPI_COMM_WORLD, kDim, "IVF1,Flat", METRIC_L2, -1, {}); });
   starve(victim, 13, [&] { return nearside_mpi_index_train(index, own.rows, own.row(0), nullptr); });
   starve(victim, 1, [&] { return nearside_mpi_index_add(index, own.rows, own.row(0), nullptr, nullptr); });
-  starve(victim, 1, [&] { return nearside_mpi_index_remove(index, first.get(), nullptr); });
+  EXPECT_TRUE(succeeds(nearside_mpi_index_remove(index, first.get(), nullptr)));
   starve(victim, 5, [&] { return nearside_mpi_index_save(index, path, nullptr); });
   nearside_mpi_index_free(index);
   starve(victim, 3, [&] { return nearside_mpi_index_load(&index, MPI_COMM_WORLD, path, -1, nullptr, nullptr); });

@@ -21,8 +21,14 @@ int MPI_Ibcast(void* buffer, int count, MPI_Datatype datatype, int root, MPI_Com
   return nearside::job::broadcasts_fail ? MPI_ERR_OTHER : PMPI_Ibcast(buffer, count, datatype, root, comm, request);
 }
 
-int MPI_Allreduce(const void* sendbuf, void* recvbuf, int count, MPI_Datatype datatype, MPI_Op op, MPI_Comm comm) {
-  if (nearside::job::votes_left-- != 0) return PMPI_Allreduce(sendbuf, recvbuf, count, datatype, op, comm);
-  if (nearside::job::failed_vote_arrives) PMPI_Allreduce(sendbuf, recvbuf, count, datatype, op, comm);
+int MPI_Iallreduce(const void* sendbuf, void* recvbuf, int count, MPI_Datatype datatype, MPI_Op op, MPI_Comm comm,
+                   MPI_Request* request) {
+  if (op != MPI_MIN || nearside::job::votes_left-- != 0) {
+    return PMPI_Iallreduce(sendbuf, recvbuf, count, datatype, op, comm, request);
+  }
+  if (nearside::job::failed_vote_arrives) {
+    PMPI_Iallreduce(sendbuf, recvbuf, count, datatype, op, comm, request);
+    PMPI_Wait(request, MPI_STATUS_IGNORE);
+  }
   return MPI_ERR_OTHER;
 }

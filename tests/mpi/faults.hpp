@@ -10,7 +10,7 @@ extern thread_local int64_t allocations_left;
 
 extern bool broadcasts_fail;
 
-/// The same count for MPI_Allreduce, which carries the library's votes.
+/// The same count for the library's votes, which are its calls of MPI_Iallreduce with MPI_MIN.
 extern int64_t votes_left;
 /// Whether the vote that fails on this rank still reaches the others.
 extern bool failed_vote_arrives;

@@ -158,5 +158,20 @@ TEST_F(Saved, NeedsAsManyRanksAndOneName) {
   EXPECT_TRUE(refuses(save(twins_.sharded, is_last() ? path_ + "/other" : path_), "folder must be the same"));
 }
 
+// Version 0.1.0 saved these on two ranks: rows (i, 0, 0, 0) with the id i from 0 to 39, of which 38 and 39 were removed.
+TEST(Released, FoldersOfVersion1StillLoad) {
+  if (ranks() != 2) GTEST_SKIP() << "needs two ranks";
+  for (const char* name : {"flat", "ivf"}) {
+    const Index index = load(std::string(NEARSIDE_FORMATS_DIR "/v1/mpi/") + name, NEARSIDE_DEVICE_CPU);
+    EXPECT_EQ(nearside_mpi_index_ntotal(index.get()), 38);
+    const Found found = search(index, Matrix(4, {2.25F, 0, 0, 0, 50, 0, 0, 0}), 2);
+    EXPECT_EQ(found.labels, (std::vector<idx_t>{2, 3, 37, 36})) << name;
+    EXPECT_EQ(found.distances, (std::vector<float>{0.0625F, 0.5625F, 169, 196})) << name;
+    const Matrix row(4, {50, 0, 0, 0});
+    EXPECT_TRUE(succeeds(add(index, row.slice(0, rank()))));
+    EXPECT_EQ(search(index, row, 1).labels[0], 40) << name;
+  }
+}
+
 }  // namespace
 }  // namespace nearside::job

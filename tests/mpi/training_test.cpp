@@ -154,5 +154,20 @@ TEST_P(Sharded, TrainingThatFailsCanBeRepeated) {
   EXPECT_TRUE(succeeds(add(index, own)));
 }
 
+TEST_P(Sharded, KMeansSplitsAClusterWhoseMeanIsOneOfItsPoints) {
+  for (const int arms : {2, 8}) {
+    Matrix all(380 + 10 * arms, kDim);
+    std::ranges::fill(all.values, 3);
+    for (int i = 0; i < 10 * arms; ++i) all.row(380 + i)[i % arms / 2] += i % 2 == 0 ? 8 : -8;
+    const Index index = make_index(("IVF" + std::to_string(arms + 1) + ",IDMap,Flat").c_str(), device_);
+    EXPECT_TRUE(succeeds(train(index, part_of(all))));
+    FaissIndex* lists = faiss_IndexIDMap2_sub_index(faiss_IndexIDMap2_cast(nearside_mpi_index_shard(index.get())));
+    Found found(all.rows, 1);
+    must(faiss_Index_search(faiss_IndexIVF_quantizer(lists), all.rows, all.row(0), 1, found.distances.data(),
+                            found.labels.data()));
+    EXPECT_EQ(std::ranges::max(found.distances), 0) << arms;
+  }
+}
+
 }  // namespace
 }  // namespace nearside::job

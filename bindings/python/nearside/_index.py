@@ -435,8 +435,6 @@ class Index:
                 raise TypeError(f"{name} must hold {dtype}, not {output.dtype}")
             if output.shape != shape or output.readonly or not output.is_contiguous():
                 raise InvalidArgumentError(f"{name} must be writable, contiguous and of shape {shape}")
-            if output.on_gpu and self._device == CPU:
-                raise InvalidArgumentError(f"{name} is on a GPU, but the index is on the CPU")
         first, second = sorted(outputs, key=lambda output: output.address)
         if first.address + first.nbytes > second.address:
             raise InvalidArgumentError("the arrays of out overlap")

@@ -10,8 +10,9 @@
  * communicator that cannot be used, and a failure of MPI itself (NEARSIDE_IO_ERROR), after which the index can only be
  * freed.
  *
- * Each rank has its own `options`. A deadline or a progress callback that ends the call on one rank ends it on all. No
- * deadline ends the wait for a rank that has not made the call.
+ * Each rank has its own `options`. A deadline or a callback that ends the call on one rank ends it on all. A rank's
+ * deadline or interrupt also ends its wait for the others, 50 ms later. A rank that makes the call after that fails as
+ * well, and the index is as it was on all. A callback's own collective call on the index is refused.
  */
 #ifndef NEARSIDE_MPI_H
 #define NEARSIDE_MPI_H
@@ -40,6 +41,13 @@ NEARSIDE_API nearside_status nearside_mpi_index_new(nearside_mpi_index** p_index
                                                     const char* description, FaissMetricType metric, int device,
                                                     FaissGpuResourcesProvider* resources);
 
+/**
+ * The same with a deadline or an interrupt. If a rank gives up before all have come, its duplication of `comm` stays
+ * pending, since MPI cannot cancel it. Its next new or load on `comm` then meets the late ranks' first.
+ */
+NEARSIDE_API nearside_status nearside_mpi_index_new_with_options(nearside_mpi_index** p_index, MPI_Comm comm, int d,
+    const char* description, FaissMetricType metric, int device, FaissGpuResourcesProvider* resources, const nearside_call_options* options);
+
 /** Frees an index. It accepts NULL, and may follow MPI_Finalize(). */
 NEARSIDE_API void nearside_mpi_index_free(nearside_mpi_index* index);
 
@@ -49,7 +57,8 @@ NEARSIDE_API idx_t nearside_mpi_index_ntotal(const nearside_mpi_index* index);
 /**
  * Lends this rank's shard, an IDMap2, until the index is freed. It is NULL until the index is trained. Between the
  * calls of this header it may be read, searched, reserved and trimmed, have its search settings changed, and have
- * filters prepared for it. Do not add, replace or remove vectors through it. Not collective.
+ * filters prepared for it. Do not add, replace or remove vectors through it: while its size differs from what the
+ * collective calls left, they fail. Not collective.
  */
 NEARSIDE_API FaissIndex* nearside_mpi_index_shard(const nearside_mpi_index* index);
 
@@ -73,10 +82,14 @@ NEARSIDE_API nearside_status nearside_mpi_index_add(nearside_mpi_index* index, i
 
 /**
  * Removes from each shard the ids that its rank's `selector` selects, and stores how many that made in all, unless
- * `p_removed` is NULL. If a shard fails to, the others may have done so; repeat the call.
+ * `p_removed` is NULL. A call that fails has removed nothing on any rank.
  */
 NEARSIDE_API nearside_status nearside_mpi_index_remove(nearside_mpi_index* index, const FaissIDSelector* selector,
                                                        size_t* p_removed);
+
+/** The same with a deadline or an interrupt, which count until all ranks have come. */
+NEARSIDE_API nearside_status nearside_mpi_index_remove_with_options(nearside_mpi_index* index, const FaissIDSelector* selector,
+    size_t* p_removed, const nearside_call_options* options);
 
 /**
  * nearside_index_search() of all shards, for the queries of the rank `root`. Only there are `x`, `distances`, `labels`
@@ -98,7 +111,7 @@ NEARSIDE_API nearside_status nearside_mpi_index_search(nearside_mpi_index* index
 NEARSIDE_API nearside_status nearside_mpi_index_save(nearside_mpi_index* index, const char* folder,
                                                      const nearside_call_options* options);
 
-/** Loads what as many ranks saved, over `comm` and on devices as in nearside_mpi_index_new(). */
+/** Loads what as many ranks saved, over `comm` and on devices as in nearside_mpi_index_new_with_options(). */
 NEARSIDE_API nearside_status nearside_mpi_index_load(nearside_mpi_index** p_index, MPI_Comm comm, const char* folder,
                                                      int device, FaissGpuResourcesProvider* resources,
                                                      const nearside_call_options* options);
