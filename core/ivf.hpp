@@ -65,8 +65,6 @@ class Ivf final : public Engine {
     return direct_map_ == DirectMap::array && ids_.column() != nullptr ? DirectMap::hashed : direct_map_;
   }
   void set_direct_map(DirectMap kind);
-  bool has_id_table() const { return direct_map_ != DirectMap::none; }
-  void keep_id_table(bool keep) { set_direct_map(keep ? DirectMap::array : DirectMap::none); }
   /// Fills an empty index as ListStore::append_coded does. By then `ids` has those of the positions, or none if they
   /// are the positions. After a failure the index is of no use.
   void load(int64_t expected, const std::vector<int64_t>& ids, const std::function<CodedRows()>& next);

@@ -23,6 +23,16 @@ Matrix byte_rows(int64_t count, int dim, int least, uint64_t seed) {
 
 idx_t id_at(const FaissIndex* index, float place) { return search(index, points({place}), 1).labels[0]; }
 
+Index index_in(const std::string& file, int device, FaissGpuResourcesProvider* resources) {
+  const auto take = [](void* context, void* bytes, size_t size) -> int64_t {
+    return static_cast<std::istringstream*>(context)->readsome(static_cast<char*>(bytes), static_cast<int64_t>(size));
+  };
+  std::istringstream stream(file);
+  Index index;
+  must(nearside_index_read(index.out(), take, &stream, device, resources, nullptr));
+  return index;
+}
+
 Index spread_over_two(const FaissIndex* source, int layout, int device, FaissGpuResourcesProvider* resources) {
   Index group;
   must(nearside_index_distribute(group.out(), source, layout, 2, std::array{device, device}.data(),
@@ -91,6 +101,22 @@ TEST_P(IvfIds, FillGapsOnceTheGreatestIdIsTaken) {
   add(index, line(3), {INT64_MAX, 3, 5});
   add(index, points({3, 4, 5}));
   EXPECT_THAT(search(index, line(6), 1).labels, ElementsAre(INT64_MAX, 3, 5, 4, 6, 7));
+}
+
+TEST_P(IvfIds, KeepAHashedDirectMapThroughCopiesAndMakeDirectMap) {
+  const Index quantizer = flat(points({0}));
+  Index index;
+  must(faiss_IndexIVFFlat_new_with(index.out(), quantizer, 4, 1));
+  must(faiss_IndexIVF_make_direct_map(index, 1));
+  std::string file = bytes_of(index);
+  // In an empty index the kind is followed by the array's length, and for a hash table by that of the table.
+  file.replace(file.find("ilar") - 9, 1, std::string("\2") + std::string(8, 0));
+  const Index hashed = index_in(file, device(), resources);
+  add(hashed, line(3));
+  must(faiss_IndexIVF_make_direct_map(hashed, 1));
+  const std::string copied = bytes_of(copy_to(hashed, device(), resources));
+  EXPECT_EQ(copied[copied.find("ilar") - 17 - size_t{3} * 16], 2);
+  EXPECT_EQ(bytes_of(index_in(copied, device(), resources)), copied);
 }
 
 TEST_P(IvfIds, OfBitsFollowThoseThatWereGiven) {
@@ -225,12 +251,7 @@ TEST_P(CodeValues, OfDirectResidualsInAFileKeepTheirMeaning) {
   add(saved, points({7}));
   std::string file = bytes_of(saved);
   file[file.find("ilar") - 1] = 1;  // by_residual
-  const auto take = [](void* context, void* bytes, size_t size) -> int64_t {
-    return static_cast<std::istringstream*>(context)->readsome(static_cast<char*>(bytes), static_cast<int64_t>(size));
-  };
-  std::istringstream stream(file);
-  Index index;
-  must(nearside_index_read(index.out(), take, &stream, device(), resources, nullptr));
+  const Index index = index_in(file, device(), resources);
   add(index, points({300}));
   EXPECT_EQ(vectors_of(index).values, points({107, 300}).values);
   expect_invalid(faiss_Index_add(index, 1, points({99}).row(0)), "is -1 away from its centroid");
