@@ -35,7 +35,8 @@ nearside_status together(nearside_mpi_index* index, Call call, const nearside_ca
 
 /// Hands out the state that build(group, options) returns, if it does on all ranks.
 template <typename Build>
-nearside_status open_index(nearside_mpi_index** p_index, MPI_Comm comm, Call call, const nearside_call_options* given, Build build) noexcept {
+nearside_status open_index(nearside_mpi_index** p_index, MPI_Comm comm, Call call, const nearside_call_options* given,
+                           Build build) noexcept {
   return guarded([&] {
     const Options waiting = Options::or_defaults(given);
     Group group(comm, waiting);
@@ -59,8 +60,10 @@ nearside_status nearside_mpi_index_new(nearside_mpi_index** p_index, MPI_Comm co
   return nearside_mpi_index_new_with_options(p_index, comm, d, description, metric, device, resources, nullptr);
 }
 
-nearside_status nearside_mpi_index_new_with_options(nearside_mpi_index** p_index, MPI_Comm comm, int d, const char* description,
-                                       FaissMetricType metric, int device, FaissGpuResourcesProvider* resources, const nearside_call_options* options) {
+nearside_status nearside_mpi_index_new_with_options(nearside_mpi_index** p_index, MPI_Comm comm, int d,
+                                                    const char* description, FaissMetricType metric, int device,
+                                                    FaissGpuResourcesProvider* resources,
+                                                    const nearside_call_options* options) {
   return open_index(p_index, comm, Call::create, options, [&](Group& group, const Options& given) {
     given.require_time();
     return create(group, d, description, metric, {device, resources});
@@ -82,13 +85,14 @@ FaissIndex* nearside_mpi_index_shard(const nearside_mpi_index* index) {
 
 nearside_status nearside_mpi_index_train(nearside_mpi_index* index, idx_t n, const float* x,
                                          const nearside_call_options* options) {
-  return together(index, Call::train, options, [&](Group& group, State& state, const Options& given) { train(group, state, n, x, given); });
+  return together(index, Call::train, options,
+                  [&](Group& group, State& state, const Options& given) { train(group, state, n, x, given); });
 }
 
 nearside_status nearside_mpi_index_add(nearside_mpi_index* index, idx_t n, const void* x, const idx_t* ids,
                                        const nearside_call_options* options) {
-  return together(index, Call::add,
-                  options, [&](Group& group, State& state, const Options& given) { add(group, state, n, x, ids, given); });
+  return together(index, Call::add, options,
+                  [&](Group& group, State& state, const Options& given) { add(group, state, n, x, ids, given); });
 }
 
 nearside_status nearside_mpi_index_remove(nearside_mpi_index* index, const FaissIDSelector* selector,
@@ -97,10 +101,11 @@ nearside_status nearside_mpi_index_remove(nearside_mpi_index* index, const Faiss
 }
 
 nearside_status nearside_mpi_index_remove_with_options(nearside_mpi_index* index, const FaissIDSelector* selector,
-                                          size_t* p_removed, const nearside_call_options* options) {
+                                                       size_t* p_removed, const nearside_call_options* options) {
   int64_t removed = 0;
-  const nearside_status status =
-      together(index, Call::remove, options, [&](Group& group, State& state, const Options& given) { removed = remove(group, state, selector, given); });
+  const nearside_status status = together(
+      index, Call::remove, options,
+      [&](Group& group, State& state, const Options& given) { removed = remove(group, state, selector, given); });
   if (status == NEARSIDE_OK && p_removed != nullptr) *p_removed = removed;
   return status;
 }
@@ -114,7 +119,8 @@ nearside_status nearside_mpi_index_search(nearside_mpi_index* index, int root, i
 
 nearside_status nearside_mpi_index_save(nearside_mpi_index* index, const char* folder,
                                         const nearside_call_options* options) {
-  return together(index, Call::save, options, [&](Group& group, State& state, const Options& given) { save(group, state, folder, given); });
+  return together(index, Call::save, options,
+                  [&](Group& group, State& state, const Options& given) { save(group, state, folder, given); });
 }
 
 nearside_status nearside_mpi_index_load(nearside_mpi_index** p_index, MPI_Comm comm, const char* folder, int device,

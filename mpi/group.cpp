@@ -35,7 +35,9 @@ Failure failure_of_mpi(int code) noexcept {
 }
 
 /// A rank that left a vote, and why, as one number that orders by rank.
-int64_t leaver_code(int rank, nearside_status reason) { return 2 * int64_t{rank} + (reason == NEARSIDE_CANCELLED ? 1 : 0); }
+int64_t leaver_code(int rank, nearside_status reason) {
+  return 2 * int64_t{rank} + (reason == NEARSIDE_CANCELLED ? 1 : 0);
+}
 
 Failure failure_of_leaver(int64_t code) noexcept {
   const bool interrupted = code % 2 == 1;

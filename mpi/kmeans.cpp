@@ -88,7 +88,8 @@ struct Candidate {
 /// Keeps up to `wanted` distinct points, farthest first. Ties go by value, so the ranks' shares make no difference.
 void keep_farthest(std::vector<Candidate>& candidates, size_t wanted) {
   std::ranges::sort(candidates, [](const Candidate& a, const Candidate& b) {
-    return a.distance != b.distance ? a.distance > b.distance : std::ranges::lexicographical_compare(a.values, b.values);
+    return a.distance != b.distance ? a.distance > b.distance
+                                    : std::ranges::lexicographical_compare(a.values, b.values);
   });
   candidates.erase(std::ranges::unique(candidates, std::ranges::equal, &Candidate::values).begin(), candidates.end());
   candidates.resize(std::min(wanted, candidates.size()));
@@ -101,7 +102,8 @@ void keep_farthest(std::vector<Candidate>& candidates, size_t wanted) {
 /// farthest from their centroids.
 class Restarts {
  public:
-  Restarts(Group& group, const Points& points, FaissMetricType metric) : group_(group), points_(points), metric_(metric) {}
+  Restarts(Group& group, const Points& points, FaissMetricType metric)
+      : group_(group), points_(points), metric_(metric) {}
 
   void fill(std::span<const int64_t> sizes, std::span<const idx_t> labels, uint64_t seed, std::span<float> centroids) {
     std::vector<int64_t> empty;
@@ -124,7 +126,8 @@ class Restarts {
   bool has_equal_rows(std::span<const float> centroids) const {
     std::unordered_set<std::string_view> seen;
     for (size_t at = 0; at < centroids.size(); at += points_.dim()) {
-      if (!seen.emplace(reinterpret_cast<const char*>(&centroids[at]), sizeof(float) * points_.dim()).second) return true;
+      if (!seen.emplace(reinterpret_cast<const char*>(&centroids[at]), sizeof(float) * points_.dim()).second)
+        return true;
     }
     return false;
   }
@@ -154,7 +157,8 @@ class Restarts {
     for (size_t at = 0; at < all.size(); at += dim + 1) candidates.push_back({all[at], {&all[at + 1], dim}});
     keep_farthest(candidates, wanted);
     std::vector<float> chosen;
-    for (const Candidate& candidate : candidates) chosen.insert(chosen.end(), candidate.values.begin(), candidate.values.end());
+    for (const Candidate& candidate : candidates)
+      chosen.insert(chosen.end(), candidate.values.begin(), candidate.values.end());
     return chosen;
   }
 

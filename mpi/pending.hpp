@@ -22,7 +22,8 @@ struct Waited {
 /// Waits for the request, but for at most `grace` once the call's deadline has passed or it is interrupted.
 Waited wait_for(MPI_Request& request, const Options& options, std::chrono::milliseconds grace) noexcept;
 
-/// MPI_Comm_dup() with such a wait. A duplicate that is given up stays with `parent`, and the next call goes on with it.
+/// MPI_Comm_dup() with such a wait. A duplicate that is given up stays with `parent`, and the next call goes on with
+/// it.
 Waited duplicate(MPI_Comm parent, MPI_Comm& copy, const Options& options, std::chrono::milliseconds grace) noexcept;
 
 }  // namespace nearside::mpi

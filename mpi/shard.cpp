@@ -4,7 +4,9 @@
 
 namespace nearside::mpi {
 
-Shard::Shard(OwnedIndex index) : index_(std::move(index)), live_(size()) { check(nearside_index_device(get(), &device_)); }
+Shard::Shard(OwnedIndex index) : index_(std::move(index)), live_(size()) {
+  check(nearside_index_device(get(), &device_));
+}
 
 void Shard::require_ready() {
   require(trained(), "the index is not trained; call train with a sample of the vectors first");

@@ -92,8 +92,9 @@ TEST_P(Stopping, AnInterruptAtAnyPointLeavesTheIndexAsItWas) {
     SCOPED_TRACE(description);
     const Index index = untrained(description, rows.dim);
     if (faiss_Index_is_trained(index) == 0) {
-      interrupt_until_done([&](const Options& with) { return nearside_index_train(index, rows.rows, rows.row(0), &with); },
-                           [&] { EXPECT_EQ(faiss_Index_is_trained(index), 0); });
+      interrupt_until_done(
+          [&](const Options& with) { return nearside_index_train(index, rows.rows, rows.row(0), &with); },
+          [&] { EXPECT_EQ(faiss_Index_is_trained(index), 0); });
     }
     const Ids first = description.starts_with("IDMap") ? run_of(0, rows.rows) : Ids();
     std::string before = bytes_of(index);

@@ -221,7 +221,7 @@ TEST_P(Training, SaysWhatWouldWork) {
   expect_invalid(make("IVF99999999999,Flat"), "too large");
   expect_refused(make("PQ4x9"), NEARSIDE_UNSUPPORTED, "from 1 to 8");
   expect_refused(make("IVF8"), NEARSIDE_UNSUPPORTED, "a comma and a code");
-  expect_refused(make("IVF8,PQ4x4fs"), NEARSIDE_UNSUPPORTED, "at \"fs\"");
+  expect_refused(make("IVF8,PQ4x4fs"), NEARSIDE_UNSUPPORTED, "fast-scan PQ");
   expect_refused(make("IVF8, Flat"), NEARSIDE_UNSUPPORTED, "at \" Flat\"");
 
   for (const std::string description : {"IVF2,Flat", "SQ8", "RR,Flat", "PQ2,RFlat"}) {
@@ -303,9 +303,9 @@ TEST_P(Training, SmallRerankingIsExactAmongTheCandidatesWhereverTheRowsAre) {
   EXPECT_LE(memory().by_purpose[NEARSIDE_PURPOSE_ROWS].live_bytes + (on_gpu() ? 1'500 * 16 * 4 : 0), before);
   expect_same(search(index, data.queries, 10, options), expected);
   expect_same(search(copy_to(index, device(), resources), data.queries, 10, options), expected);
-  add(index, data.queries, run_of(-25, 25));
+  add(index, data.queries, run_of(-26, 25));
   adjust(index, "k_factor_rf=2000");
-  EXPECT_EQ(search(index, data.queries, 1).labels, run_of(-25, 25));
+  EXPECT_EQ(search(index, data.queries, 1).labels, run_of(-26, 25));
   expect_invalid(nearside_index_rerank_on_host(base, 1), "RFlat");
 }
 

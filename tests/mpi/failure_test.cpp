@@ -194,7 +194,8 @@ TEST(Failure, ARemovalTakesEffectOnAllRanksOrOnNone) {
   Twins kept(NEARSIDE_DEVICE_CPU);
   kept.add(tying(50, 1));
   auto* wrong = reinterpret_cast<FaissIDSelector*>(kept.single.get());
-  EXPECT_TRUE(refuses(nearside_mpi_index_remove(kept.sharded.get(), on_last(wrong, middle.get()), nullptr), "an index"));
+  EXPECT_TRUE(
+      refuses(nearside_mpi_index_remove(kept.sharded.get(), on_last(wrong, middle.get()), nullptr), "an index"));
   EXPECT_TRUE(kept.agree(50));
 
   int failures = 0;

@@ -158,7 +158,8 @@ TEST_F(Saved, NeedsAsManyRanksAndOneName) {
   EXPECT_TRUE(refuses(save(twins_.sharded, is_last() ? path_ + "/other" : path_), "folder must be the same"));
 }
 
-// Version 0.1.0 saved these on two ranks: rows (i, 0, 0, 0) with the id i from 0 to 39, of which 38 and 39 were removed.
+// Version 0.1.0 saved these on two ranks: rows (i, 0, 0, 0) with the id i from 0 to 39, of which 38 and 39 were
+// removed.
 TEST(Released, FoldersOfVersion1StillLoad) {
   if (ranks() != 2) GTEST_SKIP() << "needs two ranks";
   for (const char* name : {"flat", "ivf"}) {

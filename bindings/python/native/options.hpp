@@ -9,8 +9,8 @@
 
 namespace nearside::python {
 
-/// Cancels a call of the main thread at Ctrl-C. It runs no Python code inside the library: the handler runs once the call
-/// has returned, so it may use the index.
+/// Cancels a call of the main thread at Ctrl-C. It runs no Python code inside the library: the handler runs once the
+/// call has returned, so it may use the index.
 class CtrlC {
  public:
   using Clock = std::chrono::steady_clock;

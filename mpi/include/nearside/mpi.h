@@ -46,7 +46,9 @@ NEARSIDE_API nearside_status nearside_mpi_index_new(nearside_mpi_index** p_index
  * pending, since MPI cannot cancel it. Its next new or load on `comm` then meets the late ranks' first.
  */
 NEARSIDE_API nearside_status nearside_mpi_index_new_with_options(nearside_mpi_index** p_index, MPI_Comm comm, int d,
-    const char* description, FaissMetricType metric, int device, FaissGpuResourcesProvider* resources, const nearside_call_options* options);
+                                                                 const char* description, FaissMetricType metric,
+                                                                 int device, FaissGpuResourcesProvider* resources,
+                                                                 const nearside_call_options* options);
 
 /** Frees an index. It accepts NULL, and may follow MPI_Finalize(). */
 NEARSIDE_API void nearside_mpi_index_free(nearside_mpi_index* index);
@@ -88,8 +90,9 @@ NEARSIDE_API nearside_status nearside_mpi_index_remove(nearside_mpi_index* index
                                                        size_t* p_removed);
 
 /** The same with a deadline or an interrupt, which count until all ranks have come. */
-NEARSIDE_API nearside_status nearside_mpi_index_remove_with_options(nearside_mpi_index* index, const FaissIDSelector* selector,
-    size_t* p_removed, const nearside_call_options* options);
+NEARSIDE_API nearside_status nearside_mpi_index_remove_with_options(nearside_mpi_index* index,
+                                                                    const FaissIDSelector* selector, size_t* p_removed,
+                                                                    const nearside_call_options* options);
 
 /**
  * nearside_index_search() of all shards, for the queries of the rank `root`. Only there are `x`, `distances`, `labels`

@@ -29,7 +29,8 @@ FAISS_C_API int faiss_VectorTransform_d_out(const FaissVectorTransform* vt);
 /** Learns from a sample of the n * d_in floats of `x`. */
 FAISS_C_API int faiss_VectorTransform_train(FaissVectorTransform* vt, idx_t n, const float* x);
 
-/** Writes n * d_out floats. A row with NaN or infinity becomes NaN. After a failure, as before training, all are NaN. */
+/** Writes n * d_out floats. A row with NaN or infinity becomes NaN. After a failure, as before training, all are NaN.
+ */
 FAISS_C_API void faiss_VectorTransform_apply_noalloc(const FaissVectorTransform* vt, idx_t n, const float* x,
                                                      float* xt);
 /** The same into an array that the caller releases with free(), or NULL after a failure. */
