@@ -66,6 +66,10 @@ TEST(Lateness, AnIndexCanBeFreedAfterARankNeverCame) {
 TEST(Lateness, NewAndLoadGiveUpAndTheNextTryMeetsTheLateRank) {
   if (ranks() == 1) GTEST_SKIP() << "one rank";
   const nearside_call_options options = hasty();
+  // MPI requires the same order of collectives on all ranks of a communicator. MPI_COMM_WORLD will have a pending
+  // MPI_Comm_idup on only some ranks, so the barrier needs another communicator.
+  MPI_Comm barrier_comm = MPI_COMM_NULL;
+  MPI_Comm_dup(MPI_COMM_WORLD, &barrier_comm);
   nearside_mpi_index* index = nullptr;
   if (!is_last()) {
     EXPECT_EQ(nearside_mpi_index_new_with_options(&index, MPI_COMM_WORLD, kDim, "Flat", METRIC_L2, -1, {}, &options),
@@ -73,10 +77,11 @@ TEST(Lateness, NewAndLoadGiveUpAndTheNextTryMeetsTheLateRank) {
     EXPECT_EQ(nearside_mpi_index_load(&index, MPI_COMM_WORLD, "absent", -1, {}, &options), NEARSIDE_DEADLINE_PASSED);
   }
   EXPECT_EQ(index, nullptr);
-  MPI_Barrier(MPI_COMM_WORLD);
+  MPI_Barrier(barrier_comm);
   Twins twins(NEARSIDE_DEVICE_CPU);
   twins.add(tying(50, 1));
   EXPECT_TRUE(twins.agree());
+  MPI_Comm_free(&barrier_comm);
 }
 
 TEST(Lateness, CallsThatMeetTheirDeadlinesSucceedAndRefuseTheirCallbacks) {

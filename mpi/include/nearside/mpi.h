@@ -13,6 +13,9 @@
  * Each rank has its own `options`. A deadline or a callback that ends the call on one rank ends it on all. A rank's
  * deadline or interrupt also ends its wait for the others, 50 ms later. A rank that makes the call after that fails as
  * well, and the index is as it was on all. A callback's own collective call on the index is refused.
+ *
+ * If a rank never makes the call, the others keep a pending request, with which MPI does not allow MPI_Finalize(). End
+ * such a job with MPI_Abort().
  */
 #ifndef NEARSIDE_MPI_H
 #define NEARSIDE_MPI_H
@@ -42,8 +45,9 @@ NEARSIDE_API nearside_status nearside_mpi_index_new(nearside_mpi_index** p_index
                                                     FaissGpuResourcesProvider* resources);
 
 /**
- * The same with a deadline or an interrupt. If a rank gives up before all have come, its duplication of `comm` stays
- * pending, since MPI cannot cancel it. Its next new or load on `comm` then meets the late ranks' first.
+ * nearside_mpi_index_new() with a deadline or an interrupt. If a rank gives up before all have arrived, its
+ * MPI_Comm_idup() of `comm` stays pending, since MPI cannot cancel it. That rank's next new or load on `comm` resumes
+ * it, and so matches the late ranks' first. Until then, no rank may start another collective on `comm`.
  */
 NEARSIDE_API nearside_status nearside_mpi_index_new_with_options(nearside_mpi_index** p_index, MPI_Comm comm, int d,
                                                                  const char* description, FaissMetricType metric,
