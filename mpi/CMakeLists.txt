@@ -1,4 +1,4 @@
-# Part of the project, or one of its own over an installed Nearside: cmake -S mpi -B FOLDER -DCMAKE_PREFIX_PATH=PREFIX
+# Builds within Nearside, or standalone against an installed one: cmake -S mpi -B FOLDER -DCMAKE_PREFIX_PATH=PREFIX
 cmake_minimum_required(VERSION 3.22)
 if(NOT TARGET nearside::nearside)
   project(nearside_mpi LANGUAGES C CXX)

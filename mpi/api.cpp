@@ -1,4 +1,4 @@
-// The C functions.
+// The C API of libnearside_mpi.
 #include "mpi/index.hpp"
 #include "nearside/mpi.h"
 
@@ -26,14 +26,15 @@ nearside_status guarded(Body body) noexcept {
 
 /// Runs body(group, state, options) as a collective call.
 template <typename Body>
-nearside_status together(nearside_mpi_index* index, Call call, const nearside_call_options* given, Body body) noexcept {
+nearside_status run_collective(nearside_mpi_index* index, Call call, const nearside_call_options* given,
+                               Body body) noexcept {
   return guarded([&] {
     require(index != nullptr, "index is NULL");
     index->group->run(call, Options::or_defaults(given), [&] { body(*index->group, index->state, Options(given)); });
   });
 }
 
-/// Hands out the state that build(group, options) returns, if it does on all ranks.
+/// Creates an index from the State that build(group, options) returns. Sets `*p_index` only if all ranks succeed.
 template <typename Build>
 nearside_status open_index(nearside_mpi_index** p_index, MPI_Comm comm, Call call, const nearside_call_options* given,
                            Build build) noexcept {
@@ -85,14 +86,14 @@ FaissIndex* nearside_mpi_index_shard(const nearside_mpi_index* index) {
 
 nearside_status nearside_mpi_index_train(nearside_mpi_index* index, idx_t n, const float* x,
                                          const nearside_call_options* options) {
-  return together(index, Call::train, options,
-                  [&](Group& group, State& state, const Options& given) { train(group, state, n, x, given); });
+  return run_collective(index, Call::train, options,
+                        [&](Group& group, State& state, const Options& given) { train(group, state, n, x, given); });
 }
 
 nearside_status nearside_mpi_index_add(nearside_mpi_index* index, idx_t n, const void* x, const idx_t* ids,
                                        const nearside_call_options* options) {
-  return together(index, Call::add, options,
-                  [&](Group& group, State& state, const Options& given) { add(group, state, n, x, ids, given); });
+  return run_collective(index, Call::add, options,
+                        [&](Group& group, State& state, const Options& given) { add(group, state, n, x, ids, given); });
 }
 
 nearside_status nearside_mpi_index_remove(nearside_mpi_index* index, const FaissIDSelector* selector,
@@ -103,7 +104,7 @@ nearside_status nearside_mpi_index_remove(nearside_mpi_index* index, const Faiss
 nearside_status nearside_mpi_index_remove_with_options(nearside_mpi_index* index, const FaissIDSelector* selector,
                                                        size_t* p_removed, const nearside_call_options* options) {
   int64_t removed = 0;
-  const nearside_status status = together(
+  const nearside_status status = run_collective(
       index, Call::remove, options,
       [&](Group& group, State& state, const Options& given) { removed = remove(group, state, selector, given); });
   if (status == NEARSIDE_OK && p_removed != nullptr) *p_removed = removed;
@@ -112,15 +113,15 @@ nearside_status nearside_mpi_index_remove_with_options(nearside_mpi_index* index
 
 nearside_status nearside_mpi_index_search(nearside_mpi_index* index, int root, idx_t n, const void* x, idx_t k,
                                           float* distances, idx_t* labels, const nearside_call_options* options) {
-  return together(index, Call::search, options, [&](Group& group, State& state, const Options& given) {
+  return run_collective(index, Call::search, options, [&](Group& group, State& state, const Options& given) {
     search(group, state, {root, n, x, k, distances, labels}, given);
   });
 }
 
 nearside_status nearside_mpi_index_save(nearside_mpi_index* index, const char* folder,
                                         const nearside_call_options* options) {
-  return together(index, Call::save, options,
-                  [&](Group& group, State& state, const Options& given) { save(group, state, folder, given); });
+  return run_collective(index, Call::save, options,
+                        [&](Group& group, State& state, const Options& given) { save(group, state, folder, given); });
 }
 
 nearside_status nearside_mpi_index_load(nearside_mpi_index** p_index, MPI_Comm comm, const char* folder, int device,

@@ -10,7 +10,7 @@ namespace {
 
 int64_t sum_of(std::span<const int64_t> values) { return std::accumulate(values.begin(), values.end(), int64_t{0}); }
 
-/// Checks the ids, and returns the largest, or -1 for none.
+/// Throws if an id is negative. Returns the largest id, or -1 if `count` is 0.
 idx_t largest_of(const idx_t* ids, int64_t count, const Shard& shard) {
   require_host_array(ids, count, alignof(idx_t), "ids", shard.device());
   idx_t largest = -1;
@@ -21,7 +21,7 @@ idx_t largest_of(const idx_t* ids, int64_t count, const Shard& shard) {
   return largest;
 }
 
-/// Returns once every rank has added its vectors, and otherwise takes this rank's out again.
+/// Adds this rank's vectors, and rolls the add back if any rank fails.
 void append_on_all(Group& group, Shard& shard, int64_t count, const void* rows, const idx_t* ids,
                    const Options& options) {
   const nearside_call_options remaining = options.remaining();
@@ -64,7 +64,7 @@ void add(Group& group, State& state, int64_t count, const void* rows, const idx_
 
 int64_t remove(Group& group, State& state, const FaissIDSelector* selector, const Options& options) {
   require(selector != nullptr, "selector is NULL");
-  make<OwnedParameters>(faiss_SearchParameters_new, const_cast<FaissIDSelector*>(selector));  // Checks the handle.
+  make<OwnedParameters>(faiss_SearchParameters_new, const_cast<FaissIDSelector*>(selector));  // Validates `selector`.
   state.shard.require_ready();
   options.require_time();
   group.commit();

@@ -9,11 +9,11 @@
 
 namespace nearside::mpi {
 
-/// What is thrown. It has a fixed size, so that it can be made and sent to other ranks when memory has run out.
+/// The library's exception type. Its size is fixed, so that it can be built and broadcast without allocating.
 struct Failure {
   nearside_status status = NEARSIDE_OK;
   std::array<char, 1'024> message{};
-  bool settled = false;  ///< The other ranks know of it, or cannot be told.
+  bool settled = false;  ///< No vote is needed: the other ranks know of it, or cannot be told.
 
   static Failure of(nearside_status status, std::string_view text) noexcept {
     Failure failure{status};
@@ -46,12 +46,12 @@ void require(bool holds, const Parts&... parts) {
   if (!holds) fail(NEARSIDE_INVALID_ARGUMENT, parts...);
 }
 
-/// Throws what a nearside_* or faiss_* call reported.
+/// Throws libnearside's last error if `code`, from a nearside_* or faiss_* call, is not 0.
 inline void check(int code) {
   if (code != 0) throw Failure::of(nearside_last_status(), nearside_last_message());
 }
 
-/// The exception that is being handled.
+/// Converts the current exception to a Failure. Call it only in a catch block.
 inline Failure caught_failure() noexcept {
   try {
     throw;

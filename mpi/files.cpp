@@ -17,8 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Room for a million shards.
-constexpr size_t kMostManifestBytes = size_t{16} << 20;
+/// Size limit of a manifest, enough for a million shards.
+constexpr size_t kMaxManifestBytes = size_t{16} << 20;
 
 using File = std::unique_ptr<std::FILE, FreedBy<std::fclose>>;
 
@@ -55,13 +55,14 @@ std::string read_manifest(const fs::path& path) {
   std::array<char, 4'096> piece;
   while (const size_t count = std::fread(piece.data(), 1, piece.size(), file.get())) {
     text.append(piece.data(), count);
-    if (text.size() > kMostManifestBytes) fail(NEARSIDE_CORRUPT_FILE, path.native(), " is too long for a manifest");
+    if (text.size() > kMaxManifestBytes) fail(NEARSIDE_CORRUPT_FILE, path.native(), " is too long for a manifest");
   }
   check_io(std::ferror(file.get()) == 0, "read", path);
   return text;
 }
 
-/// Deletes this rank's part of the shards of other saves, finished or not. One that stays only takes room.
+/// Deletes this rank's share of the shard files of all saves but `kept`. Errors are ignored: a leftover only wastes
+/// space.
 void delete_other_saves(const Group& group, const fs::path& folder, uint64_t kept) {
   // libstdc++'s directory_iterator ends the process if it runs out of memory.
   const std::unique_ptr<DIR, FreedBy<closedir>> entries(opendir(folder.c_str()));
@@ -75,11 +76,11 @@ void delete_other_saves(const Group& group, const fs::path& folder, uint64_t kep
 
 fs::path agreed_folder(Group& group, const char* folder) {
   require(folder != nullptr && *folder != '\0', "folder is NULL or empty");
-  group.vote({Term::text("folder", folder)});
+  group.vote({AgreedArg::text("folder", folder)});
   return folder;
 }
 
-int64_t draw_save() {
+int64_t random_save_id() {
   std::random_device device;
   return std::uniform_int_distribution<int64_t>()(device);
 }
@@ -89,8 +90,8 @@ int64_t draw_save() {
 void save(Group& group, State& state, const char* folder, const Options& options) {
   state.shard.require_ready();
   const fs::path home = agreed_folder(group, folder);
-  const bool leads = group.rank() == 0;
-  const auto number = static_cast<uint64_t>(group.collect(leads ? draw_save() : 0).front());
+  const bool is_rank_0 = group.rank() == 0;
+  const auto number = static_cast<uint64_t>(group.collect(is_rank_0 ? random_save_id() : 0).front());
   const Manifest manifest{number, state.largest_id, group.collect(state.shard.size())};
   const fs::path own = home / ShardName{number, group.rank()}.text();
   const fs::path draft = home / join(".nearside-shards-", number, ".tmp");
@@ -101,15 +102,15 @@ void save(Group& group, State& state, const char* folder, const Options& options
     if (error) fail(NEARSIDE_IO_ERROR, "could not make the folder ", folder, ": ", error.message());
     const nearside_call_options remaining = options.remaining();
     check(nearside_index_save(state.shard.get(), own.c_str(), &remaining));
-    if (leads) write_durably(draft, manifest.text());
+    if (is_rank_0) write_durably(draft, manifest.text());
     group.vote();
   } catch (...) {
     if (!group.in_doubt()) unlink(own.c_str());  // Otherwise the vote may have passed on rank 0.
-    if (leads) unlink(draft.c_str());
+    if (is_rank_0) unlink(draft.c_str());
     throw;
   }
   // After a failure from here on the manifest may name either save, so the shards of both stay.
-  if (leads) {
+  if (is_rank_0) {
     move_or_delete(draft, current);
     flush_folder(home);
   }

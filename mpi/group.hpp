@@ -1,11 +1,12 @@
-// The ranks of one index, and how they stay in step.
+// The communicator of one index, and the protocol by which its ranks agree on success or failure.
 //
-// Every exchange begins with a vote, and every call ends with one. A rank that throws, at any point, goes straight to
-// a vote against, which meets the others at their next. They learn of the failure there, and throw it.
+// A vote is an MPI_Iallreduce of each rank's status and arguments. One precedes every data exchange and ends every
+// call. A rank that throws goes straight to a vote that reports its failure. That matches the other ranks' next vote,
+// where they throw the same failure.
 //
-// A rank with a deadline or an interrupt may leave a vote that another has not come to. Its ballot is cast by then, so
-// a vote in which any rank may leave is followed by a confirmation. A rank that leaves posts its "no" to that at once,
-// and the latecomer fails there too. Both have then made the same collective calls, and the index stays usable.
+// A rank with a deadline or an interrupt may stop waiting for a vote ("leave" it), but cannot withdraw its ballot. So
+// if any rank may leave, a second allreduce confirms the vote. A rank that leaves posts its "no" to the confirmation at
+// once, so the late rank fails too. All ranks have then issued the same collectives, and the index stays usable.
 #pragma once
 
 #include <mpi.h>
@@ -22,20 +23,20 @@
 
 namespace nearside::mpi {
 
-/// The public functions, by which ranks that have made different calls find that out.
+/// Identifies the public function in a vote, to detect ranks that made different calls.
 enum class Call { create, train, add, remove, search, save, load };
 
-/// Something that must be the same on all ranks.
-struct Term {
+/// An argument that must be equal on all ranks.
+struct AgreedArg {
   const char* name;
   int64_t value;
-  bool shown = true;  ///< Whether the value means anything to a reader.
+  bool shown = true;  ///< Whether an error message prints the value. False for hashes and flags.
 
-  static Term text(const char* name, std::string_view text);
-  static Term flag(const char* name, bool value) { return {name, value ? 1 : 0, false}; }
+  static AgreedArg text(const char* name, std::string_view text);
+  static AgreedArg flag(const char* name, bool value) { return {name, value ? 1 : 0, false}; }
 };
 
-/// A run of elements as one MPI datatype. Counts are then of rows, and fit an int where those of elements would not.
+/// An MPI datatype for one row. Counts are then in rows, and fit an int where element counts would not.
 class RowType {
  public:
   RowType(int64_t elements, MPI_Datatype element);
@@ -49,18 +50,18 @@ class RowType {
   MPI_Datatype type_ = MPI_DATATYPE_NULL;
 };
 
-/// How rows are shared out: rank r has counts[r] of them, from firsts[r].
+/// Counts and displacements in rows, as for MPI_Gatherv: rank r has counts[r] rows, starting at firsts[r].
 struct Shares {
   std::vector<int> counts;
   std::vector<int> firsts;
 
-  /// The sum must fit an int.
+  /// The sum of `counts` must fit an int.
   static Shares of(std::span<const int64_t> counts);
   static Shares even(int64_t rows, int ranks);
   int total() const { return firsts.back() + counts.back(); }
 };
 
-/// Nonblocking collectives that are under way together. Their arrays must stay as they are until all have finished.
+/// Up to five concurrent nonblocking collectives. Their buffers must stay untouched until finish() returns.
 class Transfers {
  public:
   explicit Transfers(MPI_Comm comm) : comm_(comm) { requests_.fill(MPI_REQUEST_NULL); }
@@ -71,11 +72,11 @@ class Transfers {
   void gather(const void* own, int count, void* all, const Shares& shares, MPI_Datatype row, int root) noexcept;
   void gather_to_all(const void* own, int count, void* all, const Shares& shares, MPI_Datatype row) noexcept;
   void all_to_all(const void* sent, const Shares& to, void* received, const Shares& from, MPI_Datatype row) noexcept;
-  /// Waits, and returns MPI's first error.
+  /// Waits for all the collectives, and returns the first MPI error code or MPI_SUCCESS.
   int finish() noexcept;
 
  private:
-  void note(int code) noexcept;
+  void record_error(int code) noexcept;
 
   MPI_Comm comm_;
   std::array<MPI_Request, 5> requests_;
@@ -85,7 +86,7 @@ class Transfers {
 
 class Group {
  public:
-  /// Duplicates the communicator. What this throws is known only to this rank.
+  /// Duplicates `parent`. A failure here is not propagated to the other ranks.
   Group(MPI_Comm parent, const Options& options);
   Group(Group&& other) noexcept;
   Group& operator=(Group&&) = delete;
@@ -95,10 +96,10 @@ class Group {
   int size() const { return size_; }
   /// Whether this rank cannot know how its last vote ended on the others: MPI failed, or it left the confirmation.
   bool in_doubt() const { return broken_.has_value() || unconfirmed_; }
-  /// Whether a call is under way, so that a new one would come from its callback.
+  /// Whether a call is in progress. Detects re-entry from a callback.
   bool running() const { return running_; }
 
-  /// Runs a public call, and throws the same settled Failure on all ranks if it fails on any.
+  /// Runs `body` as a collective call. If it fails on any rank, all ranks throw the same Failure.
   template <typename Body>
   void run(Call call, const Options& options, Body body) {
     begin(call, options);
@@ -110,48 +111,49 @@ class Group {
     } catch (...) {
       const Failure failure = caught_failure();
       if (failure.settled) throw;
-      ballot({}, &failure);
+      cast_vote({}, &failure);
     }
   }
 
-  /// Returns once all ranks have come this far, with the same terms, of which there may be 14.
-  void vote(std::initializer_list<Term> terms = {}) { ballot(terms, nullptr); }
+  /// Barrier that throws if any rank has failed or `args` differ between ranks. Takes at most 14 arguments.
+  void vote(std::initializer_list<AgreedArg> args = {}) { cast_vote(args, nullptr); }
 
-  /// The vote after which a call cannot fail: from then on the ranks wait for each other whatever their deadlines.
+  /// The vote that commits the call. Nothing may fail after it, and later votes ignore deadlines and interrupts.
   void commit() {
     vote();
     committed_ = true;
     options_ = {};
   }
 
-  /// Votes, calls start(transfers), which may begin up to five and must not throw, and waits for them.
+  /// Votes, calls start(transfers), and waits for the collectives that it started. `start` must not throw.
   template <typename Start>
   void exchange(Start start) {
     vote();
     Transfers transfers(comm_);
     start(transfers);
-    insist(transfers.finish());
+    check_mpi(transfers.finish());
   }
 
-  /// Each rank's value, in their order.
+  /// Allgather of one value per rank.
   std::vector<int64_t> collect(int64_t own);
-  /// Gives all ranks the bytes of rank 0.
+  /// Broadcasts rank 0's `bytes`, of any length.
   void broadcast(std::string& bytes);
 
  private:
   struct Ballot;
 
   void begin(Call call, const Options& options);
-  /// Learns how the confirmation that this rank left has ended. If the others went on, the index is lost.
+  /// Waits for a confirmation that this rank left. If the other ranks may have gone on, marks the group broken.
   void resolve_doubt();
-  /// Casts the ballot, and confirms it if need be. If this rank leaves, it keeps `kept`, which holds the ballot.
-  void count(Ballot& ballot, std::unique_ptr<Ballot>& kept);
-  /// Frees the ballots that were left and have finished since.
-  void reap() noexcept;
-  /// The vote. It throws if any rank has a failure of its `own`, or the terms differ.
-  void ballot(std::initializer_list<Term> terms, const Failure* own);
-  /// After an error of MPI's, nothing more is sent.
-  void insist(int code);
+  /// Runs the allreduce, and its confirmation if any rank may leave. `kept` owns `ballot`, or is null if this rank must
+  /// not leave. On leaving, `kept` moves to `pending_`.
+  void reduce_ballot(Ballot& ballot, std::unique_ptr<Ballot>& kept);
+  /// Frees the pending ballots whose requests have completed.
+  void free_finished_ballots() noexcept;
+  /// Votes, and throws if any rank passes a failure as `own` or `args` differ between ranks.
+  void cast_vote(std::initializer_list<AgreedArg> args, const Failure* own);
+  /// Throws unless `code` is MPI_SUCCESS, and then marks the group broken so that it sends nothing more.
+  void check_mpi(int code);
 
   MPI_Comm comm_ = MPI_COMM_NULL;
   int rank_ = 0;
@@ -161,8 +163,8 @@ class Group {
   bool running_ = false;
   bool committed_ = false;
   std::optional<Failure> broken_;
-  std::unique_ptr<Ballot> left_;  ///< The ballots that MPI may still use, newest first.
-  bool unconfirmed_ = false;      ///< Whether this rank had said "yes" to the newest when it left.
+  std::unique_ptr<Ballot> pending_;  ///< Ballots that this rank left and MPI may still use, newest first.
+  bool unconfirmed_ = false;         ///< Whether this rank left the newest one's confirmation after saying "yes".
 };
 
 }  // namespace nearside::mpi

@@ -7,29 +7,29 @@
 
 namespace nearside::mpi {
 
-/// Rows of results.
+/// Search results, row-major with k entries per query.
 struct Results {
   std::vector<float> distances;
   std::vector<idx_t> labels;
 };
 
-/// A search's arrays, which the next one finds already paged in.
-struct SearchSpace {
-  std::array<std::vector<std::byte>, 2> queries;  ///< Of the batches under way, like the next.
+/// Search buffers, kept between calls to avoid page faults.
+struct SearchWorkspace {
+  std::array<std::vector<std::byte>, 2> queries;  ///< Double-buffered by batch, as is `found`.
   std::array<Results, 2> found;
   Results received;                    ///< Every shard's results, for this rank's share of a batch.
-  Results merged;                      ///< The best of those.
-  std::vector<float> spare_distances;  ///< For a root that wants none.
+  Results merged;                      ///< The top k of `received`.
+  std::vector<float> spare_distances;  ///< Receives the distances if the root passes NULL.
 };
 
-/// What one rank knows of an index. Only `shard`, `place` and `space` differ between the ranks.
+/// One rank's state of an index. Only `shard`, `place` and `workspace` differ between ranks.
 struct State {
   Shard shard;
   Place place;
-  std::string description;  ///< Without an IDMap. Empty after a load, which needs no training.
+  std::string description;  ///< Factory string without IDMap. Empty after a load, which needs no training.
   int64_t total = 0;
-  idx_t largest_id = -1;  ///< Of all that the index has held.
-  SearchSpace space;
+  idx_t largest_id = -1;  ///< The largest id ever added, including removed ones.
+  SearchWorkspace workspace;
 };
 
 struct Queries {

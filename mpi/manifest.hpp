@@ -1,4 +1,4 @@
-// The text file that says which shard files of a folder are one index.
+// The manifest: a text file that names the shard files of a saved index.
 #pragma once
 
 #include <optional>
@@ -11,12 +11,12 @@ namespace nearside::mpi {
 inline constexpr const char* kManifestName = "nearside-shards.txt";
 
 struct Manifest {
-  uint64_t save = 0;  ///< Drawn at random for each save. It is in the names of that save's files.
+  uint64_t save = 0;  ///< Random id of the save, part of its shard file names.
   idx_t largest_id = -1;
-  std::vector<int64_t> rows;  ///< Of each shard.
+  std::vector<int64_t> rows;  ///< The number of vectors in each shard.
 
   std::string text() const;
-  /// `path` is for messages.
+  /// Throws if `text` is malformed or of another version. `path` is used only in error messages.
   static Manifest parse(std::string_view text, const std::string& path);
 };
 
@@ -25,7 +25,7 @@ struct ShardName {
   int rank = 0;
 
   std::string text() const { return join("shard-", save, "-", rank, ".faiss"); }
-  /// Nothing for a name that text() does not give.
+  /// The inverse of text(). Returns nullopt for any other file name.
   static std::optional<ShardName> parse(std::string_view name);
 };
 

@@ -8,7 +8,7 @@
 namespace nearside::mpi {
 namespace {
 
-constexpr idx_t kMostVectors = 4'000'000'000;
+constexpr idx_t kMaxVectors = 4'000'000'000;
 
 bool is_device_memory(const void* array, int device) {
   const auto resources = make<OwnedResources>(faiss_StandardGpuResources_new);
@@ -26,11 +26,11 @@ bool is_device_memory(const void* array, int device) {
 }  // namespace
 
 Options::Options(const nearside_call_options* options) {
-  constexpr size_t kLeastSize = offsetof(nearside_call_options, filter_count) + sizeof(size_t);
-  constexpr size_t kMostSize = 4'096;
+  constexpr size_t kMinSize = offsetof(nearside_call_options, filter_count) + sizeof(size_t);
+  constexpr size_t kMaxSize = 4'096;
   if (options != nullptr) {
     const size_t size = options->size;
-    require(size >= kLeastSize && size <= kMostSize, "options.size is ", size,
+    require(size >= kMinSize && size <= kMaxSize, "options.size is ", size,
             "; it must be sizeof(nearside_call_options)");
     const auto* bytes = reinterpret_cast<const char*>(options);
     const size_t known = std::min(size, sizeof given_);
@@ -93,9 +93,7 @@ void Options::report(const char* stage, int64_t done, int64_t total) const {
   }
 }
 
-void require_count(idx_t n) {
-  require(n >= 0 && n <= kMostVectors, "n is ", n, "; it must be from 0 to ", kMostVectors);
-}
+void require_count(idx_t n) { require(n >= 0 && n <= kMaxVectors, "n is ", n, "; it must be from 0 to ", kMaxVectors); }
 
 void require_host_array(const void* array, int64_t count, size_t alignment, const char* name, int device) {
   if (count == 0) return;

@@ -1,4 +1,4 @@
-// The caller's arguments, as far as this library must read them itself.
+// Call options and argument checks.
 #pragma once
 
 #include <chrono>
@@ -7,15 +7,15 @@
 
 namespace nearside::mpi {
 
-/// The options of one call, whose deadline spans all the calls of libnearside that it makes.
+/// The options of one collective call. Its deadline spans all the libnearside calls that it makes.
 class Options {
  public:
   Options() = default;
   explicit Options(const nearside_call_options* options);
-  /// The defaults in place of options that are refused, for the wait before the other ranks can be told of that.
+  /// Parses `options`, or returns the defaults if they are invalid. Governs the vote that reports invalid options.
   static Options or_defaults(const nearside_call_options* options) noexcept;
 
-  /// The same, with the timeout counted from when `earlier` was made.
+  /// A copy whose timeout counts from the construction of `earlier`.
   Options since(const Options& earlier) const {
     Options copy = *this;
     copy.start_ = earlier.start_;
@@ -23,17 +23,17 @@ class Options {
   }
 
   const nearside_call_options& given() const { return given_; }
-  /// The same with the time that is left.
+  /// The caller's options, with timeout_ns reduced to the time left (negative once it has run out).
   nearside_call_options remaining() const;
-  /// Only that time and the callbacks, for a step whose arrays are this library's own.
+  /// Only the time left and the callbacks, for a libnearside call on internal arrays.
   nearside_call_options for_step() const;
   /// Whether the call has a deadline or an interrupt.
   bool may_stop() const { return given_.timeout_ns != 0 || given_.interrupt != nullptr; }
   /// NEARSIDE_DEADLINE_PASSED, NEARSIDE_CANCELLED for an interrupt, or NEARSIDE_OK to go on.
   nearside_status reason_to_stop() const noexcept;
-  /// Throws if there is such a reason.
+  /// Throws if the deadline has passed or the call is interrupted.
   void require_time() const;
-  /// Throws if the deadline has passed or the caller cancels.
+  /// Calls the progress callback. Throws if it cancels, or as require_time() does.
   void report(const char* stage, int64_t done, int64_t total) const;
 
  private:

@@ -1,4 +1,4 @@
-// Handles of libnearside that free themselves.
+// RAII owners for libnearside's handles.
 #pragma once
 
 #include <memory>
@@ -19,7 +19,7 @@ using OwnedResources = std::unique_ptr<FaissStandardGpuResources, FreedBy<faiss_
 using OwnedParameters = std::unique_ptr<FaissSearchParameters, FreedBy<faiss_SearchParameters_free>>;
 using OwnedRange = std::unique_ptr<FaissIDSelectorRange, FreedBy<faiss_IDSelectorRange_free>>;
 
-/// Calls a function whose first argument receives a handle.
+/// Calls a C constructor that returns its handle through the first argument. Throws if it fails.
 template <typename Owned, typename Function, typename... Arguments>
 Owned make(Function function, Arguments... arguments) {
   typename Owned::pointer handle = nullptr;

@@ -11,7 +11,8 @@ struct PendingCopy {
   MPI_Comm comm = MPI_COMM_NULL;
 };
 
-/// The attribute under which a communicator keeps its PendingCopy. MPI may write to that, so only duplicate() frees it.
+/// The attribute key for a communicator's PendingCopy. It has no delete callback, since MPI may still write to the
+/// copy.
 int pending_copy_key() {
   static const int key = [] {
     int made = MPI_KEYVAL_INVALID;

@@ -5,7 +5,7 @@
 namespace nearside::mpi {
 namespace {
 
-uint64_t scramble(uint64_t bits) {
+uint64_t mix_bits(uint64_t bits) {
   for (int round = 0; round < 3; ++round) bits = (bits ^ bits >> 32) * 0xD6E8FEB86659FD93U;
   return bits ^ bits >> 32;
 }
@@ -18,7 +18,7 @@ Points::Points(Group& group, int dim, int64_t count, const float* rows)
   total_ = std::accumulate(counts_.begin(), counts_.end(), int64_t{0});
 }
 
-// The list is cut into `wanted` stretches, and each gives one vector at random. A rank visits only those that it meets.
+// Stratified sampling: one random vector from each of `wanted` strata. A rank visits only strata that overlap its rows.
 std::vector<float> Points::pick(int64_t wanted, uint64_t seed) const {
   const auto scaled = [](int64_t value, int64_t by, int64_t over) {
     return static_cast<int64_t>(static_cast<__int128_t>(value) * by / over);
@@ -26,10 +26,10 @@ std::vector<float> Points::pick(int64_t wanted, uint64_t seed) const {
   std::vector<float> picked;
   if (count() == 0) return picked;
   picked.reserve((scaled(count(), wanted, total_) + 2) * dim_);
-  for (int64_t stretch = scaled(first_, wanted, total_); stretch < wanted; ++stretch) {
-    const int64_t begin = scaled(stretch, total_, wanted);
-    const int64_t length = scaled(stretch + 1, total_, wanted) - begin;
-    const int64_t own = begin + static_cast<int64_t>(scramble(seed << 40 ^ stretch) % length) - first_;
+  for (int64_t stratum = scaled(first_, wanted, total_); stratum < wanted; ++stratum) {
+    const int64_t begin = scaled(stratum, total_, wanted);
+    const int64_t length = scaled(stratum + 1, total_, wanted) - begin;
+    const int64_t own = begin + static_cast<int64_t>(mix_bits(seed << 40 ^ stratum) % length) - first_;
     if (own >= count()) break;
     if (own >= 0) picked.insert(picked.end(), row(own), row(own + 1));
   }

@@ -1,15 +1,15 @@
-// Training vectors that lie on all ranks.
+// Training vectors distributed over the ranks.
 #pragma once
 
 #include "mpi/group.hpp"
 
 namespace nearside::mpi {
 
-/// The vectors of all ranks as one list, in the order of the ranks. Picks depend only on that list, and not on how it
-/// is cut, so the same vectors give the same sample on any number of ranks.
+/// The vectors of all ranks, concatenated in rank order. A sample depends only on that sequence, so it is the same for
+/// any number of ranks.
 class Points {
  public:
-  /// Collective. It borrows this rank's rows.
+  /// Collective. `rows` must outlive this object.
   Points(Group& group, int dim, int64_t count, const float* rows);
 
   int dim() const { return dim_; }
@@ -17,9 +17,9 @@ class Points {
   int64_t total() const { return total_; }
   const float* row(int64_t i) const { return rows_ + i * dim_; }
 
-  /// This rank's part of `wanted` distinct vectors, of which there must be as many.
+  /// This rank's part of a sample of `wanted` vectors, without replacement. `wanted` is at most total().
   std::vector<float> pick(int64_t wanted, uint64_t seed) const;
-  /// Collective: all the parts of pick(), on rank 0 or on every rank. `wanted` is from 1 to what an int holds.
+  /// Collective. Gathers the sample of pick() on rank 0, or on every rank if `to_all`. `wanted` is from 1 to INT_MAX.
   std::vector<float> gather(int64_t wanted, uint64_t seed, bool to_all) const;
 
  private:

@@ -1,5 +1,5 @@
-// A search, as a pipeline of batches. While the shards search one batch on their own threads, the calling threads send
-// each rank its share of the batch before, merge that, and bring the next queries. No rank merges more than a share.
+// Pipelined search. While the shards search one batch on worker threads, the calling threads exchange and merge the
+// previous batch's results and broadcast the next batch's queries. Each rank merges an equal share of the queries.
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -9,12 +9,12 @@
 namespace nearside::mpi {
 namespace {
 
-/// Each search of a shard has a fixed cost, so batches are large.
-constexpr int64_t kMostBatchQueries = 8'192;
-/// The first batch's way in and the last one's way out overlap with nothing, so in a large call those two are small.
+/// Queries per batch. Large, to amortize the fixed cost of a shard search.
+constexpr int64_t kMaxBatchQueries = 8'192;
+/// Queries in the first and last batch of a large call. Small, since no search overlaps their transfers.
 constexpr int64_t kEdgeQueries = 1'024;
-/// Of a batch's queries or results, unless one query takes more.
-constexpr int64_t kMostBatchBytes = int64_t{32} << 20;
+/// Limit on the bytes of a batch's queries, and of its results. A batch always holds at least one query.
+constexpr int64_t kMaxBatchBytes = int64_t{32} << 20;
 constexpr int64_t kResultBytes = sizeof(float) + sizeof(idx_t);
 
 int64_t element_bytes(int32_t element) {
@@ -43,7 +43,7 @@ void check_search(const Group& group, Shard& shard, const Queries& queries, cons
           "options.filter_count is ", given.filter_count, "; it must be 0, 1 or n = ", queries.count);
   given.filter_count = std::min<size_t>(given.filter_count, 1);
   if (!is_root) given.row_stride = 0;
-  check(nearside_index_search(shard.get(), 0, nullptr, queries.k, nullptr, nullptr, &given));  // Checks the rest.
+  check(nearside_index_search(shard.get(), 0, nullptr, queries.k, nullptr, nullptr, &given));  // Validates k, options.
   if (!is_root) return;
   require(given.row_stride <= static_cast<size_t>(PTRDIFF_MAX / std::max<int64_t>(queries.count, 1)),
           "options.row_stride is ", given.row_stride, ", too large for n = ", queries.count);
@@ -63,9 +63,9 @@ void agree_on_search(Group& group, const Queries& queries, const nearside_call_o
               {"options.element", given.element},
               {"options.filter_count", static_cast<int64_t>(given.filter_count)},
               {"options.rerank_factor", std::bit_cast<int64_t>(given.rerank_factor), false},
-              Term::flag("whether options.params is set", params != nullptr),
-              Term::flag("whether options.params has a selector",
-                         lists == nullptr || faiss_SearchParametersIVF_sel(lists) != nullptr),
+              AgreedArg::flag("whether options.params is set", params != nullptr),
+              AgreedArg::flag("whether options.params has a selector",
+                              lists == nullptr || faiss_SearchParametersIVF_sel(lists) != nullptr),
               {"nprobe", setting(faiss_SearchParametersIVF_nprobe)},
               {"max_codes", setting(faiss_SearchParametersIVF_max_codes)},
               {"max_lists_num", setting(faiss_SearchParametersIVF_max_lists_num)},
@@ -74,10 +74,10 @@ void agree_on_search(Group& group, const Queries& queries, const nearside_call_o
 
 class Pipeline {
  public:
-  Pipeline(Group& group, const Shard& shard, SearchSpace& space, const Queries& queries, const Options& options)
+  Pipeline(Group& group, const Shard& shard, SearchWorkspace& workspace, const Queries& queries, const Options& options)
       : group_(group),
         shard_(shard),
-        space_(space),
+        workspace_(workspace),
         queries_(queries),
         options_(options),
         is_root_(group.rank() == queries.root),
@@ -86,10 +86,10 @@ class Pipeline {
         query_type_(row_bytes_, MPI_BYTE),
         distance_type_(queries.k, MPI_FLOAT),
         label_type_(queries.k, MPI_INT64_T) {
-    const int64_t affordable = kMostBatchBytes / std::max(row_bytes_, kResultBytes * queries.k);
-    const int64_t most = std::clamp<int64_t>(affordable, 1, kMostBatchQueries);
-    edges_ = most > kEdgeQueries && queries.count >= 4 * kEdgeQueries ? 1 : 0;
-    batches_ = (queries.count - 2 * edges_ * kEdgeQueries - 1) / most + 1 + 2 * edges_;
+    const int64_t affordable = kMaxBatchBytes / std::max(row_bytes_, kResultBytes * queries.k);
+    const int64_t max_batch = std::clamp<int64_t>(affordable, 1, kMaxBatchQueries);
+    edges_ = max_batch > kEdgeQueries && queries.count >= 4 * kEdgeQueries ? 1 : 0;
+    batches_ = (queries.count - 2 * edges_ * kEdgeQueries - 1) / max_batch + 1 + 2 * edges_;
   }
 
   /// In round b, batch b + 2 arrives, b + 1 is being searched, b is merged, and b - 1 goes to the root.
@@ -99,19 +99,19 @@ class Pipeline {
       const Batch merging = batch(round);
       const Batch leaving = batch(round - 1);
       if (arriving.count + merging.count + leaving.count == 0) continue;
-      // The batch that arrives takes over the arrays of the one that is merged.
+      // The arriving batch reuses the buffers of the batch being merged.
       const int64_t slot = round & 1;
-      Results& found = space_.found[slot];
+      Results& found = workspace_.found[slot];
       if (merging.count > 0 && requests_[slot]) check(nearside_request_wait(requests_[slot].get()));
 
-      void* rows = rows_for(arriving, space_.queries[slot]);
+      void* rows = rows_for(arriving, workspace_.queries[slot]);
       const Shares parts = Shares::even(int64_t{merging.own} * group_.size(), group_.size());
-      grow(space_.received, parts.total() * queries_.k);
+      grow(workspace_.received, parts.total() * queries_.k);
       const Outputs outputs = outputs_for(leaving);
       group_.exchange([&](Transfers& transfers) {
         if (arriving.count > 0) transfers.broadcast(rows, arriving.count, query_type_.get(), queries_.root);
-        if (merging.count > 0) deal(transfers, found, merging.shares, parts);
-        if (leaving.count > 0) deliver(transfers, leaving, outputs);
+        if (merging.count > 0) exchange_results(transfers, found, merging.shares, parts);
+        if (leaving.count > 0) gather_results(transfers, leaving, outputs);
       });
       if (arriving.count > 0) requests_[slot] = submit(arriving, rows, found);
       if (merging.own > 0) merge(merging.own);
@@ -131,7 +131,7 @@ class Pipeline {
     idx_t* labels = nullptr;
   };
 
-  /// Empty before the first and after the last.
+  /// The batch with this number, or an empty one if `number` is out of range.
   Batch batch(int64_t number) const {
     if (number < 0 || number >= batches_) return {};
     const auto count = static_cast<int>(first_of(number + 1) - first_of(number));
@@ -148,7 +148,7 @@ class Pipeline {
     return edges_ * kEdgeQueries + before * (queries / batches) + std::min(before, queries % batches);
   }
 
-  /// Dense queries on the root, and room for them on the others.
+  /// The broadcast buffer of a batch: packed queries on the root, space to receive them elsewhere.
   void* rows_for(const Batch& batch, std::vector<std::byte>& room) const {
     if (batch.count == 0) return nullptr;
     auto* given =
@@ -164,17 +164,17 @@ class Pipeline {
     if (!is_root_ || batch.count == 0) return {};
     const int64_t first = batch.first * queries_.k;
     if (queries_.distances != nullptr) return {queries_.distances + first, queries_.labels + first};
-    grow(space_.spare_distances, batch.count * queries_.k);
-    return {space_.spare_distances.data(), queries_.labels + first};
+    grow(workspace_.spare_distances, batch.count * queries_.k);
+    return {workspace_.spare_distances.data(), queries_.labels + first};
   }
 
-  void deal(Transfers& transfers, const Results& found, const Shares& to, const Shares& from) {
-    transfers.all_to_all(found.distances.data(), to, space_.received.distances.data(), from, distance_type_.get());
-    transfers.all_to_all(found.labels.data(), to, space_.received.labels.data(), from, label_type_.get());
+  void exchange_results(Transfers& transfers, const Results& found, const Shares& to, const Shares& from) {
+    transfers.all_to_all(found.distances.data(), to, workspace_.received.distances.data(), from, distance_type_.get());
+    transfers.all_to_all(found.labels.data(), to, workspace_.received.labels.data(), from, label_type_.get());
   }
 
-  void deliver(Transfers& transfers, const Batch& batch, const Outputs& outputs) {
-    const Results& merged = space_.merged;
+  void gather_results(Transfers& transfers, const Batch& batch, const Outputs& outputs) {
+    const Results& merged = workspace_.merged;
     const int root = queries_.root;
     transfers.gather(merged.distances.data(), batch.own, outputs.distances, batch.shares, distance_type_.get(), root);
     transfers.gather(merged.labels.data(), batch.own, outputs.labels, batch.shares, label_type_.get(), root);
@@ -188,7 +188,7 @@ class Pipeline {
       options.filter_count = batch.count;
     }
     grow(found, batch.count * queries_.k);
-    if (options.interrupt != nullptr) {  // Only a blocking search polls it.
+    if (options.interrupt != nullptr) {  // Only a blocking search polls the interrupt.
       check(nearside_index_search(shard_.get(), batch.count, rows, queries_.k, found.distances.data(),
                                   found.labels.data(), &options));
       return nullptr;
@@ -204,17 +204,17 @@ class Pipeline {
     std::vector<const float*> distances;
     std::vector<const idx_t*> labels;
     for (int rank = 0; rank < group_.size(); ++rank) {
-      distances.push_back(&space_.received.distances[rank * entries]);
-      labels.push_back(&space_.received.labels[rank * entries]);
+      distances.push_back(&workspace_.received.distances[rank * entries]);
+      labels.push_back(&workspace_.received.labels[rank * entries]);
     }
-    grow(space_.merged, entries);
+    grow(workspace_.merged, entries);
     check(nearside_merge_results(shard_.metric(), count, queries_.k, distances.size(), distances.data(), labels.data(),
-                                 space_.merged.distances.data(), space_.merged.labels.data()));
+                                 workspace_.merged.distances.data(), workspace_.merged.labels.data()));
   }
 
   Group& group_;
   const Shard& shard_;
-  SearchSpace& space_;
+  SearchWorkspace& workspace_;
   const Queries& queries_;
   const Options& options_;
   bool is_root_;
@@ -225,7 +225,7 @@ class Pipeline {
   RowType label_type_;
   int64_t edges_ = 0;  ///< Small batches at each end: 0 or 1.
   int64_t batches_ = 0;
-  std::array<OwnedRequest, 2> requests_;  ///< Freeing one waits for it, so no search outlives a failed call.
+  std::array<OwnedRequest, 2> requests_;  ///< Freeing a request waits for it, so no search outlives a call.
 };
 
 }  // namespace
@@ -234,10 +234,10 @@ void search(Group& group, State& state, const Queries& queries, const Options& o
   check_search(group, state.shard, queries, options);
   agree_on_search(group, queries, options.given());
   if (queries.count == 0) return;
-  // Arrays for a k so large that they outgrow a batch are not kept.
-  SearchSpace passing;
-  const bool keep = kResultBytes * queries.k * group.size() <= kMostBatchBytes;
-  Pipeline(group, state.shard, keep ? state.space : passing, queries, options).run();
+  // If k is so large that the buffers exceed the batch limit, they are freed after the call.
+  SearchWorkspace temporary;
+  const bool keep = kResultBytes * queries.k * group.size() <= kMaxBatchBytes;
+  Pipeline(group, state.shard, keep ? state.workspace : temporary, queries, options).run();
 }
 
 }  // namespace nearside::mpi

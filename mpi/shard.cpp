@@ -10,7 +10,7 @@ Shard::Shard(OwnedIndex index) : index_(std::move(index)), live_(size()) {
 
 void Shard::require_ready() {
   require(trained(), "the index is not trained; call train with a sample of the vectors first");
-  if (holds_retired_) sweep();
+  if (has_tombstones_) purge();
   require(size() == live_, "the shard holds ", size(), " vectors in place of ", live_,
           "; vectors must be added and removed by the collective calls, not through the lent shard");
 }
@@ -22,17 +22,17 @@ std::span<idx_t> Shard::ids() const noexcept {
   return {ids, count};
 }
 
-void Shard::sweep() {
+void Shard::purge() {
   check(faiss_IndexIDMap2_construct_rev_map(get()));
-  const auto retired = make<OwnedRange>(faiss_IDSelectorRange_new, kRetired, kRetired + 1);
-  check(faiss_Index_remove_ids(get(), reinterpret_cast<FaissIDSelector*>(retired.get()), nullptr));
-  holds_retired_ = false;
+  const auto tombstones = make<OwnedRange>(faiss_IDSelectorRange_new, kTombstone, kTombstone + 1);
+  check(faiss_Index_remove_ids(get(), reinterpret_cast<FaissIDSelector*>(tombstones.get()), nullptr));
+  has_tombstones_ = false;
 }
 
 void Shard::undo_add() noexcept {
   if (live_ == size()) return;
-  std::ranges::fill(ids().subspan(live_), kRetired);
-  try_sweep();
+  std::ranges::fill(ids().subspan(live_), kTombstone);
+  try_purge();
 }
 
 void Shard::remove(const FaissIDSelector* selector) noexcept {
@@ -42,18 +42,18 @@ void Shard::remove(const FaissIDSelector* selector) noexcept {
   }
   for (idx_t& id : ids()) {
     if (faiss_IDSelector_is_member(selector, id) != 1) continue;
-    id = kRetired;
+    id = kTombstone;
     --live_;
   }
-  try_sweep();
+  try_purge();
 }
 
-void Shard::try_sweep() noexcept {
-  holds_retired_ = true;
+void Shard::try_purge() noexcept {
+  has_tombstones_ = true;
   try {
-    sweep();
+    purge();
   } catch (...) {
-    // The next call tries again, and fails on all ranks if this one still cannot.
+    // require_ready() retries the purge, and fails the next call on all ranks if it cannot.
   }
 }
 

@@ -7,7 +7,7 @@
 
 namespace nearside::mpi {
 
-/// Where a rank puts its indexes.
+/// The device and resources on which a rank creates its indexes.
 struct Place {
   int device = NEARSIDE_DEVICE_CPU;
   FaissGpuResourcesProvider* resources = nullptr;
@@ -17,12 +17,11 @@ struct Place {
   }
 };
 
-/// An IDMap2, whose ids can be overwritten. That lets an add be undone by position, as it must be when ids repeat, and
-/// in a step that cannot fail: its vectors get the id kRetired, and are swept away afterwards. A removal that all
-/// ranks have agreed on falls back on the same step.
+/// An IDMap2 with rollback. An add is undone by position, since ids may repeat: its vectors get the id kTombstone,
+/// which cannot fail, and are purged afterwards. A committed removal that fails locally uses tombstones too.
 class Shard {
  public:
-  static constexpr idx_t kRetired = -1;
+  static constexpr idx_t kTombstone = -1;
 
   Shard() = default;
   explicit Shard(OwnedIndex index);
@@ -33,30 +32,30 @@ class Shard {
   FaissMetricType metric() const { return faiss_Index_metric_type(get()); }
   bool trained() const { return faiss_Index_is_trained(get()) != 0; }
   int64_t size() const { return faiss_Index_ntotal(get()); }
-  /// The vectors that the collective calls have left here, without retired ones.
+  /// The number of vectors that collective calls have stored here, excluding tombstones.
   int64_t live() const { return live_; }
 
-  /// Throws unless the shard is trained, holds no retired vector, which it tries again to sweep away, and has
-  /// neither gained nor lost one through its lent handle.
+  /// Purges any tombstones. Throws if that fails, if the shard is untrained, or if its size was changed through
+  /// nearside_mpi_index_shard().
   void require_ready();
 
   /// Counts the vectors that were just added as live.
   void keep_add() noexcept { live_ = size(); }
-  /// Retires them instead, and tries to sweep them away.
+  /// Tombstones the vectors that were just added, and tries to purge them.
   void undo_add() noexcept;
-  /// Removes the selected vectors, or retires them if that fails.
+  /// Removes the selected vectors, or tombstones them if that fails.
   void remove(const FaissIDSelector* selector) noexcept;
 
   std::span<idx_t> ids() const noexcept;
 
  private:
-  void sweep();
-  void try_sweep() noexcept;
+  void purge();
+  void try_purge() noexcept;
 
   OwnedIndex index_;
   int device_ = NEARSIDE_DEVICE_CPU;
   int64_t live_ = 0;
-  bool holds_retired_ = false;
+  bool has_tombstones_ = false;
 };
 
 }  // namespace nearside::mpi

@@ -1,5 +1,5 @@
-// Making an index from its description, and training it. Rank 0 ends training with an empty index, whose file every
-// rank reads, so that all hold the same bits whatever their devices.
+// Index creation and training. Rank 0 serializes the trained, empty index and every rank deserializes it, so all ranks
+// hold the same bits whatever their devices.
 #include <algorithm>
 #include <cmath>
 
@@ -9,11 +9,11 @@
 namespace nearside::mpi {
 namespace {
 
-/// As one index samples for its lists.
+/// The k-means sample size per IVF list, the same as a single index uses.
 constexpr int64_t kPointsPerCentroid = 256;
-/// For transforms and codes: more than one index samples for SQ, PQ and OPQ.
+/// Vectors gathered on rank 0 to train transforms and quantizers. More than a single index samples for SQ, PQ or OPQ.
 constexpr int64_t kGatheredPoints = int64_t{1} << 17;
-/// How much of a transform is applied between two checks of the deadline.
+/// Multiply-adds of a transform between two deadline checks.
 constexpr int64_t kProductsPerStep = int64_t{1} << 29;
 
 std::string with_id_map(const std::string& description) { return "IDMap2," + description; }
@@ -26,7 +26,7 @@ std::string without_id_map(std::string_view description) {
   return parts.substr(1, parts.size() - 2);
 }
 
-std::string file_of(const FaissIndex* index) {
+std::string serialize(const FaissIndex* index) {
   struct Sink {
     std::string bytes;
     bool full = false;
@@ -46,7 +46,7 @@ std::string file_of(const FaissIndex* index) {
   return std::move(sink.bytes);
 }
 
-OwnedIndex index_in(std::string_view file, const Place& place) {
+OwnedIndex deserialize(std::string_view file, const Place& place) {
   const auto read = [](void* context, void* bytes, size_t size) {
     auto& left = *static_cast<std::string_view*>(context);
     const size_t count = left.copy(static_cast<char*>(bytes), size);
@@ -56,20 +56,20 @@ OwnedIndex index_in(std::string_view file, const Place& place) {
   return make<OwnedIndex>(nearside_index_read, +read, &file, place.device, place.resources, nullptr);
 }
 
-/// The file of a wrapper holds that of its inner index. Given the file of one around an empty Flat index, this puts
-/// `inner` in place of that: the C interface has no other way to put trained parts behind trained transforms.
-std::string graft(std::string wrapper, int dim, FaissMetricType metric, const std::string& inner) {
-  const std::string flat = file_of(Place().make_index(dim, "Flat", metric).get());
+/// Replaces the empty Flat index inside the serialized `wrapper` with the serialized `inner`. The C API has no other
+/// way to put a trained index behind trained transforms.
+std::string replace_inner_index(std::string wrapper, int dim, FaissMetricType metric, const std::string& inner) {
+  const std::string flat = serialize(Place().make_index(dim, "Flat", metric).get());
   const size_t at = wrapper.find(flat);
   if (at == std::string::npos) fail(NEARSIDE_INTERNAL_ERROR, "the file of a wrapper does not hold its inner index");
   return std::move(wrapper.replace(at, flat.size(), inner));
 }
 
-/// A description with lists, cut in three.
+/// An IVF factory string in three parts, such as "PCA32,", "IVF64,PQ8" and ",RFlat".
 struct Layers {
-  std::string transforms;  ///< With the comma after them.
-  std::string lists;       ///< With the code.
-  std::string reranking;   ///< With the comma before it.
+  std::string transforms;  ///< Includes the trailing comma.
+  std::string lists;       ///< The IVF part and its encoding.
+  std::string reranking;   ///< Includes the leading comma.
 
   static std::optional<Layers> of(const std::string& description) {
     const size_t begin = description.find("IVF");
@@ -84,7 +84,7 @@ class Trainer {
   Trainer(Group& group, const State& state, const Points& points, const Options& options)
       : group_(group), state_(state), metric_(state.shard.metric()), points_(points), options_(options) {}
 
-  /// The file of the trained index, on rank 0.
+  /// Collective. Returns the serialized trained index on rank 0, and "" elsewhere.
   std::string run() {
     sample_ = points_.gather(std::min(points_.total(), kGatheredPoints), /*seed=*/0, /*to_all=*/false);
     const std::optional<Layers> layers = Layers::of(state_.description);
@@ -92,27 +92,27 @@ class Trainer {
   }
 
  private:
-  bool leads() const { return group_.rank() == 0; }
+  bool is_rank_0() const { return group_.rank() == 0; }
 
   std::string train_on_sample(FaissIndex* index) const {
     const nearside_call_options step = options_.for_step();
     check(nearside_index_train(index, std::ssize(sample_) / faiss_Index_d(index), sample_.data(), &step));
-    return file_of(index);
+    return serialize(index);
   }
 
   std::string train_on_sample(const std::string& description) const {
-    return leads() ? train_on_sample(state_.place.make_index(points_.dim(), description, metric_).get()) : "";
+    return is_rank_0() ? train_on_sample(state_.place.make_index(points_.dim(), description, metric_).get()) : "";
   }
 
-  /// The code of a vector in a Flat index behind transforms is the transformed vector.
-  std::vector<float> transformed(const FaissIndex* front, const std::vector<float>& rows, int dim_out) const {
-    const int64_t dim = faiss_Index_d(front);
+  /// Applies the transforms of `pretransform`. Its inner index is Flat, so sa_encode yields the transformed vectors.
+  std::vector<float> transformed(const FaissIndex* pretransform, const std::vector<float>& rows, int dim_out) const {
+    const int64_t dim = faiss_Index_d(pretransform);
     const int64_t count = std::ssize(rows) / dim;
     const int64_t step = std::max<int64_t>(kProductsPerStep / (dim * dim_out), 1);
     std::vector<float> out(count * dim_out);
     for (int64_t first = 0; first < count; first += step) {
       options_.require_time();
-      check(faiss_Index_sa_encode(front, std::min(step, count - first), &rows[first * dim],
+      check(faiss_Index_sa_encode(pretransform, std::min(step, count - first), &rows[first * dim],
                                   reinterpret_cast<uint8_t*>(&out[first * dim_out])));
     }
     return out;
@@ -120,31 +120,31 @@ class Trainer {
 
   std::string train_layers(const Layers& layers) {
     int dim = points_.dim();
-    std::string front_file;
-    OwnedIndex front;
+    std::string pretransform_file;
+    OwnedIndex pretransform;
     if (!layers.transforms.empty()) {
-      front_file = train_on_sample(layers.transforms + "Flat");
-      group_.broadcast(front_file);
-      front = index_in(front_file, state_.place);
-      dim = faiss_Index_d(faiss_IndexPreTransform_index(front.get()));
-      sample_ = transformed(front.get(), sample_, dim);
+      pretransform_file = train_on_sample(layers.transforms + "Flat");
+      group_.broadcast(pretransform_file);
+      pretransform = deserialize(pretransform_file, state_.place);
+      dim = faiss_Index_d(faiss_IndexPreTransform_index(pretransform.get()));
+      sample_ = transformed(pretransform.get(), sample_, dim);
     }
     const OwnedIndex lists = state_.place.make_index(dim, layers.lists, metric_);
     const auto clusters = static_cast<int64_t>(faiss_IndexIVF_nlist(lists.get()));
     require(points_.total() >= clusters, "the ranks give ", points_.total(), " vectors, too few to train ", clusters,
             " lists; give at least one for each list, and better 40 or more, or use fewer lists");
     std::vector<float> own = points_.pick(std::min(points_.total(), kPointsPerCentroid * clusters), /*seed=*/0);
-    if (front) own = transformed(front.get(), own, dim);
+    if (pretransform) own = transformed(pretransform.get(), own, dim);
     const Points used(group_, dim, std::ssize(own) / dim, own.data());
     const std::vector<float> centroids = cluster(group_, used, clusters, metric_, state_.place, options_);
-    if (!leads()) return "";
+    if (!is_rank_0()) return "";
 
     const nearside_call_options step = options_.for_step();
     check(nearside_index_add(faiss_IndexIVF_quantizer(lists.get()), clusters, centroids.data(), nullptr, &step));
     std::string file = train_on_sample(lists.get());
-    if (front) file = graft(std::move(front_file), dim, metric_, file);
+    if (pretransform) file = replace_inner_index(std::move(pretransform_file), dim, metric_, file);
     const OwnedIndex outside = Place().make_index(points_.dim(), with_id_map("Flat" + layers.reranking), metric_);
-    return graft(file_of(outside.get()), points_.dim(), metric_, file);
+    return replace_inner_index(serialize(outside.get()), points_.dim(), metric_, file);
   }
 
   Group& group_;
@@ -152,14 +152,14 @@ class Trainer {
   FaissMetricType metric_;
   const Points& points_;
   const Options& options_;
-  std::vector<float> sample_;  ///< Empty but on rank 0.
+  std::vector<float> sample_;  ///< Training sample. Empty except on rank 0.
 };
 
 }  // namespace
 
 State create(Group& group, int dim, const char* description, FaissMetricType metric, const Place& place) {
   require(description != nullptr, "description is NULL");
-  group.vote({{"d", dim}, {"metric", metric}, Term::text("description", description)});
+  group.vote({{"d", dim}, {"metric", metric}, AgreedArg::text("description", description)});
   Place().make_index(dim, description, metric);  // So that a refusal quotes the description as it was given.
   State state;
   state.description = without_id_map(description);
@@ -185,7 +185,7 @@ void train(Group& group, State& state, int64_t count, const float* rows, const O
   require(points.total() > 0, "n is 0 on all ranks, too few to train");
   std::string file = Trainer(group, state, points, options).run();
   group.broadcast(file);
-  Shard trained(index_in(file, state.place));
+  Shard trained(deserialize(file, state.place));
   group.commit();
   state.shard = std::move(trained);
 }

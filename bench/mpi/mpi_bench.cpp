@@ -47,7 +47,7 @@ class Comparison {
     MPI_Comm_size(MPI_COMM_WORLD, &ranks_);
   }
 
-  /// Returns whether the two gave the same bits.
+  /// Returns whether the sharded and the single index gave bit-identical results.
   bool run(int64_t rows) {
     FaissIndex* single = nullptr;
     if (rank_ == 0) {
@@ -66,7 +66,7 @@ class Comparison {
     nearside_mpi_index_free(sharded);
     faiss_Index_free(single);
 
-    // Shards of k rows leave little but the exchange and the merge, which move as many bytes as before.
+    // With k rows per shard, the time is almost all exchange and merge, which move as many bytes as with full shards.
     sharded = filled(kK * ranks_, NEARSIDE_DEVICE_CPU, nullptr);
     const double all_ms = time_all("Shards of k rows on the CPU", sharded);
     const double own_ms = time_own("The same with no exchange", nearside_mpi_index_shard(sharded));
@@ -79,7 +79,7 @@ class Comparison {
   }
 
  private:
-  /// Every rank makes the rows of each add and keeps its part. `single`, unless null, gets them all.
+  /// Every rank generates all rows and adds its own slice. `single`, unless null, gets all of them.
   nearside_mpi_index* filled(int64_t rows, int device, FaissIndex* single) const {
     nearside_mpi_index* index = nullptr;
     check_all(nearside_mpi_index_new(&index, MPI_COMM_WORLD, kDim, "Flat", METRIC_L2, device, nullptr));

@@ -30,7 +30,7 @@ static int choose_device(void) {
   return nearside_device_count(&gpus) == NEARSIDE_OK && gpus > 0 ? place % gpus : NEARSIDE_DEVICE_CPU;
 }
 
-/* A call fails on all ranks or on none, so they all leave these chains at the same place. */
+/* A call fails on all ranks or on none, so all ranks stop at the same call in a chain. */
 static int build(const char* folder, int device, int rank) {
   for (int i = 0; i < ROWS; ++i) {
     ids[i] = (idx_t)rank * ROWS + i;

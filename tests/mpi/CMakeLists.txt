@@ -46,6 +46,6 @@ add_test(NAME Mpi.ExportsMatchTheListAndTheHeader
   COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:nearside_mpi> -DINCLUDE=${root}/mpi/include
           -P ${CMAKE_CURRENT_BINARY_DIR}/check_exports.cmake
 )
-# The script reads the list that lies beside it.
+# check_exports.cmake reads exports.txt from its own folder.
 configure_file(../core/check_exports.cmake check_exports.cmake COPYONLY)
 configure_file(exports.txt exports.txt COPYONLY)

@@ -1,4 +1,4 @@
-// What goes wrong on one rank comes back on all, and leaves the index as it was.
+// A failure on one rank is returned on all ranks, and leaves the index unchanged.
 #include "tests/mpi/faults.hpp"
 #include "tests/mpi/job.hpp"
 
@@ -10,7 +10,7 @@ T on_last(T there, T elsewhere) {
   return is_last() ? there : elsewhere;
 }
 
-/// The last rank is the root.
+/// Searches for `count` zero vectors, with the last rank as the root.
 nearside_status try_search(const Index& index, int64_t count, int64_t k,
                            const nearside_call_options* options = nullptr) {
   const Matrix queries(count, kDim);
@@ -40,7 +40,7 @@ TEST_P(Sharded, AnAddThatFailsOnOneRankIsUndoneOnAll) {
 
     Matrix more = gaussian(own.rows, 10 + rank());
     if (is_last()) more.row(13)[0] = NAN;
-    // The ids are those of the first add, whose vectors must stay.
+    // The failing add repeats the ids of the first add, whose vectors must survive the rollback.
     EXPECT_TRUE(refuses(add(index, more, ids.data()), "rank " + std::to_string(ranks() - 1)));
     EXPECT_EQ(faiss_Index_ntotal(nearside_mpi_index_shard(index.get())), own.rows);
     EXPECT_EQ(nearside_mpi_index_ntotal(index.get()), own.rows * ranks());
@@ -176,7 +176,7 @@ TEST(Failure, AnErrorOfMpiEndsTheIndex) {
 }
 
 /// Fails every `step`th allocation that `call` makes on `victim`, in turn, until the call succeeds.
-void starve(int victim, int step, const std::function<nearside_status()>& call) {
+void sweep_allocation_failures(int victim, int step, const std::function<nearside_status()>& call) {
   int failures = 0;
   for (int64_t spared = 0;; spared += step, ++failures) {
     allocations_left = rank() == victim ? spared : -1;
@@ -238,19 +238,21 @@ TEST(Failure, RunningOutOfMemoryAnywhereFailsAllAndLosesNothing) {
   for (size_t i = 0; i < ids.size(); ++i) ids[i] = static_cast<idx_t>(10 + i);
   must(faiss_Index_add_with_ids(single.get(), 30, all.row(10), ids.data()));
 
-  // Rank 0 has work that no other has. It is the victim in jobs of odd size.
+  // Rank 0 runs code that no other rank does, so jobs of odd size inject the failures there.
   const int victim = ranks() % 2 == 1 ? 0 : ranks() - 1;
   nearside_mpi_index* index = nullptr;
-  starve(victim, 1,
-         [&] { return nearside_mpi_index_new(&index, MPI_COMM_WORLD, kDim, "IVF1,Flat", METRIC_L2, -1, {}); });
-  starve(victim, 13, [&] { return nearside_mpi_index_train(index, own.rows, own.row(0), nullptr); });
-  starve(victim, 1, [&] { return nearside_mpi_index_add(index, own.rows, own.row(0), nullptr, nullptr); });
+  sweep_allocation_failures(
+      victim, 1, [&] { return nearside_mpi_index_new(&index, MPI_COMM_WORLD, kDim, "IVF1,Flat", METRIC_L2, -1, {}); });
+  sweep_allocation_failures(victim, 13, [&] { return nearside_mpi_index_train(index, own.rows, own.row(0), nullptr); });
+  sweep_allocation_failures(victim, 1,
+                            [&] { return nearside_mpi_index_add(index, own.rows, own.row(0), nullptr, nullptr); });
   EXPECT_TRUE(succeeds(nearside_mpi_index_remove(index, first.get(), nullptr)));
-  starve(victim, 5, [&] { return nearside_mpi_index_save(index, path, nullptr); });
+  sweep_allocation_failures(victim, 5, [&] { return nearside_mpi_index_save(index, path, nullptr); });
   nearside_mpi_index_free(index);
-  starve(victim, 3, [&] { return nearside_mpi_index_load(&index, MPI_COMM_WORLD, path, -1, nullptr, nullptr); });
+  sweep_allocation_failures(
+      victim, 3, [&] { return nearside_mpi_index_load(&index, MPI_COMM_WORLD, path, -1, nullptr, nullptr); });
   Found found(queries.rows, 40);
-  starve(victim, 1, [&] {
+  sweep_allocation_failures(victim, 1, [&] {
     return nearside_mpi_index_search(index, 0, queries.rows, queries.row(0), found.k, found.distances.data(),
                                      found.labels.data(), nullptr);
   });

@@ -20,7 +20,7 @@ nearside_status try_load(const std::string& folder, MPI_Comm comm = MPI_COMM_WOR
   return status;
 }
 
-/// Collective, so that no rank changes the folder meanwhile.
+/// Lists the folder. Collective, so that no rank changes it meanwhile.
 std::set<std::string> files_in(const std::string& folder) {
   std::set<std::string> paths;
   MPI_Barrier(MPI_COMM_WORLD);
@@ -83,7 +83,7 @@ class Saved : public testing::Test {
     EXPECT_TRUE(succeeds(save(twins_.sharded, path_)));
   }
 
-  /// Rank 0, which alone reads it, does the writing.
+  /// Writes the manifest on rank 0, the only rank that reads it.
   void write_manifest(const std::string& text) const {
     if (rank() == 0) std::ofstream(manifest_) << text;
   }
@@ -115,7 +115,8 @@ TEST_F(Saved, ARankThatMpiCutsOffKeepsTheShardThatTheManifestNames) {
   EXPECT_TRUE(succeeds(save(twins_.sharded, path_)));
   const int64_t votes = -1 - votes_left;
   twins_.add(tying(20, 2));
-  // The third vote from the end says that all shards are written. The others hear it, and then miss the last rank.
+  // The third vote from the end says that all shards are written. It fails on the last rank but reaches the others,
+  // whose next vote fails.
   votes_left = is_last() ? votes - 3 : votes - 2;
   failed_vote_arrives = is_last();
   EXPECT_TRUE(fails(save(twins_.sharded, path_), NEARSIDE_IO_ERROR, "MPI failed"));

@@ -1,4 +1,4 @@
-// What the tests share. They use EXPECT and never ASSERT, since a rank that left a test would strand the others.
+// Helpers of the MPI tests. Use EXPECT, never ASSERT: a rank that left a test early would deadlock the others.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -30,7 +30,7 @@ inline int ranks() {
   return value;
 }
 
-/// The rank on which things go wrong.
+/// Whether this is the last rank, on which tests inject their failures.
 inline bool is_last() { return rank() == ranks() - 1; }
 
 inline std::string text_of_rank_0(std::string text) {
@@ -44,7 +44,7 @@ inline testing::AssertionResult succeeds(nearside_status status) {
   return testing::AssertionFailure() << nearside_status_name(status) << ": " << nearside_mpi_last_error();
 }
 
-/// Collective: whether this rank has the `expected` status, and the message of rank 0, with `words` in it.
+/// Collective. Checks that `status` is `expected`, and that this rank's message equals rank 0's and contains `words`.
 inline testing::AssertionResult fails(nearside_status status, nearside_status expected, const std::string& words) {
   const std::string message = nearside_mpi_last_error();
   const std::string first = text_of_rank_0(message);
@@ -58,7 +58,7 @@ inline testing::AssertionResult refuses(nearside_status status, const std::strin
   return fails(status, NEARSIDE_INVALID_ARGUMENT, words);
 }
 
-/// For a call of libnearside itself.
+/// Expects a libnearside call to have succeeded.
 inline void must(int code) { EXPECT_EQ(code, 0) << faiss_get_last_error(); }
 
 inline nearside_call_options no_options() {
@@ -89,7 +89,7 @@ inline Single make_single(const char* description, FaissMetricType metric = METR
   return {index, faiss_Index_free};
 }
 
-/// The ids from `first` up to `end`.
+/// Selects the ids in [first, end).
 class Range {
  public:
   Range(idx_t first, idx_t end) { must(faiss_IDSelectorRange_new(&range_, first, end)); }
@@ -105,14 +105,14 @@ class Range {
 
 inline Matrix gaussian(int64_t rows, uint64_t seed) { return support::gaussian_matrix(rows, kDim, seed); }
 
-/// Whole numbers near 0, so that many distances tie.
+/// Vectors of small integers, so that many distances tie.
 inline Matrix tying(int64_t rows, uint64_t seed) {
   Matrix matrix = gaussian(rows, seed);
   for (float& value : matrix.values) value = std::trunc(value);
   return matrix;
 }
 
-/// This rank's part of rows that all have. Later ranks get more.
+/// This rank's slice of `all`, which is the same on every rank. Higher ranks get more rows.
 inline Matrix part_of(const Matrix& all) {
   const auto start = [&](int64_t of) { return all.rows * of * of / ranks() / ranks(); };
   return all.slice(start(rank()), start(rank() + 1) - start(rank()));
@@ -126,7 +126,7 @@ inline nearside_status train(const Index& index, const Matrix& own, const nearsi
   return nearside_mpi_index_train(index.get(), own.rows, own.row(0), options);
 }
 
-/// Only the root passes arrays. Afterwards every rank gets its results, to check.
+/// Searches with arrays on the root only, then broadcasts the results so that every rank can check them.
 inline Found search(const Index& index, const Matrix& queries, int64_t k,
                     const nearside_call_options* options = nullptr, int root = 0) {
   Found found(queries.rows, k);
@@ -160,7 +160,7 @@ inline testing::AssertionResult same_bits(const Found& found, const Found& expec
   return testing::AssertionSuccess();
 }
 
-/// The same rows, numbered alike, in a sharded index and in a single one on every rank.
+/// A sharded index, and on every rank a single reference index with the same rows and ids.
 struct Twins {
   Index sharded;
   Single single;
@@ -170,7 +170,7 @@ struct Twins {
                  FaissGpuResourcesProvider* resources = nullptr)
       : sharded(make_index(description, device, metric, resources)), single(make_single("IDMap,Flat", metric)) {}
 
-  /// `own` is this rank's run of `all`.
+  /// Adds `own`, this rank's slice of `all`, to the sharded index, and `all` to the reference.
   void add(const Matrix& all, const Matrix& own) {
     EXPECT_TRUE(succeeds(job::add(sharded, own)));
     std::vector<idx_t> ids(all.rows);
@@ -207,7 +207,7 @@ class Folder {
   std::string path_;
 };
 
-/// With every shard on the CPU, every shard on GPU 0, and the two in turn.
+/// Fixture that puts all shards on the CPU ("Cpu"), all on GPU 0 ("Gpu"), or alternates by rank ("Both").
 class Sharded : public testing::TestWithParam<const char*> {
  protected:
   void SetUp() override {

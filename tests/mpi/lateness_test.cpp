@@ -8,13 +8,13 @@ namespace {
 
 using TimedCall = std::function<nearside_status(const nearside_call_options*)>;
 
-nearside_call_options hasty() {
+nearside_call_options short_deadline() {
   nearside_call_options options = no_options();
   options.timeout_ns = 1'000'000;
   return options;
 }
 
-/// The others make the call with `options` and give up. Only then does the last rank make it, with no deadline.
+/// All ranks but the last make the call with `options` and give up. Then the last makes it, with no deadline.
 void expect_all_fail_with_a_late_rank(const TimedCall& call, const nearside_call_options& options,
                                       nearside_status expected) {
   nearside_status status = is_last() ? NEARSIDE_OK : call(&options);
@@ -42,7 +42,7 @@ TEST(Lateness, ALateRankFailsEveryCallOnAllAndLosesNothing) {
       [&](const auto* with) { return nearside_mpi_index_search(index, 0, 1, rows.row(0), 1, nullptr, &label, with); },
       [&](const auto* with) { return nearside_mpi_index_save(index, folder.path().c_str(), with); }};
   for (const TimedCall& call : calls) {
-    expect_all_fail_with_a_late_rank(call, hasty(), NEARSIDE_DEADLINE_PASSED);
+    expect_all_fail_with_a_late_rank(call, short_deadline(), NEARSIDE_DEADLINE_PASSED);
     EXPECT_TRUE(twins.agree(50));
   }
   nearside_call_options interrupted = no_options();
@@ -56,7 +56,7 @@ TEST(Lateness, ALateRankFailsEveryCallOnAllAndLosesNothing) {
 TEST(Lateness, AnIndexCanBeFreedAfterARankNeverCame) {
   if (ranks() == 1) GTEST_SKIP() << "one rank";
   const Index index = make_index("Flat", NEARSIDE_DEVICE_CPU);
-  const nearside_call_options options = hasty();
+  const nearside_call_options options = short_deadline();
   for (int tries = 0; tries < 2 && !is_last(); ++tries) {
     EXPECT_EQ(nearside_mpi_index_add(index.get(), 0, nullptr, nullptr, &options), NEARSIDE_DEADLINE_PASSED);
   }
@@ -65,7 +65,7 @@ TEST(Lateness, AnIndexCanBeFreedAfterARankNeverCame) {
 
 TEST(Lateness, NewAndLoadGiveUpAndTheNextTryMeetsTheLateRank) {
   if (ranks() == 1) GTEST_SKIP() << "one rank";
-  const nearside_call_options options = hasty();
+  const nearside_call_options options = short_deadline();
   // MPI requires the same order of collectives on all ranks of a communicator. MPI_COMM_WORLD will have a pending
   // MPI_Comm_idup on only some ranks, so the barrier needs another communicator.
   MPI_Comm barrier_comm = MPI_COMM_NULL;

@@ -32,7 +32,7 @@ int main(int argc, char** argv) {
   }
   const int code = RUN_ALL_TESTS();
 
-  // This is the one check that must span the end of MPI: Open MPI aborts a process that calls it afterwards.
+  // Checks calls after MPI_Finalize, which no TEST can. Open MPI would abort if the library called it then.
   nearside_mpi_index* index = nearside::job::make_index("Flat", NEARSIDE_DEVICE_CPU).release();
   MPI_Finalize();
   const bool refused = nearside_mpi_index_add(index, 0, nullptr, nullptr, nullptr) == NEARSIDE_INVALID_ARGUMENT;

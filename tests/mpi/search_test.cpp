@@ -71,7 +71,7 @@ TEST_P(Sharded, AppliesASelector) {
   faiss_IDSelectorBitmap_free(bitmap);
 }
 
-/// Runs of queries take turns at two ranges and no filter.
+/// Per-query filters: runs of queries alternate between two id ranges and no filter.
 template <typename Searched>
 Found search_by_turns(const Searched& index, const FaissIndex* filtered, const Matrix& queries, int64_t k) {
   std::array<nearside_filter*, 3> kinds{};

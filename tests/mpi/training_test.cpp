@@ -123,7 +123,7 @@ TEST_P(Sharded, CodesAndTransformsAreTheSameOnAllRanksAndFindRows) {
     EXPECT_TRUE(succeeds(add(index, part_of(all))));
     const Found own = search(index, all, 1);
     EXPECT_GT(std::inner_product(ids.begin(), ids.end(), own.labels.begin(), 0, std::plus(), std::equal_to()), 590);
-    // Each shard re-ranks its own candidates, which makes more of them than one index has.
+    // Each shard re-ranks its own candidates, so the shards together re-rank more than a single index does.
     if (std::string_view(description).ends_with("RFlat")) continue;
     EXPECT_EQ(search(index, queries, 5).distances, search(single, queries, 5).distances);
   }

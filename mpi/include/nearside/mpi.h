@@ -87,13 +87,13 @@ NEARSIDE_API nearside_status nearside_mpi_index_add(nearside_mpi_index* index, i
                                                     const nearside_call_options* options);
 
 /**
- * Removes from each shard the ids that its rank's `selector` selects, and stores how many that made in all, unless
- * `p_removed` is NULL. A call that fails has removed nothing on any rank.
+ * Removes from each shard the ids that its rank's `selector` selects, and stores the total over all ranks in
+ * `*p_removed`, unless that is NULL. A call that fails has removed nothing on any rank.
  */
 NEARSIDE_API nearside_status nearside_mpi_index_remove(nearside_mpi_index* index, const FaissIDSelector* selector,
                                                        size_t* p_removed);
 
-/** The same with a deadline or an interrupt, which count until all ranks have come. */
+/** nearside_mpi_index_remove() with a deadline or an interrupt. Both apply only until all ranks have arrived. */
 NEARSIDE_API nearside_status nearside_mpi_index_remove_with_options(nearside_mpi_index* index,
                                                                     const FaissIDSelector* selector, size_t* p_removed,
                                                                     const nearside_call_options* options);
@@ -118,7 +118,10 @@ NEARSIDE_API nearside_status nearside_mpi_index_search(nearside_mpi_index* index
 NEARSIDE_API nearside_status nearside_mpi_index_save(nearside_mpi_index* index, const char* folder,
                                                      const nearside_call_options* options);
 
-/** Loads what as many ranks saved, over `comm` and on devices as in nearside_mpi_index_new_with_options(). */
+/**
+ * Loads the index in `folder`. `comm` must have as many ranks as saved it. The other arguments are as in
+ * nearside_mpi_index_new_with_options().
+ */
 NEARSIDE_API nearside_status nearside_mpi_index_load(nearside_mpi_index** p_index, MPI_Comm comm, const char* folder,
                                                      int device, FaissGpuResourcesProvider* resources,
                                                      const nearside_call_options* options);
