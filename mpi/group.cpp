@@ -242,8 +242,8 @@ void Group::reduce_ballot(Ballot& ballot, std::unique_ptr<Ballot>& kept) {
   };
 
   ballot.ranges[Ballot::kMayLeave] = Ballot::Range::of(kept ? 1 : 0);
-  check_mpi(MPI_Iallreduce(MPI_IN_PLACE, ballot.ranges.data(), 2 * std::ssize(ballot.ranges), MPI_INT64_T, MPI_MIN,
-                           comm_, &ballot.voting));
+  check_mpi(MPI_Iallreduce(MPI_IN_PLACE, ballot.ranges.data(), static_cast<int>(2 * ballot.ranges.size()), MPI_INT64_T,
+                           MPI_MIN, comm_, &ballot.voting));
   const Waited voted = wait_for(ballot.voting, options, kVoteGrace);
   check_mpi(voted.code);
   if (voted.gave_up != NEARSIDE_OK) {
