@@ -2,46 +2,13 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 # Objects of their own, so that a test can link them to a fake runtime.
-add_library(nearside_abi OBJECT
-  arguments.cpp
-  arrow.cpp
-  arrow/columns.cpp
-  arrow/packing.cpp
-  buffers.cpp
-  devices.cpp
-  faiss_binary.cpp
-  faiss_cloner.cpp
-  faiss_clustering.cpp
-  faiss_distances.cpp
-  faiss_flat.cpp
-  faiss_gpu_resources.cpp
-  faiss_id_map.cpp
-  faiss_index.cpp
-  faiss_ivf.cpp
-  faiss_ivf_lists.cpp
-  faiss_lsh.cpp
-  faiss_parameter_space.cpp
-  faiss_pre_transform.cpp
-  faiss_range_result.cpp
-  faiss_refine.cpp
-  faiss_scalar_code.cpp
-  faiss_search_parameters.cpp
-  faiss_selectors.cpp
-  faiss_transforms.cpp
-  files.cpp
-  groups.cpp
-  guard.cpp
-  handle.cpp
-  handles.cpp
-  index.cpp
-  ipc.cpp
-  kernels.cpp
-  placement.cpp
-  resources.cpp
-  search.cpp
-  training.cpp
-  version.cpp
-)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+if(NEARSIDE_CUDA)
+  list(FILTER sources EXCLUDE REGEX "/without_kernels\\.cpp$")
+else()
+  list(FILTER sources EXCLUDE REGEX "/shared_index\\.cpp$")
+endif()
+add_library(nearside_abi OBJECT ${sources})
 target_include_directories(nearside_abi PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/nearside/compat)
 target_link_libraries(nearside_abi PUBLIC nearside_buffers nearside_core nearside_cpu nearside_resources)
 if(TARGET nearside_gpu)

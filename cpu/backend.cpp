@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "cpu/operations.hpp"
-#include "cpu/store.hpp"
+#include "cpu/dense/dense.hpp"
+#include "cpu/flat/store.hpp"
+#include "cpu/ivf/lists.hpp"
 
 namespace nearside::cpu {
 namespace {
@@ -23,18 +24,16 @@ class HostBuffer final : public Buffer {
   HostMemory memory_;
 };
 
-class CpuBackend final : public Backend, public std::enable_shared_from_this<CpuBackend> {
+class CpuBackend final : public Backend {
  public:
   CpuBackend(std::shared_ptr<Accounts> accounts, std::shared_ptr<const CallerMemory> caller_memory)
-      : accounts_(std::move(accounts)),
+      : Backend({kCpu, accounts, &cpu::host_math(), caller_memory.get()}),
+        accounts_(std::move(accounts)),
         caller_memory_(std::move(caller_memory)),
         gate_(std::make_shared<ScratchGate>(accounts_)),
         dense_(make_dense_operations(*supported_kernels().front())),
-        lists_(make_list_operations(*supported_kernels().front(), accounts_)) {}
+        lists_(make_list_operations(*supported_kernels().front(), *dense_, accounts_)) {}
 
-  int device() const override { return kCpu; }
-  Accounts& accounts() const override { return *accounts_; }
-  std::shared_ptr<Backend> host() override { return shared_from_this(); }
   DenseOperations& dense() override { return *dense_; }
   ListOperations& lists() override { return *lists_; }
 
@@ -48,14 +47,13 @@ class CpuBackend final : public Backend, public std::enable_shared_from_this<Cpu
     const auto memory = std::make_shared<HostMemory>(accounts_, Purpose::scratch, bytes);
     return {memory, memory->at<std::byte>(0)};
   }
-  size_t chunk_bytes() const override { return std::min(size_t{16} << 20, accounts_->room(Pool::host) / 16); }
+
   void require_possible(size_t bytes, Purpose purpose) const override { require_room(accounts_, purpose, bytes); }
   size_t store_bytes(int dim, int64_t rows) const override {
     const Layout layout(dim);
     return layout.bytes(layout.blocks_for(rows));
   }
 
-  const CallerMemory* caller_memory() const override { return caller_memory_.get(); }
   bool on_device(const void* /*pointer*/) const override { return false; }
   void copy(void* to, const void* from, size_t bytes, const CallOptions& /*options*/) override {
     std::copy_n(static_cast<const std::byte*>(from), bytes, static_cast<std::byte*>(to));

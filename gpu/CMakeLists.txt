@@ -1,30 +1,17 @@
+add_subdirectory(runtime)
 add_subdirectory(resources)
 add_subdirectory(buffers)
 if(NOT NEARSIDE_CUDA)
   return()
 endif()
 
-add_library(nearside_gpu STATIC
-  backend.cpp
-  batch_kernels.cpp
-  card.cpp
-  dense.cpp
-  distance_search.cpp
-  list_plan.cpp
-  lists.cpp
-  plan.cpp
-  search.cpp
-  shared_index.cpp
-  store.cpp
-  store_search.cpp
-  tile_table.cpp
-  workspace.cpp
-)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp dense/*.cpp device/*.cpp flat/*.cpp ivf/*.cpp select/*.cpp store/*.cpp)
+add_library(nearside_gpu STATIC ${sources})
 target_link_libraries(nearside_gpu PUBLIC nearside_buffers nearside_core nearside_resources PRIVATE CUDA::cudart_static)
 
 # CMake's unity build leaves CUDA out, though the toolkit's headers are much of the time that a kernel file takes.
 function(add_kernels unit)
-  list(TRANSFORM ARGN REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/kernels/\\0.cu" OUTPUT_VARIABLE files)
+  list(TRANSFORM ARGN REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/\\0.cu" OUTPUT_VARIABLE files)
   if(CMAKE_UNITY_BUILD)
     list(JOIN files "\"\n#include \"" includes)
     set(files ${CMAKE_CURRENT_BINARY_DIR}/${unit}_kernels.cu)
@@ -33,10 +20,10 @@ function(add_kernels unit)
   target_sources(nearside_gpu PRIVATE ${files})
 endfunction()
 # CUDA loads a unit when the first of its kernels runs, so each holds what is used together.
-add_kernels(flat encode exact few move_rows prepare refine)
-add_kernels(screen screen)
-add_kernels(list list_probes list_rank list_rows list_screen)
-add_kernels(training dense group pick)
+add_kernels(flat flat/exact flat/few flat/prepare flat/refine store/encode store/move_rows)
+add_kernels(screen flat/screen)
+add_kernels(list ivf/list_probes ivf/list_rank ivf/list_rows ivf/list_screen)
+add_kernels(training dense/cross dense/dense dense/group select/pick)
 
 # No kernel tells a card apart from the PTX on its left, so one pass of nvcc's front end serves both.
 set(own_passes ${CMAKE_CUDA_ARCHITECTURES})

@@ -1,10 +1,12 @@
 #include "gpu/backend.hpp"
 
-#include "core/metrics.hpp"
-#include "gpu/card.hpp"
-#include "gpu/operations.hpp"
-#include "gpu/resources/device.hpp"
-#include "gpu/store.hpp"
+#include "core/base/metrics.hpp"
+#include "gpu/dense/operations.hpp"
+#include "gpu/device/card.hpp"
+#include "gpu/flat/prepare.hpp"
+#include "gpu/ivf/lists.hpp"
+#include "gpu/runtime/device.hpp"
+#include "gpu/store/store.hpp"
 
 namespace nearside::gpu {
 namespace {
@@ -40,17 +42,14 @@ class DeviceBuffer final : public Buffer {
 
 class GpuBackend final : public Backend {
  public:
-  GpuBackend(std::shared_ptr<Gpu> gpu, std::shared_ptr<Backend> host)
-      : gpu_(std::move(gpu)),
-        host_(std::move(host)),
-        dense_(make_dense_operations(*gpu_, host_->dense())),
+  GpuBackend(std::shared_ptr<Gpu> gpu, const std::shared_ptr<Backend>& host)
+      : Backend({gpu->device, gpu->resources->accounts(), &host->host_math(), host->caller_memory(), host}),
+        gpu_(std::move(gpu)),
+        dense_(make_dense_operations(*gpu_)),
         lists_(make_list_operations(*gpu_)) {}
 
   const std::shared_ptr<Resources>& resources() const { return gpu_->resources; }
 
-  int device() const override { return gpu_->device; }
-  Accounts& accounts() const override { return *gpu_->resources->accounts(); }
-  std::shared_ptr<Backend> host() override { return host_; }
   DenseOperations& dense() override { return *dense_; }
   ListOperations& lists() override { return *lists_; }
 
@@ -67,13 +66,12 @@ class GpuBackend final : public Backend {
     return {resources.lend(gpu_->device, bytes, stream, Borrower::library),
             [&](void* block) { quietly([&] { resources.take_back(block); }); }};
   }
-  size_t chunk_bytes() const override { return std::min(size_t{64} << 20, accounts().room(Pool::device) / 32); }
+
   void require_possible(size_t bytes, Purpose purpose) const override {
     gpu_->resources->require_possible(gpu_->device, bytes, purpose);
   }
   size_t store_bytes(int dim, int64_t rows) const override { return Store::bytes_for(dim, rows); }
 
-  const CallerMemory* caller_memory() const override { return host_->caller_memory(); }
   bool on_device(const void* pointer) const override { return gpu_->holds(pointer); }
   void copy(void* to, const void* from, size_t bytes, const CallOptions& options) override {
     Lease lease = gpu_->lease(gpu_->holds(to) || gpu_->holds(from), options);
@@ -83,7 +81,7 @@ class GpuBackend final : public Backend {
 
  private:
   std::shared_ptr<Gpu> gpu_;
-  std::shared_ptr<Backend> host_;
+
   std::unique_ptr<DenseOperations> dense_;
   std::unique_ptr<ListOperations> lists_;
 };
@@ -101,8 +99,9 @@ std::shared_ptr<Gpu> Gpu::open(std::shared_ptr<Resources> resources, int device)
   return gpu;
 }
 
-std::shared_ptr<Backend> make_backend(std::shared_ptr<Resources> resources, int device, std::shared_ptr<Backend> host) {
-  return std::make_shared<GpuBackend>(Gpu::open(std::move(resources), device), std::move(host));
+std::shared_ptr<Backend> make_backend(std::shared_ptr<Resources> resources, int device,
+                                      const std::shared_ptr<Backend>& host) {
+  return std::make_shared<GpuBackend>(Gpu::open(std::move(resources), device), host);
 }
 
 std::shared_ptr<Resources> resources_of(const Backend& backend) {

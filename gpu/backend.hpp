@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/backend.hpp"
+#include "core/backend/backend.hpp"
 
 namespace nearside::gpu {
 
@@ -10,7 +10,8 @@ class Resources;
 
 /// Throws no_device if the device is not there, and unsupported if this build has no code for it. `host` is a
 /// CPU back end on the accounts of the resources.
-std::shared_ptr<Backend> make_backend(std::shared_ptr<Resources> resources, int device, std::shared_ptr<Backend> host);
+std::shared_ptr<Backend> make_backend(std::shared_ptr<Resources> resources, int device,
+                                      const std::shared_ptr<Backend>& host);
 
 /// Null for any other back end.
 std::shared_ptr<Resources> resources_of(const Backend& backend);

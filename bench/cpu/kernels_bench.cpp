@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cpu/backend.hpp"
-#include "cpu/block.hpp"
+#include "cpu/flat/block.hpp"
 #include "tests/support/datasets.hpp"
 
 namespace nearside::cpu {

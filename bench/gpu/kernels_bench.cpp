@@ -10,9 +10,9 @@
 #include <string>
 
 #include "bench/gpu/vectors.hpp"
-#include "gpu/kernels/encode.hpp"
-#include "gpu/kernels/move_rows.hpp"
-#include "tests/gpu/one_batch.hpp"
+#include "gpu/store/encode.hpp"
+#include "gpu/store/move_rows.hpp"
+#include "tests/gpu/flat/one_batch.hpp"
 
 namespace nearside::gpu {
 namespace {
@@ -139,7 +139,7 @@ class Kernels {
     const Samples& samples = batch->plan().samples;
     add_steps(batch, {{"prepare", moving(9.0 * kQueries * dim_), prepare(*batch)},
                       {"sample", multiplying(1.0 * samples.tiles * kTileRows), &BatchKernels::sample},
-                      {"guess", moving(4.0 * kQueries * samples.per_query()), &BatchKernels::guess},
+                      {"estimate", moving(4.0 * kQueries * samples.per_query()), &BatchKernels::estimate},
                       {"screen", multiplying(kRows), &BatchKernels::screen},
                       {"refine", moving(4.0 * kQueries * (kK + 1) * dim_), &BatchKernels::refine}});
   }
@@ -148,13 +148,13 @@ class Kernels {
     const auto few = batch_of(1, Path::few);
     add_steps(few, {{nullptr, 0, prepare(*few)},
                     {"few_scan", moving(1.0 * kRows * (dim_ + 4)), &BatchKernels::few_scan},
-                    {"few_sift", moving(4.0 * kRows), &BatchKernels::few_sift}});
+                    {"few_refine", moving(4.0 * kRows), &BatchKernels::few_refine}});
     const auto exact = batch_of(1, Path::exact);
     add_steps(exact,
               {{nullptr, 0, prepare(*exact)}, {"exact_scan", moving(4.0 * kRows * dim_), &BatchKernels::exact_scan}});
   }
 
-  void add_launch(const char* name, double bytes, const std::function<void(const Queue&)>& launch) const {
+  void add_launch(const char* name, double bytes, const std::function<void(const KernelQueue&)>& launch) const {
     add(name_of(name), moving(bytes), [gpu = gpu_, launch] {
       Lease lease = gpu->lease();
       return seconds_of(lease, [&] { launch(queue_of(lease)); });
@@ -164,20 +164,20 @@ class Kernels {
   /// Rows go out to a dense copy and come back in, so the store stays as it is.
   void add_changes() {
     const StoreView store = store_.view();
-    const Numbers all{nullptr, 0, store.rows};
+    const IndexList all{nullptr, 0, store.rows};
     const double bytes = 4.0 * kRows * dim_;
     dense_ = gpu_->allocate(sizeof(float) * (kRows * dim_ + 1), Purpose::scratch);
     auto* dense = reinterpret_cast<float*>(dense_.data());
     auto* first_bad = reinterpret_cast<uint32_t*>(dense + kRows * dim_);
-    const auto copy_out = [=](const Queue& queue) { launch_copy_rows(queue, store, {all}, {all, dense}); };
+    const auto copy_out = [=](const KernelQueue& queue) { launch_copy_rows(queue, store, {all}, {all, dense}); };
     Lease lease = gpu_->lease();
     copy_out(queue_of(lease));
     lease.finish();
     add_launch("copy_rows", 2 * bytes, copy_out);
-    add_launch("ingest", 2 * bytes, [=](const Queue& queue) {
+    add_launch("ingest", 2 * bytes, [=](const KernelQueue& queue) {
       launch_ingest(queue, {store, Rows::dense(dense, kRows, store.geometry.dim), all, 0, first_bad});
     });
-    add_launch("encode_tiles", 1.25 * bytes, [=](const Queue& queue) {
+    add_launch("encode_tiles", 1.25 * bytes, [=](const KernelQueue& queue) {
       launch_encode_tiles(queue, store, {nullptr, 0, store.tile_count()});
     });
   }

@@ -20,7 +20,7 @@ namespace {
 
 constexpr double kCaseSeconds = 0.1;
 constexpr double kCeilingSeconds = 0.04;
-constexpr size_t kMostBytes = 128 * kMiB;
+constexpr size_t kMaxBytes = 128 * kMiB;
 
 void check(cudaError_t error) {
   if (error != cudaSuccess) fail(Status::internal, cudaGetErrorString(error));
@@ -71,8 +71,8 @@ class Ceilings {
 
   std::shared_ptr<Runtime> runtime_ = system_runtime();
   Owned stream_ = make_stream(*runtime_);
-  Owned device_{runtime_->allocate(kMostBytes), {runtime_.get(), &Runtime::free}};
-  Owned pinned_{runtime_->allocate_pinned(kMostBytes), {runtime_.get(), &Runtime::free_pinned}};
+  Owned device_{runtime_->allocate(kMaxBytes), {runtime_.get(), &Runtime::free}};
+  Owned pinned_{runtime_->allocate_pinned(kMaxBytes), {runtime_.get(), &Runtime::free_pinned}};
   std::map<Key, double> known_;
 };
 
@@ -80,7 +80,7 @@ class Ceilings {
 struct Bench {
   Ceilings ceilings;
   std::shared_ptr<Resources> resources = std::make_shared<Resources>();
-  std::vector<std::byte> host = std::vector<std::byte>(kMostBytes, std::byte{1});
+  std::vector<std::byte> host = std::vector<std::byte>(kMaxBytes, std::byte{1});
 
   Lease lease() const { return {*resources, 0, false, {}}; }
 };
@@ -209,7 +209,7 @@ void briefly(benchmark::internal::Benchmark* each) { each->MinTime(kCaseSeconds)
 
 /// 10,000 vectors of 128 and of 768 floats are among them.
 void sizes(benchmark::internal::Benchmark* each) {
-  each->Apply(briefly)->ArgName("KiB")->ArgsProduct({{4, 500, 5'000, 30'000, kMostBytes / kKiB}});
+  each->Apply(briefly)->ArgName("KiB")->ArgsProduct({{4, 500, 5'000, 30'000, kMaxBytes / kKiB}});
 }
 
 BENCHMARK(start)->Name("start/first")->Apply(once);

@@ -4,13 +4,13 @@
 #include <charconv>
 #include <cstring>
 
-#include "c_api/guard.hpp"
-#include "core/caller_arrays.hpp"
+#include "c_api/support/guard.hpp"
+#include "core/backend/caller_arrays.hpp"
 
 namespace nearside::c_api {
 namespace {
 
-constexpr int64_t kMostElements = int64_t{1} << 48;  // So that no size in bytes overflows.
+constexpr int64_t kMaxElements = int64_t{1} << 48;  // So that no size in bytes overflows.
 
 /// -1 unless the text is a size that Arrow allows.
 int64_t size_in(std::string_view text) {
@@ -114,7 +114,7 @@ ArrowSlice::ArrowSlice(const ArrowSchema* of, const ArrowArray* in, int64_t star
   require(array != nullptr && array->release != nullptr, "batch, or a part of it, is NULL or released");
   name = schema->name != nullptr ? schema->name : "";
   layout = ArrowLayout::of(schema->format, name);
-  const int64_t most = kMostElements / std::max<int64_t>(layout.width, 1);
+  const int64_t most = kMaxElements / std::max<int64_t>(layout.width, 1);
   require(array->length >= 0 && array->offset >= 0 && array->length <= most && array->offset <= most, "column \"", name,
           "\" has length ", array->length, " and offset ", array->offset, "; each must be from 0 to ", most);
   first = array->offset + std::min(start, most);

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "core/backend.hpp"
-#include "core/rows.hpp"
+#include "core/backend/backend.hpp"
+#include "core/base/rows.hpp"
 #include "gpu/buffers/transfer.hpp"
 #include "nearside/arrow_abi.h"
 

@@ -11,7 +11,7 @@ namespace {
 
 constexpr uint64_t kPackedBatch = 0x31'5441'4253'4E;  // "NSBAT1"
 constexpr size_t kArrowAlignment = 64;
-constexpr int kMostNesting = 64;
+constexpr int kMaxNesting = 64;
 constexpr const char* kNotPacked = "buffer does not hold a packed batch";
 
 struct PackedCounts {
@@ -97,7 +97,7 @@ class BatchPacker {
 
   void describe(const ArrowSlice& slice, int depth) {
     using Form = ArrowLayout::Form;
-    require(depth <= kMostNesting, "column \"", slice.name, "\" is nested more than ", kMostNesting, " deep");
+    require(depth <= kMaxNesting, "column \"", slice.name, "\" is nested more than ", kMaxNesting, " deep");
     const ArrowSchema& schema = *slice.schema;
     const auto [form, width] = slice.layout;
     std::vector<uint8_t> valid;
@@ -133,7 +133,7 @@ class BatchPacker {
 };
 
 ArrowColumn take_column(gpu::Unsealer& fields, std::span<std::byte> body, int depth) {
-  fields.expect(depth <= kMostNesting, "it is nested too deep");
+  fields.expect(depth <= kMaxNesting, "it is nested too deep");
   ArrowColumn column{fields.take_text(), fields.take_text(), fields.take_text()};
   const auto counts = fields.take<PackedCounts>();
   column.flags = counts.flags;

@@ -7,8 +7,8 @@
 #include <atomic>
 #include <cmath>
 
+#include "core/base/parallel.hpp"
 #include "core/files/system.hpp"
-#include "core/parallel.hpp"
 
 namespace nearside {
 namespace {

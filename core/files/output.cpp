@@ -15,10 +15,10 @@ namespace {
 /// Where a path leads through all its links, of which the last may name a file that is yet to be made.
 std::filesystem::path target_of(const std::string& path) {
   namespace fs = std::filesystem;
-  constexpr int kMostLinks = 40;  // As in Linux.
+  constexpr int kMaxLinks = 40;  // As in Linux.
   try {
     fs::path target = fs::absolute(path);
-    for (int i = 0; i < kMostLinks && fs::is_symlink(target); ++i)
+    for (int i = 0; i < kMaxLinks && fs::is_symlink(target); ++i)
       target = target.parent_path() / fs::read_symlink(target);
     return fs::weakly_canonical(target);
   } catch (const fs::filesystem_error& error) {

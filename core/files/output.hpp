@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/backend.hpp"
+#include "core/backend/backend.hpp"
 
 namespace nearside {
 

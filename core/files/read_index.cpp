@@ -1,14 +1,15 @@
 #include <algorithm>
 
+#include "core/backend/host_copy.hpp"
 #include "core/files/records.hpp"
-#include "core/flat.hpp"
-#include "core/hnsw.hpp"
-#include "core/host_copy.hpp"
-#include "core/id_map.hpp"
-#include "core/ivf.hpp"
-#include "core/lsh.hpp"
-#include "core/pre_transform.hpp"
-#include "core/refined.hpp"
+#include "core/indexes/codes_index.hpp"
+#include "core/indexes/flat.hpp"
+#include "core/indexes/hnsw.hpp"
+#include "core/indexes/id_map.hpp"
+#include "core/indexes/ivf.hpp"
+#include "core/indexes/lsh.hpp"
+#include "core/indexes/pre_transform.hpp"
+#include "core/indexes/refine.hpp"
 
 namespace nearside {
 namespace {
@@ -30,7 +31,7 @@ struct ListSize {
 
 /// What the IVF index inside an IDMap or an RFlat holds. Faiss gives its rows the wrapper's row numbers as ids, and
 /// leaves gaps where it drops a row with NaN or where rows are removed. Here the rows are numbered without gaps.
-struct Numbers {
+struct RowNumbers {
   bool from_lists = false;
   /// The file's number of each row, ascending. Empty if there are no gaps.
   std::vector<int64_t> in_file;
@@ -40,24 +41,13 @@ struct Numbers {
 
 bool is_flat_tag(const std::string& tag) { return tag == "IxF2" || tag == "IxFI" || tag == "IxFl"; }
 
-/// Whether every value is finite, in codes that hold floats.
-bool finite_codes(const CodeFormat& format, std::span<const uint8_t> codes) {
-  if (format.kind == CodeKind::scalar || format.kind == CodeKind::product) return true;
-  const size_t step = format.bits / 8;
-  const int exponent = format.kind == CodeKind::f16 ? 0x7C00 : 0x7F80;
-  bool finite = true;
-  for (size_t at = step - 2; at < codes.size(); at += step)
-    finite &= ((codes[at] | codes[at + 1] << 8) & exponent) != exponent;
-  return finite;
-}
-
 class RecordReader {
  public:
   RecordReader(Input& input, std::shared_ptr<Backend> backend) : in_(input), backend_(std::move(backend)) {}
 
   /// A wrapper that needs the rows numbered by position passes `numbers`.
-  std::shared_ptr<Index> index(int depth, Numbers* numbers = nullptr) {
-    in_.check(depth < kMostNesting, "indexes are nested more than ", kMostNesting, " deep");
+  std::shared_ptr<Index> index(int depth, RowNumbers* numbers = nullptr) {
+    in_.check(depth < kMaxNesting, "indexes are nested more than ", kMaxNesting, " deep");
     const std::string tag = in_.take_tag();
     if (is_flat_tag(tag)) return flat(header());
     if (tag == "IxMp" || tag == "IxM2") return id_map(header(), tag == "IxM2", depth);
@@ -83,7 +73,7 @@ class RecordReader {
     head.trained = in_.take_flag("the trained flag");
     in_.take<int32_t>("the metric");
     if (tag == "IBwF") return ivf(head, tag, 0, nullptr);
-    auto made = std::make_unique<Ivf>(backend_, Ivf::Shape::of_bits(head.dim, 1), nullptr);
+    auto made = std::make_unique<CodesIndex>(backend_, Quantizer::bits(head.dim));
     fill_plain(*made, head.rows);
     return std::make_shared<Index>(std::move(made));
   }
@@ -120,13 +110,13 @@ class RecordReader {
   /// The count in a header does not bind an IVF index, whose lists Faiss lets differ from it.
   void require_match(const Header& head, const Index& inner) const {
     const Ivf* ivf = layer_of<Ivf>(inner);
-    in_.check(inner.size() == head.rows || (ivf != nullptr && ivf->quantizer()), "an index of ", head.rows,
-              " vectors wraps one of ", inner.size());
+    in_.check(inner.size() == head.rows || ivf != nullptr, "an index of ", head.rows, " vectors wraps one of ",
+              inner.size());
     in_.check(inner.dim() == head.dim, "an index of d = ", head.dim, " wraps one of ", inner.dim());
   }
 
   /// The rows of a Flat record, or only the `kept` that `numbers` names.
-  std::unique_ptr<RowStore> rows(const Header& head, Backend& backend, int64_t kept, const Numbers& numbers = {},
+  std::unique_ptr<RowStore> rows(const Header& head, Backend& backend, int64_t kept, const RowNumbers& numbers = {},
                                  bool scale = false) {
     in_.take_count(head.rows * head.dim, "the vectors");
     const size_t row_bytes = sizeof(float) * std::max(head.dim, 1);
@@ -167,14 +157,14 @@ class RecordReader {
     return std::make_shared<Index>(std::move(made));
   }
 
-  void require_numbers_below(int64_t end, const Numbers& numbers, int64_t count, const char* wrapper) const {
+  void require_numbers_below(int64_t end, const RowNumbers& numbers, int64_t count, const char* wrapper) const {
     if (count == 0) return;
     in_.check(numbers.of(count - 1) < end, "the lists hold row ", numbers.of(count - 1), ", but ", wrapper,
               " around them has ", end, " rows");
   }
 
   std::shared_ptr<Index> id_map(const Header& head, bool searchable, int depth) {
-    Numbers numbers;
+    RowNumbers numbers;
     const std::shared_ptr<Index> inner = index(depth + 1, &numbers);
     require_match(head, *inner);
     std::vector<int64_t> ids;
@@ -193,7 +183,7 @@ class RecordReader {
     return index_of<IdMap>(inner, searchable ? IdMap::Variant::searchable : IdMap::Variant::plain, ids);
   }
 
-  std::shared_ptr<Index> pre_transform(const Header& head, int depth, Numbers* numbers) {
+  std::shared_ptr<Index> pre_transform(const Header& head, int depth, RowNumbers* numbers) {
     const auto count = in_.take<int32_t>("the number of transforms");
     in_.check(count >= 0 && count <= kMaxTransforms, "there are ", count, " transforms");
     std::vector<Transform> transforms(count);
@@ -203,8 +193,8 @@ class RecordReader {
     return made;
   }
 
-  std::shared_ptr<Index> refined(const Header& head, int depth, Numbers* outer_numbers) {
-    Numbers numbers;
+  std::shared_ptr<Index> refined(const Header& head, int depth, RowNumbers* outer_numbers) {
+    RowNumbers numbers;
     const std::shared_ptr<Index> base = without_id_map(index(depth + 1, &numbers));
     require_match(head, *base);
     std::string tag = in_.take_tag();
@@ -221,10 +211,10 @@ class RecordReader {
     in_.check(own.metric == base->metric(), "the index that re-ranks has another metric than its base");
     require_numbers_below(own.rows, numbers, base->size(), "the re-rank");
     // Plain rows beside a base that ranks by cosine are as they were added.
-    const bool scale = !unit_length && ranks_by_cosine(*base);
+    const bool scale = !unit_length && base->engine().ranks_by_cosine();
     std::shared_ptr<Index> made =
-        index_of<Refined>(base, unit_length, rows(own, *base->backend(), base->size(), numbers, scale));
-    made->engine().adjust("k_factor_rf", in_.take<float>("k_factor"));
+        index_of<RefineIndex>(base, unit_length, rows(own, *base->backend(), base->size(), numbers, scale));
+    made->engine().set_parameter("k_factor_rf", in_.take<float>("k_factor"));
     if (outer_numbers != nullptr) {
       *outer_numbers = std::move(numbers);
     } else if (!numbers.in_file.empty()) {  // The labels of an RFlat index are positions, which can have no gaps.
@@ -233,36 +223,37 @@ class RecordReader {
     return made;
   }
 
-  Coding product_coding(const Header& head) {
+  Quantizer product_encoder(const Header& head) {
     in_.take_count(head.dim, "a PQ's vectors");
     const auto parts = in_.take<int64_t>("a PQ's m");
-    Coding coding = Coding::product(head.dim, parts, in_.take<int64_t>("a PQ's bits"));
-    coding.trained = in_.take_finite_array("the codebooks");
-    in_.check(coding.trained.size() == coding.trained_values(), "the codebooks have ", coding.trained.size(),
-              " values, not ", coding.trained_values());
-    if (!head.trained) coding.trained.clear();
-    return coding;
+    Quantizer encoder = Quantizer::product(head.dim, parts, in_.take<int64_t>("a PQ's bits"));
+    encoder.trained = in_.take_finite_array("the codebooks");
+    in_.check(encoder.trained.size() == encoder.trained_size(), "the codebooks have ", encoder.trained.size(),
+              " values, not ", encoder.trained_size());
+    if (!head.trained) encoder.trained.clear();
+    return encoder;
   }
 
-  Coding scalar_coding(const Header& head) {
+  Quantizer scalar_encoder(const Header& head) {
     const auto type = in_.take<int32_t>("the scalar type");
-    if (type < 0 || type > static_cast<int>(ScalarType::signed8))
-      in_.decline("the scalar type is ", type, ", not from 0 to 8");
-    Coding coding = Coding::scalars(head.dim, static_cast<ScalarType>(type));
-    coding.range = static_cast<RangeRule>(in_.take<int32_t>("the range statistic"));
-    coding.range_argument = in_.take<float>("the range argument");
+    const std::optional<Quantizer> known = Quantizer::scalar(head.dim, type);
+    if (!known) in_.decline("the scalar type is ", type, ", which is not supported");
+    Quantizer encoder = *known;
+    encoder.range_stat = static_cast<RangeStat>(in_.take<int32_t>("the range statistic"));
+    encoder.range_argument = in_.take<float>("the range argument");
     in_.take_count(head.dim, "an SQ's vectors");
-    in_.take_count(coding.format.bytes(), "a code");
-    coding.trained = in_.take_finite_array("the ranges");
-    if (!head.trained) coding.trained.clear();
-    in_.check(!head.trained || coding.trained.size() == coding.trained_values(), "the ranges have ",
-              coding.trained.size(), " values, not ", coding.trained_values());
-    return coding;
+    in_.take_count(encoder.format.bytes(), "a code");
+    encoder.trained = in_.take_finite_array("the ranges");
+    if (!head.trained) encoder.trained.clear();
+    in_.check(!head.trained || encoder.trained.size() == encoder.trained_size(), "the ranges have ",
+              encoder.trained.size(), " values, not ", encoder.trained_size());
+    return encoder;
   }
 
-  void append_codes(CodedRows& chunk, const CodeFormat& format, uint64_t list, int64_t count, int64_t& position) {
+  void append_codes(CodedRows& chunk, const Quantizer& encoder, uint64_t list, int64_t count, int64_t& position) {
+    const CodeFormat& format = encoder.format;
     in_.append(chunk.codes, count * format.bytes(), "the codes");
-    in_.check(finite_codes(format, std::span(chunk.codes).last(count * format.bytes())), "a vector of list ", list,
+    in_.check(encoder.type->are_finite(std::span(chunk.codes).last(count * format.bytes())), "a vector of list ", list,
               " holds NaN or infinity");
     chunk.lists.insert(chunk.lists.end(), count, static_cast<int64_t>(list));
     for (int64_t i = 0; i < count; ++i) chunk.positions.push_back(static_cast<uint32_t>(position++));
@@ -272,15 +263,15 @@ class RecordReader {
     return static_cast<int64_t>(kChunkBytes / (format.bytes() + sizeof(int64_t) + sizeof(uint32_t)));
   }
 
-  void fill_plain(Ivf& made, int64_t count) {
-    const CodeFormat& format = made.shape().coding.format;
+  void fill_plain(CodesIndex& made, int64_t count) {
+    const CodeFormat& format = made.encoder_settings()->format;
     in_.take_count(count * format.bytes(), "the codes");
     if (count == 0) return;
     in_.check(made.trained(), "an index that is not trained holds vectors");
     int64_t position = 0;
-    made.load(in_.expect(count, format.bytes(), "the codes") ? count : 0, {}, [&] {
+    made.load(in_.expect(count, format.bytes(), "the codes") ? count : 0, [&] {
       CodedRows chunk;
-      append_codes(chunk, format, 0, std::min(count - position, chunk_rows(format)), position);
+      append_codes(chunk, made.encoder(), 0, std::min(count - position, chunk_rows(format)), position);
       return chunk;
     });
   }
@@ -288,8 +279,8 @@ class RecordReader {
   std::shared_ptr<Index> plain_codes(const Header& head, const std::string& tag) {
     in_.check(head.dim > 0, "d is 0");
     const Metric metric = tag == "IxPQ" || tag == "IxPo" ? Metric::l2 : head.metric;
-    const Ivf::Shape shape{.coding = tag == "IxSQ" ? scalar_coding(head) : product_coding(head), .metric = metric};
-    auto made = std::make_unique<Ivf>(backend_, shape, nullptr);
+    auto made =
+        std::make_unique<CodesIndex>(backend_, tag == "IxSQ" ? scalar_encoder(head) : product_encoder(head), metric);
     fill_plain(*made, head.rows);
     if (tag == "IxPq" || tag == "IxPo") {
       const auto kind = in_.take<int32_t>("the kind of PQ search");
@@ -305,9 +296,9 @@ class RecordReader {
     return std::make_shared<Index>(std::move(made));
   }
 
-  std::shared_ptr<Index> ivf(const Header& head, const std::string& tag, int depth, Numbers* numbers) {
+  std::shared_ptr<Index> ivf(const Header& head, const std::string& tag, int depth, RowNumbers* numbers) {
     in_.check(head.dim > 0, "d is 0");
-    Ivf::Shape shape{Coding::floats(head.dim), head.metric, in_.take<int64_t>("nlist"), /*residual=*/false};
+    Ivf::Shape shape{Quantizer::floats(head.dim), head.metric, in_.take<int64_t>("nlist"), /*residual=*/false};
     const auto probes = in_.take<uint64_t>("nprobe");
     const std::shared_ptr<Index> quantizer = tag == "IBwF" ? binary_index(/*may_have_lists=*/false) : index(depth + 1);
     in_.check(!head.trained || quantizer->size() == shape.lists, "there are ", shape.lists, " lists, but ",
@@ -322,17 +313,17 @@ class RecordReader {
     } else if (tag == "IwPQ") {
       shape.residual = in_.take_flag("by_residual");
       in_.take<uint64_t>("the code size");
-      shape.coding = product_coding(head);
+      shape.encoder = product_encoder(head);
     } else if (tag != "IwFl") {
-      shape.coding = scalar_coding(head);
-      in_.take_count(shape.coding.format.bytes(), "a code");
+      shape.encoder = scalar_encoder(head);
+      in_.take_count(shape.encoder.format.bytes(), "a code");
       shape.residual = tag == "IwSQ" || in_.take_flag("by_residual");
     }
     const std::vector<ListSize> sizes = list_sizes(shape);
     // Direct bytes cannot hold a residual below 0, so an index that has none yet is better off without.
-    if (sizes.empty() && shape.coding.is_direct()) shape.residual = false;
+    if (sizes.empty() && shape.encoder.takes_only_whole_numbers()) shape.residual = false;
     auto made = std::make_unique<Ivf>(backend_, std::move(shape), quantizer);
-    made->probes = probes;
+    made->nprobe = probes;
     made->set_direct_map(static_cast<DirectMap>(map));
     if (numbers != nullptr) numbers->from_lists = true;
     fill_lists(*made, sizes, numbers);
@@ -344,7 +335,7 @@ class RecordReader {
     if (const std::string tag = in_.take_tag(); tag != "ilar") refuse_tag(in_, tag, "inverted lists");
     const auto lists = static_cast<uint64_t>(shape.lists);
     in_.take_count(lists, "the set of lists");
-    in_.take_count(shape.coding.format.bytes(), "a code");
+    in_.take_count(shape.encoder.format.bytes(), "a code");
     const std::string form = in_.take_tag();
     if (form != "full" && form != "sprs") refuse_tag(in_, form, "the sizes of lists");
     const std::vector<uint64_t> numbers = in_.take_array<uint64_t>("the sizes of the lists");
@@ -384,12 +375,12 @@ class RecordReader {
     return sorted;
   }
 
-  void fill_lists(Ivf& made, std::span<const ListSize> sizes, Numbers* numbers) {
+  void fill_lists(Ivf& made, std::span<const ListSize> sizes, RowNumbers* numbers) {
     int64_t total = 0;
     for (const ListSize& size : sizes) total += static_cast<int64_t>(size.rows);
     if (total == 0) return;
     in_.check(made.trained(), "an index that is not trained holds vectors");
-    const CodeFormat& format = made.shape().coding.format;
+    const CodeFormat& format = made.encoder_settings()->format;
     const bool there = in_.expect(total, format.bytes() + sizeof(int64_t), "the lists");
     std::vector<int64_t> ids;
     ids.reserve(there ? total : 0);
@@ -400,7 +391,7 @@ class RecordReader {
       while (list != sizes.end() && std::ssize(chunk.lists) < chunk_rows(format)) {
         const int64_t left = static_cast<int64_t>(list->rows) - (position - std::ssize(ids));
         const int64_t count = std::min(left, chunk_rows(format) - std::ssize(chunk.lists));
-        append_codes(chunk, format, list->list, count, position);
+        append_codes(chunk, made.encoder(), list->list, count, position);
         if (count == left) in_.append(ids, (list++)->rows, "the ids of a list");
       }
       if (chunk.lists.empty() && numbers != nullptr) numbers->in_file = close_gaps(ids);
@@ -417,18 +408,17 @@ class RecordReader {
     graph.links = in_.take_array<int32_t>("the neighbours");
     graph.entry = in_.take<int32_t>("the entry node");
     in_.take<int32_t>("the highest level");
-    const auto build_width = in_.take<int32_t>("efConstruction");
-    const auto search_width = in_.take<int32_t>("efSearch");
+    const auto ef_construction = in_.take<int32_t>("efConstruction");
+    const auto ef_search = in_.take<int32_t>("efSearch");
     in_.take<int32_t>("the graph");
     if (const std::string tag = in_.take_tag(); !is_flat_tag(tag)) refuse_tag(in_, tag, "the vectors of an HNSW index");
     const Header own = header();
     in_.check(own.dim == head.dim && own.rows == head.rows, "an HNSW index and its vectors differ in size");
-    std::vector<float> values = in_.take_finite_array("the vectors");
-    in_.check(std::ssize(values) == head.rows * head.dim, "the vectors have ", values.size(), " values");
-    std::shared_ptr<Index> made =
-        index_of<Hnsw>(backend_->host(), head.dim, head.metric, std::move(graph), std::move(values));
-    made->engine().adjust("efConstruction", build_width);
-    made->engine().adjust("efSearch", search_width);
+    in_.check(own.metric == head.metric, "an HNSW index and its vectors differ in metric");
+    std::shared_ptr<Index> made = index_of<Hnsw>(backend_->host(), head.dim, head.metric, std::move(graph),
+                                                 rows(own, *backend_->host(), own.rows));
+    made->engine().set_parameter("efConstruction", ef_construction);
+    made->engine().set_parameter("efSearch", ef_search);
     return made;
   }
 

@@ -5,13 +5,13 @@
 
 #include "core/files/input.hpp"
 #include "core/files/output.hpp"
-#include "core/index.hpp"
-#include "core/transform.hpp"
+#include "core/quantize/transform.hpp"
+#include "core/serving/index.hpp"
 
 namespace nearside {
 
 /// How deep records may lie: a layer for each transform that was prepended, and some for other wrappers.
-inline constexpr int kMostNesting = kMaxTransforms + 16;
+inline constexpr int kMaxNesting = kMaxTransforms + 16;
 
 /// The `search_type` of a PQ record whose searches apply its Hamming threshold.
 inline constexpr int32_t kPolysemousSearch = 4;

@@ -1,16 +1,17 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/backend/host_copy.hpp"
+#include "core/base/float_bits.hpp"
 #include "core/files/records.hpp"
-#include "core/flat.hpp"
-#include "core/groups/group.hpp"
-#include "core/hnsw.hpp"
-#include "core/host_copy.hpp"
-#include "core/id_map.hpp"
-#include "core/ivf.hpp"
-#include "core/lsh.hpp"
-#include "core/pre_transform.hpp"
-#include "core/refined.hpp"
+#include "core/indexes/codes_index.hpp"
+#include "core/indexes/flat.hpp"
+#include "core/indexes/hnsw.hpp"
+#include "core/indexes/id_map.hpp"
+#include "core/indexes/ivf.hpp"
+#include "core/indexes/lsh.hpp"
+#include "core/indexes/pre_transform.hpp"
+#include "core/indexes/refine.hpp"
 
 namespace nearside {
 namespace {
@@ -21,10 +22,12 @@ class RecordWriter {
 
   /// The caller holds the lock, which is also that of every inner index.
   void write(const Engine& engine) {
+    // The format has no record for a group, so it is saved as one index.
+    if (engine.is_group()) return write(*engine.copy_to({engine.backend()->host()}));
     descend();
     if (!(write_as<Flat>(engine) || write_as<IdMap>(engine) || write_as<Ivf>(engine) ||
-          write_as<PreTransform>(engine) || write_as<Refined>(engine) || write_as<Hnsw>(engine) ||
-          write_as<Lsh>(engine) || write_as<Group>(engine))) {
+          write_as<PreTransform>(engine) || write_as<RefineIndex>(engine) || write_as<Hnsw>(engine) ||
+          write_as<Lsh>(engine) || write_as<CodesIndex>(engine))) {
       fail(Status::unsupported, "this kind of index has no file format");
     }
   }
@@ -32,7 +35,7 @@ class RecordWriter {
  private:
   /// No record has two indexes inside it, so the depth only grows.
   void descend() {
-    require(++depth_ <= kMostNesting, "indexes are nested more than ", kMostNesting, " deep, and cannot be saved");
+    require(++depth_ <= kMaxNesting, "indexes are nested more than ", kMaxNesting, " deep, and cannot be saved");
   }
 
   template <typename Class>
@@ -86,7 +89,20 @@ class RecordWriter {
          [&](int64_t first, int64_t count, float* to) { engine.reconstruct_run(first, count, to); });
   }
 
-  void record(const Flat& engine) { flat(engine, engine.metric_argument()); }
+  /// Float16 rows are saved as the codes of SQfp16.
+  void record(const Flat& engine) {
+    if (engine.element() == Element::f32) return flat(engine, engine.metric_argument());
+    header("IxSQ", engine);
+    quantizer(Quantizer::scalar(engine.dim(), "SQfp16").value());
+    out_.put<uint64_t>(engine.size() * engine.code_bytes());
+    for_each_chunk(engine.size(), sizeof(float) * engine.dim(), [&](int64_t first, int64_t count) {
+      std::vector<float> values(count * engine.dim());
+      engine.reconstruct_run(first, count, values.data());
+      std::vector<uint16_t> halves(values.size());
+      std::ranges::transform(values, halves.begin(), to_f16);
+      out_.put_bytes(std::as_bytes(std::span(halves)));
+    });
+  }
 
   void record(const IdMap& map) {
     header(map.variant() == IdMap::Variant::searchable ? "IxM2" : "IxMp", map);
@@ -101,7 +117,7 @@ class RecordWriter {
     write(front.inner()->engine());
   }
 
-  void record(const Refined& refined) {
+  void record(const RefineIndex& refined) {
     header("IxRF", refined);
     write(refined.inner()->engine());
     if (refined.unit_length()) {
@@ -113,51 +129,51 @@ class RecordWriter {
     out_.put<float>(refined.factor());
   }
 
-  void coding(const Ivf& ivf) {
-    const Coding& coding = ivf.coding();
-    if (coding.is_scalar()) {
-      out_.put<int32_t>(static_cast<int>(coding.scalar));
-      out_.put<int32_t>(static_cast<int>(coding.range));
-      out_.put<float>(coding.range_argument);
-      out_.put<uint64_t>(ivf.dim());
-      out_.put<uint64_t>(coding.format.bytes());
-      return out_.put_array<float>(coding.trained);
+  void quantizer(const Quantizer& encoder) {
+    if (encoder.scalar_type) {
+      out_.put<int32_t>(*encoder.scalar_type);
+      out_.put<int32_t>(static_cast<int>(encoder.range_stat));
+      out_.put<float>(encoder.range_argument);
+      out_.put<uint64_t>(encoder.format.dim);
+      out_.put<uint64_t>(encoder.format.bytes());
+      return out_.put_array<float>(encoder.trained);
     }
-    out_.put<uint64_t>(ivf.dim());
-    out_.put<uint64_t>(coding.format.fields);
-    out_.put<uint64_t>(coding.format.bits);
-    out_.put_array<float>(ivf.trained() ? coding.trained : std::vector<float>(coding.trained_values()));
+    out_.put<uint64_t>(encoder.format.dim);
+    out_.put<uint64_t>(encoder.format.fields);
+    out_.put<uint64_t>(encoder.format.bits);
+    out_.put_array<float>(encoder.is_trained() ? encoder.trained : std::vector<float>(encoder.trained_size()));
   }
 
   /// In the order of their positions.
-  void plain_codes(const Ivf& ivf) {
-    out_.put<uint64_t>(ivf.size() * ivf.code_bytes());
-    for_each_chunk(ivf.size(), ivf.code_bytes(), [&](int64_t first, int64_t count) {
-      const std::vector<uint8_t> codes = ivf.store()->codes_at(run_of(first, count));
+  void plain_codes(const CodesIndex& index) {
+    out_.put<uint64_t>(index.size() * index.code_bytes());
+    for_each_chunk(index.size(), index.code_bytes(), [&](int64_t first, int64_t count) {
+      const std::vector<uint8_t> codes = index.store()->codes_at(run_of(first, count));
       out_.put_bytes(std::as_bytes(std::span(codes)));
     });
   }
 
-  void record(const Ivf& ivf) {
-    require(ivf.dim() > 0, "index was made with d = 0, and cannot be saved");
-    const CodeFormat& format = ivf.shape().coding.format;
-    const bool product = format.kind == CodeKind::product;
-    if (ivf.quantizer()) return record_with_lists(ivf, format);
-    header(binary_ ? "IBxF" : product ? "IxPq" : "IxSQ", ivf);
-    if (!binary_) coding(ivf);
-    plain_codes(ivf);
+  void record(const CodesIndex& index) {
+    require(index.dim() > 0, "index was made with d = 0, and cannot be saved");
+    const CodeFormat& format = index.encoder_settings()->format;
+    const bool product = index.encoder().is_product();
+    header(binary_ ? "IBxF" : product ? "IxPq" : "IxSQ", index);
+    if (!binary_) quantizer(index.encoder());
+    plain_codes(index);
     if (!product) return;
-    const auto threshold = static_cast<int32_t>(ivf.polysemous_ht.load());
+    const auto threshold = static_cast<int32_t>(index.polysemous_ht.load());
     out_.put<int32_t>(threshold > 0 ? kPolysemousSearch : 0);
     out_.put<bool>(false);
     out_.put<int32_t>(threshold > 0 ? threshold : format.fields * format.bits + 1);
   }
 
-  void record_with_lists(const Ivf& ivf, const CodeFormat& format) {
-    const bool scalar = !binary_ && ivf.shape().coding.is_scalar();
-    header(binary_ ? "IBwF" : scalar ? "IwSq" : format.kind == CodeKind::product ? "IwPQ" : "IwFl", ivf);
-    out_.put<uint64_t>(ivf.shape().lists);
-    out_.put<uint64_t>(ivf.probes);
+  void record(const Ivf& ivf) {
+    require(ivf.dim() > 0, "index was made with d = 0, and cannot be saved");
+    const CodeFormat& format = ivf.encoder().format;
+    const bool scalar = ivf.encoder().scalar_type.has_value();
+    header(binary_ ? "IBwF" : scalar ? "IwSq" : ivf.encoder().is_product() ? "IwPQ" : "IwFl", ivf);
+    out_.put<uint64_t>(ivf.nlist());
+    out_.put<uint64_t>(ivf.nprobe);
     if (ivf.quantizer_is_faithful()) {
       ivf.quantizer()->read([&](const Engine& engine) { write(engine); });
     } else {
@@ -165,14 +181,14 @@ class RecordWriter {
       flat(*ivf.store()->centroids(), ivf.dim(), ivf.quantizer()->metric());
     }
     direct_map(ivf);
-    if (format.kind == CodeKind::product) {
-      out_.put<bool>(ivf.shape().residual);
+    if (ivf.encoder().is_product()) {
+      out_.put<bool>(ivf.by_residual());
       out_.put<uint64_t>(format.bytes());
-      coding(ivf);
+      quantizer(ivf.encoder());
     } else if (scalar) {
-      coding(ivf);
+      quantizer(ivf.encoder());
       out_.put<uint64_t>(format.bytes());
-      out_.put<bool>(ivf.shape().residual);
+      out_.put<bool>(ivf.by_residual());
     }
     lists(ivf, format.bytes());
   }
@@ -193,14 +209,14 @@ class RecordWriter {
 
   void lists(const Ivf& ivf, size_t code_bytes) {
     const std::vector<uint32_t> sizes = ivf.trained() ? ivf.store()->list_sizes() : std::vector<uint32_t>();
-    const bool full = std::ssize(sizes) - std::ranges::count(sizes, 0U) > ivf.shape().lists / 2;
+    const bool full = std::ssize(sizes) - std::ranges::count(sizes, 0U) > ivf.nlist() / 2;
     std::vector<uint64_t> numbers;
     for (size_t list = 0; list < sizes.size(); ++list) {
       if (!full && sizes[list] > 0) numbers.push_back(list);
       if (full || sizes[list] > 0) numbers.push_back(sizes[list]);
     }
     out_.put_tag("ilar");
-    out_.put<uint64_t>(ivf.shape().lists);
+    out_.put<uint64_t>(ivf.nlist());
     out_.put<uint64_t>(code_bytes);
     out_.put_tag(full ? "full" : "sprs");
     out_.put_array<uint64_t>(numbers);
@@ -227,7 +243,7 @@ class RecordWriter {
   void record(const Hnsw& hnsw) {
     const Graph& graph = hnsw.graph();
     header("IHNf", hnsw);
-    std::vector<double> chances(graph.most_height());
+    std::vector<double> chances(graph.max_height());
     const double degree = graph.degree();
     for (size_t level = 0; level < chances.size(); ++level) chances[level] = (1 - 1 / degree) / std::pow(degree, level);
     out_.put_array<double>(chances);
@@ -237,16 +253,10 @@ class RecordWriter {
     out_.put_array<int32_t>(graph.links);
     out_.put<int32_t>(graph.entry);
     out_.put<int32_t>(graph.top_level());
-    out_.put<int32_t>(hnsw.build_width());
-    out_.put<int32_t>(hnsw.search_width());
+    out_.put<int32_t>(hnsw.ef_construction());
+    out_.put<int32_t>(hnsw.ef_search());
     out_.put<int32_t>(1);
     flat(hnsw, 0);
-  }
-
-  /// The format has no record for a group, so it is saved as one index.
-  void record(const Group& group) {
-    --depth_;
-    write(*group.copy_to({group.backend()->host()}));
   }
 
   void record(const Lsh& lsh) {

@@ -3,29 +3,28 @@
 #include <cstring>
 #include <numeric>
 
+#include "core/backend/host_copy.hpp"
+#include "core/backend/row_source.hpp"
+#include "core/backend/unfit_value.hpp"
 #include "core/groups/group.hpp"
-#include "core/host_copy.hpp"
-#include "core/source.hpp"
-#include "core/unfit_value.hpp"
 
 namespace nearside {
 namespace {
 
 /// A small add stays with the shard of the last one while that is less than this far ahead, so that runs are long.
-constexpr int64_t kMostRowsAhead = 4'096;
-constexpr int kUndoTries = 3;
+constexpr int64_t kMaxRowsAhead = 4'096;
 
 /// Some rows of a source, with its transforms applied, on the host.
 class RowsOnHost {
  public:
-  RowsOnHost(Backend& front, const Source& source, int64_t first, int64_t count, const CallOptions& options)
+  RowsOnHost(Backend& front, const RowSource& source, int64_t first, int64_t count, const CallOptions& options)
       : front_(front), first_(first) {
     if (const Rows* given = source.direct()) {
       rows_ = given->slice(first, count);
     } else {
       values_.resize(count * source.dim());
       if (count > 0)
-        source.read(front, first, {values_.data(), count, source.dim()}, Source::NotFinite::refuse, options.stops());
+        source.read(front, first, {values_.data(), count, source.dim()}, RowSource::NotFinite::refuse, options.stops());
       rows_ = Rows::dense(values_.data(), count, source.dim());
     }
   }
@@ -60,9 +59,9 @@ class RowsOnHost {
 
 void Group::Member::drop_dead_rows() {
   if (!has_dead_rows()) return;
-  change([&](Engine& engine) { engine.retain(seat.seating.rows_among(nullptr, engine.size()), survivors); });
-  seat.seating.close_gaps();
-  survivors = Survivors::renumber;
+  change([&](Engine& engine) { engine.retain(placement.row_map.rows_among(nullptr, engine.size()), policy); });
+  placement.row_map.close_gaps();
+  policy = IdPolicy::renumber;
 }
 
 void Group::drop_dead_rows() {
@@ -72,7 +71,7 @@ void Group::drop_dead_rows() {
 
 void Group::tidy() noexcept {
   if (std::ranges::none_of(members_, &Member::has_dead_rows)) return;
-  side_by_side([&](size_t i) {
+  for_each_member([&](size_t i) {
     try {
       members_[i]->drop_dead_rows();
     } catch (const std::exception&) {  // The next change tries again, and reports what is wrong.
@@ -80,7 +79,7 @@ void Group::tidy() noexcept {
   });
 }
 
-void Group::train(const Source& rows, const CallOptions& options) {
+void Group::train(const RowSource& rows, const CallOptions& options) {
   first_member();
   drop_dead_rows();
   const RowsOnHost all(*backend(), rows, 0, rows.count(), options);
@@ -92,7 +91,7 @@ void Group::train(const Source& rows, const CallOptions& options) {
   model->train(all.rows(), on_host);
   for (const auto& member : members_) {
     member->change([&](Engine& engine) {
-      if (!engine.learn_from(model->engine())) engine.train(all.rows(), on_host);
+      if (!engine.copy_training(model->engine())) engine.train(all.rows(), on_host);
     });
   }
 }
@@ -100,13 +99,13 @@ void Group::train(const Source& rows, const CallOptions& options) {
 std::vector<Group::Portion> Group::apportion(int64_t count) const {
   std::vector<Portion> portions(members_.size(), {0, mode_ == Mode::replicas ? count : 0});
   if (mode_ == Mode::replicas) return portions;
-  const auto live = [&](size_t i) { return members_[i]->seat.seating.live(); };
+  const auto live = [&](size_t i) { return members_[i]->placement.row_map.live(); };
   std::vector<size_t> order(members_.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, live);
   for (const size_t i : order) {
     const int64_t ahead = live(i) + count - live(order.front());
-    if (!members_[i]->seat.seating.row_at(size_ - 1) || ahead > std::min(kMostRowsAhead, size_ / 64)) continue;
+    if (!members_[i]->placement.row_map.row_at(size_ - 1) || ahead > std::min(kMaxRowsAhead, size_ / 64)) continue;
     portions[i].count = count;
     return portions;
   }
@@ -127,7 +126,7 @@ void Group::grow(int64_t count, const std::function<void(std::span<const Portion
   first_member();
   drop_dead_rows();
   const std::vector<Portion> portions = apportion(count);
-  for (const auto& member : members_) member->seat.seating.make_room();
+  for (const auto& member : members_) member->placement.row_map.make_room();
   try {
     write(portions);
   } catch (...) {
@@ -135,26 +134,26 @@ void Group::grow(int64_t count, const std::function<void(std::span<const Portion
     throw;
   }
   for (size_t i = 0; i < members_.size(); ++i) {
-    Seating& seating = members_[i]->seat.seating;
-    seating.append(size_ + portions[i].first, seating.live(), portions[i].count);
+    ShardRowMap& row_map = members_[i]->placement.row_map;
+    row_map.append(size_ + portions[i].first, row_map.live(), portions[i].count);
   }
   size_ += count;
   if (count > 0) ++version_;
 }
 
-void Group::add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
+void Group::add(const RowSource& rows, std::span<const int64_t> ids, const CallOptions& options) {
   if (numbering() == Numbering::positions) refuse_ids(ids);
   const std::vector<int64_t> unused = ids.empty() ? ids_.unused(size_, rows.count()) : std::vector<int64_t>();
   if (!unused.empty()) ids = unused;
   const auto add_chunk = [&](std::span<const Portion> portions, int64_t first, int64_t count) {
     const RowsOnHost chunk(*backend(), rows, first, count, options);
     chunk.naming_bad_rows([&] {
-      side_by_side([&](size_t i) {
+      for_each_member([&](size_t i) {
         const Member& member = *members_[i];
         const int64_t begin = std::max(first, portions[i].first);
         const int64_t end = std::min(first + count, portions[i].first + portions[i].count);
         if (begin >= end) return;
-        std::vector<int64_t> keys(member.seat.labelled ? end - begin : 0);
+        std::vector<int64_t> keys(member.placement.labelled ? end - begin : 0);
         for (int64_t j = 0; j < std::ssize(keys); ++j) {
           keys[j] = member.key(ids.empty() ? size_ + begin + j : ids[begin + j], 0);
         }
@@ -184,7 +183,7 @@ void Group::overwrite(std::span<const Picks> picks, const std::function<void(siz
   std::vector<Before> before(members_.size());
   const bool several = std::ranges::count_if(picks, [](const Picks& own) { return !own.rows.empty(); }) > 1;
   try {
-    side_by_side([&](size_t i) {
+    for_each_member([&](size_t i) {
       if (picks[i].rows.empty()) return;
       members_[i]->change([&](Engine& engine) {
         Before& own = before[i];
@@ -197,20 +196,16 @@ void Group::overwrite(std::span<const Picks> picks, const std::function<void(siz
     });
   } catch (...) {
     for (size_t i = 0; i < members_.size(); ++i) {
-      for (int tries = 0; before[i].changed && tries < kUndoTries; ++tries) {
-        try {
-          members_[i]->change([&](Engine& engine) { engine.replace_records(before[i].records, before[i].rows); });
-          before[i].changed = false;
-        } catch (const std::exception&) {  // The caller hears of the first failure.
-        }
-      }
-      if (before[i].changed) damaged_ = true;
+      if (!before[i].changed) continue;
+      poison_.retry_or_poison([&] {
+        members_[i]->change([&](Engine& engine) { engine.replace_records(before[i].records, before[i].rows); });
+      });
     }
     throw;
   }
 }
 
-void Group::upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) {
+void Group::upsert(const RowSource& rows, std::span<const int64_t> ids, const CallOptions& options) {
   if (numbering() == Numbering::positions) require_positions_or_next(ids);
   const RowsOnHost all(*backend(), rows, 0, rows.count(), options);
   const auto write_member = [&](const Member& member, const Picks& own, Engine& engine) {
@@ -237,7 +232,7 @@ void Group::upsert(const Source& rows, std::span<const int64_t> ids, const CallO
       for (size_t i = 0; i < members_.size(); ++i) {
         for (int64_t j = 0; j < portions[i].count; ++j) {
           picks[i].places.push_back(fresh[portions[i].first + j]);
-          picks[i].rows.push_back(members_[i]->seat.seating.live() + j);
+          picks[i].rows.push_back(members_[i]->placement.row_map.live() + j);
         }
       }
       all.naming_bad_rows(
@@ -255,25 +250,25 @@ void Group::replace_records(const Records& records, std::span<const int64_t> pos
   });
 }
 
-void Group::unseat(std::span<const uint32_t> mask, bool keep_ids) {
+void Group::drop_positions(std::span<const uint32_t> mask, bool keep_ids) {
   const std::vector<RankedWord> ranked = rank_words(mask);
-  std::vector<Seating> kept(members_.size());
-  side_by_side([&](size_t i) { kept[i] = members_[i]->seat.seating.retained(ranked); });
+  std::vector<ShardRowMap> kept(members_.size());
+  for_each_member([&](size_t i) { kept[i] = members_[i]->placement.row_map.retained(ranked); });
   ids_.retain(size_, mask, keep_ids, [] {});
-  for (size_t i = 0; i < members_.size(); ++i) members_[i]->seat.seating = std::move(kept[i]);
+  for (size_t i = 0; i < members_.size(); ++i) members_[i]->placement.row_map = std::move(kept[i]);
   size_ = ranked.back().rank + std::popcount(ranked.back().bits);
   ++version_;
 }
 
-void Group::retain(std::span<const uint32_t> mask, Survivors survivors) {
+void Group::retain(std::span<const uint32_t> mask, IdPolicy policy) {
   require_whole();
-  const auto labelled = [](const auto& member) { return member->seat.labelled; };
-  if (survivors == Survivors::renumber && mode_ == Mode::shards && std::ranges::any_of(members_, labelled)) {
+  const auto labelled = [](const auto& member) { return member->placement.labelled; };
+  if (policy == IdPolicy::renumber && mode_ == Mode::shards && std::ranges::any_of(members_, labelled)) {
     fail(Status::unsupported, "shards with ids of their own cannot be renumbered; use them without a wrapper");
   }
-  unseat(mask, survivors == Survivors::keep_ids && numbering() != Numbering::positions);
+  drop_positions(mask, policy == IdPolicy::keep_ids && numbering() != Numbering::positions);
   for (const auto& member : members_) {
-    if (labelled(member) && member->has_dead_rows()) member->survivors = survivors;
+    if (labelled(member) && member->has_dead_rows()) member->policy = policy;
   }
   tidy();
 }
@@ -283,10 +278,10 @@ void Group::clear() {
   reservation_.forget();
   size_ = 0;
   ++version_;
-  damaged_ = false;
+  poison_.set(false);
   for (const auto& member : members_) {
-    member->seat.seating = {};
-    member->seat.shift = 0;
+    member->placement.row_map = {};
+    member->placement.shift = 0;
     try {
       member->change([](Engine& engine) { engine.clear(); });
     } catch (const std::exception&) {  // Its rows are dead, and go with the next change.
@@ -299,7 +294,7 @@ void Group::reserve(int64_t rows) {
   const auto in_members = [&](int64_t total) {
     if (total <= size_) return;
     const std::vector<Portion> portions = apportion(total - size_);
-    side_by_side([&](size_t i) {
+    for_each_member([&](size_t i) {
       if (portions[i].count == 0) return;
       members_[i]->change([&](Engine& engine) { engine.reserve(engine.size() + portions[i].count); });
     });
@@ -308,7 +303,7 @@ void Group::reserve(int64_t rows) {
 }
 
 void Group::trim_members() {
-  side_by_side([&](size_t i) { members_[i]->change([](Engine& engine) { engine.trim(); }); });
+  for_each_member([&](size_t i) { members_[i]->change([](Engine& engine) { engine.trim(); }); });
 }
 
 void Group::trim() {

@@ -1,14 +1,14 @@
 // From one index to a group, and back. Vectors move as records, so none is coded twice.
 #include <algorithm>
 
+#include "core/backend/host_copy.hpp"
+#include "core/base/parallel.hpp"
 #include "core/files/records.hpp"
-#include "core/flat.hpp"
 #include "core/groups/group.hpp"
-#include "core/hnsw.hpp"
-#include "core/host_copy.hpp"
-#include "core/id_map.hpp"
-#include "core/ivf.hpp"
-#include "core/parallel.hpp"
+#include "core/indexes/flat.hpp"
+#include "core/indexes/hnsw.hpp"
+#include "core/indexes/id_map.hpp"
+#include "core/indexes/ivf.hpp"
 
 namespace nearside {
 namespace {
@@ -37,7 +37,7 @@ std::vector<std::byte> file_without_vectors(const Index& index) {
 std::vector<std::byte> file_of_training(const Index& index) {
   const std::shared_ptr<Index> empty = index.copy_to({.backend = index.backend()->host(), .empty = true});
   for (const char* name : {"nprobe", "max_codes", "k_factor_rf", "efSearch", "efConstruction"}) {
-    empty->engine().adjust(name, 1);
+    empty->engine().set_parameter(name, 1);
   }
   return file_without_vectors(*empty);
 }
@@ -46,8 +46,7 @@ std::vector<std::byte> file_of_training(const Index& index) {
 bool keeps_floats(const Index& index) {
   const Engine* engine = &index.engine();
   if (dynamic_cast<const IdMap*>(engine) != nullptr) return keeps_floats(*engine->inner());
-  const auto* ivf = dynamic_cast<const Ivf*>(engine);
-  if (ivf != nullptr) return ivf->coding().format.bytes() == sizeof(float) * index.dim();
+  if (const Quantizer* encoder = engine->encoder_settings()) return encoder->is_float32();
   return dynamic_cast<const Flat*>(engine) != nullptr || dynamic_cast<const Hnsw*>(engine) != nullptr;
 }
 
@@ -86,14 +85,14 @@ void Group::require_same_vectors(const Index& replica) const {
 std::unique_ptr<Engine> Group::copy_members() const {
   auto copy = std::make_unique<Group>(backend()->host(), dim(), mode_, successive_);
   std::vector<std::shared_ptr<Member>> members(members_.size());
-  side_by_side([&](size_t i) {
+  for_each_member([&](size_t i) {
     const Member& own = *members_[i];
     members[i] = std::make_shared<Member>();
-    members[i]->hold = std::make_unique<Index::Enclosure>(
+    members[i]->hold = std::make_unique<Index::OwnedSubIndex>(
         own.index().copy_to({.backend = own.index().backend(), .keep_groups = true}), std::nullopt);
     members[i]->checked_version = members[i]->index().engine().version();
-    members[i]->seat = own.seat;
-    members[i]->survivors = own.survivors;
+    members[i]->placement = own.placement;
+    members[i]->policy = own.policy;
   });
   copy->set_members(std::move(members), [&] {
     if (const IdColumn* column = ids_.column()) copy->ids_.assign(column->values());
@@ -143,7 +142,7 @@ std::shared_ptr<Index> distribute(const Index& source, Group::Mode mode, std::sp
   });
   auto group = std::make_unique<Group>(destinations.front().backend->host(), source.dim(), mode, successive);
   for (const auto& part : parts)
-    group->attach(std::make_unique<Index::Enclosure>(part, std::nullopt), Group::Origin::library);
+    group->attach(std::make_unique<Index::OwnedSubIndex>(part, std::nullopt), Group::Origin::library);
   return std::make_shared<Index>(std::move(group));
 }
 

@@ -6,10 +6,11 @@
 #include <mutex>
 #include <vector>
 
-#include "core/groups/seating.hpp"
-#include "core/id_column.hpp"
-#include "core/index.hpp"
-#include "core/reservation.hpp"
+#include "core/base/poison.hpp"
+#include "core/groups/shard_row_map.hpp"
+#include "core/ids/id_column.hpp"
+#include "core/serving/index.hpp"
+#include "core/serving/reservation.hpp"
 
 namespace nearside {
 
@@ -18,7 +19,7 @@ inline constexpr size_t kMaxMembers = 1'024;
 /// Several indexes, on any devices, that answer as one. The group has the positions and ids that one index would have
 /// after the same calls, and its members work side by side on host arrays.
 ///
-/// A change takes effect when the members' seatings change, which cannot fail. Rows that it has removed, or that a
+/// A change takes effect when the members' row_maps change, which cannot fail. Rows that it has removed, or that a
 /// failed change has left behind, are dead until their member manages to drop them.
 class Group final : public Engine {
  public:
@@ -36,9 +37,9 @@ class Group final : public Engine {
   std::vector<std::shared_ptr<Index>> members() const;
 
   /// Its vectors become the last of a group of shards. A replica must have the ids and vectors that the others have.
-  void attach(std::unique_ptr<Index::Enclosure> hold, Origin origin);
+  void attach(std::unique_ptr<Index::OwnedSubIndex> hold, Origin origin);
   void detach(const Index& index);
-  /// Numbers the vectors afresh, shard after shard.
+  /// IndexList the vectors afresh, shard after shard.
   void set_successive(bool successive);
 
   int device() const override;
@@ -47,23 +48,25 @@ class Group final : public Engine {
   size_t code_bytes() const override;
   bool trained() const override;
   float metric_argument() const override;
-  bool steered_by_k() const override;
-  bool adjust(std::string_view name, double value) const override;
+  bool ranks_by_cosine() const override;
+  bool is_group() const override { return true; }
+  bool results_depend_on_k() const override;
+  bool set_parameter(std::string_view name, double value) const override;
   Numbering numbering() const override { return numbering_; }
   IdView ids() const override { return ids_.view(size_); }
   uint64_t version() const override { return version_; }
 
-  void train(const Source& rows, const CallOptions& options) override;
-  void add(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
-  void upsert(const Source& rows, std::span<const int64_t> ids, const CallOptions& options) override;
-  void retain(std::span<const uint32_t> mask, Survivors survivors) override;
+  void train(const RowSource& rows, const CallOptions& options) override;
+  void add(const RowSource& rows, std::span<const int64_t> ids, const CallOptions& options) override;
+  void upsert(const RowSource& rows, std::span<const int64_t> ids, const CallOptions& options) override;
+  void retain(std::span<const uint32_t> mask, IdPolicy policy) override;
   void clear() override;
   void reserve(int64_t rows) override;
   void trim() override;
 
   void search(const Search& search) const override;
   void reconstruct(std::span<const int64_t> ids, float* out) const override;
-  void encode(const Source& rows, uint8_t* codes) const override;
+  void encode(const RowSource& rows, uint8_t* codes) const override;
   void decode(const uint8_t* codes, int64_t count, float* out) const override;
   Records read_records(std::span<const int64_t> positions) const override;
   void replace_records(const Records& records, std::span<const int64_t> positions) override;
@@ -71,17 +74,17 @@ class Group final : public Engine {
   std::unique_ptr<Engine> copy_to(const Destination& to) const override;
 
  private:
-  struct Seat {
-    Seating seating;
+  struct Placement {
+    ShardRowMap row_map;
     bool labelled = false;  ///< Whether the member holds the group's ids, or else numbers its rows itself.
     int64_t shift = 0;      ///< What the group's ids have more than those.
   };
 
   struct Member {
-    std::unique_ptr<Index::Enclosure> hold;
-    Seat seat;
-    Survivors survivors = Survivors::renumber;  ///< For the dropping of its dead rows.
-    mutable std::atomic<int64_t> queries = 0;   ///< That it is searching for.
+    std::unique_ptr<Index::OwnedSubIndex> hold;
+    Placement placement;
+    IdPolicy policy = IdPolicy::renumber;      ///< For the dropping of its dead rows.
+    mutable std::atomic<int64_t> queries = 0;  ///< That it is searching for.
     /// The engine's version when its ids were last known to be those that the group has for it.
     mutable std::atomic<uint64_t> checked_version = 0;
 
@@ -95,7 +98,7 @@ class Group final : public Engine {
         if (checked) checked_version = engine.version();
       });
     }
-    bool has_dead_rows() const { return index().size() > seat.seating.live(); }
+    bool has_dead_rows() const { return index().size() > placement.row_map.live(); }
     bool has_dead_rows_called(std::span<const int64_t> keys) const;
     /// What the member calls the vector at `row`, which the group calls `id`.
     int64_t key(int64_t id, int64_t row) const;
@@ -125,9 +128,9 @@ class Group final : public Engine {
   void require_ids_unchanged(size_t number) const;
   /// Throws if a would-be replica of the group's size can be compared with a member, and holds other vectors.
   void require_same_vectors(const Index& replica) const;
-  void side_by_side(const std::function<void(size_t)>& task) const;
+  void for_each_member(const std::function<void(size_t)>& task) const;
   /// Appends the member's ids to those of `size` vectors.
-  Seat seat_after(int64_t size, OwnIds& ids, const Engine& member, bool successive) const;
+  Placement place_after(int64_t size, OwnIds& ids, const Engine& member, bool successive) const;
   void set_members(std::vector<std::shared_ptr<Member>> members, const std::function<void()>& change_rows);
   /// For replicas, `all` gives each member every position, and otherwise only the first has them.
   std::vector<Picks> pick(std::span<const int64_t> positions, bool all) const;
@@ -138,8 +141,8 @@ class Group final : public Engine {
   void grow(int64_t count, const std::function<void(std::span<const Portion>)>& write);
   /// Calls write(member's number, engine) for each member with picks. If one fails, the others get their rows back.
   void overwrite(std::span<const Picks> picks, const std::function<void(size_t, Engine&)>& write);
-  /// Takes the other positions out of the seatings and the ids.
-  void unseat(std::span<const uint32_t> mask, bool keep_ids);
+  /// Takes the other positions out of the row_maps and the ids.
+  void drop_positions(std::span<const uint32_t> mask, bool keep_ids);
   void drop_dead_rows();
   /// The same, but a member that cannot keeps them for now.
   void tidy() noexcept;
@@ -162,7 +165,7 @@ class Group final : public Engine {
   Reservation reservation_;
   int64_t size_ = 0;
   uint64_t version_ = 0;
-  std::atomic<bool> damaged_ = false;
+  Poison poison_;
   mutable std::mutex choice_mutex_;
 };
 

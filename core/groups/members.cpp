@@ -1,22 +1,23 @@
 // Who is in a group, and what it takes over from its members.
 #include <algorithm>
 
-#include "core/groups/front.hpp"
+#include "core/base/parallel.hpp"
 #include "core/groups/group.hpp"
-#include "core/id_map.hpp"
-#include "core/ivf.hpp"
-#include "core/parallel.hpp"
+#include "core/groups/group_backend.hpp"
+#include "core/indexes/id_map.hpp"
+#include "core/indexes/ivf.hpp"
 
 namespace nearside {
 
 Group::Group(std::shared_ptr<Backend> host, int dim, Mode mode, bool successive)
-    : Engine(std::make_shared<Front>(std::move(host)), dim, Metric::l2),
+    : Engine(std::make_shared<GroupBackend>(std::move(host)), dim, Metric::l2),
       mode_(mode),
       successive_(successive),
       ids_(backend(), /*searchable=*/true) {}
 
 int64_t Group::Member::key(int64_t id, int64_t row) const {
-  return seat.labelled ? static_cast<int64_t>(static_cast<uint64_t>(id) - static_cast<uint64_t>(seat.shift)) : row;
+  return placement.labelled ? static_cast<int64_t>(static_cast<uint64_t>(id) - static_cast<uint64_t>(placement.shift))
+                            : row;
 }
 
 std::vector<std::shared_ptr<Index>> Group::members() const {
@@ -33,21 +34,21 @@ std::shared_ptr<Index> Group::first_member() const {
 }
 
 void Group::require_whole() const {
-  if (damaged_) fail(Status::device_fault, "a failed change could not be undone; reset or free the index");
+  poison_.check();
   for (size_t i = 0; i < members_.size(); ++i) require_ids_unchanged(i);
 }
 
 void Group::require_ids_unchanged(size_t number) const {
   const Member& member = *members_[number];
-  if (!member.seat.labelled || layer_of<IdMap>(member.index()) == nullptr) return;  // Only an IDMap lends its ids.
+  if (!member.placement.labelled || layer_of<IdMap>(member.index()) == nullptr) return;  // Only an IDMap lends its ids.
   member.index().read([&](const Engine& engine) {
     if (engine.version() == member.checked_version) return;
     const IdView own = engine.ids();
     const int64_t* whole = ids().values;
-    const std::vector<uint32_t> live = member.seat.seating.rows_among(nullptr, own.count);
+    const std::vector<uint32_t> live = member.placement.row_map.rows_among(nullptr, own.count);
     for (int64_t row = 0; row < own.count; ++row) {
       if (!has_position(live.data(), row)) continue;
-      const int64_t position = member.seat.seating.position_of(row);
+      const int64_t position = member.placement.row_map.position_of(row);
       const int64_t key = member.key(whole != nullptr ? whole[position] : position, row);
       if (own.values[row] == key) continue;
       fail(Status::invalid_argument, "id ", key, " of ", member_noun(), " ", number, " was changed to ",
@@ -58,36 +59,37 @@ void Group::require_ids_unchanged(size_t number) const {
   });
 }
 
-void Group::side_by_side(const std::function<void(size_t)>& task) const {
+void Group::for_each_member(const std::function<void(size_t)>& task) const {
   parallel_for(std::ssize(members_), [&](int64_t number) { task(static_cast<size_t>(number)); });
 }
 
-Group::Seat Group::seat_after(int64_t size, OwnIds& ids, const Engine& member, bool successive) const {
+Group::Placement Group::place_after(int64_t size, OwnIds& ids, const Engine& member, bool successive) const {
   const IdView own = member.ids();
-  Seat seat;
-  seat.shift = successive ? size : 0;
+  Placement placement;
+  placement.shift = successive ? size : 0;
   if (successive && own.values == nullptr && ids.column() != nullptr) {
     const std::vector<int64_t> rows = ids.column()->locate(run_of(size, own.count));
     const bool in_use = std::ranges::any_of(rows, [](int64_t row) { return row != kNotFound; });
-    if (in_use) seat.shift = ids.unused(size, own.count).front();
+    if (in_use) placement.shift = ids.unused(size, own.count).front();
   }
-  seat.labelled = own.values != nullptr || member.numbering() >= (successive ? Numbering::ids : Numbering::either);
-  seat.seating.make_room();
-  seat.seating.append(size, 0, own.count);
-  std::vector<int64_t> shifted(own.values != nullptr || seat.shift != size ? own.count : 0);
+  placement.labelled = own.values != nullptr || member.numbering() >= (successive ? Numbering::ids : Numbering::either);
+  placement.row_map.make_room();
+  placement.row_map.append(size, 0, own.count);
+  std::vector<int64_t> shifted(own.values != nullptr || placement.shift != size ? own.count : 0);
   for (int64_t row = 0; row < std::ssize(shifted); ++row) {
     const int64_t id = own.values != nullptr ? own.values[row] : row;
-    require(!__builtin_add_overflow(id, seat.shift, &shifted[row]), "id ", id, " plus ", seat.shift, " overflows");
+    require(!__builtin_add_overflow(id, placement.shift, &shifted[row]), "id ", id, " plus ", placement.shift,
+            " overflows");
   }
   if (own.count > 0) ids.append(size, own.count, shifted, [] {});
-  return seat;
+  return placement;
 }
 
 void Group::set_members(std::vector<std::shared_ptr<Member>> members, const std::function<void()>& change_rows) {
   std::vector<std::shared_ptr<Backend>> devices(members.size());
   std::ranges::transform(members, devices.begin(), [](const auto& member) { return member->index().backend(); });
   change_rows();
-  static_cast<Front&>(*backend()).reach(std::move(devices));
+  static_cast<GroupBackend&>(*backend()).set_devices(std::move(devices));
   const bool own_ids = ids_.column() != nullptr || (mode_ == Mode::shards && !successive_);
   Numbering numbering = own_ids ? Numbering::either : Numbering::positions;
   for (const auto& member : members) numbering = std::max(numbering, member->index().engine().numbering());
@@ -98,7 +100,7 @@ void Group::set_members(std::vector<std::shared_ptr<Member>> members, const std:
   members_.swap(members);
 }
 
-void Group::attach(std::unique_ptr<Index::Enclosure> hold, Origin origin) {
+void Group::attach(std::unique_ptr<Index::OwnedSubIndex> hold, Origin origin) {
   const auto member = std::make_shared<Member>();
   member->hold = std::move(hold);
   const Engine& engine = member->index().engine();
@@ -106,8 +108,7 @@ void Group::attach(std::unique_ptr<Index::Enclosure> hold, Origin origin) {
   require(members_.size() < kMaxMembers, "index has ", kMaxMembers, " ", noun, "s, which is the limit");
   require(engine.dim() == dim(), noun, " has ", engine.dim(), " dimensions; it must have ", dim());
   const Ivf* lists = layer_of<Ivf>(member->index());
-  require(lists == nullptr || !lists->quantizer() || &lists->quantizer()->engine() != this, noun,
-          " has the index itself as its quantizer");
+  require(lists == nullptr || &lists->quantizer()->engine() != this, noun, " has the index itself as its quantizer");
   if (!members_.empty()) {
     require(engine.metric() == metric() && engine.metric_argument() == metric_argument(), noun, " has metric ",
             static_cast<int>(engine.metric()), "; it must have that of the others, ", static_cast<int>(metric()));
@@ -123,14 +124,14 @@ void Group::attach(std::unique_ptr<Index::Enclosure> hold, Origin origin) {
     member->index().read([&](const Engine&) {
       member->checked_version = engine.version();
       if (mode_ == Mode::shards || members_.empty()) {
-        member->seat = seat_after(size_, ids_, engine, successive_);
+        member->placement = place_after(size_, ids_, engine, successive_);
         size_ += engine.size();
         return;
       }
       require(engine.size() == size_, "replica holds ", engine.size(), " vectors; it must hold the same ", size_);
       require(engine.numbering() == numbering() && engine.ids() == ids(), "replica must have the ids of the others");
       OwnIds unused(backend(), /*searchable=*/false);
-      member->seat = seat_after(0, unused, engine, /*successive=*/false);
+      member->placement = place_after(0, unused, engine, /*successive=*/false);
     });
   });
 }
@@ -143,11 +144,11 @@ void Group::detach(const Index& index) {
   others.erase(found);
   leaving->drop_dead_rows();
   set_members(others, [&] {
-    if (leaving->seat.seating.live() == 0 || (mode_ == Mode::replicas && !others.empty())) return;
+    if (leaving->placement.row_map.live() == 0 || (mode_ == Mode::replicas && !others.empty())) return;
     std::vector<uint32_t> mask(mask_words(size_));
     invert(mask, size_);
-    leaving->seat.seating.clear_positions_in(mask);
-    unseat(mask, std::ranges::any_of(others, [](const auto& member) { return member->seat.labelled; }));
+    leaving->placement.row_map.clear_positions_in(mask);
+    drop_positions(mask, std::ranges::any_of(others, [](const auto& member) { return member->placement.labelled; }));
   });
 }
 
@@ -155,14 +156,15 @@ void Group::set_successive(bool successive) {
   if (successive == successive_) return;
   drop_dead_rows();
   OwnIds ids(backend(), /*searchable=*/true);
-  std::vector<Seat> seats;
+  std::vector<Placement> placements;
   int64_t size = 0;
   for (const auto& member : members_) {
-    member->index().read([&](const Engine& engine) { seats.push_back(seat_after(size, ids, engine, successive)); });
+    member->index().read(
+        [&](const Engine& engine) { placements.push_back(place_after(size, ids, engine, successive)); });
     size += member->index().size();
   }
   set_members(members_, [&] {
-    for (size_t i = 0; i < seats.size(); ++i) members_[i]->seat = std::move(seats[i]);
+    for (size_t i = 0; i < placements.size(); ++i) members_[i]->placement = std::move(placements[i]);
     ids_ = std::move(ids);
     successive_ = successive;
   });
@@ -172,7 +174,7 @@ std::vector<Group::Picks> Group::pick(std::span<const int64_t> positions, bool a
   std::vector<Picks> picks(members_.size());
   for (int64_t place = 0; place < std::ssize(positions); ++place) {
     for (size_t i = 0; i < members_.size(); ++i) {
-      const std::optional<int64_t> row = members_[i]->seat.seating.row_at(positions[place]);
+      const std::optional<int64_t> row = members_[i]->placement.row_map.row_at(positions[place]);
       if (!row) continue;
       picks[i].places.push_back(place);
       picks[i].rows.push_back(*row);
@@ -216,14 +218,19 @@ float Group::metric_argument() const {
   return members_.empty() ? 0 : members_.front()->index().engine().metric_argument();
 }
 
-bool Group::steered_by_k() const {
-  const std::lock_guard lock(members_mutex_);
-  return std::ranges::any_of(members_, [](const auto& member) { return member->index().engine().steered_by_k(); });
+bool Group::ranks_by_cosine() const {
+  return std::ranges::any_of(members(), [](const auto& member) { return member->engine().ranks_by_cosine(); });
 }
 
-bool Group::adjust(std::string_view name, double value) const {
+bool Group::results_depend_on_k() const {
+  const std::lock_guard lock(members_mutex_);
+  return std::ranges::any_of(members_,
+                             [](const auto& member) { return member->index().engine().results_depend_on_k(); });
+}
+
+bool Group::set_parameter(std::string_view name, double value) const {
   bool applied = false;
-  for (const auto& member : members()) applied |= member->engine().adjust(name, value);
+  for (const auto& member : members()) applied |= member->engine().set_parameter(name, value);
   return applied;
 }
 

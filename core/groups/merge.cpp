@@ -4,10 +4,10 @@
 #include <tuple>
 #include <vector>
 
-#include "core/error.hpp"
-#include "core/float_mode.hpp"
-#include "core/parallel.hpp"
-#include "core/ranking.hpp"
+#include "core/base/error.hpp"
+#include "core/base/float_mode.hpp"
+#include "core/base/parallel.hpp"
+#include "core/base/ranking.hpp"
 
 namespace nearside {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "core/rows.hpp"
+#include "core/base/rows.hpp"
 
 namespace nearside {
 

@@ -2,35 +2,35 @@
 #include <algorithm>
 #include <map>
 
-#include "core/backend_memory.hpp"
+#include "core/backend/backend_memory.hpp"
+#include "core/backend/host_copy.hpp"
+#include "core/backend/host_results.hpp"
+#include "core/backend/row_source.hpp"
+#include "core/base/parallel.hpp"
 #include "core/groups/group.hpp"
 #include "core/groups/merge.hpp"
-#include "core/host_copy.hpp"
-#include "core/host_results.hpp"
-#include "core/id_table.hpp"
-#include "core/masks.hpp"
-#include "core/parallel.hpp"
-#include "core/source.hpp"
+#include "core/ids/id_table.hpp"
+#include "core/ids/masks.hpp"
 
 namespace nearside {
 namespace {
 
 /// Fewer queries than this do not keep a GPU busy, so they are not divided among replicas.
-constexpr int64_t kLeastQueriesPerReplica = 1'024;
+constexpr int64_t kMinQueriesPerReplica = 1'024;
 
 }  // namespace
 
 class Group::MemberMasks {
  public:
   MemberMasks(const Member& member, const Search& search) {
-    const Seating& seating = member.seat.seating;
+    const ShardRowMap& row_map = member.placement.row_map;
     const bool dead_rows = member.has_dead_rows();
     masks_.resize(std::max<size_t>(search.masks.size(), dead_rows ? 1 : 0));
     for (size_t query = 0; query < masks_.size(); ++query) {
       const uint32_t* positions = host_mask(search, static_cast<int64_t>(query));
       if (positions == nullptr && !dead_rows) continue;
       std::vector<uint32_t>& words = words_[positions];
-      if (words.empty()) words = seating.rows_among(positions, member.index().size());
+      if (words.empty()) words = row_map.rows_among(positions, member.index().size());
       masks_[query].host = words.data();
     }
   }
@@ -45,7 +45,7 @@ class Group::MemberMasks {
 bool Group::Member::has_dead_rows_called(std::span<const int64_t> keys) const {
   const IdView own = index().engine().ids();
   if (own.values == nullptr || !has_dead_rows()) return false;
-  const std::vector<uint32_t> live = seat.seating.rows_among(nullptr, own.count);
+  const std::vector<uint32_t> live = placement.row_map.rows_among(nullptr, own.count);
   const IdSet wanted(keys);
   for (int64_t row = 0; row < own.count; ++row) {
     if (!has_position(live.data(), row) && wanted.find(own.values[row]) >= 0) return true;
@@ -59,7 +59,7 @@ void Group::search_member(const Member& member, const Search& search) {
   own.masks = masks.span();
   member.index().read([&](const Engine& engine) { engine.search(own); }, search.options.deadline);
   for (int64_t& label : std::span(search.labels, search.queries.count * search.k)) {
-    if (label >= 0) label = member.seat.seating.position_of(label);
+    if (label >= 0) label = member.placement.row_map.position_of(label);
   }
 }
 
@@ -67,7 +67,7 @@ void Group::search_shards(const Search& search) const {
   const int64_t results = search.queries.count * search.k;
   std::vector<const Member*> filled;
   for (const auto& member : members_) {
-    if (member->seat.seating.live() > 0) filled.push_back(member.get());
+    if (member->placement.row_map.live() > 0) filled.push_back(member.get());
   }
   const Temporary<float> distances(*backend(), filled.size() * results);
   const Temporary<int64_t> labels(*backend(), filled.size() * results);
@@ -95,7 +95,7 @@ void Group::search_replicas(const Search& search) const {
     return Turn{idlest.get(), queries};
   };
   const int64_t count = search.queries.count;
-  const int64_t pieces = std::clamp<int64_t>(count / kLeastQueriesPerReplica, 1, std::ssize(members_));
+  const int64_t pieces = std::clamp<int64_t>(count / kMinQueriesPerReplica, 1, std::ssize(members_));
   parallel_for(pieces, [&](int64_t piece) {
     const int64_t first = count * piece / pieces;
     const Search own = search.slice(first, count * (piece + 1) / pieces - first);
@@ -131,7 +131,7 @@ void Group::reconstruct(std::span<const int64_t> ids, float* out) const {
     const IdColumn* column = ids_.column();
     for (const int64_t id : wanted.first(column == nullptr ? count : 0)) require_position(id);
     const std::vector<Picks> picks = pick(column != nullptr ? column->require_all(wanted) : wanted, /*all=*/false);
-    side_by_side([&](size_t i) {
+    for_each_member([&](size_t i) {
       const Member& member = *members_[i];
       const Picks& own = picks[i];
       if (own.rows.empty()) return;
@@ -154,7 +154,7 @@ Records Group::read_records(std::span<const int64_t> positions) const {
   const std::vector<Picks> picks = pick(positions, /*all=*/false);
   std::vector<Records> parts(members_.size());
   std::vector<std::span<const uint8_t>> in_order(positions.size());
-  side_by_side([&](size_t i) {
+  for_each_member([&](size_t i) {
     if (picks[i].rows.empty()) return;
     members_[i]->index().read([&](const Engine& engine) { parts[i] = engine.read_records(picks[i].rows); });
     for (int64_t j = 0; j < parts[i].count(); ++j) in_order[picks[i].places[j]] = parts[i][j];
@@ -164,12 +164,12 @@ Records Group::read_records(std::span<const int64_t> positions) const {
   return records;
 }
 
-void Group::encode(const Source& rows, uint8_t* codes) const {
+void Group::encode(const RowSource& rows, uint8_t* codes) const {
   const std::shared_ptr<Index> member = first_member();
   if (const Rows* given = rows.direct()) {
     return member->read([&](const Engine& engine) { engine.encode(*given, codes); });
   }
-  rows.for_each(*backend(), 0, Source::NotFinite::refuse, {},
+  rows.for_each(*backend(), 0, RowSource::NotFinite::refuse, {},
                 [&](int64_t first, const Dense& chunk) { encode(chunk.rows(), codes + first * code_bytes()); });
 }
 

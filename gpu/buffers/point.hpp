@@ -4,9 +4,9 @@
 #include <memory>
 #include <mutex>
 
-#include "gpu/resources/device.hpp"
-#include "gpu/resources/fork.hpp"
 #include "gpu/resources/resources.hpp"
+#include "gpu/runtime/device.hpp"
+#include "gpu/runtime/fork.hpp"
 
 namespace nearside::gpu {
 

@@ -23,14 +23,14 @@ T field_at(const std::string& binary, uint64_t offset) {
 }
 
 void check_grid(const LaunchGrid& grid, const Function& function) {
-  constexpr std::array<uint32_t, 3> kMostBlocks{INT32_MAX, 65'535, 65'535};
-  constexpr std::array<uint32_t, 3> kMostThreads{1'024, 1'024, 64};
+  constexpr std::array<uint32_t, 3> kMaxBlocks{INT32_MAX, 65'535, 65'535};
+  constexpr std::array<uint32_t, 3> kMaxThreads{1'024, 1'024, 64};
   size_t threads = 1;
   for (size_t i = 0; i < 3; ++i) {
-    require(grid.blocks[i] >= 1 && grid.blocks[i] <= kMostBlocks[i], "launch.blocks[", i, "] is ", grid.blocks[i],
-            "; it must be from 1 to ", kMostBlocks[i]);
-    require(grid.threads[i] >= 1 && grid.threads[i] <= kMostThreads[i], "launch.threads[", i, "] is ", grid.threads[i],
-            "; it must be from 1 to ", kMostThreads[i]);
+    require(grid.blocks[i] >= 1 && grid.blocks[i] <= kMaxBlocks[i], "launch.blocks[", i, "] is ", grid.blocks[i],
+            "; it must be from 1 to ", kMaxBlocks[i]);
+    require(grid.threads[i] >= 1 && grid.threads[i] <= kMaxThreads[i], "launch.threads[", i, "] is ", grid.threads[i],
+            "; it must be from 1 to ", kMaxThreads[i]);
     threads *= grid.threads[i];
   }
   require(threads <= function.max_threads, "launch.threads make ", threads, " a block; the kernel allows ",

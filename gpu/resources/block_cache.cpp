@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/rows.hpp"
+#include "core/base/rows.hpp"
 
 namespace nearside::gpu {
 
@@ -87,7 +87,7 @@ BlockCache::Held BlockCache::take(Device& device, Stream stream, size_t bytes) {
 }
 
 void BlockCache::give_back(Held& held, Stream stream) noexcept {
-  constexpr size_t kMostBlocks = 256;  // A request reads the whole list.
+  constexpr size_t kMaxBlocks = 256;  // A request reads the whole list.
   Entry& entry = held.front();
   const Home& home = *entry.home;
   entry.stream_id.reset();
@@ -99,7 +99,7 @@ void BlockCache::give_back(Held& held, Stream stream) noexcept {
     cached_bytes_ += entry.block->size();
     cached_.splice(cached_.begin(), held);
     const size_t limit = memory_.stack_limit(home.device->facts());
-    while ((cached_bytes_ > limit || cached_.size() > kMostBlocks) && is_idle(cached_.back())) {
+    while ((cached_bytes_ > limit || cached_.size() > kMaxBlocks) && is_idle(cached_.back())) {
       surplus.splice(surplus.end(), remove(std::prev(cached_.end())));
     }
   });

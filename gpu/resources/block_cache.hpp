@@ -6,8 +6,8 @@
 #include <mutex>
 #include <optional>
 
-#include "gpu/resources/interop.hpp"
 #include "gpu/resources/lane.hpp"
+#include "gpu/runtime/interop.hpp"
 
 namespace nearside::gpu {
 

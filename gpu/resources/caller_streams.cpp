@@ -4,9 +4,9 @@
 #include <thread>
 #include <utility>
 
-#include "gpu/resources/device.hpp"
 #include "gpu/resources/lane.hpp"
 #include "gpu/resources/lease.hpp"
+#include "gpu/runtime/device.hpp"
 
 namespace nearside::gpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/caller_memory.hpp"
+#include "core/backend/caller_memory.hpp"
 #include "gpu/resources/resources.hpp"
 
 namespace nearside::gpu {

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "gpu/resources/fork.hpp"
 #include "gpu/resources/lane_pool.hpp"
+#include "gpu/runtime/fork.hpp"
 
 namespace nearside::gpu {
 

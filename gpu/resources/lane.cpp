@@ -7,7 +7,7 @@ namespace nearside::gpu {
 namespace {
 
 constexpr size_t kMailboxBytes = 256 * kKiB;
-constexpr size_t kLeastStack = 1 * kMiB;
+constexpr size_t kMinStack = 1 * kMiB;
 
 }  // namespace
 
@@ -184,7 +184,7 @@ std::span<std::byte> Lane::place(const ScratchRequest& request) {
   if (least <= at_hand && most < needed && most < 2 * at_hand) return stack_.push(std::min(asked, at_hand));
 
   const size_t size = std::max(least, std::min(asked, most));
-  const size_t roomy = request.headroom ? std::min(most, std::max({needed, 2 * at_hand, kLeastStack})) : 0;
+  const size_t roomy = request.headroom ? std::min(most, std::max({needed, 2 * at_hand, kMinStack})) : 0;
   if (may_free) stack_.free_idle_base();
   grow(least, size, std::max(size, roomy));
   return stack_.push(std::min(asked, stack_.capacity()));

@@ -6,9 +6,9 @@
 #include <optional>
 #include <span>
 
-#include "gpu/resources/device.hpp"
 #include "gpu/resources/ring.hpp"
 #include "gpu/resources/stack.hpp"
+#include "gpu/runtime/device.hpp"
 
 namespace nearside::gpu {
 

@@ -54,24 +54,26 @@ class LanePool::Shortage {
 
 // In order of preference: the lane that is already queued on this stream, the largest that has no queued work, a new
 // one, and one that has to wait for other work.
-LanePool::Seat* LanePool::choose(Device& device, std::optional<Stream> stream, std::optional<Borrower> borrower,
-                                 size_t most_held) {
-  const auto is_peer = [&](const Seat& seat) { return &seat.lane.device() == &device && seat.borrower == borrower; };
-  Seat* free = nullptr;
-  Seat* held_up = nullptr;
-  for (Seat& seat : seats_) {
-    if (!is_peer(seat) || seat.use != Use::idle || seat.lane.stack_bytes() > most_held) continue;
-    if (seat.lane.has_detached_work() && stream == seat.lane.stream()) return &seat;
-    if (!seat.lane.poll()) {
-      held_up = &seat;
-    } else if (free == nullptr || seat.lane.stack_bytes() > free->lane.stack_bytes()) {
-      free = &seat;
+LanePool::Entry* LanePool::choose(Device& device, std::optional<Stream> stream, std::optional<Borrower> borrower,
+                                  size_t max_held) {
+  const auto is_peer = [&](const Entry& entry) {
+    return &entry.lane.device() == &device && entry.borrower == borrower;
+  };
+  Entry* free = nullptr;
+  Entry* held_up = nullptr;
+  for (Entry& entry : entries_) {
+    if (!is_peer(entry) || entry.use != Use::idle || entry.lane.stack_bytes() > max_held) continue;
+    if (entry.lane.has_detached_work() && stream == entry.lane.stream()) return &entry;
+    if (!entry.lane.poll()) {
+      held_up = &entry;
+    } else if (free == nullptr || entry.lane.stack_bytes() > free->lane.stack_bytes()) {
+      free = &entry;
     }
   }
   if (free != nullptr) return free;
-  const auto peers = static_cast<size_t>(std::count_if(seats_.begin(), seats_.end(), is_peer));
+  const auto peers = static_cast<size_t>(std::count_if(entries_.begin(), entries_.end(), is_peer));
   if (peers >= (borrower ? kLoans : kLanes) && (held_up != nullptr || borrower != Borrower::library)) return held_up;
-  Seat& made = seats_.emplace_back(device, memory_, borrower);
+  Entry& made = entries_.emplace_back(device, memory_, borrower);
   if (!borrower) ++sharers_;
   return &made;
 }
@@ -89,8 +91,8 @@ void LanePool::wake_first_waiters() {
   }
 }
 
-LanePool::Seat& LanePool::wait_for_seat(std::unique_lock<std::mutex>& lock, Device& device,
-                                        std::optional<Stream> stream, const CallOptions& options) {
+LanePool::Entry& LanePool::wait_for_lane(std::unique_lock<std::mutex>& lock, Device& device,
+                                         std::optional<Stream> stream, const CallOptions& options) {
   Waiter& self = waiters_.emplace_back();
   self.device = &device;
   const auto leave = [this](Waiter* leaver) {
@@ -108,60 +110,60 @@ LanePool::Seat& LanePool::wait_for_seat(std::unique_lock<std::mutex>& lock, Devi
       if (interrupted) fail(Status::cancelled, "the call was interrupted while it waited for a lane");
     }
     if (shortages_ > 0 || first_waiter(&device) != &self) continue;
-    if (Seat* seat = choose(device, stream, std::nullopt, kUnlimited)) return *seat;
+    if (Entry* entry = choose(device, stream, std::nullopt, kUnlimited)) return *entry;
   }
 }
 
 Lane& LanePool::begin(Device& device, std::optional<Stream> callers_stream, const CallOptions& options) {
   std::unique_lock lock(mutex_);
   const bool first = shortages_ == 0 && first_waiter(&device) == nullptr;
-  Seat* seat = first ? choose(device, callers_stream, std::nullopt, kUnlimited) : nullptr;
-  if (seat == nullptr) seat = &wait_for_seat(lock, device, callers_stream, options);
-  return start(lock, *seat, callers_stream);
+  Entry* entry = first ? choose(device, callers_stream, std::nullopt, kUnlimited) : nullptr;
+  if (entry == nullptr) entry = &wait_for_lane(lock, device, callers_stream, options);
+  return start(lock, *entry, callers_stream);
 }
 
-Lane& LanePool::begin_loan(Device& device, Stream stream, Borrower borrower, size_t most_held) {
+Lane& LanePool::begin_loan(Device& device, Stream stream, Borrower borrower, size_t max_held) {
   std::unique_lock lock(mutex_);
-  Seat* seat = choose(device, stream, borrower, most_held);
-  if (seat == nullptr) {
+  Entry* entry = choose(device, stream, borrower, max_held);
+  if (entry == nullptr) {
     fail(Status::busy, "all ", kLoans, " blocks that callers may hold on device ", device.number(), " are in use");
   }
-  return start(lock, *seat, stream);
+  return start(lock, *entry, stream);
 }
 
-Lane& LanePool::start(std::unique_lock<std::mutex>& lock, Seat& seat, std::optional<Stream> stream) {
-  seat.use = Use::call;
-  seat.holder = std::this_thread::get_id();
+Lane& LanePool::start(std::unique_lock<std::mutex>& lock, Entry& entry, std::optional<Stream> stream) {
+  entry.use = Use::call;
+  entry.holder = std::this_thread::get_id();
   lock.unlock();
   try {
-    seat.lane.begin(stream);
+    entry.lane.begin(stream);
   } catch (...) {
-    release(seat.lane);
+    release(entry.lane);
     throw;
   }
-  return seat.lane;
+  return entry.lane;
 }
 
-LanePool::Seat& LanePool::seat_of(const Lane& lane) {
-  return *std::find_if(seats_.begin(), seats_.end(), [&](const Seat& seat) { return &seat.lane == &lane; });
+LanePool::Entry& LanePool::entry_of(const Lane& lane) {
+  return *std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) { return &entry.lane == &lane; });
 }
 
-LanePool::Seat* LanePool::own_seat() {
-  for (Seat& seat : seats_) {
-    if (seat.use == Use::call && seat.holder == std::this_thread::get_id()) return &seat;
+LanePool::Entry* LanePool::own_entry() {
+  for (Entry& entry : entries_) {
+    if (entry.use == Use::call && entry.holder == std::this_thread::get_id()) return &entry;
   }
   return nullptr;
 }
 
 void LanePool::note_change() {
   ++changes_;
-  for (Seat& seat : seats_) seat.stuck = false;  // Its holder will try again, however late it wakes.
+  for (Entry& entry : entries_) entry.stuck = false;  // Its holder will try again, however late it wakes.
   changed_.notify_all();
 }
 
 void LanePool::mark_lent(Lane& lane) noexcept {
   const std::lock_guard lock(mutex_);
-  seat_of(lane).use = Use::lent;
+  entry_of(lane).use = Use::lent;
   note_change();
 }
 
@@ -172,42 +174,42 @@ void LanePool::end(Lane& lane, bool failed) noexcept {
 
 void LanePool::release(Lane& lane) noexcept {
   const std::lock_guard lock(mutex_);
-  seat_of(lane).use = Use::idle;
+  entry_of(lane).use = Use::idle;
   note_change();
   wake_first_waiters();
 }
 
-std::vector<LanePool::Seat*> LanePool::all_seats() {
+std::vector<LanePool::Entry*> LanePool::all_entries() {
   const std::lock_guard lock(mutex_);
-  std::vector<Seat*> seats;
-  for (Seat& seat : seats_) seats.push_back(&seat);
-  return seats;
+  std::vector<Entry*> entries;
+  for (Entry& entry : entries_) entries.push_back(&entry);
+  return entries;
 }
 
 void LanePool::await_detached(Device& device) {
-  for (const Seat* seat : all_seats()) {
-    const Lane& lane = seat->lane;
-    if (&lane.device() == &device && !seat->borrower && lane.has_detached_work()) lane.wait_for_detached_work();
+  for (const Entry* entry : all_entries()) {
+    const Lane& lane = entry->lane;
+    if (&lane.device() == &device && !entry->borrower && lane.has_detached_work()) lane.wait_for_detached_work();
   }
 }
 
-Shed LanePool::shed(Seat& seat, Pool pool) {
+Shed LanePool::shed(Entry& entry, Pool pool) {
   std::unique_lock lock(mutex_);
-  const Use use = seat.use;
+  const Use use = entry.use;
   // A running call may have handed out its mailbox, so it keeps its pinned memory.
-  if (use != Use::idle && (&seat != own_seat() || pool != Pool::device)) return {};
-  if (use == Use::idle) seat.use = Use::shedding;
+  if (use != Use::idle && (&entry != own_entry() || pool != Pool::device)) return {};
+  if (use == Use::idle) entry.use = Use::shedding;
   lock.unlock();
 
   Shed result;
   std::exception_ptr error;
   try {
-    result = seat.lane.shed(pool);
+    result = entry.lane.shed(pool);
   } catch (...) {
     error = std::current_exception();
   }
   lock.lock();
-  seat.use = use;
+  entry.use = use;
   if (result.freed) note_change();
   wake_first_waiters();
   if (error) std::rethrow_exception(error);
@@ -217,8 +219,8 @@ Shed LanePool::shed(Seat& seat, Pool pool) {
 Shed LanePool::shed(Pool pool) {
   const std::lock_guard lock(shed_mutex_);
   Shed all = pool == Pool::device ? cache_.shed() : Shed{};
-  for (Seat* seat : all_seats()) {
-    const Shed one = shed(*seat, pool);
+  for (Entry* entry : all_entries()) {
+    const Shed one = shed(*entry, pool);
     all = {all.freed || one.freed, all.later || one.later};
   }
   return all;
@@ -231,9 +233,9 @@ bool LanePool::await_change(uint64_t seen, bool poll, Deadline until) {
     changed_.wait_for(lock, kPollInterval);
     return true;
   }
-  Seat* own = own_seat();
-  const auto will_end = [&](const Seat& seat) { return &seat != own && seat.use == Use::call && !seat.stuck; };
-  if (std::none_of(seats_.begin(), seats_.end(), will_end)) return false;
+  Entry* own = own_entry();
+  const auto will_end = [&](const Entry& entry) { return &entry != own && entry.use == Use::call && !entry.stuck; };
+  if (std::none_of(entries_.begin(), entries_.end(), will_end)) return false;
   if (own != nullptr) own->stuck = true;
   wait(changed_, lock, until);
   if (own != nullptr) own->stuck = false;

@@ -12,7 +12,7 @@
 #include <thread>
 #include <vector>
 
-#include "core/backend.hpp"
+#include "core/backend/backend.hpp"
 #include "gpu/resources/block_cache.hpp"
 #include "gpu/resources/lane.hpp"
 
@@ -28,9 +28,9 @@ class LanePool {
 
   /// Takes a lane, first come first served, and begins a call on it. The device must be current.
   Lane& begin(Device& device, std::optional<Stream> callers_stream, const CallOptions& options);
-  /// The same for a lane apart from those, which holds at most `most_held` bytes. It never waits: a caller past kLoans
+  /// The same for a lane apart from those, which holds at most `max_held` bytes. It never waits: a caller past kLoans
   /// gets busy, and the library, whose calls hold several at once, gets a further lane.
-  Lane& begin_loan(Device& device, Stream stream, Borrower borrower, size_t most_held);
+  Lane& begin_loan(Device& device, Stream stream, Borrower borrower, size_t max_held);
   /// Says that a caller now holds the lane, for as long as it likes, so that nobody waits for it.
   void mark_lent(Lane& lane) noexcept;
   /// Ends the call and gives the lane back.
@@ -49,8 +49,8 @@ class LanePool {
 
  private:
   enum class Use { idle, call, lent, shedding };
-  struct Seat {
-    Seat(Device& device, Memory& memory, std::optional<Borrower> lent_to) : lane(device, memory), borrower(lent_to) {}
+  struct Entry {
+    Entry(Device& device, Memory& memory, std::optional<Borrower> lent_to) : lane(device, memory), borrower(lent_to) {}
     Lane lane;
     const std::optional<Borrower> borrower;  ///< None for a lane of calls.
     Use use = Use::idle;
@@ -64,29 +64,29 @@ class LanePool {
   class Shortage;
 
   // These need the lock.
-  Seat* choose(Device& device, std::optional<Stream> stream, std::optional<Borrower> borrower, size_t most_held);
-  Seat& wait_for_seat(std::unique_lock<std::mutex>& lock, Device& device, std::optional<Stream> stream,
-                      const CallOptions& options);
+  Entry* choose(Device& device, std::optional<Stream> stream, std::optional<Borrower> borrower, size_t max_held);
+  Entry& wait_for_lane(std::unique_lock<std::mutex>& lock, Device& device, std::optional<Stream> stream,
+                       const CallOptions& options);
   Waiter* first_waiter(const Device* device);
   void wake_first_waiters();
-  Seat& seat_of(const Lane& lane);
-  Seat* own_seat();
+  Entry& entry_of(const Lane& lane);
+  Entry* own_entry();
   void note_change();
 
-  Lane& start(std::unique_lock<std::mutex>& lock, Seat& seat, std::optional<Stream> stream);
+  Lane& start(std::unique_lock<std::mutex>& lock, Entry& entry, std::optional<Stream> stream);
   void release(Lane& lane) noexcept;
-  Shed shed(Seat& seat, Pool pool);
+  Shed shed(Entry& entry, Pool pool);
   /// Returns the last shortage if the time runs out, and null after a success. Throws it if nothing can relieve it.
   std::exception_ptr make_room(Pool pool, Deadline until, const std::function<void()>& attempt);
   /// Whether there is reason to try again.
   bool await_change(uint64_t seen, bool poll, Deadline until);
-  std::vector<Seat*> all_seats();
+  std::vector<Entry*> all_entries();
 
   Memory& memory_;
   BlockCache& cache_;
   std::mutex shed_mutex_;  ///< Taken before `mutex_`.
   std::mutex mutex_;
-  std::list<Seat> seats_;  ///< Never shrinks.
+  std::list<Entry> entries_;  ///< Never shrinks.
   std::list<Waiter> waiters_;
   std::atomic<size_t> sharers_ = 0;
   int shortages_ = 0;                  ///< While a thread is short of memory no call begins, so it cannot starve.

@@ -5,9 +5,9 @@
 #include <exception>
 #include <span>
 
-#include "core/backend.hpp"
-#include "gpu/resources/handles.hpp"
+#include "core/backend/backend.hpp"
 #include "gpu/resources/resources.hpp"
+#include "gpu/runtime/handles.hpp"
 
 namespace nearside::gpu {
 

@@ -7,8 +7,8 @@
 #include <memory>
 #include <mutex>
 
-#include "core/accounts.hpp"
-#include "core/error.hpp"
+#include "core/base/accounts.hpp"
+#include "core/base/error.hpp"
 #include "gpu/resources/resources.hpp"
 
 namespace nearside::gpu {

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "gpu/resources/fork.hpp"
 #include "gpu/resources/loans.hpp"
+#include "gpu/runtime/fork.hpp"
 
 namespace nearside::gpu {
 

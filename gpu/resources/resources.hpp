@@ -5,8 +5,8 @@
 #include <memory>
 #include <span>
 
-#include "core/accounts.hpp"
-#include "gpu/resources/runtime.hpp"
+#include "core/base/accounts.hpp"
+#include "gpu/runtime/runtime.hpp"
 
 namespace nearside::gpu {
 

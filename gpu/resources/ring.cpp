@@ -10,7 +10,7 @@
 #include <emmintrin.h>
 #endif
 
-#include "core/parallel.hpp"
+#include "core/base/parallel.hpp"
 
 namespace nearside::gpu {
 namespace {
@@ -22,7 +22,7 @@ constexpr size_t kLargeSlot = 1 * kMiB;
 constexpr size_t kLargeSlots = 28;
 /// Pinning a slot takes as long as filling it twenty times, and this many keep the link busy.
 constexpr size_t kUploadSlots = 8;
-constexpr size_t kLeastSlot = 16 * kKiB;
+constexpr size_t kMinSlot = 16 * kKiB;
 
 constexpr size_t kChunk = 128 * kKiB;
 constexpr size_t kLargeCopy = 512 * kKiB;  // Above this, large slots pay.
@@ -85,7 +85,7 @@ Ring::Slot* Ring::grow(bool large, Direction direction) {
     return nullptr;
   std::unique_ptr<Block> block = large ? memory_.try_make_staging(kLargeSlot) : nullptr;
   if (!block && slots_.size() - large_slots < kSmallSlots) {
-    block = memory_.try_make_staging(std::clamp(memory_.staging_room(), kLeastSlot, kSmallSlot));
+    block = memory_.try_make_staging(std::clamp(memory_.staging_room(), kMinSlot, kSmallSlot));
   }
   if (!block) return nullptr;
   return slots_.emplace_back(std::make_unique<Slot>(Slot{std::move(block), make_event(runtime_)})).get();

@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "gpu/resources/handles.hpp"
 #include "gpu/resources/memory.hpp"
+#include "gpu/runtime/handles.hpp"
 
 namespace nearside::gpu {
 

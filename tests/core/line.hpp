@@ -7,7 +7,7 @@
 #include <numeric>
 #include <vector>
 
-#include "core/factory.hpp"
+#include "core/indexes/factory.hpp"
 #include "tests/core/spy_backend.hpp"
 
 namespace nearside::test {

@@ -5,35 +5,40 @@
 #include <memory>
 #include <utility>
 
-#include "core/backend.hpp"
+#include <cstring>
+#include "core/backend/backend.hpp"
+#include "core/backend/caller_memory.hpp"
 #include "cpu/backend.hpp"
 
 namespace nearside::test {
 
 /// Set the hooks while no call runs. Each comes before the work, and may throw.
-class SpyBackend final : public Backend, public std::enable_shared_from_this<SpyBackend> {
+class SpyBackend final : private CallerMemory, public Backend {
  public:
+  explicit SpyBackend(std::shared_ptr<Backend> real = cpu::make_backend(std::make_shared<Accounts>()))
+      : Backend({0, real->traits().accounts, &real->host_math(), this, real}), real_(std::move(real)) {}
+
   std::function<void(const Search&)> on_search = [](const Search&) {};
   /// Before each change to a store or a buffer.
   std::function<void()> on_change = [] {};
   /// The one array that counts as device memory.
   const void* device_array = nullptr;
 
-  int device() const override { return 0; }
-  Accounts& accounts() const override { return real_->accounts(); }
   std::unique_ptr<RowStore> make_store(int dim, Metric metric) override {
-    return std::make_unique<SpyStore>(shared_from_this(), real_->make_store(dim, metric));
+    return std::make_unique<SpyStore>(std::static_pointer_cast<SpyBackend>(shared_from_this()),
+                                      real_->make_store(dim, metric));
   }
   std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) override {
-    return std::make_unique<SpyBuffer>(shared_from_this(), real_->make_buffer(bytes, purpose));
+    return std::make_unique<SpyBuffer>(std::static_pointer_cast<SpyBackend>(shared_from_this()),
+                                       real_->make_buffer(bytes, purpose));
   }
-  std::shared_ptr<Backend> host() override { return real_; }
+
   DenseOperations& dense() override { return real_->dense(); }
   ListOperations& lists() override { return real_->lists(); }
   std::shared_ptr<void> borrow(size_t bytes, const CallOptions& options) override {
     return real_->borrow(bytes, options);
   }
-  size_t chunk_bytes() const override { return real_->chunk_bytes(); }
+
   void require_possible(size_t bytes, Purpose purpose) const override { real_->require_possible(bytes, purpose); }
   size_t store_bytes(int dim, int64_t rows) const override { return real_->store_bytes(dim, rows); }
   bool on_device(const void* pointer) const override { return pointer == device_array; }
@@ -42,6 +47,21 @@ class SpyBackend final : public Backend, public std::enable_shared_from_this<Spy
   }
 
  private:
+  class NoStreams final : public StreamOrder {
+    void hand_over() override {}
+    void begin() override {}
+    void wait(const CallOptions& /*options*/) override {}
+    void copy(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
+    void end() override {}
+  };
+
+  Location locate(const void* pointer, int /*device*/) const override {
+    return on_device(pointer) ? Location{Location::Kind::device, 0} : Location{};
+  }
+  std::unique_ptr<StreamOrder> order(int /*device*/, std::optional<void*> /*stream*/) const override {
+    return std::make_unique<NoStreams>();
+  }
+
   class SpyBuffer final : public Buffer {
    public:
     SpyBuffer(std::shared_ptr<SpyBackend> spy, std::unique_ptr<Buffer> real)
@@ -92,7 +112,7 @@ class SpyBackend final : public Backend, public std::enable_shared_from_this<Spy
     std::unique_ptr<RowStore> real_;
   };
 
-  std::shared_ptr<Backend> real_ = cpu::make_backend(std::make_shared<Accounts>());
+  std::shared_ptr<Backend> real_;
 };
 
 }  // namespace nearside::test

@@ -1,1 +1,2 @@
-nearside_test(cpu_tests SOURCES kernels_test.cpp parallel_test.cpp store_test.cpp LIBRARIES nearside_cpu)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+nearside_test(cpu_tests SOURCES ${sources} LIBRARIES nearside_cpu)

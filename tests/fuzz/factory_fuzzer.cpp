@@ -1,4 +1,4 @@
-#include "core/factory.hpp"
+#include "core/indexes/factory.hpp"
 #include "tests/fuzz/exercise.hpp"
 
 /// The first byte picks the dimension and the metric, and the rest is the description.
@@ -16,7 +16,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     }
     const Recipe recipe = parse_description(description, dim);
     // Drawing a large rotation is slow by its nature.
-    if (recipe.hashing && recipe.hashing->rotate && recipe.coding.format.dim > 64) return;
+    if (recipe.hashing && recipe.hashing->rotate && recipe.encoder.format.dim > 64) return;
     index = make_index(recipe, fuzz::small_backend(), static_cast<Metric>(data[0] % 4));
   });
   if (index) fuzz::exercise(*index, holds);

@@ -1,4 +1,6 @@
-nearside_test(gpu_test
-  SOURCES caller_arrays_test.cpp card_test.cpp failure_test.cpp kernels_test.cpp plan_test.cpp
-  LIBRARIES nearside_cpu nearside_gpu nearside_fake_runtime
-)
+add_subdirectory(resources)
+add_subdirectory(buffers)
+if(NEARSIDE_CUDA)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp device/*.cpp flat/*.cpp ivf/*.cpp)
+  nearside_test(gpu_test SOURCES ${sources} LIBRARIES nearside_cpu nearside_gpu nearside_fake_runtime)
+endif()

@@ -1,5 +1,5 @@
 // The order of callers' arrays, over a fake runtime of two cards whose queued work runs only when it is waited for.
-#include "core/caller_arrays.hpp"
+#include "core/backend/caller_arrays.hpp"
 
 #include <gtest/gtest.h>
 
@@ -8,7 +8,7 @@
 #include "cpu/backend.hpp"
 #include "gpu/backend.hpp"
 #include "gpu/resources/caller_streams.hpp"
-#include "tests/resources/rig.hpp"
+#include "tests/gpu/resources/rig.hpp"
 
 namespace nearside::gpu {
 namespace {

@@ -5,11 +5,11 @@
 #include <functional>
 #include <numeric>
 
-#include "core/factory.hpp"
 #include "core/groups/group.hpp"
+#include "core/indexes/factory.hpp"
 #include "cpu/backend.hpp"
 #include "gpu/backend.hpp"
-#include "tests/resources/rig.hpp"
+#include "tests/gpu/resources/rig.hpp"
 #include "tests/support/datasets.hpp"
 #include "tests/support/gpu.hpp"
 
@@ -77,7 +77,7 @@ class Failures : public testing::TestWithParam<bool> {
   IndexPtr full_index(const Rig& rig) const {
     IndexPtr index = empty_index(rig);
     index->train(rows_of(data.queries), {});
-    index->engine().adjust("nprobe", 2);
+    index->engine().set_parameter("nprobe", 2);
     index->add(rows_of(data.base), ids_from(0, data.base.rows).data(), {});
     return index;
   }

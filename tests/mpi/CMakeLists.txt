@@ -47,5 +47,5 @@ add_test(NAME Mpi.ExportsMatchTheListAndTheHeader
           -P ${CMAKE_CURRENT_BINARY_DIR}/check_exports.cmake
 )
 # check_exports.cmake reads exports.txt from its own folder.
-configure_file(../core/check_exports.cmake check_exports.cmake COPYONLY)
+configure_file(../c_api/check_exports.cmake check_exports.cmake COPYONLY)
 configure_file(exports.txt exports.txt COPYONLY)

@@ -13,6 +13,9 @@ inline bool gpu_is_required() {
   return value != nullptr && std::string_view(value) == "1";
 }
 
+/// cuBLAS ships machine code only, so it cannot start while the driver is told to ignore that.
+inline bool cublas_can_start() { return std::getenv("CUDA_FORCE_PTX_JIT") == nullptr; }
+
 }  // namespace nearside::support
 
 /// Unless `present`, leaves the test or its SetUp: as skipped, or with NEARSIDE_REQUIRE_GPU=1 as failed.

@@ -1,4 +1,4 @@
-// Exact search as a plain loop, written from the contract in core/ranking.hpp. It shares no code with the library.
+// Exact search as a plain loop, written from the contract in core/base/ranking.hpp. It shares no code with the library.
 #pragma once
 
 #include <algorithm>

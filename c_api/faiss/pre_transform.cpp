@@ -1,0 +1,95 @@
+#include "core/indexes/pre_transform.hpp"
+#include "c_api/support/handles.hpp"
+#include "c_api/support/placement.hpp"
+#include "core/indexes/flat.hpp"
+#include "core/indexes/ivf.hpp"
+#include "faiss/c_api/IndexPreTransform_c.h"
+
+using namespace nearside;
+using namespace nearside::c_api;
+
+namespace {
+
+IndexHandle& unwrap_pre_transform(const FaissIndex* index) {
+  auto& handle = unwrap<IndexHandle>(index, "index");
+  require(engine_as<PreTransform>(index) != nullptr, "index is not a PreTransform index");
+  return handle;
+}
+
+size_t count_transforms(const Index& index) {
+  size_t count = 0;
+  index.read([&](const Engine&) {
+    for (const auto* front = layer_of<PreTransform>(index); front != nullptr;
+         front = layer_of<PreTransform>(*front->inner())) {
+      count += front->transforms().size();
+    }
+  });
+  return count;
+}
+
+/// Puts a further layer around the handle's index.
+void prepend(IndexHandle& handle, FaissVectorTransform* ltrans) {
+  auto& transform = unwrap<TransformHandle>(ltrans, "ltrans");
+  require(count_transforms(*handle.index) < kMaxTransforms, "index already has the limit of ", kMaxTransforms,
+          " transforms");
+  std::vector<Transform> copy;
+  {
+    const std::lock_guard lock(transform.shared->mutex);
+    copy.push_back(transform.shared->transform);
+  }
+  if (const auto* coded = layer_of<CodedEngine>(*handle.index)) require_codable(copy[0], *coded->encoder_settings());
+  handle.transforms.reserve(handle.transforms.size() + 1);
+  handle.index = index_of<PreTransform>(std::move(copy), handle.index, transform.shared);
+  handle.transforms.push_back(&transform);
+}
+
+}  // namespace
+
+int faiss_IndexPreTransform_new_with_transform(FaissIndexPreTransform** p_index, FaissVectorTransform* ltrans,
+                                               FaissIndex* index) {
+  return guarded([&] {
+    FaissIndex*& out = pointee(p_index, "p_index");
+    auto& inner = unwrap<IndexHandle>(index, "index");
+    auto handle = std::make_unique<IndexHandle>(inner.index, inner);
+    prepend(*handle, ltrans);
+    out = wrap<FaissIndex>(handle.release());
+  });
+}
+
+int faiss_IndexPreTransform_new_with(FaissIndexPreTransform** p_index, FaissIndex* index) {
+  return guarded([&] {
+    FaissIndex*& out = pointee(p_index, "p_index");
+    auto& inner = unwrap<IndexHandle>(index, "index");
+    out = wrap<FaissIndex>(new IndexHandle(index_of<PreTransform>(std::vector<Transform>(), inner.index), inner));
+  });
+}
+
+int faiss_IndexPreTransform_new(FaissIndexPreTransform** p_index) {
+  return guarded([&] {
+    FaissIndex*& out = pointee(p_index, "p_index");
+    const auto inner = index_of<Flat>(default_backend(), 0, Metric::l2, Flat::Variant::plain);
+    out = new_index_handle(index_of<PreTransform>(std::vector<Transform>(), inner));
+  });
+}
+
+int faiss_IndexPreTransform_prepend_transform(FaissIndexPreTransform* index, FaissVectorTransform* ltrans) {
+  return guarded([&] { prepend(unwrap_pre_transform(index), ltrans); });
+}
+
+void faiss_IndexPreTransform_free(FaissIndexPreTransform* obj) { faiss_Index_free(obj); }
+
+FaissIndexPreTransform* faiss_IndexPreTransform_cast(FaissIndex* index) {
+  return engine_as<PreTransform>(index) != nullptr ? index : nullptr;
+}
+
+FaissIndex* faiss_IndexPreTransform_index(const FaissIndexPreTransform* index) {
+  return guarded_value([&] { return wrap<FaissIndex>(unwrap_pre_transform(index).inner); });
+}
+
+int faiss_IndexPreTransform_own_fields(const FaissIndexPreTransform* index) {
+  return guarded_value([&] { return unwrap_pre_transform(index).owns_inner.load(); });
+}
+
+void faiss_IndexPreTransform_set_own_fields(FaissIndexPreTransform* index, int own_fields) {
+  guarded([&] { unwrap_pre_transform(index).owns_inner = own_fields != 0; });
+}

@@ -1,0 +1,46 @@
+#include "core/indexes/refine.hpp"
+#include "c_api/support/handles.hpp"
+#include "faiss/c_api/IndexFlat_c.h"
+
+using namespace nearside;
+using namespace nearside::c_api;
+
+namespace {
+
+IndexHandle& unwrap_refined(const FaissIndex* index) {
+  auto& handle = unwrap<IndexHandle>(index, "index");
+  require(engine_as<RefineIndex>(index) != nullptr, "index is not an RFlat index");
+  return handle;
+}
+
+}  // namespace
+
+int faiss_IndexRefineFlat_new(FaissIndexRefineFlat** p_index, FaissIndex* base_index) {
+  return guarded([&] {
+    FaissIndex*& out = pointee(p_index, "p_index");
+    auto& base = unwrap<IndexHandle>(base_index, "base_index");
+    out = wrap<FaissIndex>(new IndexHandle(index_of<RefineIndex>(base.index, /*unit_length=*/false), base));
+  });
+}
+
+void faiss_IndexRefineFlat_free(FaissIndexRefineFlat* obj) { faiss_Index_free(obj); }
+
+FaissIndexRefineFlat* faiss_IndexRefineFlat_cast(FaissIndex* index) {
+  return engine_as<RefineIndex>(index) != nullptr ? index : nullptr;
+}
+
+int faiss_IndexRefineFlat_own_fields(const FaissIndexRefineFlat* index) {
+  return guarded_value([&] { return unwrap_refined(index).owns_inner ? 1 : 0; });
+}
+
+void faiss_IndexRefineFlat_set_own_fields(FaissIndexRefineFlat* index, int own_fields) {
+  guarded([&] { unwrap_refined(index).owns_inner = own_fields != 0; });
+}
+
+float faiss_IndexRefineFlat_k_factor(const FaissIndexRefineFlat* index) {
+  return guarded_value([&] { return layer_of<RefineIndex>(*unwrap_refined(index).index)->factor(); });
+}
+
+void faiss_IndexRefineFlat_set_k_factor(FaissIndexRefineFlat* index, float k_factor) {
+  guarded([&] { unwrap_refined(index).index->engine().set_parameter("k_factor_rf", k_factor); });
+}

@@ -1,0 +1,206 @@
+#include "nearside/files.h"
+
+#include "c_api/support/arguments.hpp"
+#include "c_api/support/handles.hpp"
+#include "c_api/support/placement.hpp"
+#include "core/files/records.hpp"
+
+using namespace nearside;
+using namespace nearside::c_api;
+
+namespace {
+
+struct ReaderHandle : HandleOf<Kind::reader> {
+  size_t (*read)(void*, size_t, size_t) = nullptr;
+};
+
+struct WriterHandle : HandleOf<Kind::writer> {
+  size_t (*write)(const void*, size_t, size_t) = nullptr;
+};
+
+/// Asks again after a short count, as a pipe or a socket needs.
+template <typename Read>
+Input input_by(Read read, const CallOptions& options) {
+  const auto fill = [read](std::span<std::byte> bytes) {
+    size_t done = 0;
+    while (done < bytes.size()) {
+      const auto got = static_cast<int64_t>(read(&bytes[done], bytes.size() - done));
+      if (got == 0) break;
+      if (got < 0 || static_cast<size_t>(got) > bytes.size() - done)
+        fail(Status::io, "the read callback returned ", got, " for ", bytes.size() - done, " bytes");
+      done += got;
+    }
+    return done;
+  };
+  return {fill, std::nullopt, options};
+}
+
+Input input_from(const char* fname) { return Input::of_file(&pointee(fname, "fname"), {}); }
+Input input_from(FILE* f) { return Input::of_stream(&pointee(f, "f"), {}); }
+Input input_from(FaissIOReader* io_reader) {
+  const auto read = unwrap<ReaderHandle>(io_reader, "io_reader").read;
+  return input_by([read](void* bytes, size_t size) { return read(bytes, 1, size); }, {});
+}
+
+void write_to(const char* fname, const Index& index, Holds holds, const CallOptions& options = {}) {
+  Output::to_file(&pointee(fname, "the file's name"), options,
+                  [&](Output& output) { write_index(output, index, holds, options.deadline); });
+}
+
+void write_to(FILE* f, const Index& index, Holds holds) {
+  Output::to_stream(&pointee(f, "f"), {}, [&](Output& output) { write_index(output, index, holds); });
+}
+
+void write_to(FaissIOWriter* io_writer, const Index& index, Holds holds) {
+  const auto write = unwrap<WriterHandle>(io_writer, "io_writer").write;
+  const auto put = [write](std::span<const std::byte> bytes) {
+    const size_t taken = write(bytes.data(), 1, bytes.size());
+    if (taken != bytes.size()) fail(Status::io, "the write callback took ", taken, " of ", bytes.size(), " bytes");
+  };
+  Output output(put, {});
+  write_index(output, index, holds);
+}
+
+template <typename From>
+int read_floats(From from, FaissIndex** p_out) {
+  return guarded([&] {
+    FaissIndex*& out = pointee(p_out, "p_out");
+    Input input = input_from(from);
+    out = new_index_handle(read_index(input, default_backend(), Holds::floats));
+  });
+}
+
+template <typename From>
+int read_bits(From from, FaissIndexBinary** p_out) {
+  return guarded([&] {
+    FaissIndexBinary*& out = pointee(p_out, "p_out");
+    Input input = input_from(from);
+    out = new_binary_handle(read_index(input, default_backend(), Holds::bits));
+  });
+}
+
+template <typename Open>
+nearside_status read_placed(FaissIndex** p_index, int device, FaissGpuResourcesProvider* resources,
+                            const nearside_call_options* options, Open open) {
+  return guarded_status([&] {
+    FaissIndex*& out = pointee(p_index, "p_index");
+    const Options given(options);
+    given.call().check_deadline();
+    Input input = open(given.long_call());
+    out = new_index_handle(placed_on(device, read_index(input, make_backend(device, resources), Holds::floats)));
+  });
+}
+
+}  // namespace
+
+int faiss_CustomIOReader_new(FaissCustomIOReader** p_out, size_t (*callback)(void* ptr, size_t size, size_t nitems)) {
+  return guarded([&] {
+    FaissCustomIOReader*& out = pointee(p_out, "p_out");
+    require(callback != nullptr, "callback is NULL");
+    auto* handle = new ReaderHandle;
+    handle->read = callback;
+    out = wrap<FaissCustomIOReader>(handle);
+  });
+}
+
+int faiss_CustomIOWriter_new(FaissCustomIOWriter** p_out,
+                             size_t (*callback)(const void* ptr, size_t size, size_t nitems)) {
+  return guarded([&] {
+    FaissCustomIOWriter*& out = pointee(p_out, "p_out");
+    require(callback != nullptr, "callback is NULL");
+    auto* handle = new WriterHandle;
+    handle->write = callback;
+    out = wrap<FaissCustomIOWriter>(handle);
+  });
+}
+
+void faiss_CustomIOReader_free(FaissCustomIOReader* obj) { destroy<ReaderHandle>(obj, "obj"); }
+void faiss_IOReader_free(FaissIOReader* obj) { destroy<ReaderHandle>(obj, "obj"); }
+void faiss_CustomIOWriter_free(FaissCustomIOWriter* obj) { destroy<WriterHandle>(obj, "obj"); }
+void faiss_IOWriter_free(FaissIOWriter* obj) { destroy<WriterHandle>(obj, "obj"); }
+
+int faiss_write_index_fname(const FaissIndex* idx, const char* fname) {
+  return guarded([&] { write_to(fname, unwrap_index(idx, "idx"), Holds::floats); });
+}
+
+int faiss_write_index(const FaissIndex* idx, FILE* f) {
+  return guarded([&] { write_to(f, unwrap_index(idx, "idx"), Holds::floats); });
+}
+
+int faiss_write_index_custom(const FaissIndex* idx, FaissIOWriter* io_writer, int /*io_flags*/) {
+  return guarded([&] { write_to(io_writer, unwrap_index(idx, "idx"), Holds::floats); });
+}
+
+int faiss_write_index_binary_fname(const FaissIndexBinary* idx, const char* fname) {
+  return guarded([&] { write_to(fname, unwrap_binary(idx, "idx"), Holds::bits); });
+}
+
+int faiss_write_index_binary(const FaissIndexBinary* idx, FILE* f) {
+  return guarded([&] { write_to(f, unwrap_binary(idx, "idx"), Holds::bits); });
+}
+
+int faiss_write_index_binary_custom(const FaissIndexBinary* idx, FaissIOWriter* io_writer) {
+  return guarded([&] { write_to(io_writer, unwrap_binary(idx, "idx"), Holds::bits); });
+}
+
+int faiss_read_index_fname(const char* fname, int /*io_flags*/, FaissIndex** p_out) {
+  return read_floats(fname, p_out);
+}
+
+int faiss_read_index(FILE* f, int /*io_flags*/, FaissIndex** p_out) { return read_floats(f, p_out); }
+
+int faiss_read_index_custom(FaissIOReader* io_reader, int /*io_flags*/, FaissIndex** p_out) {
+  return read_floats(io_reader, p_out);
+}
+
+int faiss_read_index_binary_fname(const char* fname, int /*io_flags*/, FaissIndexBinary** p_out) {
+  return read_bits(fname, p_out);
+}
+
+int faiss_read_index_binary(FILE* f, int /*io_flags*/, FaissIndexBinary** p_out) { return read_bits(f, p_out); }
+
+int faiss_read_index_binary_custom(FaissIOReader* io_reader, int /*io_flags*/, FaissIndexBinary** p_out) {
+  return read_bits(io_reader, p_out);
+}
+
+int faiss_read_VectorTransform_fname(const char* fname, FaissVectorTransform** p_out) {
+  return guarded([&] {
+    FaissVectorTransform*& out = pointee(p_out, "p_out");
+    Input input = input_from(fname);
+    out = wrap<FaissVectorTransform>(new TransformHandle(read_transform(input)));
+  });
+}
+
+nearside_status nearside_index_save(const FaissIndex* index, const char* path, const nearside_call_options* options) {
+  return guarded_status([&] { write_to(path, unwrap_index(index), Holds::floats, Options(options).long_call()); });
+}
+
+nearside_status nearside_index_load(FaissIndex** p_index, const char* path, int device,
+                                    FaissGpuResourcesProvider* resources, const nearside_call_options* options) {
+  return read_placed(p_index, device, resources, options,
+                     [&](const CallOptions& call) { return Input::of_file(&pointee(path, "path"), call); });
+}
+
+nearside_status nearside_index_write(const FaissIndex* index, nearside_write_callback write, void* context,
+                                     const nearside_call_options* options) {
+  return guarded_status([&] {
+    require(write != nullptr, "write is NULL");
+    const Options given(options);
+    given.call().check_deadline();
+    const auto put = [&](std::span<const std::byte> bytes) {
+      if (const int code = write(context, bytes.data(), bytes.size()))
+        fail(Status::io, "the write callback returned ", code);
+    };
+    Output output(put, given.long_call());
+    write_index(output, unwrap_index(index), Holds::floats, given.call().deadline);
+    output.finish();
+  });
+}
+
+nearside_status nearside_index_read(FaissIndex** p_index, nearside_read_callback read, void* context, int device,
+                                    FaissGpuResourcesProvider* resources, const nearside_call_options* options) {
+  return read_placed(p_index, device, resources, options, [&](const CallOptions& call) {
+    require(read != nullptr, "read is NULL");
+    return input_by([&](void* bytes, size_t size) { return read(context, bytes, size); }, call);
+  });
+}

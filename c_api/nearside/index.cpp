@@ -1,0 +1,92 @@
+// Making indexes from descriptions, and managing their memory and queues.
+#include "nearside/index.h"
+
+#include "c_api/support/arguments.hpp"
+#include "c_api/support/handles.hpp"
+#include "c_api/support/placement.hpp"
+#include "core/indexes/factory.hpp"
+#include "core/indexes/refine.hpp"
+#include "faiss/c_api/index_factory_c.h"
+
+using namespace nearside;
+using namespace nearside::c_api;
+
+namespace {
+
+/// With no `device`, where the environment says.
+void new_index(FaissIndex** p_index, int d, const char* description, FaissMetricType metric, std::optional<int> device,
+               const FaissGpuResourcesProvider* resources) {
+  FaissIndex*& out = pointee(p_index, "p_index");
+  const int dim = checked_dim(d);
+  const Recipe recipe = parse_description(&pointee(description, "description"), dim);
+  const Metric measure = checked_metric(metric);
+  const std::shared_ptr<Backend> backend = device ? make_backend(*device, resources) : default_backend();
+  out = new_index_handle(placed_on(device.value_or(NEARSIDE_DEVICE_AUTO), make_index(recipe, backend, measure)));
+}
+
+}  // namespace
+
+int faiss_index_factory(FaissIndex** p_index, int d, const char* description, FaissMetricType metric) {
+  return guarded([&] { new_index(p_index, d, description, metric, std::nullopt, nullptr); });
+}
+
+nearside_status nearside_index_new(FaissIndex** p_index, int d, const char* description, FaissMetricType metric,
+                                   int device, FaissGpuResourcesProvider* resources) {
+  return guarded_status([&] { new_index(p_index, d, description, metric, device, resources); });
+}
+
+nearside_status nearside_index_copy(FaissIndex** p_index, const FaissIndex* source, int device,
+                                    FaissGpuResourcesProvider* resources) {
+  return guarded_status([&] {
+    FaissIndex*& out = pointee(p_index, "p_index");
+    out =
+        new_index_handle(placed_on(device, unwrap_index(source, "source").copy_to({make_backend(device, resources)})));
+  });
+}
+
+nearside_status nearside_index_device(const FaissIndex* index, int* p_device) {
+  return guarded_status([&] { pointee(p_device, "p_device") = unwrap_index(index).engine().device(); });
+}
+
+nearside_status nearside_index_estimate(const FaissIndex* index, idx_t n, size_t* p_device_bytes,
+                                        size_t* p_host_bytes) {
+  return guarded_status([&] {
+    const Index& self = unwrap_index(index);
+    const Footprint bytes = self.engine().footprint(checked_count(n));
+    const bool on_cpu = self.engine().device() == Backend::kCpu;
+    if (p_device_bytes != nullptr) *p_device_bytes = on_cpu ? 0 : bytes.backend;
+    if (p_host_bytes != nullptr) *p_host_bytes = bytes.host + (on_cpu ? bytes.backend : 0);
+  });
+}
+
+nearside_status nearside_index_reserve(FaissIndex* index, idx_t n) {
+  return guarded_status([&] {
+    Index& self = unwrap_index(index);
+    if (checked_count(n) > 0) self.write([&](Engine& engine) { engine.reserve(n); });
+  });
+}
+
+nearside_status nearside_index_rerank_on_host(FaissIndex* index, int on_host) {
+  return guarded_status([&] {
+    Index* layer = &unwrap_index(index);
+    require(layer_of<RefineIndex>(*layer) != nullptr, "index neither is nor wraps an RFlat index");
+    while (dynamic_cast<const RefineIndex*>(&layer->engine()) == nullptr) layer = layer->engine().inner().get();
+    layer->write([&](Engine& engine) { static_cast<RefineIndex&>(engine).keep_on_host(on_host != 0); });
+  });
+}
+
+nearside_status nearside_index_trim(FaissIndex* index) {
+  return guarded_status([&] { unwrap_index(index).write([](Engine& engine) { engine.trim(); }); });
+}
+
+nearside_status nearside_index_warm_up(const FaissIndex* index, idx_t n, idx_t k) {
+  return guarded_status([&] { unwrap_index(index).warm_up(checked_count(n), checked_k(k)); });
+}
+
+nearside_status nearside_index_set_queue_limit(FaissIndex* index, size_t calls) {
+  return guarded_status([&] {
+    Index& self = unwrap_index(index);
+    require(calls > 0, "calls is 0; it must be at least 1");
+    self.set_queue_limit(calls);
+  });
+}

@@ -1,0 +1,121 @@
+// Callers' arguments, checked and turned into the core's types. Each refusal names the argument, its value and the
+// limit.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <span>
+
+#include "c_api/support/guard.hpp"
+#include "core/backend/backend.hpp"
+#include "core/serving/filter.hpp"
+#include "core/serving/index.hpp"
+#include "faiss/c_api/Index_c.h"
+#include "nearside/search.h"
+
+namespace nearside::c_api {
+
+int checked_dim(idx_t d);
+Metric checked_metric(FaissMetricType metric);
+/// A number of vectors, from 0 to kMaxRows.
+int64_t checked_count(idx_t count, const char* name = "n");
+int64_t checked_k(idx_t k);
+
+/// Refuses an array that is not empty and is null or misaligned. `count` is not negative.
+void require_array(const void* pointer, int64_t count, size_t alignment, const char* name);
+
+template <typename T>
+T* checked_array(T* pointer, int64_t count, const char* name) {
+  require_array(pointer, count, alignof(T), name);
+  return pointer;
+}
+
+/// A copy of a struct that starts with its size; null gives zeros. Once a struct has grown, `least` is its size as
+/// first published, which programs built then will pass for ever.
+template <typename Struct>
+Struct read_sized(const Struct* given, const char* name, size_t least = sizeof(Struct)) {
+  constexpr size_t kMost = 4'096;  // Anything larger is an uninitialised size, not a later version.
+  Struct known{};
+  if (given == nullptr) return known;
+  const size_t size = given->size;
+  require(size >= least && size <= kMost, name, ".size is ", size, "; it must be the struct's size, from ", least,
+          " to ", kMost);
+  const auto* bytes = reinterpret_cast<const unsigned char*>(given);
+  for (size_t at = sizeof known; at < size; ++at) {
+    if (bytes[at] != 0) fail(Status::unsupported, name, " sets a field at byte ", at, ", which this version lacks");
+  }
+  std::memcpy(&known, bytes, std::min(size, sizeof known));
+  return known;
+}
+
+/// The size of such a struct that the caller wants filled.
+template <typename Struct>
+size_t size_to_fill(const Struct* given, const char* name) {
+  const size_t size = pointee(given, name).size;
+  require(size >= sizeof(Struct), name, "->size is ", size, "; it must be the struct's size, at least ",
+          sizeof(Struct));
+  return size;
+}
+
+template <typename Struct>
+std::optional<void*> stream_in(const Struct& given, const char* name) {
+  require(given.use_stream != 0 || given.stream == nullptr, name, ".stream is set, but ", name, ".use_stream is 0");
+  return given.use_stream != 0 ? std::optional(given.stream) : std::nullopt;
+}
+
+/// The body of a function with no status that lends the span which `find` returns: null and 0 if that fails.
+template <typename T, typename Find>
+void lend_array(T** p_data, const char* name, size_t* p_size, Find find) noexcept {
+  const std::span<T> array = guarded_value([&] {
+    pointee(p_data, name);
+    return find();
+  });
+  if (p_data != nullptr) *p_data = array.data();
+  if (p_size != nullptr) *p_size = array.size();
+}
+
+/// The options of one call. A faiss_* call has the defaults, and at most `params`.
+class Options final : private Progress {
+ public:
+  Options() = default;
+  explicit Options(const FaissSearchParameters* params) { given_.params = params; }
+  /// For a binary index.
+  Options(const FaissSearchParameters* params, Element element) : Options(params) {
+    given_.element = static_cast<int>(element);
+  }
+  /// Null gives the defaults. The timeout runs from now.
+  explicit Options(const nearside_call_options* options);
+
+  const CallOptions& call() const { return call_; }
+  /// The same with the progress callback, for as long as this lives.
+  CallOptions long_call() const {
+    CallOptions call = call_;
+    call.progress = this;
+    return call;
+  }
+  SearchParams params() const;
+  /// The `n` vectors of the argument `x`.
+  Rows rows(const Index& index, idx_t n, const void* x) const;
+  /// The same, for a call that stores them, which takes no selection.
+  Rows rows_to_store(const Index& index, idx_t n, const void* x) const;
+  /// `distances` may be null.
+  Search search(const Index& index, idx_t n, const void* x, idx_t k, float* distances, idx_t* labels) const;
+  /// For `n` queries.
+  Selection selection(idx_t n) const;
+
+ private:
+  bool advance(const char* stage, int64_t done, int64_t total) const override;
+
+  nearside_call_options given_{};
+  std::optional<Interrupt> interrupt_;
+  CallOptions call_;
+};
+
+/// The body of every range search.
+void range_search(const Index& self, idx_t n, const void* x, float radius, FaissRangeSearchResult* result,
+                  const Options& options);
+
+}  // namespace nearside::c_api

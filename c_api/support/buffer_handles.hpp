@@ -1,0 +1,22 @@
+// The handles of events and buffers, and the arguments that their calls share.
+#pragma once
+
+#include "c_api/support/arguments.hpp"
+#include "c_api/support/resources_handle.hpp"
+#include "gpu/buffers/transfer.hpp"
+#include "nearside/buffers.h"
+
+namespace nearside::c_api {
+
+using EventHandle = Holder<Kind::event, gpu::PointPtr>;
+using BufferHandle = Holder<Kind::buffer, gpu::Region>;
+
+inline const gpu::Region& unwrap_buffer(const nearside_buffer* buffer, const char* name = "buffer") {
+  return unwrap<BufferHandle>(buffer, name).value;
+}
+
+gpu::Whereabouts checked_whereabouts(const nearside_buffer_options* options);
+/// Runs an operation in the caller's order, and hands out its event.
+void in_order(const nearside_order* order, const std::function<gpu::PointPtr(const gpu::Order&)>& operation);
+
+}  // namespace nearside::c_api

@@ -1,0 +1,110 @@
+// The objects behind the ABI's opaque pointers. Each starts with a tag, so that a wrong kind is refused, not used.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "c_api/support/guard.hpp"
+
+namespace nearside::c_api {
+
+/// One for each family of handles. Add a name to handle.cpp with each.
+enum class Kind : uint32_t {
+  index,
+  selector,
+  search_parameters,
+  range_result,
+  filter,
+  request,
+  cloner_options,
+  resources_provider,
+  resources,
+  clustering,
+  parameter_space,
+  parameter_range,
+  binary_index,
+  transform,
+  scalar_code,
+  reader,
+  writer,
+  event,
+  buffer,
+  buffer_reader,
+  buffer_writer,
+  share,
+  program,
+  kernel,
+  distance,
+};
+
+/// The base of every handle type, which also declares `static constexpr Kind kKind`. See HandleOf.
+class Handle {
+ public:
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+
+  /// False for null.
+  static bool is(const void* pointer, Kind kind) noexcept;
+  /// Throws invalid_argument, naming the argument and both kinds, unless is(pointer, kind).
+  static void expect(const void* pointer, Kind kind, const char* name);
+
+ protected:
+  explicit Handle(Kind kind) noexcept;
+  ~Handle() = default;
+
+ private:
+  uint64_t tag_;
+};
+
+/// `struct FilterHandle : HandleOf<Kind::filter> { ... };` Only one type may have each kind.
+template <Kind kind>
+struct HandleOf : Handle {
+  static constexpr Kind kKind = kind;
+  HandleOf() noexcept : Handle(kind) {}
+};
+
+/// The pointer that C sees: `*p_out = wrap<FaissIndex>(handle.release())`.
+template <typename Opaque>
+Opaque* wrap(Handle* handle) noexcept {
+  return reinterpret_cast<Opaque*>(handle);
+}
+
+/// A handle that is just a value.
+template <Kind kind, typename Value>
+struct Holder : HandleOf<kind> {
+  template <typename... Arguments>
+  explicit Holder(std::in_place_t /*tag*/, Arguments&&... arguments) : value(std::forward<Arguments>(arguments)...) {}
+  Value value;
+};
+
+template <typename Held, typename Opaque, typename... Arguments>
+void hand_out(Opaque*& out, Arguments&&... arguments) {
+  out = wrap<Opaque>(new Held(std::in_place, std::forward<Arguments>(arguments)...));
+}
+
+/// The object behind a C pointer, or null if it is null or of another kind.
+template <typename T>
+T* try_unwrap(const void* pointer) noexcept {
+  return Handle::is(pointer, T::kKind) ? static_cast<T*>(static_cast<Handle*>(const_cast<void*>(pointer))) : nullptr;
+}
+
+/// The object behind the C argument called `name`. Throws invalid_argument if it is null or of another kind.
+template <typename T>
+T& unwrap(const void* pointer, const char* name) {
+  Handle::expect(pointer, T::kKind, name);
+  return *static_cast<T*>(static_cast<Handle*>(const_cast<void*>(pointer)));
+}
+
+/// The body of a _free: null is ignored, and a handle of another kind is left alone and sets the thread's error.
+template <typename T>
+void destroy(const void* pointer, const char* name) noexcept {
+  if (pointer == nullptr) return;
+  attempt([&] {
+    const T& handle = unwrap<T>(pointer, name);
+    // A callback cannot free the index under the call that runs it.
+    if constexpr (requires { handle.index->refuse_reentry(); }) handle.index->refuse_reentry();
+    delete &handle;
+  });
+}
+
+}  // namespace nearside::c_api

@@ -1,0 +1,103 @@
+// What an index asks of a device. Arguments arrive checked; a back end checks only what needs the data itself.
+//
+// Any number of const calls may run at once; the index keeps every other call apart from all others. A call that
+// throws leaves the object as it was.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include <vector>
+#include "core/backend/row_store.hpp"
+#include "core/base/accounts.hpp"
+#include "core/base/error.hpp"
+#include "core/base/interrupt.hpp"
+#include "core/base/rows.hpp"
+
+namespace nearside {
+
+/// Bytes in the back end's memory. Freeing them waits for the work that is queued.
+class Buffer {
+ public:
+  virtual ~Buffer() = default;
+  /// An address for the back end that made the buffer.
+  virtual void* data() const = 0;
+  template <typename T>
+  T* as() const {
+    return static_cast<T*>(data());
+  }
+  /// Copies from host memory; complete on return.
+  virtual void write(size_t offset, std::span<const std::byte> bytes) = 0;
+};
+
+/// What an index holds against the budgets, in bytes.
+struct Footprint {
+  size_t backend = 0;  ///< In the back end's memory, which for the CPU is the host's.
+  size_t host = 0;
+
+  Footprint operator+(const Footprint& other) const { return {backend + other.backend, host + other.host}; }
+};
+
+class CallerMemory;
+class DenseOperations;
+class HostMath;
+class ListOperations;
+
+/// One device. Stores and buffers share ownership of whatever they need, so they may outlive their Backend.
+class Backend : public std::enable_shared_from_this<Backend> {
+ public:
+  static constexpr int kCpu = -1;
+
+  /// What never changes in a back end.
+  struct Traits {
+    int device = kCpu;  ///< The GPU's number, or kCpu.
+    std::shared_ptr<Accounts> accounts;
+    const HostMath* host_math = nullptr;
+    const CallerMemory* caller_memory = nullptr;  ///< Null if all of callers' memory is ordinary host memory.
+    std::shared_ptr<Backend> host = nullptr;      ///< A CPU back end on the same accounts; null if this is one.
+  };
+
+  explicit Backend(Traits traits) : traits_(std::move(traits)) {}
+  virtual ~Backend() = default;
+
+  int device() const { return traits_.device; }
+  Accounts& accounts() const { return *traits_.accounts; }
+  const HostMath& host_math() const { return *traits_.host_math; }
+  const CallerMemory* caller_memory() const { return traits_.caller_memory; }
+  std::shared_ptr<Backend> host() { return traits_.host ? traits_.host : shared_from_this(); }
+  const Traits& traits() const { return traits_; }
+  /// How many bytes a call should borrow at once: enough to hide the launches, and a small share of the budget.
+  size_t chunk_bytes() const {
+    if (device() == kCpu) return std::min(size_t{16} << 20, accounts().room(Pool::host) / 16);
+    return std::min(size_t{64} << 20, accounts().room(Pool::device) / 32);
+  }
+
+  /// See core/backend/operations.hpp. They take only this back end's stores.
+  virtual DenseOperations& dense() = 0;
+  virtual ListOperations& lists() = 0;
+
+  virtual std::unique_ptr<RowStore> make_store(int dim, Metric metric) = 0;
+  virtual std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) = 0;
+  /// Scratch for the length of a call, which is ordered on the call's stream.
+  virtual std::shared_ptr<void> borrow(size_t bytes, const CallOptions& options) = 0;
+
+  /// Refuses at once more bytes than there could be, before pieces of them fill the memory.
+  virtual void require_possible(size_t bytes, Purpose purpose) const = 0;
+  /// What a store charges to the accounts once it has reserved `rows`.
+  virtual size_t store_bytes(int dim, int64_t rows) const = 0;
+
+  /// Whether only the device can read or write `pointer`.
+  virtual bool on_device(const void* pointer) const = 0;
+  /// Copies between any two pointers that the back end accepts, after the call's stream; complete on return.
+  virtual void copy(void* to, const void* from, size_t bytes, const CallOptions& options) = 0;
+
+ private:
+  Traits traits_;
+};
+
+}  // namespace nearside

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "core/backend/backend.hpp"
+#include "core/backend/caller_memory.hpp"
+
+namespace nearside {
+
+/// The arrays that a caller passes to one call, in any kind of memory. Pass each through input() or output(), and use
+/// the pointers that those return inside run().
+///
+/// | Memory | What the call gets |
+/// |---|---|
+/// | Ordinary host | The array, at no cost beyond asking where it is |
+/// | Pinned | The array, once the caller's queued work has ended |
+/// | The back end's GPU, or managed | The array, in stream order. A managed output is complete on return. |
+/// | Any that the back end cannot read | A copy on the host |
+class CallerArrays {
+ public:
+  /// The back end must outlive this.
+  explicit CallerArrays(const Backend& backend, const CallOptions& options = {})
+      : memory_(backend.caller_memory()), device_(backend.device()), options_(options) {}
+  CallerArrays(const CallerArrays&) = delete;
+  CallerArrays& operator=(const CallerArrays&) = delete;
+  /// After a failed call, still orders the caller's streams after whatever it queued.
+  ~CallerArrays();
+
+  /// Null stays null.
+  template <typename T>
+  const T* input(const T* data, int64_t count) {
+    return static_cast<const T*>(admit(const_cast<T*>(data), sizeof(T) * static_cast<size_t>(count), Use::input));
+  }
+  template <typename T>
+  T* output(T* data, int64_t count) {
+    return static_cast<T*>(admit(data, sizeof(T) * static_cast<size_t>(count), Use::output));
+  }
+  Rows input(Rows rows);
+  /// Admits the queries and both outputs. The result has the options for the call.
+  Search search(Search call);
+
+  /// Calls call(const CallOptions&) between begin() and finish().
+  template <typename Call>
+  void run(Call call) {
+    begin();
+    call(options());
+    finish();
+  }
+
+  /// Comes after the last array, if begin() and finish() will run on another thread.
+  void hand_over();
+  /// Orders the call after the caller's queued work, and fills the copies of inputs.
+  void begin();
+  /// Delivers the outputs, and orders the caller's later work after the call.
+  void finish();
+
+ private:
+  enum class Use { input, output };
+  /// What the call needs of one GPU.
+  struct Card {
+    int device = 0;
+    std::unique_ptr<StreamOrder> order;
+    bool wait_before = false;  ///< The host reads or writes an array that queued work may still use.
+    bool wait_after = false;   ///< The host may use an array on return that the call's queued work uses.
+    bool in_stream = false;    ///< The call's kernels use an array in place.
+  };
+  struct HostStandIn {
+    void* array = nullptr;
+    size_t bytes = 0;
+    Use use = Use::input;
+    StreamOrder* order = nullptr;
+    std::unique_ptr<std::byte[]> copy;
+  };
+
+  void* admit(void* array, size_t bytes, Use use);
+  Card& card(int device);
+  bool is_in_stream() const;
+  CallOptions options() const;
+
+  const CallerMemory* memory_;
+  int device_;
+  CallOptions options_;
+  std::vector<Card> cards_;
+  std::vector<HostStandIn> stand_ins_;
+  bool begun_ = false;
+};
+
+}  // namespace nearside

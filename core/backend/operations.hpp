@@ -1,0 +1,168 @@
+// What training, transforms and inverted lists ask of a device.
+//
+// Pointers are in the back end's memory and spans are on the host. An operation is ordered on the call's stream, or
+// without options on the default one, and may return before it is done unless it returns values.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/backend/backend.hpp"
+#include "core/backend/host_math.hpp"
+#include "core/backend/pages.hpp"
+
+namespace nearside {
+
+struct Dense {
+  float* data = nullptr;
+  int64_t count = 0;
+  int dim = 0;
+
+  Rows rows() const { return Rows::dense(data, count, dim); }
+  size_t values() const { return static_cast<size_t>(count) * static_cast<size_t>(dim); }
+  Dense slice(int64_t first, int64_t length) const { return {data + first * dim, length, dim}; }
+};
+
+/// A cluster for each point, or with `words` set for each of a point's parts.
+struct Assignment {
+  int64_t points = 0;
+  int parts = 1;
+  int64_t clusters = 0;  ///< Of each part.
+  const int64_t* labels = nullptr;
+  const uint8_t* words = nullptr;  ///< [point][part]
+
+  NEARSIDE_ANYWHERE uint32_t cluster(int64_t point, int part) const {
+    return static_cast<uint32_t>(words != nullptr ? part * clusters + words[point * parts + part] : labels[point]);
+  }
+};
+
+struct Run {
+  uint32_t first = 0;
+  uint32_t count = 0;
+};
+
+/// total() adds value i to partial sum i % kTotalSums, and then adds those in order.
+inline constexpr int kTotalSums = 4096;
+
+/// One step of a transform, in a back end's memory: a product with a matrix, a remap, or with neither a scaling to
+/// unit length.
+struct Stage {
+  Dense matrix;
+  const float* bias = nullptr;
+  std::span<const int32_t> sources = {};  ///< For a remap: the input dimension of each output, or -1 for a zero.
+
+  /// 0 for a scaling, which keeps the dimensions.
+  int dim_out() const { return static_cast<int>(matrix.data != nullptr ? matrix.count : std::ssize(sources)); }
+};
+
+class DenseOperations {
+ public:
+  virtual ~DenseOperations() = default;
+
+  /// Writes a caller's rows, which may be `out` itself, as dense float32. With `check` it returns the first that has
+  /// NaN or infinity, if any. Such a row still has them afterwards.
+  virtual std::optional<int64_t> convert(const Rows& rows, float* out, bool check, const CallOptions& options) = 0;
+  virtual void gather(const Dense& from, std::span<const uint32_t> picks, float* out) = 0;
+  /// Applies a matrix, with the products of core/base/ranking.hpp, or a remap, and then adds the bias if there is one.
+  /// A remap gives the bits of a matrix of zeros and ones: -0 becomes 0, and NaN or infinity spoils its whole row.
+  virtual void transform(const Dense& x, const Stage& stage, float* out, const CallOptions& options) = 0;
+  /// Takes row labels[i] of a store from x[i]; with no labels, row 0.
+  virtual void subtract(const Dense& x, const RowStore& store, const int64_t* labels, const CallOptions& options) = 0;
+
+  /// For each part of each point, the first nearest word. A distance adds its squares in order, by fused steps.
+  virtual void nearest_codewords(const Dense& x, const QuantizerView& quantizer, uint8_t* words,
+                                 const CallOptions& options) = 0;
+  /// Lists the points of each cluster in `order`, ascending, cluster after cluster. Returns the clusters' sizes.
+  virtual std::vector<uint32_t> group(const Assignment& assignment, uint32_t* order) = 0;
+  /// Writes for each run of `order` the mean of one part of its points, summed in order in float64. Each part has as
+  /// many runs.
+  virtual void average(const Dense& x, int parts, const uint32_t* order, std::span<const Run> runs, bool whole_numbers,
+                       float* means) = 0;
+  virtual double total(const float* values, int64_t count) = 0;
+
+  /// The transpose of `left` times `right`, row-major. Its last bits depend on the device. It calls options.report().
+  virtual std::vector<float> cross(const Dense& left, const Dense& right, const CallOptions& options) = 0;
+};
+
+struct Lists {
+  ListsView view;
+  const RowStore& centroids;
+};
+
+struct Patch {
+  uint32_t* at;
+  uint32_t value;
+};
+
+struct Move {
+  uint32_t from;
+  uint32_t to;
+};
+
+/// A change of the lists' tables and rows, in the order of these members. Within one, no two items overlap.
+struct ListEdit {
+  std::span<const Patch> patches;
+  std::span<const Move> moves;  ///< Between slots.
+  /// The positions in these pages become their ranks in the mask, or with none their entries in `numbers`.
+  std::span<const uint32_t> renumbered;
+  std::span<const RankedWord> mask;
+  std::span<const uint32_t> numbers;
+};
+
+/// What to read from some slots. Each is dense, and may be null.
+struct SlotContents {
+  uint32_t* positions = nullptr;
+  uint8_t* codes = nullptr;
+  float* vectors = nullptr;
+};
+
+struct ListScan {
+  uint32_t rows = 0;       ///< In all lists.
+  uint32_t probes = 1;     ///< No more than the lists.
+  uint32_t max_pages = 0;  ///< In any `probes` lists.
+  ScanLimit limit;
+  /// If set, the distinct lists of each query, padded with -1, in place of those with the best centroids.
+  const int64_t* chosen = nullptr;
+  HammingFilter hamming = {};  ///< Only for product codes, and with `chosen`.
+};
+
+/// Vectors to turn into codes.
+struct Encoding {
+  QuantizerView quantizer;
+  Dense x;                              ///< Fewer than 2^32 values. They are overwritten with the residuals.
+  const RowStore* centroids = nullptr;  ///< If set, what is coded is each row minus its centroid.
+  const int64_t* lists = nullptr;       ///< The list of each row; null if there is only one.
+  std::optional<ValueRange> range;      ///< If set, every coded value is checked against it.
+  uint8_t* codes = nullptr;             ///< Dense. Null for float32, whose codes are `x` itself.
+  std::span<int64_t> host_lists;        ///< Gets a copy of `lists`.
+};
+
+/// Dense codes for slots that no search reads.
+struct Placement {
+  std::span<const Patch> patches;  ///< They open the new pages, and come first.
+  const uint8_t* codes = nullptr;
+  std::span<const uint32_t> slots;
+  std::span<const uint32_t> positions;
+};
+
+class ListOperations {
+ public:
+  virtual ~ListOperations() = default;
+
+  /// Returns the index in x.data of the first value that is out of range, if any.
+  virtual std::optional<size_t> encode(const Encoding& encoding, const CallOptions& options) = 0;
+  /// Decodes dense codes. With `centroids`, adds to each the one that `labels` names.
+  virtual void decode(const QuantizerView& quantizer, const uint8_t* codes, const RowStore* centroids,
+                      const int64_t* labels, const Dense& out) = 0;
+  /// Writes the codes with their positions and biases, and raises their pages' radii. Complete on return.
+  virtual void place(const Lists& lists, const Placement& placement, const CallOptions& options) = 0;
+  /// Complete on return. It changes nothing if it throws, unless that is for device_fault.
+  virtual void edit(const ListsView& view, const ListEdit& edit) = 0;
+  virtual void read(const Lists& lists, std::span<const uint32_t> slots, const SlotContents& out) = 0;
+
+  /// The k least keys of each query among the decoded rows of the lists whose centroids are its best.
+  virtual void search(const Lists& lists, const ListScan& scan, const Search& search) = 0;
+};
+
+}  // namespace nearside

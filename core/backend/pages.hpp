@@ -1,0 +1,145 @@
+// How inverted lists lie in a back end's memory. docs/exactness.md derives the bound. Kernels include this file too.
+#pragma once
+
+#include <cmath>
+#include "core/backend/quantizer_view.hpp"
+#include "core/base/ranking.hpp"
+
+namespace nearside {
+
+/// A slot is a page's number times this, plus a row of the page.
+inline constexpr uint32_t kPageRows = 32;
+
+struct alignas(16) Page {
+  uint8_t* data;  ///< The rows' positions, for L2 their biases, and then their codes.
+  uint32_t list;
+  float radius;  ///< At least the distance from the list's centroid to each row.
+};
+
+struct alignas(8) ListHead {
+  uint32_t first;  ///< Where its pages start in the directory.
+  uint32_t rows;
+};
+
+struct ListsView {
+  QuantizerView quantizer;
+  Metric metric = Metric::l2;
+  bool residual = false;  ///< Whether a vector is its list's centroid plus its decoded code, or else just the latter.
+  const ListHead* heads = nullptr;
+  const uint32_t* directory = nullptr;  ///< IndexList of pages.
+  Page* pages = nullptr;
+  /// The point about which queries are screened, padded like a vector: the centroids' mean for L2, and otherwise 0.
+  const float* origin = nullptr;
+  float centroid_norm = 0;  ///< At least the length of each centroid.
+
+  NEARSIDE_ANYWHERE size_t header_bytes() const { return sizeof(float) * kPageRows * (metric == Metric::l2 ? 2 : 1); }
+  NEARSIDE_ANYWHERE size_t page_bytes() const { return header_bytes() + kPageRows * quantizer.stored_bytes(); }
+  NEARSIDE_ANYWHERE static uint32_t* positions(const Page& page) { return reinterpret_cast<uint32_t*>(page.data); }
+  /// For y = row - centroid, each is y * (y + 2 (centroid - origin)).
+  NEARSIDE_ANYWHERE static float* biases(const Page& page) { return reinterpret_cast<float*>(page.data) + kPageRows; }
+  NEARSIDE_ANYWHERE uint8_t* code(const Page& page, uint32_t row) const {
+    return page.data + header_bytes() + row * quantizer.stored_bytes();
+  }
+};
+
+NEARSIDE_ANYWHERE inline uint32_t count_ones(uint32_t bits) {
+#ifdef __CUDA_ARCH__
+  return __popc(bits);
+#else
+  return __builtin_popcount(bits);
+#endif
+}
+
+/// A word of a mask, with the number of bits that are set in the words before it.
+struct RankedWord {
+  uint32_t bits;
+  uint32_t rank;
+};
+
+/// Where a position goes: to its rank in a mask, or with none to its number. One that is in neither stays.
+struct Renumbering {
+  const RankedWord* mask = nullptr;
+  const uint32_t* numbers = nullptr;
+  size_t size = 0;  ///< Of whichever there is.
+
+  NEARSIDE_ANYWHERE uint32_t operator()(uint32_t position) const {
+    if (mask == nullptr) return position < size ? numbers[position] : position;
+    if (position / 32 >= size) return position;
+    const uint32_t before = mask[position / 32].bits & ((1U << position % 32) - 1);
+    return mask[position / 32].rank + count_ones(before);
+  }
+};
+
+/// Where the scan of one query's lists stops.
+struct ScanLimit {
+  uint64_t rows = UINT64_MAX;
+  bool whole_lists = false;  ///< Whether the list in which `rows` is reached is finished.
+
+  /// How many of a list's `size` rows are scanned, if the lists probed before it hold `before`.
+  NEARSIDE_ANYWHERE uint32_t share(uint64_t before, uint32_t size) const {
+    if (before >= rows) return 0;
+    return whole_lists || size < rows - before ? size : static_cast<uint32_t>(rows - before);
+  }
+};
+
+/// Passes over the rows whose codes differ from the query's own in `ht` bits or more.
+struct HammingFilter {
+  uint32_t ht = 0;                 ///< 0 for no filter.
+  const uint8_t* codes = nullptr;  ///< [query][probe]: the code that the query would have in that list.
+
+  /// Those of a page's `rows`, a bit each, that pass for one probe of one query.
+  NEARSIDE_ANYWHERE uint32_t keep(const ListsView& lists, const Page& page, size_t probe, uint32_t rows) const {
+    const size_t bytes = lists.quantizer.bytes();
+    const uint8_t* own = codes + probe * bytes;
+    for (uint32_t rest = rows; rest != 0; rest &= rest - 1) {
+      const uint32_t bit = rest & -rest;
+      const uint8_t* code = lists.code(page, count_ones(bit - 1));
+      uint32_t distance = 0;
+      for (size_t i = 0; i < bytes && distance < ht; ++i) distance += count_ones(own[i] ^ code[i]);
+      if (distance >= ht) rows ^= bit;
+    }
+    return rows;
+  }
+};
+
+/// A screen takes no length for less than the first, and leaves alone what is longer than the second.
+inline constexpr float kMinLength = 0x1p-46F;
+inline constexpr float kMaxLength = 0x1p50F;
+
+/// A float32 that is at least the root of a float64 sum of squares.
+NEARSIDE_ANYWHERE inline float length_from(double squares) {
+  const double length = sqrt(squares) * (1 + 0x1p-22);
+  return length <= kMinLength ? kMinLength : length <= kMaxLength ? static_cast<float>(length) : INFINITY;
+}
+
+/// The query's side of the bound on its cost to a row: `floor(...) + bias + factor() * product`, where the product is
+/// that of p = query - origin with y = row - centroid.
+struct ListBound {
+  float per_radius = 0;
+  float fixed = 0;
+
+  /// `length` is at least that of p, and the product is off by at most `error` times the two lengths.
+  NEARSIDE_ANYWHERE static ListBound of(const ListsView& lists, float length, float error) {
+    const float rounding = relative_rounding(lists.quantizer.dim);
+    if (lists.metric == Metric::l2) return {2 * (error + rounding) * length, 0x1p-120F};
+    return {(error + rounding) * length, distance_rounding(lists.quantizer.dim) * 4 * length * lists.centroid_norm};
+  }
+
+  NEARSIDE_ANYWHERE static float factor(Metric metric) { return metric == Metric::l2 ? -2.0F : -1.0F; }
+
+  /// `distance` is the float32 one from the query to the centroid. Minus infinity if the bound could overflow.
+  NEARSIDE_ANYWHERE float floor(const ListsView& lists, float distance, float radius) const {
+    const bool l2 = lists.metric == Metric::l2;
+    const float own = l2 ? relative_rounding(lists.quantizer.dim) * (distance + radius * radius) : 0.0F;
+    const float floor = (l2 ? distance : -distance) - (per_radius * radius + fixed + own);
+    return fabsf(distance) <= kMaxLength * kMaxLength && floor >= -FLT_MAX ? floor : -INFINITY;
+  }
+
+ private:
+  NEARSIDE_ANYWHERE static float distance_rounding(int dim) {
+    return static_cast<float>(ceil_div(dim, kPartialSums) + 8) * 0x1p-24F;
+  }
+  NEARSIDE_ANYWHERE static float relative_rounding(int dim) { return 0x1p-15F + 4 * distance_rounding(dim); }
+};
+
+}  // namespace nearside

@@ -1,0 +1,135 @@
+#include "core/backend/row_source.hpp"
+
+#include <algorithm>
+
+#include "core/backend/backend_memory.hpp"
+#include "core/backend/host_copy.hpp"
+#include "core/backend/unfit_value.hpp"
+
+namespace nearside {
+
+RowSource RowSource::through(const Stage& stage) const {
+  RowSource longer = *this;
+  if (stage.dim_out() == 0 && stages_.empty() && !rows_.unit_length) {
+    longer.rows_.unit_length = true;
+  } else {
+    longer.stages_.push_back(stage);
+  }
+  return longer;
+}
+
+int RowSource::dim() const {
+  int dim = rows_.dim;
+  for (const Stage& stage : stages_) dim = stage.dim_out() > 0 ? stage.dim_out() : dim;
+  return dim;
+}
+
+int RowSource::widest() const {
+  int widest = rows_.dim;
+  for (const Stage& stage : stages_) widest = std::max(widest, stage.dim_out());
+  return widest;
+}
+
+size_t RowSource::row_bytes() const { return sizeof(float) * (dim() + (stages_.empty() ? 0 : 2 * widest())); }
+
+void RowSource::read(Backend& backend, int64_t first, const Dense& out, NotFinite policy,
+                     const CallOptions& options) const {
+  options.check_deadline();
+  DenseOperations& dense = backend.dense();
+  const auto convert = [&](const Rows& rows, float* to, const char* fault) {
+    const std::optional<int64_t> bad = dense.convert(rows, to, policy == NotFinite::refuse, options);
+    require(!bad, "row ", first + bad.value_or(0), " of x ", fault);
+  };
+  const size_t half = stages_.empty() ? 0 : static_cast<size_t>(out.count) * widest();
+  const Temporary<float> halves(backend, 2 * half, options);
+  Dense now{stages_.empty() ? out.data : halves.data(), out.count, rows_.dim};
+  convert(rows_.slice(first, out.count), now.data, "holds NaN or infinity");
+  if (stages_.empty()) return;
+  for (const Stage& stage : stages_) {
+    const Dense before = now;
+    now.data = now.data == halves.data() ? halves.data() + half : halves.data();
+    if (stage.dim_out() > 0) now.dim = stage.dim_out();
+    if (stage.dim_out() > 0) {
+      dense.transform(before, stage, now.data, options);
+    } else {
+      Rows scaled = before.rows();
+      scaled.unit_length = true;
+      dense.convert(scaled, now.data, /*check=*/false, options);
+    }
+  }
+  convert(now.rows(), out.data, "overflows float32 when it is transformed");
+}
+
+void write_rows(Backend& backend, const RowSource& source, const Backend& home, RowStore& store,
+                std::span<const int64_t> positions, const CallOptions& options) {
+  const bool same = home.device() == backend.device();
+  if (const Rows* rows = source.direct(); rows != nullptr && (same || !backend.on_device(rows->data))) {
+    return store.write(*rows, positions, options);
+  }
+  if (!positions.empty()) {  // A replaced row cannot be put back, so these go in one write.
+    std::vector<float> all(source.count() * source.dim());
+    source.for_each(backend, 0, RowSource::NotFinite::refuse, options, [&](int64_t first, const Dense& chunk) {
+      backend.copy(&all[first * chunk.dim], chunk.data, sizeof(float) * chunk.values(), options);
+    });
+    return store.write(Rows::dense(all.data(), source.count(), source.dim()), positions, options);
+  }
+  const int64_t before = store.size();
+  try {
+    source.for_each(backend, 0, RowSource::NotFinite::refuse, options, [&](int64_t first, const Dense& chunk) {
+      const auto in_source = [&](int64_t row) { return first + row; };
+      if (same) return UnfitValue::renumbering([&] { store.write(chunk.rows(), {}, options); }, in_source);
+      const std::vector<float> values = download(backend, chunk.data, chunk.values(), options);
+      store.write(Rows::dense(values.data(), chunk.count, chunk.dim), {}, options);
+    });
+  } catch (...) {
+    store.truncate(before);
+    throw;
+  }
+}
+
+void copy_rows(const RowStore& from, RowStore& to, int dim) {
+  if (from.size() > 0) to.reserve(from.size());
+  std::vector<float> chunk;
+  for_each_chunk(from.size(), sizeof(float) * dim, [&](int64_t first, int64_t count) {
+    chunk.resize(count * dim);
+    from.read(first, count, chunk.data());
+    UnfitValue::renumbering([&] { to.write(Rows::dense(chunk.data(), count, dim), {}, {}); },
+                            [&](int64_t row) { return first + row; });
+  });
+}
+
+std::unique_ptr<RowStore> copy_store(const RowStore& store, Backend& backend, int dim, Metric metric) {
+  std::unique_ptr<RowStore> copy = backend.make_store(dim, metric);
+  copy_rows(store, *copy, dim);
+  return copy;
+}
+
+Sample::Sample(Backend& backend, int64_t count, int dim) : dense_{nullptr, count, dim} {
+  backend.require_possible(sizeof(float) * dense_.values(), Purpose::scratch);
+  memory_ = backend.make_buffer(sizeof(float) * dense_.values(), Purpose::scratch);
+  dense_.data = memory_->as<float>();
+}
+
+Sample Sample::draw(Backend& backend, const RowSource& source, int64_t most, Random& random,
+                    const CallOptions& options) {
+  Sample sample(backend, std::min(most, source.count()), source.dim());
+  if (source.count() <= most) {
+    chunks_of(backend, source.count(), source.row_bytes()).for_each([&](int64_t first, int64_t count) {
+      source.read(backend, first, sample.dense_.slice(first, count), RowSource::NotFinite::refuse, options);
+    });
+    return sample;
+  }
+  std::vector<uint32_t> picks = random.pick(most, source.count());
+  auto next = picks.begin();
+  source.for_each(backend, 0, RowSource::NotFinite::refuse, options, [&](int64_t first, const Dense& chunk) {
+    const auto begin = next;
+    for (; next != picks.end() && *next < first + chunk.count; ++next) *next -= static_cast<uint32_t>(first);
+    if (next == begin) return;
+    backend.dense().gather(chunk, {begin, next}, sample.dense_.slice(begin - picks.begin(), 0).data);
+    // The next read is on the caller's stream, which would not wait for the default one.
+    if (options.stream) download(backend, sample.dense_.data, 1);
+  });
+  return sample;
+}
+
+}  // namespace nearside

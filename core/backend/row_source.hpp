@@ -1,0 +1,75 @@
+// Vectors on their way into an index, which reads them a chunk at a time through the transforms in front of it.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/backend/backend_memory.hpp"
+#include "core/backend/operations.hpp"
+#include "core/base/random.hpp"
+
+namespace nearside {
+
+class RowSource {
+ public:
+  enum class NotFinite { refuse, pass };
+
+  RowSource(const Rows& rows) : rows_(rows) {}  // Implicit, since most sources are no more than that.
+  RowSource through(const Stage& stage) const;
+
+  int64_t count() const { return rows_.count; }
+  int dim() const;
+  /// The rows, if a back end can read them as they are.
+  const Rows* direct() const { return stages_.empty() ? &rows_ : nullptr; }
+  /// What read() takes for each row, with its output.
+  size_t row_bytes() const;
+
+  /// Writes rows from `first` on to the back end's memory.
+  void read(Backend& backend, int64_t first, const Dense& out, NotFinite policy, const CallOptions& options) const;
+
+  /// Calls visit(first, Dense) for each chunk, which it may overwrite. It takes `more_bytes` a row itself.
+  template <typename Visit>
+  void for_each(Backend& backend, size_t more_bytes, NotFinite policy, const CallOptions& options, Visit visit) const {
+    const Chunks chunks = chunks_of(backend, count(), row_bytes() + more_bytes);
+    const Temporary<float> memory(backend, chunks.size() * dim(), options);
+    chunks.for_each([&](int64_t first, int64_t length) {
+      const Dense chunk{memory.data(), length, dim()};
+      read(backend, first, chunk, policy, options);
+      visit(first, chunk);
+    });
+  }
+
+ private:
+  int widest() const;
+
+  Rows rows_;
+  std::vector<Stage> stages_;
+};
+
+/// RowStore::write for a source that `backend` can read. `home` is the store's back end: that one or its host.
+void write_rows(Backend& backend, const RowSource& source, const Backend& home, RowStore& store,
+                std::span<const int64_t> positions, const CallOptions& options);
+
+/// Fills an empty store, which may be on another device.
+void copy_rows(const RowStore& from, RowStore& to, int dim);
+/// A float32 store on `backend` with the same rows.
+std::unique_ptr<RowStore> copy_store(const RowStore& store, Backend& backend, int dim, Metric metric);
+
+/// Rows to train on, in a back end's memory.
+class Sample {
+ public:
+  /// Uninitialised.
+  Sample(Backend& backend, int64_t count, int dim);
+  /// At most `most` of the rows, at random. Refuses all if any has NaN or infinity, drawn or not.
+  static Sample draw(Backend& backend, const RowSource& source, int64_t most, Random& random,
+                     const CallOptions& options);
+
+  const Dense& dense() const { return dense_; }
+
+ private:
+  std::unique_ptr<Buffer> memory_;
+  Dense dense_;
+};
+
+}  // namespace nearside

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+
+#include "core/base/rows.hpp"
+
+namespace nearside {
+
+/// Hands out aligned pieces of one block. Without a block it only measures.
+class BumpAllocator {
+ public:
+  explicit BumpAllocator(std::byte* block) : block_(block) {}
+
+  template <typename T>
+  T* take(size_t count) {
+    T* piece = block_ != nullptr && count > 0 ? reinterpret_cast<T*>(block_ + used_) : nullptr;
+    used_ += round_up(count * sizeof(T), 256);
+    return piece;
+  }
+  size_t used() const { return used_; }
+
+ private:
+  std::byte* block_;
+  size_t used_ = 0;
+};
+
+}  // namespace nearside

@@ -1,0 +1,37 @@
+// Searching a Graph, and choosing the links of its nodes.
+#pragma once
+
+#include <vector>
+
+#include "core/backend/operations.hpp"
+#include "core/graph/graph.hpp"
+
+namespace nearside {
+
+/// The vectors of a graph's nodes, on the host. Each thread needs its own copy.
+struct NodeSpace {
+  const HostMath& math;
+  Metric metric;
+  int dim;
+  const RowStore& rows;
+  CallOptions options;
+  mutable size_t unchecked = 0;  ///< The products since the deadline was last checked.
+
+  const float* vector(int32_t node) const { return rows.host_row(node); }
+  /// Every walk and choice of links spends its time here, so this is where they meet their deadline.
+  std::vector<Key> keys(const float* query, std::span<const int32_t> nodes) const;
+};
+
+/// The best `width` nodes that a walk on one level finds from `starts`, best first. It passes through the nodes that
+/// `mask` leaves out, and goes on until it has enough others.
+std::vector<Key> walk_level(const Graph& graph, const NodeSpace& space, const float* query, std::span<const Key> starts,
+                            int level, size_t width, const uint32_t* mask = nullptr);
+
+/// Where a walk on `level` starts, after a greedy descent from the entry node.
+std::vector<Key> descend(const Graph& graph, const NodeSpace& space, const float* query, int level);
+
+/// Fills the slots with candidates, best first. If they do not all fit, it skips each that is nearer to one already
+/// taken than to the node, so that links lead in all directions.
+void choose_links(const NodeSpace& space, int32_t node, std::vector<int32_t> candidates, std::span<int32_t> slots);
+
+}  // namespace nearside

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "core/backend/backend.hpp"
+#include "core/backend/caller_memory.hpp"
+
+namespace nearside {
+
+/// The back end of a group: the CPU's, with callers' memory on a GPU ordered on the streams of the member there.
+class GroupBackend final : private CallerMemory, public Backend {
+ public:
+  explicit GroupBackend(std::shared_ptr<Backend> host)
+      : Backend({kCpu, host->traits().accounts, &host->host_math(), host->caller_memory() != nullptr ? this : nullptr,
+                 host}),
+        host_(std::move(host)) {}
+
+  void set_devices(std::vector<std::shared_ptr<Backend>> devices) noexcept {
+    const std::lock_guard lock(mutex_);
+    devices_.swap(devices);
+  }
+
+  DenseOperations& dense() override { return host_->dense(); }
+  ListOperations& lists() override { return host_->lists(); }
+  std::unique_ptr<RowStore> make_store(int dim, Metric metric) override { return host_->make_store(dim, metric); }
+  std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) override {
+    return host_->make_buffer(bytes, purpose);
+  }
+  std::shared_ptr<void> borrow(size_t bytes, const CallOptions& options) override {
+    return host_->borrow(bytes, options);
+  }
+
+  void require_possible(size_t bytes, Purpose purpose) const override { host_->require_possible(bytes, purpose); }
+  size_t store_bytes(int dim, int64_t rows) const override { return host_->store_bytes(dim, rows); }
+
+  bool on_device(const void* /*pointer*/) const override { return false; }
+  void copy(void* to, const void* from, size_t bytes, const CallOptions& options) override {
+    host_->copy(to, from, bytes, options);
+  }
+
+ private:
+  Location locate(const void* pointer, int device) const override {
+    return host_->caller_memory()->locate(pointer, device);
+  }
+  std::unique_ptr<StreamOrder> order(int device, std::optional<void*> stream) const override {
+    const std::lock_guard lock(mutex_);
+    const auto member = std::ranges::find(devices_, device, &Backend::device);
+    return (member != devices_.end() ? *member : host_)->caller_memory()->order(device, stream);
+  }
+
+  std::shared_ptr<Backend> host_;
+  mutable std::mutex mutex_;
+  std::vector<std::shared_ptr<Backend>> devices_;
+};
+
+}  // namespace nearside

@@ -1,0 +1,45 @@
+// The positions of an index: their ids, and sets of them as the words of a RowMask.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "core/backend/pages.hpp"
+
+namespace nearside {
+
+/// The id at each position of an index.
+struct IdView {
+  int64_t count = 0;
+  const int64_t* values = nullptr;  ///< Null if the ids are the positions.
+  bool may_repeat = true;           ///< False if no id among `values` occurs twice.
+
+  /// Whether both have the same id at each position.
+  bool operator==(const IdView& other) const;
+};
+
+/// Refuses to let an index of `size` rows grow by `added` past kMaxRows.
+inline void require_room(int64_t size, int64_t added) {
+  require(added <= kMaxRows - size, "adding ", added, " vectors to ", size, " would pass the limit of ", kMaxRows);
+}
+
+/// `count` numbers from `first` on.
+std::vector<int64_t> run_of(int64_t first, int64_t count);
+
+inline bool has_position(const uint32_t* mask, int64_t position) {
+  const auto at = static_cast<uint64_t>(position);
+  return (mask[at / 32] >> at % 32 & 1) != 0;
+}
+/// The bits of a word below `count`, which is at most 32.
+constexpr uint32_t low_bits(int64_t count) { return static_cast<uint32_t>((uint64_t{1} << count) - 1); }
+
+/// Takes out the positions from `position` on.
+void clear_from(std::span<uint32_t> mask, int64_t position);
+/// Turns a mask of `size` positions into that of the other positions.
+void invert(std::span<uint32_t> mask, int64_t size);
+/// The positions below `size` that are not in the mask.
+std::vector<uint32_t> left_out(std::span<const uint32_t> mask, int64_t size);
+std::vector<RankedWord> rank_words(std::span<const uint32_t> mask);
+
+}  // namespace nearside

@@ -1,0 +1,39 @@
+// Descriptions of indexes, such as "IDMap2,OPQ16,IVF1024,PQ16,RFlat".
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "core/indexes/id_map.hpp"
+#include "core/indexes/lsh.hpp"
+#include "core/quantize/quantizer.hpp"
+#include "core/quantize/transform.hpp"
+
+namespace nearside {
+
+/// An index's parts, from the outside in.
+struct Recipe {
+  std::optional<IdMap::Variant> id_map;
+  size_t transforms_before_ids = 0;  ///< How many of the transforms go outside the IDMap.
+  bool rerank = false;
+  bool rerank_unit_length = false;
+  std::vector<Transform> transforms;
+  int64_t lists = 0;     ///< 0 for no quantizer.
+  int graph_degree = 0;  ///< Of the index, or with lists of the quantizer; 0 for no graph.
+  std::optional<Lsh::Shape> hashing;
+  Quantizer encoder;
+};
+
+/// Throws unsupported for a description that it does not know, and invalid_argument for sizes that do not work.
+Recipe parse_description(std::string_view description, int dim);
+
+/// A kind that only the CPU has goes to the back end's host.
+std::shared_ptr<Index> make_index(const Recipe& recipe, const std::shared_ptr<Backend>& backend, Metric metric);
+
+/// For "BFlat" and "BIVF<n>", over vectors of `dim` bits.
+std::shared_ptr<Index> make_binary_index(std::string_view description, const std::shared_ptr<Backend>& backend,
+                                         int dim);
+
+}  // namespace nearside

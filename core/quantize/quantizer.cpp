@@ -1,0 +1,85 @@
+#include "core/quantize/quantizer.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "core/quantize/codecs.hpp"
+
+namespace nearside {
+namespace {
+
+using Ranges = ScalarQuantizer::Ranges;
+
+const Float32Quantizer kFloat32;
+const Float16Quantizer kFloat16;
+const Bfloat16Quantizer kBfloat16;
+const ScalarQuantizer kPerDimension(Ranges::per_dimension);
+const ScalarQuantizer kUniform(Ranges::shared);
+const DirectQuantizer kUnsignedBytes(0, "SQ8_direct holds the whole numbers from 0 to 255");
+const DirectQuantizer kSignedBytes(-128, "SQ8_direct_signed holds the whole numbers from -128 to 127");
+const BinaryQuantizer kBinary;
+const ProductQuantizer kProduct;
+
+/// What the factory, the file reader and the C interface know of Faiss's scalar quantizers.
+struct ScalarType {
+  int number;             ///< Faiss's QT_ value.
+  std::string_view name;  ///< In a description; empty if Faiss has none.
+  const QuantizerType* type;
+  CodeKind kind;
+  int bits;
+
+  Quantizer make(int dim) const { return {type, {kind, dim, dim, bits}, number}; }
+};
+
+const std::array kScalarTypes{
+    ScalarType{0, "SQ8", &kPerDimension, CodeKind::scalar, 8},
+    ScalarType{6, "SQ6", &kPerDimension, CodeKind::scalar, 6},
+    ScalarType{1, "SQ4", &kPerDimension, CodeKind::scalar, 4},
+    ScalarType{2, "", &kUniform, CodeKind::scalar, 8},
+    ScalarType{3, "", &kUniform, CodeKind::scalar, 4},
+    ScalarType{4, "SQfp16", &kFloat16, CodeKind::f16, 16},
+    ScalarType{7, "SQbf16", &kBfloat16, CodeKind::bf16, 16},
+    ScalarType{5, "SQ8_direct", &kUnsignedBytes, CodeKind::scalar, 8},
+    ScalarType{8, "SQ8_direct_signed", &kSignedBytes, CodeKind::scalar, 8},
+};
+
+}  // namespace
+
+Quantizer Quantizer::floats(int dim) { return {&kFloat32, {CodeKind::f32, dim, dim, 32}}; }
+
+Quantizer Quantizer::bits(int dim) { return {&kBinary, {CodeKind::scalar, dim, dim, 1}}; }
+
+Quantizer Quantizer::product(int dim, int64_t subspaces, int64_t bits) {
+  ProductQuantizer::check_shape(dim, subspaces, bits);
+  return {&kProduct, {CodeKind::product, dim, static_cast<int>(subspaces), static_cast<int>(bits)}};
+}
+
+std::optional<Quantizer> Quantizer::scalar(int dim, int number) {
+  const auto* found = std::ranges::find(kScalarTypes, number, &ScalarType::number);
+  return found != kScalarTypes.end() ? std::optional(found->make(dim)) : std::nullopt;
+}
+
+std::optional<Quantizer> Quantizer::scalar(int dim, std::string_view name) {
+  const auto* found = std::ranges::find(kScalarTypes, name, &ScalarType::name);
+  return found != kScalarTypes.end() && !name.empty() ? std::optional(found->make(dim)) : std::nullopt;
+}
+
+std::string Quantizer::scalar_names() {
+  std::string names;
+  for (const ScalarType& each : kScalarTypes) names += join(names.empty() || each.name.empty() ? "" : ", ", each.name);
+  return names;
+}
+
+void Quantizer::train(Backend& backend, const Dense& points, Random& random, const CallOptions& options) {
+  trained = type->train(*this, backend, points, random, options);
+  require(std::ranges::all_of(trained, [](float value) { return std::isfinite(value); }),
+          "the values of x lie further apart than float32 can hold; scale them down");
+}
+
+std::vector<uint8_t> packed_bits(std::span<const float> values) {
+  std::vector<uint8_t> bytes(values.size() / 8);
+  for (size_t i = 0; i < values.size(); ++i) bytes[i / 8] |= values[i] > 0 ? 1U << i % 8 : 0;
+  return bytes;
+}
+
+}  // namespace nearside

@@ -1,0 +1,87 @@
+// Quantizers: how a vector becomes a code. Each type has a file of its own, and core/quantize/codecs.hpp lists them.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/backend/operations.hpp"
+#include "core/base/random.hpp"
+
+namespace nearside {
+
+struct Quantizer;
+
+/// What differs between types of quantizer, on the host. A type has no state: that is in the Quantizer.
+class QuantizerType {
+ public:
+  /// How many floats training gives; 0 if the type needs no training.
+  virtual size_t trained_size(const CodeFormat& /*format*/) const { return 0; }
+  /// The fewest and the most rows that training reads.
+  virtual int64_t min_rows(const CodeFormat& /*format*/) const { return 0; }
+  virtual int64_t max_rows(const CodeFormat& /*format*/) const { return 0; }
+  virtual std::vector<float> train(const Quantizer& /*quantizer*/, Backend& /*backend*/, const Dense& /*points*/,
+                                   Random& /*random*/, const CallOptions& /*options*/) const {
+    return {};
+  }
+  /// The tables of a QuantizerView, from the trained values.
+  virtual size_t table_size(const CodeFormat& /*format*/) const { return 0; }
+  virtual std::vector<float> tables(const Quantizer& /*quantizer*/) const { return {}; }
+
+  /// The values that a code can hold. With none, every finite value gets its nearest code.
+  virtual std::optional<ValueRange> value_range() const { return std::nullopt; }
+  virtual const char* value_range_text() const { return "float32 holds values from -3.4e38 to 3.4e38"; }
+  /// Whether every value in the range is stored exactly. An IVF index then codes the vector and not its residual.
+  virtual bool is_lossless() const { return false; }
+  /// Whether codes from a file decode to finite values.
+  virtual bool are_finite(std::span<const uint8_t> /*codes*/) const { return true; }
+
+ protected:
+  ~QuantizerType() = default;
+};
+
+/// How training finds the range of a scalar quantizer. The values are those of Faiss's RangeStat.
+enum class RangeStat : int {
+  minmax = 0,     ///< The least and greatest values, each moved out by the argument times their distance.
+  meanstd = 1,    ///< The mean, give or take the argument times the standard deviation.
+  quantiles = 2,  ///< All but the argument's share of the values at each end.
+};
+
+/// A quantizer of any type, with its settings and its trained values.
+struct Quantizer {
+  const QuantizerType* type = nullptr;
+  CodeFormat format;
+  std::optional<int> scalar_type = {};  ///< Faiss's QT_ number, if its files call this a scalar quantizer.
+  std::vector<float> trained = {};      ///< In the order of Faiss's files.
+  RangeStat range_stat = RangeStat::minmax;
+  float range_argument = 0;
+
+  /// Float32 values as they are.
+  static Quantizer floats(int dim);
+  /// One bit for each value, which is 0 or 1.
+  static Quantizer bits(int dim);
+  /// Refuses a shape that does not work, and names those that do.
+  static Quantizer product(int dim, int64_t subspaces, int64_t bits);
+  /// By Faiss's QT_ number, or by the name in a description such as "SQ8". None if there is no such type here.
+  static std::optional<Quantizer> scalar(int dim, int number);
+  static std::optional<Quantizer> scalar(int dim, std::string_view name);
+  /// Those names, with commas between them.
+  static std::string scalar_names();
+
+  bool is_float32() const { return type == floats(0).type; }
+  bool is_binary() const { return type == bits(0).type; }
+  bool is_product() const { return type == product(1, 1, 1).type; }
+  bool takes_only_whole_numbers() const { return type->value_range().value_or(ValueRange()).whole_numbers; }
+
+  size_t trained_size() const { return type->trained_size(format); }
+  bool is_trained() const { return trained.size() == trained_size(); }
+  int64_t min_rows() const { return type->min_rows(format); }
+  int64_t max_rows() const { return type->max_rows(format); }
+  void train(Backend& backend, const Dense& points, Random& random, const CallOptions& options);
+  std::vector<float> tables() const { return type->tables(*this); }
+};
+
+/// The 1-bit codes of a multiple of 8 zeros and ones.
+std::vector<uint8_t> packed_bits(std::span<const float> values);
+
+}  // namespace nearside

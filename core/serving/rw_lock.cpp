@@ -1,0 +1,89 @@
+#include "core/serving/rw_lock.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/base/interrupt.hpp"
+#include "core/base/reentry.hpp"
+
+namespace nearside {
+namespace {
+
+template <typename Ready>
+bool wait_until(std::condition_variable& condition, std::unique_lock<std::mutex>& lock, const Deadline& deadline,
+                Ready ready) {
+  if (ready()) return true;
+  // A lock inside another may be needed to undo a change, so only the wait for a call's first lock is interrupted.
+  if (const Interrupt* interrupt = InUse::nested() ? nullptr : Interrupt::current()) {
+    for (bool cancelled = false; !cancelled && !has_passed(deadline);) {
+      const Clock::time_point poll = Clock::now() + Interrupt::kPollInterval;
+      if (condition.wait_until(lock, std::min(poll, deadline.value_or(poll)), ready)) return true;
+      lock.unlock();
+      cancelled = interrupt->requested();
+      lock.lock();
+    }
+    return ready();
+  }
+  if (deadline) return condition.wait_until(lock, *deadline, ready);
+  condition.wait(lock, ready);
+  return true;
+}
+
+}  // namespace
+
+bool RwLock::try_lock_shared_until(const Deadline& deadline) {
+  std::unique_lock lock = lock_briefly(mutex_);
+  if (!writing_ && waiting_writers_.empty()) {
+    ++readers_;
+    return true;
+  }
+  ++waiting_readers_;
+  const uint64_t seen = admissions_;
+  if (wait_until(admitted_, lock, deadline, [&] { return admissions_ != seen; })) return true;
+  --waiting_readers_;
+  return false;
+}
+
+bool RwLock::try_lock_until(const Deadline& deadline) {
+  std::unique_lock lock = lock_briefly(mutex_);
+  const auto turn = waiting_writers_.emplace(waiting_writers_.end());
+  const bool got =
+      wait_until(*turn, lock, deadline, [&] { return !writing_ && readers_ == 0 && turn == waiting_writers_.begin(); });
+  waiting_writers_.erase(turn);
+  if (got) {
+    writing_ = true;
+  } else if (!writing_ && waiting_writers_.empty()) {
+    admit_readers();  // They were waiting for this writer alone.
+  }
+  return got;
+}
+
+void RwLock::unlock_shared() {
+  const std::unique_lock lock = lock_briefly(mutex_);
+  --readers_;
+  offer_to_writer();
+}
+
+void RwLock::unlock() {
+  const std::unique_lock lock = lock_briefly(mutex_);
+  writing_ = false;
+  admit_readers();
+  offer_to_writer();
+}
+
+size_t RwLock::waiting() const {
+  const std::lock_guard lock(mutex_);
+  return waiting_readers_ + waiting_writers_.size();
+}
+
+void RwLock::admit_readers() {
+  readers_ += std::exchange(waiting_readers_, 0);
+  ++admissions_;
+  admitted_.notify_all();
+}
+
+void RwLock::offer_to_writer() {
+  if (readers_ == 0 && !waiting_writers_.empty()) waiting_writers_.front().notify_one();
+}
+
+}  // namespace nearside

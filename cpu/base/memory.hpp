@@ -1,0 +1,71 @@
+// Memory that is charged to Pool::host.
+#pragma once
+
+#include <condition_variable>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <new>
+#include <optional>
+#include <utility>
+
+#include "core/backend/backend.hpp"
+#include "core/base/accounts.hpp"
+
+namespace nearside::cpu {
+
+inline constexpr size_t kCacheLine = 64;
+
+/// Uninitialised bytes that start on a cache line.
+class HostMemory {
+ public:
+  /// Throws over_budget or out_of_memory.
+  HostMemory(std::shared_ptr<Accounts> accounts, Purpose purpose, size_t bytes);
+
+  template <typename T>
+  T* at(size_t offset) const {
+    return reinterpret_cast<T*>(bytes_.get() + offset);
+  }
+
+ private:
+  struct Free {
+    void operator()(std::byte* bytes) const { ::operator delete (bytes, std::align_val_t{kCacheLine}); }
+  };
+  Charge charge_;
+  std::unique_ptr<std::byte, Free> bytes_;
+};
+
+/// Refuses at once a total that the budget or the machine cannot hold. Linux would grant it piece by piece.
+void require_room(const std::shared_ptr<Accounts>& accounts, Purpose purpose, size_t bytes);
+
+/// Makes a search that finds the budget taken by other searches wait for one of them, instead of failing.
+class ScratchGate {
+ public:
+  class Lease {
+   public:
+    ~Lease();
+    Lease(const Lease&) = delete;
+    Lease& operator=(const Lease&) = delete;
+    std::byte* data() const { return memory_->at<std::byte>(0); }
+
+   private:
+    friend class ScratchGate;
+    Lease(ScratchGate& gate, size_t bytes);
+    ScratchGate& gate_;
+    std::optional<HostMemory> memory_;
+  };
+
+  explicit ScratchGate(std::shared_ptr<Accounts> accounts) : accounts_(std::move(accounts)) {}
+
+  /// Leases `fit(room)` bytes. `fit` returns more than the room only if it cannot do with less.
+  Lease lease(const std::function<size_t(size_t)>& fit, const CallOptions& options);
+
+ private:
+  std::shared_ptr<Accounts> accounts_;
+  std::mutex mutex_;
+  std::condition_variable returned_;
+  int leases_ = 0;
+};
+
+}  // namespace nearside::cpu

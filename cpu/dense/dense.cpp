@@ -1,0 +1,197 @@
+#include <atomic>
+#include <numeric>
+
+#include "cpu/base/convert.hpp"
+#include "cpu/base/tasks.hpp"
+#include "cpu/dense/blas.hpp"
+#include "cpu/dense/dense.hpp"
+#include "cpu/flat/store.hpp"
+#include "cpu/simd/code_loops.hpp"
+
+namespace nearside::cpu {
+namespace {
+
+/// The addresses of up to kStripRows rows.
+class RowAddresses {
+ public:
+  RowAddresses(const Dense& matrix, int64_t first, int64_t end) : count_(std::min<size_t>(kStripRows, end - first)) {
+    for (size_t i = 0; i < count_; ++i) addresses_[i] = matrix.data + (first + i) * matrix.dim;
+  }
+  Vectors span() const { return {addresses_.data(), count_}; }
+
+ private:
+  std::array<const float*, kStripRows> addresses_;
+  size_t count_;
+};
+
+/// Whether work of `products` multiplications a row takes long enough to be worth checks of the deadline within it.
+bool is_lengthy(int64_t rows, size_t products) { return static_cast<size_t>(rows) * products >= size_t{1} << 26; }
+
+class HostDense final : public DenseOperations {
+ public:
+  explicit HostDense(const Kernels& kernels) : kernels_(kernels) {}
+
+  std::optional<int64_t> convert(const Rows& rows, float* out, bool check, const CallOptions& /*options*/) override {
+    std::atomic<bool> all_finite = true;
+    for_each_index(rows.count, items_per_task(rows.dim), [&](int64_t i) {
+      if (is_finite(rows, i)) return cpu::convert(rows, i, out + i * rows.dim);
+      std::fill_n(out + i * rows.dim, rows.dim, NAN);
+      all_finite = false;
+    });
+    for (int64_t i = 0; check && !all_finite; ++i) {
+      if (!is_finite(rows, i)) return i;
+    }
+    return std::nullopt;
+  }
+
+  void gather(const Dense& from, std::span<const uint32_t> picks, float* out) override {
+    for_each_index(std::ssize(picks), items_per_task(from.dim),
+                   [&](int64_t i) { std::copy_n(from.slice(picks[i], 1).data, from.dim, out + i * from.dim); });
+  }
+
+  void transform(const Dense& x, const Stage& stage, float* out, const CallOptions& options) override {
+    if (stage.sources.empty()) return multiply(x, stage.matrix, stage.bias, out, options);
+    remap(x, stage.sources.data(), stage.bias, {out, x.count, stage.dim_out()});
+  }
+
+  void subtract(const Dense& x, const RowStore& store, const int64_t* labels, const CallOptions& /*options*/) override {
+    const Table& table = table_of(store);
+    for_each_index(x.count, items_per_task(x.dim), [&](int64_t i) {
+      float* row = x.slice(i, 1).data;
+      std::transform(row, row + x.dim, table.row(labels != nullptr ? labels[i] : 0), row, std::minus());
+    });
+  }
+
+  void nearest_codewords(const Dense& x, const QuantizerView& quantizer, uint8_t* words,
+                         const CallOptions& options) override {
+    const int subspace_dim = quantizer.subspace_dim();
+    const auto columns = std::make_unique_for_overwrite<float[]>(static_cast<size_t>(quantizer.dim) * kMaxCodewords);
+    for (int i = 0; i < quantizer.dim; ++i) {
+      for (int word = 0; word < kMaxCodewords; ++word) {
+        columns[i * kMaxCodewords + word] =
+            ProductCodec::codeword(quantizer, i / subspace_dim, word < quantizer.levels() ? word : 0)[i % subspace_dim];
+      }
+    }
+    constexpr int64_t kPoints = 128;  // They stay in the cache while each part's words pass.
+    const bool lengthy = is_lengthy(x.count, static_cast<size_t>(quantizer.dim) * kMaxCodewords);
+    for_each_run(x.count, kPoints, [&](int64_t first, int64_t end) {
+      if (lengthy) options.check_deadline();
+      for (int64_t part = 0; part < quantizer.fields; ++part) {
+        for (int64_t i = first; i < end; ++i) {
+          words[i * quantizer.fields + part] = kernels_.nearest_codeword(x.slice(i, 1).data + part * subspace_dim,
+                                                                         &columns[part * subspace_dim * kMaxCodewords],
+                                                                         subspace_dim, quantizer.levels());
+        }
+      }
+    });
+  }
+
+  std::vector<uint32_t> group(const Assignment& assignment, uint32_t* order) override {
+    std::vector<uint32_t> sizes(assignment.parts * assignment.clusters);
+    std::vector<uint32_t> next(sizes.size());
+    for_each_index(assignment.parts, 1, [&](int64_t number) {
+      const auto part = static_cast<int>(number);
+      for (int64_t i = 0; i < assignment.points; ++i) ++sizes[assignment.cluster(i, part)];
+      const int64_t first = part * assignment.clusters;
+      std::exclusive_scan(sizes.begin() + first, sizes.begin() + first + assignment.clusters, next.begin() + first,
+                          static_cast<uint32_t>(part * assignment.points));
+      for (int64_t i = 0; i < assignment.points; ++i) order[next[assignment.cluster(i, part)]++] = i;
+    });
+    return sizes;
+  }
+
+  void average(const Dense& x, int parts, const uint32_t* order, std::span<const Run> runs, bool whole_numbers,
+               float* means) override {
+    const int64_t width = x.dim / parts;
+    const int64_t clusters = std::ssize(runs) / parts;
+    const int64_t step = items_per_task(ceil_div(x.count, clusters) * width);
+    for_each_run(std::ssize(runs), step, [&](int64_t first, int64_t end) {
+      std::vector<double> sums(width);
+      for (int64_t cluster = first; cluster < end; ++cluster) {
+        std::ranges::fill(sums, 0);
+        for (const uint32_t point : std::span(order + runs[cluster].first, runs[cluster].count)) {
+          const float* values = x.slice(point, 1).data + cluster / clusters * width;
+          for (int64_t i = 0; i < width; ++i) sums[i] += values[i];
+        }
+        for (int64_t i = 0; i < width; ++i) {
+          const double mean = sums[i] / runs[cluster].count;
+          means[cluster * width + i] = static_cast<float>(whole_numbers ? std::round(mean) : mean);
+        }
+      }
+    });
+  }
+
+  double total(const float* values, int64_t count) override {
+    const DefaultFloatMode mode;
+    std::vector<double> sums(kTotalSums);
+    for (int64_t i = 0; i < count; ++i) sums[i % kTotalSums] += values[i];
+    return std::accumulate(sums.begin(), sums.end(), 0.0);
+  }
+
+  std::vector<float> cross(const Dense& left, const Dense& right, const CallOptions& options) override {
+    return cpu::cross(left, right, options);
+  }
+
+ private:
+  void multiply(const Dense& x, const Dense& matrix, const float* bias, float* out, const CallOptions& options) {
+    constexpr int64_t kCheckedColumns = int64_t{32} * kStripRows;
+    const bool lengthy = is_lengthy(x.count, matrix.values());
+    for_each_run(x.count, kStripRows, [&](int64_t first, int64_t end) {
+      const RowAddresses vectors(x, first, end);
+      std::array<float, size_t{kStripRows} * kStripRows> products;
+      for (int64_t column = 0; column < matrix.count; column += kStripRows) {
+        if (lengthy && column % kCheckedColumns == 0) options.check_deadline();
+        const RowAddresses weights(matrix, column, matrix.count);
+        kernels_.distances(Metric::inner_product, x.dim, vectors.span(), weights.span(), products.data());
+        for (int64_t i = 0; i < end - first; ++i) {
+          for (int64_t j = 0; j < std::ssize(weights.span()); ++j) {
+            const float product = products[i * kStripRows + j] + 0.0F;
+            out[(first + i) * matrix.count + column + j] = bias != nullptr ? product + bias[column + j] : product;
+          }
+        }
+      }
+    });
+  }
+
+  static void remap(const Dense& x, const int32_t* sources, const float* bias, const Dense& out) {
+    for_each_index(x.count, items_per_task(x.dim + out.dim), [&](int64_t i) {
+      const float* from = x.slice(i, 1).data;
+      float* to = out.slice(i, 1).data;
+      const float zero = is_finite(x.rows(), i) ? 0.0F : NAN;
+      for (int j = 0; j < out.dim; ++j) {
+        const float value = sources[j] >= 0 ? from[sources[j]] + zero : zero;
+        to[j] = bias != nullptr ? value + bias[j] : value;
+      }
+    });
+  }
+
+  const Kernels& kernels_;
+};
+
+class BlasMath final : public HostMath {
+  void distances(Metric metric, int dim, const float* query, Vectors rows, float* out) const override {
+    kernels_->distances(metric, dim, {&query, 1}, rows, out);
+  }
+  std::vector<float> orthonormalise(std::span<const float> matrix, int rows, int columns,
+                                    const CallOptions& options) const override {
+    return cpu::orthonormalise(matrix, rows, columns, options);
+  }
+  std::vector<float> diagonalise(std::span<float> matrix, int size, const CallOptions& options) const override {
+    return cpu::diagonalise(matrix, size, options);
+  }
+
+  const Kernels* kernels_ = supported_kernels().front();
+};
+
+}  // namespace
+
+const HostMath& host_math() {
+  static const BlasMath math;
+  return math;
+}
+
+std::unique_ptr<DenseOperations> make_dense_operations(const Kernels& kernels) {
+  return std::make_unique<HostDense>(kernels);
+}
+
+}  // namespace nearside::cpu

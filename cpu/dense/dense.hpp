@@ -1,0 +1,11 @@
+#pragma once
+
+#include "core/backend/operations.hpp"
+#include "cpu/simd/kernels.hpp"
+
+namespace nearside::cpu {
+
+const HostMath& host_math();
+std::unique_ptr<DenseOperations> make_dense_operations(const Kernels& kernels);
+
+}  // namespace nearside::cpu

@@ -1,0 +1,122 @@
+#include "cpu/flat/search.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <numeric>
+#include <vector>
+
+#include "core/base/float_mode.hpp"
+#include "core/base/parallel.hpp"
+#include "cpu/flat/scanner.hpp"
+
+namespace nearside::cpu {
+namespace {
+
+/// Less work than this many products does not pay for a thread.
+constexpr double kProductsPerThread = 1 << 20;
+/// With this many queries, a thread's pass over the rows is no longer bound by memory.
+constexpr int64_t kQueriesPerThread = 32;
+/// A thread that takes rows has to find its own k best, so it wants this many rows, and several for each result.
+constexpr int64_t kRowsPerThread = 2048;
+constexpr int64_t kRowsPerResult = 8;
+/// A tile stays in the second-level cache.
+constexpr int64_t kTileValues = 192 << 10;
+constexpr int64_t kMinTile = 8;
+constexpr int64_t kMaxTile = 256;
+
+Plan make_plan(const SearchShape& shape, int threads, int64_t max_tile) {
+  const int64_t for_queries = std::min<int64_t>(threads, shape.queries);
+  const int64_t for_rows = std::min<int64_t>(threads, shape.rows / std::max(kRowsPerThread, kRowsPerResult * shape.k));
+  Plan plan{};
+  plan.by_rows = for_rows > 1 && for_rows >= for_queries && shape.queries < kQueriesPerThread * threads;
+  plan.threads = static_cast<int>(plan.by_rows ? for_rows : for_queries);
+  const int64_t at_once = plan.by_rows ? 1 : plan.threads;
+  plan.tile = ceil_div(shape.queries, round_up(ceil_div(shape.queries, max_tile), at_once));
+  plan.keys = plan.by_rows ? static_cast<size_t>(shape.k) : 0;
+  plan.bytes = Scanner::bytes(shape.dim, static_cast<size_t>(plan.tile), plan.keys);
+  return plan;
+}
+
+/// Visits blocks in golden-ratio steps, so that good rows come early in sorted data too, and the limit falls.
+class BlockOrder {
+ public:
+  explicit BlockOrder(size_t count) : count_(count), step_(count * 618 / 1000) {
+    while (std::gcd(step_, count_) != 1) ++step_;
+  }
+  size_t size() const { return count_; }
+  size_t operator[](size_t i) const { return i * step_ % count_; }
+
+ private:
+  size_t count_;
+  size_t step_;
+};
+
+void share_tiles(std::span<Scanner> scanners, const BlockOrder& order, int64_t queries, int64_t tile,
+                 Accounts& accounts) {
+  std::atomic<int64_t> next = 0;
+  parallel_for(std::ssize(scanners), [&](int64_t thread) {
+    const DefaultFloatMode mode;
+    Scanner& scanner = scanners[static_cast<size_t>(thread)];
+    for (int64_t first = next.fetch_add(tile); first < queries; first = next.fetch_add(tile)) {
+      scanner.load(first, std::min(tile, queries - first));
+      for (size_t i = 0; i < order.size(); ++i) scanner.scan(order[i]);
+      scanner.finish(accounts);
+    }
+  });
+}
+
+void share_rows(std::span<Scanner> scanners, const BlockOrder& order, int64_t first, int64_t count,
+                Accounts& accounts) {
+  std::atomic<size_t> next = 0;
+  parallel_for(std::ssize(scanners), [&](int64_t thread) {
+    const DefaultFloatMode mode;
+    Scanner& scanner = scanners[static_cast<size_t>(thread)];
+    scanner.load(first, count);
+    for (size_t i = next++; i < order.size(); i = next++) scanner.scan(order[i]);
+  });
+  const DefaultFloatMode mode;
+  for (const Scanner& other : scanners.subspan(1)) scanners[0].merge(other);
+  scanners[0].finish(accounts);
+}
+
+}  // namespace
+
+Plan plan_search(const SearchShape& shape, int width, size_t room) {
+  const double products =
+      static_cast<double>(shape.queries) * static_cast<double>(shape.rows) * std::max(shape.dim, kPartialSums);
+  int threads = static_cast<int>(std::clamp<double>(products / kProductsPerThread, 1, width));
+  int64_t max_tile = std::clamp(kTileValues / shape.dim, kMinTile, kMaxTile);
+  for (;;) {
+    const Plan plan = make_plan(shape, threads, max_tile);
+    // The other half is left to calls that run beside this one.
+    if (plan.total_bytes() <= room / 2 || (plan.threads == 1 && plan.tile == 1)) return plan;
+    if (plan.tile > kMinTile || plan.threads == 1) {
+      max_tile = plan.tile / 2;
+    } else {
+      threads = plan.threads / 2;
+    }
+  }
+}
+
+void search_table(const Table& table, const Search& search, int width, ScratchGate& gate, Accounts& accounts) {
+  const SearchShape shape{search.queries.count, table.size, table.space.dim, search.k};
+  Plan plan{};
+  const ScratchGate::Lease scratch = gate.lease(
+      [&](size_t room) {
+        plan = plan_search(shape, width, room);
+        return plan.total_bytes();
+      },
+      search.options);
+  std::vector<Scanner> scanners;
+  scanners.reserve(static_cast<size_t>(plan.threads));
+  for (size_t i = 0; i < static_cast<size_t>(plan.threads); ++i) {
+    scanners.emplace_back(table, search, static_cast<size_t>(plan.tile), plan.keys, scratch.data() + i * plan.bytes);
+  }
+  const BlockOrder order(table.layout.blocks_for(table.size));
+  if (!plan.by_rows) return share_tiles(scanners, order, shape.queries, plan.tile, accounts);
+  for (int64_t first = 0; first < shape.queries; first += plan.tile) {
+    share_rows(scanners, order, first, std::min(plan.tile, shape.queries - first), accounts);
+  }
+}
+
+}  // namespace nearside::cpu

@@ -1,0 +1,448 @@
+// Threads take tiles of queries. A tile's visits are sorted by list, so that a page is read or decoded once for all the
+// queries that probe it. Codes that a QueryTable screens go query by query instead.
+#include "cpu/ivf/list_search.hpp"
+
+#include <atomic>
+#include <bit>
+
+#include "core/base/bump_allocator.hpp"
+#include "core/ids/masks.hpp"
+#include "cpu/base/best.hpp"
+#include "cpu/base/convert.hpp"
+#include "cpu/base/tasks.hpp"
+#include "cpu/flat/store.hpp"
+#include "cpu/ivf/query_table.hpp"
+#include "cpu/simd/code_loops.hpp"
+
+namespace nearside::cpu {
+namespace {
+
+static_assert(kPageRows == kStripRows);
+
+constexpr double kValuesPerThread = 1 << 18;
+constexpr size_t kTileBytes = size_t{8} << 20;
+constexpr size_t kTeam = 16;               // Queries that are scored together.
+constexpr uint32_t kDecodedValues = 4096;  // At a time, so that they stay in the first-level cache.
+constexpr int64_t kTabledTile = 64;
+constexpr size_t kValuesPerCheck = size_t{1} << 22;  // Between two looks at the deadline.
+
+struct Visit {
+  uint32_t list;
+  uint32_t query;
+  uint32_t rows;
+};
+
+struct ListPlan {
+  int threads = 1;
+  bool by_pages = false;  ///< Whether the threads share out the pages for all queries, or else the tiles.
+  bool tabled = false;
+  int64_t tile = 1;
+  size_t keys = 0;  ///< For each query.
+
+  size_t likely_keys() const { return tabled ? keys + keys / 8 + 2 : 0; }
+};
+
+/// A thread's scratch.
+struct Scratch {
+  Scratch(const ListsView& view, const ListScan& scan, const ListPlan& plan, std::byte* block) {
+    BumpAllocator arena(block);
+    const auto tile = static_cast<size_t>(plan.tile);
+    const auto dim = static_cast<size_t>(view.quantizer.dim);
+    queries = arena.take<float>(tile * dim);
+    probed = arena.take<int64_t>(tile * scan.probes);
+    probe_distances = arena.take<float>(tile * scan.probes);
+    visits = arena.take<Visit>(plan.tabled ? 0 : tile * scan.probes);
+    keys = arena.take<Key>(tile * plan.keys);
+    best = arena.take<Best>(tile);
+    likely = arena.take<Key>(plan.likely_keys());
+    decoded = arena.take<float>(has_codec<Float32Codec>(view.quantizer) ? 0 : kPageRows * dim);
+    table = arena.take<std::byte>(plan.tabled ? QueryTable::bytes(view.quantizer) : 0);
+    bytes = arena.used();
+  }
+
+  float* queries;
+  int64_t* probed;
+  float* probe_distances;
+  Visit* visits;
+  Key* keys;
+  Best* best;
+  Key* likely;
+  float* decoded;
+  std::byte* table;
+  size_t bytes;
+};
+
+ListPlan make_plan(const ListsView& view, int64_t lists, const ListScan& scan, const Search& search, size_t room) {
+  const int64_t queries = search.queries.count;
+  const double rows = std::min<double>(scan.rows, double{kPageRows} * scan.max_pages);
+  ListPlan plan;
+  plan.keys = std::clamp<size_t>(static_cast<size_t>(rows), 1, search.k);
+  const bool product = has_codec<ProductCodec>(view.quantizer);
+  // Scalar codes are quicker to decode once for a list that many queries visit.
+  plan.tabled = QueryTable::serves(view) && (product || queries * scan.probes < 4 * lists);
+  const double values =
+      static_cast<double>(queries) * rows * (plan.tabled && product ? 4 * view.quantizer.fields : view.quantizer.dim);
+  // Each thread that shares a query fills that query's table for itself.
+  const double table = plan.tabled && product ? static_cast<double>(view.quantizer.levels()) * view.quantizer.dim : 0;
+  plan.threads = static_cast<int>(std::clamp<double>(values / (kValuesPerThread + table), 1, parallel_width()));
+  const size_t query_bytes = sizeof(float) * view.quantizer.dim + 24 * size_t{scan.probes} + sizeof(Key) * plan.keys;
+  int64_t max_tile = plan.tabled ? kTabledTile : static_cast<int64_t>(std::max<size_t>(kTileBytes / query_bytes, 1));
+  for (;;) {
+    plan.by_pages = queries < plan.threads && queries <= max_tile;
+    plan.tile = plan.by_pages ? queries : ceil_div(queries, round_up(ceil_div(queries, max_tile), plan.threads));
+    // The rest is left to the search of the centroids, and to calls that run beside this one.
+    if (Scratch(view, scan, plan, nullptr).bytes * plan.threads <= room / 4) return plan;
+    if (plan.tile == 1 && plan.threads == 1) return plan;
+    if (plan.tile > 1) {
+      max_tile = plan.tile / 2;
+    } else {
+      plan.threads /= 2;
+    }
+  }
+}
+
+class ListScanner {
+ public:
+  ListScanner(const Kernels& kernels, const Lists& lists, const ListScan& scan, const Search& search,
+              const ListPlan& plan, std::byte* block)
+      : kernels_(kernels),
+        view_(lists.view),
+        store_(lists.centroids),
+        centroids_(table_of(store_)),
+        scan_(scan),
+        search_(search),
+        plan_(plan),
+        space_(view_, scan, plan, block) {}
+
+  /// Converts a tile of queries and finds their lists.
+  void load(int64_t first, int64_t count) {
+    first_ = first;
+    count_ = static_cast<uint32_t>(count);
+    Search nearest;
+    nearest.queries = search_.queries.slice(first, count);
+    nearest.k = scan_.probes;
+    nearest.labels = space_.probed;
+    nearest.distances = space_.probe_distances;
+    nearest.options = search_.options;
+    if (scan_.chosen != nullptr) {
+      std::copy_n(scan_.chosen + first * scan_.probes, count * scan_.probes, space_.probed);
+    } else {
+      store_.search(nearest);
+    }
+    for (uint32_t query = 0; query < count_; ++query) {
+      if (is_finite(nearest.queries, query)) convert(nearest.queries, query, vector(query));
+    }
+  }
+
+  /// Shares another's tile.
+  void follow(const ListScanner& leader) {
+    first_ = leader.first_;
+    count_ = leader.count_;
+    space_.queries = leader.space_.queries;
+    space_.probed = leader.space_.probed;
+    space_.probe_distances = leader.space_.probe_distances;
+  }
+
+  /// Scans the pages whose turn is `share` of every `shares`.
+  void scan(uint32_t share, uint32_t shares) {
+    share_ = share;
+    shares_ = shares;
+    turn_ = 0;
+    for (uint32_t query = 0; query < count_; ++query) {
+      std::construct_at(space_.best + query, std::span(space_.keys + query * plan_.keys, plan_.keys));
+    }
+    if (!plan_.tabled) return scan_by_list();
+    for (uint32_t query = 0; query < count_; ++query) scan_by_table(query);
+  }
+
+  void merge(const ListScanner& other) {
+    for (uint32_t query = 0; query < count_; ++query) {
+      for (const Key key : other.space_.best[query].keys()) space_.best[query].offer(key);
+    }
+    scored_ += other.scored_;
+  }
+
+  void finish(Accounts& accounts) {
+    for (uint32_t query = 0; query < count_; ++query) {
+      spend(plan_.keys);
+      space_.best[query].write(search_, view_.metric, first_ + query);
+    }
+    accounts.count(Counter::survivors, std::exchange(scored_, 0));
+  }
+
+ private:
+  /// Counts the work of scoring some rows, and now and then looks at the deadline.
+  void spend(size_t rows) {
+    unchecked_values_ += rows * (view_.quantizer.dim + size_t{16});
+    if (unchecked_values_ < kValuesPerCheck) return;
+    unchecked_values_ = 0;
+    search_.options.check_deadline();
+  }
+
+  float* vector(uint32_t query) const { return space_.queries + size_t{query} * view_.quantizer.dim; }
+
+  /// Calls visit(probe, list, rows) for each list of a query that has rows to scan.
+  template <typename Each>
+  void for_each_probe(uint32_t query, Each visit) const {
+    uint64_t before = 0;
+    for (size_t probe = size_t{query} * scan_.probes; probe < (query + size_t{1}) * scan_.probes; ++probe) {
+      if (space_.probed[probe] < 0) return;
+      const auto list = static_cast<uint32_t>(space_.probed[probe]);
+      if (const uint32_t rows = scan_.limit.share(before, view_.heads[list].rows)) visit(probe, list, rows);
+      before += view_.heads[list].rows;
+    }
+  }
+
+  /// Calls visit(page, first) for this thread's pages among the first `rows` of a list. Neighbours stay together.
+  template <typename Each>
+  void for_each_page(uint32_t list, uint32_t rows, Each visit) {
+    constexpr uint32_t kRun = 4;
+    for (uint64_t first = 0; first < rows; first += kPageRows) {
+      if (turn_++ / kRun % shares_ != share_) continue;
+      const uint32_t* number = view_.directory + view_.heads[list].first + first / kPageRows;
+      if (first + kPageRows < rows) prefetch(view_.pages[number[1]].data, std::min(view_.page_bytes(), kBytesAhead));
+      visit(view_.pages[*number], static_cast<uint32_t>(first));
+    }
+  }
+
+  static uint32_t first_rows(uint32_t count) { return count >= kPageRows ? ~0U : (1U << count) - 1; }
+
+  /// Those of `rows`, a bit each, that the query's mask and the Hamming filter keep.
+  uint32_t allowed(uint32_t query, const Page& page, uint32_t rows) const {
+    const uint32_t* mask = host_mask(search_, first_ + query);
+    for (uint32_t rest = mask != nullptr ? rows : 0; rest != 0; rest &= rest - 1) {
+      const uint32_t position = ListsView::positions(page)[std::countr_zero(rest)];
+      if (!has_position(mask, position)) rows ^= rest & -rest;
+    }
+    if (scan_.hamming.ht == 0 || rows == 0) return rows;
+    const int64_t* lists = scan_.chosen + (first_ + query) * scan_.probes;
+    return scan_.hamming.keep(view_, page, std::find(lists, lists + scan_.probes, page.list) - scan_.chosen, rows);
+  }
+
+  /// Some rows of a page.
+  struct Picked {
+    std::array<const uint8_t*, kPageRows> codes;
+    std::array<const float*, kPageRows> vectors;  ///< Once they are decoded.
+    std::array<uint32_t, kPageRows> positions;
+    std::array<uint32_t, kPageRows> bits;
+    size_t count = 0;
+  };
+
+  const float* base_of(const Page& page) const { return view_.residual ? centroids_.row(page.list) : nullptr; }
+
+  Picked pick(const Page& page, uint32_t rows) const {
+    Picked picked;
+    for (; rows != 0; rows &= rows - 1, ++picked.count) {
+      picked.codes[picked.count] = view_.code(page, std::countr_zero(rows));
+      picked.positions[picked.count] = ListsView::positions(page)[std::countr_zero(rows)];
+      picked.bits[picked.count] = rows & -rows;
+    }
+    return picked;
+  }
+
+  Picked decode(const Page& page, uint32_t rows) const {
+    Picked picked = pick(page, rows);
+    const float* base = base_of(page);
+    for (size_t i = 0; i < picked.count; ++i) {
+      picked.vectors[i] = reinterpret_cast<const float*>(picked.codes[i]);
+      if (space_.decoded == nullptr) continue;
+      float* out = space_.decoded + i * view_.quantizer.dim;
+      kernels_.decode(view_.quantizer, picked.codes[i], base, out);
+      picked.vectors[i] = out;
+    }
+    return picked;
+  }
+
+  void offer(uint32_t query, const Picked& picked, const float* distances, uint32_t rows) {
+    Best& best = space_.best[query];
+    const float sign = view_.metric == Metric::l2 ? 1 : -1;
+    float limit = best.limit();
+    for (size_t i = 0; i < picked.count; ++i) {
+      if (sign * distances[i] > limit || (rows & picked.bits[i]) == 0) continue;
+      best.offer(make_key(view_.metric, distances[i], picked.positions[i]));
+      limit = best.limit();
+    }
+    scored_ += picked.count;
+  }
+
+  void scan_by_list() {
+    Visit* end = space_.visits;
+    for (uint32_t query = 0; query < count_; ++query) {
+      for_each_probe(query, [&](size_t, uint32_t list, uint32_t rows) { *end++ = {list, query, rows}; });
+    }
+    if (count_ > 1) std::ranges::sort(space_.visits, end, {}, &Visit::list);
+    for (const Visit* begin = space_.visits; begin != end;) {
+      const uint32_t list = begin->list;
+      const std::span visits(begin, std::find_if(begin, static_cast<const Visit*>(end),
+                                                 [&](const Visit& visit) { return visit.list != list; }));
+      const uint32_t rows = std::ranges::max(visits, {}, &Visit::rows).rows;
+      for_each_page(list, rows, [&](const Page& page, uint32_t first) { scan_page(page, first, rows, visits); });
+      begin += visits.size();
+    }
+  }
+
+  void scan_page(const Page& page, uint32_t first, uint32_t max_rows, std::span<const Visit> visits) {
+    spend(kPageRows * visits.size());
+    if (search_.queries.element == Element::bit && view_.quantizer.dim % 8 == 0) return count_bits(page, first, visits);
+    const bool one_mask = (search_.masks.size() == 1 && scan_.hamming.ht == 0) || visits.size() == 1;
+    const uint32_t stored = first_rows(max_rows - first);
+    const uint32_t rows = one_mask ? allowed(visits[0].query, page, stored) : stored;
+    if (visits.size() == 1 && has_code_distances(view_.quantizer)) return score_codes(page, rows, visits[0].query);
+    const uint32_t step = std::clamp<uint32_t>(kDecodedValues / view_.quantizer.dim / 4 * 4, 4, kPageRows);
+    for (uint32_t row = 0; row < kPageRows; row += step) {
+      score(page, first, decode(page, rows & first_rows(step) << row), visits, one_mask);
+    }
+  }
+
+  void score_codes(const Page& page, uint32_t rows, uint32_t query) {
+    const Picked picked = pick(page, rows);
+    std::array<float, kPageRows> distances;
+    kernels_.code_distances(view_.metric, {view_.quantizer, {picked.codes.data(), picked.count}, base_of(page)},
+                            vector(query), distances.data());
+    offer(query, picked, distances.data(), rows);
+  }
+
+  void count_bits(const Page& page, uint32_t first, std::span<const Visit> visits) {
+    for (const Visit& visit : visits) {
+      const uint32_t count = visit.rows > first ? std::min(visit.rows - first, kPageRows) : 0;
+      std::array<float, kPageRows> distances;
+      kernels_.hamming(reinterpret_cast<const uint8_t*>(search_.queries.row(first_ + visit.query)), view_.code(page, 0),
+                       view_.quantizer.stored_bytes(), count, distances.data());
+      Best& best = space_.best[visit.query];
+      const float limit = best.limit();
+      uint32_t rows = 0;
+      for (uint32_t row = 0; row < count; ++row) rows |= static_cast<uint32_t>(distances[row] <= limit) << row;
+      for (rows = allowed(visit.query, page, rows); rows != 0; rows &= rows - 1) {
+        const int row = std::countr_zero(rows);
+        best.offer(make_key(Metric::l2, distances[row], ListsView::positions(page)[row]));
+      }
+    }
+  }
+
+  void score(const Page& page, uint32_t first, const Picked& decoded, std::span<const Visit> visits, bool one_mask) {
+    for (size_t at = 0; at < visits.size() && decoded.count > 0; at += kTeam) {
+      const std::span team = visits.subspan(at, std::min(kTeam, visits.size() - at));
+      std::array<const float*, kTeam> vectors;
+      std::ranges::transform(team, vectors.begin(), [&](const Visit& visit) { return vector(visit.query); });
+      std::array<float, kTeam * kStripRows> distances;
+      kernels_.distances(view_.metric, view_.quantizer.dim, {vectors.data(), team.size()},
+                         {decoded.vectors.data(), decoded.count}, distances.data());
+      for (size_t i = 0; i < team.size(); ++i) {
+        const uint32_t rows = team[i].rows > first ? first_rows(team[i].rows - first) : 0;
+        offer(team[i].query, decoded, &distances[i * kStripRows], one_mask ? rows : allowed(team[i].query, page, rows));
+      }
+    }
+  }
+
+  /// Scores the rows with the least bounds, a few more than k. Only near ties call for a second pass.
+  void scan_by_table(uint32_t query) {
+    if (space_.probed[size_t{query} * scan_.probes] < 0) return;
+    spend(view_.quantizer.levels());
+    const QueryTable table(kernels_, view_, vector(query), space_.table);
+    const uint32_t first_turn = turn_;
+    Best likely({space_.likely, plan_.likely_keys()});
+    screen_by_table(query, table, likely, [&](Key key) { likely.offer(key); });
+    for (const Key key : likely.keys()) score_slot(query, position_of(key));
+    if (!likely.full() || likely.limit() > space_.best[query].limit()) return;
+    turn_ = first_turn;
+    screen_by_table(query, table, space_.best[query], [&, last = likely.keys().front()](Key key) {
+      if (key > last) score_slot(query, position_of(key));
+    });
+  }
+
+  void score_slot(uint32_t query, uint32_t slot) {
+    spend(1);
+    const Picked row = decode(view_.pages[slot / kPageRows], 1U << slot % kPageRows);
+    const float* values = vector(query);
+    float distance = 0;
+    kernels_.distances(view_.metric, view_.quantizer.dim, {&values, 1}, {row.vectors.data(), 1}, &distance);
+    offer(query, row, &distance, ~0U);
+  }
+
+  /// Calls take(key) with the bound and the slot of each row whose bound is within the limit of `judge`.
+  template <typename Take>
+  void screen_by_table(uint32_t query, const QueryTable& table, const Best& judge, Take take) {
+    const float* values = vector(query);
+    const float factor = ListBound::factor(view_.metric);
+    for_each_probe(query, [&](size_t probe, uint32_t list, uint32_t rows) {
+      float distance = space_.probe_distances[probe];
+      if (const float* centroid = centroids_.row(list);
+          scan_.chosen != nullptr || centroids_.space.metric != view_.metric) {
+        kernels_.distances(view_.metric, view_.quantizer.dim, {&values, 1}, {&centroid, 1}, &distance);
+      }
+      for_each_page(list, rows, [&](const Page& page, uint32_t first) {
+        spend(kPageRows);
+        const uint32_t count = std::min(rows - first, kPageRows);
+        std::array<float, kPageRows> sums;
+        table.multiply(view_.code(page, 0), count, sums.data());
+        const float floor = table.bound().floor(view_, distance, page.radius);
+        const float limit = judge.limit();
+        uint32_t survivors = 0;
+        for (uint32_t row = 0; row < count; ++row) {
+          sums[row] = floor + ((view_.metric == Metric::l2 ? ListsView::biases(page)[row] : 0) + factor * sums[row]);
+          survivors |= static_cast<uint32_t>(!(sums[row] > limit)) << row;
+        }
+        for (survivors = allowed(query, page, survivors); survivors != 0; survivors &= survivors - 1) {
+          const int row = std::countr_zero(survivors);
+          const auto slot = static_cast<uint32_t>(&page - view_.pages) * kPageRows + row;
+          take(make_key(Metric::l2, std::isnan(sums[row]) ? -INFINITY : sums[row], slot));
+        }
+      });
+    });
+  }
+
+  const Kernels& kernels_;
+  const ListsView& view_;
+  const RowStore& store_;
+  const Table& centroids_;
+  const ListScan& scan_;
+  const Search& search_;
+  const ListPlan& plan_;
+  Scratch space_;
+  int64_t first_ = 0;
+  uint32_t count_ = 0;
+  uint32_t share_ = 0;
+  uint32_t shares_ = 1;
+  uint32_t turn_ = 0;
+  uint64_t scored_ = 0;
+  size_t unchecked_values_ = 0;
+};
+
+}  // namespace
+
+void search_lists(const Kernels& kernels, const Lists& lists, const ListScan& scan, const Search& search,
+                  ScratchGate& gate, Accounts& accounts) {
+  ListPlan plan;
+  size_t bytes = 0;
+  const ScratchGate::Lease scratch = gate.lease(
+      [&](size_t room) {
+        plan = make_plan(lists.view, lists.centroids.size(), scan, search, room);
+        bytes = Scratch(lists.view, scan, plan, nullptr).bytes;
+        return bytes * plan.threads;
+      },
+      search.options);
+  std::vector<ListScanner> scanners;
+  scanners.reserve(plan.threads);
+  for (int i = 0; i < plan.threads; ++i) {
+    scanners.emplace_back(kernels, lists, scan, search, plan, scratch.data() + i * bytes);
+  }
+  const int64_t queries = search.queries.count;
+  if (plan.by_pages) {
+    const DefaultFloatMode mode;
+    scanners[0].load(0, queries);
+    for (ListScanner& scanner : scanners) scanner.follow(scanners[0]);
+    for_each_index(plan.threads, 1, [&](int64_t i) { scanners[i].scan(i, plan.threads); });
+    for (const ListScanner& other : std::span(scanners).subspan(1)) scanners[0].merge(other);
+    return scanners[0].finish(accounts);
+  }
+  std::atomic<int64_t> next = 0;
+  for_each_index(plan.threads, 1, [&](int64_t i) {
+    for (int64_t first = next.fetch_add(plan.tile); first < queries; first = next.fetch_add(plan.tile)) {
+      scanners[i].load(first, std::min(plan.tile, queries - first));
+      scanners[i].scan(0, 1);
+      scanners[i].finish(accounts);
+    }
+  });
+}
+
+}  // namespace nearside::cpu

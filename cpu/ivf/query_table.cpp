@@ -1,0 +1,105 @@
+#include "cpu/ivf/query_table.hpp"
+
+#include "cpu/simd/code_loops.hpp"
+
+namespace nearside::cpu {
+namespace {
+
+constexpr int kTopField = 255;
+
+/// Adds up the word products of a page's rows; past `rows` it repeats the last.
+void sum_products(const QuantizerView& quantizer, const uint8_t* codes, uint32_t rows, const float* products,
+                  float* sums) {
+  constexpr uint32_t kTogether = 4;
+  const size_t stride = quantizer.stored_bytes();
+  const auto run = [&](auto bits) {
+    constexpr int kWordFields = bits == 0 ? 0 : 32 / std::max<int>(bits, 1);
+    for (uint32_t first = 0; first < rows; first += kTogether) {
+      std::array<const uint8_t*, kTogether> code;
+      for (uint32_t r = 0; r < kTogether; ++r) code[r] = codes + std::min(first + r, rows - 1) * stride;
+      std::array<float, kTogether> sum{};
+      const float* table = products;
+      int field = 0;
+      for (; bits > 0 && field + kWordFields <= quantizer.fields; field += kWordFields, table += kWordFields << bits) {
+#pragma GCC unroll 4
+        for (uint32_t r = 0; r < kTogether; ++r) {
+          const auto word = load<uint32_t>(code[r] + field * bits / 8);
+          const auto term = [&](int i) { return table[(i << bits) + (word >> i * bits & ((1U << bits) - 1))]; };
+#pragma GCC unroll 2
+          for (int i = 0; i < kWordFields; i += 4) sum[r] += (term(i) + term(i + 1)) + (term(i + 2) + term(i + 3));
+        }
+      }
+      for (; field < quantizer.fields; ++field, table += quantizer.levels()) {
+        for (uint32_t r = 0; r < kTogether; ++r) sum[r] += table[field_of(code[r], field, quantizer.bits)];
+      }
+      std::ranges::copy(sum, sums + first);
+    }
+  };
+  if (quantizer.bits == 8) return run(std::integral_constant<int, 8>());
+  if (quantizer.bits == 4) return run(std::integral_constant<int, 4>());
+  run(std::integral_constant<int, 0>());
+}
+
+}  // namespace
+
+bool QueryTable::serves(const ListsView& lists) {
+  const QuantizerView& quantizer = lists.quantizer;
+  return lists.residual &&
+         (has_codec<ProductCodec>(quantizer) || (has_codec<ScalarCodec>(quantizer) && quantizer.bits == 8));
+}
+
+size_t QueryTable::bytes(const QuantizerView& quantizer) {
+  return sizeof(float) * quantizer.dim + (has_codec<ProductCodec>(quantizer)
+                                              ? sizeof(float) * quantizer.fields << quantizer.bits
+                                              : sizeof(int16_t) * quantizer.pitch());
+}
+
+QueryTable::QueryTable(const Kernels& kernels, const ListsView& lists, const float* query, std::byte* memory)
+    : kernels_(kernels),
+      quantizer_(lists.quantizer),
+      codeword_products_(reinterpret_cast<float*>(memory) + quantizer_.dim) {
+  auto* centred = reinterpret_cast<float*>(memory);
+  for (int i = 0; i < quantizer_.dim; ++i) centred[i] = query[i] - lists.origin[i];
+  const float length = length_from(kernels.wide_product(centred, centred, quantizer_.dim));
+  if (has_codec<ProductCodec>(quantizer_)) {
+    kernels.codeword_products(quantizer_, centred, codeword_products_);
+    bound_ =
+        ListBound::of(lists, length, static_cast<float>(quantizer_.subspace_dim() + quantizer_.fields + 8) * 0x1p-23F);
+  } else {
+    weights_ = {reinterpret_cast<int16_t*>(codeword_products_), static_cast<size_t>(quantizer_.pitch())};
+    bound_ = ListBound::of(lists, length, 8 * 0x1p-23F);
+    bound_.fixed -= ListBound::factor(lists.metric) * weigh_fields(centred, std::isfinite(length));
+  }
+  // The table has what a code decodes to, but a row is the sum of that and the centroid, rounded.
+  bound_.fixed += 0x1p-22F * length * lists.centroid_norm;
+}
+
+float QueryTable::weigh_fields(const float* centred, bool in_range) {
+  std::ranges::fill(weights_, 0);
+  const auto weight = [&](int i) { return double{centred[i]} * ScalarCodec::steps(quantizer_)[i]; };
+  double largest = 0;
+  for (int i = 0; i < quantizer_.dim; ++i) largest = std::max(largest, std::abs(weight(i)));
+  if (!in_range || !std::isfinite(largest)) return INFINITY;
+  unit_ = std::max(largest, 0x1p-400) / std::min(INT16_MAX, INT32_MAX / kTopField / quantizer_.dim);
+  const double per_unit = 1 / unit_;
+  double lost = 0;
+  double sizes = 0;
+  for (int i = 0; i < quantizer_.dim; ++i) {
+    const double offset = double{centred[i]} * ScalarCodec::offsets(quantizer_)[i];
+    weights_[i] = static_cast<int16_t>(static_cast<int>(weight(i) * per_unit + 32768.5) - 32768);
+    constant_ += offset;
+    lost += std::abs(weight(i) - unit_ * weights_[i]);
+    sizes += std::abs(offset) + kTopField * largest;
+  }
+  const double error = (kTopField * lost + 0x1p-34 * sizes) * (1 + 0x1p-10);
+  return error <= 0x1p100 ? static_cast<float>(error) : INFINITY;
+}
+
+void QueryTable::multiply(const uint8_t* codes, uint32_t rows, float* products) const {
+  if (has_codec<ProductCodec>(quantizer_)) return sum_products(quantizer_, codes, rows, codeword_products_, products);
+  std::array<int32_t, kPageRows> sums;
+  kernels_.byte_products(weights_, codes, rows, sums.data());
+  for (uint32_t row = 0; row < rows; ++row) products[row] = static_cast<float>(constant_ + unit_ * sums[row]);
+}
+
+}  // namespace nearside::cpu

@@ -1,0 +1,38 @@
+// Multiplies one query with the codes of a list as they are stored, closely enough for a bound.
+#pragma once
+
+#include "core/backend/pages.hpp"
+#include "cpu/simd/kernels.hpp"
+
+namespace nearside::cpu {
+
+/// docs/exactness.md derives its errors. It needs DefaultFloatMode.
+class QueryTable {
+ public:
+  /// Product codes and scalar ones of a byte a field, if they are of residuals.
+  static bool serves(const ListsView& lists);
+  static size_t bytes(const QuantizerView& quantizer);
+
+  /// `memory` has bytes(), aligned for floats.
+  QueryTable(const Kernels& kernels, const ListsView& lists, const float* query, std::byte* memory);
+
+  const ListBound& bound() const { return bound_; }
+  /// Writes the product that bound() speaks of for `rows` adjacent codes. `products` has room for a page's.
+  void multiply(const uint8_t* codes, uint32_t rows, float* products) const;
+
+ private:
+  /// Returns the most by which the weights' rounding moves a product.
+  float weigh_fields(const float* centred, bool in_range);
+
+  const Kernels& kernels_;
+  const QuantizerView& quantizer_;
+  ListBound bound_;
+  float* codeword_products_;  ///< For product codes, as [part][word].
+
+  // For scalar codes, a product is `constant_ + unit_ * (weights_ times the fields)`.
+  std::span<int16_t> weights_;
+  double constant_ = 0;
+  double unit_ = 0;
+};
+
+}  // namespace nearside::cpu

@@ -1,0 +1,209 @@
+// The inner loops over codes, written so that the compiler vectorises them for each instruction set that inlines them.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <span>
+
+#include "core/backend/pages.hpp"
+#include "core/quantize/codecs.hpp"
+
+namespace nearside::cpu {
+
+inline constexpr int kMaxCodewords = 256;
+
+/// How far ahead a scan of codes asks for them, to hide the wait for memory.
+inline constexpr size_t kBytesAhead = 2048;
+
+/// The bytes need not exist.
+[[gnu::always_inline]] inline void prefetch(const uint8_t* bytes, size_t count) {
+  for (size_t at = 0; at < count; at += 64) __builtin_prefetch(bytes + at);
+}
+
+template <typename T>
+[[gnu::always_inline]] inline T load(const uint8_t* bytes) {
+  T value;
+  std::memcpy(&value, bytes, sizeof value);
+  return value;
+}
+
+/// Spreads `count` fields of 1, 4 or 6 bits, from a multiple of four on, over a byte each.
+[[gnu::always_inline]] inline void spread_fields(const uint8_t* __restrict code, int bits, size_t count,
+                                                 uint8_t* __restrict fields) {
+  if (bits == 1) {
+    for (size_t i = 0; i < count; ++i) fields[i] = code[i / 8] >> i % 8 & 1;
+    return;
+  }
+  if (bits == 4) {
+    for (size_t i = 0; i < ceil_div(count, 2); ++i) {
+      const auto both = static_cast<uint16_t>((code[i] | code[i] << 4) & 0x0F0F);
+      std::memcpy(fields + 2 * i, &both, sizeof both);
+    }
+    return;
+  }
+  for (size_t i = 0; i < count / 4; ++i) {
+    const uint32_t packed = code[3 * i] | code[3 * i + 1] << 8 | code[3 * i + 2] << 16;
+    const uint32_t four =
+        (packed & 0x3F) | (packed << 2 & 0x3F00) | (packed << 4 & 0x3F0000) | (packed << 6 & 0x3F000000);
+    std::memcpy(fields + 4 * i, &four, sizeof four);
+  }
+  for (size_t i = count / 4 * 4; i < count; ++i)
+    fields[i] = static_cast<uint8_t>(field_of(code, static_cast<int>(i), 6));
+}
+
+/// Writes value(i), plus the base if there is one.
+template <typename Value>
+[[gnu::always_inline]] inline void write_values(size_t count, const float* __restrict base, float* __restrict out,
+                                                const Value& value) {
+  if (base == nullptr) {
+    for (size_t i = 0; i < count; ++i) out[i] = value(i);
+  } else {
+    for (size_t i = 0; i < count; ++i) out[i] = value(i) + base[i];
+  }
+}
+
+[[gnu::always_inline]] inline void decode_row(ScalarCodec, const QuantizerView& quantizer, const uint8_t* code,
+                                              const float* base, float* out) {
+  constexpr size_t kRun = 1024;
+  std::array<uint8_t, kRun> spread;
+  for (size_t first = 0; first < static_cast<size_t>(quantizer.dim); first += kRun) {
+    const size_t count = std::min(kRun, quantizer.dim - first);
+    const uint8_t* fields = quantizer.bits == 8 ? code + first : spread.data();
+    if (quantizer.bits != 8) spread_fields(code + first * quantizer.bits / 8, quantizer.bits, count, spread.data());
+    const float* steps = ScalarCodec::steps(quantizer) + first;
+    const float* offsets = ScalarCodec::offsets(quantizer) + first;
+    write_values(count, base != nullptr ? base + first : nullptr, out + first,
+                 [&](size_t i) { return std::fma(static_cast<float>(fields[i]), steps[i], offsets[i]); });
+  }
+}
+
+[[gnu::always_inline]] inline void decode_row(ProductCodec, const QuantizerView quantizer, const uint8_t* code,
+                                              const float* base, float* out) {
+  const size_t subspace_dim = quantizer.subspace_dim();
+  for (int part = 0; quantizer.bits == 8 && part < quantizer.fields; ++part) {  // Too many words for the cache.
+    __builtin_prefetch(ProductCodec::codeword(quantizer, part, code[part]));
+  }
+  const auto copy_words = [&](auto width) {
+    for (int part = 0; part < quantizer.fields; ++part) {
+      const size_t number = (static_cast<size_t>(part) << quantizer.bits) + field_of(code, part, quantizer.bits);
+      const float* word = quantizer.tables + number * width;
+      const size_t first = part * size_t{width};
+      write_values(width, base != nullptr ? base + first : nullptr, out + first, [&](size_t i) { return word[i]; });
+    }
+  };
+  if (subspace_dim == 4) {
+    copy_words(std::integral_constant<size_t, 4>());
+  } else if (subspace_dim == 8) {
+    copy_words(std::integral_constant<size_t, 8>());
+  } else if (subspace_dim == 16) {
+    copy_words(std::integral_constant<size_t, 16>());
+  } else {
+    copy_words(subspace_dim);
+  }
+}
+
+/// For any codec that has no decoder of its own here.
+template <typename Codec>
+[[gnu::always_inline]] inline void decode_row(Codec, const QuantizerView& quantizer, const uint8_t* code,
+                                              const float* base, float* out) {
+  write_values(quantizer.dim, base, out, [&](size_t i) { return Codec::decode(quantizer, code, i); });
+}
+
+[[gnu::always_inline]] inline void decode_loop(const QuantizerView& quantizer, const uint8_t* code, const float* base,
+                                               float* out) {
+  visit_codec(
+      quantizer.kind, [&](auto codec)
+                          __attribute__((always_inline)) { decode_row(codec, quantizer, code, base, out); });
+}
+
+/// Of `count` adjacent codes with a byte for each weight. No sum may overflow.
+[[gnu::always_inline]] inline void byte_products_loop(std::span<const int16_t> weights, const uint8_t* codes,
+                                                      size_t count, int32_t* out) {
+  const size_t bytes = weights.size();
+  for (size_t row = 0; row < count; row += 2) {
+    const size_t other = std::min(row + 1, count - 1);
+    const uint8_t* first = codes + row * bytes;
+    const uint8_t* second = codes + other * bytes;
+    if (row * bytes + kBytesAhead < count * bytes) prefetch(first + kBytesAhead, 2 * bytes);
+    int32_t first_sum = 0;
+    int32_t second_sum = 0;
+    for (size_t i = 0; i < bytes; ++i) {
+      first_sum += weights[i] * static_cast<int16_t>(first[i]);
+      second_sum += weights[i] * static_cast<int16_t>(second[i]);
+    }
+    out[row] = first_sum;
+    out[other] = second_sum;
+  }
+}
+
+/// Of `count` adjacent codes of `bytes` each.
+[[gnu::always_inline]] inline void hamming_loop(const uint8_t* query, const uint8_t* codes, size_t bytes, size_t count,
+                                                float* out) {
+  for (size_t row = 0; row < count; ++row, codes += bytes) {
+    int distance = 0;
+    size_t at = 0;
+    for (; at + 8 <= bytes; at += 8) distance += std::popcount(load<uint64_t>(query + at) ^ load<uint64_t>(codes + at));
+    for (; at < bytes; ++at) distance += std::popcount(static_cast<uint8_t>(query[at] ^ codes[at]));
+    out[row] = static_cast<float>(distance);
+  }
+}
+
+/// `columns` is one part's codebook as [dimension][kMaxCodewords], filled up with copies of its first word.
+[[gnu::always_inline]] inline uint8_t nearest_codeword_loop(const float* point, const float* columns, int subspace_dim,
+                                                            int levels) {
+  constexpr int kRun = 64;
+  std::array<int32_t, kMaxCodewords> distances;  // The bits of floats that are not negative keep their order.
+  int32_t least = INT32_MAX;
+  const int padded = round_up(levels, kRun);
+  for (int first = 0; first < padded; first += kRun) {
+    std::array<float, kRun> sums{};
+    for (int i = 0; i < subspace_dim; ++i) {
+      const float* column = columns + static_cast<ptrdiff_t>(i) * kMaxCodewords + first;
+      const float value = point[i];
+#pragma omp simd
+      for (int j = 0; j < kRun; ++j) sums[j] = std::fma(value - column[j], value - column[j], sums[j]);
+    }
+#pragma omp simd reduction(min : least)
+    for (int j = 0; j < kRun; ++j) {
+      const auto bits = static_cast<int32_t>(bits_of(sums[j]) & 0x7FFFFFFFU);
+      distances[first + j] = bits;
+      least = bits < least ? bits : least;
+    }
+  }
+  int best = kMaxCodewords;
+#pragma omp simd reduction(min : best)
+  for (int j = 0; j < padded; ++j) {
+    const int number = distances[j] == least ? j : kMaxCodewords;
+    best = number < best ? number : best;
+  }
+  return static_cast<uint8_t>(best);
+}
+
+/// The product of each word with its part of `vector`, as [part][word].
+[[gnu::always_inline]] inline void codeword_products_loop(const QuantizerView& quantizer, const float* vector,
+                                                          float* __restrict products) {
+  const size_t levels = quantizer.levels();
+  const float* __restrict column = ProductCodec::transposed(quantizer);
+  const size_t subspace_dim = quantizer.subspace_dim();
+  const auto fill = [&](auto run) {  // Of words, whose sums stay in registers.
+    for (int part = 0; part < quantizer.fields; ++part, vector += subspace_dim, column += subspace_dim * levels) {
+      for (size_t first = 0; first < levels; first += run, products += run) {
+        std::array<float, run> sums{};
+        for (size_t i = 0; i < subspace_dim; ++i) {
+          const float value = vector[i];
+          const float* words = column + i * levels + first;
+#pragma omp simd
+          for (size_t j = 0; j < run; ++j) sums[j] = std::fma(value, words[j], sums[j]);
+        }
+        std::ranges::copy(sums, products);
+      }
+    }
+  };
+  if (levels >= 64) return fill(std::integral_constant<size_t, 64>());
+  if (levels >= 16) return fill(std::integral_constant<size_t, 16>());
+  fill(std::integral_constant<size_t, 1>());
+}
+
+}  // namespace nearside::cpu

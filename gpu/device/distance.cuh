@@ -1,0 +1,85 @@
+// Float32 distances in the order of core/base/ranking.hpp. Eight adjacent lanes, an octet, hold the 32 partial sums.
+#pragma once
+
+#include "core/base/ranking.hpp"
+#include "gpu/ptx/warp.cuh"
+
+namespace nearside::gpu {
+
+inline constexpr int kOctetLanes = 8;
+static_assert(kOctetLanes * 4 == kPartialSums);
+
+template <Metric kMetric>
+__device__ float add_term(float query, float row, float sum) {
+  if constexpr (kMetric == Metric::l2) return fmaf(query - row, query - row, sum);
+  return fmaf(query, row, sum);
+}
+
+/// For vectors of up to four dimensions. The sign of a zero may differ, which no key shows.
+__device__ inline float short_distance(Metric metric, const float4& query, const float4& row) {
+  const auto term = [&](float q, float x) {
+    return metric == Metric::l2 ? add_term<Metric::l2>(q, x, 0) : add_term<Metric::inner_product>(q, x, 0);
+  };
+  return __fadd_rn(__fadd_rn(term(query.x, row.x), term(query.y, row.y)),
+                   __fadd_rn(term(query.z, row.z), term(query.w, row.w)));
+}
+
+// A vector is an aligned and padded array, or anything with four(i), which gives dimensions i to i + 3.
+__device__ inline float4 row_values(const float* row, int i) {
+  return __ldcg(reinterpret_cast<const float4*>(row + i));
+}
+__device__ inline float4 query_values(const float* query, int i) {
+  return __ldg(reinterpret_cast<const float4*>(query + i));
+}
+template <typename Vector>
+__device__ auto row_values(const Vector& row, int i) -> decltype(row.four(i)) {
+  return row.four(i);
+}
+template <typename Vector>
+__device__ auto query_values(const Vector& query, int i) -> decltype(query.four(i)) {
+  return query.four(i);
+}
+
+template <Metric kMetric, int kUnroll, typename Row, typename Query, int kRows, int kQueries>
+__device__ void add_terms(const Row (&rows)[kRows], const Query (&queries)[kQueries], int pitch,
+                          float4 (&sums)[kRows][kQueries]) {
+#pragma unroll kUnroll
+  for (int i = 4 * (lane_id() % kOctetLanes); i < pitch; i += kPartialSums) {
+    float4 x[kRows];
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) x[r] = row_values(rows[r], i);
+#pragma unroll
+    for (int c = 0; c < kQueries; ++c) {
+      const float4 q = query_values(queries[c], i);
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) {
+        float4& sum = sums[r][c];
+        sum = {add_term<kMetric>(q.x, x[r].x, sum.x), add_term<kMetric>(q.y, x[r].y, sum.y),
+               add_term<kMetric>(q.z, x[r].z, sum.z), add_term<kMetric>(q.w, x[r].w, sum.w)};
+      }
+    }
+  }
+}
+
+/// Each octet scores its own rows against its queries; all its lanes get the distances. Whole warps must call it.
+/// `kUnroll` times kRows loads are in flight in each thread.
+template <int kUnroll, typename Row, typename Query, int kRows, int kQueries>
+__device__ void octet_distances(Metric metric, const Row (&rows)[kRows], const Query (&queries)[kQueries], int pitch,
+                                float (&distances)[kRows][kQueries]) {
+  float4 sums[kRows][kQueries] = {};
+  if (metric == Metric::l2) {
+    add_terms<Metric::l2, kUnroll>(rows, queries, pitch, sums);
+  } else {
+    add_terms<Metric::inner_product, kUnroll>(rows, queries, pitch, sums);
+  }
+#pragma unroll
+  for (int r = 0; r < kRows; ++r) {
+#pragma unroll
+    for (int c = 0; c < kQueries; ++c) {
+      const float4 sum = sums[r][c];
+      distances[r][c] = lanes_sum<kOctetLanes>((sum.x + sum.y) + (sum.z + sum.w));
+    }
+  }
+}
+
+}  // namespace nearside::gpu

@@ -1,0 +1,147 @@
+// How rows and queries lie in device memory. docs/exactness.md derives the quantities named here.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/base/ranking.hpp"
+#include "core/base/rows.hpp"
+
+namespace nearside::gpu {
+
+inline constexpr int kTileRows = 128;  ///< Rows that share a scale and a bound.
+inline constexpr int kGroupRows = 32;  ///< Consecutive rows that one thread of the screen holds: one mask word.
+inline constexpr int kGroupsPerTile = kTileRows / kGroupRows;
+inline constexpr int kQueryTileSize = 64;  ///< Queries that four warps hold.
+inline constexpr int kPieceBytes = 16;     ///< Codes of one vector that are adjacent in memory.
+inline constexpr int kStepBytes = 32;      ///< Codes of one vector that a tensor-core instruction consumes.
+inline constexpr int kNarrowWidth = 128;  ///< Up to this many codes, a screen's epilogue costs as much as its products.
+
+/// What the rows of a tile share. A row y, centred and rotated, is `scale * codes` to within `error`.
+struct TileBounds {
+  float scale;
+  float norm;      ///< At least |y|; infinite where the tile is too large to screen.
+  float error;     ///< At least |y - scale * codes|.
+  float top_bias;  ///< A row's bias is at most top_bias - penalty * bias_step * scale.
+  float bias_step;
+};
+
+/// Follows the codes of a tile, so that one copy fetches both.
+struct alignas(16) TileTrailer {
+  uint8_t penalties[kTileRows];
+  TileBounds bounds;
+};
+inline constexpr int kTrailerSpace = 256;  ///< Keeps tiles on cache-line boundaries.
+static_assert(sizeof(TileTrailer) <= kTrailerSpace);
+
+/// Codes lie as [piece][slot][16 bytes], which tensor cores read as it is. Float rows lie in order, `pitch` apart.
+struct alignas(16) Tile {
+  int8_t* codes;
+  float* rows;
+};
+
+/// A thread of a tensor-core product gets slots 8j + 2t and 8j + 2t + 1. This order makes them consecutive rows.
+NEARSIDE_ANYWHERE constexpr int slot_of_row(int row) { return row % 32 / 2 * 8 + row / 32 * 2 + row % 2; }
+NEARSIDE_ANYWHERE constexpr int row_of_slot(int slot) { return slot % 8 / 2 * 32 + slot / 8 * 2 + slot % 2; }
+
+struct Geometry {
+  int dim = 0;
+  int pitch = 0;  ///< Floats of a stored row, zero-padded for 16-byte loads.
+  int width = 0;  ///< Codes of a row.
+
+  static constexpr Geometry of(int dim) { return {dim, round_up(dim, 4), round_up(dim, kStepBytes)}; }
+  NEARSIDE_ANYWHERE size_t row_bytes() const { return sizeof(float) * static_cast<size_t>(pitch); }
+  NEARSIDE_ANYWHERE size_t tile_code_bytes() const { return static_cast<size_t>(width) * kTileRows; }
+  NEARSIDE_ANYWHERE size_t query_tile_bytes() const { return static_cast<size_t>(width) * kQueryTileSize; }
+};
+
+/// The point about which a store's codes are taken. Any values are correct; good ones make the screen narrow.
+struct Centering {
+  float* centre = nullptr;  ///< `dim` values.
+  float* spread = nullptr;  ///< The typical distance from the centre in each dimension.
+};
+
+struct StoreView {
+  const Tile* tiles = nullptr;
+  uint32_t rows = 0;
+  Geometry geometry;
+  Metric metric = Metric::l2;
+  Centering centering;
+
+  NEARSIDE_ANYWHERE uint32_t tile_count() const { return ceil_div(rows, kTileRows); }
+  NEARSIDE_ANYWHERE float* row(uint32_t position) const {
+    return tiles[position / kTileRows].rows + static_cast<size_t>(position % kTileRows) * geometry.pitch;
+  }
+};
+
+/// `count` numbers: those in a device array, or else `first`, `first + 1`, ...
+struct IndexList {
+  const uint32_t* listed = nullptr;
+  uint32_t first = 0;
+  uint32_t count = 0;
+
+  NEARSIDE_ANYWHERE uint32_t operator[](uint32_t i) const { return listed != nullptr ? listed[i] : first + i; }
+};
+
+enum class QueryKind : int {
+  ordinary,
+  too_large,   ///< The bound could overflow, so every row is scored.
+  not_finite,  ///< Finds nothing. The queries that pad a query_tile are of this kind too.
+};
+
+/// The query's side of the bound. The query p, centred and rotated, is about `scale * codes`.
+struct QueryWeights {
+  float scale;
+  float bias;            ///< What a row's bias counts for.
+  float bias_per_scale;  ///< At most bias / scale.
+  float norm;            ///< Multiplies TileBounds::norm; never 0.
+  float error;           ///< Multiplies TileBounds::error.
+};
+
+struct QueryBounds {
+  QueryWeights weights;
+  QueryKind kind;
+  float rounding;  ///< About how far the rounding of a float32 distance lowers score_threshold().
+  double offset;   ///< A row of cost c scores at least offset - slope * c.
+  double slope;
+};
+
+/// A batch of queries as launch_prepare_queries leaves them.
+struct QueryView {
+  uint32_t count = 0;
+  float* vectors = nullptr;       ///< `pitch` apart.
+  QueryBounds* bounds = nullptr;  ///< Padded to whole query_tiles where there are codes.
+  int8_t* codes = nullptr;        ///< [query_tile][piece][query][16 bytes]; null if nothing is screened.
+  const uint32_t* shared_mask = nullptr;
+  const uint32_t* const* masks = nullptr;  ///< If set, one a query, null for a query that has none.
+
+  NEARSIDE_ANYWHERE bool masked() const { return shared_mask != nullptr || masks != nullptr; }
+  NEARSIDE_ANYWHERE const uint32_t* mask(uint32_t query) const {
+    return masks != nullptr && query < count ? masks[query] : shared_mask;
+  }
+};
+
+/// One of the two outputs of a search.
+template <typename T>
+struct Columns {
+  T* data = nullptr;
+  uint32_t count = 0;  ///< Entries a query; those past its results are padding.
+};
+
+struct ResultView {
+  Columns<float> distances;
+  Columns<int64_t> labels;
+  const int64_t* ids = nullptr;
+};
+
+/// The rows of one group that may be among a query's results.
+struct Candidates {
+  float bound;  ///< No row of the group scores more.
+  uint32_t group;
+  uint32_t rows;  ///< A bit a row.
+};
+
+/// The device counters of Lease::counters().
+enum DeviceCounter : int { kSurvivors = 0, kSlowPathQueries = 1 };
+
+}  // namespace nearside::gpu

@@ -1,0 +1,65 @@
+#include "gpu/flat/batch_kernels.hpp"
+
+#include "gpu/flat/prepare.hpp"
+
+namespace nearside::gpu {
+
+BatchKernels::BatchKernels(Gpu& gpu, const KernelQueue& queue, const SearchPlan& plan, const Workspace& space,
+                           const SearchContext& context)
+    : card_(gpu.card), queue_(gpu.overlapping(queue)), plan_(plan), space_(space), context_(context) {
+  if (plan.path == Path::tensor && !gpu.screen_loaded) {
+    load_screen_kernels(queue.runtime, card_.loop, card_.shared_bytes);
+    gpu.screen_loaded = true;
+  }
+}
+
+void BatchKernels::run(const Rows& source) const {
+  prepare(source);
+  if (plan_.path == Path::few) {
+    few_scan();
+    few_refine();
+    return;
+  }
+  if (plan_.path == Path::tensor) {
+    sample();
+    estimate();
+    screen();
+    refine();
+  }
+  exact_scan();
+}
+
+void BatchKernels::prepare(const Rows& source) const {
+  launch_prepare_queries(queue_, {context_.store, source, context_.queries, space_.counters, space_.counter_count});
+}
+
+void BatchKernels::few_scan() const { launch_few_scan(queue_, for_batch(space_.few)); }
+void BatchKernels::few_refine() const { launch_few_refine(queue_, for_batch(space_.few)); }
+
+void BatchKernels::sample() const { launch_screen_samples(queue_, screen_of(space_.samples.tiles)); }
+
+void BatchKernels::estimate() const {
+  launch_estimate_thresholds(
+      queue_, {context_.queries, space_.samples, plan_.sample_rank, space_.refine.candidates.thresholds});
+}
+
+void BatchKernels::screen() const { launch_screen_candidates(queue_, screen_of(context_.store.tile_count())); }
+
+void BatchKernels::refine() const {
+  Refine arguments = for_batch(space_.refine);
+  arguments.threads = plan_refine_threads(card_, context_.queries.count, arguments.keys.k);
+  launch_refine(queue_, arguments);
+}
+
+void BatchKernels::exact_scan() const { launch_exact_scan(queue_, for_batch(space_.exact)); }
+
+Screen BatchKernels::screen_of(uint32_t tiles) const {
+  return {.store = context_.store,
+          .queries = context_.queries,
+          .shape = plan_.screen,
+          .slices = plan_slices(card_, plan_.screen, context_.queries.count, tiles),
+          .samples = space_.samples,
+          .candidates = space_.refine.candidates};
+}
+
+}  // namespace nearside::gpu

@@ -1,0 +1,210 @@
+#include "gpu/flat/plan.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "gpu/flat/exact.hpp"
+#include "gpu/flat/few.hpp"
+#include "gpu/flat/workspace.hpp"
+
+namespace nearside::gpu {
+namespace {
+
+constexpr size_t kMiB = size_t{1} << 20;
+constexpr size_t kCandidateBytes = 512 * kMiB;  // For a batch. Ordinary data touches a small part of it.
+constexpr size_t kBatchBytes = 64 * kMiB;       // Of the queries and results of a batch.
+// Blocks of queries in a batch: enough to share each tile through the cache, and few enough to overlap the copies.
+constexpr uint32_t kBatchBlocks = 12;
+constexpr uint32_t kFirstBatchBlocks = 3;
+
+double stored_floats(const SearchShape& shape) { return static_cast<double>(shape.rows) * shape.geometry.pitch; }
+
+/// With nothing to copy, and rows that stay in the cache, small batches would spend their time on launches.
+bool is_brief(const SearchShape& shape) {
+  return shape.staged_query_bytes + shape.staged_result_bytes == 0 && stored_floats(shape) <= 16e6;
+}
+
+size_t max_batch(const SearchShape& shape) { return is_brief(shape) ? 65'536 : 8'192; }
+
+uint32_t few_scan_blocks(const SearchShape& shape, const Card& card) {
+  return std::min(shape.tiles(), card.multiprocessors * (shape.queries == 1 ? 5 : 4));
+}
+
+/// Codes and bounds in more than a quarter of the cache push out what the search needs more.
+uint32_t cached_tiles(const SearchShape& shape, const Card& card) {
+  const size_t room = card.cache_bytes / 4;
+  const size_t bounds = sizeof(float) * shape.rows * shape.queries;
+  return static_cast<uint32_t>((room - std::min(room, bounds)) / shape.geometry.tile_code_bytes());
+}
+
+/// A screen costs launches, which small jobs do not earn back, and cannot narrow a large share of the rows.
+Path quickest_path(const SearchShape& shape, const Card& card) {
+  if (shape.geometry.dim <= 2 && shape.rows > 16'384) return Path::exact;  // They lie closer than int8 resolves.
+  if (shape.k > shape.rows / (shape.queries > kFewQueries ? 16 : 64)) return Path::exact;
+  if (shape.queries > kFewQueries) {
+    return stored_floats(shape) * static_cast<double>(shape.queries) > 2e7 ? Path::tensor : Path::exact;
+  }
+  if (stored_floats(shape) <= 4e6) return Path::exact;
+  return shape.k <= few_scan_blocks(shape, card) / 4 ? Path::few : Path::tensor;
+}
+
+ScreenShape screen_shape(const Card& card, int width, int query_tiles, bool resident, int depth) {
+  ScreenShape shape{
+      .loop = card.loop, .query_tiles = query_tiles, .resident = resident, .depth = std::min(depth, width)};
+  const int tile_bytes = shape.depth * kTileRows + kTrailerSpace;
+  shape.query_tile_bytes = kQueryTileSize * (resident ? width : shape.depth);
+  shape.query_tile_offset = resident ? kBarrierBytes : tile_bytes;
+  shape.ring_offset = kBarrierBytes + (resident ? query_tiles * shape.query_tile_bytes : 0);
+  shape.stage_bytes = tile_bytes + (resident ? 0 : query_tiles * shape.query_tile_bytes);
+  if (resident && width <= std::min(depth, max_fixed_steps(card.loop) * kStepBytes)) {
+    shape.fixed_steps = width / kStepBytes;
+    shape.warpgroups =
+        max_query_tiles(card.loop) / query_tiles;  // At these widths one group of warps cannot keep up with memory.
+    shape.stage_bytes += kSpreadBytes;
+  }
+  shape.stages = std::min((static_cast<int>(card.shared_bytes) - shape.ring_offset) / shape.stage_bytes, kMaxStages);
+  shape.stages -= shape.stages % shape.warpgroups;
+  return shape;
+}
+
+/// Queries that stay in shared memory are read once, and the more a block has, the fewer times the rows are read.
+ScreenShape plan_screen(const SearchShape& shape, const Card& card) {
+  constexpr int kMinStages = 4;
+  const int width = shape.geometry.width;
+  const auto most =
+      static_cast<int>(std::min<int64_t>(max_query_tiles(card.loop), ceil_div(shape.queries, kQueryTileSize)));
+  for (int query_tiles = most; query_tiles >= std::min(most, 2); --query_tiles) {
+    const ScreenShape resident = screen_shape(card, width, query_tiles, true, 128);
+    if (resident.stages >= kMinStages) return resident;
+  }
+  const ScreenShape streamed = screen_shape(card, width, most, false, 128);
+  return streamed.stages >= kMinStages ? streamed : screen_shape(card, width, most, false, 64);
+}
+
+/// A denser sample costs a share of the scan, and a sparser one lets more candidates through.
+void plan_samples(const SearchShape& shape, SearchPlan& plan) {
+  const bool few = shape.queries <= 2 * int64_t{kQueryTileSize};                 // They leave time for candidates.
+  const double per_candidate = (few ? 5e5 : 1.5e6) * std::min(shape.k, 8U) / 8;  // The rank grows slowly from there on.
+  const double balance = std::sqrt(static_cast<double>(shape.rows) * shape.geometry.width / per_candidate);
+  auto stride = static_cast<uint32_t>(std::clamp(std::round(balance), 1.0, 32.0));
+  while (stride > 1 && shape.tiles() / stride < 2 * plan_sample_rank(shape.k, stride)) stride /= 2;
+  plan.samples = {.stride = stride, .tiles = shape.tiles() / stride};
+  plan.samples.fine = stride == 1 && shape.k > shape.tiles() * kGroupsPerTile / 8;
+  plan.sample_rank = plan_sample_rank(shape.k, stride);
+}
+
+/// The number of blocks of queries, from half of `most` up, whose slices leave the fewest multiprocessors idle.
+uint32_t filling_blocks(const Card& card, uint32_t most) {
+  uint32_t best = most;
+  for (uint32_t blocks = most; blocks > most / 2; --blocks) {
+    if (card.multiprocessors % blocks < card.multiprocessors % best) best = blocks;
+  }
+  return best;
+}
+
+uint32_t min_candidates(const SearchShape& shape) {
+  return static_cast<uint32_t>(std::min(uint64_t{shape.tiles()} * kGroupsPerTile, 4096 + uint64_t{8} * shape.k));
+}
+
+void plan_tensor(const SearchShape& shape, const Card& card, SearchPlan& plan) {
+  plan.screen = plan_screen(shape, card);
+  plan_samples(shape, plan);
+  const auto block_queries = static_cast<uint32_t>(plan.screen.query_tiles * kQueryTileSize);
+  const uint32_t blocks = is_brief(shape) ? card.multiprocessors : filling_blocks(card, kBatchBlocks);
+  plan.batch = std::min(plan.batch, blocks * block_queries);
+  if (plan.batch < shape.queries && plan.batch > block_queries) {
+    plan.batch = filling_blocks(card, plan.batch / block_queries) * block_queries;
+  }
+  const uint32_t head = filling_blocks(card, kFirstBatchBlocks) * block_queries;
+  if (shape.staged_query_bytes > 0 && shape.queries >= 2 * int64_t{head}) plan.first_batch = head;
+  const size_t affordable = kCandidateBytes / sizeof(Candidates) / plan.batch;
+  plan.candidate_capacity = static_cast<uint32_t>(
+      std::clamp<size_t>(affordable, min_candidates(shape), size_t{shape.tiles()} * kGroupsPerTile));
+}
+
+void plan_exact(const SearchShape& shape, const Card& card, SearchPlan& plan) {
+  // Teams save reading the rows, which matters once all readings together outgrow the cache.
+  const bool teams = plan.batch > 2 && shape.k <= 4096 && stored_floats(shape) * plan.batch > 2e7;
+  plan.exact_keys = KeySpace::of(shape.k, kExactBurst, teams ? kExactTeam : 1);
+  // More slices shorten the scan, but one block merges k keys from each.
+  const auto balance = static_cast<uint32_t>(std::sqrt(stored_floats(shape) / 4 / shape.k));
+  plan.exact_slices = std::max(std::min(balance, shape.tiles()), 1U);
+  const uint64_t items = uint64_t{ceil_div(plan.batch, plan.exact_keys.lists)} * plan.exact_slices;
+  plan.exact_blocks = static_cast<uint32_t>(std::min(items, uint64_t{2} * card.multiprocessors));
+}
+
+/// Gives up what is missed least. False if nothing is left to give up.
+bool shrink(const SearchShape& shape, SearchPlan& plan, size_t room) {
+  if (plan.path == Path::few) return false;
+  if (plan.exact_blocks > 1 && exact_scan_bytes(plan) > room / 2) {
+    plan.exact_blocks /= 2;
+  } else if (plan.candidate_capacity > min_candidates(shape)) {
+    plan.candidate_capacity = std::max(plan.candidate_capacity / 2, min_candidates(shape));
+  } else if (plan.batch > 1) {
+    plan.batch = std::bit_floor(plan.batch - 1);
+  } else if (plan.exact_blocks > 1 || plan.exact_keys.lists > 1) {
+    plan.exact_blocks = std::max(plan.exact_blocks / 2, 1U);
+    plan.exact_keys.lists = 1;
+  } else {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+SearchPlan plan_path(const SearchShape& shape, const Card& card, Path path) {
+  SearchPlan plan;
+  plan.path = path;
+  const size_t query_bytes = std::max(shape.geometry.row_bytes(), shape.staged_result_bytes);
+  const auto affordable =
+      static_cast<int64_t>(std::clamp<size_t>(kBatchBytes / query_bytes, kFewQueries, max_batch(shape)));
+  plan.batch = plan.first_batch = static_cast<uint32_t>(std::min(shape.queries, affordable));
+  plan.max_survivors = shape.rows / 32 + std::min(8 * shape.k, shape.rows / 8 + shape.k) + 2048;
+  plan.rescore_keys = KeySpace::of(shape.k, kRescoreBurst);
+  if (path == Path::few) {
+    plan.scan_blocks = few_scan_blocks(shape, card);
+    plan.cached_tiles = cached_tiles(shape, card);
+    plan.refine_blocks = std::min(shape.tiles(), card.multiprocessors);
+    return plan;
+  }
+  if (path == Path::tensor) plan_tensor(shape, card, plan);
+  plan_exact(shape, card, plan);
+  return plan;
+}
+
+SearchPlan plan_search(const SearchShape& shape, const Card& card, size_t room) {
+  for (Path path = quickest_path(shape, card);; path = path == Path::few ? Path::tensor : Path::exact) {
+    SearchPlan plan = plan_path(shape, card, path);
+    const auto fits = [&] { return Workspace(shape, plan, nullptr).bytes <= room; };
+    while (!fits() && shrink(shape, plan, room)) {
+    }
+    plan.first_batch = std::min(plan.first_batch, plan.batch);
+    if (path == Path::exact || fits()) return plan;
+  }
+}
+
+uint32_t plan_slices(const Card& card, const ScreenShape& screen, uint32_t queries, uint32_t tiles) {
+  return std::clamp(card.multiprocessors / ceil_div(queries, screen.query_tiles * kQueryTileSize), 1U, tiles);
+}
+
+uint32_t plan_refine_threads(const Card& card, uint32_t queries, uint32_t k) {
+  if (queries <= 2 * card.multiprocessors) return 512;
+  if (queries <= 4 * card.multiprocessors || k > 256) return 256;
+  return queries <= 8 * card.multiprocessors || k > 32 ? 128 : 64;
+}
+
+uint32_t plan_sample_rank(uint32_t k, uint32_t stride) {
+  if (stride == 1) return k;
+  // Binomial terms relative to the one at the mean, which overstates the chance a little.
+  const double odds = 1.0 / (stride - 1);
+  uint32_t rank = k / stride;
+  for (double term = 1, sum = 1; rank < k && term > 1e-6 * sum; ++rank) {
+    term *= odds * (k - 1 - rank) / (rank + 1);
+    sum += term;
+  }
+  return rank;
+}
+
+}  // namespace nearside::gpu

@@ -1,0 +1,54 @@
+// Decides how a search runs. Host arithmetic alone: no choice here can change a result.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "gpu/device/card.hpp"
+#include "gpu/flat/screen.hpp"
+#include "gpu/select/key_space.hpp"
+#include "gpu/select/staging.hpp"
+
+namespace nearside::gpu {
+
+enum class Path {
+  few,     ///< kernels/few.hpp
+  tensor,  ///< kernels/screen.hpp and kernels/refine.hpp, then kernels/exact.hpp for the slow queries
+  exact,   ///< kernels/exact.hpp
+};
+
+struct SearchPlan {
+  Path path = Path::exact;
+  uint32_t batch = 1;          ///< The most queries that run together.
+  uint32_t first_batch = 1;    ///< Less where that lets compute start while the rest are copied.
+  uint32_t max_survivors = 0;  ///< Past this many, scanning all rows is quicker than fetching these.
+  KeySpace rescore_keys;
+
+  uint32_t scan_blocks = 0;
+  uint32_t refine_blocks = 0;
+  uint32_t cached_tiles = 0;
+
+  ScreenShape screen;
+  Samples samples;
+  uint32_t sample_rank = 0;
+  uint32_t candidate_capacity = 0;
+
+  uint32_t exact_blocks = 0;
+  uint32_t exact_slices = 0;
+  KeySpace exact_keys;
+};
+
+/// The quickest plan whose workspace fits `room` bytes, or if none does the smallest.
+SearchPlan plan_search(const SearchShape& shape, const Card& card, size_t room);
+/// The plan for one path where memory is plentiful.
+SearchPlan plan_path(const SearchShape& shape, const Card& card, Path path);
+
+/// The blocks that share `tiles` tiles for the same queries, in a screen of `queries` queries.
+uint32_t plan_slices(const Card& card, const ScreenShape& screen, uint32_t queries, uint32_t tiles);
+uint32_t plan_refine_threads(const Card& card, uint32_t queries, uint32_t k);
+
+/// The least rank r such that, if each tile is sampled with chance 1 / stride, the r-th best sampled tile is among
+/// the k - 1 best of all for about one query in a million.
+uint32_t plan_sample_rank(uint32_t k, uint32_t stride);
+
+}  // namespace nearside::gpu

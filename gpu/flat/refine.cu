@@ -1,0 +1,173 @@
+#include "gpu/flat/refine.hpp"
+
+#include "gpu/device/grid.cuh"
+#include "gpu/flat/bound.cuh"
+#include "gpu/select/rescorer.cuh"
+
+namespace nearside::gpu {
+namespace {
+
+constexpr int kGuessThreads = 128;
+constexpr uint32_t kMaxWarpSamples = 1024;
+constexpr int kGivenThreads = 128;
+constexpr uint32_t kMinWarpQueries = 1024;
+
+/// The `rank`-th greatest of `count` values or a little less, or minus infinity if there are fewer.
+template <bool kByWarp, typename Value>
+__device__ float floor_of_greatest(uint32_t count, uint32_t rank, Value value) {
+  if (count < rank) return -kInfinity;
+  const auto reversed = [&](uint32_t i) { return ~ordered_bits(value(i)); };
+  return from_ordered_bits(~(kByWarp ? warp_ceiling(count, rank, reversed) : block_ceiling(count, rank, reversed)));
+}
+
+/// A query has a warp, or else a block.
+template <bool kByWarp>
+__global__ __launch_bounds__(kPlainThreads) void estimate_thresholds_kernel(ThresholdEstimate estimate) {
+  await_previous_kernel();
+  const auto query = static_cast<uint32_t>(kByWarp ? item_of_warp() : blockIdx.x);
+  if (query >= estimate.queries.count) return;
+  const QueryBounds& bounds = estimate.queries.bounds[query];
+  const uint32_t count = estimate.samples.per_query();
+  const float* scores = estimate.samples.scores + size_t{query} * count;
+  const float likely = floor_of_greatest<kByWarp>(count, estimate.rank, [&](uint32_t i) { return __ldg(scores + i); });
+  if (kByWarp ? lane_id() != 0 : threadIdx.x != 0) return;
+  estimate.thresholds[query] = bounds.kind == QueryKind::ordinary ? likely - bounds.rounding : kInfinity;
+}
+
+/// The rows of a group that the store has.
+__device__ uint32_t stored_rows(uint32_t group, uint32_t rows) {
+  const uint32_t first = group * kGroupRows;
+  if (first >= rows) return 0;
+  return rows - first >= kGroupRows ? ~0U : (1U << (rows - first)) - 1;
+}
+
+/// Whether `best` ends up holding the query's results.
+__device__ bool prove(const Refine& refine, uint32_t query, BestKeys& best, Rescorer<StoreScorer>& rescorer) {
+  const QueryBounds& bounds = refine.context.queries.bounds[query];
+  if (bounds.kind != QueryKind::ordinary) return bounds.kind == QueryKind::not_finite;
+  const uint32_t count = refine.candidates.counts[query];
+  if (count > refine.candidates.capacity) return false;
+  const Candidates* list = refine.candidates.lists + size_t{query} * refine.candidates.capacity;
+
+  // The first round scores a few more than k groups, which brings the limit close to the k-th best.
+  const uint32_t k = refine.keys.k;
+  const float pivot = floor_of_greatest<false>(count, k + k / 8 + 4, [&](uint32_t i) { return __ldg(&list[i].bound); });
+  for (int round = 0; round < 2; ++round) {
+    for (uint32_t first = 0; first < count; first += blockDim.x) {
+      const uint32_t i = first + threadIdx.x;
+      const Candidates entry = i < count ? list[i] : Candidates{};
+      const bool due = (entry.bound >= pivot) == (round == 0) && entry.bound >= score_threshold(bounds, best.limit());
+      rescorer.offer(entry.group, due ? entry.rows & stored_rows(entry.group, refine.context.store.rows) : 0);
+      if (rescorer.scored() > refine.max_survivors) return false;
+    }
+    rescorer.flush();
+    best.prune();
+  }
+  return score_threshold(bounds, best.limit()) >= refine.candidates.thresholds[query];
+}
+
+__global__ __launch_bounds__(512, 2) void refine_kernel(const __grid_constant__ Refine refine) {
+  await_previous_kernel();
+  __shared__ BestKeys::State best_state;
+  __shared__ RescorerState rescorer_state;
+  const SearchContext& context = refine.context;
+  const uint32_t query = blockIdx.x;
+  BestKeys best(refine.keys, best_state);
+  Rescorer rescorer(StoreScorer(context, query), best, rescorer_state);
+  best.reset();
+  if (prove(refine, query, best, rescorer)) {
+    best.write(context.results, context.store.metric, query);
+  } else {
+    if (threadIdx.x == 0) refine.slow.numbers[atomicAdd(refine.slow.count, 1)] = query;
+    add_to(context.statistics, kSlowPathQueries, 1);
+  }
+  add_to(context.statistics, kSurvivors, rescorer.scored());
+}
+
+/// refine_kernel for k = 1, where a query's few candidates are not worth a block: a warp takes a query.
+__global__ __launch_bounds__(kPlainThreads, 4) void refine_nearest_kernel(const __grid_constant__ Refine refine) {
+  await_previous_kernel();
+  const SearchContext& context = refine.context;
+  if (item_of_warp() >= context.queries.count) return;
+  const auto query = static_cast<uint32_t>(item_of_warp());
+  const QueryBounds& bounds = context.queries.bounds[query];
+  const StoreScorer scorer(context, query);
+  const Candidates* list = refine.candidates.lists + size_t{query} * refine.candidates.capacity;
+  const uint32_t listed = bounds.kind == QueryKind::ordinary ? refine.candidates.counts[query] : 0;
+  const uint32_t count = listed <= refine.candidates.capacity ? listed : 0;
+  Key best = kNoKey;
+  uint32_t scored = 0;
+  for (uint32_t first = 0; first < count && scored <= refine.max_survivors; first += kWarpSize) {
+    Candidates own = first + lane_id() < count ? list[first + lane_id()] : Candidates{};
+    own.rows &= stored_rows(own.group, context.store.rows);
+    for (;;) {
+      if (own.bound < score_threshold(bounds, best)) own.rows = 0;
+      if (!__any_sync(kAllLanes, own.rows != 0)) break;
+      // Each octet takes a row of the most promising group that is left, or failing that the row of the one before.
+      uint32_t taken = 0;
+      uint32_t position[1] = {};
+      for (int octet = 0; octet < kWarpSize / kOctetLanes; ++octet) {
+        const uint32_t promise = own.rows != 0 ? (ordered_bits(own.bound) & ~63U) | 32 | lane_id() : 0;
+        if (const uint32_t top = __reduce_max_sync(kAllLanes, promise); top != 0) {
+          taken =
+              __shfl_sync(kAllLanes, own.group * kGroupRows + __ffs(static_cast<int>(own.rows)) - 1, top % kWarpSize);
+          if (promise == top) own.rows &= own.rows - 1;
+          ++scored;
+        }
+        if (lane_id() / kOctetLanes == octet) position[0] = taken;
+      }
+      Key key[1];
+      scorer.score(position, key);
+      best = across_lanes(min(best, key[0]), [](Key a, Key b) { return min(a, b); });
+    }
+  }
+  const bool proved = bounds.kind == QueryKind::not_finite ||
+                      (bounds.kind == QueryKind::ordinary && count == listed && scored <= refine.max_survivors &&
+                       score_threshold(bounds, best) >= refine.candidates.thresholds[query]);
+  if (proved) write_keys(context.results, context.store.metric, query, lane_id(), kWarpSize, &best, best != kNoKey);
+  if (lane_id() != 0) return;
+  if (!proved) refine.slow.numbers[atomicAdd(refine.slow.count, 1)] = query;
+  add_now(context.statistics, kSlowPathQueries, proved ? 0 : 1);
+  add_now(context.statistics, kSurvivors, scored);
+}
+
+__global__ __launch_bounds__(kGivenThreads) void rank_given_kernel(const __grid_constant__ RankGiven given) {
+  __shared__ BestKeys::State best_state;
+  __shared__ RescorerState rescorer_state;
+  const SearchContext& context = given.context;
+  const uint32_t query = blockIdx.x;
+  BestKeys best(given.keys, best_state);
+  Rescorer rescorer(StoreScorer(context, query), best, rescorer_state);
+  best.reset();
+  const int64_t* positions = given.positions + size_t{query} * given.count;
+  const uint32_t count = context.queries.bounds[query].kind == QueryKind::not_finite ? 0 : given.count;
+  for (uint32_t first = 0; first < count; first += kGivenThreads) {
+    const int64_t position = first + threadIdx.x < count ? positions[first + threadIdx.x] : -1;
+    rescorer.offer(static_cast<uint32_t>(position) / kGroupRows, position >= 0 ? 1U << position % kGroupRows : 0);
+  }
+  rescorer.flush();
+  best.write(context.results, context.store.metric, query);
+}
+
+}  // namespace
+
+void launch_rank_given(const KernelQueue& queue, const RankGiven& given) {
+  queue.launch(rank_given_kernel, {given.context.queries.count, 1, kGivenThreads, given.keys.shared_bytes()}, given);
+}
+
+void launch_estimate_thresholds(const KernelQueue& queue, const ThresholdEstimate& estimate) {
+  if (estimate.rank <= kMaxWarpRank && estimate.samples.per_query() <= kMaxWarpSamples) {
+    return queue.launch_dependent(estimate_thresholds_kernel<true>, warp_each(estimate.queries.count), estimate);
+  }
+  queue.launch_dependent(estimate_thresholds_kernel<false>, {estimate.queries.count, 1, kGuessThreads, 0}, estimate);
+}
+
+void launch_refine(const KernelQueue& queue, const Refine& refine) {
+  if (refine.keys.k == 1 && refine.context.queries.count >= kMinWarpQueries) {
+    return queue.launch_dependent(refine_nearest_kernel, warp_each(refine.context.queries.count), refine);
+  }
+  queue.launch_dependent(refine_kernel, {refine.context.queries.count, 1, refine.threads, refine.keys.shared_bytes()},
+                         refine);
+}
+
+}  // namespace nearside::gpu

@@ -1,0 +1,40 @@
+// The steps around the tensor-core screen: guessing each query's threshold, and proving and ranking what it kept.
+#pragma once
+
+#include "gpu/device/kernel_queue.hpp"
+#include "gpu/flat/screen.hpp"
+#include "gpu/select/search_context.hpp"
+
+namespace nearside::gpu {
+
+/// Sets each query's threshold to the `rank`-th greatest of its samples, or a little less.
+struct ThresholdEstimate {
+  QueryView queries;
+  Samples samples;
+  uint32_t rank = 0;
+  float* thresholds = nullptr;
+};
+void launch_estimate_thresholds(const KernelQueue& queue, const ThresholdEstimate& estimate);
+
+/// Scores candidates, the most promising first, and writes the results of each query whose k-th best proves that
+/// its threshold dropped nothing better. The other queries are listed as slow.
+struct Refine {
+  SearchContext context;
+  CandidateLists candidates;
+  uint32_t max_survivors = 0;
+  uint32_t threads = 0;  ///< 64 to 512.
+  KeySpace keys;
+  SlowQueries slow;
+};
+void launch_refine(const KernelQueue& queue, const Refine& refine);
+
+/// Writes the best of `count` positions for each query, where -1 stands for none.
+struct RankGiven {
+  SearchContext context;
+  const int64_t* positions = nullptr;
+  uint32_t count = 0;
+  KeySpace keys;
+};
+void launch_rank_given(const KernelQueue& queue, const RankGiven& given);
+
+}  // namespace nearside::gpu

@@ -1,0 +1,78 @@
+// The tensor-core screen: int8 products of many queries with many rows, whose scores never reach memory.
+#pragma once
+
+#include "gpu/device/card.hpp"
+#include "gpu/device/kernel_queue.hpp"
+#include "gpu/device/layout.hpp"
+
+namespace nearside::gpu {
+
+NEARSIDE_ANYWHERE constexpr int max_query_tiles(MainLoop loop) { return loop == MainLoop::hopper ? 4 : 3; }
+NEARSIDE_ANYWHERE constexpr int max_fixed_steps(MainLoop loop) {
+  return loop == MainLoop::hopper ? kNarrowWidth / kStepBytes : 0;
+}
+
+inline constexpr int kMaxStages = 12;
+inline constexpr int kBarrierBytes = 384;
+inline constexpr int kSpreadBytes = kTileRows * kPieceBytes;  ///< A tile's penalties, each repeated to fill a piece.
+
+/// How a block uses its shared memory: barriers, then its query_tiles of queries if they stay, then a ring of stages.
+/// A stage holds `depth` codes of each row of a tile, the trailer, and then the same codes of queries that do not stay
+/// or, with fixed steps, the spread penalties.
+struct ScreenShape {
+  MainLoop loop = MainLoop::portable;
+  int query_tiles = 0;
+  int fixed_steps = 0;  ///< The width in steps, if the loop is compiled for it. Then a stage is a whole tile.
+  int warpgroups =
+      1;  ///< With fixed steps, groups of four warps that take a query_tile's tiles in turn. A stage has one warpgroup.
+  bool resident = false;
+  int depth = 0;
+  int stages = 0;
+  int ring_offset = 0;
+  int stage_bytes = 0;
+  int query_tile_offset =
+      0;  ///< Of the first query_tile, from the start of shared memory if resident, else of its stage.
+  int query_tile_bytes = 0;
+
+  size_t shared_bytes() const { return static_cast<size_t>(ring_offset) + static_cast<size_t>(stages) * stage_bytes; }
+};
+
+/// A likely score for the best row of each sampled tile. Where every tile is sampled, of each group, or
+/// with `fine` of each run of kFineRows rows.
+struct Samples {
+  uint32_t stride = 1;  ///< One tile in this many.
+  uint32_t tiles = 0;
+  bool fine = false;
+  float* scores = nullptr;  ///< [query][sample]
+
+  static constexpr int kFineRows = 4;
+
+  NEARSIDE_ANYWHERE uint32_t per_query() const {
+    return tiles * (fine ? kTileRows / kFineRows : stride == 1 ? kGroupsPerTile : 1);
+  }
+};
+
+/// For each query, every group that has a row whose bound reaches the query's threshold, in no order.
+struct CandidateLists {
+  float* thresholds = nullptr;
+  uint32_t* counts = nullptr;  ///< Zero at the start. What goes past `capacity` is counted and lost.
+  uint32_t capacity = 0;
+  Candidates* lists = nullptr;
+};
+
+struct Screen {
+  StoreView store;
+  QueryView queries;
+  ScreenShape shape;
+  uint32_t slices = 0;  ///< Blocks that share the rows for the same queries.
+  Samples samples;
+  CandidateLists candidates;
+};
+
+/// Must precede the first launch of `loop` on the current device.
+void load_screen_kernels(Runtime& runtime, MainLoop loop, size_t max_shared_bytes);
+
+void launch_screen_samples(const KernelQueue& queue, const Screen& screen);
+void launch_screen_candidates(const KernelQueue& queue, const Screen& screen);
+
+}  // namespace nearside::gpu

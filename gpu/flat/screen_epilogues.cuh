@@ -1,0 +1,253 @@
+// What the screen does with a thread's products: those of two queries with one group of rows. At 128 dimensions
+// there is time for about one instruction a product, so a group that holds nothing costs half of one.
+#pragma once
+
+#include "gpu/flat/bound.cuh"
+#include "gpu/flat/screen_loops.cuh"
+
+namespace nearside::gpu {
+
+inline constexpr int kThreadQueries = 2;
+inline constexpr int kQueryGap = 8;  ///< Between a thread's two queries.
+
+__device__ inline TileBounds load_bounds(const TileTrailer& trailer) {
+  static_assert(offsetof(TileTrailer, bounds) % sizeof(float4) == 0);
+  const float4 four = *reinterpret_cast<const float4*>(&trailer.bounds);
+  return {four.x, four.y, four.z, four.w, trailer.bounds.bias_step};
+}
+
+/// Those of a thread's group of rows.
+struct Penalties {
+  uint32_t words[kGroupRows / 4];
+
+  __device__ static Penalties of(const TileTrailer& trailer) {
+    const auto* own = reinterpret_cast<const uint4*>(trailer.penalties + lane_id() % kGroupsPerTile * kGroupRows);
+    const uint4 both[2] = {own[0], own[1]};
+    Penalties penalties;
+    memcpy(&penalties, both, sizeof both);
+    return penalties;
+  }
+};
+
+/// The levels of one query with the rows of one group.
+class Levels {
+ public:
+  __device__ Levels(const Products& products, int which) {
+#pragma unroll
+    for (int row = 0; row < kGroupRows; ++row) levels_[row] = products[row / 2 * 4 + which * 2 + row % 2];
+  }
+
+  /// Where the tensor cores have not. dp2a picks a penalty out of its word and weighs it in one instruction.
+  __device__ void weigh(const Penalties& penalties, uint32_t weight_bits) {
+    const uint32_t weights[2] = {weight_bits & 0xFFFF, weight_bits << 16};
+#pragma unroll
+    for (int row = 0; row < kGroupRows; ++row) {
+      const uint32_t word = penalties.words[row / 4];
+      if (row % 4 < 2) {
+        asm("dp2a.lo.s32.u32 %0, %1, %2, %0;" : "+r"(levels_[row]) : "r"(weights[row % 2]), "r"(word));
+      } else {
+        asm("dp2a.hi.s32.u32 %0, %1, %2, %0;" : "+r"(levels_[row]) : "r"(weights[row % 2]), "r"(word));
+      }
+    }
+  }
+
+  __device__ void keep_only(uint32_t rows) {
+#pragma unroll
+    for (int row = 0; row < kGroupRows; ++row) levels_[row] = (rows >> row & 1) != 0 ? levels_[row] : INT_MIN;
+  }
+
+  __device__ int top_of_part(int part) const {
+    const int* own = levels_ + part * kPartRows;
+    const int three = __vimax3_s32(own[0], own[1], own[2]);
+    if (rows_of_part(part) == 5) return __vimax3_s32(three, own[3], own[4]);
+    return __vimax3_s32(three, __vimax3_s32(own[3], own[4], own[5]), __vimax3_s32(own[6], own[7], own[8]));
+  }
+
+  __device__ int top() const {
+    return max(__vimax3_s32(top_of_part(0), top_of_part(1), top_of_part(2)), top_of_part(3));
+  }
+
+  __device__ int top_of_four(int first) const {
+    return max(__vimax3_s32(levels_[first], levels_[first + 1], levels_[first + 2]), levels_[first + 3]);
+  }
+
+  /// A bit for each row at `least` or above; that of a row which keep_only() left out means nothing.
+  __device__ uint32_t reaching(int least) const {
+    uint32_t rows = 0;
+#pragma unroll
+    for (int part = 0; part * kPartRows < kGroupRows; ++part) {
+      if (top_of_part(part) < least) continue;
+      uint32_t below = 0;
+#pragma unroll
+      for (int row = rows_of_part(part) - 1; row >= 0; --row) {
+        uint32_t difference = 0;  // Volatile, or the compiler would drop the branch.
+        asm volatile("sub.s32 %0, %1, %2;" : "=r"(difference) : "r"(levels_[part * kPartRows + row]), "r"(least));
+        below = __funnelshift_l(difference, below, 1);
+      }
+      rows |= (below ^ ((1U << rows_of_part(part)) - 1)) << part * kPartRows;
+    }
+    return rows;
+  }
+
+ private:
+  static constexpr int kPartRows = 9;  ///< An odd number wastes no operand of a three-way maximum.
+  __device__ static constexpr int rows_of_part(int part) { return part < 3 ? kPartRows : kGroupRows - 3 * kPartRows; }
+
+  int levels_[kGroupRows];
+};
+
+/// What a thread knows of one query and one group.
+struct Scores {
+  PairBound bound;
+  Levels levels;
+  uint32_t allowed;
+};
+using ThreadScores = Scores[kThreadQueries];
+
+/// The first pass: notes a likely score for the best row of each sampled tile.
+class SampleEpilogue {
+ public:
+  __device__ static uint32_t tile_count(const Screen& screen) { return screen.samples.tiles; }
+
+  /// One tile of each run, at an irregular place, so that data with a period is sampled fairly.
+  __device__ static uint32_t tile_at(const Screen& screen, uint32_t turn) {
+    return turn * screen.samples.stride + __umulhi(turn * 0x9E3779B9U, screen.samples.stride);
+  }
+
+  struct Notes {};
+
+  /// Rounding errors point every way, so their product with a vector is about 1 / sqrt(d) of the worst case.
+  __device__ SampleEpilogue(const Screen& screen, uint32_t query, Notes&)
+      : screen_(screen),
+        query_(query),
+        scores_(screen.samples.scores + size_t{query} * screen.samples.per_query()),
+        gap_(kQueryGap * screen.samples.per_query()),
+        error_share_(fminf(1, 4 * rsqrtf(static_cast<float>(screen.store.geometry.dim)))) {}
+
+  __device__ void expect(const PairBound (&)[kThreadQueries]) {}
+
+  __device__ void take(uint32_t turn, uint32_t group, const ThreadScores& scores) const {
+    if (screen_.samples.fine) {
+#pragma unroll
+      for (int which = 0; which < kThreadQueries; ++which) take_fine(which, group, scores[which]);
+      return;
+    }
+    float best[kThreadQueries];
+#pragma unroll
+    for (int which = 0; which < kThreadQueries; ++which) {
+      const Scores& own = scores[which];
+      const float score = own.bound.likely_score(own.levels.top(), error_share_);
+      best[which] = own.allowed != 0 && group * kGroupRows < screen_.store.rows ? score : -kInfinity;
+    }
+    if (screen_.samples.stride == 1) {
+#pragma unroll
+      for (int which = 0; which < kThreadQueries; ++which) {
+        if (has(which)) scores_[which * gap_ + group] = best[which];
+      }
+      return;
+    }
+    // Of the four lanes that share the tile, the even ones gather the first query's best and the odd ones the second's.
+    const int which = lane_id() % 2;
+    float most = fmaxf(which == 0 ? best[0] : best[1], __shfl_xor_sync(kAllLanes, which == 0 ? best[1] : best[0], 1));
+    most = fmaxf(most, __shfl_xor_sync(kAllLanes, most, 2));
+    if (has(which) && lane_id() % kGroupsPerTile < 2) scores_[which * gap_ + turn] = most;
+  }
+
+  __device__ void store() {}
+
+ private:
+  __device__ bool has(int which) const { return query_ + which * kQueryGap < screen_.queries.count; }
+
+  /// The samples of a tile are in the order that makes four threads' stores adjacent.
+  __device__ void take_fine(int which, uint32_t group, const Scores& own) const {
+    static_assert(Samples::kFineRows == 4);
+    if (!has(which)) return;
+    const auto score = [&](int first) {
+      const int top = own.levels.top_of_four(first);
+      const bool any = top != INT_MIN && group * kGroupRows + first < screen_.store.rows;
+      return any ? own.bound.likely_score(top, error_share_) : -kInfinity;
+    };
+    auto* scores = reinterpret_cast<float4*>(scores_ + which * gap_);
+    scores += group + group / kGroupsPerTile * kGroupsPerTile;
+    scores[0] = {score(0), score(4), score(8), score(12)};
+    scores[kGroupsPerTile] = {score(16), score(20), score(24), score(28)};
+  }
+
+  const Screen& screen_;
+  uint32_t query_;
+  float* scores_;  ///< Those of the first query.
+  uint32_t gap_;   ///< From there to those of the second.
+  float error_share_;
+};
+
+/// The second pass: lists the groups that reach the threshold.
+class CandidateEpilogue {
+ public:
+  __device__ static uint32_t tile_count(const Screen& screen) { return screen.store.tile_count(); }
+  __device__ static uint32_t tile_at(const Screen&, uint32_t turn) { return turn; }
+
+  struct alignas(16) Find {
+    Candidates candidates;
+    uint32_t which;
+  };
+  /// A list's next slot is a round trip to memory away, for which four warps would wait. So a thread notes its finds
+  /// in local memory, and the warp lists them all together once some thread has no room left.
+  static constexpr uint32_t kMaxNotes = 8;
+  using Notes = Find[kMaxNotes];
+
+  __device__ CandidateEpilogue(const Screen& screen, uint32_t query, Notes& notes)
+      : lists_(screen.candidates), query_(query), notes_(notes) {
+#pragma unroll
+    for (int which = 0; which < kThreadQueries; ++which) {
+      const uint32_t own = query + which * kQueryGap;
+      thresholds_[which] = own < screen.queries.count ? lists_.thresholds[own] : kInfinity;
+    }
+  }
+
+  /// While the tensor cores work on the tile.
+  __device__ void expect(const PairBound (&bounds)[kThreadQueries]) {
+#pragma unroll
+    for (int which = 0; which < kThreadQueries; ++which)
+      least_[which] = bounds[which].level_threshold(thresholds_[which]);
+  }
+
+  __device__ void take(uint32_t, uint32_t group, const ThreadScores& scores) {
+    const int tops[kThreadQueries] = {scores[0].levels.top(), scores[1].levels.top()};
+    if (!__any_sync(kAllLanes, tops[0] >= least_[0] || tops[1] >= least_[1])) return;
+#pragma unroll
+    for (uint32_t which = 0; which < kThreadQueries; ++which) {
+      const Scores& own = scores[which];
+      if (tops[which] < least_[which]) continue;
+      const uint32_t rows = own.levels.reaching(least_[which]) & own.allowed;
+      notes_[noted_++] = {{own.bound.score_upper_bound(tops[which]), group, rows}, which};
+    }
+    if (__any_sync(kAllLanes, noted_ + kThreadQueries > kMaxNotes)) store();
+  }
+
+  __device__ void store() {
+    Find finds[kMaxNotes];
+    uint32_t slots[kMaxNotes];
+#pragma unroll
+    for (uint32_t i = 0; i < kMaxNotes; ++i) finds[i] = i < noted_ ? notes_[i] : Find{};
+#pragma unroll
+    for (uint32_t i = 0; i < kMaxNotes; ++i) {
+      slots[i] = i < noted_ ? atomicAdd(lists_.counts + query_ + finds[i].which * kQueryGap, 1) : ~0U;
+    }
+#pragma unroll
+    for (uint32_t i = 0; i < kMaxNotes; ++i) {
+      const size_t list = size_t{query_ + finds[i].which * kQueryGap} * lists_.capacity;
+      if (slots[i] < lists_.capacity) lists_.lists[list + slots[i]] = finds[i].candidates;
+    }
+    noted_ = 0;
+  }
+
+ private:
+  const CandidateLists& lists_;
+  uint32_t query_;
+  float thresholds_[kThreadQueries];
+  int least_[kThreadQueries];
+  Notes& notes_;
+  uint32_t noted_ = 0;
+};
+
+}  // namespace nearside::gpu

@@ -1,0 +1,185 @@
+#include "gpu/ivf/list_rows.hpp"
+
+#include "core/quantize/codecs.hpp"
+#include "gpu/device/grid.cuh"
+
+namespace nearside::gpu {
+namespace {
+
+__global__ void find_outside_kernel(FindOutside find) {
+  const auto at = static_cast<size_t>(item_of_thread());
+  const uint32_t outside = __ballot_sync(kAllLanes, at < find.count && !find.range.has(find.values[at]));
+  if (lane_id() == __ffs(static_cast<int>(outside)) - 1) atomicMin(find.first, static_cast<uint32_t>(at));
+}
+
+__global__ void pack_codes_kernel(PackCodes pack) {
+  const QuantizerView& quantizer = pack.quantizer;
+  const int64_t row = item_of_warp();
+  if (row >= pack.x.count) return;
+  const uint8_t* codewords = pack.words != nullptr ? pack.words + row * quantizer.fields : nullptr;
+  for (int at = lane_id(); at < quantizer.bytes(); at += kWarpSize) {
+    pack.codes[row * quantizer.bytes() + at] = encode_byte(quantizer, pack.x.data + row * quantizer.dim, codewords, at);
+  }
+}
+
+__device__ float row_value(const QuantizerView& quantizer, const uint8_t* code, const float* base, int i) {
+  const float value = decode_value(quantizer, code, i);
+  return base != nullptr ? __fadd_rn(value, base[i]) : value;
+}
+
+__device__ void decode_row(const QuantizerView& quantizer, const uint8_t* code, const float* base, float* out) {
+  for (int i = lane_id(); i < quantizer.dim; i += kWarpSize) out[i] = row_value(quantizer, code, base, i);
+}
+
+__global__ void unpack_codes_kernel(UnpackCodes unpack) {
+  const int64_t row = item_of_warp();
+  if (row >= unpack.out.count) return;
+  const float* base = unpack.centroids.tiles != nullptr ? unpack.centroids.row(unpack.labels[row]) : nullptr;
+  decode_row(unpack.quantizer, unpack.codes + row * unpack.quantizer.bytes(), base,
+             unpack.out.data + row * unpack.out.dim);
+}
+
+/// With a warp, copies `bytes` and writes zeros up to `padded`.
+__device__ void copy_code(const uint8_t* from, uint8_t* to, size_t bytes, size_t padded) {
+  const auto copy = [&]<typename Unit>(Unit* __restrict__ target) {
+#pragma unroll 4
+    for (size_t i = lane_id(); i < padded / sizeof(Unit); i += kWarpSize) {
+      target[i] = i < bytes / sizeof(Unit) ? reinterpret_cast<const Unit*>(from)[i] : 0;
+    }
+  };
+  if ((reinterpret_cast<uintptr_t>(from) | reinterpret_cast<uintptr_t>(to) | bytes | padded) % 4 == 0) {
+    copy(reinterpret_cast<uint32_t*>(to));
+  } else {
+    copy(to);
+  }
+}
+
+/// The bits of floats that are not negative keep their order.
+__device__ void raise(float& radius, float value) { atomicMax(reinterpret_cast<int*>(&radius), __float_as_int(value)); }
+
+struct PlaceArguments {
+  Slots slots;
+  const uint8_t* codes;
+  const uint32_t* positions;
+};
+
+__global__ void place_rows_kernel(const __grid_constant__ PlaceArguments place) {
+  const int64_t i = item_of_warp();
+  if (i >= place.slots.count) return;
+  const ListsView& lists = place.slots.lists;
+  const QuantizerView& quantizer = lists.quantizer;
+  Page& page = lists.pages[place.slots.numbers[i] / kPageRows];
+  const uint32_t row = place.slots.numbers[i] % kPageRows;
+  const uint8_t* code = place.codes + i * quantizer.bytes();
+  copy_code(code, lists.code(page, row), quantizer.bytes(), quantizer.stored_bytes());
+
+  const float* centroid = place.slots.centroids.row(page.list);
+  double squares = 0;
+  double across = 0;
+  for (int j = lane_id(); j < quantizer.dim; j += kWarpSize) {
+    const double offset = double{row_value(quantizer, code, lists.residual ? centroid : nullptr, j)} - centroid[j];
+    squares += offset * offset;
+    across += offset * (double{centroid[j]} - lists.origin[j]);
+  }
+  squares = lanes_sum(squares);
+  across = lanes_sum(across);
+  if (lane_id() != 0) return;
+  ListsView::positions(page)[row] = place.positions[i];
+  if (lists.metric == Metric::l2) ListsView::biases(page)[row] = static_cast<float>(squares + 2 * across);
+  raise(page.radius, length_from(squares));
+}
+
+struct ReadArguments {
+  Slots slots;
+  SlotContents out;
+};
+
+__global__ void read_rows_kernel(const __grid_constant__ ReadArguments read) {
+  const int64_t i = item_of_warp();
+  if (i >= read.slots.count) return;
+  const ListsView& lists = read.slots.lists;
+  const QuantizerView& quantizer = lists.quantizer;
+  const Page page = lists.pages[read.slots.numbers[i] / kPageRows];
+  const uint32_t row = read.slots.numbers[i] % kPageRows;
+  const uint8_t* code = lists.code(page, row);
+  if (read.out.positions != nullptr && lane_id() == 0) read.out.positions[i] = ListsView::positions(page)[row];
+  if (read.out.codes != nullptr)
+    copy_code(code, read.out.codes + i * quantizer.bytes(), quantizer.bytes(), quantizer.bytes());
+  if (read.out.vectors == nullptr) return;
+  decode_row(quantizer, code, lists.residual ? read.slots.centroids.row(page.list) : nullptr,
+             read.out.vectors + i * quantizer.dim);
+}
+
+struct PatchArguments {
+  const Patch* patches;
+  size_t count;
+};
+
+__global__ void patch_kernel(PatchArguments all) {
+  if (item_of_thread() < all.count) *all.patches[item_of_thread()].at = all.patches[item_of_thread()].value;
+}
+
+struct MoveArguments {
+  ListsView lists;
+  const Move* moves;
+  size_t count;
+};
+
+__global__ void move_slots_kernel(const __grid_constant__ MoveArguments all) {
+  if (item_of_warp() >= all.count) return;
+  const ListsView& lists = all.lists;
+  const Move move = all.moves[item_of_warp()];
+  const Page& from = lists.pages[move.from / kPageRows];
+  Page& to = lists.pages[move.to / kPageRows];
+  const uint32_t old_row = move.from % kPageRows;
+  const uint32_t row = move.to % kPageRows;
+  copy_code(lists.code(from, old_row), lists.code(to, row), lists.quantizer.stored_bytes(),
+            lists.quantizer.stored_bytes());
+  if (lane_id() != 0) return;
+  ListsView::positions(to)[row] = ListsView::positions(from)[old_row];
+  if (lists.metric == Metric::l2) ListsView::biases(to)[row] = ListsView::biases(from)[old_row];
+  raise(to.radius, from.radius);
+}
+
+__global__ void renumber_kernel(Renumber renumber) {
+  static_assert(kPageRows == kWarpSize);
+  if (item_of_warp() >= renumber.page_count) return;
+  uint32_t& position = ListsView::positions(renumber.table[renumber.pages[item_of_warp()]])[lane_id()];
+  position = renumber.renumbering(position);
+}
+
+}  // namespace
+
+void launch_find_outside(const KernelQueue& queue, const FindOutside& find) {
+  queue.launch(find_outside_kernel, thread_each(find.count), find);
+}
+
+void launch_pack_codes(const KernelQueue& queue, const PackCodes& pack) {
+  queue.launch(pack_codes_kernel, warp_each(pack.x.count), pack);
+}
+
+void launch_unpack_codes(const KernelQueue& queue, const UnpackCodes& unpack) {
+  queue.launch(unpack_codes_kernel, warp_each(unpack.out.count), unpack);
+}
+
+void launch_place_rows(const KernelQueue& queue, const Slots& slots, const uint8_t* codes, const uint32_t* positions) {
+  queue.launch(place_rows_kernel, warp_each(slots.count), {slots, codes, positions});
+}
+
+void launch_read_rows(const KernelQueue& queue, const Slots& slots, const SlotContents& out) {
+  queue.launch(read_rows_kernel, warp_each(slots.count), {slots, out});
+}
+
+void launch_patch(const KernelQueue& queue, const Patch* patches, size_t count) {
+  queue.launch(patch_kernel, thread_each(count), {patches, count});
+}
+
+void launch_move_slots(const KernelQueue& queue, const ListsView& lists, const Move* moves, size_t count) {
+  queue.launch(move_slots_kernel, warp_each(count), {lists, moves, count});
+}
+
+void launch_renumber(const KernelQueue& queue, const Renumber& renumber) {
+  queue.launch(renumber_kernel, warp_each(renumber.page_count), renumber);
+}
+
+}  // namespace nearside::gpu

@@ -1,0 +1,157 @@
+#include "gpu/ivf/lists.hpp"
+#include "core/base/poison.hpp"
+#include "core/quantize/codecs.hpp"
+#include "gpu/dense/dense.hpp"
+#include "gpu/device/ordered_call.hpp"
+#include "gpu/flat/batch_kernels.hpp"
+#include "gpu/ivf/list_plan.hpp"
+#include "gpu/ivf/list_rows.hpp"
+#include "gpu/select/search_driver.hpp"
+#include "gpu/store/store.hpp"
+
+namespace nearside::gpu {
+namespace {
+
+class ProbedLists final : public SearchMethod {
+ public:
+  ProbedLists(Gpu& gpu, const Lists& lists, const ListScan& scan)
+      : gpu_(gpu), lists_(lists.view), centroids_(view_of(lists.centroids)), scan_(scan) {}
+
+  size_t plan(const SearchShape& shape, size_t room) override {
+    plan_ = plan_lists(shape_of(shape), gpu_.card, room);
+    return ListWorkspace(shape_of(shape), plan_, nullptr).bytes;
+  }
+
+  Staging start(const SearchShape& shape, std::byte* block) override {
+    space_.emplace(shape_of(shape), plan_, block);
+    centroid_space_.emplace(plan_.centroid_shape, plan_.centroid_plan, space_->centroid_block);
+    return space_->staging;
+  }
+
+  void accept(const KernelQueue& queue, const Rows& piece, uint32_t offset) override {
+    const size_t first = size_t{offset} * scan_.probes;
+    SearchContext nearest{centroids_, centroid_space_->queries, {}, nullptr};
+    nearest.queries.count = static_cast<uint32_t>(piece.count);
+    nearest.queries.vectors = space_->vectors + size_t{offset} * centroids_.geometry.pitch;
+    nearest.results.distances = {space_->search.probe_distances + first, scan_.probes};
+    nearest.results.labels = {space_->search.probed + first, scan_.probes};
+    const BatchKernels kernels(gpu_, queue, plan_.centroid_plan, *centroid_space_, nearest);
+    scan_.chosen != nullptr ? kernels.prepare(piece) : kernels.run(piece);
+  }
+
+  void answer(const KernelQueue& queue, const SearchContext& batch, int64_t first) override {
+    ListSearch search = space_->search;
+    search.context = batch;
+    search.context.store = centroids_;
+    search.context.queries.vectors = space_->vectors;
+    search.lists = lists_;
+    search.measure = scan_.chosen != nullptr || centroids_.metric != lists_.metric;
+    if (scan_.chosen != nullptr) search.probed = const_cast<int64_t*>(scan_.chosen) + first * scan_.probes;
+    search.hamming = scan_.hamming;
+    if (scan_.hamming.ht > 0) search.hamming.codes += first * scan_.probes * lists_.quantizer.bytes();
+    search.rank_threads = std::min(plan_refine_threads(gpu_.card, batch.queries.count, search.keys.k), 256U);
+    const bool screened = search.bounds != nullptr;
+    if (screened) queue.runtime.fill(search.visit_counts, 0, sizeof(uint32_t) * (centroids_.rows + 2), queue.stream);
+    const KernelQueue ends = screened ? queue : gpu_.overlapping(queue);
+    launch_plan_probes(ends, search);
+    if (screened) {
+      launch_invert_probes(queue, search);
+      launch_screen_lists(queue, search);
+    }
+    launch_rank_lists(ends, search);
+  }
+
+ private:
+  ListShape shape_of(const SearchShape& shape) const { return {shape, centroids_.rows, scan_}; }
+
+  Gpu& gpu_;
+  const ListsView& lists_;
+  StoreView centroids_;
+  ListScan scan_;
+  ListPlan plan_;
+  std::optional<ListWorkspace> space_;
+  std::optional<Workspace> centroid_space_;
+};
+
+class DeviceLists final : public ListOperations {
+ public:
+  explicit DeviceLists(Gpu& gpu) : gpu_(gpu) {}
+
+  std::optional<size_t> encode(const Encoding& job, const CallOptions& options) override {
+    constexpr uint32_t kNoValue = ~0U;
+    const size_t codeword_count = has_codec<ProductCodec>(job.quantizer) ? job.x.count * job.quantizer.fields : 0;
+    OrderedCall call(gpu_, options, {sizeof(uint32_t), codeword_count});
+    auto* outside = call.take<uint32_t>(1);
+    auto* codewords = call.take<uint8_t>(codeword_count);
+    uint32_t first_outside = kNoValue;
+    if (job.lists != nullptr) call->download(job.host_lists.data(), job.lists, job.host_lists.size_bytes());
+    if (job.centroids != nullptr) launch_subtract(call.queue(), {job.x, view_of(*job.centroids), job.lists});
+    if (job.range) {
+      call->runtime().fill(outside, 0xFF, sizeof(uint32_t), call->stream());
+      launch_find_outside(call.queue(), {*job.range, job.x.data, job.x.values(), outside});
+      call->download(&first_outside, outside, sizeof first_outside);
+    }
+    if (codewords != nullptr) launch_nearest_codewords(call.queue(), {job.x, job.quantizer, codewords});
+    if (job.codes != nullptr) launch_pack_codes(call.queue(), {job.quantizer, job.x, codewords, job.codes});
+    call->finish();
+    return first_outside != kNoValue ? std::optional<size_t>(first_outside) : std::nullopt;
+  }
+
+  void decode(const QuantizerView& quantizer, const uint8_t* codes, const RowStore* centroids, const int64_t* labels,
+              const Dense& out) override {
+    OrderedCall call(gpu_, {});
+    const StoreView bases = centroids != nullptr ? view_of(*centroids) : StoreView();
+    launch_unpack_codes(call.queue(), {quantizer, codes, bases, labels, out});
+    call->detach();
+  }
+
+  void place(const Lists& lists, const Placement& job, const CallOptions& options) override {
+    OrderedCall call(gpu_, options, {job.patches.size_bytes(), job.slots.size_bytes(), job.positions.size_bytes()});
+    call->await_detached();  // A queued search must not see a page's radius change.
+    if (!job.patches.empty()) launch_patch(call.queue(), call.send(job.patches), job.patches.size());
+    const Slots targets{lists.view, view_of(lists.centroids), call.send(job.slots), std::ssize(job.slots)};
+    launch_place_rows(call.queue(), targets, job.codes, call.send(job.positions));
+    call->finish();
+  }
+
+  void edit(const ListsView& view, const ListEdit& edit) override {
+    OrderedCall call(gpu_, {},
+                     {edit.patches.size_bytes(), edit.moves.size_bytes(), edit.renumbered.size_bytes(),
+                      edit.mask.size_bytes(), edit.numbers.size_bytes()});
+    call->await_detached();
+    const Patch* patches = call.send(edit.patches);
+    const Move* moves = call.send(edit.moves);
+    const Renumber renumber{view.pages,
+                            call.send(edit.renumbered),
+                            edit.renumbered.size(),
+                            {call.send(edit.mask), call.send(edit.numbers), edit.mask.size() + edit.numbers.size()}};
+    if (!edit.patches.empty()) launch_patch(call.queue(), patches, edit.patches.size());
+    if (!edit.moves.empty()) retry([&] { launch_move_slots(call.queue(), view, moves, edit.moves.size()); });
+    if (!edit.renumbered.empty()) retry([&] { launch_renumber(call.queue(), renumber); });
+    retry([&] { call->finish(); });
+  }
+
+  void read(const Lists& lists, std::span<const uint32_t> slots, const SlotContents& out) override {
+    OrderedCall call(gpu_, {}, {slots.size_bytes()});
+    launch_read_rows(call.queue(), {lists.view, view_of(lists.centroids), call.send(slots), std::ssize(slots)}, out);
+    call->detach();
+  }
+
+  void search(const Lists& lists, const ListScan& scan, const Search& search) override {
+    ProbedLists method(gpu_, lists, scan);
+    SearchTarget target;
+    target.store = {nullptr, scan.rows, Geometry::of(lists.view.quantizer.dim), lists.view.metric, {}};
+    target.max_results = static_cast<uint32_t>(std::min<uint64_t>(scan.rows, uint64_t{scan.max_pages} * kPageRows));
+    target.ordered = scan.chosen != nullptr;
+    run_search(gpu_, target, method, search);
+  }
+
+ private:
+  Gpu& gpu_;
+};
+
+}  // namespace
+
+std::unique_ptr<ListOperations> make_list_operations(Gpu& gpu) { return std::make_unique<DeviceLists>(gpu); }
+
+}  // namespace nearside::gpu

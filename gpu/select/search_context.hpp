@@ -1,0 +1,25 @@
+#pragma once
+
+#include "gpu/device/layout.hpp"
+#include "gpu/select/key_space.hpp"
+
+namespace nearside::gpu {
+
+/// IdPolicy that a block scores at a time.
+inline constexpr uint32_t kRescoreBurst = 512;
+
+/// What every kernel that writes results is given.
+struct SearchContext {
+  StoreView store;
+  QueryView queries;
+  ResultView results;
+  uint64_t* statistics = nullptr;  ///< Indexed by DeviceCounter; null to count nothing.
+};
+
+/// Queries that are left to the exact scan.
+struct SlowQueries {
+  uint32_t* numbers = nullptr;
+  uint32_t* count = nullptr;  ///< Zero at the start.
+};
+
+}  // namespace nearside::gpu

@@ -1,0 +1,223 @@
+#include "gpu/select/search_driver.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "gpu/resources/scratch.hpp"
+#include "gpu/runtime/trace.hpp"
+
+namespace nearside::gpu {
+namespace {
+
+constexpr size_t kMaxScratch = size_t{1} << 30;
+
+/// Some consecutive queries of a search.
+struct Batch {
+  int64_t first = 0;
+  uint32_t count = 0;
+  const Staging::Set* staged = nullptr;
+};
+
+/// The way of one output to the caller: straight into device memory, or to the host by mailbox or by copies. On the
+/// way to the host it has no columns that are sure to be padding.
+template <typename T>
+class Output {
+ public:
+  Output(const Gpu& gpu, T* caller, const Search& search, uint32_t found)
+      : caller_(caller),
+        to_host_(caller != nullptr && (search.is_known_host(caller) || !gpu.holds(caller))),
+        queries_(static_cast<size_t>(search.queries.count)),
+        k_(static_cast<size_t>(search.k)),
+        columns_(to_host_ ? found : static_cast<uint32_t>(search.k)) {}
+
+  bool to_host() const { return to_host_; }
+  bool on_device() const { return caller_ != nullptr && !to_host_; }
+  size_t staged_bytes() const { return to_host_ && mailbox_ == nullptr ? columns_ * sizeof(T) : 0; }
+
+  /// Takes what it needs from the front of `mailbox`, if that is enough.
+  void claim(std::span<std::byte>& mailbox) {
+    const size_t bytes = round_up(queries_ * staged_bytes(), 256);
+    if (bytes == 0 || bytes > mailbox.size()) return;
+    mailbox_ = reinterpret_cast<T*>(mailbox.data());
+    mailbox = mailbox.subspan(bytes);
+  }
+
+  Columns<T> target(const Batch& batch, std::byte* staged) const {
+    if (staged_bytes() > 0) return {reinterpret_cast<T*>(staged), columns_};
+    T* whole = to_host_ ? mailbox_ : caller_;
+    return {whole != nullptr ? whole + batch.first * columns_ : nullptr, columns_};
+  }
+
+  void download(Lease& lease, const Batch& batch, const std::byte* staged) const {
+    if (staged_bytes() > 0) lease.download(caller_ + batch.first * columns_, staged, batch.count * staged_bytes());
+  }
+
+  /// Once the lease has finished.
+  void deliver(T padding) const {
+    if (mailbox_ != nullptr) std::copy_n(mailbox_, queries_ * columns_, caller_);
+    if (!to_host_ || columns_ == k_) return;
+    for (size_t query = queries_; query-- > 0;) {
+      std::memmove(caller_ + query * k_, caller_ + query * columns_, columns_ * sizeof(T));
+      std::fill(caller_ + query * k_ + columns_, caller_ + (query + 1) * k_, padding);
+    }
+  }
+
+ private:
+  T* caller_;
+  bool to_host_;
+  size_t queries_;
+  size_t k_;
+  uint32_t columns_;
+  T* mailbox_ = nullptr;
+};
+
+class SearchCall {
+ public:
+  SearchCall(Gpu& gpu, const SearchTarget& target, SearchMethod& method, const Search& search)
+      : gpu_(gpu),
+        store_(target.store),
+        method_(method),
+        search_(search),
+        queries_(search.queries),
+        found_(static_cast<uint32_t>(std::clamp<int64_t>(target.max_results, 1, search.k))),
+        labels_(gpu, search.labels, search, found_),
+        distances_(gpu, search.distances, search, found_),
+        stage_queries_(search.is_known_host(queries_.data) || !gpu.holds(queries_.data)),
+        lease_(gpu.lease(target.ordered || !stage_queries_ || labels_.on_device() || distances_.on_device(),
+                         search.options)) {}
+
+  void run() {
+    if (waits()) use_mailbox();
+    const SearchShape shape = describe();
+    const size_t wanted = method_.plan(shape, kMaxScratch);
+    const size_t modest = gpu_.modest_scratch();
+    const size_t least = wanted <= modest ? wanted : method_.plan(shape, modest);
+    const Scratch scratch(lease_, least, std::max(least, wanted));
+    if (wanted > modest) method_.plan(shape, scratch.size() >= wanted ? kMaxScratch : std::max(scratch.size(), least));
+    run_batches(method_.start(shape, scratch.data()));
+    if (!waits()) return lease_.detach();
+    lease_.finish();
+    labels_.deliver(-1);
+    distances_.deliver(distance_of(store_.metric, kNoKey));
+  }
+
+ private:
+  bool waits() const { return labels_.to_host() || distances_.to_host(); }
+
+  /// Kernels that read and write pinned memory in place spare a small call its copies.
+  void use_mailbox() {
+    std::span<std::byte> mailbox = lease_.mailbox();
+    labels_.claim(mailbox);
+    distances_.claim(mailbox);
+    const size_t row_bytes = queries_.row_bytes();
+    if (!stage_queries_ || static_cast<size_t>(queries_.count) * row_bytes > mailbox.size()) return;
+    for (int64_t i = 0; i < queries_.count; ++i) std::memcpy(&mailbox[i * row_bytes], queries_.row(i), row_bytes);
+    queries_.data = mailbox.data();
+    queries_.stride = row_bytes;
+    stage_queries_ = false;
+  }
+
+  SearchShape describe() const {
+    return {.geometry = store_.geometry,
+            .rows = store_.rows,
+            .queries = queries_.count,
+            .k = found_,
+            .staged_query_bytes = stage_queries_ ? queries_.row_bytes() : 0,
+            .staged_result_bytes = labels_.staged_bytes() + distances_.staged_bytes(),
+            .mask_table = search_.masks.size() > 1,
+            .staged_masks = std::ranges::any_of(search_.masks, [](const RowMask& mask) { return mask.host; })};
+  }
+
+  /// While a batch runs, the results of the one before go down and the queries of the one after come up. Two sets of
+  /// staging memory are enough, because the copy stream keeps its order.
+  void run_batches(const Staging& staging) {
+    QueryView view;
+    if (search_.masks.size() == 1) view.shared_mask = place(search_.masks[0], staging.shared_mask);
+    Batch previous;
+    for (size_t turn = 0; previous.first + previous.count < queries_.count; ++turn) {
+      const int64_t first = previous.first + previous.count;
+      const int64_t count = std::min<int64_t>(turn == 0 ? staging.first_batch : staging.batch, queries_.count - first);
+      const Batch batch{first, static_cast<uint32_t>(count), &staging.sets[turn % 2]};
+      for (uint32_t offset = 0; offset < batch.count; offset += staging.piece) {
+        Rows piece = queries_.slice(first + offset, std::min(staging.piece, batch.count - offset));
+        if (stage_queries_) piece = upload(lease_, batch.staged->queries + offset * piece.row_bytes(), piece);
+        method_.accept(queue_of(lease_), piece, offset);
+      }
+      if (search_.masks.size() > 1) view.masks = place_masks(batch);
+      if (turn > 0) hand_over(previous);
+      view.count = batch.count;
+      method_.answer(queue_of(lease_), {store_, view, results_of(batch), lease_.counters()}, first);
+      if (turn > 0) check_stops();
+      previous = batch;
+    }
+    download(previous);
+  }
+
+  void hand_over(const Batch& done) {
+    lease_.await_copies();
+    lease_.fence_copies();
+    download(done);
+  }
+
+  /// A call that can be stopped stays one batch ahead of the device, so that little is queued when it stops.
+  void check_stops() {
+    const CallOptions& options = search_.options;
+    if (waits() && (options.deadline || options.interrupt != nullptr)) lease_.wait_for_fence();
+    options.check_deadline();
+  }
+
+  const uint32_t* place(const RowMask& mask, uint32_t* staged) {
+    if (mask.resident != nullptr) return static_cast<const uint32_t*>(mask.resident->data());
+    if (mask.host == nullptr) return nullptr;
+    upload(lease_, staged, {mask.host, mask_words(store_.rows)});
+    return staged;
+  }
+
+  const uint32_t* const* place_masks(const Batch& batch) {
+    const std::span<const RowMask> masks = search_.masks.subspan(static_cast<size_t>(batch.first), batch.count);
+    std::vector<const uint32_t*> table(masks.size());
+    for (size_t i = 0; i < masks.size(); ++i) {
+      const bool repeat = i > 0 && masks[i].host != nullptr && masks[i].host == masks[i - 1].host;
+      uint32_t* staged = masks[i].host != nullptr ? batch.staged->masks + i * mask_words(store_.rows) : nullptr;
+      table[i] = repeat ? table[i - 1] : place(masks[i], staged);
+    }
+    upload(lease_, batch.staged->mask_table, table);
+    return batch.staged->mask_table;
+  }
+
+  std::byte* staged_distances(const Batch& batch) const {
+    return batch.staged->results + batch.count * labels_.staged_bytes();
+  }
+
+  ResultView results_of(const Batch& batch) const {
+    return {.distances = distances_.target(batch, staged_distances(batch)),
+            .labels = labels_.target(batch, batch.staged->results),
+            .ids = search_.ids != nullptr ? static_cast<const int64_t*>(search_.ids->data()) : nullptr};
+  }
+
+  void download(const Batch& batch) {
+    labels_.download(lease_, batch, batch.staged->results);
+    distances_.download(lease_, batch, staged_distances(batch));
+  }
+
+  Gpu& gpu_;
+  const StoreView& store_;
+  SearchMethod& method_;
+  const Search& search_;
+  Rows queries_;
+  uint32_t found_;  ///< The most results that a query can have, or 1.
+  Output<int64_t> labels_;
+  Output<float> distances_;
+  bool stage_queries_;
+  Lease lease_;
+};
+
+}  // namespace
+
+void run_search(Gpu& gpu, const SearchTarget& target, SearchMethod& method, const Search& search) {
+  const TraceRange range("nearside search");
+  SearchCall(gpu, target, method, search).run();
+}
+
+}  // namespace nearside::gpu

@@ -1,0 +1,140 @@
+#include "gpu/store/encode.hpp"
+
+#include "gpu/flat/bound.cuh"
+#include "gpu/flat/int8_encoder.cuh"
+
+namespace nearside::gpu {
+namespace {
+
+constexpr uint32_t kSampleRows = 1024;
+constexpr uint32_t kSampleParts = 32;
+
+/// The median over the block's first `parts` warps, lane by lane.
+__device__ float median_of_parts(float value, uint32_t parts) {
+  __shared__ float values[kSampleParts][kWarpSize];
+  __shared__ float medians[kWarpSize];
+  const uint32_t part = warp_id();
+  values[part][lane_id()] = value;
+  __syncthreads();
+  uint32_t rank = 0;
+  for (uint32_t other = 0; other < parts; ++other) {
+    const float rival = values[other][lane_id()];
+    rank += rival < value || (rival == value && other < part);
+  }
+  if (part < parts && rank == parts / 2) medians[lane_id()] = value;
+  __syncthreads();
+  return medians[lane_id()];
+}
+
+/// Medians of means, so that a few wild rows do not drag the centre away from all the others.
+__global__ __launch_bounds__(kSampleParts* kWarpSize) void fit_centering_kernel(StoreView store) {
+  const int column = min(static_cast<int>(blockIdx.x) * kWarpSize + lane_id(), store.geometry.dim - 1);
+  const uint32_t samples = min(store.rows, kSampleRows);
+  const uint32_t parts = min(ceil_div(samples, 8), kSampleParts);
+  const auto typical = [&](auto measure) {
+    double sum = 0;
+    int count = 0;
+#pragma unroll 8
+    for (uint32_t sample = warp_id(); sample < samples; sample += parts, ++count) {
+      sum += measure(double{store.row(uint64_t{sample} * store.rows / samples)[column]});
+    }
+    return median_of_parts(static_cast<float>(sum / max(count, 1)), parts);
+  };
+  const float centre = typical([](double value) { return value; });
+  const float spread = typical([&](double value) { return fabs(value - centre); });
+  if (warp_id() == 0 && blockIdx.x * kWarpSize + lane_id() == column) {
+    store.centering.centre[column] = centre;
+    store.centering.spread[column] = spread;
+  }
+}
+
+constexpr int kEncodeWarps = 8;
+
+struct EncodeArguments {
+  StoreView store;
+  IndexList tiles;
+};
+
+/// The greatest of a value of each row of the tile; every warp works it out for itself.
+template <typename Value>
+__device__ double tile_max(Value value) {
+  double most = value(lane_id());
+  for (int row = lane_id() + kWarpSize; row < kTileRows; row += kWarpSize) most = max(most, value(row));
+  return lanes_max(most);
+}
+
+struct RowFacts {
+  double squares;  ///< Of the centred row.
+  double bias;
+  Coded coded;
+  float largest;
+};
+
+__device__ RowFacts measure_row(const StoreView& store, const float* row, Int8Encoder& encoder) {
+  double squares = 0;
+  double along_centre = 0;
+  for (int i = lane_id(); i < store.geometry.dim; i += kWarpSize) {
+    const double centre = store.centering.centre[i];
+    const double centred = row[i] - centre;
+    squares += centred * centred;
+    along_centre += centre * centred;
+  }
+  squares = lanes_sum(squares);
+  const double bias = store.metric == Metric::l2 ? -0.5 * (1 - 0x1p-30) * squares : lanes_sum(along_centre);
+  return {squares, bias, {}, encoder.largest(row, 1)};
+}
+
+__global__ __launch_bounds__(kEncodeWarps* kWarpSize, 4) void encode_tiles_kernel(EncodeArguments arguments) {
+  __shared__ __align__(16) float segments[kEncodeWarps][kSegmentFloats];
+  __shared__ RowFacts facts[kTileRows];
+  const StoreView& store = arguments.store;
+  const uint32_t number = arguments.tiles[blockIdx.x];
+  const Tile tile = store.tiles[number];
+  // The last row fills the rest of its tile, which changes no maximum.
+  const int last = static_cast<int>(min(store.rows - number * kTileRows, uint32_t{kTileRows})) - 1;
+  const auto row_at = [&](int row) { return tile.rows + static_cast<size_t>(min(row, last)) * store.geometry.pitch; };
+  Int8Encoder encoder(store.geometry, store.centering.centre, segments[warp_id()]);
+
+  for (int row = warp_id(); row < kTileRows; row += kEncodeWarps) {
+    const RowFacts measured = measure_row(store, row_at(row), encoder);
+    if (lane_id() == 0) facts[row] = measured;
+  }
+  __syncthreads();
+  const float scale = scale_for(static_cast<float>(tile_max([&](int row) { return double{facts[row].largest}; })));
+  for (int row = warp_id(); row < kTileRows; row += kEncodeWarps) {
+    const Coded coded =
+        encoder.write(row_at(row), 1, scale, tile.codes + slot_of_row(row) * kPieceBytes, kTileRows * kPieceBytes);
+    if (lane_id() == 0) facts[row].coded = coded;
+  }
+  __syncthreads();
+  if (threadIdx.x >= kTileRows) return;
+
+  const double norm = sqrt(tile_max([&](int row) { return facts[row].squares; }));
+  const double error = tile_max([&](int row) { return facts[row].coded.error(facts[row].squares); });
+  const double top = tile_max([&](int row) { return facts[row].bias; });
+  const double bottom = -tile_max([&](int row) { return -facts[row].bias; });
+  TileBounds bounds{.scale = 1, .norm = kInfinity, .error = 0, .top_bias = 0, .bias_step = 0};
+  if (norm <= kMaxNorm && max(top, -bottom) <= kMaxNorm * kMaxNorm) {
+    const float top_bias = __double2float_ru(top);
+    bounds = {scale, rounded_up(norm), rounded_up(error), top_bias,
+              __double2float_rd((top_bias - bottom) / kMaxPenalty / scale)};
+  }
+  const double unit = double{bounds.bias_step} * bounds.scale;
+  const double penalty = unit > 0 ? (bounds.top_bias - facts[threadIdx.x].bias) / unit : 0;
+  auto* trailer = reinterpret_cast<TileTrailer*>(tile.codes + store.geometry.tile_code_bytes());
+  trailer->penalties[threadIdx.x] = static_cast<uint8_t>(min(penalty, double{kMaxPenalty}));
+  if (threadIdx.x == 0) trailer->bounds = bounds;
+}
+
+}  // namespace
+
+void launch_fit_centering(const KernelQueue& queue, const StoreView& store) {
+  const auto blocks = static_cast<unsigned>(ceil_div(store.geometry.dim, kWarpSize));
+  queue.launch(fit_centering_kernel, {blocks, 1, kSampleParts * kWarpSize, 0}, store);
+}
+
+void launch_encode_tiles(const KernelQueue& queue, const StoreView& store, const IndexList& tiles) {
+  queue.launch(encode_tiles_kernel, {tiles.count, 1, kEncodeWarps * kWarpSize, 0}, {store, tiles});
+}
+
+}  // namespace nearside::gpu

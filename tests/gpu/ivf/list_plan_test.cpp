@@ -1,0 +1,64 @@
+#include "gpu/ivf/list_plan.hpp"
+
+#include <gtest/gtest.h>
+
+namespace nearside::gpu {
+namespace {
+
+constexpr size_t kPlenty = size_t{1} << 30;
+const std::array<Card, 2> kListCards{Card{132, 227 << 10, MainLoop::hopper, 50 << 20, true},
+                                     Card{24, 99 << 10, MainLoop::portable, 24 << 20, false}};
+
+/// Lists of equal length, with the queries and results on the host.
+ListShape even_lists(int dim, uint32_t rows, uint32_t lists, uint32_t nprobe, int64_t queries, uint32_t k) {
+  ListShape shape{{Geometry::of(dim), rows, queries, k, sizeof(float) * dim, size_t{12} * k}, lists, {}};
+  shape.scan.rows = rows;
+  shape.scan.probes = nprobe;
+  shape.scan.max_pages = nprobe * ceil_div(rows / lists, kPageRows);
+  return shape;
+}
+
+size_t scratch_of(const ListShape& shape, const ListPlan& plan) { return ListWorkspace(shape, plan, nullptr).bytes; }
+
+TEST(ListPlans, ScreenABatchAndSpreadALoneQueryOverBlocks) {
+  for (const Card& card : kListCards) {
+    const ListPlan lone = plan_lists(even_lists(128, 1'000'000, 4096, 32, 1, 10), card, kPlenty);
+    EXPECT_EQ(lone.teams, 0U);
+    EXPECT_GT(lone.slices, 1U);
+    EXPECT_LE(lone.slices, 4 * card.multiprocessors);
+    const ListPlan batch = plan_lists(even_lists(128, 1'000'000, 4096, 32, 10'000, 10), card, kPlenty);
+    EXPECT_EQ(batch.teams, 4U);
+    EXPECT_EQ(batch.slices, 1U);
+    EXPECT_EQ(batch.batch, 10'000U);
+    EXPECT_LT(batch.centroid_plan.batch, batch.batch) << "the upload should overlap with choosing lists";
+  }
+}
+
+TEST(ListPlans, NeverScreenUnderAHammingFilter) {
+  ListShape shape = even_lists(128, 1'000'000, 4096, 32, 10'000, 10);
+  shape.scan.hamming.ht = 20;
+  EXPECT_EQ(plan_lists(shape, kListCards[0], kPlenty).teams, 0U);
+}
+
+TEST(ListPlans, FitTheirRoomUnlessOneQueryDoesNot) {
+  for (const Card& card : kListCards) {
+    for (const int dim : {3, 128, 2000}) {
+      for (const uint32_t nprobe : {1U, 64U, 1024U}) {
+        for (const auto& [queries, k] : {std::pair{1, 1U}, {100, 2048U}, {50'000, 10U}}) {
+          const ListShape shape = even_lists(dim, 4'000'000, 1024, nprobe, queries, k);
+          for (size_t room = size_t{1} << 16; room <= kPlenty; room *= 4) {
+            SCOPED_TRACE(testing::Message() << dim << " " << nprobe << " " << queries << " " << room);
+            const ListPlan plan = plan_lists(shape, card, room);
+            ASSERT_GE(plan.batch, 1U);
+            ASSERT_LE(plan.batch, queries);
+            ASSERT_LE(plan.centroid_plan.batch, plan.batch);
+            ASSERT_TRUE(scratch_of(shape, plan) <= room || (plan.batch == 1 && plan.slices == 1 && plan.teams == 0));
+          }
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace nearside::gpu
