@@ -5,12 +5,13 @@
 #pragma once
 
 #include "core/quantize/float_quantizer.hpp"
+#include "core/quantize/lloyd_max_quantizer.hpp"
 #include "core/quantize/product_quantizer.hpp"
 #include "core/quantize/scalar_quantizer.hpp"
 
 namespace nearside {
 
-enum class CodeKind : int { f32, f16, bf16, scalar, product };
+enum class CodeKind : int { f32, f16, bf16, scalar, product, lloyd_max };
 
 /// Returns visit(the codec of that kind).
 #ifdef __CUDACC__
@@ -29,6 +30,8 @@ template <typename Visit>
       return visit(ScalarCodec());
     case CodeKind::product:
       return visit(ProductCodec());
+    case CodeKind::lloyd_max:
+      return visit(LloydMaxCodec());
   }
   __builtin_unreachable();
 }

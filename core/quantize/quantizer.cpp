@@ -19,6 +19,7 @@ const DirectQuantizer kUnsignedBytes(0, "SQ8_direct holds the whole numbers from
 const DirectQuantizer kSignedBytes(-128, "SQ8_direct_signed holds the whole numbers from -128 to 127");
 const BinaryQuantizer kBinary;
 const ProductQuantizer kProduct;
+const LloydMaxQuantizer kLloydMax;
 
 /// What the factory, the file reader and the C interface know of Faiss's scalar quantizers.
 struct ScalarType {
@@ -41,6 +42,12 @@ const std::array kScalarTypes{
     ScalarType{7, "SQbf16", &kBfloat16, CodeKind::bf16, 16},
     ScalarType{5, "SQ8_direct", &kUnsignedBytes, CodeKind::scalar, 8},
     ScalarType{8, "SQ8_direct_signed", &kSignedBytes, CodeKind::scalar, 8},
+    ScalarType{10, "SQtqmse1", &kLloydMax, CodeKind::lloyd_max, 1},
+    ScalarType{11, "SQtqmse2", &kLloydMax, CodeKind::lloyd_max, 2},
+    ScalarType{12, "SQtqmse3", &kLloydMax, CodeKind::lloyd_max, 3},
+    ScalarType{13, "SQtqmse4", &kLloydMax, CodeKind::lloyd_max, 4},
+    ScalarType{14, "SQtqmse8", &kLloydMax, CodeKind::lloyd_max, 8},
+
 };
 
 }  // namespace

@@ -80,7 +80,23 @@ struct ProductDecoder {
   }
 };
 
+/// For any codec that has no quicker decoder.
+template <typename Codec>
+struct PlainDecoder {
+  const QuantizerView& quantizer;
+
+  __device__ explicit PlainDecoder(const QuantizerView& of) : quantizer(of) {}
+  __device__ float4 four(const uint8_t* code, int i) const {
+    const auto one = [&](int j) { return j < quantizer.dim ? Codec::decode(quantizer, code, j) : 0.0F; };
+    return {one(i), one(i + 1), one(i + 2), one(i + 3)};
+  }
+};
+
 /// Returns pick(std::type_identity<Decoder>) for the quickest decoder of a codec and format.
+template <typename Codec>
+auto pick_decoder(Codec, const CodeFormat&, auto pick) {
+  return pick(std::type_identity<PlainDecoder<Codec>>());
+}
 auto pick_decoder(Float32Codec, const CodeFormat&, auto pick) { return pick(std::type_identity<FloatDecoder>()); }
 auto pick_decoder(Float16Codec, const CodeFormat&, auto pick) { return pick(std::type_identity<HalfDecoder>()); }
 auto pick_decoder(Bfloat16Codec, const CodeFormat&, auto pick) { return pick(std::type_identity<HalfDecoder>()); }

@@ -102,7 +102,7 @@ TEST_P(Lists, PutEachVectorWithItsNearestCentroid) {
 TEST_P(Lists, AreExactForEveryCode) {
   uint64_t seed = 0;
   for (const std::string code : {"Flat", "SQ8", "SQ6", "SQ4", "SQfp16", "SQbf16", "SQ8_direct_signed", "PQ3", "PQ9",
-                                 "PQ12x4", "PQ18x5", "PQ6x6", "PQ36x7", "PQ1x4"}) {
+                                 "SQtqmse3", "PQ12x4", "PQ18x5", "PQ6x6", "PQ36x7", "PQ1x4"}) {
     const Measure measure = ++seed % 2 == 0 ? Measure::l2 : Measure::inner_product;
     SCOPED_TRACE(code);
     Dataset data = make_dataset("wide_dimensions", {1'500, 36, batch_for(500, 36)}, seed);
@@ -131,7 +131,7 @@ TEST_P(Lists, AreExactOnEveryKindOfData) {
 TEST_P(Lists, AreExactInEveryDimension) {
   for (const int dim : {1, 2, 3, 5, 31, 33, 64, 130, 257, 1'030}) {
     const Dataset data = make_dataset("clusters", {700, dim, std::min<int64_t>(batch_for(300, dim), 16'000)}, dim);
-    for (const std::string code : {"Flat", "SQ8", "SQ6", "SQ4", "SQbf16", "PQ1x5"}) {
+    for (const std::string code : {"Flat", "SQ8", "SQ6", "SQ4", "SQbf16", "PQ1x5", "SQtqmse3"}) {
       SCOPED_TRACE(testing::Message() << dim << ", " << code);
       Oracle(filled("IVF5," + code, data.base)).check(data.queries, 5, 3);
     }

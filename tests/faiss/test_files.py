@@ -20,6 +20,7 @@ DESCRIPTIONS = [
     *(f"{front},Flat" for front in ["L2norm", "PCA8", "PCAR8", "PCAW8", "RR", "RR24", "ITQ", "ITQ8", "Pad20"]),
     *["IDMap,Flat", "IDMap2,SQ8", "IDMap,IVF6,Flat", "OPQ2_8,IVF6,PQ2x4np", "L2norm,PCA8,IVF6,SQ8"],
     *["SQ4,RFlat", "IDMap2,IVF6,PQ4x4np,RFlat", "L2norm,SQ4,Refine(L2norm,Flat)", "L2norm,IDMap,Flat"],
+    *["L2norm,RR,SQtqmse3", "L2norm,IVF6,SQtqmse4"],
     *["HNSW8", "IDMap,HNSW16,Flat", "IVF6_HNSW8,Flat", "LSH", "LSH20rt"],
 ]
 CASES = [(d, m) for d in DESCRIPTIONS for m in (faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT) if m or "LSH" not in d]
@@ -284,3 +285,18 @@ def test_a_cagra_file_is_named(tmp_path):
     faiss.write_index(faiss.IndexHNSWCagra(D, 8), str(tmp_path / "index"))
     with pytest.raises(RuntimeError, match="CAGRA"):
         ours_read(tmp_path / "index")
+
+
+@pytest.mark.parametrize("bits", [1, 2, 3, 4, 8])
+def test_lloyd_max_levels_are_as_good_as_those_of_faiss(bits, tmp_path):
+    unit = np.random.default_rng(bits).standard_normal((4000, 64)).astype(np.float32) / 8
+    theirs = faiss.index_factory(64, f"SQtqmse{bits}")
+    theirs.train(unit)
+    ours = library.make("faiss_index_factory", ctypes.c_int(64), f"SQtqmse{bits}".encode(), ctypes.c_int(1))
+    library.call("faiss_Index_train", ours, len(unit), unit)
+    library.call("faiss_Index_add", ours, len(unit), unit)
+    library.call("faiss_write_index_fname", ours, bytes(tmp_path / "ours"))
+    loaded = faiss.read_index(str(tmp_path / "ours"))
+    stored = loaded.reconstruct_n(0, len(unit))
+    assert np.array_equal(stored, loaded.sa_decode(loaded.sa_encode(unit)))
+    assert np.mean((stored - unit) ** 2) <= 1.05 * np.mean((theirs.sa_decode(theirs.sa_encode(unit)) - unit) ** 2)

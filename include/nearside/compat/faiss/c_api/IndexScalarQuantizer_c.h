@@ -15,7 +15,7 @@ extern "C" {
 typedef struct FaissIndex_H FaissIndexScalarQuantizer;
 typedef struct FaissIndex_H FaissIndexIVFScalarQuantizer;
 
-/** Indexes take those from 0 to 8; the others are refused as unsupported. */
+/** Indexes take those from 0 to 8 and from 10 to 14; the others are refused as unsupported. */
 typedef enum FaissQuantizerType FAISS_C_ANY_INT {
   QT_8bit = 0, /**< An even grid over each dimension's trained range, like QT_6bit and QT_4bit. */
   QT_4bit = 1,
@@ -27,7 +27,7 @@ typedef enum FaissQuantizerType FAISS_C_ANY_INT {
   QT_bf16 = 7,
   QT_8bit_direct_signed = 8, /**< Those from -128 to 127. */
   QT_0bit = 9,
-  QT_1bit_tqmse = 10,
+  QT_1bit_tqmse = 10, /**< Fixed levels for rotated vectors of unit length, like the next four. */
   QT_2bit_tqmse = 11,
   QT_3bit_tqmse = 12,
   QT_4bit_tqmse = 13,
