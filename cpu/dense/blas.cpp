@@ -68,8 +68,8 @@ struct Factorisation {
   }
 };
 
-/// Returns factorise(), which takes on the order of `operations` steps and must own all that it uses. LAPACK cannot be
-/// interrupted, so a long one runs on a thread of its own, and a call that must stop leaves it to finish unheard.
+/// Returns factorise(), which takes about `operations` steps and must own its data. LAPACK cannot be interrupted, so a
+/// long one runs on its own thread, which a cancelled call abandons.
 template <typename Factorise>
 auto run_stoppably(double operations, const CallOptions& options, Factorise factorise) {
   constexpr double kShortOperations = 0x1p23;  // An SVD of 200 x 200, some tens of milliseconds.

@@ -72,7 +72,7 @@ class HostDense final : public DenseOperations {
             ProductCodec::codeword(quantizer, i / subspace_dim, word < quantizer.levels() ? word : 0)[i % subspace_dim];
       }
     }
-    constexpr int64_t kPoints = 128;  // They stay in the cache while each part's words pass.
+    constexpr int64_t kPoints = 128;  // These points stay in the cache across a subspace's codewords.
     const bool lengthy = is_lengthy(x.count, static_cast<size_t>(quantizer.dim) * kMaxCodewords);
     for_each_run(x.count, kPoints, [&](int64_t first, int64_t end) {
       if (lengthy) options.check_deadline();

@@ -7,7 +7,7 @@ namespace {
 
 constexpr int kTopField = 255;
 
-/// Adds up the word products of a page's rows; past `rows` it repeats the last.
+/// Sums the PQ lookup-table entries of each row of a page. Past `rows` it repeats the last row.
 void sum_products(const QuantizerView& quantizer, const uint8_t* codes, uint32_t rows, const float* products,
                   float* sums) {
   constexpr uint32_t kTogether = 4;

@@ -6,10 +6,10 @@
 
 namespace nearside::cpu {
 
-/// docs/exactness.md derives its errors. It needs DefaultFloatMode.
+/// One query's lookup table. Needs DefaultFloatMode. docs/exactness.md derives its error bounds.
 class QueryTable {
  public:
-  /// Product codes and scalar ones of a byte a field, if they are of residuals.
+  /// True for residual PQ and residual 8-bit scalar codes.
   static bool serves(const ListsView& lists);
   static size_t bytes(const QuantizerView& quantizer);
 
@@ -17,7 +17,7 @@ class QueryTable {
   QueryTable(const Kernels& kernels, const ListsView& lists, const float* query, std::byte* memory);
 
   const ListBound& bound() const { return bound_; }
-  /// Writes the product that bound() speaks of for `rows` adjacent codes. `products` has room for a page's.
+  /// Writes the approximate inner products of `rows` adjacent codes. `products` holds kPageRows floats.
   void multiply(const uint8_t* codes, uint32_t rows, float* products) const;
 
  private:
@@ -27,7 +27,7 @@ class QueryTable {
   const Kernels& kernels_;
   const QuantizerView& quantizer_;
   ListBound bound_;
-  float* codeword_products_;  ///< For product codes, as [part][word].
+  float* codeword_products_;  ///< PQ lookup table: [subspace][codeword].
 
   // For scalar codes, a product is `constant_ + unit_ * (weights_ times the fields)`.
   std::span<int16_t> weights_;

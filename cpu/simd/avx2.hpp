@@ -6,7 +6,7 @@
 #include "core/base/ranking.hpp"
 #include "cpu/simd/kernels.hpp"
 
-// Every processor with the first two has the third.
+// Every processor with AVX2 and FMA has F16C.
 #define NEARSIDE_AVX2 gnu::target("avx2,fma,f16c")
 
 namespace nearside::cpu {

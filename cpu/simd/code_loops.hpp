@@ -14,10 +14,10 @@ namespace nearside::cpu {
 
 inline constexpr int kMaxCodewords = 256;
 
-/// How far ahead a scan of codes asks for them, to hide the wait for memory.
+/// Prefetch distance of a scan of codes.
 inline constexpr size_t kBytesAhead = 2048;
 
-/// The bytes need not exist.
+/// Safe on addresses past the end of an allocation.
 [[gnu::always_inline]] inline void prefetch(const uint8_t* bytes, size_t count) {
   for (size_t at = 0; at < count; at += 64) __builtin_prefetch(bytes + at);
 }
@@ -82,25 +82,27 @@ template <typename Value>
 [[gnu::always_inline]] inline void decode_row(ProductCodec, const QuantizerView quantizer, const uint8_t* code,
                                               const float* base, float* out) {
   const size_t subspace_dim = quantizer.subspace_dim();
-  for (int part = 0; quantizer.bits == 8 && part < quantizer.fields; ++part) {  // Too many words for the cache.
-    __builtin_prefetch(ProductCodec::codeword(quantizer, part, code[part]));
+  for (int subspace = 0; quantizer.bits == 8 && subspace < quantizer.fields;
+       ++subspace) {  // The codebooks outgrow the cache.
+    __builtin_prefetch(ProductCodec::codeword(quantizer, subspace, code[subspace]));
   }
-  const auto copy_words = [&](auto width) {
-    for (int part = 0; part < quantizer.fields; ++part) {
-      const size_t number = (static_cast<size_t>(part) << quantizer.bits) + field_of(code, part, quantizer.bits);
-      const float* word = quantizer.tables + number * width;
-      const size_t first = part * size_t{width};
-      write_values(width, base != nullptr ? base + first : nullptr, out + first, [&](size_t i) { return word[i]; });
+  const auto copy_codewords = [&](auto width) {
+    for (int subspace = 0; subspace < quantizer.fields; ++subspace) {
+      const size_t number =
+          (static_cast<size_t>(subspace) << quantizer.bits) + field_of(code, subspace, quantizer.bits);
+      const float* codeword = quantizer.tables + number * width;
+      const size_t first = subspace * size_t{width};
+      write_values(width, base != nullptr ? base + first : nullptr, out + first, [&](size_t i) { return codeword[i]; });
     }
   };
   if (subspace_dim == 4) {
-    copy_words(std::integral_constant<size_t, 4>());
+    copy_codewords(std::integral_constant<size_t, 4>());
   } else if (subspace_dim == 8) {
-    copy_words(std::integral_constant<size_t, 8>());
+    copy_codewords(std::integral_constant<size_t, 8>());
   } else if (subspace_dim == 16) {
-    copy_words(std::integral_constant<size_t, 16>());
+    copy_codewords(std::integral_constant<size_t, 16>());
   } else {
-    copy_words(subspace_dim);
+    copy_codewords(subspace_dim);
   }
 }
 
@@ -118,7 +120,7 @@ template <typename Codec>
                           __attribute__((always_inline)) { decode_row(codec, quantizer, code, base, out); });
 }
 
-/// Of `count` adjacent codes with a byte for each weight. No sum may overflow.
+/// Inner products of `weights` with `count` adjacent 8-bit codes. No sum may overflow int32.
 [[gnu::always_inline]] inline void byte_products_loop(std::span<const int16_t> weights, const uint8_t* codes,
                                                       size_t count, int32_t* out) {
   const size_t bytes = weights.size();
@@ -138,7 +140,7 @@ template <typename Codec>
   }
 }
 
-/// Of `count` adjacent codes of `bytes` each.
+/// Hamming distances from `query` to `count` adjacent codes of `bytes` each.
 [[gnu::always_inline]] inline void hamming_loop(const uint8_t* query, const uint8_t* codes, size_t bytes, size_t count,
                                                 float* out) {
   for (size_t row = 0; row < count; ++row, codes += bytes) {
@@ -150,7 +152,7 @@ template <typename Codec>
   }
 }
 
-/// `columns` is one part's codebook as [dimension][kMaxCodewords], filled up with copies of its first word.
+/// `columns` is one subspace's codebook as [dimension][kMaxCodewords], padded with copies of codeword 0.
 [[gnu::always_inline]] inline uint8_t nearest_codeword_loop(const float* point, const float* columns, int subspace_dim,
                                                             int levels) {
   constexpr int kRun = 64;
@@ -181,21 +183,22 @@ template <typename Codec>
   return static_cast<uint8_t>(best);
 }
 
-/// The product of each word with its part of `vector`, as [part][word].
+/// The PQ lookup table: each codeword's inner product with its subvector, as [subspace][codeword].
 [[gnu::always_inline]] inline void codeword_products_loop(const QuantizerView& quantizer, const float* vector,
                                                           float* __restrict products) {
   const size_t levels = quantizer.levels();
   const float* __restrict column = ProductCodec::transposed(quantizer);
   const size_t subspace_dim = quantizer.subspace_dim();
-  const auto fill = [&](auto run) {  // Of words, whose sums stay in registers.
-    for (int part = 0; part < quantizer.fields; ++part, vector += subspace_dim, column += subspace_dim * levels) {
+  const auto fill = [&](auto run) {  // `run` codewords at a time, summed in registers.
+    for (int subspace = 0; subspace < quantizer.fields;
+         ++subspace, vector += subspace_dim, column += subspace_dim * levels) {
       for (size_t first = 0; first < levels; first += run, products += run) {
         std::array<float, run> sums{};
         for (size_t i = 0; i < subspace_dim; ++i) {
           const float value = vector[i];
-          const float* words = column + i * levels + first;
+          const float* codewords = column + i * levels + first;
 #pragma omp simd
-          for (size_t j = 0; j < run; ++j) sums[j] = std::fma(value, words[j], sums[j]);
+          for (size_t j = 0; j < run; ++j) sums[j] = std::fma(value, codewords[j], sums[j]);
         }
         std::ranges::copy(sums, products);
       }

@@ -18,7 +18,7 @@ inline constexpr int kStripRows = 32;
 inline constexpr int kGroup = 4;
 inline constexpr size_t kGroupBytes = size_t{kStripRows} * kGroup;
 inline constexpr int kTopCode = 127;
-/// For a screen that adds two products with codes of up to 255 in 16 bits.
+/// Largest query code without VNNI, where pmaddubsw adds two products with bytes up to 255 in 16 bits.
 inline constexpr int kTopCodeOfPairs = 64;
 
 /// The rows' side of lower_bound().
@@ -47,7 +47,7 @@ struct ScreenQuery {
   float limit = 0;  ///< A row survives unless its bound is greater.
 };
 
-/// At most the cost of the pair, or NaN. `product` is that of their codes. docs/cpu.md has the proof.
+/// Lower bound on a query's cost for a row, or NaN. `product` is that of their int8 codes. Proof: docs/cpu.md.
 inline float lower_bound(const ScreenQuery& query, const StripTerms& terms, size_t row, int32_t product) {
   float bound = std::fma(query.per_bias, terms.bias[row], query.base);
   bound = std::fma(query.per_norm, terms.norm[row], bound);
@@ -120,7 +120,7 @@ extern const Kernels kAvx512Kernels;
 extern const Kernels kAvx512VnniKernels;
 #endif
 
-/// Those that this processor runs, fastest first.
+/// The kernel sets that this processor supports, fastest first.
 std::span<const Kernels* const> supported_kernels();
 
 }  // namespace nearside::cpu

@@ -43,7 +43,7 @@ struct Avx2 {
     avx2::score_rows<M, RowCount>(dim, *queries, FloatReader{}, rows, out);
   }
 
-  /// The instruction wants one side unsigned, so the rows get 128 more and the sums start that much lower.
+  /// pmaddubsw needs one unsigned operand, so rows are offset by 128 and the sums start at -128 * code_sum.
   template <size_t Queries>
   [[NEARSIDE_AVX2]] static void screen_tile(const Strip& strip, const ScreenQuery* const* queries,
                                             uint32_t* survivors) {

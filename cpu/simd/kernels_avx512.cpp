@@ -82,7 +82,7 @@ template <bool kVnni>
 struct Avx512Screen {
   static constexpr size_t kScreenQueries = 8;
 
-  /// The instruction wants one side unsigned, so the rows get 128 more and the sums start that much lower.
+  /// The byte multiply needs one unsigned operand, so rows are offset by 128 and sums start at -128 * code_sum.
   template <size_t Queries>
   [[NEARSIDE_AVX512]] static void screen_tile(const Strip& strip, const ScreenQuery* const* queries,
                                               uint32_t* survivors) {

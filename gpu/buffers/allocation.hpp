@@ -17,12 +17,12 @@ struct Whereabouts {
   bool read_only = false;
 };
 
-/// What the address says. `device` stands for memory that has no owner.
+/// Asks CUDA what kind of memory `pointer` is. Pinned and managed memory are assigned to `device`.
 Whereabouts whereabouts_of(Resources& resources, const void* pointer, int device);
 
 class Allocation;
 
-/// A range of an allocation, or with none of memory that is the caller's to keep alive.
+/// A byte range of an Allocation or, if `owner` is null, of memory that the caller keeps alive.
 struct Region {
   std::shared_ptr<Allocation> owner;
   Whereabouts where;
@@ -54,7 +54,7 @@ class Allocation {
 
   const std::shared_ptr<Resources> resources;
   Uses uses;
-  std::function<void()> release;  ///< Of wrapped memory. Must not throw.
+  std::function<void()> release;  ///< Frees wrapped memory. Must not throw.
   bool exportable = true;
   std::mutex mappings_mutex;
   std::list<Mapping> mappings;

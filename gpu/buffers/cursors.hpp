@@ -1,4 +1,4 @@
-// A buffer as a file. Any thread may call.
+// Sequential reader and writer over a buffer. Thread-safe.
 #pragma once
 
 #include <algorithm>
@@ -59,7 +59,7 @@ class RegionWriter {
     const std::lock_guard lock(mutex_);
     const size_t start = position.value_or(position_);
     const Region target = region_.part(start, bytes, "position");
-    // Only ordinary memory can be read with no regard to streams.
+    // Only pageable host memory can be read without stream ordering.
     const bool gather = bytes < gathered_.size &&
                         (bytes == 0 || whereabouts_of(*region_.owner->resources, from, 0).kind == MemoryKind::host);
     if (position || bytes > gathered_.size - waiting_ || !gather) send();
@@ -86,7 +86,7 @@ class RegionWriter {
   Region region_;
   Region gathered_;
   size_t position_ = 0;
-  size_t waiting_ = 0;  ///< These bytes end at the position.
+  size_t waiting_ = 0;  ///< Buffered bytes not yet written; they end at `position_`.
 };
 
 }  // namespace nearside::gpu

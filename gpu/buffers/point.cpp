@@ -55,7 +55,7 @@ void Uses::settle(std::optional<Stream> stream) noexcept {
   for (const PointPtr& end : ends_) {
     if (stream && quietly([&] { end->precede(*stream); })) continue;
     const auto await = [&] { end->wait(); };
-    if (!quietly(await)) quietly(await);  // A passing failure says nothing about the work.
+    if (!quietly(await)) quietly(await);  // Retry: a transient error does not mean the work ended.
   }
   ends_.clear();
 }

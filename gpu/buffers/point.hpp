@@ -19,10 +19,10 @@ decltype(auto) within(Resources& resources, int device, const Step& step) {
   });
 }
 
-/// An event that is never recorded again. Any thread may call.
+/// A CUDA event that is recorded once: a fixed point in a stream. Thread-safe.
 class Point {
  public:
-  /// Borrows the event. With none, the point has always happened.
+  /// Borrows the event. A null event counts as complete.
   Point(std::shared_ptr<Resources> resources, int device, Event event)
       : resources_(std::move(resources)), device_(device), event_(event) {}
   Point(const Point&) = delete;
@@ -34,7 +34,7 @@ class Point {
   const Event& event() const { return event_; }
   bool has_happened() const;
   void wait() const;
-  /// Makes a stream of the point's device wait.
+  /// Makes `stream`, on the same device, wait for the event.
   void precede(Stream stream) const;
 
  private:
@@ -46,12 +46,12 @@ class Point {
 
 using PointPtr = std::shared_ptr<Point>;
 
-/// The ends of the queued work that uses something. Any thread may call.
+/// Completion events of the queued work that uses a buffer or module. Thread-safe.
 class Uses {
  public:
   void add(PointPtr end);
   void wait();
-  /// For clean-up. It makes the stream wait where it can, and otherwise waits itself.
+  /// For destructors: makes `stream` wait for every use or, failing that, blocks the host.
   void settle(std::optional<Stream> stream = {}) noexcept;
 
  private:

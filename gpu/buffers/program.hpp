@@ -22,7 +22,7 @@ std::string nvrtc_target(int capability);
 /// The same, among the architectures that an NVRTC supports.
 std::string nvrtc_target(int capability, std::span<const int> supported);
 
-/// A program in one context. It waits for its uses before it goes.
+/// A Program loaded in one CUDA context. The destructor waits for its queued launches.
 struct Module {
   Module(std::shared_ptr<Resources> owner, int number, const std::string& binary);
   Module(const Module&) = delete;
@@ -46,7 +46,7 @@ struct UserKernel {
                   std::span<const Region> buffers, const Order& order) const;
 };
 
-/// Any thread may call.
+/// A cubin, fatbin or PTX, loaded on each device on demand. Thread-safe.
 class Program {
  public:
   /// Refuses a binary that is cut short, since CUDA is not told its size.

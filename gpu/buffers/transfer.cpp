@@ -18,7 +18,7 @@ PointPtr end_of_default_streams(const std::shared_ptr<Resources>& resources, int
   return Point::record(resources, number, device.default_stream());
 }
 
-/// Runs an operation of `lead`, which for ordinary memory only waits for the events.
+/// Runs `work` on the device of `lead`. If `lead` is pageable host memory, only waits for the order's events.
 PointPtr operate(const std::shared_ptr<Resources>& resources, const Region& lead, const Order& order,
                  std::span<const Region> regions, const std::function<void(Runtime&, Stream)>& work) {
   if (is_ordinary(lead)) {

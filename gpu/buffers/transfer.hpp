@@ -1,4 +1,4 @@
-// Operations on buffers. Each returns the point of its end if it was only queued, and otherwise null.
+// Operations on buffers. Each returns its completion event if it was only queued, and otherwise null.
 #pragma once
 
 #include <vector>

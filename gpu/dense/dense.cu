@@ -26,7 +26,7 @@ __global__ void gather_kernel(Gather gather) {
 }
 
 /// A row that may be neither aligned nor padded.
-struct LooseRow {
+struct UnalignedRow {
   const float* values;
   int dim;
 
@@ -45,8 +45,8 @@ __global__ __launch_bounds__(kPlainThreads) void multiply_kernel(Multiply multip
   const int64_t first_row = int64_t{blockIdx.x} * kBlockRows + lane_id() / kOctetLanes * kOctetSide;
   const int64_t first_column = blockIdx.y * kBlockColumns + warp_id() * kOctetSide;
   const int dim = multiply.x.dim;
-  LooseRow rows[kOctetSide];
-  LooseRow columns[kOctetSide];
+  UnalignedRow rows[kOctetSide];
+  UnalignedRow columns[kOctetSide];
 #pragma unroll
   for (int i = 0; i < kOctetSide; ++i) {
     rows[i] = {multiply.x.data + min(first_row + i, multiply.x.count - 1) * dim, dim};
@@ -95,25 +95,25 @@ __global__ void subtract_kernel(Subtract subtract) {
 constexpr int kCodewordsAtOnce = 64;
 constexpr int kDimsAtOnce = 64;
 
-/// A block takes one part of some points, and a thread one of those.
+/// A block takes one subspace of kPlainThreads points, one point per thread.
 __global__ __launch_bounds__(kPlainThreads) void nearest_codewords_kernel(NearestCodewords nearest) {
   __shared__ __align__(16) float columns[kDimsAtOnce][kCodewordsAtOnce];
   const QuantizerView& quantizer = nearest.quantizer;
-  const int part = static_cast<int>(blockIdx.x % quantizer.fields);
+  const int subspace = static_cast<int>(blockIdx.x % quantizer.fields);
   const int64_t point = int64_t{blockIdx.x / quantizer.fields} * kPlainThreads + threadIdx.x;
   const int subspace_dim = quantizer.subspace_dim();
-  const float* values = nearest.x.data + min(point, nearest.x.count - 1) * quantizer.dim + part * subspace_dim;
+  const float* values = nearest.x.data + min(point, nearest.x.count - 1) * quantizer.dim + subspace * subspace_dim;
   uint32_t least = ~0U;
   int best = 0;
-  for (int first_word = 0; first_word < quantizer.levels(); first_word += kCodewordsAtOnce) {
+  for (int first_codeword = 0; first_codeword < quantizer.levels(); first_codeword += kCodewordsAtOnce) {
     float sums[kCodewordsAtOnce] = {};
     for (int first = 0; first < subspace_dim; first += kDimsAtOnce) {
       const int dims = min(kDimsAtOnce, subspace_dim - first);
       __syncthreads();
       for (int at = threadIdx.x; at < dims * kCodewordsAtOnce; at += kPlainThreads) {
-        const int word = first_word + at % kCodewordsAtOnce;  // Past the last word come copies of the first.
+        const int codeword = first_codeword + at % kCodewordsAtOnce;  // Padded with copies of codeword 0.
         columns[at / kCodewordsAtOnce][at % kCodewordsAtOnce] = ProductCodec::codeword(
-            quantizer, part, word < quantizer.levels() ? word : 0)[first + at / kCodewordsAtOnce];
+            quantizer, subspace, codeword < quantizer.levels() ? codeword : 0)[first + at / kCodewordsAtOnce];
       }
       __syncthreads();
       for (int i = 0; i < dims; ++i) {
@@ -124,11 +124,11 @@ __global__ __launch_bounds__(kPlainThreads) void nearest_codewords_kernel(Neares
     }
 #pragma unroll
     for (int j = 0; j < kCodewordsAtOnce; ++j) {
-      if (__float_as_uint(sums[j]) < least) best = first_word + j;
+      if (__float_as_uint(sums[j]) < least) best = first_codeword + j;
       least = min(least, __float_as_uint(sums[j]));
     }
   }
-  if (point < nearest.x.count) nearest.words[point * quantizer.fields + part] = static_cast<uint8_t>(best);
+  if (point < nearest.x.count) nearest.words[point * quantizer.fields + subspace] = static_cast<uint8_t>(best);
 }
 
 __global__ void average_kernel(Average average) {

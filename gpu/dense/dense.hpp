@@ -7,7 +7,7 @@
 
 namespace nearside::gpu {
 
-/// `*first_bad`, if there is one, becomes at most the number of each row that is not finite.
+/// Unless null, `*first_bad` is lowered to the index of the first row that is not finite.
 struct Convert {
   Rows rows;
   float* out = nullptr;

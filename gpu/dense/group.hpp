@@ -11,7 +11,7 @@ struct Grouping {
   uint32_t* sizes = nullptr;  ///< Zero at the start.
   uint32_t* order = nullptr;
 
-  // Scratch. Each array has an entry for each part of each point.
+  // Scratch. Each array has an entry per point and subspace.
   uint32_t* clusters = nullptr;
   uint32_t* sorted_clusters = nullptr;
   uint32_t* points = nullptr;
@@ -19,7 +19,7 @@ struct Grouping {
   size_t sorting_bytes = 0;
 };
 
-/// On the current device.
+/// Temporary storage that CUB's radix sort needs on the current device.
 size_t sorting_bytes(const Assignment& assignment);
 void launch_grouping(const KernelQueue& queue, const Grouping& grouping);
 

@@ -15,15 +15,14 @@ enum class MainLoop : int {
 /// What the code that the driver has loaded for a device can do. That is less than the card can if the driver compiled
 /// it from PTX.
 struct LoadedCode {
-  bool hopper_loop = false;  ///< It was built for sm_90a, and so has wgmma.
-  bool early_launch =
-      false;  ///< Its kernels wait for their predecessors themselves, as KernelQueue::launch_dependent() needs.
+  bool hopper_loop = false;   ///< It was built for sm_90a, and so has wgmma.
+  bool early_launch = false;  ///< Supports programmatic dependent launch.
 };
 
 /// What plans need to know of a GPU and of the code that is loaded on it.
 struct Card {
   uint32_t multiprocessors = 0;
-  size_t shared_bytes = 0;  ///< The most for one block.
+  size_t shared_bytes = 0;  ///< Shared-memory limit of one block.
   MainLoop loop = MainLoop::portable;
   size_t cache_bytes = 0;     ///< Of the L2 cache.
   bool early_launch = false;  ///< Whether a kernel may start before its predecessor ends.

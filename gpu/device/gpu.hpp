@@ -28,10 +28,10 @@ struct Gpu {
   DeviceMemory allocate(size_t bytes, Purpose purpose) const { return {resources, device, bytes, purpose}; }
   void await_detached() const noexcept { resources->await_detached(device); }
 
-  /// The queue on which each kernel may start before the last has ended, if the card allows that.
+  /// `queue` with programmatic dependent launch enabled, if the card supports it.
   KernelQueue overlapping(const KernelQueue& queue) const { return {queue.runtime, queue.stream, card.early_launch}; }
 
-  /// Scratch that is worth having even where the stack's limit is lower, since less makes work crawl.
+  /// Scratch bytes to request even above the stack limit, since less makes work very slow.
   size_t modest_scratch() const { return std::min(size_t{32} << 20, resources->accounts()->room(Pool::device) / 8); }
 };
 

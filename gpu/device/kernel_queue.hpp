@@ -10,7 +10,7 @@ namespace nearside::gpu {
 struct KernelQueue {
   Runtime& runtime;
   Stream stream;
-  bool overlaps = false;  ///< Whether the card, and the code built for it, can start a kernel early.
+  bool overlaps = false;  ///< Whether programmatic dependent launch is enabled.
 
   template <typename Arguments>
   void launch(void (*kernel)(Arguments), const LaunchShape& shape, Arguments arguments) const {
@@ -18,7 +18,7 @@ struct KernelQueue {
     runtime.launch(reinterpret_cast<const void*>(kernel), shape, &address, stream);
   }
 
-  /// For a kernel that calls await_previous_kernel(). Its launch overlaps with that kernel, which is one of ours.
+  /// Programmatic dependent launch. `kernel` must call await_previous_kernel() and follow a kernel of ours.
   template <typename Arguments>
   void launch_dependent(void (*kernel)(Arguments), LaunchShape shape, Arguments arguments) const {
     shape.early = overlaps;

@@ -39,7 +39,7 @@ class OrderedCall {
     upload(lease_, device, values);
     return device;
   }
-  /// Ends the call.
+  /// Downloads `count` values and finishes the lease.
   template <typename T>
   std::vector<T> receive(const T* device, size_t count) {
     std::vector<T> values(count);

@@ -1,4 +1,4 @@
-// The bound that lets the screen drop a row. docs/exactness.md has the proof; every rounding here leans to its side.
+// The bound that lets the screen drop a row. Every rounding here is conservative. Proof: docs/exactness.md.
 #pragma once
 
 #include "gpu/device/layout.hpp"
@@ -8,7 +8,7 @@ namespace nearside::gpu {
 
 inline constexpr int kMaxPenalty = 255;
 
-/// What the codes of one step can add up to, where tensor cores may weigh the penalties, and otherwise 16 bits' worth.
+/// Largest penalty weight: what one MMA step's int8 codes can sum to for narrow rows, otherwise INT16_MAX.
 __device__ inline float max_penalty_weight(int width) { return width <= kNarrowWidth ? 128 * kStepBytes : 32767; }
 
 /// The bound between one query and the rows of one tile. A row's level is the integer product of the codes, less
@@ -30,11 +30,11 @@ class PairBound {
   }
   __device__ int penalty_weight() const { return -static_cast<int16_t>(weight_bits()); }
 
-  /// No row of this level or below scores more.
+  /// Upper bound on the score of any row at or below `level`.
   __device__ float score_upper_bound(int level) const { return __fmaf_ru(__int2float_ru(level), step_, base()); }
 
-  /// Rows below this level score less than `score`. Subtracting it from a level cannot overflow, and no row
-  /// reaches that of an infinite score.
+  /// Rows below the returned level score less than `score`. Subtracting it from a level cannot overflow. No row passes
+  /// the threshold of an infinite score.
   __device__ int level_threshold(float score) const {
     float inverse = 0;  // Neither it nor the step is a denormal.
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(step_));
@@ -42,8 +42,8 @@ class PairBound {
     return __float2int_rd(__fmaf_rd(fabsf(level), -0x1p-20F, level));
   }
 
-  /// What a row of this level very likely scores at least, if `error_share` of the worst error is a likely one.
-  /// Nothing is dropped on the strength of this alone.
+  /// Estimated lower bound on a row's score, assuming `error_share` of the worst-case error. A heuristic: no row is
+  /// dropped on this alone.
   __device__ float likely_score(int level, float error_share) const {
     const float rounded_off = kMaxPenalty * (penalty_ratio_ - static_cast<float>(penalty_weight())) + penalty_ratio_;
     return (static_cast<float>(level) - rounded_off) * step_ + bias_ - error_share * error_;

@@ -41,7 +41,7 @@ __device__ void for_each_tile(const ExactScan& scan, const Team<kSize>& team, Vi
   }
 }
 
-/// One thread's way to the list of one member of a team.
+/// One thread's handle on the top-k list of one query of a team.
 class Member {
  public:
   template <int kSize>
@@ -70,7 +70,7 @@ class Member {
  private:
   BestKeys best_;
   const uint32_t* mask_;
-  uint32_t rows_;  ///< That it may find.
+  uint32_t rows_;  ///< Rows it may return: 0 for a padding or non-finite query.
 };
 
 /// Lane m of each octet offers the keys of member m.
@@ -116,7 +116,7 @@ __device__ void scan_by_lanes(const ExactScan& scan, const Team<kSize>& team) {
   float4 rows[kRows];
   const auto rows_of = [&](uint32_t tile) { return store.tiles[min(tile, store.tile_count() - 1)].rows; };
   const float* next = nullptr;
-  const auto load = [&](uint32_t tile) {  // A tile ahead, and its address two ahead.
+  const auto load = [&](uint32_t tile) {  // Prefetches rows one tile ahead, and their address two.
     const auto* base = reinterpret_cast<const float4*>(tile == team.slice ? rows_of(tile) : next);
     next = rows_of(tile + team.slices);
 #pragma unroll

@@ -6,7 +6,7 @@
 
 namespace nearside::gpu {
 
-inline constexpr uint32_t kExactTeam = 8;  ///< Queries that share one reading of the rows.
+inline constexpr uint32_t kExactTeam = 8;  ///< Queries that share one pass over the rows.
 inline constexpr uint32_t kExactBurst = 2 * kTileRows;
 
 /// The blocks divide the work among themselves once they know how many queries there are, so the host need not.

@@ -18,13 +18,13 @@ __device__ int4 load_with(uint64_t policy, const int4* from) {
   return value;
 }
 
-/// Some pieces of one row, all loaded before the first is used.
+/// `kPieces` 16-byte pieces of one row's codes, all loaded before the first is used.
 template <int kPieces>
 struct Pieces {
   int4 codes[kPieces];
 
   __device__ static Pieces load(const FewSearch& search, uint32_t tile, const int8_t* codes, int first) {
-    // Those that stay are spread evenly, so that memory is busy while they come from the cache.
+    // The tiles kept in L2 are spread evenly, so that DRAM stays busy while they are read.
     const bool stays = __umulhi(tile * 0x9E3779B9U, search.context.store.tile_count()) < search.cached_tiles;
     const uint64_t policy = stays ? keeping_policy() : read_once_policy();
     const int4* row = reinterpret_cast<const int4*>(codes) + first * kTileRows + threadIdx.x;
@@ -46,25 +46,25 @@ struct Pieces {
   }
 };
 
-/// Warp q scores the row that the block found most promising for query q. Greater promises are better.
+/// Warp q computes the exact key of the block's best estimated row for query q. Greater estimates are better.
 template <int kQueries>
-__device__ void score_block_best(const FewSearch& search, const uint64_t (&promises)[kQueries]) {
+__device__ void score_block_best(const FewSearch& search, const uint64_t (&estimates)[kQueries]) {
   constexpr int kWarps = kTileRows / kWarpSize;
   static_assert(kQueries <= kWarps);
   __shared__ uint64_t best[kQueries][kWarps];
 #pragma unroll
   for (int q = 0; q < kQueries; ++q) {
-    const uint64_t most = lanes_max(promises[q]);
+    const uint64_t most = lanes_max(estimates[q]);
     if (lane_id() == 0) best[q][warp_id()] = most;
   }
   __syncthreads();
   const StoreView& store = search.context.store;
   const uint32_t query = warp_id();
   if (query >= search.context.queries.count) return;
-  const uint64_t promise = lanes_max(best[query][lane_id() % kWarps]);
+  const uint64_t estimate = lanes_max(best[query][lane_id() % kWarps]);
   Key key = kNoKey;
-  if (promise != 0) {
-    const auto position = static_cast<uint32_t>(promise);
+  if (estimate != 0) {
+    const auto position = static_cast<uint32_t>(estimate);
     const int pitch = store.geometry.pitch;
     float distance[1][1];
     octet_distances<8>(store.metric, {store.row(position)}, {search.context.queries.vectors + size_t{query} * pitch},
@@ -84,7 +84,7 @@ __global__ __launch_bounds__(kTileRows,
   const int pieces = store.geometry.width / kPieceBytes;
   const int row = row_of_slot(static_cast<int>(threadIdx.x));
   const auto* query_codes = reinterpret_cast<const int4*>(queries.codes);
-  uint64_t promises[kQueries] = {};
+  uint64_t estimates[kQueries] = {};
 
   const int8_t* next = store.tiles[blockIdx.x].codes;
   const bool ahead = kQueries == 1 && pieces >= 8;  // More queries have no registers to spare.
@@ -118,13 +118,13 @@ __global__ __launch_bounds__(kTileRows,
       const int level = sums[q] - penalty * bound.penalty_weight();
       search.bounds[size_t{tiles} * kTileRows * q + position] = allowed ? bound.score_upper_bound(level) : nanf("");
       if (allowed)
-        promises[q] = max(promises[q], uint64_t{ordered_bits(bound.likely_score(level, 0))} << 32 | position);
+        estimates[q] = max(estimates[q], uint64_t{ordered_bits(bound.likely_score(level, 0))} << 32 | position);
     }
   }
-  score_block_best(search, promises);
+  score_block_best(search, estimates);
 }
 
-/// The bounds of a group's rows, or of none.
+/// Score upper bounds of one group's rows; NaN past the last group.
 class GroupBounds {
  public:
   __device__ GroupBounds(const float* bounds, uint32_t group, uint32_t groups) {
@@ -135,8 +135,8 @@ class GroupBounds {
     }
   }
 
-  /// A bit for each row whose bound reaches `least`.
-  __device__ uint32_t reaching(float least) const {
+  /// A bit for each row whose bound is at least `least`.
+  __device__ uint32_t at_least(float least) const {
     uint32_t rows = 0;
 #pragma unroll
     for (int i = 0; i < kGroupRows; i += 4) {
@@ -167,7 +167,7 @@ __global__ __launch_bounds__(kFewRefineThreads, 2) void few_refine_kernel(const 
   const uint32_t own = threadIdx.x * gridDim.x + blockIdx.x;
   GroupBounds next(row_bounds, own, groups);
 
-  // Champions are distinct rows, so the k-th best of them costs no less than the k-th best of all.
+  // The blocks' best rows are distinct, so the k-th best of them costs no less than the true k-th best.
   const Key* block_best = search.block_best + query * search.scan_blocks;
   const uint32_t cost = block_ceiling(search.scan_blocks, search.keys.k,
                                       [&](uint32_t i) { return static_cast<uint32_t>(__ldg(block_best + i) >> 32); });
@@ -176,7 +176,7 @@ __global__ __launch_bounds__(kFewRefineThreads, 2) void few_refine_kernel(const 
   const float least = bounds.kind == QueryKind::ordinary ? score_threshold(bounds, limit) : -kInfinity;
   const uint32_t step = gridDim.x * kFewRefineThreads;
   for (uint32_t first = 0; first < groups && bounds.kind != QueryKind::not_finite; first += step) {
-    const uint32_t rows = next.reaching(least);
+    const uint32_t rows = next.at_least(least);
     next = GroupBounds(row_bounds, first + step + own, groups);
     rescorer.offer(first + own, rows);
   }

@@ -24,7 +24,7 @@ struct FewSearch {
 
 /// Reads the codes once and writes `bounds` and `block_best`.
 void launch_few_scan(const KernelQueue& queue, const FewSearch& search);
-/// Scores the rows whose bound reaches the k-th best champion, and writes the results.
+/// Scores the rows whose bound is no worse than the k-th best of `block_best`, and writes the results.
 void launch_few_refine(const KernelQueue& queue, const FewSearch& search);
 
 }  // namespace nearside::gpu

@@ -29,7 +29,7 @@ struct Coded {
   __device__ double error(double squares) const { return sqrt(residual) + 0x1p-19 * sqrt(squares) + 0x1p-100; }
 };
 
-/// Codes `vector - weight * centre` with one warp and kSegmentFloats of shared memory, aligned for float4.
+/// Encodes `vector - weight * centre` with one warp and kSegmentFloats of shared memory, aligned for float4.
 class Int8Encoder {
  public:
   __device__ Int8Encoder(const Geometry& geometry, const float* centre, float* shared)

@@ -11,42 +11,93 @@
 namespace nearside::gpu {
 namespace {
 
+// Blocks per SM, from the __launch_bounds__ of few_scan_kernel and exact_scan_kernel.
+constexpr uint32_t kOneQueryBlocksPerSm = 5;
+constexpr uint32_t kFewBlocksPerSm = 4;
+constexpr uint64_t kExactBlocksPerSm = 2;
+
+// Chosen limits.
 constexpr size_t kMiB = size_t{1} << 20;
-constexpr size_t kCandidateBytes = 512 * kMiB;  // For a batch. Ordinary data touches a small part of it.
-constexpr size_t kBatchBytes = 64 * kMiB;       // Of the queries and results of a batch.
-// Blocks of queries in a batch: enough to share each tile through the cache, and few enough to overlap the copies.
-constexpr uint32_t kBatchBlocks = 12;
+constexpr size_t kCandidateBytes = 512 * kMiB;  // A batch's candidate lists. Ordinary data touches a small part.
+constexpr size_t kBatchBytes = 64 * kMiB;       // A batch's queries, or its results.
+constexpr double kSampleMissChance = 1e-6;      // That a query's sampled threshold is too high.
+
+// The rest are empirical, tuned on an H100 with the programs in bench/gpu. Comparisons with its 3.0 TB/s, 50 MB of L2
+// and 10 us to launch and wait give the scale only. "Work" is stored floats times queries.
+
+// Choice of path.
+constexpr double kMinFewFloats = 4e6;          // 16 MB: a float32 scan reads it in 5 us, less than a launch and wait.
+constexpr double kMinTensorWork = 2e7;         // Below it, the screen's extra launches do not pay.
+constexpr uint32_t kTensorRowsPerResult = 16;  // The least rows / k for each screen.
+constexpr uint32_t kFewRowsPerResult = 64;
+constexpr uint32_t kScanBlocksPerResult = 4;  // The few-query limit is the k-th best of the blocks' best rows.
+constexpr int kMaxDenseDim = 2;               // Up to this dimension, int8 cannot separate more than kDenseRows rows.
+constexpr uint32_t kDenseRows = 16'384;
+
+// Batches.
+constexpr size_t kMaxBatch = 8'192;
+constexpr size_t kMaxLaunchBoundBatch = 65'536;
+constexpr double kSmallStoreFloats = 16e6;  // 16 MB of int8 codes, which stay in L2.
+constexpr uint32_t kBatchBlocks = 12;  // Query blocks: enough to share row tiles in L2, few enough to overlap copies.
 constexpr uint32_t kFirstBatchBlocks = 3;
+
+// Screens.
+constexpr size_t kCacheDivisor = 4;             // The few-query screen keeps codes and bounds in a quarter of L2.
+constexpr int kMinStages = 4;                   // Of the shared-memory pipeline.
+constexpr int kStageDepth = 128;                // Codes of each row in a stage.
+constexpr double kSampleBytes = 1.5e6;          // The sample stride is sqrt(bytes of codes / this).
+constexpr double kSmallBatchSampleBytes = 5e5;  // Small batches have time for more candidates.
+constexpr int64_t kSmallBatch = 2 * int64_t{kQueryTileSize};
+constexpr uint32_t kSampleK = 8;  // Below this k, both byte counts shrink in proportion.
+constexpr double kMaxSampleStride = 32;
+constexpr uint32_t kGroupsPerResult = 8;  // With fewer row groups per result, samples are finer than a group.
+
+// Refinement: a query's least candidate capacity, the survivors after which it takes the exact scan, and block sizes.
+constexpr uint64_t kBaseCandidates = 4096;
+constexpr uint64_t kCandidatesPerResult = 8;
+constexpr uint32_t kBaseSurvivors = 2048;
+constexpr uint32_t kRowsPerSurvivor = 32;
+constexpr uint32_t kSurvivorsPerResult = 8;
+constexpr uint32_t kRowsPerExtraSurvivor = 8;  // Caps the survivors that a large k adds.
+constexpr uint32_t kMaxKFor64Threads = 32;
+constexpr uint32_t kMaxKFor128Threads = 256;
+
+// Exact scan.
+constexpr double kMinTeamWork = 2e7;  // 80 MB of reads, more than L2 holds.
+constexpr uint32_t kMinTeamBatch = 3;
+constexpr uint32_t kMaxTeamK = 4096;
+constexpr double kFloatsPerMergedKey = 4;  // Merging one key costs about as much as scanning this many floats.
 
 double stored_floats(const SearchShape& shape) { return static_cast<double>(shape.rows) * shape.geometry.pitch; }
 
-/// With nothing to copy, and rows that stay in the cache, small batches would spend their time on launches.
-bool is_brief(const SearchShape& shape) {
-  return shape.staged_query_bytes + shape.staged_result_bytes == 0 && stored_floats(shape) <= 16e6;
+/// Whether nothing is copied and the store is small, so that launches would dominate small batches.
+bool is_launch_bound(const SearchShape& shape) {
+  return shape.staged_query_bytes + shape.staged_result_bytes == 0 && stored_floats(shape) <= kSmallStoreFloats;
 }
 
-size_t max_batch(const SearchShape& shape) { return is_brief(shape) ? 65'536 : 8'192; }
+size_t max_batch(const SearchShape& shape) { return is_launch_bound(shape) ? kMaxLaunchBoundBatch : kMaxBatch; }
 
 uint32_t few_scan_blocks(const SearchShape& shape, const Card& card) {
-  return std::min(shape.tiles(), card.multiprocessors * (shape.queries == 1 ? 5 : 4));
+  return std::min(shape.tiles(), card.multiprocessors * (shape.queries == 1 ? kOneQueryBlocksPerSm : kFewBlocksPerSm));
 }
 
-/// Codes and bounds in more than a quarter of the cache push out what the search needs more.
+/// Row tiles whose codes stay in L2 between searches.
 uint32_t cached_tiles(const SearchShape& shape, const Card& card) {
-  const size_t room = card.cache_bytes / 4;
+  const size_t room = card.cache_bytes / kCacheDivisor;
   const size_t bounds = sizeof(float) * shape.rows * shape.queries;
   return static_cast<uint32_t>((room - std::min(room, bounds)) / shape.geometry.tile_code_bytes());
 }
 
 /// A screen costs launches, which small jobs do not earn back, and cannot narrow a large share of the rows.
 Path quickest_path(const SearchShape& shape, const Card& card) {
-  if (shape.geometry.dim <= 2 && shape.rows > 16'384) return Path::exact;  // They lie closer than int8 resolves.
-  if (shape.k > shape.rows / (shape.queries > kFewQueries ? 16 : 64)) return Path::exact;
+  if (shape.geometry.dim <= kMaxDenseDim && shape.rows > kDenseRows) return Path::exact;  // Too dense for int8 codes.
+  if (shape.k > shape.rows / (shape.queries > kFewQueries ? kTensorRowsPerResult : kFewRowsPerResult))
+    return Path::exact;
   if (shape.queries > kFewQueries) {
-    return stored_floats(shape) * static_cast<double>(shape.queries) > 2e7 ? Path::tensor : Path::exact;
+    return stored_floats(shape) * static_cast<double>(shape.queries) > kMinTensorWork ? Path::tensor : Path::exact;
   }
-  if (stored_floats(shape) <= 4e6) return Path::exact;
-  return shape.k <= few_scan_blocks(shape, card) / 4 ? Path::few : Path::tensor;
+  if (stored_floats(shape) <= kMinFewFloats) return Path::exact;
+  return shape.k <= few_scan_blocks(shape, card) / kScanBlocksPerResult ? Path::few : Path::tensor;
 }
 
 ScreenShape screen_shape(const Card& card, int width, int query_tiles, bool resident, int depth) {
@@ -59,8 +110,7 @@ ScreenShape screen_shape(const Card& card, int width, int query_tiles, bool resi
   shape.stage_bytes = tile_bytes + (resident ? 0 : query_tiles * shape.query_tile_bytes);
   if (resident && width <= std::min(depth, max_fixed_steps(card.loop) * kStepBytes)) {
     shape.fixed_steps = width / kStepBytes;
-    shape.warpgroups =
-        max_query_tiles(card.loop) / query_tiles;  // At these widths one group of warps cannot keep up with memory.
+    shape.warpgroups = max_query_tiles(card.loop) / query_tiles;  // One warpgroup cannot keep up with memory.
     shape.stage_bytes += kSpreadBytes;
   }
   shape.stages = std::min((static_cast<int>(card.shared_bytes) - shape.ring_offset) / shape.stage_bytes, kMaxStages);
@@ -70,27 +120,26 @@ ScreenShape screen_shape(const Card& card, int width, int query_tiles, bool resi
 
 /// Queries that stay in shared memory are read once, and the more a block has, the fewer times the rows are read.
 ScreenShape plan_screen(const SearchShape& shape, const Card& card) {
-  constexpr int kMinStages = 4;
   const int width = shape.geometry.width;
   const auto most =
       static_cast<int>(std::min<int64_t>(max_query_tiles(card.loop), ceil_div(shape.queries, kQueryTileSize)));
   for (int query_tiles = most; query_tiles >= std::min(most, 2); --query_tiles) {
-    const ScreenShape resident = screen_shape(card, width, query_tiles, true, 128);
+    const ScreenShape resident = screen_shape(card, width, query_tiles, true, kStageDepth);
     if (resident.stages >= kMinStages) return resident;
   }
-  const ScreenShape streamed = screen_shape(card, width, most, false, 128);
-  return streamed.stages >= kMinStages ? streamed : screen_shape(card, width, most, false, 64);
+  const ScreenShape streamed = screen_shape(card, width, most, false, kStageDepth);
+  return streamed.stages >= kMinStages ? streamed : screen_shape(card, width, most, false, kStageDepth / 2);
 }
 
 /// A denser sample costs a share of the scan, and a sparser one lets more candidates through.
 void plan_samples(const SearchShape& shape, SearchPlan& plan) {
-  const bool few = shape.queries <= 2 * int64_t{kQueryTileSize};                 // They leave time for candidates.
-  const double per_candidate = (few ? 5e5 : 1.5e6) * std::min(shape.k, 8U) / 8;  // The rank grows slowly from there on.
+  const bool few = shape.queries <= kSmallBatch;
+  const double per_candidate = (few ? kSmallBatchSampleBytes : kSampleBytes) * std::min(shape.k, kSampleK) / kSampleK;
   const double balance = std::sqrt(static_cast<double>(shape.rows) * shape.geometry.width / per_candidate);
-  auto stride = static_cast<uint32_t>(std::clamp(std::round(balance), 1.0, 32.0));
+  auto stride = static_cast<uint32_t>(std::clamp(std::round(balance), 1.0, kMaxSampleStride));
   while (stride > 1 && shape.tiles() / stride < 2 * plan_sample_rank(shape.k, stride)) stride /= 2;
   plan.samples = {.stride = stride, .tiles = shape.tiles() / stride};
-  plan.samples.fine = stride == 1 && shape.k > shape.tiles() * kGroupsPerTile / 8;
+  plan.samples.fine = stride == 1 && shape.k > shape.tiles() * kGroupsPerTile / kGroupsPerResult;
   plan.sample_rank = plan_sample_rank(shape.k, stride);
 }
 
@@ -104,14 +153,15 @@ uint32_t filling_blocks(const Card& card, uint32_t most) {
 }
 
 uint32_t min_candidates(const SearchShape& shape) {
-  return static_cast<uint32_t>(std::min(uint64_t{shape.tiles()} * kGroupsPerTile, 4096 + uint64_t{8} * shape.k));
+  return static_cast<uint32_t>(
+      std::min(uint64_t{shape.tiles()} * kGroupsPerTile, kBaseCandidates + kCandidatesPerResult * shape.k));
 }
 
 void plan_tensor(const SearchShape& shape, const Card& card, SearchPlan& plan) {
   plan.screen = plan_screen(shape, card);
   plan_samples(shape, plan);
   const auto block_queries = static_cast<uint32_t>(plan.screen.query_tiles * kQueryTileSize);
-  const uint32_t blocks = is_brief(shape) ? card.multiprocessors : filling_blocks(card, kBatchBlocks);
+  const uint32_t blocks = is_launch_bound(shape) ? card.multiprocessors : filling_blocks(card, kBatchBlocks);
   plan.batch = std::min(plan.batch, blocks * block_queries);
   if (plan.batch < shape.queries && plan.batch > block_queries) {
     plan.batch = filling_blocks(card, plan.batch / block_queries) * block_queries;
@@ -124,17 +174,18 @@ void plan_tensor(const SearchShape& shape, const Card& card, SearchPlan& plan) {
 }
 
 void plan_exact(const SearchShape& shape, const Card& card, SearchPlan& plan) {
-  // Teams save reading the rows, which matters once all readings together outgrow the cache.
-  const bool teams = plan.batch > 2 && shape.k <= 4096 && stored_floats(shape) * plan.batch > 2e7;
+  // A team of queries shares one pass over the rows, which pays once separate passes outgrow L2.
+  const bool teams =
+      plan.batch >= kMinTeamBatch && shape.k <= kMaxTeamK && stored_floats(shape) * plan.batch > kMinTeamWork;
   plan.exact_keys = KeySpace::of(shape.k, kExactBurst, teams ? kExactTeam : 1);
   // More slices shorten the scan, but one block merges k keys from each.
-  const auto balance = static_cast<uint32_t>(std::sqrt(stored_floats(shape) / 4 / shape.k));
+  const auto balance = static_cast<uint32_t>(std::sqrt(stored_floats(shape) / kFloatsPerMergedKey / shape.k));
   plan.exact_slices = std::max(std::min(balance, shape.tiles()), 1U);
   const uint64_t items = uint64_t{ceil_div(plan.batch, plan.exact_keys.lists)} * plan.exact_slices;
-  plan.exact_blocks = static_cast<uint32_t>(std::min(items, uint64_t{2} * card.multiprocessors));
+  plan.exact_blocks = static_cast<uint32_t>(std::min(items, kExactBlocksPerSm * card.multiprocessors));
 }
 
-/// Gives up what is missed least. False if nothing is left to give up.
+/// Shrinks the plan's workspace one step, cheapest loss first. Returns false if it is already minimal.
 bool shrink(const SearchShape& shape, SearchPlan& plan, size_t room) {
   if (plan.path == Path::few) return false;
   if (plan.exact_blocks > 1 && exact_scan_bytes(plan) > room / 2) {
@@ -161,7 +212,9 @@ SearchPlan plan_path(const SearchShape& shape, const Card& card, Path path) {
   const auto affordable =
       static_cast<int64_t>(std::clamp<size_t>(kBatchBytes / query_bytes, kFewQueries, max_batch(shape)));
   plan.batch = plan.first_batch = static_cast<uint32_t>(std::min(shape.queries, affordable));
-  plan.max_survivors = shape.rows / 32 + std::min(8 * shape.k, shape.rows / 8 + shape.k) + 2048;
+  plan.max_survivors = shape.rows / kRowsPerSurvivor +
+                       std::min(kSurvivorsPerResult * shape.k, shape.rows / kRowsPerExtraSurvivor + shape.k) +
+                       kBaseSurvivors;
   plan.rescore_keys = KeySpace::of(shape.k, kRescoreBurst);
   if (path == Path::few) {
     plan.scan_blocks = few_scan_blocks(shape, card);
@@ -190,9 +243,10 @@ uint32_t plan_slices(const Card& card, const ScreenShape& screen, uint32_t queri
 }
 
 uint32_t plan_refine_threads(const Card& card, uint32_t queries, uint32_t k) {
+  // The largest block with which all queries run at once, at the 1,024 threads per SM of refine_kernel's launch bounds.
   if (queries <= 2 * card.multiprocessors) return 512;
-  if (queries <= 4 * card.multiprocessors || k > 256) return 256;
-  return queries <= 8 * card.multiprocessors || k > 32 ? 128 : 64;
+  if (queries <= 4 * card.multiprocessors || k > kMaxKFor128Threads) return 256;
+  return queries <= 8 * card.multiprocessors || k > kMaxKFor64Threads ? 128 : 64;
 }
 
 uint32_t plan_sample_rank(uint32_t k, uint32_t stride) {
@@ -200,7 +254,7 @@ uint32_t plan_sample_rank(uint32_t k, uint32_t stride) {
   // Binomial terms relative to the one at the mean, which overstates the chance a little.
   const double odds = 1.0 / (stride - 1);
   uint32_t rank = k / stride;
-  for (double term = 1, sum = 1; rank < k && term > 1e-6 * sum; ++rank) {
+  for (double term = 1, sum = 1; rank < k && term > kSampleMissChance * sum; ++rank) {
     term *= odds * (k - 1 - rank) / (rank + 1);
     sum += term;
   }

@@ -12,15 +12,15 @@
 namespace nearside::gpu {
 
 enum class Path {
-  few,     ///< kernels/few.hpp
-  tensor,  ///< kernels/screen.hpp and kernels/refine.hpp, then kernels/exact.hpp for the slow queries
-  exact,   ///< kernels/exact.hpp
+  few,     ///< gpu/flat/few.hpp
+  tensor,  ///< gpu/flat/screen.hpp and refine.hpp, then exact.hpp for the slow queries
+  exact,   ///< gpu/flat/exact.hpp
 };
 
 struct SearchPlan {
   Path path = Path::exact;
   uint32_t batch = 1;          ///< The most queries that run together.
-  uint32_t first_batch = 1;    ///< Less where that lets compute start while the rest are copied.
+  uint32_t first_batch = 1;    ///< Smaller if compute can then start while the rest are copied.
   uint32_t max_survivors = 0;  ///< Past this many, scanning all rows is quicker than fetching these.
   KeySpace rescore_keys;
 

@@ -81,10 +81,10 @@ __device__ QueryCentering centre_for_product(const StoreView& store, const float
   });
   // Where the centre lies along a few wide dimensions, the rows' biases differ far more than its length suggests.
   const bool uneven = store.geometry.width <= kNarrowWidth && spread_squares > 0;
-  const double reach = uneven ? max(centre, sqrt(bias_squares * store.geometry.dim / spread_squares)) : centre;
+  const double effective_norm = uneven ? max(centre, sqrt(bias_squares * store.geometry.dim / spread_squares)) : centre;
   return {.weight = weight,
           .squares = squares,
-          .min_scale = weight * reach * 2 / max_penalty_weight(store.geometry.width),
+          .min_scale = weight * effective_norm * 2 / max_penalty_weight(store.geometry.width),
           .norm_weight = gamma * length,
           .rounding = 2 * gamma * length * centre,
           .offset = -product - gamma * length * centre - kUnderflow,
@@ -115,7 +115,7 @@ NEARSIDE_ANYWHERE uint32_t padded_count(const QueryView& queries) {
   return queries.codes != nullptr ? round_up(queries.count, kQueryTileSize) : queries.count;
 }
 
-/// Few queries are done soonest with registers to spare, and many with more warps in their place.
+/// Small batches favour registers, for latency; large ones (`kMany`) favour occupancy.
 template <bool kMany>
 __global__ __launch_bounds__(kWarps* kWarpSize, kMany ? 8 : 4) void prepare_queries_kernel(Prepare prepare) {
   __shared__ __align__(16) float segments[kWarps][kSegmentFloats];

@@ -7,7 +7,7 @@
 namespace nearside::gpu {
 namespace {
 
-constexpr int kGuessThreads = 128;
+constexpr int kEstimateThreads = 128;
 constexpr uint32_t kMaxWarpSamples = 1024;
 constexpr int kGivenThreads = 128;
 constexpr uint32_t kMinWarpQueries = 1024;
@@ -20,7 +20,7 @@ __device__ float floor_of_greatest(uint32_t count, uint32_t rank, Value value) {
   return from_ordered_bits(~(kByWarp ? warp_ceiling(count, rank, reversed) : block_ceiling(count, rank, reversed)));
 }
 
-/// A query has a warp, or else a block.
+/// One warp per query with `kByWarp`, otherwise one block.
 template <bool kByWarp>
 __global__ __launch_bounds__(kPlainThreads) void estimate_thresholds_kernel(ThresholdEstimate estimate) {
   await_previous_kernel();
@@ -34,14 +34,14 @@ __global__ __launch_bounds__(kPlainThreads) void estimate_thresholds_kernel(Thre
   estimate.thresholds[query] = bounds.kind == QueryKind::ordinary ? likely - bounds.rounding : kInfinity;
 }
 
-/// The rows of a group that the store has.
+/// A bit for each row of `group` that exists in a store of `rows` rows.
 __device__ uint32_t stored_rows(uint32_t group, uint32_t rows) {
   const uint32_t first = group * kGroupRows;
   if (first >= rows) return 0;
   return rows - first >= kGroupRows ? ~0U : (1U << (rows - first)) - 1;
 }
 
-/// Whether `best` ends up holding the query's results.
+/// Rescores the query's candidates into `best`. Returns whether that is provably the exact top k.
 __device__ bool prove(const Refine& refine, uint32_t query, BestKeys& best, Rescorer<StoreScorer>& rescorer) {
   const QueryBounds& bounds = refine.context.queries.bounds[query];
   if (bounds.kind != QueryKind::ordinary) return bounds.kind == QueryKind::not_finite;
@@ -107,11 +107,11 @@ __global__ __launch_bounds__(kPlainThreads, 4) void refine_nearest_kernel(const 
       uint32_t taken = 0;
       uint32_t position[1] = {};
       for (int octet = 0; octet < kWarpSize / kOctetLanes; ++octet) {
-        const uint32_t promise = own.rows != 0 ? (ordered_bits(own.bound) & ~63U) | 32 | lane_id() : 0;
-        if (const uint32_t top = __reduce_max_sync(kAllLanes, promise); top != 0) {
+        const uint32_t priority = own.rows != 0 ? (ordered_bits(own.bound) & ~63U) | 32 | lane_id() : 0;
+        if (const uint32_t top = __reduce_max_sync(kAllLanes, priority); top != 0) {
           taken =
               __shfl_sync(kAllLanes, own.group * kGroupRows + __ffs(static_cast<int>(own.rows)) - 1, top % kWarpSize);
-          if (promise == top) own.rows &= own.rows - 1;
+          if (priority == top) own.rows &= own.rows - 1;
           ++scored;
         }
         if (lane_id() / kOctetLanes == octet) position[0] = taken;
@@ -159,7 +159,7 @@ void launch_estimate_thresholds(const KernelQueue& queue, const ThresholdEstimat
   if (estimate.rank <= kMaxWarpRank && estimate.samples.per_query() <= kMaxWarpSamples) {
     return queue.launch_dependent(estimate_thresholds_kernel<true>, warp_each(estimate.queries.count), estimate);
   }
-  queue.launch_dependent(estimate_thresholds_kernel<false>, {estimate.queries.count, 1, kGuessThreads, 0}, estimate);
+  queue.launch_dependent(estimate_thresholds_kernel<false>, {estimate.queries.count, 1, kEstimateThreads, 0}, estimate);
 }
 
 void launch_refine(const KernelQueue& queue, const Refine& refine) {

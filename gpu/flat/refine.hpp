@@ -1,4 +1,4 @@
-// The steps around the tensor-core screen: guessing each query's threshold, and proving and ranking what it kept.
+// The steps around the tensor-core screen: estimating each query's threshold, and verifying and ranking candidates.
 #pragma once
 
 #include "gpu/device/kernel_queue.hpp"

@@ -1,7 +1,6 @@
-// A block holds up to four query_tiles of queries and walks every `slices`-th tile. One warp copies tiles into a ring
-// in shared memory; four warps a query_tile multiply and run the epilogue, out of step with the other query_tiles'
-// warps, so that the tensor cores stay busy. Where there are few query_tiles of narrow rows, several such warpgroups
-// share a query_tile's tiles.
+// A block holds up to four query tiles and walks every `slices`-th row tile. A producer warp copies row tiles into a
+// ring in shared memory. One warpgroup per query tile multiplies and runs the epilogue, out of step with the others, to
+// keep the tensor cores busy. With few query tiles and narrow rows, several warpgroups share a query tile.
 #include "gpu/flat/screen.hpp"
 
 #include "gpu/flat/screen_epilogues.cuh"
@@ -12,8 +11,7 @@ namespace {
 constexpr uint32_t kBarrierSize = sizeof(uint64_t);
 static_assert((3 * kMaxStages + 1) * kBarrierSize <= kBarrierBytes);
 
-/// Tells the compiler that a warp agrees on a value, so that it stays in a uniform register and is not worked out
-/// again.
+/// Marks a value as warp-uniform, so that the compiler keeps it in a uniform register instead of recomputing it.
 template <typename T>
 __device__ T uniform(T value) {
   return __shfl_sync(kAllLanes, value, 0);
@@ -43,7 +41,7 @@ class Ring {
   }
   __device__ uint32_t spread_penalties(int depth) const { return rows_ + depth * kTileRows + kTrailerSpace; }
 
-  /// Where a query_tile's codes from `code` on are, while this stage holds the same codes of the rows.
+  /// Shared-memory address of query tile `number` from dimension `code` on, for the current stage.
   __device__ uint32_t query_tile(int number, int code) const {
     return (shape_.resident ? shared_ + code * kQueryTileSize : rows_) + shape_.query_tile_offset +
            number * shape_.query_tile_bytes;
@@ -139,7 +137,7 @@ __device__ void consume(const Screen& screen, uint32_t shared, int query_tile, i
     weights[which] = screen.queries.bounds[query + which * kQueryGap].weights;
     masks[which] = kMasked ? screen.queries.mask(query + which * kQueryGap) : nullptr;
   }
-  typename Epilogue::Notes notes;  // Apart, or the whole epilogue would be in local memory with them.
+  typename Epilogue::Notes notes;  // Separate, or the whole epilogue would spill to local memory.
   Epilogue epilogue(screen, query, notes);
   if (screen.shape.resident) ring.queries_filled().wait(0);
 

@@ -16,22 +16,20 @@ inline constexpr int kMaxStages = 12;
 inline constexpr int kBarrierBytes = 384;
 inline constexpr int kSpreadBytes = kTileRows * kPieceBytes;  ///< A tile's penalties, each repeated to fill a piece.
 
-/// How a block uses its shared memory: barriers, then its query_tiles of queries if they stay, then a ring of stages.
-/// A stage holds `depth` codes of each row of a tile, the trailer, and then the same codes of queries that do not stay
-/// or, with fixed steps, the spread penalties.
+/// A block's shared memory: barriers, then its query tiles if `resident`, then a ring of stages. A stage holds `depth`
+/// codes of each row of a tile, the trailer, and then the same codes of streamed queries or, with fixed steps, the
+/// spread penalties.
 struct ScreenShape {
   MainLoop loop = MainLoop::portable;
   int query_tiles = 0;
   int fixed_steps = 0;  ///< The width in steps, if the loop is compiled for it. Then a stage is a whole tile.
-  int warpgroups =
-      1;  ///< With fixed steps, groups of four warps that take a query_tile's tiles in turn. A stage has one warpgroup.
+  int warpgroups = 1;   ///< Per query tile. With fixed steps, several take the stages in turn.
   bool resident = false;
   int depth = 0;
   int stages = 0;
   int ring_offset = 0;
   int stage_bytes = 0;
-  int query_tile_offset =
-      0;  ///< Of the first query_tile, from the start of shared memory if resident, else of its stage.
+  int query_tile_offset = 0;  ///< In bytes, from the start of shared memory if resident, else of the stage.
   int query_tile_bytes = 0;
 
   size_t shared_bytes() const { return static_cast<size_t>(ring_offset) + static_cast<size_t>(stages) * stage_bytes; }
@@ -52,7 +50,7 @@ struct Samples {
   }
 };
 
-/// For each query, every group that has a row whose bound reaches the query's threshold, in no order.
+/// For each query, the groups with a row whose bound is at least the query's threshold, unordered.
 struct CandidateLists {
   float* thresholds = nullptr;
   uint32_t* counts = nullptr;  ///< Zero at the start. What goes past `capacity` is counted and lost.

@@ -16,7 +16,7 @@ __device__ inline TileBounds load_bounds(const TileTrailer& trailer) {
   return {four.x, four.y, four.z, four.w, trailer.bounds.bias_step};
 }
 
-/// Those of a thread's group of rows.
+/// The penalties of a thread's group of rows, a byte each.
 struct Penalties {
   uint32_t words[kGroupRows / 4];
 
@@ -37,7 +37,7 @@ class Levels {
     for (int row = 0; row < kGroupRows; ++row) levels_[row] = products[row / 2 * 4 + which * 2 + row % 2];
   }
 
-  /// Where the tensor cores have not. dp2a picks a penalty out of its word and weighs it in one instruction.
+  /// Subtracts the weighted penalties, where Loop::weigh has not. Each takes one dp2a.
   __device__ void weigh(const Penalties& penalties, uint32_t weight_bits) {
     const uint32_t weights[2] = {weight_bits & 0xFFFF, weight_bits << 16};
 #pragma unroll
@@ -72,7 +72,7 @@ class Levels {
   }
 
   /// A bit for each row at `least` or above; that of a row which keep_only() left out means nothing.
-  __device__ uint32_t reaching(int least) const {
+  __device__ uint32_t at_least(int least) const {
     uint32_t rows = 0;
 #pragma unroll
     for (int part = 0; part * kPartRows < kGroupRows; ++part) {
@@ -175,12 +175,12 @@ class SampleEpilogue {
 
   const Screen& screen_;
   uint32_t query_;
-  float* scores_;  ///< Those of the first query.
-  uint32_t gap_;   ///< From there to those of the second.
+  float* scores_;  ///< The samples of the thread's first query.
+  uint32_t gap_;   ///< Floats from there to the second query's.
   float error_share_;
 };
 
-/// The second pass: lists the groups that reach the threshold.
+/// The second pass: lists the groups whose bound is at least the threshold.
 class CandidateEpilogue {
  public:
   __device__ static uint32_t tile_count(const Screen& screen) { return screen.store.tile_count(); }
@@ -190,8 +190,8 @@ class CandidateEpilogue {
     Candidates candidates;
     uint32_t which;
   };
-  /// A list's next slot is a round trip to memory away, for which four warps would wait. So a thread notes its finds
-  /// in local memory, and the warp lists them all together once some thread has no room left.
+  /// Reserving a list slot is a global atomic that would stall the warpgroup. So a thread buffers its candidates in
+  /// local memory, and the warp flushes them together once any buffer is full.
   static constexpr uint32_t kMaxNotes = 8;
   using Notes = Find[kMaxNotes];
 
@@ -204,7 +204,7 @@ class CandidateEpilogue {
     }
   }
 
-  /// While the tensor cores work on the tile.
+  /// Computes the tile's level thresholds while the tensor cores multiply.
   __device__ void expect(const PairBound (&bounds)[kThreadQueries]) {
 #pragma unroll
     for (int which = 0; which < kThreadQueries; ++which)
@@ -218,7 +218,7 @@ class CandidateEpilogue {
     for (uint32_t which = 0; which < kThreadQueries; ++which) {
       const Scores& own = scores[which];
       if (tops[which] < least_[which]) continue;
-      const uint32_t rows = own.levels.reaching(least_[which]) & own.allowed;
+      const uint32_t rows = own.levels.at_least(least_[which]) & own.allowed;
       notes_[noted_++] = {{own.bound.score_upper_bound(tops[which]), group, rows}, which};
     }
     if (__any_sync(kAllLanes, noted_ + kThreadQueries > kMaxNotes)) store();

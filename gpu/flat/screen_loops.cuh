@@ -72,7 +72,7 @@ struct PortableLoop {
     }
   }
 
-  /// Each lane vouches for its own loads, since racecheck does not carry them through another lane's arrival.
+  /// Every lane arrives itself, since racecheck does not order its loads by another lane's arrival.
   __device__ static void release(Barrier emptied) { emptied.arrive(); }
 
   __device__ static void await_all_but_last() {}
@@ -113,7 +113,7 @@ struct PortableLoop {
 
 struct HopperLoop {
   static constexpr MainLoop kLoop = MainLoop::hopper;
-  static constexpr int kProducerWarps = kWarpgroupWarps;  // Registers are traded between whole warp groups.
+  static constexpr int kProducerWarps = kWarpgroupWarps;  // setmaxnreg acts on whole warpgroups.
   static constexpr uint32_t kFillArrivals = 1;
   static constexpr uint32_t kReleaseArrivals = 1;
 
@@ -203,7 +203,7 @@ struct HopperLoop {
   }
 
  private:
-  /// An unswizzled matrix: blocks of 8 vectors are 128 bytes apart, and pieces `vectors * 16`.
+  /// wgmma descriptor of an unswizzled matrix: blocks of 8 vectors are 128 bytes apart, and pieces `vectors * 16`.
   __device__ static uint64_t describe(uint32_t address, uint32_t vectors, int step) {
     return uint64_t{8} << 32 | ((address >> 4 & 0x3FFF) + (vectors << 16) + step * 2 * vectors);
   }

@@ -7,7 +7,7 @@
 namespace nearside::gpu {
 namespace {
 
-/// The lists of the exact scan that may be handed over.
+/// Top-k lists that the exact scan may write to its MergeBuffer.
 uint32_t exact_merge_slots(const SearchPlan& plan) {
   return plan.exact_slices > 1 && plan.exact_blocks > 1 ? plan.exact_blocks * plan.exact_keys.lists : 0;
 }

@@ -58,20 +58,21 @@ struct ScalarDecoder {
   }
 };
 
-/// With `kWhole`, for fields of 8 bits and parts of a multiple of four dimensions.
+/// PQ decoder. `kWhole` needs 8-bit codes and subspaces of a multiple of four dimensions.
 template <bool kWhole>
 struct ProductDecoder {
   const QuantizerView& quantizer;
   uint32_t subspace_dim;
-  uint64_t inverse;  ///< Divides any dimension by subspace_dim.
+  uint64_t inverse;  ///< 2^32 / subspace_dim, rounded up, to divide by multiplying.
 
   __device__ explicit ProductDecoder(const QuantizerView& of)
       : quantizer(of), subspace_dim(of.subspace_dim()), inverse(uint64_t{~0U / subspace_dim} + 1) {}
 
   __device__ const float* address(const uint8_t* code, uint32_t i) const {
-    const auto part = static_cast<uint32_t>(i * inverse >> 32);
-    const uint32_t word = kWhole ? __ldg(code + part) : field_of(code, static_cast<int>(part), quantizer.bits);
-    return quantizer.tables + ((part * ((kWhole ? 256 : quantizer.levels()) - 1) + word) * subspace_dim + i);
+    const auto subspace = static_cast<uint32_t>(i * inverse >> 32);
+    const uint32_t codeword =
+        kWhole ? __ldg(code + subspace) : field_of(code, static_cast<int>(subspace), quantizer.bits);
+    return quantizer.tables + ((subspace * ((kWhole ? 256 : quantizer.levels()) - 1) + codeword) * subspace_dim + i);
   }
   __device__ float4 four(const uint8_t* code, int i) const {
     if constexpr (kWhole) return load_as<float4>(address(code, i));

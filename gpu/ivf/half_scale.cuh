@@ -6,7 +6,7 @@
 
 namespace nearside::gpu {
 
-/// The power of two that brings a length from 2^14 up to 2^15, and its inverse. An infinite length gets a finite one.
+/// The power of two that scales a norm into [2^14, 2^15) for fp16, and its inverse. Finite for an infinite norm.
 struct HalfScale {
   float up;
   float down;
@@ -23,7 +23,7 @@ struct HalfScale {
   }
 };
 
-/// Bounds the error of a tensor-core product of such halves, as a share of the two lengths.
+/// Error bound of a tensor-core product of scaled fp16 vectors, relative to the product of their norms.
 __device__ inline float half_product_error(int dim) { return 0x1p-10F + static_cast<float>(dim + 64) * 0x1p-22F; }
 
 }  // namespace nearside::gpu

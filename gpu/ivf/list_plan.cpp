@@ -6,29 +6,43 @@
 namespace nearside::gpu {
 namespace {
 
+constexpr uint32_t kRankBlocksPerSm = 4;  // From the __launch_bounds__ of rank_lists_kernel.
+
+// Chosen limits.
+constexpr size_t kListBatchBytes = size_t{128} << 20;  // A batch's queries, or its results.
+constexpr double kMaxUnscreenedFloats = 5e10;  // Scanned per batch, since the deadline is checked only between batches.
+constexpr size_t kCoarseRoomDivisor = 4;       // The coarse search may take a quarter of the scratch.
+constexpr int64_t kShrinkQuarters = 3;         // A batch that does not fit is retried at three quarters of its size.
+
+// The rest are empirical, tuned on an H100 with the programs in bench/gpu.
 constexpr int64_t kMaxListBatch = 16'384;
-constexpr size_t kListBatchBytes = size_t{128} << 20;  // Of the queries or the results of a batch.
-constexpr size_t kPieceBytes = size_t{4} << 20;  // Of queries that are copied while those before find their lists.
+constexpr size_t kPieceBytes = size_t{4} << 20;  // Queries uploaded while earlier ones run the coarse search.
+constexpr uint32_t kMinPiece = 2'816;            // The least cap on such a piece, in queries.
 constexpr size_t kMaxScreenBlocks = 16'384;
-constexpr double kMaxUnscreenedFloats = 5e10;  // In a batch, since the deadline is checked only between batches.
-constexpr uint32_t kMinPiece = 2'816;
+constexpr double kMinScreenedFloats = 6e7;  // Per batch. For scale, 240 MB of float32 take 80 us at 3.0 TB/s.
+constexpr uint32_t kMinScreenedBatch = 48;  // Smaller batches are screened only with kMinScreenedVisits.
+constexpr double kMinScreenedVisits = 3;    // Mean queries that probe a list.
+constexpr double kMaxTwoTeamVisits = 12;    // Above this mean, a screen block takes four teams.
+constexpr double kFloatsPerMergedKey = 8;   // Merging one key costs about as much as scanning this many floats.
 
 double scanned_floats(const ListShape& shape) {
   return static_cast<double>(shape.scan.max_pages) * kPageRows * shape.search.geometry.pitch;
 }
 
-/// A screen costs four more launches, and ranks a query in one block. Few queries earn that back only by sharing lists.
+/// Query teams per screen block, or 0 to skip the screen. The screen costs four more launches and ranks a query in one
+/// block, which small batches earn back only if they share lists.
 uint32_t teams_for(const ListShape& shape, uint32_t batch) {
-  if (shape.scan.hamming.ht > 0) return 0;  // The rows with the least bounds would seldom be those that pass.
+  if (shape.scan.hamming.ht > 0) return 0;  // Polysemous filtering would reject most of the best-bounded rows.
   const double visits = static_cast<double>(batch) * shape.scan.probes / shape.lists;
-  if (scanned_floats(shape) * batch < 6e7 || (batch < 48 && visits < 3)) return 0;
-  return visits <= 12 ? 2 : 4;
+  if (scanned_floats(shape) * batch < kMinScreenedFloats || (batch < kMinScreenedBatch && visits < kMinScreenedVisits))
+    return 0;
+  return visits <= kMaxTwoTeamVisits ? 2 : 4;
 }
 
 /// More slices shorten the scan, but one block merges k keys from each.
 uint32_t slices_for(const ListShape& shape, const Card& card, uint32_t batch) {
-  const auto balance = static_cast<uint32_t>(std::sqrt(scanned_floats(shape) / 8 / shape.search.k));
-  return std::max(std::min({balance, shape.scan.max_pages, 4 * card.multiprocessors / batch}), 1U);
+  const auto balance = static_cast<uint32_t>(std::sqrt(scanned_floats(shape) / kFloatsPerMergedKey / shape.search.k));
+  return std::max(std::min({balance, shape.scan.max_pages, kRankBlocksPerSm * card.multiprocessors / batch}), 1U);
 }
 
 ListPlan plan_batch(const ListShape& shape, const Card& card, uint32_t batch, size_t room) {
@@ -42,7 +56,7 @@ ListPlan plan_batch(const ListShape& shape, const Card& card, uint32_t batch, si
     piece = ceil_div(piece, ceil_div(piece, most));
   }
   plan.centroid_shape = {shape.search.geometry, shape.lists, piece, shape.scan.probes};
-  plan.centroid_plan = plan_search(plan.centroid_shape, card, room / 4);
+  plan.centroid_plan = plan_search(plan.centroid_shape, card, room / kCoarseRoomDivisor);
   return plan;
 }
 
@@ -64,7 +78,7 @@ ListPlan plan_lists(const ListShape& shape, const Card& card, size_t room) {
       for (plan.teams = 0; plan.slices > 1 && bytes() > room;) plan.slices /= 2;
       return plan;
     }
-    most = batch * 3 / 4;
+    most = batch * kShrinkQuarters / 4;
   }
 }
 
@@ -81,8 +95,7 @@ ListWorkspace::ListWorkspace(const ListShape& shape, const ListPlan& plan, std::
   search.probed = arena.take<int64_t>(pairs);
   search.probe_distances = arena.take<float>(pairs);
 
-  BumpAllocator after_centroids =
-      arena;  // The rest is first written once the centroids' search is done with its memory.
+  BumpAllocator after_centroids = arena;  // The rest reuses the coarse search's memory.
   centroid_block = arena.take<std::byte>(Workspace(plan.centroid_shape, plan.centroid_plan, nullptr).bytes);
   const size_t with_centroids = arena.used();
   arena = after_centroids;

@@ -15,16 +15,16 @@ struct ListShape {
 
 struct ListPlan {
   uint32_t batch = 1;
-  uint32_t teams = 0;   ///< Of queries in a block of the screen; 0 to score every row.
+  uint32_t teams = 0;   ///< Groups of kTeamQueries queries per screen block; 0 skips the screen.
   uint32_t slices = 1;  ///< Blocks that rank for one query.
   SearchShape centroid_shape;
-  SearchPlan centroid_plan;  ///< Its batches are the pieces of this one's.
+  SearchPlan centroid_plan;  ///< The coarse search, which splits `batch` into smaller batches.
 };
 
 /// The quickest plan whose workspace fits `room` bytes, or if none does the smallest.
 ListPlan plan_lists(const ListShape& shape, const Card& card, size_t room);
 
-/// The scratch of one such search.
+/// The scratch of one IVF search.
 struct ListWorkspace {
   /// With a null `block`, only `bytes` means anything.
   ListWorkspace(const ListShape& shape, const ListPlan& plan, std::byte* block);

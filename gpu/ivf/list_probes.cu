@@ -82,7 +82,7 @@ __device__ uint32_t page_runs(const ListSearch& search, uint32_t list) {
   return ceil_div(pages_for(search.lists.heads[list].rows), kScreenPages);
 }
 
-/// The lists get their room in any order.
+/// Reserves each probed list's range of `visits` and `items`, in any order.
 __global__ void allot_kernel(const __grid_constant__ ListSearch search) {
   if (item_of_thread() >= search.list_count()) return;
   const auto list = static_cast<uint32_t>(item_of_thread());
@@ -94,7 +94,7 @@ __global__ void allot_kernel(const __grid_constant__ ListSearch search) {
       atomicAdd(totals + 1, page_runs(search, list) * ceil_div(visits, search.teams * kTeamQueries));
 }
 
-/// Items that share pages are adjacent, so that they meet in the cache. A list's visits share out writing them.
+/// Writes `visits` and `items`, a thread per probe. Items that share pages are adjacent, for L2 reuse.
 __global__ void invert_kernel(const __grid_constant__ ListSearch search) {
   const int64_t pair = item_of_thread();
   const auto query = static_cast<uint32_t>(pair / search.probes);

@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kMaxThreads = 256;
 
-/// For a Rescorer whose numbers are slots.
+/// Scorer for a Rescorer whose row numbers are slots: page * kPageRows + row.
 template <typename Decoder>
 struct ListScorer {
   const ListSearch& search;
@@ -118,13 +118,13 @@ __global__ __launch_bounds__(kMaxThreads, 4) void rank_lists_kernel(const __grid
   Rescorer rescorer(ListScorer<Decoder>{search, vector, Decoder(search.lists.quantizer)}, best, rescorer_state);
   best.reset();
 
-  // Each round scores the rows whose bounds lie above the last round's ceiling and within its own. Once there are k
-  // results, the worst of them is the last ceiling. The first round's is only a estimate, so it spares whole pages.
+  // Each round scores the rows whose bounds lie above the last round's ceiling and within its own. With k results, the
+  // worst is the final ceiling. The first ceiling is only an estimate, so that round takes at most two rows a page.
   const uint32_t k = search.keys.k;
   uint32_t done = 0;
   for (uint64_t rank = k + k / 8 + 1, round = 0;; rank *= 4, ++round) {
-    const bool guessed = bounds != nullptr && best.limit() == kNoKey;
-    const uint32_t ceiling = guessed ? max(pivot_of(bounds, pages.count(), rank), done) : ~0U;
+    const bool estimated = bounds != nullptr && best.limit() == kNoKey;
+    const uint32_t ceiling = estimated ? max(pivot_of(bounds, pages.count(), rank), done) : ~0U;
     for (uint32_t first = 0; first < pages.count(); first += gridDim.x * blockDim.x) {
       const uint32_t number = first + threadIdx.x * gridDim.x + blockIdx.x;
       uint32_t rows = number < pages.count() ? ~0U : 0;

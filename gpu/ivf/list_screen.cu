@@ -112,7 +112,7 @@ __device__ void multiply(float (&sums)[4], uint2 upper, uint2 lower, uint2 rows)
 
 __device__ int row_of(int j, int which) { return 8 * j + 2 * (lane_id() % kQuad) + which; }
 
-/// Masks of single queries are left to the ranking.
+/// The lane's row's bias, or kExcluded if it is absent or masked. Per-query masks are applied in ranking.
 __device__ float bias_of(const ListSearch& search, const Page& page, uint32_t rows) {
   if (lane_id() >= rows) return kExcluded;
   if (const uint32_t* mask = search.context.queries.shared_mask) {

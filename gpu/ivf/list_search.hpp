@@ -15,15 +15,15 @@ inline constexpr uint32_t kScreenPages = 4;   ///< Of one list, in a block of th
 inline constexpr uint32_t kTeamQueries = 16;  ///< In one tensor-core instruction.
 inline constexpr int kHalfStep = 32;          ///< Dimensions that the screen takes at a time.
 
-/// One list of one query. The pages of a query's lists are numbered through, from 0.
+/// One probed list of one query. The pages of a query's lists are numbered consecutively from 0.
 struct alignas(16) Probe {
-  uint32_t directory;  ///< Where the list's pages start.
+  uint32_t directory;  ///< Index of the list's first page in the page directory.
   uint32_t rows;       ///< To scan.
   uint32_t end;        ///< The number after that of its last page.
   uint32_t ticket;     ///< Its place among the visits to the list.
 };
 
-/// The same, as the list sees it.
+/// A Probe inverted: one query that probes a given list.
 struct alignas(16) Visit {
   uint32_t query;
   uint32_t first;  ///< The query's number for the list's first page.
@@ -51,7 +51,7 @@ struct alignas(8) PageBounds {
 };
 
 struct ListSearch {
-  SearchContext context;  ///< Its store is that of the centroids.
+  SearchContext context;  ///< Its store holds the centroids.
   ListsView lists;
   ScanLimit limit;
   HammingFilter hamming;  ///< Its codes start with those of this batch.
@@ -60,7 +60,7 @@ struct ListSearch {
   int64_t* probed = nullptr;  ///< [query][probe], like the next two.
   float* probe_distances = nullptr;
   Probe* plan = nullptr;
-  bool measure = false;  ///< Whether those distances are yet to be computed, by the lists' metric.
+  bool measure = false;  ///< Whether `probe_distances` must still be computed, in the lists' metric.
 
   // Null if nothing is screened.
   PageBounds* bounds = nullptr;  ///< max_pages for each query.
@@ -71,7 +71,7 @@ struct ListSearch {
   uint32_t* first_items = nullptr;
   Visit* visits = nullptr;
   ScreenItem* items = nullptr;
-  uint32_t teams = 0;  ///< In an item: 2 or 4.
+  uint32_t teams = 0;  ///< Groups of kTeamQueries queries per item: 2 or 4.
   uint32_t screen_blocks = 0;
 
   uint32_t slices = 1;  ///< Blocks that rank for one query.

@@ -28,7 +28,7 @@ struct LeastThree {
     first = fminf(first, other.first);
   }
 
-  /// Choosing between whole structs would put them in local memory.
+  /// `condition ? other : *this`, by field: selecting whole structs would put them in local memory.
   __device__ LeastThree unless(bool condition, LeastThree other) const {
     return {condition ? other.first : first, condition ? other.second : second, condition ? other.third : third};
   }

@@ -12,16 +12,15 @@ inline constexpr float kInfinity = cuda::std::numeric_limits<float>::infinity();
 __device__ inline int lane_id() { return static_cast<int>(threadIdx.x % kWarpSize); }
 __device__ inline int warp_id() { return static_cast<int>(threadIdx.x / kWarpSize); }
 
-/// Lets a kernel that KernelQueue::launch_dependent() puts after this one start, once every block has come here or
-/// ended.
+/// Lets the next dependent launch start once every block has called this or exited.
 __device__ inline void admit_next_kernel() {
 #if __CUDA_ARCH__ >= 900
   cudaTriggerProgrammaticLaunchCompletion();
 #endif
 }
 
-/// Must come before a kernel that KernelQueue::launch_dependent() launched writes memory, or reads what its search has
-/// written.
+/// A kernel started by KernelQueue::launch_dependent() must call this before it writes global memory or reads an
+/// earlier kernel's output.
 __device__ inline void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   cudaGridDependencySynchronize();
@@ -29,7 +28,7 @@ __device__ inline void await_previous_kernel() {
   admit_next_kernel();
 }
 
-/// Lines loaded with this are the first to leave the L2 cache, which so keeps the tables and the kernels' instructions.
+/// L2 evict-first policy for streamed data, so that tables and kernel code stay cached.
 __device__ inline uint64_t read_once_policy() {
   uint64_t policy = 0;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));

@@ -24,7 +24,7 @@ class BlockCache {
     const Home* home;
     Owned freed;
     std::unique_ptr<Block> block;
-    std::optional<uint64_t> stream_id = {};  ///< Empty if its end could not be marked.
+    std::optional<uint64_t> stream_id = {};  ///< The stream it was freed on; empty if `freed` was not recorded.
   };
 
  public:
@@ -36,7 +36,7 @@ class BlockCache {
   BlockCache& operator=(const BlockCache&) = delete;
   ~BlockCache();
 
-  /// Throws a shortage at once.
+  /// Throws over_budget or out_of_memory without waiting for memory.
   Held take(Device& device, Stream stream, size_t bytes);
   /// Work that is now queued on the stream may go on using the block.
   void give_back(Held& held, Stream stream) noexcept;

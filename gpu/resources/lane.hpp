@@ -20,7 +20,7 @@ struct ScratchRequest {
   bool headroom = true;  ///< Whether a stack that grows may take more than it needs now.
 };
 
-/// What came of asking a lane to free memory.
+/// The result of asking a lane or the block cache to free memory.
 struct Shed {
   bool freed = false;
   bool later = false;  ///< It has more, which queued work still uses.
@@ -29,8 +29,8 @@ struct Shed {
 /// Throws unsupported, for a stream that is being captured into a graph.
 [[noreturn]] void refuse_capture(Stream stream);
 
-/// Two streams, a cuBLAS handle, a ring and a stack, and the events that order their reuse. One thread holds it at a
-/// time, with the device current. Lease states the contracts of the members that it forwards.
+/// A call's compute and copy streams, cuBLAS handle, pinned staging ring and scratch stack, with the events that order
+/// their reuse. One thread holds it at a time, with the device current. Lease documents the members that it forwards.
 class Lane {
  public:
   /// Touches no device.
@@ -66,7 +66,7 @@ class Lane {
   Blas blas();
 
   size_t scratch_room(size_t sharers) const;
-  /// Throws a shortage at once, without looking to other lanes.
+  /// Allocates scratch. Throws over_budget or out_of_memory without reclaiming from other lanes.
   std::span<std::byte> push(const ScratchRequest& request);
   void pop(const std::byte* block) noexcept { stack_.pop(block); }
   /// Frees the idle part of the stack, or the pinned memory of a lane that is between calls. Sets the device itself.
@@ -98,7 +98,7 @@ class Lane {
   Memory& memory_;
   std::unique_ptr<Parts> parts_;
   Stack stack_;
-  size_t deepest_ = 0;  ///< What nested blocks needed beyond the base, until it next grows.
+  size_t deepest_ = 0;  ///< Peak bytes that nested blocks asked for since the stack last grew.
   std::atomic<bool> detached_ = false;
 
   // The state of the present call.

@@ -7,11 +7,11 @@ namespace nearside::gpu {
 namespace {
 
 /// A thread with no deadline may hold locks that a running call needs, so it does not wait for ever.
-constexpr std::chrono::seconds kPatience{5};
-/// Nothing announces the end of detached work.
+constexpr std::chrono::seconds kMaxMemoryWait{5};
+/// Detached work signals no condition variable, so it is polled.
 constexpr std::chrono::microseconds kPollInterval{200};
 
-/// The shortage that the attempt threw, or null.
+/// The over_budget or out_of_memory error that `attempt` threw, or null.
 template <typename Attempt>
 std::exception_ptr shortage_of(const Attempt& attempt) {
   try {
@@ -33,7 +33,7 @@ void wait(std::condition_variable& signal, std::unique_lock<std::mutex>& lock, D
 
 }  // namespace
 
-/// Keeps new calls from beginning.
+/// While one exists, no new call gets a lane.
 class LanePool::Shortage {
  public:
   explicit Shortage(LanePool& pool) : pool_(pool) {
@@ -255,7 +255,7 @@ std::exception_ptr LanePool::make_room(Pool pool, Deadline until, const std::fun
 
 void LanePool::with_room(Pool pool, const std::function<void()>& attempt) {
   if (!shortage_of(attempt)) return;
-  if (const auto shortage = make_room(pool, Clock::now() + kPatience, attempt)) std::rethrow_exception(shortage);
+  if (const auto shortage = make_room(pool, Clock::now() + kMaxMemoryWait, attempt)) std::rethrow_exception(shortage);
 }
 
 std::span<std::byte> LanePool::push(Lane& lane, const ScratchRequest& request, Deadline deadline) {

@@ -28,8 +28,8 @@ class LanePool {
 
   /// Takes a lane, first come first served, and begins a call on it. The device must be current.
   Lane& begin(Device& device, std::optional<Stream> callers_stream, const CallOptions& options);
-  /// The same for a lane apart from those, which holds at most `max_held` bytes. It never waits: a caller past kLoans
-  /// gets busy, and the library, whose calls hold several at once, gets a further lane.
+  /// Like begin(), on a loan lane that holds at most `max_held` bytes. Never waits: past kLoans a caller gets
+  /// Status::busy, and the library gets an extra lane.
   Lane& begin_loan(Device& device, Stream stream, Borrower borrower, size_t max_held);
   /// Says that a caller now holds the lane, for as long as it likes, so that nobody waits for it.
   void mark_lent(Lane& lane) noexcept;
@@ -78,7 +78,7 @@ class LanePool {
   Shed shed(Entry& entry, Pool pool);
   /// Returns the last shortage if the time runs out, and null after a success. Throws it if nothing can relieve it.
   std::exception_ptr make_room(Pool pool, Deadline until, const std::function<void()>& attempt);
-  /// Whether there is reason to try again.
+  /// Waits for a call to end or free memory. Returns false if none can.
   bool await_change(uint64_t seen, bool poll, Deadline until);
   std::vector<Entry*> all_entries();
 

@@ -25,7 +25,7 @@ class Loans {
   struct Loan {
     Lane* lane;
     std::byte* block;
-    size_t held;  ///< Of the callers' allowance.
+    size_t held;  ///< Bytes counted against the callers' allowance.
   };
 
   Memory& memory_;

@@ -101,7 +101,7 @@ size_t Memory::scratch_budget() const {
 size_t Memory::staging_room() const { return std::min(accounts_->room(Pool::pinned), staging_->room(Pool::pinned)); }
 
 void Memory::require_possible(const DeviceFacts& facts, size_t bytes, Purpose purpose) const {
-  if (bytes > scratch_budget()) charged(Pool::device, purpose, bytes);  // The accounts word the refusal.
+  if (bytes > scratch_budget()) charged(Pool::device, purpose, bytes);  // Throws over_budget.
   if (bytes > facts.total_bytes) {
     fail(Status::out_of_memory, bytes, " bytes are more than the ", facts.total_bytes, " of the ", facts.name);
   }

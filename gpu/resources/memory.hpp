@@ -21,7 +21,7 @@ inline bool is_shortage(const Error& error) {
   return error.status() == Status::over_budget || error.status() == Status::out_of_memory;
 }
 
-/// Memory with its charge. Destroy it with its device current, once no queued work uses it.
+/// An allocation and its charge to the budget. Destroy it with its device current, once no queued work uses it.
 class Block {
  public:
   Block() = default;
@@ -54,10 +54,10 @@ class Memory {
   /// Scratch for work queued on `first_user` from now on, freed on `home`. Neither step waits for a device with a pool.
   std::unique_ptr<Block> make_scratch(int device, const DeviceFacts& facts, size_t bytes, Stream first_user,
                                       Stream home, Purpose purpose = Purpose::scratch);
-  /// A caller's buffer from any other source.
+  /// A caller's buffer, from `allocate` and freed by `release`.
   std::unique_ptr<Block> make_buffer(Pool pool, size_t bytes, const std::function<void*()>& allocate,
                                      std::function<void(void*)> release);
-  /// Pinned memory within the budget alone.
+  /// Pinned memory that counts against the budget but not the pinned limit.
   std::unique_ptr<Block> make_pinned(size_t bytes);
   /// Pinned memory within the budget and the pinned limit, or null.
   std::unique_ptr<Block> try_make_staging(size_t bytes);

@@ -158,7 +158,7 @@ void Resources::set_allocator(std::shared_ptr<const Allocator> allocator) {
   drop_idle_stacks();
 }
 
-// The setting that calls for this has been applied, and holds even if a stack stays for now.
+// Errors are ignored: the new setting already holds, even if a stack is freed only later.
 void Resources::drop_idle_stacks() noexcept {
   if (!devices_in_use().empty()) quietly([&] { lanes().shed(Pool::device); });
 }

@@ -40,28 +40,28 @@ class Resources {
 
   /// 0 with no driver, and in a child forked after a GPU was used.
   int device_count();
-  /// The calling thread's. Throws no_device if there is none.
+  /// The calling thread's current device. Throws no_device if there is none.
   int current_device();
   /// Throws no_device.
   const DeviceFacts& facts(int device);
-  /// For a call on that device, whose faults it reports.
+  /// Where `pointer` lives, for a call on `device`. Records a device fault.
   Location locate(const void* pointer, int device);
-  /// For a call on the CPU, which goes on with host memory after a fault or a fork.
+  /// Where `pointer` lives, for a CPU call. Reports host memory after a fault or a fork.
   Location locate_for_cpu(const void* pointer) noexcept;
   /// True for the device's own and for managed memory, false for host memory; refuses another device's.
   bool on_device(const void* pointer, int device);
-  /// Refuses at once more bytes than the budget or the card could ever give, before pieces of them fill the card.
+  /// Throws if `bytes` exceeds the budget or the device, so that a chunked allocation fails before it starts.
   void require_possible(int device, size_t bytes, Purpose purpose);
   /// Waits for the work that Lease::detach left queued on the device.
   void await_detached(int device) noexcept;
 
   /// Frees stacks or staging memory if it must, and throws over_budget if more than `bytes` stay live.
   void set_budget(Pool pool, size_t bytes);
-  /// The most that each lane's stack keeps.
+  /// Bytes of scratch that each lane's stack may keep.
   void set_stack_limit(size_t bytes);
   /// The most pinned memory that all lanes together keep.
   void set_pinned_limit(size_t bytes);
-  /// Null means CUDA's. Live memory still goes back to where it came from.
+  /// Null restores CUDA's allocator. Live memory is freed by the allocator that made it.
   void set_allocator(std::shared_ptr<const Allocator> allocator);
   /// Frees the stacks and staging memory that no call and no queued work is using.
   void trim();
@@ -80,7 +80,7 @@ class Resources {
 
   /// Lends scratch memory for work on `stream`. It holds up no lane.
   std::byte* lend(int device, size_t bytes, Stream stream, Borrower borrower = Borrower::caller);
-  /// Takes it back, in any order; work queued on its stream so far may still use it.
+  /// Takes back a block from lend(), in any order. Work already queued on its stream may still use it.
   void take_back(void* block);
 
  private:

@@ -15,7 +15,7 @@
 namespace nearside::gpu {
 namespace {
 
-// Together at most 32 MiB.
+// A ring's slots total at most 32 MiB.
 constexpr size_t kSmallSlot = 256 * kKiB;
 constexpr size_t kSmallSlots = 16;
 constexpr size_t kLargeSlot = 1 * kMiB;
@@ -29,7 +29,7 @@ constexpr size_t kLargeCopy = 512 * kKiB;  // Above this, large slots pay.
 
 int width_for(size_t chunks) { return chunks * kChunk > kSmallSlot ? parallel_width() : 1; }
 
-/// Writes past the cache, because the card is slow to read lines that a core still holds.
+/// Copies with non-temporal stores, because DMA is slow to read lines that a core still caches.
 void copy_for_card(std::byte* to, const std::byte* from, size_t bytes) {
 #ifdef __SSE2__
   constexpr size_t kLine = 64;

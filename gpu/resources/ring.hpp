@@ -27,7 +27,7 @@ class Ring {
  public:
   Ring(Runtime& runtime, Memory& memory, Stream stream);
 
-  /// The rows are free on return.
+  /// The caller may reuse `rows` on return.
   void upload(std::byte* device, const HostRows& rows);
   /// The bytes are in `host` after deliver_downloads().
   void download(std::byte* host, const std::byte* device, size_t bytes);

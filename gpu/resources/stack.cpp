@@ -39,7 +39,7 @@ std::span<std::byte> Stack::push_spare(size_t bytes) {
 }
 
 void Stack::pop(const std::byte* block) noexcept {
-  std::erase_if(frames_, [&](std::span<std::byte> centering) { return centering.data() == block; });
+  std::erase_if(frames_, [&](std::span<std::byte> frame) { return frame.data() == block; });
   for (Spare& spare : spares_) {
     if (spare.block->data() == block) spare.live = false;
   }

@@ -39,7 +39,7 @@ const InteropCalls& calls() {
 
 void check_driver(CUresult result, const char* call) { check_cuda(static_cast<cudaError_t>(result), call); }
 
-/// Whether the call got one of the errors, which the caller then words itself.
+/// Whether `error` is one of `expected`. If so, clears CUDA's last error for the caller to report its own.
 template <typename... Errors>
 bool got(cudaError_t error, Errors... expected) {
   if (((error != expected) && ...)) return false;

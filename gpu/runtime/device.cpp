@@ -73,9 +73,9 @@ void Device::set_default_stream(Stream stream) {
     const std::lock_guard lock(mutex_);
     if (prepared_ && stream != default_stream_) {
       const DeviceScope scope(runtime_, number_);
-      const Owned merge_buffer = make_event(runtime_);
-      runtime_.record(merge_buffer.get(), default_stream_);
-      runtime_.order_after(stream, merge_buffer.get());
+      const Owned switched = make_event(runtime_);
+      runtime_.record(switched.get(), default_stream_);
+      runtime_.order_after(stream, switched.get());
       if (parts_->blas) runtime_.bind_blas(parts_->blas.get(), stream);
     }
     default_stream_ = stream;

@@ -48,7 +48,7 @@ class Device {
   template <typename Wait>
   void wait_quietly(const Wait& wait) noexcept {
     const auto watched = [&] { watch(wait); };
-    if (!quietly(watched) && !faulted_) quietly(watched);  // A passing failure says nothing about the work.
+    if (!quietly(watched) && !faulted_) quietly(watched);  // Retry once after a transient error.
   }
 
   /// Throws unsupported if the device was set up in another context.

@@ -10,7 +10,7 @@
 
 namespace nearside::gpu {
 
-/// Runs a step of clean-up, which has nobody to report to, and says whether it worked.
+/// Runs a clean-up step and swallows its exception. Returns whether it succeeded.
 template <typename Step>
 bool quietly(const Step& step) noexcept {
   try {
@@ -31,7 +31,7 @@ inline void drain(Runtime& runtime, Stream stream) {
   }
 }
 
-/// For host memory that is not ours to keep. CUDA does not promise to be done with it on return, pageable or not.
+/// Synchronous copy for a caller's host memory, which cudaMemcpyAsync may still use after it returns.
 inline void copy_and_wait(Runtime& runtime, void* to, const void* from, size_t bytes, Stream stream) {
   runtime.copy(to, from, bytes, stream);
   drain(runtime, stream);

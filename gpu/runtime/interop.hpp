@@ -1,4 +1,4 @@
-// The part of the door to CUDA that only callers' buffers, contexts, processes and kernels need.
+// The CUDA calls that only callers' buffers, contexts, IPC and kernels need.
 #pragma once
 
 #include <array>
@@ -13,7 +13,7 @@ namespace nearside::gpu {
 
 using Uuid = std::array<uint8_t, 16>;
 
-/// Names an address in a whole allocation to another process.
+/// A CUDA IPC handle of a whole allocation, and a byte offset in it.
 struct ExportedAddress {
   std::array<uint8_t, 64> allocation{};  ///< A cudaIpcMemHandle_t.
   uint64_t offset = 0;
@@ -45,7 +45,7 @@ class Interop {
   virtual int attribute(int device, int which) = 0;
   /// The same in every process, whatever number the device has there.
   virtual Uuid uuid(int device) = 0;
-  /// Differs from that of every other process.
+  /// An id of this process, unique even across containers.
   virtual uint64_t process() = 0;
   virtual size_t free_bytes() = 0;
 
@@ -54,7 +54,7 @@ class Interop {
   /// From now on Runtime::enter makes this context current.
   virtual void adopt(int device, void* context) = 0;
 
-  /// Where kernels reach pinned memory, or null for any other. Leaves the thread's context alone.
+  /// The device pointer of pinned memory, or null for other memory. Leaves the thread's context alone.
   virtual void* pinned_address(const void* pointer) = 0;
   virtual void* allocate_managed(size_t bytes) = 0;
   virtual void free_managed(void* memory) noexcept = 0;
@@ -72,7 +72,7 @@ class Interop {
 
   virtual void* load_module(const void* image) = 0;
   virtual void unload_module(void* module) noexcept = 0;
-  /// It may take all the shared memory that the device allows.
+  /// Looks up a kernel, and opts it in to the device's maximum dynamic shared memory.
   virtual std::optional<Function> find_function(void* module, const char* name) = 0;
   virtual void launch(void* function, const LaunchGrid& grid, void** arguments, Stream stream) = 0;
 };

@@ -1,4 +1,4 @@
-// The one door to CUDA. Tests put a fake behind it.
+// The interface through which the library calls CUDA. Tests substitute a fake.
 #pragma once
 
 #include <cstddef>
@@ -40,14 +40,13 @@ struct LaunchShape {
   unsigned blocks_y = 1;
   unsigned threads = 1;
   size_t shared_bytes = 0;
-  bool early = false;  ///< It may start before the stream's last kernel ends, and itself waits for that.
+  bool early = false;  ///< Programmatic dependent launch: may start before the previous kernel ends.
 };
 
 /// What the driver has loaded for a kernel on the current device.
 struct LoadedKernel {
-  int ptx_architecture =
-      0;                ///< That of the PTX it was compiled from, ahead of time or by the driver: 90 is compute_90.
-  int max_threads = 0;  ///< In a block.
+  int ptx_architecture = 0;  ///< Virtual architecture of its PTX: 90 is compute_90.
+  int max_threads = 0;       ///< In a block.
 };
 
 /// Any thread may call. Members that name no device act on the calling thread's current one. A failure is an Error
@@ -69,7 +68,7 @@ class Runtime {
   /// Leaves the thread's context alone, and does not start CUDA: until something has, all memory is the host's.
   virtual Location locate(const void* pointer) = 0;
   virtual int current_device() = 0;
-  /// Makes the device current and the thread harmless to graph captures, and returns what `leave` puts back.
+  /// Makes the device current and the thread's stream-capture mode relaxed. Returns what `leave` restores.
   virtual Context enter(int device) = 0;
   virtual void leave(Context previous) noexcept = 0;
 
@@ -91,7 +90,7 @@ class Runtime {
   /// From the stream-ordered pool: neither call waits.
   virtual void* allocate_on(Stream stream, size_t bytes) = 0;
   virtual void free_on(Stream stream, void* device) noexcept = 0;
-  /// Kernels on every device reach it at the same address.
+  /// Pinned host memory, mapped at the same address on every device.
   virtual void* allocate_pinned(size_t bytes) = 0;
   virtual void free_pinned(void* host) noexcept = 0;
 
@@ -112,7 +111,7 @@ class Runtime {
   virtual void wait_for_device() = 0;
 
   virtual void set_profiling(bool on) = 0;
-  /// It lives as long as this.
+  /// Valid for the lifetime of this Runtime.
   virtual Interop& interop() = 0;
 };
 

@@ -70,7 +70,7 @@ class BestKeys {
     keep_within(block_select(count, k_, [&](uint32_t i) { return keys_[i]; }), count);
   }
 
-  /// Hands the keys over. True in the last of the query's `slices` blocks to do so, which then holds the best of all.
+  /// Writes the keys to `merge_buffer`. True in the last of the query's `slices` blocks, which then holds the top k.
   __device__ bool merge(const MergeBuffer& merge_buffer, uint32_t query, uint32_t slices) {
     if (slices == 1) return true;
     __shared__ uint32_t ticket;
@@ -117,7 +117,7 @@ class BestKeys {
     return count;
   }
 
-  /// At least the k-th least of `count` keys. Few more lie within it, unless their costs tie.
+  /// An upper bound on the k-th least of `count` keys. It admits few more than k, unless costs tie.
   template <typename Keys>
   __device__ Key likely_limit(uint32_t count, Keys key) const {
     return Key{block_ceiling(count, k_, [&](uint32_t i) { return static_cast<uint32_t>(key(i) >> 32); })} << 32 | ~0U;
@@ -127,8 +127,8 @@ class BestKeys {
   __device__ void start_from(const Key* pool, uint32_t total) {
     const auto pooled = [&](uint32_t i) { return __ldcg(pool + i); };
     const bool many = total > kFewKeys && total > k_;
-    for (bool hopeful = k_ <= kMaxWarpRank;; hopeful = false) {
-      reset(!many ? kNoKey : hopeful ? likely_limit(total, pooled) : block_select(total, k_, pooled));
+    for (bool approximate = k_ <= kMaxWarpRank;; approximate = false) {
+      reset(!many ? kNoKey : approximate ? likely_limit(total, pooled) : block_select(total, k_, pooled));
       const Key limit = min(state_.limit, kNoKey - 1);  // Which also leaves out those past the end.
       for (uint32_t first = threadIdx.x; first < total; first += kInFlight * blockDim.x) {
         Key keys[kInFlight];

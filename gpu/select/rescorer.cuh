@@ -6,8 +6,8 @@
 
 namespace nearside::gpu {
 
-/// An octet starts a long row on its way to the cache, since scoring it waits for only a part at a time. It does not
-/// if the `rows_at_once` of the whole grid would push each other out.
+/// An octet prefetches a long row into L2, since scoring loads only a part at a time. Skipped if the grid's
+/// `rows_at_once` rows would overflow L2.
 __device__ inline void prefetch_row(const void* row, uint32_t bytes, uint32_t rows_at_once) {
   if (uint64_t{bytes} * rows_at_once > uint64_t{48} << 20) return;
   constexpr uint32_t kLine = 128;
@@ -17,7 +17,7 @@ __device__ inline void prefetch_row(const void* row, uint32_t bytes, uint32_t ro
   }
 }
 
-/// For a Rescorer whose numbers are the positions of a store.
+/// Scorer for a Rescorer whose row numbers are positions in a store.
 struct StoreScorer {
   const StoreView& store;
   const float* query;
@@ -110,7 +110,7 @@ __device__ inline void add_now(uint64_t* counters, DeviceCounter counter, uint32
   if (amount > 0 && counters != nullptr) atomicAdd(reinterpret_cast<unsigned long long*>(counters + counter), amount);
 }
 
-/// Once for the block.
+/// Adds `amount` to a statistics counter, once per block.
 __device__ inline void add_to(uint64_t* counters, DeviceCounter counter, uint32_t amount) {
   if (threadIdx.x == 0) add_now(counters, counter, amount);
 }

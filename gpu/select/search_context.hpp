@@ -5,7 +5,7 @@
 
 namespace nearside::gpu {
 
-/// IdPolicy that a block scores at a time.
+/// Surviving rows that a block rescores at a time.
 inline constexpr uint32_t kRescoreBurst = 512;
 
 /// What every kernel that writes results is given.

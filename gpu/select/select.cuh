@@ -8,7 +8,7 @@ namespace nearside::gpu {
 
 inline constexpr uint32_t kBins = 256;
 
-/// One array for all of a kernel's selections. Each ends with a barrier.
+/// The radix histogram that all of a kernel's selections share. Each selection ends with a barrier.
 __device__ inline uint32_t* shared_bins() {
   __shared__ uint32_t bins[kBins];
   return bins;
