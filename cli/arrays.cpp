@@ -48,7 +48,7 @@ void convert_integers(Element element, const std::vector<char>& elements, std::v
   element.kind == 'i' ? convert<Signed>(elements, values) : convert<std::make_unsigned_t<Signed>>(elements, values);
 }
 
-/// In bands of columns, whose cache lines then serve several rows.
+/// Transposes in blocks of columns, so that each cache line serves several rows.
 template <size_t kBytes>
 void transpose(const char* from, char* to, int64_t rows, int64_t columns) {
   constexpr int64_t kBand = 8;

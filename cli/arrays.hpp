@@ -21,7 +21,7 @@ class ArrayFile {
  protected:
   ArrayFile(const std::string& path, const char* expected) : file_(path, expected), layout_(read_layout(file_)) {}
 
-  /// The elements of `count` rows, row by row and in the machine's byte order. They last until the next call.
+  /// The elements of `count` rows, row by row and in the machine's byte order. Valid until the next call.
   const std::vector<char>& elements(int64_t first, int64_t count);
 
   InputFile file_;
@@ -46,7 +46,7 @@ class VectorFile : public ArrayFile {
   void require_rows() const;
   void require_dim(int index_dim) const;
 
-  /// Up to `most` rows from `first`, which last until the next call. It refuses values that are no finite float32.
+  /// Up to `most` rows from `first`, valid until the next call. Refuses values that are not finite in float32.
   std::span<const float> read(int64_t first, int64_t most);
   std::vector<float> read_all();
 
@@ -56,7 +56,7 @@ class VectorFile : public ArrayFile {
 
 class IdFile : public ArrayFile {
  public:
-  /// With one axis it has an id for each vector, and with two the neighbours of each query.
+  /// `axes` is 1 for a file with an id for each vector, and 2 for the neighbours of each query.
   IdFile(const std::string& path, size_t axes);
 
   std::vector<idx_t> read(int64_t first, int64_t count);

@@ -1,4 +1,4 @@
-// nearside bench: speed and recall, for each of some settings.
+// nearside bench: speed and recall, for each given set of search parameters.
 #include <algorithm>
 #include <cmath>
 #include <iterator>
@@ -51,7 +51,7 @@ IdSets read_truth(const Options& options, int64_t queries) {
   return sets;
 }
 
-/// Absent if there are no true neighbours.
+/// The recall, or an absent value if there are no true neighbours.
 Value recall_of(const IdSets& found, const IdSets& truth) {
   size_t hits = 0, wanted = 0;
   std::vector<idx_t> common;
@@ -65,7 +65,7 @@ Value recall_of(const IdSets& found, const IdSets& truth) {
   return wanted > 0 ? Value::real(static_cast<double>(hits) / static_cast<double>(wanted), 4) : Value{};
 }
 
-/// Of a text such as "nprobe=32,k_factor_rf=4".
+/// The parameter names in a text such as "nprobe=32,k_factor_rf=4".
 std::set<std::string_view> names_in(std::string_view settings) {
   std::set<std::string_view> names;
   while (!settings.empty()) {
@@ -88,7 +88,7 @@ void check_rows(Index& index, const std::vector<std::string>& rows) {
 }
 
 struct Timing {
-  std::vector<double> calls;  ///< The seconds of each, ascending.
+  std::vector<double> calls;  ///< The seconds that each call took, ascending.
   double queries_per_second = 0;
 
   double milliseconds_at(double share) const {

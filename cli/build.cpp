@@ -29,7 +29,7 @@ std::string full_description(const Options& options) {
   return options.ids.empty() || takes_ids ? text : "IDMap," + text;
 }
 
-/// Of a description that the library has accepted.
+/// The nlist of a description that the library has accepted; 0 if it is not IVF.
 int64_t lists_in(const std::string& description) {
   if (!mentions(description, "IVF")) return 0;
   char* end = nullptr;
@@ -43,7 +43,7 @@ int64_t default_train_rows(int64_t lists, int dim) {
   return std::max(40 * lists, std::min(std::max<int64_t>(256 * lists, 100'000), fitting));
 }
 
-/// Draws from the whole file, which may be sorted, and the same rows each time.
+/// Draws a deterministic sample from the whole file, since the file may be sorted.
 std::vector<float> draw_sample(VectorFile& vectors, int64_t count) {
   std::vector<float> sample;
   sample.reserve(count * vectors.dim());

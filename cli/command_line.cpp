@@ -18,7 +18,7 @@ constexpr const char* kDeviceNames = "auto, cpu, gpu or gpu:N";
 constexpr int64_t kMostK = int64_t{1} << 24;
 constexpr int64_t kMostRows = 4'000'000'000;
 
-/// Decimal only, where CLI11 would take "010" for 8.
+/// Parses a number in decimal only; CLI11 would take "010" for octal.
 template <typename Number>
 std::optional<Number> number_in(std::string_view text, Number least, Number most) {
   Number number = 0;
@@ -34,7 +34,7 @@ std::optional<int> device_named(std::string_view name) {
   return name.starts_with("gpu:") ? number_in(name.substr(4), 0, INT32_MAX) : std::nullopt;
 }
 
-/// CLI11 would read the variable for every subcommand, and those that do not run would overrule --device.
+/// Reads NEARSIDE_DEVICE. CLI11 would read it for every subcommand, and those that do not run would override --device.
 int default_device() {
   const char* name = std::getenv("NEARSIDE_DEVICE");
   if (name == nullptr || *name == '\0') return NEARSIDE_DEVICE_AUTO;
@@ -62,7 +62,7 @@ class Subcommand {
         "--json", [&options] { options.json = true; }, "Print one JSON object");
   }
 
-  /// `parse` gives nothing for a text that is not as `expected`.
+  /// `parse` returns nullopt for invalid text; `expected` describes valid text in the message.
   template <typename Target, typename Parse>
   CLI::Option* value(const std::string& name, Target& target, Parse parse, const std::string& expected,
                      const char* help) {

@@ -34,7 +34,7 @@ bool is_text(std::string_view head) {
                               [](unsigned char byte) { return byte >= ' ' || std::isspace(byte) != 0; });
 }
 
-/// The protocol's number is followed by an operation, where a small count would have a zero.
+/// A pickle starts with 0x80, its protocol and an opcode. A small int32 count would have 0 in place of the opcode.
 bool is_pickle(std::string_view head) {
   return head.size() > 2 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5 && head[2] != 0;
 }

@@ -1,4 +1,4 @@
-// Names the files that are handed over in place of an array.
+// Recognises file types that are mistaken for an array file.
 #pragma once
 
 #include <string>
@@ -7,7 +7,7 @@
 
 namespace nearside::cli {
 
-/// What the file seems to be, by its first bytes, with a way out. Empty if they say nothing.
+/// The file's type by its magic bytes, with advice for the user. Empty if the type is unknown.
 std::string kind_of(const InputFile& file);
 
 }  // namespace nearside::cli

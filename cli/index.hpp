@@ -16,7 +16,7 @@ namespace nearside::cli {
 /// Throws the library's message unless `status`, from a nearside_* or a faiss_* call, is 0.
 void check(int status);
 
-/// As --device takes it.
+/// The device's name in the syntax of --device.
 std::string device_name(int device);
 
 /// The `k` results of each query, best first.

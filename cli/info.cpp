@@ -43,8 +43,8 @@ void self_check(int device) {
   }
 }
 
-/// What CUDA's own messages leave out: they call a missing driver too old, and do not say that a GPU is hidden.
-std::string surroundings() {
+/// Notes to add to CUDA's errors, which call a missing driver too old and do not say that a GPU is hidden.
+std::string environment_notes() {
   std::string notes;
   if (dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) notes += join("; NVIDIA's driver does not load (", dlerror(), ")");
   if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES")) {
@@ -53,13 +53,13 @@ std::string surroundings() {
   return notes;
 }
 
-/// Empty for a device that works.
+/// Why the device fails its self-check; empty if it passes.
 std::string problem_of(int device) {
   try {
     self_check(device);
     return {};
   } catch (const std::runtime_error& error) {
-    return join(error.what(), device == NEARSIDE_DEVICE_CPU ? "" : surroundings());
+    return join(error.what(), device == NEARSIDE_DEVICE_CPU ? "" : environment_notes());
   }
 }
 

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kMostRowLength = int64_t{1} << 24;
 
-/// Nothing if no file can be that large.
+/// The offset of the array's end in bytes, or nullopt if that overflows.
 std::optional<int64_t> end_of(const Layout& layout) {
   int64_t bytes = layout.element.bytes;
   for (const int64_t length : layout.shape) {
@@ -22,7 +22,7 @@ std::optional<int64_t> end_of(const Layout& layout) {
   return bytes;
 }
 
-/// These formats have no signature, and a count can look like another format's. So only a misfit is examined.
+/// These formats have no magic bytes, and a count can look like another format's. So call this only on a mismatch.
 void refuse_other_kind(const InputFile& file) {
   if (const std::string kind = kind_of(file); !kind.empty()) file.refuse(kind);
 }

@@ -137,7 +137,7 @@ Layout npy_layout(const InputFile& file) {
 }
 
 std::string npy_header(Element element, int64_t rows, int64_t columns) {
-  constexpr char kLength = 118;  // Room for any two lengths, and with the ten bytes before it a multiple of 64.
+  constexpr char kLength = 118;  // Fits any shape, and with the 10-byte preamble makes a multiple of 64.
   std::string text = join("{'descr': '<", element.kind, element.bytes, "', 'fortran_order': False, 'shape': (", rows,
                           ", ", columns, "), }");
   text.resize(kLength - 1, ' ');

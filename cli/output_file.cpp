@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The drafts that exist, where a signal handler can read them. No subcommand writes more than two files.
+/// Paths of the temporary files, for the signal handler to remove. No subcommand writes more than two files.
 std::array<std::atomic<const char*>, 2> drafts;
 
 void remove_drafts_and_end(int signal) {
@@ -33,7 +33,7 @@ std::string resolved(std::string_view path) {
   return whole;
 }
 
-/// Those of the file that is replaced, or else what the umask leaves. It refuses what may not be replaced.
+/// The mode of the file being replaced, or else the umask's default. Throws if the file may not be replaced.
 mode_t permissions_for(const std::string& path) {
   struct stat old {};
   if (stat(path.c_str(), &old) != 0) {
@@ -65,7 +65,7 @@ OutputFile::OutputFile(std::string path, std::initializer_list<std::string_view>
     *listed_ = nullptr;
     fail_to("write", path_);
   }
-  fchmod(descriptor_->number(), permissions);  // Some file systems have none, and refuse this.
+  fchmod(descriptor_->number(), permissions);  // Fails on file systems that have no permissions.
 }
 
 OutputFile::~OutputFile() {
@@ -88,7 +88,7 @@ void OutputFile::flush() {
 
 void OutputFile::commit() {
   flush();
-  descriptor_.reset();  // If standard output was closed this has its number, and would get the report.
+  descriptor_.reset();  // If standard output was closed, this is descriptor 1 and would get the report.
   if (rename(draft_.c_str(), target_.c_str()) != 0) fail_to("write", path_);
   *listed_ = nullptr;
   listed_ = nullptr;

@@ -11,7 +11,7 @@
 
 namespace nearside::cli {
 
-/// Writes a hidden draft beside the file, which takes the file's place on commit() and is otherwise removed.
+/// Writes a hidden temporary file (the draft), which commit() renames over the target. Otherwise it is removed.
 class OutputFile {
  public:
   /// Refuses to replace any of `others`, the other files of the command.
@@ -21,7 +21,7 @@ class OutputFile {
   ~OutputFile();
 
   void write(std::string_view bytes);
-  /// Waits for the disk. A command with two outputs flushes both before it commits either.
+  /// Syncs the file to disk. A command with two outputs flushes both before it commits either.
   void flush();
   void commit();
 

@@ -8,7 +8,7 @@
 
 namespace nearside::cli {
 
-/// One fact in both of its forms. The default is an absent one.
+/// A reported value, as text and as JSON. The default is an absent value.
 struct Value {
   static Value words(std::string_view words);
   static Value whole(int64_t number);

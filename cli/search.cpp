@@ -74,7 +74,7 @@ void search_chunks(const Index& index, VectorFile& queries, int64_t k, Progress&
   }
 }
 
-/// Text leaves the padding out, so there is no need to make room for it.
+/// k, limited to the index's size, since text output omits the padding.
 int64_t k_for_text(const Index& index, const Options& options) {
   return std::clamp<int64_t>(index.size(), 1, options.k);
 }
@@ -88,7 +88,7 @@ Index index_for(const VectorFile& queries, const Options& options) {
 
 void search_to_standard_output(VectorFile& queries, const Options& options) {
   const Index index = index_for(queries, options);
-  // It waits for the first results, so that a refused query file prints nothing.
+  // The header is printed with the first results, so that a refused query file prints nothing.
   std::string opening(options.json ? "{\"results\": [" : kTableHeader);
   Progress progress;
   search_chunks(index, queries, k_for_text(index, options), progress, [&](const Neighbours& best, int64_t first) {

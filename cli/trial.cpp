@@ -25,7 +25,7 @@ bool scales_to_unit_length(const Index& index, std::span<const float> queries, c
   return index.search(longer, 1).distances == nearest.distances;
 }
 
-/// Those of an IDMap, which keeps them in the order of adding, and otherwise the row numbers.
+/// The ids of the index's vectors: an IDMap's, in insertion order, or else the row numbers.
 Index::IdSource ids_of(const Index& index) {
   FaissIndexIDMap* map = faiss_IndexIDMap_cast(index.handle());
   if (map == nullptr) return row_numbers;

@@ -1,4 +1,4 @@
-// What tune and bench measure with.
+// The index, queries and ground truth that tune and bench share.
 #pragma once
 
 #include <optional>

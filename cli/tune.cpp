@@ -26,7 +26,7 @@ nearside_tuning find_settings(const Trial& trial, const Options& options) {
   return found;
 }
 
-/// As --set takes them.
+/// The tuned settings, in the syntax of --set.
 std::string settings_of(const nearside_tuning& found) {
   const std::string probes = found.nprobe > 0 ? join("nprobe=", found.nprobe) : "";
   return found.rerank_factor > 0 ? join(probes, probes.empty() ? "" : ",", "k_factor_rf=", found.rerank_factor)

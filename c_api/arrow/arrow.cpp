@@ -13,7 +13,7 @@ using namespace nearside::c_api;
 
 namespace {
 
-/// With no name, the only fixed-size list.
+/// The column called `name`, or with a null name the batch's only fixed-size list.
 ArrowSlice find_column(const ArrowSlice& rows, const char* name, const char* argument) {
   std::vector<int64_t> found;
   for (int64_t i = 0; i < rows.schema->n_children; ++i) {
@@ -98,7 +98,7 @@ struct BatchInput {
   bool on_index_gpu = false;  ///< Whether the index's GPU reads the batch in place, and gets the results.
 };
 
-/// Stands in for the vectors while Options checks the rest, since it would take them for float32.
+/// A placeholder for the vectors while Options checks the other arguments, since it would take them for float32.
 constexpr float kAnyVector = 0;
 
 void search_batch(const Index& index, const BatchInput& input, const char* id_column, idx_t k, ArrowSchema& schema,

@@ -12,14 +12,14 @@ namespace {
 
 constexpr int64_t kMaxElements = int64_t{1} << 48;  // So that no size in bytes overflows.
 
-/// -1 unless the text is a size that Arrow allows.
+/// Parses a size in a format string; -1 if Arrow does not allow it.
 int64_t size_in(std::string_view text) {
   int32_t value = -1;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   return error == std::errc() && end == text.data() + text.size() ? value : -1;
 }
 
-/// 0 unless it is a type of a fixed number of bytes.
+/// The bytes in a value of a fixed-width format; 0 for any other.
 int64_t value_bytes(std::string_view format) {
   constexpr std::array<std::pair<std::string_view, int>, 5> kWidths{{{" c C ", 1},
                                                                      {" s S e ", 2},

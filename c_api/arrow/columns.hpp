@@ -1,4 +1,4 @@
-// Arrow arrays as callers hand them in, and as they get them back.
+// Importing and exporting Arrow arrays.
 #pragma once
 
 #include <optional>
@@ -12,7 +12,7 @@
 
 namespace nearside::c_api {
 
-/// What a format string says about an array's buffers, which all but the null type begin with a validity bitmap.
+/// An array's buffers, from its format string. The first is a validity bitmap, except for the null type.
 struct ArrowLayout {
   enum class Form { null, bits, values, bytes, list, fixed_list, fields };
   Form form;
@@ -23,14 +23,14 @@ struct ArrowLayout {
   int64_t buffer_count() const;
 };
 
-/// A run of the elements of a checked array.
+/// A range of the elements of a validated array.
 struct ArrowSlice {
   /// `start` does not include the array's own offset.
   ArrowSlice(const ArrowSchema* of, const ArrowArray* in, int64_t start, std::optional<int64_t> count);
 
-  /// Of a struct or a fixed-size list: the part that belongs to this run.
+  /// The matching range of a child of a struct or a fixed-size list.
   ArrowSlice child(int64_t number) const;
-  /// Refuses a null one, unless `bytes` is 0.
+  /// The address of byte `offset` in buffer `number`. Throws if the buffer is null, unless `bytes` is 0.
   const std::byte* buffer(int number, int64_t offset, int64_t bytes) const;
   bool may_have_nulls() const {
     return layout.buffer_count() > 0 && array->null_count != 0 && array->buffers[0] != nullptr;
@@ -40,11 +40,11 @@ struct ArrowSlice {
   const ArrowArray* array;
   std::string_view name;
   ArrowLayout layout;
-  int64_t first;  ///< In the buffers.
+  int64_t first;  ///< The index of the first element in the buffers.
   int64_t length;
 };
 
-/// A caller's batch, and the way to its memory.
+/// A caller's record batch, with the means to read its memory on any device.
 class ArrowBatch {
  public:
   /// `resources`, which may be null, wait for its event. `host` is a back end on the CPU, which reads CUDA memory after
@@ -59,9 +59,9 @@ class ArrowBatch {
   }
   /// Its sync event, or null.
   const gpu::PointPtr& ready() const { return ready_; }
-  /// These wait for that event and for the stream.
+  /// Copies to the host. Every fetch waits for the sync event and for the stream.
   void fetch(void* to, const std::byte* from, size_t bytes) const;
-  /// The run's bits of a bitmap, from bit 0 on.
+  /// The slice's bits of a bitmap, shifted to start at bit 0.
   std::vector<uint8_t> fetch_bits(const ArrowSlice& slice, int buffer) const;
 
  private:

@@ -1,4 +1,4 @@
-// A packed batch is a sealed description of its columns, and then their buffers, each at a multiple of 64 bytes.
+// A packed batch is a checksummed description of its columns, then their buffers, each aligned to 64 bytes.
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -27,7 +27,7 @@ struct PackedRange {
   size_t bytes;
 };
 
-/// A number of pairs, then each key and value after its length.
+/// A schema's metadata bytes: an int32 count of pairs, then each key and value after its length.
 std::string_view metadata_of(const ArrowSchema& schema) {
   if (schema.metadata == nullptr) return {};
   size_t size = 0;
@@ -67,7 +67,7 @@ class BatchPacker {
   struct Piece {
     PackedRange range;
     const void* from;
-    std::vector<uint8_t> made;  ///< What had to be shifted to offset 0.
+    std::vector<uint8_t> made;  ///< A host copy, if the data had to be rebased to offset 0.
   };
 
   void put(const void* from, size_t bytes, std::vector<uint8_t> made = {}) {
@@ -80,7 +80,7 @@ class BatchPacker {
     put(nullptr, bytes, std::move(made));
   }
 
-  /// Returns the start and the length of what the offsets cover.
+  /// Appends the slice's offsets, rebased to 0. Returns the start and length of the range that they cover.
   template <typename Offset>
   std::pair<int64_t, int64_t> put_offsets(const ArrowSlice& slice) {
     std::vector<Offset> offsets(slice.length + 1);

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int64_t kMaxLength = int64_t{1} << 30;
 
-/// The CPU's operations hold no memory and charge nothing, so one set serves all calls.
+/// The CPU's operations hold no memory and charge nothing, so one back end serves all calls.
 Backend& shared_host() {
   static const auto& backend = *new std::shared_ptr(make_backend(Backend::kCpu, nullptr));
   return *backend;

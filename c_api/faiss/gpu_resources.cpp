@@ -23,7 +23,7 @@ gpu::Device& device_of(const FaissGpuResources* res, std::optional<int> device) 
   return resources.device(device ? *device : resources.current_device());
 }
 
-/// Stores a handle that the device lends.
+/// Stores in `p_out` a stream or cuBLAS handle that the resources own.
 template <typename Lent, typename Getter>
 int lend(const FaissGpuResources* res, std::optional<int> device, Lent* p_out, Getter getter) {
   return guarded([&] {

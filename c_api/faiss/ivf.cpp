@@ -28,7 +28,7 @@ void new_ivf(FaissIndex** p_index, FaissIndex* quantizer, Quantizer encoder, siz
   out = wrap<FaissIndex>(new IndexHandle(std::move(index), centroids));
 }
 
-/// The index of Faiss's default constructors.
+/// Makes an index with d = 0, as Faiss's default constructors do.
 int new_without_dimensions(FaissIndex** p_index, const Quantizer& encoder, bool with_lists) {
   return guarded([&] {
     FaissIndex*& out = pointee(p_index, "p_index");

@@ -25,7 +25,7 @@ inline IndexHandle& unwrap_family(Family family, const FaissIndex* index, const 
   return handle;
 }
 
-/// Only for the members that need no lock.
+/// The IVF engine behind a handle. Use only its members that need no lock.
 inline const Ivf& unwrap_ivf(Family family, const FaissIndex* index, const char* name = "index") {
   return static_cast<const Ivf&>(unwrap_family(family, index, name).index->engine());
 }
@@ -36,7 +36,7 @@ inline BinaryHandle& unwrap_binary_ivf(const FaissIndexBinary* index, const char
   return handle;
 }
 
-/// Calls search(float*) and leaves Hamming distances in its place, on the host or the device.
+/// Calls search(float*), and converts its Hamming distances to int32 in `distances`, on the host or a device.
 template <typename Run>
 void with_whole_distances(const Index& index, int32_t* distances, size_t count, Run search) {
   std::vector<float> found(count);

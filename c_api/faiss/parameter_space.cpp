@@ -127,7 +127,7 @@ size_t faiss_ParameterSpace_n_combinations(const FaissParameterSpace* space) {
   return guarded_value([&] { return unwrap<SpaceHandle>(space, "space").combinations(); });
 }
 
-// The only combination that a space can have is that of no settings.
+// Ranges are always empty, so the only possible combination is the empty one.
 int faiss_ParameterSpace_combination_name(const FaissParameterSpace* space, size_t number, char* buffer, size_t size) {
   return guarded([&] {
     require_combination(space, number);

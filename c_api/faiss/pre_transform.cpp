@@ -27,7 +27,7 @@ size_t count_transforms(const Index& index) {
   return count;
 }
 
-/// Puts a further layer around the handle's index.
+/// Wraps the handle's index in one more PreTransform.
 void prepend(IndexHandle& handle, FaissVectorTransform* ltrans) {
   auto& transform = unwrap<TransformHandle>(ltrans, "ltrans");
   require(count_transforms(*handle.index) < kMaxTransforms, "index already has the limit of ", kMaxTransforms,

@@ -9,7 +9,7 @@ namespace {
 
 Index& index_of_code(const FaissScalarQuantizer* sq) { return *unwrap<ScalarCodeHandle>(sq, "sq").index; }
 
-/// With the settings for the next training, and the values of the last.
+/// A copy of the index's quantizer: its settings for the next training, and its values from the last.
 Quantizer encoder_of(const FaissScalarQuantizer* sq) {
   Quantizer encoder;
   index_of_code(sq).read([&](const Engine& engine) {

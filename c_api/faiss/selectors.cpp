@@ -9,7 +9,7 @@ using namespace nearside::c_api;
 
 namespace {
 
-/// Tells where a selector's array lies, and copies it to the host. It is never destroyed, so it works at exit too.
+/// The back end that locates a selector's array and copies it to the host. Never destroyed, so it works at exit.
 const Backend& selector_backend() {
   static const auto& backend = *new std::shared_ptr(make_backend(Backend::kCpu, nullptr));
   return *backend;

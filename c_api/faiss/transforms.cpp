@@ -22,11 +22,10 @@ void new_transform(FaissVectorTransform** p_vt, Transform transform) {
   out = wrap<FaissVectorTransform>(new TransformHandle(std::move(transform)));
 }
 
-/// A transform, for as long as no other thread uses it. It must be of the sort named, where linear stands for all
-/// that are.
-class Locked {
+/// Locks a transform for its scope, and checks its kind. Sort::linear accepts every linear transform.
+class LockedTransform {
  public:
-  explicit Locked(const FaissVectorTransform* vt, std::optional<Sort> sort = {}, const char* name = "")
+  explicit LockedTransform(const FaissVectorTransform* vt, std::optional<Sort> sort = {}, const char* name = "")
       : shared_(*unwrap<TransformHandle>(vt, "vt").shared), lock_(shared_.mutex) {
     const Transform& transform = shared_.transform;
     require(!sort || (sort == Sort::linear ? transform.is_linear() : transform.kind == sort), "vt is not ", name);
@@ -39,9 +38,11 @@ class Locked {
   std::lock_guard<std::mutex> lock_;
 };
 
-Locked as_linear(const FaissVectorTransform* vt) { return Locked(vt, Sort::linear, "a linear transform"); }
-Locked as_pca(const FaissVectorTransform* vt) { return Locked(vt, Sort::pca, "a PCA"); }
-Locked as_opq(const FaissVectorTransform* vt) { return Locked(vt, Sort::opq, "an OPQ"); }
+LockedTransform as_linear(const FaissVectorTransform* vt) {
+  return LockedTransform(vt, Sort::linear, "a linear transform");
+}
+LockedTransform as_pca(const FaissVectorTransform* vt) { return LockedTransform(vt, Sort::pca, "a PCA"); }
+LockedTransform as_opq(const FaissVectorTransform* vt) { return LockedTransform(vt, Sort::opq, "an OPQ"); }
 
 std::shared_ptr<Backend> host_backend() { return make_backend(Backend::kCpu, nullptr); }
 
@@ -55,7 +56,7 @@ void map_rows(Backend& backend, const Transform& transform, Direction direction,
 }
 
 /// The functions that call this return no code, so a failure also fills the output with NaN, which no index takes.
-void run_transform(const Locked& transform, Direction direction, idx_t n, const float* in, float* out) {
+void run_transform(const LockedTransform& transform, Direction direction, idx_t n, const float* in, float* out) {
   checked_array(in, checked_count(n), "the input");
   checked_array(out, n, "the output");
   const bool forward = direction == Direction::forward;
@@ -85,20 +86,20 @@ int checked_rounds(int rounds) {
 }  // namespace
 
 int faiss_VectorTransform_is_trained(const FaissVectorTransform* vt) {
-  return guarded_value([&] { return Locked(vt)->trained(); });
+  return guarded_value([&] { return LockedTransform(vt)->trained(); });
 }
 
 int faiss_VectorTransform_d_in(const FaissVectorTransform* vt) {
-  return guarded_value([&] { return Locked(vt)->dim_in; });
+  return guarded_value([&] { return LockedTransform(vt)->dim_in; });
 }
 
 int faiss_VectorTransform_d_out(const FaissVectorTransform* vt) {
-  return guarded_value([&] { return Locked(vt)->dim_out; });
+  return guarded_value([&] { return LockedTransform(vt)->dim_out; });
 }
 
 int faiss_VectorTransform_train(FaissVectorTransform* vt, idx_t n, const float* x) {
   return guarded([&] {
-    const Locked transform(vt);
+    const LockedTransform transform(vt);
     checked_array(x, checked_count(n), "x");
     const std::shared_ptr<Backend> backend = host_backend();
     CallerArrays arrays(*backend);
@@ -108,12 +109,12 @@ int faiss_VectorTransform_train(FaissVectorTransform* vt, idx_t n, const float* 
 }
 
 void faiss_VectorTransform_apply_noalloc(const FaissVectorTransform* vt, idx_t n, const float* x, float* xt) {
-  guarded([&] { run_transform(Locked(vt), Direction::forward, n, x, xt); });
+  guarded([&] { run_transform(LockedTransform(vt), Direction::forward, n, x, xt); });
 }
 
 float* faiss_VectorTransform_apply(const FaissVectorTransform* vt, idx_t n, const float* x) {
   return guarded_value([&] {
-    const Locked transform(vt);
+    const LockedTransform transform(vt);
     const size_t bytes = sizeof(float) * std::max<int64_t>(checked_count(n) * transform->dim_out, 1);
     std::unique_ptr<float, void (*)(void*)> out(static_cast<float*>(std::malloc(bytes)), std::free);
     if (!out) throw std::bad_alloc();
@@ -123,7 +124,7 @@ float* faiss_VectorTransform_apply(const FaissVectorTransform* vt, idx_t n, cons
 }
 
 void faiss_VectorTransform_reverse_transform(const FaissVectorTransform* vt, idx_t n, const float* xt, float* x) {
-  guarded([&] { run_transform(Locked(vt), Direction::back, n, xt, x); });
+  guarded([&] { run_transform(LockedTransform(vt), Direction::back, n, xt, x); });
 }
 
 void faiss_LinearTransform_transform_transpose(const FaissLinearTransform* vt, idx_t n, const float* y, float* x) {
@@ -177,7 +178,7 @@ int faiss_ITQTransform_new_with(FaissITQTransform** p_vt, int d_in, int d_out, i
 }
 
 int faiss_ITQTransform_do_pca(const FaissITQTransform* vt) {
-  return guarded_value([&] { return Locked(vt, Sort::itq, "an ITQ transform")->reduce; });
+  return guarded_value([&] { return LockedTransform(vt, Sort::itq, "an ITQ transform")->reduce; });
 }
 
 int faiss_OPQMatrix_new_with(FaissOPQMatrix** p_vt, int d, int M, int d2) {
@@ -224,7 +225,7 @@ int faiss_NormalizationTransform_new_with(FaissNormalizationTransform** p_vt, in
 }
 
 float faiss_NormalizationTransform_norm(const FaissNormalizationTransform* vt) {
-  return guarded([&] { const Locked transform(vt, Sort::unit_length, "a normalization"); }) == 0 ? 2 : 0;
+  return guarded([&] { const LockedTransform transform(vt, Sort::unit_length, "a normalization"); }) == 0 ? 2 : 0;
 }
 
 int faiss_CenteringTransform_new_with(FaissCenteringTransform** p_vt, int d) {

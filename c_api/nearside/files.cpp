@@ -18,7 +18,7 @@ struct WriterHandle : HandleOf<Kind::writer> {
   size_t (*write)(const void*, size_t, size_t) = nullptr;
 };
 
-/// Asks again after a short count, as a pipe or a socket needs.
+/// An Input that repeats `read` after a short count, as a pipe or a socket needs.
 template <typename Read>
 Input input_by(Read read, const CallOptions& options) {
   const auto fill = [read](std::span<std::byte> bytes) {

@@ -9,7 +9,7 @@ using namespace nearside::c_api;
 
 namespace {
 
-/// Shared with the thread that reports it, which may still be waking waiters when the handle is freed.
+/// A submitted search's result. Shared with the reporting thread, which may wake waiters after the handle is freed.
 struct Outcome {
   Event finished;
   nearside_status status = NEARSIDE_OK;
@@ -126,7 +126,7 @@ nearside_status nearside_index_submit_with_callback(const FaissIndex* index, idx
     const std::weak_ptr<const Index> searched = unwrap_index(index).weak_from_this();
     submit(index, n, x, k, distances, labels, options, [=](nearside_status status, const Message& message) {
       reporting_index = &searched;
-      guarded([&] { callback(context, status, message.data()); });  // One written in C++ could throw.
+      guarded([&] { callback(context, status, message.data()); });  // A C++ callback could throw.
       reporting_index = nullptr;
     });
   });

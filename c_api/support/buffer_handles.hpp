@@ -16,7 +16,7 @@ inline const gpu::Region& unwrap_buffer(const nearside_buffer* buffer, const cha
 }
 
 gpu::Whereabouts checked_whereabouts(const nearside_buffer_options* options);
-/// Runs an operation in the caller's order, and hands out its event.
+/// Runs an operation on the stream and after the events that `order` names, and stores its event in p_done.
 void in_order(const nearside_order* order, const std::function<gpu::PointPtr(const gpu::Order&)>& operation);
 
 }  // namespace nearside::c_api

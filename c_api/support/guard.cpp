@@ -8,7 +8,7 @@
 
 #include "faiss/c_api/error_c.h"
 
-/// Every Go program that calls C has this, and no other does.
+/// cgo defines this symbol, so it tells whether the process is a Go program.
 extern "C" [[gnu::weak, gnu::visibility("default")]] void crosscall2();
 
 namespace nearside::c_api {
@@ -20,7 +20,7 @@ struct LastError {
   nearside_status status = NEARSIDE_OK;
   Message message{};
   uint64_t number = 0;
-  Message borrowed{};  ///< Another thread's.
+  Message borrowed{};  ///< A copy of another thread's message.
 };
 
 thread_local LastError last_error;
@@ -59,7 +59,7 @@ class Failures {
 
   Kept& at(uint64_t number) { return kept_[number % kept_.size()]; }
 
-  /// A forked child may find the mutex held for good.
+  /// Never blocks for good, since a forked child may inherit the mutex locked.
   std::unique_lock<std::mutex> try_lock() noexcept {
     std::unique_lock lock(mutex_, std::defer_lock);
     for (int tries = 0; tries < 100'000 && !lock.try_lock(); ++tries) std::this_thread::yield();
@@ -73,7 +73,7 @@ class Failures {
 
 constinit Failures failures;
 
-/// Text that is too long loses its middle, since a cause comes after the path that made it so.
+/// Cuts the middle out of text that is too long: a message often has a long path first, and the cause last.
 void copy_text(std::string_view text, Message& out) noexcept {
   constexpr size_t kEnd = sizeof(Message) / 2 - 8;
   char* next = out.data();

@@ -1,4 +1,4 @@
-// The wall between C callers and C++ exceptions. Every entry point runs its body through one of these.
+// Translates C++ exceptions into C error codes. Every entry point runs its body through a guarded*() function.
 #pragma once
 
 #include <array>
@@ -9,7 +9,7 @@
 
 namespace nearside::c_api {
 
-/// One failure in the terms of both families of names.
+/// One failure, as both a faiss_* error code and a nearside_status.
 struct Failure {
   int faiss_code = 0;
   nearside_status status = NEARSIDE_OK;
@@ -18,7 +18,7 @@ struct Failure {
 /// Fixed storage, so that it can be set when memory has run out and read from handlers at exit.
 using Message = std::array<char, 1024>;
 
-/// That of the thread's last error.
+/// The message of the thread's last error.
 const Message& last_message() noexcept;
 
 /// Makes the exception being handled the thread's last error. Call it only inside a catch block.
@@ -54,7 +54,7 @@ auto guarded_value(Body&& body) noexcept {
   return value;
 }
 
-/// What a caller's pointer argument points to. Take it before the work, so that a null costs nothing.
+/// Dereferences a caller's pointer argument, or throws if it is null. Call it before any work is done.
 template <typename T>
 T& pointee(T* pointer, const char* name) {
   require(pointer != nullptr, name, " is NULL");

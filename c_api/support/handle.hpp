@@ -43,7 +43,7 @@ class Handle {
   Handle(const Handle&) = delete;
   Handle& operator=(const Handle&) = delete;
 
-  /// False for null.
+  /// Whether `pointer` is a handle of that kind. False for null.
   static bool is(const void* pointer, Kind kind) noexcept;
   /// Throws invalid_argument, naming the argument and both kinds, unless is(pointer, kind).
   static void expect(const void* pointer, Kind kind, const char* name);

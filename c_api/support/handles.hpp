@@ -21,7 +21,7 @@ struct TransformHandle : HandleOf<Kind::transform> {
   std::atomic<bool> verbose = false;
 };
 
-/// It is part of its index's handle.
+/// Behind a FaissScalarQuantizer. It is a member of its index's handle.
 struct ScalarCodeHandle : HandleOf<Kind::scalar_code> {
   explicit ScalarCodeHandle(const std::shared_ptr<Index>& of) : index(of) {}
   const std::shared_ptr<Index>& index;
@@ -30,7 +30,7 @@ struct ScalarCodeHandle : HandleOf<Kind::scalar_code> {
 struct IndexHandle : HandleOf<Kind::index> {
   /// Makes and owns a handle for the inner index, the quantizer or each member, if there is one.
   explicit IndexHandle(std::shared_ptr<Index> whole);
-  /// Borrows that handle.
+  /// Borrows `wrapped` as the inner handle.
   IndexHandle(std::shared_ptr<Index> wrapper, IndexHandle& wrapped) : index(std::move(wrapper)), inner(&wrapped) {}
   ~IndexHandle();
 
@@ -92,7 +92,7 @@ struct FilterHandle : HandleOf<Kind::filter> {
 };
 
 struct RangeResultHandle : HandleOf<Kind::range_result> {
-  /// Replaces the hits, which are for at most `queries` queries. Limits that were lent stay where they are.
+  /// Replaces the hits, which are for at most `queries` queries. Pointers to `lims` stay valid.
   void fill(RangeHits hits);
 
   size_t queries = 0;

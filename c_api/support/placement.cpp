@@ -48,7 +48,7 @@ int device_named(std::string_view name) {
   return number;
 }
 
-/// It lives as long as any index that uses it, so that nothing of CUDA's is left to the end of the process.
+/// The resources of indexes placed by NEARSIDE_DEVICE. Freed with the last of them, so no CUDA object is left at exit.
 std::shared_ptr<gpu::Resources> shared_resources() {
   static std::mutex mutex;
   static auto& latest = *new std::weak_ptr<gpu::Resources>;  // An index may be made from a handler at exit.

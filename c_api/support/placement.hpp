@@ -11,10 +11,10 @@ namespace nearside::c_api {
 /// `device` is a GPU's number or a NEARSIDE_DEVICE_* value. Null `resources` gives the back end its own.
 std::shared_ptr<Backend> make_backend(int device, const FaissGpuResourcesProvider* resources);
 
-/// Where NEARSIDE_DEVICE says.
+/// The back end that the environment variable NEARSIDE_DEVICE names.
 std::shared_ptr<Backend> default_backend();
 
-/// Refuses an index that stayed on the CPU, if `device` is the number of a GPU.
+/// Returns `index`, or throws if `device` is a GPU's number and the index stayed on the CPU.
 std::shared_ptr<Index> placed_on(int device, std::shared_ptr<Index> index);
 
 /// Shards or replicas of `source`, one on each device. `resources` has an entry for each, or is null.

@@ -7,13 +7,13 @@ namespace nearside {
 namespace {
 
 /// A copy to pageable memory moves this much in about 10 ms, after which the deadline is checked.
-constexpr size_t kStandInChunkBytes = size_t{64} << 20;
+constexpr size_t kStagingChunkBytes = size_t{64} << 20;
 
 }  // namespace
 
 CallerArrays::~CallerArrays() {
   if (!begun_) return;
-  for (const Card& each : cards_) {
+  for (const GpuOrdering& each : gpus_) {
     try {
       if (each.wait_after) each.order->wait({});
       if (each.in_stream) each.order->end();
@@ -37,12 +37,12 @@ Search CallerArrays::search(Search call) {
   return call;
 }
 
-void* CallerArrays::admit(void* array, size_t bytes, Use use) {
+void* CallerArrays::register_array(void* array, size_t bytes, Use use) {
   if (memory_ == nullptr || array == nullptr || bytes == 0) return array;
   const Location location = memory_->locate(array, device_);
   if (location.kind == Location::Kind::host) return array;
   const bool on_gpu = device_ != Backend::kCpu;
-  Card& owner = card(on_gpu && location.kind != Location::Kind::device ? device_ : location.device);
+  GpuOrdering& owner = ordering_for(on_gpu && location.kind != Location::Kind::device ? device_ : location.device);
   if (location.kind != Location::Kind::pinned && owner.device == device_) {
     owner.in_stream = true;
     // A caller who names no stream has no reason to wait for one before the host overwrites an input.
@@ -51,48 +51,49 @@ void* CallerArrays::admit(void* array, size_t bytes, Use use) {
   }
   owner.wait_before = true;
   if (location.kind == Location::Kind::pinned) return array;
-  stand_ins_.push_back({array, bytes, use, owner.order.get(), std::make_unique_for_overwrite<std::byte[]>(bytes)});
-  return stand_ins_.back().copy.get();
+  staged_.push_back({array, bytes, use, owner.order.get(), std::make_unique_for_overwrite<std::byte[]>(bytes)});
+  return staged_.back().copy.get();
 }
 
-CallerArrays::Card& CallerArrays::card(int device) {
-  const auto known = std::ranges::find(cards_, device, &Card::device);
-  return known != cards_.end() ? *known : cards_.emplace_back(Card{device, memory_->order(device, options_.stream)});
+CallerArrays::GpuOrdering& CallerArrays::ordering_for(int device) {
+  const auto known = std::ranges::find(gpus_, device, &GpuOrdering::device);
+  return known != gpus_.end() ? *known
+                              : gpus_.emplace_back(GpuOrdering{device, memory_->order(device, options_.stream)});
 }
 
-bool CallerArrays::is_in_stream() const { return std::ranges::any_of(cards_, &Card::in_stream); }
+bool CallerArrays::is_in_stream() const { return std::ranges::any_of(gpus_, &GpuOrdering::in_stream); }
 
 CallOptions CallerArrays::options() const {
   CallOptions options = options_;
   // The host has waited for the stream, which may be another GPU's.
-  if (!cards_.empty() && !is_in_stream()) options.stream.reset();
+  if (!gpus_.empty() && !is_in_stream()) options.stream.reset();
   return options;
 }
 
 void CallerArrays::hand_over() {
-  for (const Card& each : cards_) each.order->hand_over();
+  for (const GpuOrdering& each : gpus_) each.order->hand_over();
 }
 
 void CallerArrays::begin() {
-  for (const Card& each : cards_) {
+  for (const GpuOrdering& each : gpus_) {
     each.order->begin();
     if (each.wait_before) each.order->wait(options_);
   }
-  for (const HostStandIn& each : stand_ins_) {
-    for (size_t done = 0; each.use == Use::input && done < each.bytes; done += kStandInChunkBytes) {
+  for (const StagedArray& each : staged_) {
+    for (size_t done = 0; each.use == Use::input && done < each.bytes; done += kStagingChunkBytes) {
       options_.check_deadline();
       each.order->copy(&each.copy[done], static_cast<const std::byte*>(each.array) + done,
-                       std::min(kStandInChunkBytes, each.bytes - done));
+                       std::min(kStagingChunkBytes, each.bytes - done));
     }
   }
   begun_ = true;
 }
 
 void CallerArrays::finish() {
-  for (const HostStandIn& each : stand_ins_) {
+  for (const StagedArray& each : staged_) {
     if (each.use == Use::output) each.order->copy(each.array, each.copy.get(), each.bytes);
   }
-  for (const Card& each : cards_) {
+  for (const GpuOrdering& each : gpus_) {
     if (each.wait_after) each.order->wait({});
     if (each.in_stream) each.order->end();
   }

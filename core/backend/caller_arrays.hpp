@@ -15,7 +15,7 @@ namespace nearside {
 ///
 /// | Memory | What the call gets |
 /// |---|---|
-/// | Ordinary host | The array, at no cost beyond asking where it is |
+/// | Ordinary host | The array, at the cost of one pointer query |
 /// | Pinned | The array, once the caller's queued work has ended |
 /// | The back end's GPU, or managed | The array, in stream order. A managed output is complete on return. |
 /// | Any that the back end cannot read | A copy on the host |
@@ -29,17 +29,18 @@ class CallerArrays {
   /// After a failed call, still orders the caller's streams after whatever it queued.
   ~CallerArrays();
 
-  /// Null stays null.
+  /// Each returns the pointer that the call should use for `count` elements. Null stays null.
   template <typename T>
   const T* input(const T* data, int64_t count) {
-    return static_cast<const T*>(admit(const_cast<T*>(data), sizeof(T) * static_cast<size_t>(count), Use::input));
+    return static_cast<const T*>(
+        register_array(const_cast<T*>(data), sizeof(T) * static_cast<size_t>(count), Use::input));
   }
   template <typename T>
   T* output(T* data, int64_t count) {
-    return static_cast<T*>(admit(data, sizeof(T) * static_cast<size_t>(count), Use::output));
+    return static_cast<T*>(register_array(data, sizeof(T) * static_cast<size_t>(count), Use::output));
   }
   Rows input(Rows rows);
-  /// Admits the queries and both outputs. The result has the options for the call.
+  /// Registers the queries and both outputs, and returns the search with its pointers and options replaced.
   Search search(Search call);
 
   /// Calls call(const CallOptions&) between begin() and finish().
@@ -50,24 +51,24 @@ class CallerArrays {
     finish();
   }
 
-  /// Comes after the last array, if begin() and finish() will run on another thread.
+  /// Call this after registering the last array, if begin() and finish() will run on another thread.
   void hand_over();
-  /// Orders the call after the caller's queued work, and fills the copies of inputs.
+  /// Orders the call after the caller's queued work, and copies staged inputs to the host.
   void begin();
-  /// Delivers the outputs, and orders the caller's later work after the call.
+  /// Copies staged outputs back, and orders the caller's later work after the call.
   void finish();
 
  private:
   enum class Use { input, output };
-  /// What the call needs of one GPU.
-  struct Card {
+  /// The stream synchronisation that the call needs on one GPU.
+  struct GpuOrdering {
     int device = 0;
     std::unique_ptr<StreamOrder> order;
     bool wait_before = false;  ///< The host reads or writes an array that queued work may still use.
     bool wait_after = false;   ///< The host may use an array on return that the call's queued work uses.
     bool in_stream = false;    ///< The call's kernels use an array in place.
   };
-  struct HostStandIn {
+  struct StagedArray {
     void* array = nullptr;
     size_t bytes = 0;
     Use use = Use::input;
@@ -75,16 +76,16 @@ class CallerArrays {
     std::unique_ptr<std::byte[]> copy;
   };
 
-  void* admit(void* array, size_t bytes, Use use);
-  Card& card(int device);
+  void* register_array(void* array, size_t bytes, Use use);
+  GpuOrdering& ordering_for(int device);
   bool is_in_stream() const;
   CallOptions options() const;
 
   const CallerMemory* memory_;
   int device_;
   CallOptions options_;
-  std::vector<Card> cards_;
-  std::vector<HostStandIn> stand_ins_;
+  std::vector<GpuOrdering> gpus_;
+  std::vector<StagedArray> staged_;
   bool begun_ = false;
 };
 

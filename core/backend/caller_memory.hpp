@@ -15,7 +15,7 @@ struct Location {
   int device = -1;  ///< The GPU that the memory was allocated on or registered with; -1 for `host`.
 };
 
-/// The place of one call in its caller's streams on one GPU.
+/// Orders one call against its caller's CUDA streams on one GPU.
 ///
 /// The call's stream is the one named for the call, or else the resources' default stream. If the caller has named
 /// neither, the call is also ordered against CUDA's legacy stream.
@@ -27,7 +27,7 @@ class StreamOrder {
   virtual void hand_over() = 0;
   /// Makes later work on the call's stream follow what the caller has queued.
   virtual void begin() = 0;
-  /// Blocks until the work now on the call's stream has ended, or the options stop the call.
+  /// Blocks until the work now on the call's stream has ended, or the deadline or an interrupt ends the wait.
   virtual void wait(const CallOptions& options) = 0;
   /// Copies between this GPU and the host, on none of the caller's streams. Complete on return.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
@@ -39,7 +39,7 @@ class CallerMemory {
  public:
   virtual ~CallerMemory() = default;
 
-  /// For an index on `device`, which may be Backend::kCpu. For the CPU it never starts CUDA, and never throws.
+  /// Classifies `pointer` for an index on `device`. For Backend::kCpu it never initialises CUDA, and never throws.
   virtual Location locate(const void* pointer, int device) const = 0;
   virtual std::unique_ptr<StreamOrder> order(int device, std::optional<void*> stream) const = 0;
 };

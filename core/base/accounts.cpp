@@ -24,34 +24,34 @@ void add(Usage& usage, size_t bytes) {
 }  // namespace
 
 void Accounts::set_budget(Pool pool, size_t bytes) {
-  const std::lock_guard lock(books_mutex_);
-  Book& book = entry(books_, pool);
-  if (book.total.live > bytes) {
+  const std::lock_guard lock(pools_mutex_);
+  PoolState& state = entry(pools_, pool);
+  if (state.total.live > bytes) {
     fail(Status::over_budget, "a ", entry(kPoolNames, pool), " budget of ", bytes, " bytes is less than the ",
-         book.total.live, " bytes in use");
+         state.total.live, " bytes in use");
   }
-  book.budget = bytes;
+  state.budget = bytes;
 }
 
 size_t Accounts::budget(Pool pool) const {
-  const std::lock_guard lock(books_mutex_);
-  return entry(books_, pool).budget;
+  const std::lock_guard lock(pools_mutex_);
+  return entry(pools_, pool).budget;
 }
 
 size_t Accounts::room(Pool pool) const {
-  const std::lock_guard lock(books_mutex_);
-  const Book& book = entry(books_, pool);
-  return book.budget - book.total.live;
+  const std::lock_guard lock(pools_mutex_);
+  const PoolState& state = entry(pools_, pool);
+  return state.budget - state.total.live;
 }
 
 Usage Accounts::usage(Pool pool) const {
-  const std::lock_guard lock(books_mutex_);
-  return entry(books_, pool).total;
+  const std::lock_guard lock(pools_mutex_);
+  return entry(pools_, pool).total;
 }
 
 Usage Accounts::usage(Pool pool, Purpose purpose) const {
-  const std::lock_guard lock(books_mutex_);
-  return entry(entry(books_, pool).by_purpose, purpose);
+  const std::lock_guard lock(pools_mutex_);
+  return entry(entry(pools_, pool).by_purpose, purpose);
 }
 
 void Accounts::count(Counter counter, uint64_t amount) noexcept {
@@ -80,21 +80,21 @@ void Accounts::log(LogLevel level, const std::string& message) const {
 }
 
 void Accounts::take(Pool pool, Purpose purpose, size_t bytes) {
-  const std::lock_guard lock(books_mutex_);
-  Book& book = entry(books_, pool);
-  if (bytes > book.budget - book.total.live) {
+  const std::lock_guard lock(pools_mutex_);
+  PoolState& state = entry(pools_, pool);
+  if (bytes > state.budget - state.total.live) {
     fail(Status::over_budget, bytes, " more bytes for ", entry(kPurposeNames, purpose), " do not fit the ",
-         entry(kPoolNames, pool), " budget of ", book.budget, " bytes, of which ", book.total.live, " are in use");
+         entry(kPoolNames, pool), " budget of ", state.budget, " bytes, of which ", state.total.live, " are in use");
   }
-  add(book.total, bytes);
-  add(entry(book.by_purpose, purpose), bytes);
+  add(state.total, bytes);
+  add(entry(state.by_purpose, purpose), bytes);
 }
 
 void Accounts::give_back(Pool pool, Purpose purpose, size_t bytes) noexcept {
-  const std::lock_guard lock(books_mutex_);
-  Book& book = entry(books_, pool);
-  book.total.live -= bytes;
-  entry(book.by_purpose, purpose).live -= bytes;
+  const std::lock_guard lock(pools_mutex_);
+  PoolState& state = entry(pools_, pool);
+  state.total.live -= bytes;
+  entry(state.by_purpose, purpose).live -= bytes;
 }
 
 Charge::Charge(std::shared_ptr<Accounts> accounts, Pool pool, Purpose purpose, size_t bytes)
@@ -118,8 +118,8 @@ void Charge::shrink_to(size_t bytes) noexcept {
 }
 
 void Charge::reassign(Purpose purpose) noexcept {
-  const std::lock_guard lock(accounts_->books_mutex_);
-  auto& by_purpose = entry(accounts_->books_, pool_).by_purpose;
+  const std::lock_guard lock(accounts_->pools_mutex_);
+  auto& by_purpose = entry(accounts_->pools_, pool_).by_purpose;
   entry(by_purpose, std::exchange(purpose_, purpose)).live -= bytes_;
   add(entry(by_purpose, purpose), bytes_);
 }

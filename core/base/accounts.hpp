@@ -13,9 +13,9 @@
 
 namespace nearside {
 
-/// `host` is what CPU indexes hold.
+/// A kind of memory with its own budget. `host` is the pageable memory of CPU indexes.
 enum class Pool : int { device, pinned, host };
-/// `rows` includes their screening copy.
+/// What memory is used for. `rows` includes the low-precision copy that a search screens.
 enum class Purpose : int { rows, ids, filters, scratch, staging, buffers };
 enum class Counter : int {
   queries,            ///< Queries answered.
@@ -47,7 +47,7 @@ class Accounts {
   /// Throws over_budget if more than `bytes` are live.
   void set_budget(Pool pool, size_t bytes);
   size_t budget(Pool pool) const;
-  /// What the budget still allows.
+  /// The bytes left in the budget.
   size_t room(Pool pool) const;
   Usage usage(Pool pool) const;
   Usage usage(Pool pool, Purpose purpose) const;
@@ -63,7 +63,7 @@ class Accounts {
 
  private:
   friend class Charge;
-  struct Book {
+  struct PoolState {
     size_t budget = kUnlimited;
     Usage total;
     std::array<Usage, kPurposes> by_purpose;
@@ -71,14 +71,14 @@ class Accounts {
   void take(Pool pool, Purpose purpose, size_t bytes);
   void give_back(Pool pool, Purpose purpose, size_t bytes) noexcept;
 
-  mutable std::mutex books_mutex_;
-  std::array<Book, kPools> books_;
+  mutable std::mutex pools_mutex_;
+  std::array<PoolState, kPools> pools_;
   std::array<std::atomic<uint64_t>, kCounters> counters_{};
   mutable std::recursive_mutex log_mutex_;
   LogSink log_;
 };
 
-/// Bytes held against a budget. Take it before the memory, and drop it after.
+/// Bytes reserved from a budget. Construct it before allocating, and destroy it after freeing.
 class Charge {
  public:
   Charge() = default;
@@ -90,7 +90,7 @@ class Charge {
 
   /// Takes over the bytes of a charge on the same accounts, pool and purpose.
   void absorb(Charge other) noexcept { bytes_ += std::exchange(other.bytes_, 0); }
-  /// Gives back all but `bytes`, if it has more.
+  /// Reduces the charge to at most `bytes`.
   void shrink_to(size_t bytes) noexcept;
   size_t bytes() const { return accounts_ ? bytes_ : 0; }
   /// Counts the same bytes under another purpose.

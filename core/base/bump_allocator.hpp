@@ -6,7 +6,7 @@
 
 namespace nearside {
 
-/// Hands out aligned pieces of one block. Without a block it only measures.
+/// Allocates 256-byte-aligned arrays from one block. With a null block it only adds up their sizes.
 class BumpAllocator {
  public:
   explicit BumpAllocator(std::byte* block) : block_(block) {}

@@ -1,4 +1,4 @@
-// What a caller can say about any call: its stream, its deadline, and its callbacks.
+// Per-call options: the stream, the deadline and the callbacks.
 #pragma once
 
 #include <algorithm>
@@ -14,7 +14,7 @@ using Deadline = std::optional<Clock::time_point>;
 
 inline bool has_passed(const Deadline& deadline) { return deadline && Clock::now() >= *deadline; }
 
-/// Hears how far a long call has come. Its answer says whether to go on.
+/// Progress callback. Return false to cancel the call.
 class Progress {
  public:
   virtual bool advance(const char* stage, int64_t done, int64_t total) const = 0;
@@ -45,7 +45,7 @@ struct CallOptions {
   bool interrupted() const { return interrupt != nullptr && interrupt->requested(); }
   /// The deadline and the interrupt alone, for work on the back end's default stream that reports no progress.
   CallOptions stops() const { return {std::nullopt, deadline, nullptr, interrupt}; }
-  /// When a wait that lasts `until` should wake: sooner if there is an interrupt to poll.
+  /// The next wake-up time of a wait: `until`, or sooner if there is an interrupt to poll.
   Deadline next_poll(const Deadline& until) const {
     if (interrupt == nullptr) return until;
     const Clock::time_point poll = Clock::now() + Interrupt::kPollInterval;

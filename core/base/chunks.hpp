@@ -6,7 +6,7 @@
 
 namespace nearside {
 
-/// The most bytes that work on the host buffers at once, unless one item is larger.
+/// The default size limit of a chunk that is buffered on the host.
 inline constexpr size_t kChunkBytes = size_t{16} << 20;
 
 /// Cuts `count` items of `item_bytes` each into chunks of at most `max_bytes`, but of at least one item.

@@ -35,22 +35,22 @@ class Error : public std::runtime_error {
   Status status_;
 };
 
-/// The last place up to `at` where UTF-8 text can be cut between two characters.
+/// The last UTF-8 character boundary at or before byte `at`.
 constexpr size_t character_start(std::string_view text, size_t at) {
   if (at >= text.size()) return text.size();
   for (int back = 0; back < 3 && at > 0 && (text[at] & 0xC0) == 0x80; ++back) --at;
   return at;
 }
 
-/// As much of a caller's text as a message quotes.
+/// At most the first 200 bytes of a caller's text, for quoting in a message.
 constexpr std::string_view shortened(std::string_view text) { return text.substr(0, character_start(text, 200)); }
 
-/// Takes a literal as a pointer, so that messages of any length share one instance of a template.
+/// Decays a string literal to a pointer, so that messages of any length share one instance of a template.
 template <typename Part>
-using Passed = std::conditional_t<std::is_array_v<Part>, const char*, const Part&>;
+using MessageArg = std::conditional_t<std::is_array_v<Part>, const char*, const Part&>;
 
 template <typename... Parts>
-[[gnu::noinline]] std::string join_passed(Parts... parts) {
+[[gnu::noinline]] std::string join_args(Parts... parts) {
   std::ostringstream text;
   text.imbue(std::locale::classic());
   (text << ... << parts);
@@ -59,21 +59,21 @@ template <typename... Parts>
 
 template <typename... Parts>
 std::string join(const Parts&... parts) {
-  return join_passed<Passed<Parts>...>(parts...);
+  return join_args<MessageArg<Parts>...>(parts...);
 }
 
 template <typename... Parts>
-[[noreturn, gnu::noinline]] void fail_passed(Status status, Parts... parts) {
-  throw Error(status, join_passed<Parts...>(parts...));
+[[noreturn, gnu::noinline]] void fail_args(Status status, Parts... parts) {
+  throw Error(status, join_args<Parts...>(parts...));
 }
 
 /// Throws an Error whose message is the parts, joined. A message names the argument, its value and the limit.
 template <typename... Parts>
 [[noreturn]] void fail(Status status, const Parts&... parts) {
-  fail_passed<Passed<Parts>...>(status, parts...);
+  fail_args<MessageArg<Parts>...>(status, parts...);
 }
 
-/// Refuses a caller's argument unless `condition` holds.
+/// Throws invalid_argument unless `condition` holds.
 template <typename... Parts>
 void require(bool condition, const Parts&... parts) {
   if (!condition) fail(Status::invalid_argument, parts...);

@@ -21,7 +21,7 @@ NEARSIDE_ANYWHERE inline float float_of(uint32_t bits) {
   return value;
 }
 
-/// Rounds to nearest even, and stops at the largest finite value.
+/// Rounds to nearest even, and saturates at the largest finite value.
 NEARSIDE_ANYWHERE inline uint32_t to_f16(float value) {
   const uint32_t sign = bits_of(value) >> 16 & 0x8000U;
   const float size = fabsf(value) < 65504.0F ? fabsf(value) : 65504.0F;
@@ -35,7 +35,7 @@ NEARSIDE_ANYWHERE inline float from_f16(uint32_t bits) {
   return float_of((bits & 0x8000U) << 16 | (bits & 0x7FFFU) << 13) * 0x1p112F;
 }
 
-/// Rounds halves away from zero, and stops at the largest finite value.
+/// Rounds halves away from zero, and saturates at the largest finite value.
 NEARSIDE_ANYWHERE inline uint32_t to_bf16(float value) {
   const uint32_t size = ((bits_of(value) & 0x7FFFFFFFU) + 0x8000U) >> 16;
   return (bits_of(value) >> 16 & 0x8000U) | (size < 0x7F7FU ? size : 0x7F7FU);

@@ -13,7 +13,7 @@ namespace nearside {
 class Interrupt {
  public:
   using Callback = int (*)(void* context);
-  /// How long a thread with an Interrupt may sleep before it asks again.
+  /// How long a thread with an Interrupt may sleep between polls of the callback.
   static constexpr std::chrono::milliseconds kPollInterval{10};
 
   Interrupt(Callback callback, void* context) noexcept;
@@ -23,7 +23,7 @@ class Interrupt {
 
   /// Whether the call is cancelled. Once true it stays so, and the callback is not run again. Hold no mutex.
   bool requested() const noexcept;
-  /// This thread's newest, or null. For waits that have no CallOptions at hand.
+  /// This thread's innermost Interrupt, or null. For waits that have no CallOptions at hand.
   static const Interrupt* current() noexcept;
 
  private:

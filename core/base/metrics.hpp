@@ -14,7 +14,7 @@ inline bool is_metric(int number) {
          (number >= static_cast<int>(Metric::canberra) && number <= static_cast<int>(Metric::jensen_shannon));
 }
 
-/// Whether it is one of the two that every index and device has.
+/// Whether the metric is L2 or inner product, which every index and device supports.
 inline bool is_screened(Metric metric) { return metric == Metric::l2 || metric == Metric::inner_product; }
 
 inline void require_screened(Metric metric) {
@@ -23,7 +23,7 @@ inline void require_screened(Metric metric) {
        ", which only a Flat index on the CPU has; the others take METRIC_INNER_PRODUCT (0) and METRIC_L2 (1)");
 }
 
-/// `power` is that of Lp, of whose sum no root is taken. Zero over zero, and zero times its logarithm, count as zero.
+/// The distance by one of the other metrics. `power` is Lp's p; no root is taken. 0 / 0 and 0 * log(0) count as 0.
 inline float other_distance(Metric metric, float power, const float* query, const float* row, int dim) {
   const auto sum = [&](auto term) {
     double total = 0;

@@ -23,7 +23,7 @@
 namespace nearside {
 namespace {
 
-/// Bridges the gap between the calls of a loop, such as the uploads of a search with launches between them.
+/// How long a thread spins before it sleeps. It spans the gap between parallel_for calls, as in a search's uploads.
 constexpr std::chrono::microseconds kSpin{150};
 
 /// Whether `ready` came true within kSpin.
@@ -41,12 +41,12 @@ bool spin_until(const Ready& ready) {
 /// The process's CPUs, not the calling thread's: the first caller may be pinned to one.
 bool read_affinity(cpu_set_t& cpus) { return sched_getaffinity(getpid(), sizeof cpus, &cpus) == 0; }
 
-/// One call. It lives on its caller's stack.
+/// One parallel_for call. It lives on its caller's stack.
 struct Job {
   const std::function<void(int64_t)>& task;
   const int64_t count;
-  int seats;                     ///< How many more workers may join. Under the pool's lock.
-  std::atomic<int> helpers = 0;  ///< Workers that have joined and not left. Changed under the pool's lock.
+  int free_slots;                       ///< How many more workers may join. Under the pool's lock.
+  std::atomic<int> active_workers = 0;  ///< Workers that have joined and not left. Changed under the pool's lock.
   std::atomic<int64_t> next = 0;
   std::atomic<bool> failed = false;
   std::exception_ptr error = nullptr;
@@ -64,7 +64,7 @@ struct Job {
 /// Never destroyed, and its threads are never joined, so it serves exit handlers too.
 class Workers {
  public:
-  Workers() { sem_init(&alarm_, 0, 0); }
+  Workers() { sem_init(&wakeup_, 0, 0); }
 
   void run(Job& job) {
     offer(job);
@@ -73,16 +73,16 @@ class Workers {
       const auto lock = acquire();
       close(job);
     }
-    const auto finished = [&] { return job.helpers == 0; };
+    const auto finished = [&] { return job.active_workers == 0; };
     if (spin_until(finished)) return;
     const Interrupt* interrupt = Interrupt::current();
     // Only this thread can run the callback, and the workers' tasks stop when they see its answer.
     while (interrupt != nullptr && !interrupt->requested()) {
       std::unique_lock lock(mutex_);
-      if (helper_left_.wait_for(lock, Interrupt::kPollInterval, finished)) return;
+      if (worker_left_.wait_for(lock, Interrupt::kPollInterval, finished)) return;
     }
     std::unique_lock lock(mutex_);
-    helper_left_.wait(lock, finished);
+    worker_left_.wait(lock, finished);
   }
 
  private:
@@ -92,30 +92,30 @@ class Workers {
     return lock;
   }
 
-  /// Wakes or starts one worker for each seat that those awake cannot fill.
+  /// Wakes or starts one worker for each slot of the job that idle workers cannot fill.
   void offer(Job& job) {
     auto lock = acquire();
     open_.push_back(&job);
-    seats_ += job.seats;
-    const int wanted = std::clamp(seats_ - seeking_, 0, job.seats);
+    free_slots_ += job.free_slots;
+    const int wanted = std::clamp(free_slots_ - idle_, 0, job.free_slots);
     const int to_wake = std::min(wanted, sleeping_);
     sleeping_ -= to_wake;
-    seeking_ += to_wake;
+    idle_ += to_wake;
     for (int i = to_wake; i < wanted && started_ < parallel_width() - 1 && start_worker(); ++i) {
       ++started_;
-      ++seeking_;
+      ++idle_;
     }
     lock.unlock();
-    for (int i = 0; i < to_wake; ++i) sem_post(&alarm_);
+    for (int i = 0; i < to_wake; ++i) sem_post(&wakeup_);
   }
 
   void close(Job& job) {
-    seats_ -= job.seats;
-    job.seats = 0;
+    free_slots_ -= job.free_slots;
+    job.free_slots = 0;
     std::erase(open_, &job);
   }
 
-  /// With fewer workers a job only takes longer.
+  /// Failure is harmless: the job runs on fewer threads.
   bool start_worker() noexcept {
     try {
       start_thread([this] { work(); });
@@ -129,11 +129,11 @@ class Workers {
     if (cpu_set_t cpus; read_affinity(cpus)) sched_setaffinity(0, sizeof cpus, &cpus);
     for (;;) {
       std::unique_lock lock(mutex_, std::defer_lock);
-      if (!spin_until([&] { return seats_ > 0 && lock.try_lock() && keep_if_open(lock); })) lock.lock();
+      if (!spin_until([&] { return free_slots_ > 0 && lock.try_lock() && keep_if_open(lock); })) lock.lock();
       if (open_.empty()) {
         sleep(lock);
       } else {
-        help(*open_.front(), lock);
+        join_job(*open_.front(), lock);
       }
     }
   }
@@ -144,40 +144,40 @@ class Workers {
   }
 
   void sleep(std::unique_lock<std::mutex>& lock) {
-    --seeking_;
+    --idle_;
     ++sleeping_;
     lock.unlock();
-    while (sem_wait(&alarm_) != 0) relax();
+    while (sem_wait(&wakeup_) != 0) relax();
   }
 
-  void help(Job& job, std::unique_lock<std::mutex>& lock) {
-    --seeking_;
-    --seats_;
-    ++job.helpers;
-    if (--job.seats == 0) close(job);
+  void join_job(Job& job, std::unique_lock<std::mutex>& lock) {
+    --idle_;
+    --free_slots_;
+    ++job.active_workers;
+    if (--job.free_slots == 0) close(job);
     lock.unlock();
     InUse::inherit(job.marks);
     job.drain();
     InUse::inherit(nullptr);
     lock = acquire();
-    ++seeking_;
+    ++idle_;
     close(job);
-    if (--job.helpers == 0) helper_left_.notify_all();  // The job may be gone from here on.
+    if (--job.active_workers == 0) worker_left_.notify_all();  // The job may be gone from here on.
   }
 
   std::mutex mutex_;
-  std::condition_variable helper_left_;
-  sem_t alarm_{};               ///< Posting never blocks, as signalling a condition variable can.
-  std::vector<Job*> open_;      ///< Jobs with seats, oldest first.
-  std::atomic<int> seats_ = 0;  ///< Their seats in all. Changed under the lock, and watched without it.
-  int seeking_ = 0;             ///< Workers that are awake or waking, and have no job.
+  std::condition_variable worker_left_;
+  sem_t wakeup_{};                   ///< Posting never blocks, as signalling a condition variable can.
+  std::vector<Job*> open_;           ///< Jobs with free slots, oldest first.
+  std::atomic<int> free_slots_ = 0;  ///< Summed over open_. Changed under the lock, and watched without it.
+  int idle_ = 0;                     ///< Workers that are awake or waking, and have no job.
   int sleeping_ = 0;
   int started_ = 0;
 };
 
 std::atomic<Workers*> current_workers = nullptr;
 
-/// A child has none of its parent's threads, and their lock may be held, so it starts afresh.
+/// A forked child has none of its parent's threads, and their lock may be held, so it starts afresh.
 [[gnu::constructor]] void watch_forks() {
   pthread_atfork(nullptr, nullptr, [] { current_workers = nullptr; });
 }
@@ -209,7 +209,7 @@ void parallel_for(int64_t count, const std::function<void(int64_t)>& task, int w
   Job job{task, count, static_cast<int>(threads) - 1};
   try {
     workers().run(job);
-  } catch (const std::bad_alloc&) {  // Before any worker saw the job. Callers count on only their tasks failing.
+  } catch (const std::bad_alloc&) {  // Before any worker saw the job. Only a task's own exception may escape.
     job.drain();
   }
   if (job.error) std::rethrow_exception(job.error);

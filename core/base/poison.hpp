@@ -1,4 +1,4 @@
-// Steps that come after a change's point of no return.
+// Failure handling for the steps of a change that can no longer be rolled back.
 #pragma once
 
 #include <atomic>
@@ -6,7 +6,7 @@
 
 namespace nearside {
 
-/// Runs the step up to three times, since one that fails has had no effect. Then it throws device_fault.
+/// Tries `step` up to three times, then throws device_fault. A step that throws must have had no effect.
 template <typename Step>
 void retry(Step step) {
   for (int tries = 1;; ++tries) {
@@ -18,7 +18,7 @@ void retry(Step step) {
   }
 }
 
-/// Marks data that a change has left half done, so that it refuses all use and gives no wrong answer.
+/// Marks data that a failed change left inconsistent, so that later calls throw instead of giving wrong answers.
 class Poison {
  public:
   void check() const {

@@ -18,7 +18,7 @@ class Random {
     mixed = (mixed ^ mixed >> 27) * 0x94D049BB133111EBU;
     return mixed ^ mixed >> 31;
   }
-  /// From 0 up to, but never, 1.
+  /// Uniform in [0, 1).
   double uniform() { return static_cast<double>(bits() >> 11) * 0x1p-53; }
   int64_t below(int64_t end) { return static_cast<int64_t>(uniform() * static_cast<double>(end)); }
   float gaussian() {

@@ -1,7 +1,7 @@
 // The order of results, shared by every back end. Kernels include this file too.
 //
 // A distance is float32 arithmetic in one order. There are 32 partial sums, which start at +0. For i = 0, 1, ...
-// partial i % 32 becomes fma(t, t, partial) with t = q[i] - x[i] for L2, or fma(q[i], x[i], partial) for a product.
+// partial i % 32 becomes fma(t, t, partial) with t = q[i] - x[i] for L2, or fma(q[i], x[i], partial) for inner product.
 // Neighbours are then added in five rounds: (p0 + p1), (p2 + p3), ..., then those in pairs, down to one.
 //
 // Unit length uses the same order in float64: s is the sum of x[i] * x[i], and x[i] becomes
@@ -36,7 +36,7 @@ NEARSIDE_ANYWHERE inline float from_ordered_bits(uint32_t ordered) {
   return value;
 }
 
-/// Lower costs are better. Both zeros are one cost, and a product that overflowed to NaN is the worst, infinity.
+/// Lower costs are better. Both zeros are one cost, and an inner product that overflowed to NaN is the worst, infinity.
 NEARSIDE_ANYWHERE inline Key make_key(Metric metric, float distance, uint32_t position) {
   constexpr uint32_t kOrderedInfinity = 0xFF800000U;
   const float cost = metric != Metric::inner_product ? distance + 0.0F : 0.0F - distance;

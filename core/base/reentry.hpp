@@ -1,4 +1,4 @@
-// Refuses the calls of a callback that would deadlock, because the call that runs the callback holds what they need.
+// Re-entrancy checks: a callback that calls the library gets an error where it would deadlock on its caller's locks.
 #pragma once
 
 namespace nearside {
@@ -36,7 +36,7 @@ class LeafCallback {
   LeafCallback& operator=(const LeafCallback&) = delete;
   ~LeafCallback();
 
-  /// Throws invalid_argument if this thread is inside one.
+  /// Throws invalid_argument if this thread is inside a LeafCallback.
   static void refuse();
 
  private:

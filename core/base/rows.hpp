@@ -19,8 +19,7 @@ inline constexpr int64_t kMaxRows = 4'000'000'000;  // A position fits 32 bits.
 /// The values are Faiss's. core/base/metrics.hpp has those after the first two.
 enum class Metric : int { inner_product = 0, l2 = 1, l1, l_infinity, lp, canberra = 20, bray_curtis, jensen_shannon };
 
-/// Each of these converts to float32 exactly. Bits become 0 and 1, lowest first, so that their L2 distance is
-/// Hamming's.
+/// Element types, all exact in float32. Bits become 0 and 1, lowest first, so that L2 is the Hamming distance.
 enum class Element : int { f32 = 0, f16 = 1, bf16 = 2, i8 = 3, u8 = 4, bit = 5 };
 
 NEARSIDE_ANYWHERE constexpr size_t size_of(Element element) {
@@ -59,7 +58,7 @@ struct Rows {
   NEARSIDE_ANYWHERE const std::byte* row(int64_t i) const {
     return static_cast<const std::byte*>(data) + static_cast<size_t>(i) * stride;
   }
-  /// From the start of the first row to the end of the last. There must be one.
+  /// Bytes from the start of the first row to the end of the last. Requires count > 0.
   int64_t extent() const { return static_cast<int64_t>((count - 1) * stride + row_bytes()); }
   Rows slice(int64_t first, int64_t length) const { return {row(first), length, dim, element, stride, unit_length}; }
 };

@@ -12,7 +12,7 @@
 namespace nearside {
 namespace {
 
-/// A thread starts with its creator's mask. Faults stay unblocked, for crash handlers and for callbacks' runtimes.
+/// Blocks signals, so that new threads inherit that mask. Faults stay unblocked, for crash handlers and runtimes.
 class SignalsBlocked {
  public:
   SignalsBlocked() {

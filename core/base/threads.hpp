@@ -4,7 +4,7 @@
 
 namespace nearside {
 
-/// One turn of a polling loop.
+/// The CPU's pause hint, for a spin loop.
 inline void relax() noexcept {
 #if defined(__x86_64__)
   __builtin_ia32_pause();

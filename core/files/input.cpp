@@ -28,8 +28,8 @@ size_t read_stream(std::FILE* stream, std::span<std::byte> bytes) {
   return got;
 }
 
-/// One thread copies from the page cache at a fraction of the speed at which a GPU takes the bytes.
-size_t read_side_by_side(std::FILE* stream, std::span<std::byte> bytes) {
+/// Reads with several threads, since one copies from the page cache much more slowly than a GPU can upload.
+size_t read_in_parallel(std::FILE* stream, std::span<std::byte> bytes) {
   const off_t start = ftello(stream);
   std::atomic<size_t> total = 0;
   parallel_for(static_cast<int64_t>(ceil_div(bytes.size(), kReadPieceBytes)), [&](int64_t piece) {
@@ -51,7 +51,7 @@ size_t read_side_by_side(std::FILE* stream, std::span<std::byte> bytes) {
 Input Input::of_stream(std::FILE* stream, const CallOptions& options) {
   const std::optional<uint64_t> size = bytes_left(stream);
   const auto read = [stream, size](std::span<std::byte> bytes) {
-    return size && bytes.size() > kReadPieceBytes ? read_side_by_side(stream, bytes) : read_stream(stream, bytes);
+    return size && bytes.size() > kReadPieceBytes ? read_in_parallel(stream, bytes) : read_stream(stream, bytes);
   };
   return {read, size, options};
 }

@@ -1,4 +1,4 @@
-// Reading the fields of a file that may be damaged. Memory is taken only for bytes that have arrived.
+// Reading the fields of a file that may be damaged. Memory is allocated only as the bytes are read.
 #pragma once
 
 #include <bit>
@@ -16,17 +16,17 @@ static_assert(std::endian::native == std::endian::little, "fields are read and w
 
 class Input {
  public:
-  /// Fills as much of its span as there is; less only at the end. It throws if it fails.
+  /// Fills the span and returns the bytes read, which are fewer only at the end of the file. Throws on failure.
   using Read = std::function<size_t(std::span<std::byte>)>;
 
   Input(Read read, std::optional<uint64_t> size, const CallOptions& options)
       : read_(std::move(read)), size_(size), options_(options) {}
-  /// From its current position. It reads no further than it is asked to.
+  /// Reads from the stream's current position, with no read-ahead.
   static Input of_stream(std::FILE* stream, const CallOptions& options);
   static Input of_file(const std::string& path, const CallOptions& options);
 
   uint64_t offset() const { return offset_; }
-  /// Refuses a file that is known to end before `count` items. Returns whether it is known to have them.
+  /// Throws corrupt_file if `count` items cannot fit in the rest of the file. Returns whether its size is known.
   bool expect(uint64_t count, size_t item_bytes, const char* what) const;
   void fill(std::span<std::byte> bytes, const char* what);
   void skip(uint64_t count, size_t item_bytes, const char* what);
@@ -51,7 +51,7 @@ class Input {
       fill(std::as_writable_bytes(std::span(values).last(part)), what);
     }
   }
-  /// With its count in front.
+  /// Reads a uint64 count and then that many values.
   template <typename T>
   std::vector<T> take_array(const char* what) {
     std::vector<T> values;
@@ -60,7 +60,7 @@ class Input {
   }
   std::vector<float> take_finite_array(const char* what);
 
-  /// Refuses the file, at the start of the latest field, unless `condition` holds.
+  /// Throws corrupt_file, with the offset of the latest field, unless `condition` holds.
   template <typename... Parts>
   void check(bool condition, const Parts&... parts) const {
     if (!condition) fail(Status::corrupt_file, "the file is inconsistent at byte ", field_, ": ", parts...);
@@ -69,7 +69,7 @@ class Input {
   [[noreturn]] void decline(const Parts&... parts) const {
     fail(Status::unsupported, "the file cannot be read at byte ", field_, ": ", parts...);
   }
-  /// Returns make(). What that refuses as an argument is the file's fault.
+  /// Returns make(), and turns its invalid_argument into corrupt_file.
   template <typename Make>
   auto blame(Make make) const {
     try {

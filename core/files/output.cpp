@@ -12,7 +12,7 @@
 namespace nearside {
 namespace {
 
-/// Where a path leads through all its links, of which the last may name a file that is yet to be made.
+/// Resolves all symbolic links in `path`. The final target need not exist.
 std::filesystem::path target_of(const std::string& path) {
   namespace fs = std::filesystem;
   constexpr int kMaxLinks = 40;  // As in Linux.

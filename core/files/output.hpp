@@ -12,14 +12,14 @@ namespace nearside {
 /// Writes the fields of a file.
 class Output {
  public:
-  /// Takes the whole span, or throws.
+  /// Writes the whole span, or throws.
   using Write = std::function<void(std::span<const std::byte>)>;
 
   Output(Write write, const CallOptions& options) : write_(std::move(write)), options_(options) {}
 
-  /// Each calls `produce` once. The first then flushes the stream.
+  /// Calls `produce` once, then flushes the stream.
   static void to_stream(std::FILE* stream, const CallOptions& options, const std::function<void(Output&)>& produce);
-  /// Replaces a regular file only once the new one is whole and on the disk.
+  /// Calls `produce` once. A regular file is replaced atomically, after the new one is synced to disk.
   static void to_file(const std::string& path, const CallOptions& options, const std::function<void(Output&)>& produce);
 
   /// Gives the last report of progress.
@@ -27,12 +27,12 @@ class Output {
 
   void put_bytes(std::span<const std::byte> bytes);
   void put_tag(std::string_view tag) { put_bytes(std::as_bytes(std::span(tag))); }
-  /// The caller names the type, which is that of the field.
+  /// Writes one field. `T` is never deduced, so that the field's width is explicit.
   template <typename T>
   void put(std::type_identity_t<T> value) {
     put_bytes(std::as_bytes(std::span(&value, 1)));
   }
-  /// With its count in front.
+  /// Writes a uint64 count and then the values.
   template <typename T>
   void put_array(std::span<const std::type_identity_t<T>> values) {
     put<uint64_t>(values.size());

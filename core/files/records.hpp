@@ -10,18 +10,18 @@
 
 namespace nearside {
 
-/// How deep records may lie: a layer for each transform that was prepended, and some for other wrappers.
+/// The deepest nesting of records: a layer for each transform that was prepended, and some for other wrappers.
 inline constexpr int kMaxNesting = kMaxTransforms + 16;
 
 /// The `search_type` of a PQ record whose searches apply its Hamming threshold.
 inline constexpr int32_t kPolysemousSearch = 4;
 
-/// Binary indexes have records of their own.
+/// Whether a file holds a float or a binary index, which have different records.
 enum class Holds { floats, bits };
 
-/// Rows go to the back end as they arrive. A kind that only the CPU has goes to its host.
+/// Rows go to the back end as they arrive. A CPU-only index goes to backend->host().
 std::shared_ptr<Index> read_index(Input& input, const std::shared_ptr<Backend>& backend, Holds holds);
-/// Searches go on meanwhile, and changes wait.
+/// Searches of the index may run during the write; changes wait for it.
 void write_index(Output& output, const Index& index, Holds holds, const Deadline& deadline = {});
 
 Transform read_transform(Input& input);
@@ -29,7 +29,7 @@ Transform read_transform(Input& input);
 void skip_transform(Input& input);
 void write_transform(Output& output, const Transform& transform);
 
-/// Refuses a record whose tag is not one of those that `wanted` may have, and says what it is if it can.
+/// Throws for a fourcc `tag` that is not valid for `wanted`, naming the record or file type if it is known.
 [[noreturn]] void refuse_tag(const Input& input, const std::string& tag, const char* wanted);
 
 }  // namespace nearside

@@ -20,7 +20,7 @@ void check_io(bool succeeded, const Parts&... parts) {
   if (!succeeded) fail(Status::io, parts..., ": ", std::generic_category().message(errno));
 }
 
-/// A long read or write reports after every so many bytes.
+/// A long read or write reports progress at this interval, in bytes.
 inline constexpr uint64_t kReportBytes = uint64_t{16} << 20;
 
 }  // namespace nearside

@@ -8,7 +8,7 @@ namespace {
 
 using Named = std::pair<std::string_view, const char*>;
 
-/// What users hand over by mistake, by its first bytes.
+/// File types that are often mistaken for an index, by their magic bytes.
 constexpr std::array<Named, 9> kOtherFiles{{
     {"\x1F\x8B", "is compressed with gzip; unpack it first"},
     {"\x28\xB5\x2F\xFD", "is compressed with zstd; unpack it first"},
@@ -21,7 +21,7 @@ constexpr std::array<Named, 9> kOtherFiles{{
     {"<htm", "is a web page, perhaps from a download that failed"},
 }};
 
-/// Records that are read, though not everywhere.
+/// Supported records, for the message when one appears where another kind is expected.
 constexpr std::array<Named, 27> kKnownRecords{{
     {"IxF2", "a Flat index of floats"},
     {"IxFI", "a Flat index of floats"},
@@ -52,7 +52,7 @@ constexpr std::array<Named, 27> kKnownRecords{{
     {"RmDT", "a transform"},
 }};
 
-/// Faiss's other records, by the start of their tags. The first that matches counts.
+/// Faiss's unsupported records, by tag prefix. The first match counts.
 constexpr std::array<Named, 27> kOtherRecords{{
     {"IBM", "a binary index inside an IDMap"},
     {"IB", "a binary index other than Flat and IVF"},

@@ -115,7 +115,7 @@ void write_transform(Output& output, const Transform& transform) {
       output.put_tag("Viqt");
       output.put_array<float>(transform.mean);
       output.put<bool>(transform.reduce);
-      // The rotation alone is not kept, nor needed to apply the whole.
+      // Only the combined matrix is kept and applied, so the ITQ rotation is written untrained.
       write_transform(output, Transform::of(Kind::itq_rotation, transform.dim_out, transform.dim_out));
       Transform whole = transform;
       whole.kind = Kind::linear;

@@ -16,8 +16,8 @@
 namespace nearside {
 namespace {
 
-/// Parts of Faiss's descriptions that have no index here, by how they start.
-constexpr std::array<std::pair<std::string_view, const char*>, 16> kMissingParts{{
+/// Unsupported components of Faiss's factory strings, by prefix.
+constexpr std::array<std::pair<std::string_view, const char*>, 16> kUnsupportedParts{{
     {"fs", "fast-scan PQ"},
     {"+", "a second PQ code that refines the first"},
     {"Dedup", "an IVF index that merges equal vectors"},
@@ -65,7 +65,7 @@ class Parser {
       recipe.hashing = {at_number() ? take_number() : dim_, take("r"), take("t"), {}, {}};
     } else {
       if (take("IVF")) {
-        recipe.lists = take_lists();
+        recipe.lists = take_nlist();
         if (take("_HNSW")) recipe.graph_degree = take_degree();
         expect(take("(Flat),") ? "" : ",", "a comma and a code, as in \"IVF1024,Flat\"");
       }
@@ -78,7 +78,7 @@ class Parser {
 
   /// The number of lists, or 0 for none.
   int64_t parse_binary() {
-    const int64_t lists = take("BIVF") ? take_lists() : 0;
+    const int64_t lists = take("BIVF") ? take_nlist() : 0;
     if (lists == 0) expect("BFlat", "BFlat or BIVF<n>");
     if (!rest_.empty()) refuse("the end");
     return lists;
@@ -90,7 +90,7 @@ class Parser {
   }
 
   [[noreturn]] void refuse(std::string_view wanted) const {
-    for (const auto& [start, part] : kMissingParts) {
+    for (const auto& [start, part] : kUnsupportedParts) {
       if (rest_.starts_with(start)) refuse_part(part);
     }
     fail(Status::unsupported, "description \"", shortened(whole_), "\" is not supported: at \"", shortened(rest_),
@@ -171,7 +171,7 @@ class Parser {
     return transform;
   }
 
-  int64_t take_lists() {
+  int64_t take_nlist() {
     int64_t lists = take_number();
     lists <<= take("k") ? 10 : take("M") ? 20 : 0;
     require(lists >= 1 && lists <= kMaxClusters, "nlist is ", lists, "; it must be from 1 to ", kMaxClusters);

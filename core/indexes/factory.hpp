@@ -1,4 +1,4 @@
-// Descriptions of indexes, such as "IDMap2,OPQ16,IVF1024,PQ16,RFlat".
+// The index factory, for descriptions such as "IDMap2,OPQ16,IVF1024,PQ16,RFlat".
 #pragma once
 
 #include <memory>
@@ -20,8 +20,8 @@ struct Recipe {
   bool rerank = false;
   bool rerank_unit_length = false;
   std::vector<Transform> transforms;
-  int64_t lists = 0;     ///< 0 for no quantizer.
-  int graph_degree = 0;  ///< Of the index, or with lists of the quantizer; 0 for no graph.
+  int64_t lists = 0;     ///< nlist; 0 if the index is not IVF.
+  int graph_degree = 0;  ///< HNSW's M, of the index or of its coarse quantizer; 0 for no graph.
   std::optional<Lsh::Shape> hashing;
   Quantizer encoder;
 };
@@ -29,7 +29,7 @@ struct Recipe {
 /// Throws unsupported for a description that it does not know, and invalid_argument for sizes that do not work.
 Recipe parse_description(std::string_view description, int dim);
 
-/// A kind that only the CPU has goes to the back end's host.
+/// Makes an empty index. A CPU-only kind goes to backend->host().
 std::shared_ptr<Index> make_index(const Recipe& recipe, const std::shared_ptr<Backend>& backend, Metric metric);
 
 /// For "BFlat" and "BIVF<n>", over vectors of `dim` bits.

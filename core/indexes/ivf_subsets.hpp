@@ -4,7 +4,7 @@
 
 namespace nearside {
 
-/// The rows of a trained index that faiss_IndexIVF_copy_subset_to() takes for these arguments.
+/// A predicate for the rows that faiss_IndexIVF_copy_subset_to() copies. The index must be trained.
 Ivf::Wanted subset_of(const Ivf& ivf, int type, int64_t a1, int64_t a2);
 
 }  // namespace nearside

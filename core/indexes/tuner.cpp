@@ -14,7 +14,7 @@ namespace nearside {
 namespace {
 
 constexpr int64_t kMaxResults = int64_t{1} << 26;
-constexpr int kFactors = 9;  // 1, 2, 4, ... 256
+constexpr int kFactors = 9;  // The k_factor values to try: 1, 2, 4, ... 256.
 constexpr int kTimings = 3;
 
 class Tuner {
@@ -35,7 +35,7 @@ class Tuner {
     search_.labels = labels_.data();
     search_.distances = distances_.data();
     search_.options = goal.options.stops();
-    find_truth();
+    find_ground_truth();
   }
 
   Tuning run() {
@@ -60,7 +60,7 @@ class Tuner {
  private:
   int factors() const { return refined_ != nullptr ? kFactors : 1; }
 
-  void find_truth() {
+  void find_ground_truth() {
     const Index* exact = goal_.exact;
     if (exact != nullptr && index_.engine().ranks_by_cosine() && layer_of<Flat>(*exact) != nullptr &&
         layer_of<PreTransform>(*exact) == nullptr) {
@@ -68,7 +68,7 @@ class Tuner {
                   goal_.options.deadline);
     } else if (exact != nullptr) {
       exact->search(search_, {});
-    } else if (refined_ != nullptr && only_scales_before(refined_)) {
+    } else if (refined_ != nullptr && only_normalizes_before(refined_)) {
       Search scan = search_;
       scan.queries.unit_length |= !refined_->unit_length() && index_.engine().ranks_by_cosine();
       index_.read(
@@ -79,16 +79,16 @@ class Tuner {
           },
           goal_.options.deadline);
     } else {
-      require(keeps_vectors(),
+      require(keeps_exact_vectors(),
               "this index does not keep the vectors as they were added, or cannot search them all, so ",
               "exact must be a Flat index of them, with the same ids");
       attempt({.probes = lists_});
     }
     for (int64_t query = 0; query < goal_.queries.count; ++query) {
       std::vector<int64_t>& truth = truth_.emplace_back(found(query));
-      wanted_ += std::ssize(truth);
+      truth_count_ += std::ssize(truth);
     }
-    require(wanted_ > 0, "the exact search found nothing, so there is no recall to measure");
+    require(truth_count_ > 0, "the exact search found nothing, so there is no recall to measure");
   }
 
   /// Searches a Flat index as if its vectors and the queries had unit length, a chunk of vectors at a time.
@@ -126,8 +126,8 @@ class Tuner {
     }
   }
 
-  /// Whether no transform but L2norm comes before that layer, or with null anywhere.
-  bool only_scales_before(const Engine* layer) const {
+  /// Whether no transform but L2norm comes before `layer`, or, if that is null, anywhere in the index.
+  bool only_normalizes_before(const Engine* layer) const {
     const auto scales = [](const Transform& each) { return each.kind == Transform::Kind::unit_length; };
     bool only = true;
     index_.read(
@@ -142,11 +142,11 @@ class Tuner {
   }
 
   /// Whether a search of every list is exact for the vectors as they were added, or at unit length.
-  bool keeps_vectors() const {
+  bool keeps_exact_vectors() const {
     const Flat* flat = layer_of<Flat>(index_);
     const bool floats = (flat != nullptr && flat->element() == Element::f32) ||
                         (ivf_ != nullptr && ivf_->encoder_settings()->is_float32());
-    return floats && only_scales_before(nullptr);
+    return floats && only_normalizes_before(nullptr);
   }
 
   /// The latest search's labels for a query, sorted and without padding.
@@ -170,11 +170,11 @@ class Tuner {
     for (size_t query = 0; query < truth_.size(); ++query) {
       std::ranges::set_intersection(found(static_cast<int64_t>(query)), truth_[query], std::back_inserter(hits));
     }
-    settings.recall = static_cast<double>(hits.size()) / static_cast<double>(std::max<int64_t>(wanted_, 1));
+    settings.recall = static_cast<double>(hits.size()) / static_cast<double>(std::max<int64_t>(truth_count_, 1));
     return settings;
   }
 
-  /// Doubles the probes up to those of `most` until they reach the goal, and then bisects.
+  /// Doubles nprobe, up to most.probes, until the recall goal is met, and then bisects.
   Tuning fewest_probes(const Tuning& most) {
     const auto with = [&](int64_t probes) { return attempt({probes, most.rerank_factor}); };
     int64_t too_few = 0;
@@ -205,7 +205,7 @@ class Tuner {
   std::vector<float> distances_;
   Search search_;
   std::vector<std::vector<int64_t>> truth_;
-  int64_t wanted_ = 0;
+  int64_t truth_count_ = 0;
 };
 
 }  // namespace

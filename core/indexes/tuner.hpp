@@ -1,4 +1,4 @@
-// Finds the quickest settings that reach a recall.
+// Finds the fastest nprobe and k_factor that reach a target recall.
 #pragma once
 
 #include "core/serving/index.hpp"
@@ -15,8 +15,8 @@ struct TuningGoal {
 };
 
 struct Tuning {
-  int64_t probes = 0;       ///< 0 for an index that has no lists to choose from.
-  float rerank_factor = 0;  ///< 0 for one that does not re-rank.
+  int64_t probes = 0;       ///< nprobe; 0 if the index is not IVF.
+  float rerank_factor = 0;  ///< k_factor; 0 if the index does not re-rank.
   double recall = 0;
   double seconds = 0;  ///< For all the queries.
 };

@@ -13,7 +13,7 @@ namespace nearside {
 
 enum class CodeKind : int { f32, f16, bf16, scalar, product, lloyd_max };
 
-/// Returns visit(the codec of that kind).
+/// Calls `visit` with the codec for `kind`, and returns its result.
 #ifdef __CUDACC__
 #pragma nv_exec_check_disable
 #endif

@@ -36,7 +36,7 @@ struct Bfloat16Codec {
   }
 };
 
-/// A float of `kHalfWords` 16-bit words, whose last has the exponent in the bits of `kExponent`.
+/// A float of `kHalfWords` 16-bit words, of which the last holds the exponent under the mask `kExponent`.
 template <size_t kHalfWords, uint32_t kExponent>
 class FloatQuantizer : public QuantizerType {
  public:

@@ -18,25 +18,25 @@ class Heartbeat final : private Progress {
   Heartbeat(const Heartbeat&) = delete;
   Heartbeat& operator=(const Heartbeat&) = delete;
 
-  /// For the steps of a round, on the default stream. Whatever they report counts as a beat().
+  /// Options for the steps within a round. They use the default stream, and their progress reports count as beat().
   const CallOptions& options() const { return inner_; }
-  /// Throws if the call is to stop. Only for the calling thread.
+  /// Throws if the call was cancelled or its deadline has passed. Call it only on the caller's thread.
   void beat() const { inner_.report(stage_, done_, rounds_); }
   void finish_round() {
     ++done_;
-    tell();
+    report_now();
   }
 
  private:
   static constexpr std::chrono::milliseconds kInterval{100};
 
   bool advance(const char* /*stage*/, int64_t /*done*/, int64_t /*total*/) const override {
-    if (Clock::now() - told_ >= kInterval) tell();
+    if (Clock::now() - last_report_ >= kInterval) report_now();
     return true;
   }
-  void tell() const {
+  void report_now() const {
     outer_.report(stage_, done_, rounds_);
-    told_ = Clock::now();
+    last_report_ = Clock::now();
   }
 
   CallOptions outer_;
@@ -44,7 +44,7 @@ class Heartbeat final : private Progress {
   const char* stage_;
   int64_t rounds_;
   int64_t done_ = 0;
-  mutable Clock::time_point told_ = Clock::now();
+  mutable Clock::time_point last_report_ = Clock::now();
 };
 
 }  // namespace nearside

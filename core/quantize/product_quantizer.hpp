@@ -10,7 +10,7 @@ struct ProductCodec {
   NEARSIDE_ANYWHERE static const float* codeword(const QuantizerView& view, int subspace, uint32_t number) {
     return view.tables + (static_cast<size_t>(subspace << view.bits) + number) * view.subspace_dim();
   }
-  /// An index's tables go on with the same values as [dimension][codeword].
+  /// The transposed codebooks, as [dimension][codeword], which follow the codebooks in an index's tables.
   static const float* transposed(const QuantizerView& view) { return codeword(view, view.fields, 0); }
 
   NEARSIDE_ANYWHERE static float decode(const QuantizerView& view, const uint8_t* code, int i) {

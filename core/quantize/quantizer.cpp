@@ -21,10 +21,10 @@ const BinaryQuantizer kBinary;
 const ProductQuantizer kProduct;
 const LloydMaxQuantizer kLloydMax;
 
-/// What the factory, the file reader and the C interface know of Faiss's scalar quantizers.
+/// One of Faiss's scalar quantizer types, for the factory, the file reader and the C interface.
 struct ScalarType {
   int number;             ///< Faiss's QT_ value.
-  std::string_view name;  ///< In a description; empty if Faiss has none.
+  std::string_view name;  ///< In a factory string; empty if Faiss has none.
   const QuantizerType* type;
   CodeKind kind;
   int bits;

@@ -12,7 +12,7 @@ namespace nearside {
 
 struct Quantizer;
 
-/// What differs between types of quantizer, on the host. A type has no state: that is in the Quantizer.
+/// The host-side behaviour of one type of quantizer. Settings and trained values live in the Quantizer.
 class QuantizerType {
  public:
   /// How many floats training gives; 0 if the type needs no training.
@@ -24,7 +24,7 @@ class QuantizerType {
                                    Random& /*random*/, const CallOptions& /*options*/) const {
     return {};
   }
-  /// The tables of a QuantizerView, from the trained values.
+  /// The size in floats, and the contents, of a QuantizerView's tables, which derive from the trained values.
   virtual size_t table_size(const CodeFormat& /*format*/) const { return 0; }
   virtual std::vector<float> tables(const Quantizer& /*quantizer*/) const { return {}; }
 
@@ -42,9 +42,9 @@ class QuantizerType {
 
 /// How training finds the range of a scalar quantizer. The values are those of Faiss's RangeStat.
 enum class RangeStat : int {
-  minmax = 0,     ///< The least and greatest values, each moved out by the argument times their distance.
-  meanstd = 1,    ///< The mean, give or take the argument times the standard deviation.
-  quantiles = 2,  ///< All but the argument's share of the values at each end.
+  minmax = 0,     ///< [min, max], widened at each end by range_argument * (max - min).
+  meanstd = 1,    ///< The mean, plus or minus range_argument standard deviations.
+  quantiles = 2,  ///< Drops the fraction range_argument of the values at each end.
 };
 
 /// A quantizer of any type, with its settings and its trained values.
@@ -60,12 +60,12 @@ struct Quantizer {
   static Quantizer floats(int dim);
   /// One bit for each value, which is 0 or 1.
   static Quantizer bits(int dim);
-  /// Refuses a shape that does not work, and names those that do.
+  /// PQ. Throws unless `subspaces` divides `dim` and `bits` is from 1 to 8.
   static Quantizer product(int dim, int64_t subspaces, int64_t bits);
   /// By Faiss's QT_ number, or by the name in a description such as "SQ8". None if there is no such type here.
   static std::optional<Quantizer> scalar(int dim, int number);
   static std::optional<Quantizer> scalar(int dim, std::string_view name);
-  /// Those names, with commas between them.
+  /// The factory names of the scalar types, separated by commas.
   static std::string scalar_names();
 
   bool is_float32() const { return type == floats(0).type; }
@@ -81,7 +81,7 @@ struct Quantizer {
   std::vector<float> tables() const { return type->tables(*this); }
 };
 
-/// The 1-bit codes of a multiple of 8 zeros and ones.
+/// Packs zeros and ones into bytes, lowest bit first. Their number must be a multiple of 8.
 std::vector<uint8_t> packed_bits(std::span<const float> values);
 
 }  // namespace nearside

@@ -9,10 +9,10 @@
 namespace nearside {
 namespace {
 
-/// Looks at the deadline now and then, in a loop whose steps are too short to do so each.
-class Pace {
+/// Checks the deadline every kStepsPerCheck steps, for loops too tight to check at each step.
+class DeadlinePoller {
  public:
-  explicit Pace(const CallOptions& options) : options_(options) {}
+  explicit DeadlinePoller(const CallOptions& options) : options_(options) {}
   void step() {
     if (steps_++ % kStepsPerCheck == 0) options_.check_deadline();
   }
@@ -23,18 +23,18 @@ class Pace {
   uint32_t steps_ = 0;
 };
 
-/// The least and greatest value of a range. It may reorder the values.
-std::pair<double, double> range_of(const Quantizer& quantizer, std::span<float> values, Pace pace) {
+/// The bounds of the quantization range for `values`, by the quantizer's RangeStat. May reorder them.
+std::pair<double, double> range_of(const Quantizer& quantizer, std::span<float> values, DeadlinePoller poller) {
   const double argument = quantizer.range_argument;
   const auto count = static_cast<double>(values.size());
   const auto less = [&](float a, float b) {
-    pace.step();
+    poller.step();
     return a < b;
   };
   const auto mean_of = [&](auto term) {
     double sum = 0;
     for (const float value : values) {
-      pace.step();
+      poller.step();
       sum += term(value);
     }
     return sum / count;
@@ -101,12 +101,12 @@ std::vector<float> ScalarQuantizer::train(const Quantizer& quantizer, Backend& b
     const DefaultFloatMode mode;
     const size_t count = points.values() / ranges;
     const auto column = std::make_unique_for_overwrite<float[]>(count);
-    Pace pace(options);
+    DeadlinePoller poller(options);
     for (size_t i = 0; i < count; ++i) {
-      pace.step();
+      poller.step();
       column[i] = values[i * ranges + range];
     }
-    const auto [least, most] = range_of(quantizer, {column.get(), count}, pace);
+    const auto [least, most] = range_of(quantizer, {column.get(), count}, poller);
     trained[range] = static_cast<float>(least);
     trained[ranges + range] = static_cast<float>(most - least);
   });

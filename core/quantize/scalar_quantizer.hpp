@@ -71,7 +71,7 @@ class DirectQuantizer final : public WholeNumberQuantizer {
   const char* text_;
 };
 
-/// Its values come from bits, so they need no check.
+/// 1-bit codes. The input is bits, so it needs no range check.
 class BinaryQuantizer final : public WholeNumberQuantizer {
  public:
   constexpr BinaryQuantizer() : WholeNumberQuantizer(0) {}

@@ -15,7 +15,7 @@ void check_dimensions(int dim_in, int dim_out, int most) {
           dim_out, " dimensions; each must be from 1 to ", most);
 }
 
-/// The map that puts each dimension of a remap's output back where it came from. Of copies, the last counts.
+/// The inverse of a remap's `sources`. If an input dimension was copied more than once, the last copy counts.
 std::vector<int32_t> inverse_sources(const Transform& remap) {
   std::vector<int32_t> inverse(remap.dim_in, -1);
   for (int32_t i = 0; i < remap.dim_out; ++i) {
@@ -89,7 +89,7 @@ void Transform::forget() {
   for (std::vector<float>* values : {&matrix, &bias, &mean, &variances, &directions}) values->clear();
 }
 
-/// If the transpose undoes the matrix for a random vector, it does so for all.
+/// A randomised test: checks that the transpose inverts the matrix on one random vector.
 bool Transform::orthonormal(Backend& host) const {
   if (matrix.empty()) return false;
   const int fewer = std::min(dim_in, dim_out);
@@ -127,7 +127,7 @@ ResidentTransform::ResidentTransform(Backend& backend, const Transform& transfor
   if (direction == Direction::back && transform.is_linear() && !transform.orthonormal(*backend.host())) {
     fail(Status::unsupported, "a whitening transform, or any other that is not orthonormal, cannot be undone");
   }
-  // The mean also restores what a PCA dropped of it.
+  // Adding the mean back also restores its components along the directions that a PCA dropped.
   const std::vector<float> back = transposed(matrix, in);
   const bool has_mean = direction == Direction::back && !transform.mean.empty();
   add_stage(backend, back, transform.dim_out, has_mean ? transform.mean : offset_for(back, transform.bias));

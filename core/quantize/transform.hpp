@@ -1,4 +1,4 @@
-// Maps from vectors to vectors that are learnt from a sample, or fixed.
+// Vector transforms, as Faiss's VectorTransform: trained on a sample, or fixed.
 #pragma once
 
 #include <memory>
@@ -25,7 +25,7 @@ struct Transform {
     pca,
     opq,
     itq_rotation,
-    itq,  ///< After centered and scaling to unit length.
+    itq,  ///< Applied after centring and scaling to unit length.
   };
 
   Kind kind = Kind::unit_length;
@@ -34,23 +34,23 @@ struct Transform {
   float eigen_power = 0;         ///< PCA scales each direction by its variance to this power.
   bool rotate = false;           ///< Whether PCA ends with a random rotation.
   bool reduce = false;           ///< Whether ITQ starts with a PCA.
-  int parts = 0;                 ///< Of the product code that OPQ serves.
-  int rounds = 50;               ///< Of OPQ and ITQ.
-  int word_rounds = 4;           ///< Within each round of OPQ.
-  std::vector<int32_t> sources;  ///< Of each dimension of a remap; -1 gives 0.
+  int parts = 0;                 ///< OPQ's M: the number of PQ subspaces.
+  int rounds = 50;               ///< Training iterations of OPQ and ITQ.
+  int word_rounds = 4;           ///< Codebook k-means iterations in each OPQ iteration.
+  std::vector<int32_t> sources;  ///< A remap's input dimension for each output dimension; -1 gives 0.
 
   // What training gives.
   std::vector<float> matrix;
   std::vector<float> bias;
   std::vector<float> mean;
-  std::vector<float> variances;  ///< Of a PCA, like the next; only files use them.
+  std::vector<float> variances;  ///< PCA eigenvalues and (next) eigenvectors, kept only for saving.
   std::vector<float> directions;
 
   static Transform of(Kind kind, int dim_in, int dim_out);
   /// With `spread`, the dimensions that are kept or filled lie evenly among the others; otherwise they come first.
   static Transform remap(int dim_in, int dim_out, bool spread);
 
-  /// Refuses sizes that do not work.
+  /// Throws if the dimensions, or the sizes of the arrays, are invalid.
   void check() const;
   bool trained() const;
   bool has_matrix() const { return kind >= Kind::linear; }
@@ -64,7 +64,7 @@ struct Transform {
   void forget();
 };
 
-/// Minus the matrix times a vector; nothing for no vector.
+/// Returns -(matrix * vector), which is empty if `vector` is.
 std::vector<float> offset_for(std::span<const float> matrix, std::span<const float> vector);
 
 /// A caller's handle on a transform, which an index also trains.
@@ -78,7 +78,7 @@ class ResidentTransform {
  public:
   enum class Direction {
     forward,
-    back,       ///< As far as it can be undone. Refuses a matrix that is not orthonormal.
+    back,       ///< The inverse, as far as there is one. Refuses a matrix that is not orthonormal.
     transpose,  ///< Subtracts the bias, and multiplies by the matrix's transpose.
   };
 

@@ -15,7 +15,7 @@ namespace {
 
 constexpr int64_t kPcaRowsPerDim = 1'000;
 constexpr int64_t kMaxPcaValues = int64_t{1} << 28;
-constexpr int kFirstWordRounds = 40;
+constexpr int kFirstCodebookRounds = 40;
 /// Below this share of the greatest variance, float32 products hold only their own rounding.
 constexpr float kMinVarianceShare = 1e-7F;
 
@@ -34,7 +34,7 @@ std::vector<float> random_rotation(Backend& backend, int rows, int columns, Rand
   return backend.host_math().orthonormalise(matrix, rows, columns, heartbeat.options());
 }
 
-/// DenseOperations::multiply() with no bias, a band of points at a time.
+/// DenseOperations::transform() with no bias, in blocks of points so that the call can be cancelled between them.
 void rotate_points(Backend& backend, const Dense& points, const Dense& matrix, const Dense& out,
                    const Heartbeat& heartbeat) {
   const size_t band_products = size_t{1} << (backend.device() == Backend::kCpu ? 31 : 38);
@@ -78,7 +78,7 @@ void train_pca(Transform& pca, Backend& backend, const RowSource& rows, Random& 
   const auto in = static_cast<size_t>(pca.dim_in);
   matrix.resize(pca.dim_out * in);
   std::vector<float> directions = matrix;
-  // As in Faiss, these are sums over the sample and not means.
+  // As in Faiss, the eigenvalues are those of the scatter matrix: not divided by the sample size.
   const float least = std::max(variances[0] * kMinVarianceShare, FLT_MIN);
   for (int row = 0; row < pca.dim_out; ++row) {
     const float scale = std::pow(std::max(variances[row], least), pca.eigen_power);
@@ -100,7 +100,7 @@ void train_pca(Transform& pca, Backend& backend, const RowSource& rows, Random& 
   pca.directions = std::move(directions);
 }
 
-/// In turn, fits a product code to the rotated points, and the rotation to the decoded ones.
+/// Alternates between training PQ on the rotated points and fitting the rotation to their reconstructions.
 void train_opq(Transform& opq, Backend& backend, const RowSource& rows, Random& random, const CallOptions& options) {
   const Quantizer encoder = Quantizer::product(opq.dim_out, opq.parts, 8);
   require(rows.count() >= encoder.min_rows(), "n is ", rows.count(), ", too few to train OPQ; give at least ",
@@ -112,15 +112,15 @@ void train_opq(Transform& opq, Backend& backend, const RowSource& rows, Random& 
   const Sample rotated(backend, points.count, opq.dim_out);
   const Sample resident(backend, opq.dim_out, opq.dim_in);
   const auto codes = backend.make_buffer(points.count * opq.parts, Purpose::scratch);
-  std::optional<Sample> words;
+  std::optional<Sample> codebooks;
   std::vector<float> matrix = random_rotation(backend, opq.dim_out, opq.dim_in, random, heartbeat);
   for (int round = 1; round <= opq.rounds; ++round) {
     backend.copy(resident.dense().data, matrix.data(), sizeof(float) * matrix.size(), {});
     rotate_points(backend, points, resident.dense(), rotated.dense(), heartbeat);
-    if (!words) words = pick_codewords(backend, rotated.dense(), encoder.format, random);
-    const QuantizerView quantizer{encoder.format, words->dense().data};
-    train_codebooks(backend, rotated.dense(), encoder.format, words->dense().data,
-                    round == 1 ? kFirstWordRounds : opq.word_rounds, random, heartbeat.options());
+    if (!codebooks) codebooks = pick_codewords(backend, rotated.dense(), encoder.format, random);
+    const QuantizerView quantizer{encoder.format, codebooks->dense().data};
+    train_codebooks(backend, rotated.dense(), encoder.format, codebooks->dense().data,
+                    round == 1 ? kFirstCodebookRounds : opq.word_rounds, random, heartbeat.options());
     backend.dense().nearest_codewords(rotated.dense(), quantizer, codes->as<uint8_t>(), heartbeat.options());
     heartbeat.beat();
     backend.lists().decode(quantizer, codes->as<uint8_t>(), nullptr, nullptr, rotated.dense());
@@ -131,7 +131,7 @@ void train_opq(Transform& opq, Backend& backend, const RowSource& rows, Random& 
   opq.matrix = std::move(matrix);
 }
 
-/// In turn, takes the signs of the rotated points, and fits the rotation to those.
+/// Alternates between taking the signs of the rotated points and fitting the rotation to those signs.
 std::vector<float> learn_itq_rotation(Backend& backend, const Dense& points, int rounds, Random& random,
                                       Heartbeat& heartbeat) {
   const Sample signs(backend, points.count, points.dim);

@@ -11,7 +11,7 @@
 namespace nearside {
 namespace {
 
-/// These give 32, 256 and 2,048, up to which a search costs little more than its scan.
+/// k grows as 32, 256, 2,048, ... Up to 2,048 a search costs little more than its scan.
 constexpr int64_t kFirstK = 32;
 constexpr int64_t kGrowth = 8;
 constexpr size_t kResultBytes = sizeof(float) + sizeof(int64_t);

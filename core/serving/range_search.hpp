@@ -25,7 +25,7 @@ struct RangeHits {
 };
 
 /// Searches for the k best, and again with a larger k for the queries whose k-th is still a hit. So it is as exact as
-/// the engine's search, and beside the hits it takes memory in proportion to the largest answer at most.
+/// the engine's search. Its scratch memory is at most proportional to the largest result of one query.
 RangeHits search_range(const Engine& engine, const RangeSearch& search);
 
 }  // namespace nearside

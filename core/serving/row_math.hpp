@@ -11,7 +11,7 @@ namespace nearside {
 /// Writes row i of the dense `vectors` minus the stored vector ids[i].
 void compute_residuals(const Engine& engine, const float* vectors, int64_t count, const int64_t* ids, float* residuals);
 
-/// Writes the distance from each dense query to each of its `k` stored vectors. A negative id is infinitely bad.
+/// Writes the distance from each dense query to each of its `k` stored vectors. A negative id gets the worst, +-inf.
 void compute_distances(const Engine& engine, const float* queries, int64_t count, int64_t k, const int64_t* ids,
                        float* distances);
 

@@ -13,7 +13,7 @@ template <typename Ready>
 bool wait_until(std::condition_variable& condition, std::unique_lock<std::mutex>& lock, const Deadline& deadline,
                 Ready ready) {
   if (ready()) return true;
-  // A lock inside another may be needed to undo a change, so only the wait for a call's first lock is interrupted.
+  // A nested lock may be needed to undo a change, so only the wait for a call's first lock is interrupted.
   if (const Interrupt* interrupt = InUse::nested() ? nullptr : Interrupt::current()) {
     for (bool cancelled = false; !cancelled && !has_passed(deadline);) {
       const Clock::time_point poll = Clock::now() + Interrupt::kPollInterval;

@@ -10,7 +10,7 @@
 
 namespace nearside {
 
-/// A phase-fair lock, so neither side starves. Writers go in the order they came. A reader that comes after a waiting
+/// A phase-fair reader-writer lock, so neither side starves. Writers are FIFO. A reader that comes after a waiting
 /// writer waits for it, and all waiting readers go together as soon as one writer has finished. It is not recursive.
 class RwLock {
  public:

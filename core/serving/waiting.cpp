@@ -13,7 +13,7 @@ namespace nearside {
 namespace {
 
 constexpr int kLockAttempts = 64;
-/// A level of the tree takes as long as waking a core, which is several times what it costs the waker.
+/// Sleepers that each thread wakes. A level of the wake-up tree costs one wake-up latency, or several futex calls.
 constexpr int kFanOut = 6;
 
 /// std::atomic::wait has no deadline and cannot wake a given number of threads, hence the futex.

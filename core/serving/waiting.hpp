@@ -10,10 +10,10 @@
 
 namespace nearside {
 
-/// Locks a mutex that is only ever held for a moment, trying for a while before it sleeps.
+/// Locks a mutex that is only ever held for a moment, spinning briefly before it sleeps.
 std::unique_lock<std::mutex> lock_briefly(std::mutex& mutex);
 
-/// Something that happens once. It must outlive the call to set() as well as every wait.
+/// A one-shot event. It must outlive the call to set() as well as every wait.
 ///
 /// The sleepers wake as a tree: set() wakes a few, and each of those a few more. So no thread pays for waking all of
 /// them, and they take no lock on their way out.

@@ -15,7 +15,7 @@
 extern "C" {
 #endif
 
-/** A run of bytes. Slices share the memory, which lives until the last of them is freed. */
+/** A contiguous range of bytes. Slices share the memory, which lives until the last of them is freed. */
 typedef struct nearside_buffer nearside_buffer;
 
 enum {
@@ -49,7 +49,7 @@ typedef struct nearside_buffer_options {
 NEARSIDE_API nearside_status nearside_buffer_new(nearside_buffer** p_buffer, FaissStandardGpuResources* resources,
                                                  size_t bytes, const nearside_buffer_options* options);
 
-/** Told that a wrapped buffer's memory is free. It runs on the thread that frees the last user of that memory. */
+/** Called once a wrapped buffer's memory is no longer in use, on the thread that frees its last user. */
 typedef void (*nearside_release_callback)(void* context);
 
 /**
@@ -129,7 +129,7 @@ NEARSIDE_API nearside_status nearside_buffer_map(nearside_buffer* buffer, size_t
 NEARSIDE_API nearside_status nearside_buffer_unmap(nearside_buffer* buffer, void* host, const nearside_order* order);
 
 /**
- * Moves managed memory to a GPU, or with -1 to the host, ahead of its use there. Its address stays. Other kinds
+ * Prefetches managed memory to a GPU, or with -1 to the host. Its address stays. Other kinds
  * cannot move, and get NEARSIDE_UNSUPPORTED unless they are there already.
  */
 NEARSIDE_API nearside_status nearside_buffer_migrate(nearside_buffer* buffer, int device, const nearside_order* order);
@@ -166,7 +166,7 @@ NEARSIDE_API nearside_status nearside_buffer_writer_new(nearside_buffer_writer**
  */
 NEARSIDE_API nearside_status nearside_buffer_writer_set_buffer_size(nearside_buffer_writer* writer, size_t bytes);
 
-/** Stores that size, and how many bytes are waiting for a flush. Either output may be NULL. */
+/** Stores the writer's buffer size, and how many bytes are waiting for a flush. Either output may be NULL. */
 NEARSIDE_API nearside_status nearside_buffer_writer_buffered(const nearside_buffer_writer* writer,
                                                              size_t* p_buffer_size, size_t* p_waiting);
 

@@ -47,7 +47,7 @@ NEARSIDE_API nearside_status nearside_resources_allocated(FaissStandardGpuResour
 NEARSIDE_API nearside_status nearside_resources_device_address(FaissStandardGpuResources* resources, int device,
                                                                const void* pinned, void** p_address);
 
-/** A point in a stream. It never moves, and it keeps its resources alive. */
+/** A CUDA event. The library never records it again, and it keeps its resources alive. */
 typedef struct nearside_event nearside_event;
 
 /** Marks the end of the work that is now queued on `stream`, a cudaStream_t of `device`. */

@@ -3,7 +3,7 @@
  * bytes by any means; the others open them. Any thread may call, and a failed call leaves its outputs as they were.
  *
  * The sharing process must keep the share, and stay alive, until the others have freed what they opened: CUDA leaves
- * any later use undefined. The memory counts against its budget alone. The bytes carry a checksum against damage, not
+ * any later use undefined. The memory counts only against its budget. The bytes carry a checksum against damage, not
  * against forgery, and give access to the memory and to its neighbours in CUDA's allocation, so send them only among
  * processes that trust each other.
  */
@@ -51,7 +51,7 @@ NEARSIDE_API nearside_status nearside_buffer_open(nearside_buffer** p_buffer, Fa
 
 /**
  * Opens another process's index in the same way. It answers as the original did, and refuses every change with
- * NEARSIDE_UNSUPPORTED; a copy of it can be changed. Of its own it holds 16 bytes for each 128 vectors, and the ids of
+ * NEARSIDE_UNSUPPORTED; a copy of it can be changed. It allocates only 16 bytes for each 128 vectors, and the ids of
  * an IDMap. Free it with faiss_Index_free().
  */
 NEARSIDE_API nearside_status nearside_index_open(FaissIndex** p_index, FaissStandardGpuResources* resources,

@@ -53,7 +53,7 @@ NEARSIDE_API nearside_status nearside_program_compile(nearside_program** p_progr
 /** Copies a cubin, a fatbin or PTX text. One that is cut short is refused here, and CUDA judges the rest on use. */
 NEARSIDE_API nearside_status nearside_program_load(nearside_program** p_program, const void* binary, size_t bytes);
 
-/** Lends what nearside_program_load() takes, until the program is freed. */
+/** Lends the binary, in a form that nearside_program_load() takes, until the program is freed. */
 NEARSIDE_API nearside_status nearside_program_binary(const nearside_program* program, const void** p_binary,
                                                      size_t* p_bytes);
 
@@ -70,7 +70,7 @@ typedef struct nearside_kernel nearside_kernel;
 NEARSIDE_API nearside_status nearside_kernel_new(nearside_kernel** p_kernel, const nearside_program* program,
                                                  const char* name, FaissStandardGpuResources* resources, int device);
 
-/** The last kernel of a program waits for the launches that are queued. It accepts NULL. */
+/** Freeing the last kernel of a program waits for its queued launches. It accepts NULL. */
 NEARSIDE_API void nearside_kernel_free(nearside_kernel* kernel);
 
 typedef struct nearside_kernel_facts {
@@ -96,7 +96,7 @@ typedef struct nearside_argument {
 typedef struct nearside_launch {
   size_t size;         /**< sizeof(nearside_launch). */
   uint32_t blocks[3];  /**< In x, y and z. In y and z, 0 counts as 1. */
-  uint32_t threads[3]; /**< Of a block, likewise. */
+  uint32_t threads[3]; /**< Threads in each block, likewise. */
   size_t shared_bytes; /**< Dynamic shared memory for each block. */
   const nearside_argument* arguments;
   size_t argument_count;
@@ -105,8 +105,8 @@ typedef struct nearside_launch {
 /**
  * Launches the kernel. Unless `order` gives a stream it runs on one from the resources' pool, after what is now queued
  * on the default and the legacy stream, which wait for it, and on the streams that its buffers are bound to.
- * The shape is checked against the kernel's
- * limits, and with a driver for CUDA 12.4 or later the arguments against the number and sizes of its parameters.
+ * The shape is checked against the kernel's limits, and with a driver for CUDA 12.4 or later the arguments against the
+ * number and sizes of its parameters.
  */
 NEARSIDE_API nearside_status nearside_kernel_launch(const nearside_kernel* kernel, const nearside_launch* launch,
                                                     const nearside_order* order);

@@ -61,7 +61,7 @@ NEARSIDE_API nearside_status nearside_resources_trim(FaissStandardGpuResources* 
 
 /** What memory is held for. Later versions may add values below NEARSIDE_PURPOSE_SLOTS. */
 enum {
-  NEARSIDE_PURPOSE_ROWS = 0, /**< Vectors, with the copy that screens them. */
+  NEARSIDE_PURPOSE_ROWS = 0, /**< Vectors, with the low-precision copy that a search screens first. */
   NEARSIDE_PURPOSE_IDS = 1,
   NEARSIDE_PURPOSE_FILTERS = 2,
   NEARSIDE_PURPOSE_SCRATCH = 3,

@@ -5,12 +5,12 @@
 
 namespace nearside::python::batches {
 
-/// A batch that the library gave. Arrow's structs have one owner, so each export is a copy of them that shares this.
-struct Held {
-  Held() = default;
-  Held(const Held&) = delete;
-  Held& operator=(const Held&) = delete;
-  ~Held() {
+/// A batch from the library. Arrow's structs have one owner, so each export copies them and shares this object.
+struct OwnedBatch {
+  OwnedBatch() = default;
+  OwnedBatch(const OwnedBatch&) = delete;
+  OwnedBatch& operator=(const OwnedBatch&) = delete;
+  ~OwnedBatch() {
     const auto release = [&] {
       if (schema.release != nullptr) schema.release(&schema);
       if (data.array.release != nullptr) data.array.release(&data.array);
@@ -28,10 +28,10 @@ struct Held {
 };
 
 struct Batch {
-  std::shared_ptr<Held> held = std::make_shared<Held>();
+  std::shared_ptr<OwnedBatch> held = std::make_shared<OwnedBatch>();
 };
 
-/// A consumer may move any child out and release it apart, so each node holds the whole.
+/// A consumer may move any child out and release it separately, so each node keeps the whole batch alive.
 template <typename Node>
 Node share(const Node& original, const std::shared_ptr<void>& whole) {
   struct Parts {
@@ -75,9 +75,9 @@ nb::capsule to_capsule(const Struct& original, const char* name, const Batch& ba
           }};
 }
 
-/// A producer's capsules, which stay the owners.
-struct Borrowed {
-  Borrowed(nb::handle schema_capsule, nb::handle array_capsule)
+/// A view of the structs in a producer's capsules, which keep ownership.
+struct BorrowedBatch {
+  BorrowedBatch(nb::handle schema_capsule, nb::handle array_capsule)
       : schema(in<ArrowSchema>(schema_capsule, "arrow_schema")) {
     if (const auto* on_device = in<ArrowDeviceArray>(array_capsule, "arrow_device_array")) {
       data = *on_device;
@@ -104,7 +104,7 @@ inline const char* name_or_null(nb::handle name) { return name.is_none() ? nullp
 
 inline Batch search(Handle* index, const nb::tuple& capsules, const nb::tuple& columns, idx_t k, Options& options,
                     nb::object owner) {
-  const Borrowed in(capsules[0], capsules[1]);
+  const BorrowedBatch in(capsules[0], capsules[1]);
   const char* vectors = name_or_null(columns[0]);
   const char* ids = name_or_null(columns[1]);
   Batch out;
@@ -126,9 +126,9 @@ inline void bind(nb::module_& m) {
       .def("place",
            [](const Batch& self) { return nb::make_tuple(self.held->data.device_type, self.held->data.device_id); });
   m.def("batch_device_type",
-        [](const nb::tuple& capsules) { return Borrowed(capsules[0], capsules[1]).data.device_type; });
+        [](const nb::tuple& capsules) { return BorrowedBatch(capsules[0], capsules[1]).data.device_type; });
   m.def("batch_pack", [](Handle* resources, const nb::tuple& capsules, int kind, int device) {
-    const Borrowed in(capsules[0], capsules[1]);
+    const BorrowedBatch in(capsules[0], capsules[1]);
     auto options = sized<nearside_buffer_options>();
     options.kind = kind;
     options.device = device;
@@ -141,7 +141,7 @@ inline void bind(nb::module_& m) {
     return out;
   });
   m.def("index_add_batch", [](Handle* index, const nb::tuple& capsules, const nb::tuple& columns, Options& options) {
-    const Borrowed in(capsules[0], capsules[1]);
+    const BorrowedBatch in(capsules[0], capsules[1]);
     options.run(nearside_index_add_batch, Lent(index), in.schema, &in.data, name_or_null(columns[0]),
                 name_or_null(columns[1]));
   });

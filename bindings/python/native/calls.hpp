@@ -43,7 +43,7 @@ void without_gil(Work work) noexcept {
   take_gil_or_park([&] { PyEval_RestoreThread(thread); });
 }
 
-/// For any thread. It does nothing once the interpreter has gone.
+/// Runs `work` with the GIL, from any thread. Does nothing once the interpreter has finalised.
 template <typename Work>
 void with_gil(Work work) noexcept {
   if (Py_IsInitialized() == 0) return;
@@ -61,7 +61,7 @@ inline std::shared_ptr<void> keep(nb::object owner) {
 /// Raises the thread's last error.
 [[noreturn]] void raise_last_error();
 
-/// Runs a function of either family that returns 0 for success.
+/// Runs a faiss_* or nearside_* function that returns 0 for success.
 template <typename Function, typename... Arguments>
 void call(Function function, Arguments... arguments) {
   int status = 0;

@@ -91,7 +91,7 @@ void bind_buffers(nb::module_& m) {
   });
   m.def("buffer_wrap", [](Handle* resources, Address data, size_t bytes, int device) {
     auto options = sized<nearside_buffer_options>();
-    options.device = std::max(device, 0);  // Pinned and managed memory do not tell theirs.
+    options.device = std::max(device, 0);  // Pinned and managed memory report no device.
     return make<nearside_buffer_free>(nearside_buffer_wrap, Lent(resources), at(data), bytes, &options, nullptr,
                                       nullptr);
   });

@@ -29,7 +29,7 @@ class CtrlC {
     return self.pressed_ ? 1 : 0;
   }
 
-  /// Leaves a Ctrl-C that came too late to cancel the call for the interpreter to handle. Asking had cleared it.
+  /// Re-raises for the interpreter a Ctrl-C that came too late to cancel the call, since polling cleared it.
   void put_back() {
     if (std::exchange(pressed_, false)) PyErr_SetInterrupt();
   }

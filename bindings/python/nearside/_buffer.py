@@ -97,7 +97,7 @@ class Buffer(Described):
             memory = Memory(resources, handle, operand.owner)
         memory.readonly = operand.readonly
         if operand.home is not None:
-            # The producer's stream may be another by the time that the buffer is used.
+            # Record an event now: the producer's current stream may change before the buffer is used.
             memory.pending.add(Event(resources._handle, operand.device, operand.home()))
             memory.home = operand.home
         return cls._over(memory, 0, operand.shape, dtype)
@@ -178,7 +178,7 @@ class Buffer(Described):
         return self._shape[0]
 
     def __getitem__(self, rows: slice) -> Self:
-        """A view of a run of the first axis."""
+        """A view of a contiguous slice of the first axis."""
         start, stop, step = _checks.instance(rows, slice, "a buffer's subscript").indices(len(self))
         if step != 1:
             raise InvalidArgumentError(f"the step is {step}; a buffer is contiguous, so it must be 1")
@@ -186,7 +186,7 @@ class Buffer(Described):
         return self._over(self._memory, offset, (max(stop - start, 0), *self._shape[1:]), self._dtype)
 
     def reshape(self, shape: int | Sequence[int]) -> Self:
-        """A view with as many elements. One length may be -1, for what the others leave."""
+        """A view with the same number of elements. One length may be -1, and is then inferred."""
         lengths, count = _shape(shape, self._dtype, -1), math.prod(self._shape)
         if lengths.count(-1) == 1 and (others := -math.prod(lengths)) > 0:
             lengths = tuple(count // others if length == -1 else length for length in lengths)
@@ -228,7 +228,7 @@ class Buffer(Described):
             work.wait()
 
     def migrate(self, device: int | Literal["cpu"], *, stream: Stream | None = None) -> None:
-        """Moves managed memory ahead of its use. Its address stays."""
+        """Prefetches managed memory to `device`. Its address does not change."""
         target = CPU if device == "cpu" else _checks.gpu(device)
         part = self._part()
         with Work(self._memory.resources, self._memory.device, stream, [self._operand()], part) as work:
@@ -306,7 +306,7 @@ def _copy(to: Buffer, source: Buffer, stream: Stream | None) -> None:
     if to.shape != source.shape:
         raise InvalidArgumentError(f"a copy needs one shape, not {source.shape} and {to.shape}")
     to._require_writable()
-    # The library's rule for whose device runs a copy.
+    # The buffer whose device runs the copy, by the rule of nearside_buffer_copy.
     runner = (source if to.kind in ("host", "pinned") and source.kind != "host" else to)._memory
     with Work(runner.resources, runner.device, stream, [source._operand(), to._operand()]) as work:
         _native.buffer_copy(

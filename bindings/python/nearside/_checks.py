@@ -49,7 +49,7 @@ def choice(value: str, choices: Mapping[str, T], name: str) -> T:
 
 
 def nanoseconds(timeout: float | None) -> int:
-    """In C, 0 is no deadline and a negative value is one that has passed."""
+    """Converts seconds to the C timeout, where 0 means none and a negative value has already expired."""
     if timeout is None:
         return 0
     seconds = real(timeout, "timeout")

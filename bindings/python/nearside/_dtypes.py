@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike, NDArray
 
 DType: TypeAlias = np.dtype[Any]
 
-# NumPy has no such type, and a record cannot be mistaken for the integers that hold its bits.
+# NumPy has no such type, and a structured dtype cannot be mistaken for the integers that hold its bits.
 BFLOAT16: DType = np.dtype([("bfloat16", np.uint16)])
 
 TO_DLPACK: dict[DType, tuple[int, int]] = {
@@ -44,7 +44,7 @@ def to_float32(array: NDArray[Any]) -> NDArray[np.float32]:
 
 
 def to_bytes(value: complex | np.generic, dtype: DType) -> bytes:
-    """One element. A value that the type cannot hold is refused, though a float is rounded."""
+    """The bytes of one element. A value that the type cannot hold is refused, though a float is rounded."""
     given = np.asarray(value)
     if given.ndim != 0 or given.dtype.kind not in ("biufc" if dtype.kind == "c" else "biuf"):
         raise TypeError(f"value must be a number that fits {dtype}, not {value!r}")

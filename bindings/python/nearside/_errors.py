@@ -10,11 +10,11 @@ class InvalidArgumentError(Error, ValueError):
 
 
 class OutOfMemoryError(Error, MemoryError):
-    """The host or the device had no more."""
+    """A host or device allocation failed."""
 
 
 class OverBudgetError(Error, MemoryError):
-    """The call would pass a budget of its resources."""
+    """The call would exceed a budget of its resources."""
 
 
 class NoDeviceError(Error):
@@ -60,5 +60,5 @@ BY_STATUS: dict[int, type[Error]] = {
 
 
 def for_status(status: int, message: bytes) -> Error:
-    """What the native module raises. A message that was cut short may end inside a character."""
+    """The exception for a status. A truncated message may end inside a character."""
     return BY_STATUS.get(status, Error)(message.decode(errors="replace"))

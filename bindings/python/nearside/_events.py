@@ -1,4 +1,4 @@
-"""Points in streams, and the objects that must live until those are reached."""
+"""CUDA events, and the objects that must stay alive until they complete."""
 
 import contextlib
 from collections import deque
@@ -14,7 +14,7 @@ class Event:
         self._handle = _native.event_record(resources, device, stream)
 
     def is_over(self) -> bool:
-        """A device that has failed, or that a fork left behind, does no more work."""
+        """Whether the event has completed. True also if its device has failed, or is unusable after a fork."""
         try:
             return _native.event_poll(self._handle)
         except Error:
@@ -41,7 +41,7 @@ def hold(events: Iterable[Event], kept: object) -> None:
 
 
 def release(*, everything: bool = False, wait: bool = False) -> None:
-    """Drops what is no longer in use. It stops at the first that still is, unless asked for `everything`."""
+    """Drops held objects whose events have completed. Stops at the first pending one, unless `everything`."""
     for _ in range(len(_held)):
         try:
             entry = _held.popleft()

@@ -1,4 +1,4 @@
-"""Giving a buffer to other libraries."""
+"""Exporting a buffer to other libraries."""
 
 from typing import Any
 

@@ -49,7 +49,7 @@ def source_for(dtype: DType) -> str:
 
 
 def kernel_for(operand: Operand, resources: Resources) -> _native.Handle | None:
-    """None if the array is not aligned, is of another type, or there is no NVRTC."""
+    """The gather kernel, or None if the array is misaligned, its type is unsupported, or there is no NVRTC."""
     aligned = all(value % operand.dtype.itemsize == 0 for value in (operand.address, *operand.strides))
     if not aligned or (operand.dtype not in _BITS and operand.dtype not in _NUMBERS):
         return None

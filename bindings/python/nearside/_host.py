@@ -30,7 +30,7 @@ def _lay_out(operand: Operand, extent: NDArray[np.uint8]) -> NDArray[Any]:
 
 
 def view(operand: Operand, resources: Resources) -> NDArray[Any]:
-    """For memory that the host can reach."""
+    """A NumPy view of host-accessible memory."""
     if isinstance(operand.owner, np.ndarray):
         return np.asarray(operand.owner).view(operand.dtype)
     if operand.nbytes == 0:

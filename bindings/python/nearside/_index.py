@@ -164,7 +164,7 @@ class Index:
     ) -> None:
         """Learns transforms, centroids and codes from a sample, unless the index already holds vectors.
 
-        `progress(stage, done, total)` hears of each round. An exception of it cancels the call, as does Ctrl-C.
+        `progress(stage, done, total)` is called each round. An exception from it cancels the call, as does Ctrl-C.
         """
         given, options = self._vectors(vectors, "vectors"), _options.reporting(progress, timeout, self._reporting)
         with given.work(stream) as work:
@@ -336,7 +336,7 @@ class Index:
         return Batch._of(results, None, self._resources)
 
     def prepare(self, selector: Selector) -> Filter:
-        """Works a selector out once for many searches. The filter follows later changes of the index."""
+        """Evaluates a selector once for many searches. The filter follows later changes of the index."""
         return Filter._of(_native.filter_new(self._handle, _checks.instance(selector, Selector, "selector")._handle))
 
     def reconstruct(self, ids: int | Array) -> NDArray[np.float32]:
@@ -353,11 +353,11 @@ class Index:
         return rows
 
     def set_nprobe(self, nprobe: int) -> None:
-        """Sets how many lists an IVF index scans in a search that does not say: at first 1."""
+        """Sets how many lists an IVF index scans when a search gives no value. The default is 1."""
         _native.index_set(self._handle, "nprobe", _checks.integer(nprobe, "nprobe", 1))
 
     def set_k_factor(self, k_factor: int) -> None:
-        """Sets how many times k candidates an RFlat index re-ranks in a search that does not say: at first 1."""
+        """Sets how many times k candidates an RFlat index re-ranks when a search gives no value. The default is 1."""
         _native.index_set(self._handle, "k_factor_rf", _checks.integer(k_factor, "k_factor", 1, MOST_K_FACTOR))
 
     def tune(
@@ -400,7 +400,7 @@ class Index:
         return Share._of(_native.index_share(self._handle), self._shares, None)
 
     def estimate(self, n: int) -> Footprint:
-        """What an index like this one holds against its budgets with `n` vectors. Scratch comes on top."""
+        """The bytes that an index like this one would charge to its budgets with `n` vectors, excluding scratch."""
         device_bytes, host_bytes = _native.index_estimate(self._handle, _checks.integer(n, "n"))
         return Footprint(device_bytes=device_bytes, host_bytes=host_bytes)
 
@@ -418,7 +418,7 @@ class Index:
 
     @property
     def _handle(self) -> _native.Handle:
-        # The call that is reporting holds the index's lock.
+        # This thread is in a progress callback, whose call holds the index's lock.
         if self._reporting and threading.get_ident() in self._reporting:
             raise RuntimeError("a progress callback cannot use its index")
         return self._unguarded

@@ -28,7 +28,7 @@ def kmeans(
     stream: Stream | None = None,
     resources: Resources | None = None,
 ) -> NDArray[np.float32]:
-    """Returns `k` centroids, the best of `runs` from other starts. One seed gives the same bits on every device.
+    """Returns `k` centroids, the best of `runs` random restarts. One seed gives the same bits on every device.
 
     With `spherical` they have unit length. More than `k * max_points_per_centroid` vectors are sampled.
     """

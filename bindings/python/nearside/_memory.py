@@ -23,9 +23,9 @@ class Memory:
         self.resources = resources
         self.handle = handle
         self.owner = owner
-        # Our queued operations. Each waits for those that it finds here, and then takes their place.
+        # Events of this package's queued operations. A new operation waits for them, then replaces them.
         self.pending: set[Event] = set()
-        # The stream on which the owner, or whoever asked for the memory, is working now.
+        # Returns the current stream of the memory's owner, or of the caller that allocated it.
         self.home: Callable[[], int] | None = None
         # The streams of other libraries that were given the memory, if those are sure to outlive it.
         self.guests: set[int] = set()
@@ -40,7 +40,7 @@ class Memory:
         return guests if self.home is None else (self.home(), *guests)
 
     def admit(self, stream: int | None) -> None:
-        """Notes that another library will use the memory on `stream`, or with None on one that it does not tell."""
+        """Notes that another library will use the memory on `stream`, or with None on an unknown stream."""
         if stream is not None and stream in (_streams.LEGACY, _streams.torch_stream(self.device), *self.streams()):
             if self.home is None or stream != self.home():
                 self.guests.add(stream)
@@ -62,7 +62,7 @@ class Memory:
 
 
 def allocate(resources: Resources, nbytes: int, kind: int, device: int, *, pooled: bool = False) -> Memory:
-    """Pooled memory comes and goes without a wait.
+    """Pooled memory is allocated and freed in stream order, with no host wait.
 
     It is bound to a stream of the resources, since a caller's stream could be destroyed before the memory is freed.
     """

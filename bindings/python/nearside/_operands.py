@@ -45,9 +45,9 @@ class Operand:
     readonly: bool
     kind: Kind = "host"
     device: int = CPU
-    # Gives the stream on which another library is now working on it.
+    # Returns the current stream of the library that owns the array.
     home: Callable[[], int] | None = None
-    # For a buffer of ours.
+    # Set if the array is a Buffer.
     memory: Memory | None = None
 
     @property
@@ -76,7 +76,7 @@ class Operand:
 
 
 class Described:
-    """An array of this package."""
+    """The base of this package's arrays, which supply their own Operand."""
 
     def _operand(self) -> Operand:
         raise NotImplementedError
@@ -111,7 +111,7 @@ def _from_dlpack(array: Any, stream: int | None, home: Callable[[], int], name: 
 
 
 def _from_torch(torch: Any, tensor: Any, name: str) -> Operand:
-    """Neither protocol tells PyTorch's current stream, which is where the call belongs."""
+    """Handled apart, since neither DLPack nor __cuda_array_interface__ gives PyTorch's current stream."""
     tensor = tensor.detach().resolve_neg()
     if not tensor.is_cuda:
         operand = _from_dlpack(tensor, None, lambda: _streams.LEGACY, name)
@@ -148,7 +148,7 @@ def _from_cuda_interface(array: Any, interface: Any, resources: Resources, name:
 
 
 def describe(array: Array, resources: Resources, name: str, *, in_place: bool = False) -> Operand:
-    """Unless the array's own memory is wanted, what has none, such as a list, is converted."""
+    """Locates an array's memory. Unless `in_place`, other inputs, such as lists, are converted to arrays."""
     if isinstance(array, np.ndarray):
         return from_numpy(array)
     if isinstance(array, Described):

@@ -22,7 +22,7 @@ def plain(timeout: float | None) -> _native.Options:
 
 
 def reporting(progress: Progress | None, timeout: float | None, threads: set[int]) -> _native.Options:
-    """Even with no callback this runs Python at each round, which lets Ctrl-C through. `threads` are those in it."""
+    """Options that run Python at each round, so that Ctrl-C works. `threads` tracks those inside the callback."""
     if progress is not None and not callable(progress):
         raise TypeError(f"progress must be callable, not {type(progress).__name__}")
 

@@ -92,7 +92,7 @@ class Resources:
 
     @staticmethod
     def default() -> "Resources":
-        """The resources of all that is made without any. They start with no budget."""
+        """The resources used when none are given. They start with no budget."""
         return _DEFAULT
 
     def set_budget(self, memory: Literal["device", "pinned", "host"], nbytes: int | None) -> None:

@@ -68,7 +68,7 @@ class Selector:
 
 
 class Filter:
-    """A selector that `Index.prepare` has worked out for one index, and that stays on that index's device."""
+    """A selector that `Index.prepare` has evaluated for one index, and that stays on that index's device."""
 
     _handle: _native.Handle
 

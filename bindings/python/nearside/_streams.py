@@ -30,7 +30,7 @@ def from_protocol(stream: int | None) -> int:
 
 
 def handle_of(stream: Any) -> int:
-    """A bare integer is refused: nothing could check it, or keep its stream alive."""
+    """The cudaStream_t of a stream object. A bare integer is refused: it cannot be checked or kept alive."""
     if hasattr(stream, "__cuda_stream__"):
         answer = stream.__cuda_stream__
         return from_protocol(int((answer() if callable(answer) else answer)[1]))

@@ -82,7 +82,7 @@ def host_array(array: Array, resources: Resources, name: str) -> NDArray[Any]:
 
 
 def id_array(ids: Array, resources: Resources, count: int | None = None) -> NDArray[np.int64]:
-    """On the host, which is where the library reads ids."""
+    """The ids as an int64 array on the host, where the library reads them."""
     array = host_array(ids, resources, "ids")
     if count not in (None, len(array)):
         raise InvalidArgumentError(f"there are {len(array)} ids for {count} vectors")

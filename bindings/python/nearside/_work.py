@@ -14,7 +14,7 @@ from ._streams import Stream
 
 
 def wait_for(operand: Operand, resources: Resources) -> None:
-    """Makes an array safe for the host to use."""
+    """Blocks until the work that is queued on an array has finished."""
     for stream in operand.streams():
         Event(resources._handle, operand.device, stream).wait()
     if operand.memory is not None:
@@ -24,7 +24,7 @@ def wait_for(operand: Operand, resources: Resources) -> None:
 
 
 def order_before(operand: Operand, resources: Resources, device: int, stream: int) -> tuple[Event, ...]:
-    """Makes `stream` wait for the work on an array, and returns the part of that which is ours."""
+    """Makes `stream` wait for the work on an array, and returns this package's events among that work."""
     for other in operand.streams():
         if (operand.device, other) != (device, stream):
             Event(resources._handle, operand.device, other).precede(device, stream)

@@ -10,7 +10,7 @@ extern "C" {
 #endif
 
 typedef struct FaissParameterSpace_H FaissParameterSpace;
-/** The values to try for one setting. C cannot give it any. */
+/** The values to try for one setting. The C interface cannot add any, so it is always empty. */
 typedef struct FaissParameterRange_H FaissParameterRange;
 
 FAISS_C_API int faiss_ParameterSpace_new(FaissParameterSpace** space);
@@ -25,7 +25,7 @@ FAISS_C_API void faiss_ParameterSpace_free(FaissParameterSpace* obj);
  *                     0, or at least the bits of a code, skips none
  *   k_factor_rf       how many times k candidates an RFlat index re-ranks; the fraction is dropped
  *   efSearch          the candidates that an HNSW index keeps in a search
- *   efConstruction    and in an add
+ *   efConstruction    the candidates that it keeps in an add
  *   quantizer_<name>  a setting of an IVF index's quantizer
  *   verbose           as faiss_Index_set_verbose()
  *

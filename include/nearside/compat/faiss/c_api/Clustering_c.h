@@ -9,13 +9,13 @@ extern "C" {
 #endif
 
 typedef struct FaissClustering_H FaissClustering;
-/** What one round did. An array of them has 40 bytes for each. */
+/** The statistics of one k-means iteration. Each takes 40 bytes in an array. */
 typedef struct FaissClusteringIterationStats_H FaissClusteringIterationStats;
 
 /** `verbose`, `update_index`, `min_points_per_centroid` and `decode_block_size` are stored, and have no effect. */
 typedef struct FaissClusteringParameters {
-  int niter; /**< Rounds: 25. Exactly as many are run. */
-  int nredo; /**< Runs from other starts, of which the best is kept: 1. */
+  int niter; /**< Iterations, by default 25. There is no early stop. */
+  int nredo; /**< Random restarts, of which the best is kept; by default 1. */
   int verbose;
   int spherical;     /**< Centroids have unit length. */
   int int_centroids; /**< Centroids are rounded to whole numbers. */
@@ -23,7 +23,7 @@ typedef struct FaissClusteringParameters {
   int frozen_centroids; /**< Training leaves the centroids of an earlier training as they are. */
   int min_points_per_centroid;
   int max_points_per_centroid; /**< More points than this many times k are sampled: 256. */
-  int seed;                    /**< 1234. A negative one is taken from the clock. */
+  int seed;                    /**< By default 1234. A negative one is taken from the clock. */
   size_t decode_block_size;
 } FaissClusteringParameters;
 
@@ -72,7 +72,7 @@ FAISS_C_API double faiss_ClusteringIterationStats_time(const FaissClusteringIter
 FAISS_C_API double faiss_ClusteringIterationStats_time_search(const FaissClusteringIterationStats* stats);
 /** 1 if all clusters have one size, and more otherwise. */
 FAISS_C_API double faiss_ClusteringIterationStats_imbalance_factor(const FaissClusteringIterationStats* stats);
-/** The empty clusters, each of which took half of another. */
+/** The number of empty clusters, each of which was refilled by splitting another. */
 FAISS_C_API int faiss_ClusteringIterationStats_nsplit(const FaissClusteringIterationStats* stats);
 
 /** Clusters by L2 with the defaults. Writes k * d floats, and the last round's `obj` unless `q_error` is NULL. */

@@ -77,7 +77,7 @@ FAISS_C_API double faiss_IndexIVF_imbalance_factor(const FaissIndexIVF* index);
  */
 FAISS_C_API int faiss_IndexIVF_make_direct_map(FaissIndexIVF* index, int new_maintain_direct_map);
 
-/** Prints on standard output how many lists have each order of size. */
+/** Prints on standard output a histogram of the lists' sizes. */
 FAISS_C_API void faiss_IndexIVF_print_stats(const FaissIndexIVF* index);
 
 /** Moves all vectors of `other`, which has the same centroids and codes, into `index`, with `add_id` added to ids. */
@@ -97,7 +97,7 @@ FAISS_C_API int faiss_IndexIVF_copy_subset_to(const FaissIndexIVF* index, FaissI
 
 /**
  * Searches the lists that `assign` names: nprobe, or nlist if that is less, for each query, with -1 for none.
- * `centroid_dis` is not read. With `store_pairs` a label is the list times 2^32 plus the place in it.
+ * `centroid_dis` is not read. With `store_pairs` a label is the list number times 2^32 plus the offset in the list.
  */
 FAISS_C_API int faiss_IndexIVF_search_preassigned(const FaissIndexIVF* index, idx_t n, const float* x, idx_t k,
                                                   const idx_t* assign, const float* centroid_dis, float* distances,

@@ -85,13 +85,13 @@ FAISS_C_API int faiss_IndexIVFScalarQuantizer_new(FaissIndexIVFScalarQuantizer**
 
 /** How training finds the range of a dimension, with an argument that is at first 0. */
 typedef enum FaissRangeStat FAISS_C_ANY_INT {
-  RS_minmax = 0,    /**< The least and greatest values, each moved out by the argument times their distance. */
+  RS_minmax = 0,    /**< [min, max], widened at each end by the argument times (max - min). */
   RS_meanstd = 1,   /**< The mean, give or take the argument times the standard deviation. */
-  RS_quantiles = 2, /**< All but the argument's share of the values at each end. */
+  RS_quantiles = 2, /**< Drops that fraction, the argument, of the values at each end. */
   RS_optim = 3      /**< Training refuses it as unsupported. */
 } FaissRangeStat;
 
-/** The code of an index, which lends it for as long as it lives. */
+/** An index's scalar quantizer. It is borrowed, and valid for as long as the index lives. */
 typedef struct FaissScalarQuantizer_H FaissScalarQuantizer;
 FAISS_C_API FaissScalarQuantizer* faiss_IndexScalarQuantizer_sq(FaissIndexScalarQuantizer* index);
 FAISS_C_API FaissScalarQuantizer* faiss_IndexIVFScalarQuantizer_sq(FaissIndexIVFScalarQuantizer* index);

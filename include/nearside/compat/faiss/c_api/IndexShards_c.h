@@ -1,5 +1,5 @@
 /*
- * An index whose vectors are divided among other indexes, on any devices. They are searched side by side, and a change
+ * An index whose vectors are divided among other indexes, on any devices. They are searched in parallel, and a change
  * happens on all or on none. Ids, selectors and search parameters are those of the whole.
  */
 #ifndef FAISS_INDEX_SHARDS_C_H
@@ -15,7 +15,7 @@ typedef struct FaissIndex_H FaissIndexShards;
 
 /** Makes one with no shards, and with successive ids. */
 FAISS_C_API int faiss_IndexShards_new(FaissIndexShards** p_index, idx_t d);
-/** The same with a choice. `threaded` has no effect. */
+/** The same, with a choice of `successive_ids`. `threaded` has no effect. */
 FAISS_C_API int faiss_IndexShards_new_with_options(FaissIndexShards** p_index, idx_t d, int threaded,
                                                    int successive_ids);
 FAISS_C_API void faiss_IndexShards_free(FaissIndexShards* obj);
@@ -38,7 +38,7 @@ FAISS_C_API void faiss_IndexShards_set_successive_ids(FaissIndexShards* index, i
  * add or remove vectors.
  */
 FAISS_C_API int faiss_IndexShards_add_shard(FaissIndexShards* index, FaissIndex* shard);
-/** Lets `shard` go with its vectors. */
+/** Detaches `shard`, which keeps its vectors. */
 FAISS_C_API int faiss_IndexShards_remove_shard(FaissIndexShards* index, FaissIndex* shard);
 /** Lends the handle of shard `i`, from 0. A failure gives NULL. */
 FAISS_C_API FaissIndex* faiss_IndexShards_at(FaissIndexShards* index, int i);

@@ -43,7 +43,7 @@ FAISS_C_API FaissIndex* faiss_IndexIDMap2_sub_index(FaissIndexIDMap2* index);
 FAISS_C_API void faiss_IndexIDMap_id_map(FaissIndexIDMap* index, idx_t** p_id_map, size_t* p_size);
 FAISS_C_API void faiss_IndexIDMap2_id_map(FaissIndexIDMap2* index, idx_t** p_id_map, size_t* p_size);
 
-/** Takes up what was written to the array of faiss_IndexIDMap2_id_map(). Nothing else needs this call. */
+/** Applies writes to the array of faiss_IndexIDMap2_id_map(). Nothing else needs this call. */
 FAISS_C_API int faiss_IndexIDMap2_construct_rev_map(FaissIndexIDMap2* index);
 
 #ifdef __cplusplus

@@ -44,7 +44,7 @@ FAISS_C_API void faiss_VectorTransform_reverse_transform(const FaissVectorTransf
 FAISS_C_API void faiss_LinearTransform_transform_transpose(const FaissLinearTransform* vt, idx_t n, const float* y,
                                                            float* x);
 FAISS_C_API int faiss_LinearTransform_have_bias(const FaissLinearTransform* vt);
-/** Worked out from A when asked, so the function after it has nothing to do. */
+/** Computed from A on each call, so the function after it has no effect. */
 FAISS_C_API int faiss_LinearTransform_is_orthonormal(const FaissLinearTransform* vt);
 FAISS_C_API void faiss_LinearTransform_set_is_orthonormal(FaissLinearTransform* vt);
 
@@ -57,18 +57,18 @@ FAISS_C_API int faiss_PCAMatrix_new_with(FaissPCAMatrix** p_vt, int d_in, int d_
 FAISS_C_API float faiss_PCAMatrix_eigen_power(const FaissPCAMatrix* vt);
 FAISS_C_API int faiss_PCAMatrix_random_rotation(const FaissPCAMatrix* vt);
 
-/** A rotation after which the signs of a vector lose least. */
+/** Iterative quantization: a rotation that minimises the error of keeping only a vector's signs. */
 FAISS_C_API int faiss_ITQMatrix_new_with(FaissITQMatrix** p_vt, int d);
 /** The same after centring, scaling to unit length and, with `do_pca`, a PCA. Without one, d_out is d_in. */
 FAISS_C_API int faiss_ITQTransform_new_with(FaissITQTransform** p_vt, int d_in, int d_out, int do_pca);
 FAISS_C_API int faiss_ITQTransform_do_pca(const FaissITQTransform* vt);
 
-/** A rotation to `d2` dimensions, or with -1 to `d`, that suits a product code of `M` parts. */
+/** A rotation to `d2` dimensions, or with -1 to `d`, that suits PQ with `M` subspaces. */
 FAISS_C_API int faiss_OPQMatrix_new_with(FaissOPQMatrix** p_vt, int d, int M, int d2);
-/** Rounds of training: 50. */
+/** Training iterations, by default 50. */
 FAISS_C_API int faiss_OPQMatrix_niter(const FaissOPQMatrix* vt);
 FAISS_C_API void faiss_OPQMatrix_set_niter(FaissOPQMatrix* vt, int niter);
-/** Rounds of the code's k-means within each: 4. */
+/** Iterations of PQ's k-means within each training iteration, by default 4. */
 FAISS_C_API int faiss_OPQMatrix_niter_pq(const FaissOPQMatrix* vt);
 FAISS_C_API void faiss_OPQMatrix_set_niter_pq(FaissOPQMatrix* vt, int niter_pq);
 /** Stored, and has no effect. */

@@ -15,7 +15,7 @@ extern "C" {
  *   Flat                  exact search
  *   SQ8, SQ6, SQ4         that many bits an element; also SQfp16, SQbf16, SQ8_direct and SQ8_direct_signed
  *   SQtqmse1, 2, 3, 4, 8  that many bits an element, at fixed levels for rotated vectors of unit length
- *   PQ<m>[x<b>][np]       m parts, which divides d, of b bits each: 1 to 8, by default 8
+ *   PQ<m>[x<b>][np]       m subspaces, where m divides d, of b bits each: 1 to 8, by default 8
  *   IVF<n>[k|M],C         n lists (k is 1,024, M is 1,048,576) of the code C, which is one of the above
  *   IVF<n>_HNSW[<M>],C    the same; the quantizer is a graph, but the lists are still picked exactly
  *   HNSW[<M>][,Flat]      a graph with M links a node, by default 32, on the CPU

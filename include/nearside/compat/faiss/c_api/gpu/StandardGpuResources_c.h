@@ -18,8 +18,9 @@ FAISS_C_API int faiss_StandardGpuResources_new(FaissStandardGpuResources** p_out
 FAISS_C_API void faiss_StandardGpuResources_free(FaissStandardGpuResources* obj);
 
 /**
- * The most scratch memory that each lane keeps; a device has up to four lanes. Work is tiled to fit, and what still
- * does not fit is allocated for the call, so any size works. The default is 1 GiB, or a sixteenth of a smaller card.
+ * The most scratch memory, in bytes, that each lane (a stream with its own scratch) keeps; a device has up to four.
+ * Work is tiled to fit, and what still does not fit is allocated for the call, so any size works. The default is
+ * 1 GiB, or a sixteenth of a smaller card.
  */
 FAISS_C_API int faiss_StandardGpuResources_setTempMemory(FaissStandardGpuResources* res, size_t size);
 

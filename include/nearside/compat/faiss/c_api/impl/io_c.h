@@ -1,4 +1,4 @@
-/* Sources and sinks for index files that are callbacks. */
+/* Reading and writing index files through callbacks. */
 #ifndef FAISS_IO_C_H
 #define FAISS_IO_C_H
 
