@@ -44,11 +44,9 @@ add_library(nearside_mpi SHARED
   changes.cpp
   files.cpp
   group.cpp
-  kmeans.cpp
   manifest.cpp
   options.cpp
   pending.cpp
-  points.cpp
   search.cpp
   shard.cpp
   training.cpp

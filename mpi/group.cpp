@@ -92,8 +92,9 @@ void Transfers::broadcast(void* rows, int count, MPI_Datatype row, int root) noe
   record_error(MPI_Ibcast(rows, count, row, root, comm_, &requests_[started_++]));
 }
 
-void Transfers::sum_to(int root, const double* own, double* sums, int count) noexcept {
-  record_error(MPI_Ireduce(own, sums, count, MPI_DOUBLE, MPI_SUM, root, comm_, &requests_[started_++]));
+void Transfers::sum_to(int root, bool is_root, std::span<double> values) noexcept {
+  record_error(MPI_Ireduce(is_root ? MPI_IN_PLACE : values.data(), is_root ? values.data() : nullptr,
+                           static_cast<int>(values.size()), MPI_DOUBLE, MPI_SUM, root, comm_, &requests_[started_++]));
 }
 
 void Transfers::sum(std::span<int64_t> values) noexcept {
@@ -105,11 +106,6 @@ void Transfers::gather(const void* own, int count, void* all, const Shares& shar
                        int root) noexcept {
   record_error(MPI_Igatherv(own, count, row, all, shares.counts.data(), shares.firsts.data(), row, root, comm_,
                             &requests_[started_++]));
-}
-
-void Transfers::gather_to_all(const void* own, int count, void* all, const Shares& shares, MPI_Datatype row) noexcept {
-  record_error(MPI_Iallgatherv(own, count, row, all, shares.counts.data(), shares.firsts.data(), row, comm_,
-                               &requests_[started_++]));
 }
 
 void Transfers::all_to_all(const void* sent, const Shares& to, void* received, const Shares& from,
@@ -218,6 +214,19 @@ std::vector<int64_t> Group::collect(int64_t own) {
   all[rank_] = own;
   exchange([&](Transfers& transfers) { transfers.sum(all); });
   return all;
+}
+
+// One rank sums each piece and broadcasts it, since MPI does not promise that an allreduce rounds alike on all ranks.
+void Group::sum(std::span<double> values) {
+  constexpr size_t kPiece = size_t{1} << 20;
+  for (size_t first = 0; first < values.size(); first += kPiece) {
+    const std::span piece = values.subspan(first, std::min(kPiece, values.size() - first));
+    const auto root = static_cast<int>(first / kPiece % size_);
+    exchange([&](Transfers& transfers) { transfers.sum_to(root, root == rank_, piece); });
+    exchange([&](Transfers& transfers) {
+      transfers.broadcast(piece.data(), static_cast<int>(piece.size()), MPI_DOUBLE, root);
+    });
+  }
 }
 
 void Group::broadcast(std::string& bytes) {

@@ -67,10 +67,10 @@ class Transfers {
   explicit Transfers(MPI_Comm comm) : comm_(comm) { requests_.fill(MPI_REQUEST_NULL); }
 
   void broadcast(void* rows, int count, MPI_Datatype row, int root) noexcept;
-  void sum_to(int root, const double* own, double* sums, int count) noexcept;
+  /// The sums replace `values` on `root` only.
+  void sum_to(int root, bool is_root, std::span<double> values) noexcept;
   void sum(std::span<int64_t> values) noexcept;
   void gather(const void* own, int count, void* all, const Shares& shares, MPI_Datatype row, int root) noexcept;
-  void gather_to_all(const void* own, int count, void* all, const Shares& shares, MPI_Datatype row) noexcept;
   void all_to_all(const void* sent, const Shares& to, void* received, const Shares& from, MPI_Datatype row) noexcept;
   /// Waits for all the collectives, and returns the first MPI error code or MPI_SUCCESS.
   int finish() noexcept;
@@ -136,6 +136,8 @@ class Group {
 
   /// Allgather of one value per rank.
   std::vector<int64_t> collect(int64_t own);
+  /// Replaces each value by its sum over the ranks, with the same bits on all.
+  void sum(std::span<double> values);
   /// Broadcasts rank 0's `bytes`, of any length.
   void broadcast(std::string& bytes);
 

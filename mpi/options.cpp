@@ -39,6 +39,7 @@ Options::Options(const nearside_call_options* options) {
     }
     std::memcpy(&given_, bytes, known);
   }
+  require(given_.reduction == nullptr, "options.reduction is for nearside_clustering_train");
   given_.size = sizeof given_;
 }
 
@@ -84,13 +85,6 @@ void Options::require_time() const {
   const nearside_status reason = reason_to_stop();
   if (reason == NEARSIDE_OK) return;
   fail(reason, reason == NEARSIDE_CANCELLED ? "the call was interrupted" : "the call's deadline passed");
-}
-
-void Options::report(const char* stage, int64_t done, int64_t total) const {
-  require_time();
-  if (given_.progress != nullptr && given_.progress(given_.progress_context, stage, done, total) != 0) {
-    fail(NEARSIDE_CANCELLED, "the progress callback cancelled the call");
-  }
 }
 
 void require_count(idx_t n) { require(n >= 0 && n <= kMaxVectors, "n is ", n, "; it must be from 0 to ", kMaxVectors); }

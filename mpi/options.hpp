@@ -33,8 +33,6 @@ class Options {
   nearside_status reason_to_stop() const noexcept;
   /// Throws if the deadline has passed or the call is interrupted.
   void require_time() const;
-  /// Calls the progress callback. Throws if it cancels, or as require_time() does.
-  void report(const char* stage, int64_t done, int64_t total) const;
 
  private:
   using Clock = std::chrono::steady_clock;

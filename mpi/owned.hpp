@@ -13,6 +13,7 @@ struct FreedBy {
 };
 
 using OwnedIndex = std::unique_ptr<FaissIndex, FreedBy<faiss_Index_free>>;
+using OwnedClustering = std::unique_ptr<FaissClustering, FreedBy<faiss_Clustering_free>>;
 using OwnedRequest = std::unique_ptr<nearside_request, FreedBy<nearside_request_free>>;
 using OwnedBuffer = std::unique_ptr<nearside_buffer, FreedBy<nearside_buffer_free>>;
 using OwnedResources = std::unique_ptr<FaissStandardGpuResources, FreedBy<faiss_StandardGpuResources_free>>;

@@ -2,15 +2,17 @@
 // hold the same bits whatever their devices.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "mpi/index.hpp"
-#include "mpi/kmeans.hpp"
 
 namespace nearside::mpi {
 namespace {
 
 /// The k-means sample size per IVF list, the same as a single index uses.
 constexpr int64_t kPointsPerCentroid = 256;
+/// The k-means rounds, the same as a single index uses.
+constexpr int kRounds = 10;
 /// Vectors gathered on rank 0 to train transforms and quantizers. More than a single index samples for SQ, PQ or OPQ.
 constexpr int64_t kGatheredPoints = int64_t{1} << 17;
 /// Multiply-adds of a transform between two deadline checks.
@@ -79,6 +81,36 @@ struct Layers {
   }
 };
 
+/// This rank's range in the training vectors of all ranks, concatenated in rank order.
+struct Points {
+  const float* rows;
+  int dim;
+  int64_t first;
+  int64_t count;
+  int64_t total;
+
+  /// This rank's part of a sample of at most `most` vectors: a random one from each of that many equal strata. The
+  /// sample is the same for any number of ranks.
+  std::vector<float> pick(int64_t most) const {
+    const auto scaled = [](__int128_t value, int64_t by, int64_t over) {
+      return static_cast<int64_t>(value * by / over);
+    };
+    const int64_t strata = std::min(most, total);
+    std::vector<float> picked;
+    picked.reserve((scaled(count, strata, total) + 2) * dim);
+    for (int64_t stratum = scaled(first, strata, total); stratum < strata; ++stratum) {
+      uint64_t hash = stratum;
+      for (int round = 0; round < 3; ++round) hash = (hash ^ hash >> 32) * 0xD6E8FEB86659FD93U;
+      const int64_t begin = scaled(stratum, total, strata);
+      const int64_t length = scaled(stratum + 1, total, strata) - begin;
+      const int64_t own = begin + static_cast<int64_t>((hash ^ hash >> 32) % length) - first;
+      if (own >= count) break;
+      if (own >= 0) picked.insert(picked.end(), rows + own * dim, rows + (own + 1) * dim);
+    }
+    return picked;
+  }
+};
+
 class Trainer {
  public:
   Trainer(Group& group, const State& state, const Points& points, const Options& options)
@@ -86,13 +118,22 @@ class Trainer {
 
   /// Collective. Returns the serialized trained index on rank 0, and "" elsewhere.
   std::string run() {
-    sample_ = points_.gather(std::min(points_.total(), kGatheredPoints), /*seed=*/0, /*to_all=*/false);
+    gather_sample(points_.pick(kGatheredPoints));
     const std::optional<Layers> layers = Layers::of(state_.description);
     return layers ? train_layers(*layers) : train_on_sample(with_id_map(state_.description));
   }
 
  private:
   bool is_rank_0() const { return group_.rank() == 0; }
+
+  void gather_sample(const std::vector<float>& own) {
+    const Shares shares = Shares::of(group_.collect(std::ssize(own) / points_.dim));
+    const RowType type(points_.dim, MPI_FLOAT);
+    sample_.resize(is_rank_0() ? int64_t{shares.total()} * points_.dim : 0);
+    group_.exchange([&](Transfers& transfers) {
+      transfers.gather(own.data(), shares.counts[group_.rank()], sample_.data(), shares, type.get(), 0);
+    });
+  }
 
   std::string train_on_sample(FaissIndex* index) const {
     const nearside_call_options step = options_.for_step();
@@ -101,7 +142,7 @@ class Trainer {
   }
 
   std::string train_on_sample(const std::string& description) const {
-    return is_rank_0() ? train_on_sample(state_.place.make_index(points_.dim(), description, metric_).get()) : "";
+    return is_rank_0() ? train_on_sample(state_.place.make_index(points_.dim, description, metric_).get()) : "";
   }
 
   /// Applies the transforms of `pretransform`. Its inner index is Flat, so sa_encode yields the transformed vectors.
@@ -118,8 +159,43 @@ class Trainer {
     return out;
   }
 
+  /// Collective. Runs libnearside's k-means on the `rows` of all ranks. Every rank gets the same centroids.
+  std::vector<float> cluster(const std::vector<float>& rows, int dim, int64_t clusters) const {
+    std::optional<Failure> failure;  // An exception must not pass through libnearside.
+    auto sum = [&](std::span<double> values) {
+      try {
+        group_.sum(values);
+      } catch (...) {
+        failure = caught_failure();
+      }
+      return failure ? 1 : 0;
+    };
+    const auto call = [](void* to, double* values, size_t n) {
+      return (*static_cast<decltype(sum)*>(to))({values, n});
+    };
+    const nearside_reduction reduction{sizeof reduction, group_.rank(), group_.size(), call, &sum};
+    FaissClusteringParameters params;
+    faiss_ClusteringParameters_init(&params);
+    params.niter = kRounds;
+    params.spherical = metric_ == METRIC_INNER_PRODUCT ? 1 : 0;
+    const auto kmeans =
+        make<OwnedClustering>(faiss_Clustering_new_with_params, dim, static_cast<int>(clusters), &params);
+    const OwnedIndex flat = state_.place.make_index(dim, "Flat", metric_);
+    nearside_call_options step = options_.for_step();
+    step.reduction = &reduction;
+    // A rank that fails here goes on to vote, which makes the next sum of the others fail.
+    const nearside_status status =
+        nearside_clustering_train(kmeans.get(), std::ssize(rows) / dim, rows.data(), flat.get(), &step);
+    if (failure) throw Failure{*failure};
+    check(status);
+    float* centroids = nullptr;
+    size_t size = 0;
+    faiss_Clustering_centroids(kmeans.get(), &centroids, &size);
+    return {centroids, centroids + size};
+  }
+
   std::string train_layers(const Layers& layers) {
-    int dim = points_.dim();
+    int dim = points_.dim;
     std::string pretransform_file;
     OwnedIndex pretransform;
     if (!layers.transforms.empty()) {
@@ -131,20 +207,19 @@ class Trainer {
     }
     const OwnedIndex lists = state_.place.make_index(dim, layers.lists, metric_);
     const auto clusters = static_cast<int64_t>(faiss_IndexIVF_nlist(lists.get()));
-    require(points_.total() >= clusters, "the ranks give ", points_.total(), " vectors, too few to train ", clusters,
+    require(points_.total >= clusters, "the ranks give ", points_.total, " vectors, too few to train ", clusters,
             " lists; give at least one for each list, and better 40 or more, or use fewer lists");
-    std::vector<float> own = points_.pick(std::min(points_.total(), kPointsPerCentroid * clusters), /*seed=*/0);
+    std::vector<float> own = points_.pick(kPointsPerCentroid * clusters);
     if (pretransform) own = transformed(pretransform.get(), own, dim);
-    const Points used(group_, dim, std::ssize(own) / dim, own.data());
-    const std::vector<float> centroids = cluster(group_, used, clusters, metric_, state_.place, options_);
+    const std::vector<float> centroids = cluster(own, dim, clusters);
     if (!is_rank_0()) return "";
 
     const nearside_call_options step = options_.for_step();
     check(nearside_index_add(faiss_IndexIVF_quantizer(lists.get()), clusters, centroids.data(), nullptr, &step));
     std::string file = train_on_sample(lists.get());
     if (pretransform) file = replace_inner_index(std::move(pretransform_file), dim, metric_, file);
-    const OwnedIndex outside = Place().make_index(points_.dim(), with_id_map("Flat" + layers.reranking), metric_);
-    return replace_inner_index(serialize(outside.get()), points_.dim(), metric_, file);
+    const OwnedIndex outside = Place().make_index(points_.dim, with_id_map("Flat" + layers.reranking), metric_);
+    return replace_inner_index(serialize(outside.get()), points_.dim, metric_, file);
   }
 
   Group& group_;
@@ -181,8 +256,10 @@ void train(Group& group, State& state, int64_t count, const float* rows, const O
   const float* bad = std::find_if(rows, rows + count * dim, [](float value) { return !std::isfinite(value); });
   require(bad == rows + count * dim, "row ", (bad - rows) / dim, " of x holds NaN or infinity");
 
-  const Points points(group, dim, count, rows);
-  require(points.total() > 0, "n is 0 on all ranks, too few to train");
+  const std::vector<int64_t> counts = group.collect(count);
+  const Points points{rows, dim, std::reduce(counts.begin(), counts.begin() + group.rank()), count,
+                      std::reduce(counts.begin(), counts.end())};
+  require(points.total > 0, "n is 0 on all ranks, too few to train");
   std::string file = Trainer(group, state, points, options).run();
   group.broadcast(file);
   Shard trained(deserialize(file, state.place));

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "c_api/support/arguments.hpp"
 #include "c_api/support/handles.hpp"
 #include "c_api/support/placement.hpp"
@@ -38,7 +40,7 @@ struct Clustering : HandleOf<Kind::clustering> {
   }
 
   void train(Index& index, idx_t n, const void* x, const Options& options);
-  KMeansRun run(const Index& index, const Rows& rows, const CallOptions& options) const;
+  KMeansRun run(const Index& index, const Rows& rows, const Ranks* ranks, const CallOptions& options) const;
 
   int dim;
   int64_t clusters;
@@ -47,22 +49,29 @@ struct Clustering : HandleOf<Kind::clustering> {
   std::vector<FaissClusteringIterationStats> rounds;
 };
 
-KMeansRun Clustering::run(const Index& index, const Rows& rows, const CallOptions& options) const {
-  const InUse mark = index.mark_in_use();  // The progress callback cannot free the index.
+KMeansRun Clustering::run(const Index& index, const Rows& rows, const Ranks* ranks, const CallOptions& options) const {
+  const InUse mark = index.mark_in_use();  // A callback cannot free the index.
+  const int64_t total =
+      ranks != nullptr ? checked_count(ranks->totals<idx_t>({rows.count})[0], "the sum of n") : rows.count;
+  require(total >= clusters, ranks != nullptr ? "the sum of n" : "n", " is ", total, ", too few for ", clusters,
+          " centroids; give at least one vector for each, and better 40 or more");
+  // Each rank samples in proportion to its share of the vectors.
+  const double share = static_cast<double>(rows.count) / static_cast<double>(total);
+  const auto most =
+      static_cast<int64_t>(std::ceil(share * static_cast<double>(clusters * params.max_points_per_centroid)));
   Backend& backend = *index.backend();
   Random random(params.seed >= 0 ? params.seed : Clock::now().time_since_epoch().count());
   CallerArrays arrays(backend, options);
   const Rows vectors = arrays.input(rows);
   std::optional<Sample> points;
-  arrays.run([&](const CallOptions& call) {
-    points = Sample::draw(backend, vectors, clusters * params.max_points_per_centroid, random, call);
-  });
+  arrays.run([&](const CallOptions& call) { points = Sample::draw(backend, vectors, most, random, call); });
   const KMeansSettings settings{clusters,
                                 params.niter,
                                 index.metric(),
                                 params.spherical != 0,
                                 params.int_centroids != 0,
-                                params.frozen_centroids != 0 && !centroids.empty()};
+                                params.frozen_centroids != 0 && !centroids.empty(),
+                                ranks};
   return best_kmeans(backend, points.value().dense(), centroids, settings, params.nredo, random, options);
 }
 
@@ -70,10 +79,9 @@ void Clustering::train(Index& index, idx_t n, const void* x, const Options& opti
   require(index.dim() == dim, "index has ", index.dim(), " dimensions; it must have d = ", dim);
   require_screened(index.metric());
   const Rows rows = options.rows_to_store(index, n, x);
-  require(n >= clusters, "n is ", n, ", too few for ", clusters,
-          " centroids; give at least one vector for each, and better 40 or more");
+  const std::optional<Ranks> ranks = options.ranks();
   Backend& backend = *index.backend();
-  const KMeansRun best = run(index, rows, options.long_call());
+  const KMeansRun best = run(index, rows, ranks ? &*ranks : nullptr, options.long_call());
 
   std::vector<float> values = download(backend, best.centroids.dense().data, best.centroids.dense().values());
   std::vector<FaissClusteringIterationStats> stats;
@@ -129,7 +137,9 @@ int faiss_Clustering_train(FaissClustering* clustering, idx_t n, const float* x,
 
 nearside_status nearside_clustering_train(FaissClustering* clustering, idx_t n, const void* x, FaissIndex* index,
                                           const nearside_call_options* options) {
-  return guarded_status([&] { unwrap_clustering(clustering).train(unwrap_index(index), n, x, Options(options)); });
+  return guarded_status([&] {
+    unwrap_clustering(clustering).train(unwrap_index(index), n, x, Options(options, /*takes_reduction=*/true));
+  });
 }
 
 void faiss_Clustering_centroids(FaissClustering* clustering, float** centroids, size_t* size) {

@@ -5,6 +5,7 @@
 
 #include "c_api/support/handles.hpp"
 #include "core/indexes/refine.hpp"
+#include "nearside/training.h"
 
 namespace nearside::c_api {
 namespace {
@@ -15,6 +16,7 @@ static_assert(static_cast<int>(Element::f16) == NEARSIDE_ELEMENT_F16 &&
               static_cast<int>(Element::u8) == NEARSIDE_ELEMENT_U8);
 
 constexpr size_t kMinOptionsSize = offsetof(nearside_call_options, filter_count) + sizeof(size_t);
+constexpr int kMaxRanks = 1 << 20;
 
 Deadline deadline_after(int64_t timeout_ns) {
   if (timeout_ns == 0) return std::nullopt;
@@ -52,11 +54,12 @@ void require_array(const void* pointer, int64_t count, size_t alignment, const c
           alignment, " bytes");
 }
 
-Options::Options(const nearside_call_options* options) {
+Options::Options(const nearside_call_options* options, bool takes_reduction) {
   if (options == nullptr) return;
   given_ = read_sized(options, "options", kMinOptionsSize);
   require(given_.element >= NEARSIDE_ELEMENT_F32 && given_.element <= NEARSIDE_ELEMENT_U8, "options.element is ",
           given_.element, "; it must be a NEARSIDE_ELEMENT_* value, from 0 to ", int{NEARSIDE_ELEMENT_U8});
+  require(takes_reduction || given_.reduction == nullptr, "options.reduction is for nearside_clustering_train");
   call_.stream = stream_in(given_, "options");
   call_.deadline = deadline_after(given_.timeout_ns);
   if (given_.interrupt != nullptr) call_.interrupt = &interrupt_.emplace(given_.interrupt, given_.interrupt_context);
@@ -67,6 +70,19 @@ Options::Options(const nearside_call_options* options) {
 
 bool Options::advance(const char* stage, int64_t done, int64_t total) const {
   return given_.progress == nullptr || given_.progress(given_.progress_context, stage, done, total) == 0;
+}
+
+std::optional<Ranks> Options::ranks() const {
+  if (given_.reduction == nullptr) return std::nullopt;
+  const nearside_reduction given = read_sized(given_.reduction, "options.reduction");
+  require(given.sum != nullptr, "options.reduction.sum is NULL");
+  require(given.rank >= 0 && given.rank < given.ranks && given.ranks <= kMaxRanks, "options.reduction has rank ",
+          given.rank, " of ", given.ranks, "; it must have 0 <= rank < ranks <= ", kMaxRanks);
+  const auto sum = [given](std::span<double> values) {
+    if (given.sum(given.context, values.data(), values.size()) == 0) return;
+    fail(Status::cancelled, "the sum callback cancelled the call");
+  };
+  return Ranks{given.rank, given.ranks, sum};
 }
 
 SearchParams Options::params() const {

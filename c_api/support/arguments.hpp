@@ -11,6 +11,7 @@
 
 #include "c_api/support/guard.hpp"
 #include "core/backend/backend.hpp"
+#include "core/quantize/kmeans.hpp"
 #include "core/serving/filter.hpp"
 #include "core/serving/index.hpp"
 #include "faiss/c_api/Index_c.h"
@@ -51,7 +52,7 @@ Struct read_sized(const Struct* given, const char* name, size_t least = sizeof(S
   return known;
 }
 
-/// The size of such a struct that the caller wants filled.
+/// The checked `size` field of an output struct.
 template <typename Struct>
 size_t size_to_fill(const Struct* given, const char* name) {
   const size_t size = pointee(given, name).size;
@@ -66,7 +67,7 @@ std::optional<void*> stream_in(const Struct& given, const char* name) {
   return given.use_stream != 0 ? std::optional(given.stream) : std::nullopt;
 }
 
-/// The body of a function with no status that lends the span which `find` returns: null and 0 if that fails.
+/// The body of an array getter with no status: outputs the span that `find` returns, or null and 0 if it throws.
 template <typename T, typename Find>
 void lend_array(T** p_data, const char* name, size_t* p_size, Find find) noexcept {
   const std::span<T> array = guarded_value([&] {
@@ -86,24 +87,26 @@ class Options final : private Progress {
   Options(const FaissSearchParameters* params, Element element) : Options(params) {
     given_.element = static_cast<int>(element);
   }
-  /// Null gives the defaults. The timeout runs from now.
-  explicit Options(const nearside_call_options* options);
+  /// Null gives the defaults. The timeout runs from now. `reduction` is refused unless `takes_reduction`.
+  explicit Options(const nearside_call_options* options, bool takes_reduction = false);
 
   const CallOptions& call() const { return call_; }
-  /// The same with the progress callback, for as long as this lives.
+  /// call() with the progress callback. It must not outlive this object.
   CallOptions long_call() const {
     CallOptions call = call_;
     call.progress = this;
     return call;
   }
+  /// The ranks that `reduction` describes, if it is set.
+  std::optional<Ranks> ranks() const;
   SearchParams params() const;
   /// The `n` vectors of the argument `x`.
   Rows rows(const Index& index, idx_t n, const void* x) const;
-  /// The same, for a call that stores them, which takes no selection.
+  /// rows() for a call that stores or trains on them. Refuses `params` and `filters`.
   Rows rows_to_store(const Index& index, idx_t n, const void* x) const;
   /// `distances` may be null.
   Search search(const Index& index, idx_t n, const void* x, idx_t k, float* distances, idx_t* labels) const;
-  /// For `n` queries.
+  /// The selector or filters of `n` queries.
   Selection selection(idx_t n) const;
 
  private:

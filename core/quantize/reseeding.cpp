@@ -5,16 +5,18 @@
 #include <numeric>
 #include <string_view>
 #include <unordered_set>
+#include <utility>
 
 #include "core/backend/backend_memory.hpp"
 #include "core/base/float_mode.hpp"
+#include "core/quantize/kmeans.hpp"
 
 namespace nearside {
 namespace {
 
 /// Bounds the host's work for a round. It covers all the points that a codebook of 256 codewords trains on.
 constexpr int64_t kMaxCandidates = 65'536;
-/// Less than this, 1 - cosine is the rounding of a float32 centroid.
+/// A smaller cosine distance is only the rounding error of a float32 centroid, and counts as 0.
 constexpr double kMinCosineDistance = 1e-12;
 
 /// The squared distance, or with `spherical` the cosine distance. 0 for a point that lies on the centroid.
@@ -36,13 +38,29 @@ double distance_to_centroid(const float* point, const float* centroid, int dim, 
   return distance > kMinCosineDistance ? distance : 0;
 }
 
+/// Points, each after its negated distance so that the farthest sorts first.
+using Ranked = std::vector<std::pair<double, const float*>>;
+
+/// The `wanted` farthest of the distinct points of `dim` values, or all if there are fewer.
+Ranked farthest_distinct(Ranked ranked, int dim, size_t wanted) {
+  std::ranges::sort(ranked);
+  Ranked kept;
+  std::unordered_set<std::string_view> taken;
+  for (auto next = ranked.begin(); next != ranked.end() && kept.size() < wanted; ++next) {
+    if (taken.emplace(reinterpret_cast<const char*>(next->second), sizeof(float) * dim).second) kept.push_back(*next);
+  }
+  return kept;
+}
+
 }  // namespace
 
-Reseeder::Reseeder(Backend& backend, const Dense& points, const Assignment& assignment, const Settings& settings)
+Reseeder::Reseeder(Backend& backend, const Dense& points, const Assignment& assignment, const Settings& settings,
+                   const Ranks* ranks)
     : backend_(backend),
       points_(points),
       assignment_(assignment),
       settings_(settings),
+      ranks_(ranks),
       width_(points.dim / assignment.parts) {}
 
 void Reseeder::fetch_candidates(Random& random, const CallOptions& options) {
@@ -72,34 +90,41 @@ void Reseeder::fetch_candidates(Random& random, const CallOptions& options) {
 }
 
 std::vector<const float*> Reseeder::farthest(const Assignment& on_host, int part, const float* centroids,
-                                             size_t wanted) const {
-  std::vector<std::pair<double, const float*>> ranked;
+                                             size_t wanted) {
+  Ranked ranked;
   for (size_t i = 0; i < candidates_.size(); ++i) {
     const float* point = &values_[i * points_.dim + static_cast<size_t>(part) * width_];
     const float* centroid = centroids + size_t{on_host.cluster(candidates_[i], part)} * width_;
     const double distance = distance_to_centroid(point, centroid, width_, settings_.spherical);
     if (distance > 0) ranked.emplace_back(-distance, point);
   }
-  std::ranges::sort(ranked);
-  std::vector<const float*> seeds;
-  std::unordered_set<std::string_view> taken;
-  for (auto next = ranked.begin(); next != ranked.end() && seeds.size() < wanted; ++next) {
-    const std::string_view bytes(reinterpret_cast<const char*>(next->second), sizeof(float) * width_);
-    if (taken.insert(bytes).second) seeds.push_back(next->second);
+  ranked = farthest_distinct(std::move(ranked), width_, wanted);
+  if (ranks_ != nullptr) {
+    std::vector<float> own;
+    for (const auto& [key, point] : std::exchange(ranked, {})) {
+      own.push_back(static_cast<float>(key));
+      own.insert(own.end(), point, point + width_);
+    }
+    offers_ = ranks_->concatenate(own);
+    for (size_t at = 0; at < offers_.size(); at += width_ + 1) ranked.emplace_back(offers_[at], &offers_[at + 1]);
+    ranked = farthest_distinct(std::move(ranked), width_, wanted);
   }
+  std::vector<const float*> seeds;
+  for (const auto& [key, point] : ranked) seeds.push_back(point);
   return seeds;
 }
 
 void Reseeder::reseed(std::span<const int64_t> empty, float* centroids, Random& random, const CallOptions& options) {
   const DefaultFloatMode mode;
-  fetch_candidates(random, options);
+  Random own = random;  // Ranks draw different amounts here, and must keep `random` in step.
+  fetch_candidates(ranks_ != nullptr ? own : random, options);
   Assignment on_host = assignment_;
   std::vector<int64_t> labels;
-  std::vector<uint8_t> words;
+  std::vector<uint8_t> codes;
   if (assignment_.words != nullptr) {
-    words = download(backend_, assignment_.words, points_.count * assignment_.parts);
-    on_host.words = words.data();
-  } else {
+    codes = download(backend_, assignment_.words, points_.count * assignment_.parts);
+    on_host.words = codes.data();
+  } else if (points_.count > 0) {
     labels = download(backend_, assignment_.labels, points_.count);
     on_host.labels = labels.data();
   }

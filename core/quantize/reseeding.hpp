@@ -9,6 +9,8 @@
 
 namespace nearside {
 
+struct Ranks;
+
 /// Moves empty clusters to the distinct points that lie farthest from their own centroids. It works on the host, in
 /// float64, so every back end gives the same centroids.
 class Reseeder {
@@ -20,23 +22,28 @@ class Reseeder {
     const float* distances = nullptr;
   };
 
-  Reseeder(Backend& backend, const Dense& points, const Assignment& assignment, const Settings& settings);
+  /// With `ranks`, which may be null, seeds come from the points of all ranks, and all get the same.
+  Reseeder(Backend& backend, const Dense& points, const Assignment& assignment, const Settings& settings,
+           const Ranks* ranks);
 
-  /// `empty` ascends, and counts clusters through all parts. A cluster for which no point is left stays as it is.
+  /// `empty` holds subspace * clusters + cluster, ascending. A cluster for which no point is left stays as it is.
   void reseed(std::span<const int64_t> empty, float* centroids, Random& random, const CallOptions& options);
 
  private:
   void fetch_candidates(Random& random, const CallOptions& options);
-  /// Up to `wanted` distinct values of one part of the candidates, farthest first, and none that lies on its centroid.
-  std::vector<const float*> farthest(const Assignment& on_host, int part, const float* centroids, size_t wanted) const;
+  /// Up to `wanted` distinct subvectors of the candidates in subspace `part`, farthest from their centroids first and
+  /// none at distance 0. They are valid until the next call.
+  std::vector<const float*> farthest(const Assignment& on_host, int part, const float* centroids, size_t wanted);
 
   Backend& backend_;
   Dense points_;
   Assignment assignment_;
   Settings settings_;
-  int width_;                         ///< The dimensions of a part.
-  std::vector<uint32_t> candidates_;  ///< The points that are looked at.
+  const Ranks* ranks_;
+  int width_;                         ///< The dimensions of a subspace.
+  std::vector<uint32_t> candidates_;  ///< The points that may become seeds.
   std::vector<float> values_;         ///< Those points, on the host.
+  std::vector<float> offers_;         ///< All ranks' farthest points, each after its negated distance.
 };
 
 }  // namespace nearside

@@ -24,7 +24,7 @@ enum {
   NEARSIDE_ELEMENT_U8 = 4
 };
 
-/** A selector worked out for one index and kept on that index's device. */
+/** A selector evaluated for one index and kept on that index's device. */
 typedef struct nearside_filter nearside_filter;
 
 /**
@@ -39,6 +39,9 @@ typedef int (*nearside_progress_callback)(void* context, const char* stage, int6
  * resources object fail with NEARSIDE_INVALID_ARGUMENT. Anything but 0 cancels the call.
  */
 typedef int (*nearside_interrupt_callback)(void* context);
+
+/** Defined in training.h. */
+struct nearside_reduction;
 
 /**
  * The options of one call. Zero is the default of every field but `size`, and NULL in place of the struct means all
@@ -92,6 +95,9 @@ typedef struct nearside_call_options {
    */
   nearside_interrupt_callback interrupt;
   void* interrupt_context;
+
+  /** For nearside_clustering_train() on the vectors of several ranks. Every other call refuses it. */
+  const struct nearside_reduction* reduction;
 } nearside_call_options;
 
 /**

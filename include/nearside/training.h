@@ -16,7 +16,29 @@ extern "C" {
 NEARSIDE_API nearside_status nearside_index_train(FaissIndex* index, idx_t n, const void* x,
                                                   const nearside_call_options* options);
 
-/** faiss_Clustering_train() with options. It reports each round of the stage "centroids", for each run. */
+/** Joins several processes or threads, the ranks, in one k-means. Later versions add fields at the end. */
+typedef struct nearside_reduction {
+  size_t size;   /**< sizeof(nearside_reduction). */
+  int32_t rank;  /**< This caller's, from 0 to ranks - 1. */
+  int32_t ranks; /**< From 1 to 1,048,576. */
+
+  /**
+   * Replaces each of the `count` values, in host memory, by its sum over all ranks, with the same bits on all. It runs
+   * on the calling thread, and all ranks call it with the same counts in the same order. Anything but 0 cancels the
+   * call. A rank whose call fails sums no more, so its caller must then make the other ranks' `sum` return nonzero.
+   */
+  int (*sum)(void* context, double* values, size_t count);
+  void* context;
+} nearside_reduction;
+
+/**
+ * faiss_Clustering_train() with options. It reports each round of the stage "centroids", for each run.
+ *
+ * With `options->reduction` it clusters the vectors of all ranks, at most 4,000,000,000, of which this rank gives `n`,
+ * perhaps none. All get the same centroids and objective. Each rank has its own `clustering` and `index`, on any
+ * device. Their d, k, parameters, metric and earlier centroids must be equal on all ranks, which is not checked. A rank
+ * can still fail after the last sum, so the callers should compare their statuses.
+ */
 NEARSIDE_API nearside_status nearside_clustering_train(FaissClustering* clustering, idx_t n, const void* x,
                                                        FaissIndex* index, const nearside_call_options* options);
 

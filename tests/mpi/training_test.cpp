@@ -148,6 +148,10 @@ TEST_P(Sharded, TrainingThatFailsCanBeRepeated) {
   options = no_options();
   options.element = is_last() ? NEARSIDE_ELEMENT_F16 : NEARSIDE_ELEMENT_F32;
   EXPECT_TRUE(fails(train(index, own, &options), NEARSIDE_UNSUPPORTED, "dense float32"));
+  const nearside_reduction reduction{};
+  options = no_options();
+  options.reduction = is_last() ? &reduction : nullptr;
+  EXPECT_TRUE(refuses(train(index, own, &options), "options.reduction"));
 
   EXPECT_EQ(nearside_mpi_index_shard(index.get()), nullptr);
   EXPECT_TRUE(succeeds(train(index, own)));

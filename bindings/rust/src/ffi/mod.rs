@@ -65,7 +65,7 @@ opaque! {
     FaissIndex FaissIndexBinary FaissGpuResourcesProvider FaissParameterSpace FaissSearchParameters
     FaissRangeSearchResult FaissIDSelector FaissIDSelectorRange FaissIDSelectorBatch FaissIDSelectorBitmap
     FaissIDSelectorNot FaissIDSelectorAnd FaissIDSelectorOr FaissIDSelectorXOr FaissIOReader FaissIOWriter
-    FaissCustomIOReader FaissCustomIOWriter nearside_filter nearside_buffer nearside_order
+    FaissCustomIOReader FaissCustomIOWriter nearside_filter nearside_buffer nearside_order nearside_reduction
 }
 
 structs! {
@@ -84,6 +84,7 @@ structs! {
         progress_context: *mut c_void,
         interrupt: nearside_interrupt_callback,
         interrupt_context: *mut c_void,
+        reduction: *const nearside_reduction,
     }
     nearside_tuning {
         size: usize,
