@@ -44,8 +44,8 @@ class GivenRows final : public SearchMethod {
   GivenRows(const int64_t* candidates, int64_t count) : candidates_(candidates), count_(static_cast<uint32_t>(count)) {}
 
   size_t plan(const SearchShape& shape, size_t room) override {
-    constexpr int64_t kMaxBatch = 4096;
-    for (batch_ = static_cast<uint32_t>(std::min(shape.queries, kMaxBatch));; batch_ /= 2) {
+    constexpr int64_t kMaxRerankBatch = 4096;
+    for (batch_ = static_cast<uint32_t>(std::min(shape.queries, kMaxRerankBatch));; batch_ /= 2) {
       start(shape, nullptr);
       if (bytes_ <= room || batch_ == 1) return bytes_;
     }

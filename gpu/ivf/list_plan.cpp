@@ -23,7 +23,7 @@ constexpr double kMinScreenedFloats = 6e7;  // Per batch. For scale, 240 MB of f
 constexpr uint32_t kMinScreenedBatch = 48;  // Smaller batches are screened only with kMinScreenedVisits.
 constexpr double kMinScreenedVisits = 3;    // Mean queries that probe a list.
 constexpr double kMaxTwoTeamVisits = 12;    // Above this mean, a screen block takes four teams.
-constexpr double kFloatsPerMergedKey = 8;   // Merging one key costs about as much as scanning this many floats.
+constexpr double kListFloatsPerKey = 8;   // Merging one key costs about as much as scanning this many floats.
 
 double scanned_floats(const ListShape& shape) {
   return static_cast<double>(shape.scan.max_pages) * kPageRows * shape.search.geometry.pitch;
@@ -41,7 +41,7 @@ uint32_t teams_for(const ListShape& shape, uint32_t batch) {
 
 /// More slices shorten the scan, but one block merges k keys from each.
 uint32_t slices_for(const ListShape& shape, const Card& card, uint32_t batch) {
-  const auto balance = static_cast<uint32_t>(std::sqrt(scanned_floats(shape) / kFloatsPerMergedKey / shape.search.k));
+  const auto balance = static_cast<uint32_t>(std::sqrt(scanned_floats(shape) / kListFloatsPerKey / shape.search.k));
   return std::max(std::min({balance, shape.scan.max_pages, kRankBlocksPerSm * card.multiprocessors / batch}), 1U);
 }
 

@@ -46,7 +46,7 @@ class Lease {
   void wait_for_fence();
   /// Later work on stream() waits for the copies queued so far.
   void await_copies();
-  /// Pinned memory that kernels read and write in place, for small calls that end with finish(). It has 128 KiB, or
+  /// Pinned memory that kernels read and write in place, for small calls that end with finish(). It has 256 KiB, or
   /// is empty if the pinned limit or budget leaves no room.
   std::span<std::byte> mailbox();
 
