@@ -90,10 +90,9 @@ void Clustering::train(Index& index, idx_t n, const void* x, const Options& opti
     stats.push_back(
         {static_cast<float>(round.objective), round.seconds, round.search_seconds, round.imbalance, round.splits});
   }
-  const std::shared_ptr<RowStore> store = backend.make_store(dim, index.metric());
-  store->write(best.centroids.dense().rows(), {}, {});
-  index.set_centroids(store, index.backend(), options.call());
-  centroids = std::move(values);
+  const TileStore store = TileStore::of(index.backend(), best.centroids.dense().rows(), index.metric());
+ index.change(options.call(), [&](Engine& engine) { engine.set_centroids(store, options.call()); });
+centroids = std::move(values);
   rounds = std::move(stats);
 }
 

@@ -1,7 +1,6 @@
 // What an index asks of a device. Arguments arrive checked; a back end checks only what needs the data itself.
 //
-// Any number of const calls may run at once; the index keeps every other call apart from all others. A call that
-// throws leaves the object as it was.
+// Any number of calls may run at once. The index never has a call write memory that a search can read.
 #pragma once
 
 #include <algorithm>
@@ -13,11 +12,11 @@
 #include <span>
 
 #include <vector>
-#include "core/backend/row_store.hpp"
 #include "core/base/accounts.hpp"
 #include "core/base/error.hpp"
 #include "core/base/interrupt.hpp"
 #include "core/base/rows.hpp"
+#include "core/backend/search.hpp"
 
 namespace nearside {
 
@@ -47,6 +46,13 @@ class CallerMemory;
 class DenseOperations;
 class HostMath;
 class ListOperations;
+class TileOperations;
+
+/// A new value for one word of the back end's memory.
+struct Patch {
+  uint32_t* at;
+  uint32_t value;
+};
 
 /// One device. Stores and buffers share ownership of whatever they need, so they may outlive their Backend.
 class Backend : public std::enable_shared_from_this<Backend> {
@@ -71,25 +77,30 @@ class Backend : public std::enable_shared_from_this<Backend> {
   const CallerMemory* caller_memory() const { return traits_.caller_memory; }
   std::shared_ptr<Backend> host() { return traits_.host ? traits_.host : shared_from_this(); }
   const Traits& traits() const { return traits_; }
+  /// The bytes that the budget still allows in this back end's memory.
+  size_t room() const { return accounts().room(device() == kCpu ? Pool::host : Pool::device); }
   /// How many bytes a call should borrow at once: enough to hide the launches, and a small share of the budget.
   size_t chunk_bytes() const {
-    if (device() == kCpu) return std::min(size_t{16} << 20, accounts().room(Pool::host) / 16);
-    return std::min(size_t{64} << 20, accounts().room(Pool::device) / 32);
+    if (device() == kCpu) return std::min(size_t{16} << 20, room() / 16);
+    return std::min(size_t{64} << 20, room() / 32);
   }
 
-  /// See core/backend/operations.hpp. They take only this back end's stores.
+  /// See core/backend/operations.hpp.
+  virtual TileOperations& tiles() = 0;
   virtual DenseOperations& dense() = 0;
   virtual ListOperations& lists() = 0;
 
-  virtual std::unique_ptr<RowStore> make_store(int dim, Metric metric) = 0;
+  
   virtual std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) = 0;
   /// Scratch for the length of a call, which is ordered on the call's stream.
   virtual std::shared_ptr<void> borrow(size_t bytes, const CallOptions& options) = 0;
 
-  /// Refuses at once more bytes than there could be, before pieces of them fill the memory.
+  /// Throws if `bytes` exceeds the budget or the device, so that a chunked allocation fails before it starts.
   virtual void require_possible(size_t bytes, Purpose purpose) const = 0;
-  /// What a store charges to the accounts once it has reserved `rows`.
-  virtual size_t store_bytes(int dim, int64_t rows) const = 0;
+  /// Whether every search that was left queued on a stream has ended. With `wait` it waits until they have.
+  virtual bool settle(bool wait) = 0;
+  /// Complete on return, and ordered on none of the callers' streams.
+  virtual void patch(std::span<const Patch> patches) = 0;
 
   /// Whether only the device can read or write `pointer`.
   virtual bool on_device(const void* pointer) const = 0;

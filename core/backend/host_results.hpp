@@ -12,24 +12,25 @@ namespace nearside {
 inline const uint32_t* host_mask(const Search& search, int64_t query) {
   if (search.masks.empty()) return nullptr;
   const RowMask& mask = search.masks[search.masks.size() > 1 ? query : 0];
-  return mask.resident != nullptr ? mask.resident->as<uint32_t>() : mask.host;
+  return mask.resident != nullptr ? mask.resident : mask.host;
 }
 
 /// Writes sorted keys as a query's row of results. They may be stored in that row's labels.
 inline void write_results(const Search& search, Metric metric, int64_t query, std::span<const Key> keys) {
-  const int64_t* ids = search.ids != nullptr ? search.ids->as<int64_t>() : nullptr;
+  
   for (int64_t i = 0; i < search.k; ++i) {
     const Key key = i < std::ssize(keys) ? keys[i] : kNoKey;
     const int64_t at = query * search.k + i;
     if (search.distances != nullptr) search.distances[at] = distance_of(metric, key);
-    search.labels[at] = key == kNoKey ? -1 : ids != nullptr ? ids[position_of(key)] : position_of(key);
+    search.labels[at] = key == kNoKey ? -1 : search.naming(position_of(key));
   }
 }
 
-/// Turns the positions that a search has found into their ids, unless there are none.
-inline void name_positions(const Search& search, const int64_t* ids) {
-  for (int64_t& label : std::span(search.labels, ids != nullptr ? search.queries.count * search.k : 0)) {
-    if (label >= 0) label = ids[label];
+/// Replaces each label that a search has found with name(label).
+template <typename Name>
+void relabel(const Search& search, const Name& name) {
+  for (int64_t& label : std::span(search.labels, search.queries.count * search.k)) {
+    if (label >= 0) label = name(static_cast<uint32_t>(label));
   }
 }
 

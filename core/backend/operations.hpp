@@ -11,6 +11,7 @@
 #include "core/backend/backend.hpp"
 #include "core/backend/host_math.hpp"
 #include "core/backend/pages.hpp"
+#include "core/backend/tiles.hpp"
 
 namespace nearside {
 
@@ -68,7 +69,7 @@ class DenseOperations {
   /// A remap gives the bits of a matrix of zeros and ones: -0 becomes 0, and NaN or infinity spoils its whole row.
   virtual void transform(const Dense& x, const Stage& stage, float* out, const CallOptions& options) = 0;
   /// Takes row labels[i] of a store from x[i]; with no labels, row 0.
-  virtual void subtract(const Dense& x, const RowStore& store, const int64_t* labels, const CallOptions& options) = 0;
+  virtual void subtract(const Dense& x, const StoreView& store, const int64_t* labels, const CallOptions& options) = 0;
 
   /// For each part of each point, the first nearest word. A distance adds its squares in order, by fused steps.
   virtual void nearest_codewords(const Dense& x, const QuantizerView& quantizer, uint8_t* words,
@@ -85,14 +86,43 @@ class DenseOperations {
   virtual std::vector<float> cross(const Dense& left, const Dense& right, const CallOptions& options) = 0;
 };
 
-struct Lists {
-  ListsView view;
-  const RowStore& centroids;
+/// Some tiles that no search reads yet, or only up to slot `first`. Slots count from the start of the first of them.
+struct TileRun {
+  Geometry geometry;
+  Metric metric = Metric::l2;
+  std::span<const Tile> tiles;
+  uint32_t first = 0;  ///< The first slot that is new.
+  uint32_t end = 0;    ///< The slot after the last that is written.
 };
 
-struct Patch {
-  uint32_t* at;
-  uint32_t value;
+/// Makes the int8 copy of a run, each of whose tiles has new memory for it.
+struct TileEncoding {
+  TileRun run;
+  Centering centering;               ///< Unset for a back end that picks its own centres.
+  const int8_t* previous = nullptr;  ///< The first tile's codes so far, or those of the tile before it, or null.
+};
+
+/// Each of these is complete on return, unless its outputs are in device memory.
+class TileOperations {
+ public:
+  virtual ~TileOperations() = default;
+
+  /// The bytes of a tile's int8 copy.
+  virtual size_t code_bytes(const Geometry& geometry) const = 0;
+  /// Converts a caller's rows into the new slots of a run. Returns the first that has NaN or infinity, if any.
+  virtual std::optional<int64_t> ingest(const Rows& rows, const TileRun& run, const CallOptions& options) = 0;
+  /// Copies stored rows, by their addresses: into the new slots of a run, or with `out` densely to there.
+  virtual void copy(std::span<const float* const> rows, const TileRun& run, float* out) = 0;
+  virtual void encode(const TileEncoding& encoding, const CallOptions& options) = 0;
+  /// The k least keys of each query (core/base/ranking.hpp), best first.
+  virtual void search(const StoreView& store, const Search& search) = 0;
+  /// The same, with no masks, among `count` distinct order keys for each query, where -1 stands for none.
+  virtual void rerank(const StoreView& store, const Search& search, const int64_t* candidates, int64_t count) = 0;
+};
+
+struct Lists {
+  ListsView view;
+  StoreView centroids;  ///< Its slots are the numbers of the lists.
 };
 
 struct Move {
@@ -100,25 +130,19 @@ struct Move {
   uint32_t to;
 };
 
-/// A change of the lists' tables and rows, in the order of these members. Within one, no two items overlap.
-struct ListEdit {
-  std::span<const Patch> patches;
-  std::span<const Move> moves;  ///< Between slots.
-  /// The positions in these pages become their ranks in the mask, or with none their entries in `numbers`.
-  std::span<const uint32_t> renumbered;
-  std::span<const RankedWord> mask;
-  std::span<const uint32_t> numbers;
-};
 
-/// What to read from some slots. Each is dense, and may be null.
+
+/// What to read from some slots. Each is dense, and may be null. All are in host memory, or else the vectors alone in
+/// device memory.
 struct SlotContents {
-  uint32_t* positions = nullptr;
+  uint32_t* keys = nullptr;
   uint8_t* codes = nullptr;
   float* vectors = nullptr;
 };
 
 struct ListScan {
-  uint32_t rows = 0;       ///< In all lists.
+  uint32_t rows = 0;        ///< In all lists, dead ones among them.
+  uint32_t keys = 0;        ///< Every order key is below this.
   uint32_t probes = 1;     ///< No more than the lists.
   uint32_t max_pages = 0;  ///< In any `probes` lists.
   ScanLimit limit;
@@ -131,19 +155,20 @@ struct ListScan {
 struct Encoding {
   QuantizerView quantizer;
   Dense x;                              ///< Fewer than 2^32 values. They are overwritten with the residuals.
-  const RowStore* centroids = nullptr;  ///< If set, what is coded is each row minus its centroid.
+  const StoreView* centroids = nullptr;  ///< If set, what is coded is each row minus its centroid.
   const int64_t* lists = nullptr;       ///< The list of each row; null if there is only one.
   std::optional<ValueRange> range;      ///< If set, every coded value is checked against it.
   uint8_t* codes = nullptr;             ///< Dense. Null for float32, whose codes are `x` itself.
   std::span<int64_t> host_lists;        ///< Gets a copy of `lists`.
 };
 
-/// Dense codes for slots that no search reads.
+/// Writes to slots that no search reads, in the order of these members.
 struct Placement {
-  std::span<const Patch> patches;  ///< They open the new pages, and come first.
-  const uint8_t* codes = nullptr;
-  std::span<const uint32_t> slots;
-  std::span<const uint32_t> positions;
+  std::span<const Patch> patches = {};  ///< They open the new pages.
+  std::span<const Move> moves = {};     ///< Each copies a row from one slot to another.
+  const uint8_t* codes = nullptr;       ///< Dense, one for each of `slots`.
+  std::span<const uint32_t> slots = {};
+  std::span<const uint32_t> keys = {};
 };
 
 class ListOperations {
@@ -153,12 +178,9 @@ class ListOperations {
   /// Returns the index in x.data of the first value that is out of range, if any.
   virtual std::optional<size_t> encode(const Encoding& encoding, const CallOptions& options) = 0;
   /// Decodes dense codes. With `centroids`, adds to each the one that `labels` names.
-  virtual void decode(const QuantizerView& quantizer, const uint8_t* codes, const RowStore* centroids,
-                      const int64_t* labels, const Dense& out) = 0;
-  /// Writes the codes with their positions and biases, and raises their pages' radii. Complete on return.
+  virtual void decode(const QuantizerView& quantizer, const uint8_t* codes, const StoreView* centroids, const int64_t* labels, const Dense& out) = 0;
+  /// Writes rows with their keys and biases, and raises their pages' radii. Complete on return.
   virtual void place(const Lists& lists, const Placement& placement, const CallOptions& options) = 0;
-  /// Complete on return. It changes nothing if it throws, unless that is for device_fault.
-  virtual void edit(const ListsView& view, const ListEdit& edit) = 0;
   virtual void read(const Lists& lists, std::span<const uint32_t> slots, const SlotContents& out) = 0;
 
   /// The k least keys of each query among the decoded rows of the lists whose centroids are its best.

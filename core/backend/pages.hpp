@@ -4,6 +4,7 @@
 #include <cmath>
 #include "core/backend/quantizer_view.hpp"
 #include "core/base/ranking.hpp"
+#include "core/backend/labels.hpp"
 
 namespace nearside {
 
@@ -11,14 +12,19 @@ namespace nearside {
 inline constexpr uint32_t kPageRows = 32;
 
 struct alignas(16) Page {
-  uint8_t* data;  ///< The rows' positions, for L2 their biases, and then their codes.
+  uint8_t* data;  ///< For L2 the rows' biases, and then their codes.
   uint32_t list;
   float radius;  ///< At least the distance from the list's centroid to each row.
 };
 
 struct alignas(8) ListHead {
   uint32_t first;  ///< Where its pages start in the directory.
-  uint32_t rows;
+  uint32_t rows;   ///< Dead ones among them.
+};
+
+struct alignas(8) DirectoryEntry {
+  uint32_t page;
+  uint32_t live;  ///< A bit for each row.
 };
 
 struct ListsView {
@@ -26,49 +32,24 @@ struct ListsView {
   Metric metric = Metric::l2;
   bool residual = false;  ///< Whether a vector is its list's centroid plus its decoded code, or else just the latter.
   const ListHead* heads = nullptr;
-  const uint32_t* directory = nullptr;  ///< IndexList of pages.
+  const DirectoryEntry* directory = nullptr;
   Page* pages = nullptr;
+  uint32_t* keys = nullptr;  ///< The order key of each slot.
   /// The point about which queries are screened, padded like a vector: the centroids' mean for L2, and otherwise 0.
   const float* origin = nullptr;
   float centroid_norm = 0;  ///< At least the length of each centroid.
 
-  NEARSIDE_ANYWHERE size_t header_bytes() const { return sizeof(float) * kPageRows * (metric == Metric::l2 ? 2 : 1); }
+  NEARSIDE_ANYWHERE size_t header_bytes() const { return metric == Metric::l2 ? sizeof(float) * kPageRows : 0; }
   NEARSIDE_ANYWHERE size_t page_bytes() const { return header_bytes() + kPageRows * quantizer.stored_bytes(); }
-  NEARSIDE_ANYWHERE static uint32_t* positions(const Page& page) { return reinterpret_cast<uint32_t*>(page.data); }
+NEARSIDE_ANYWHERE uint32_t* keys_of(uint32_t page) const { return keys + size_t{page} * kPageRows; }
   /// For y = row - centroid, each is y * (y + 2 (centroid - origin)).
-  NEARSIDE_ANYWHERE static float* biases(const Page& page) { return reinterpret_cast<float*>(page.data) + kPageRows; }
+  NEARSIDE_ANYWHERE static float* biases(const Page& page) { return reinterpret_cast<float*>(page.data); }
   NEARSIDE_ANYWHERE uint8_t* code(const Page& page, uint32_t row) const {
     return page.data + header_bytes() + row * quantizer.stored_bytes();
   }
 };
 
-NEARSIDE_ANYWHERE inline uint32_t count_ones(uint32_t bits) {
-#ifdef __CUDA_ARCH__
-  return __popc(bits);
-#else
-  return __builtin_popcount(bits);
-#endif
-}
 
-/// A word of a mask, with the number of bits that are set in the words before it.
-struct RankedWord {
-  uint32_t bits;
-  uint32_t rank;
-};
-
-/// Where a position goes: to its rank in a mask, or with none to its number. One that is in neither stays.
-struct Renumbering {
-  const RankedWord* mask = nullptr;
-  const uint32_t* numbers = nullptr;
-  size_t size = 0;  ///< Of whichever there is.
-
-  NEARSIDE_ANYWHERE uint32_t operator()(uint32_t position) const {
-    if (mask == nullptr) return position < size ? numbers[position] : position;
-    if (position / 32 >= size) return position;
-    const uint32_t before = mask[position / 32].bits & ((1U << position % 32) - 1);
-    return mask[position / 32].rank + count_ones(before);
-  }
-};
 
 /// Where the scan of one query's lists stops.
 struct ScanLimit {

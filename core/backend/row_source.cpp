@@ -4,7 +4,6 @@
 
 #include "core/backend/backend_memory.hpp"
 #include "core/backend/host_copy.hpp"
-#include "core/backend/unfit_value.hpp"
 
 namespace nearside {
 
@@ -58,50 +57,6 @@ void RowSource::read(Backend& backend, int64_t first, const Dense& out, NotFinit
     }
   }
   convert(now.rows(), out.data, "overflows float32 when it is transformed");
-}
-
-void write_rows(Backend& backend, const RowSource& source, const Backend& home, RowStore& store,
-                std::span<const int64_t> positions, const CallOptions& options) {
-  const bool same = home.device() == backend.device();
-  if (const Rows* rows = source.direct(); rows != nullptr && (same || !backend.on_device(rows->data))) {
-    return store.write(*rows, positions, options);
-  }
-  if (!positions.empty()) {  // A replaced row cannot be put back, so these go in one write.
-    std::vector<float> all(source.count() * source.dim());
-    source.for_each(backend, 0, RowSource::NotFinite::refuse, options, [&](int64_t first, const Dense& chunk) {
-      backend.copy(&all[first * chunk.dim], chunk.data, sizeof(float) * chunk.values(), options);
-    });
-    return store.write(Rows::dense(all.data(), source.count(), source.dim()), positions, options);
-  }
-  const int64_t before = store.size();
-  try {
-    source.for_each(backend, 0, RowSource::NotFinite::refuse, options, [&](int64_t first, const Dense& chunk) {
-      const auto in_source = [&](int64_t row) { return first + row; };
-      if (same) return UnfitValue::renumbering([&] { store.write(chunk.rows(), {}, options); }, in_source);
-      const std::vector<float> values = download(backend, chunk.data, chunk.values(), options);
-      store.write(Rows::dense(values.data(), chunk.count, chunk.dim), {}, options);
-    });
-  } catch (...) {
-    store.truncate(before);
-    throw;
-  }
-}
-
-void copy_rows(const RowStore& from, RowStore& to, int dim) {
-  if (from.size() > 0) to.reserve(from.size());
-  std::vector<float> chunk;
-  for_each_chunk(from.size(), sizeof(float) * dim, [&](int64_t first, int64_t count) {
-    chunk.resize(count * dim);
-    from.read(first, count, chunk.data());
-    UnfitValue::renumbering([&] { to.write(Rows::dense(chunk.data(), count, dim), {}, {}); },
-                            [&](int64_t row) { return first + row; });
-  });
-}
-
-std::unique_ptr<RowStore> copy_store(const RowStore& store, Backend& backend, int dim, Metric metric) {
-  std::unique_ptr<RowStore> copy = backend.make_store(dim, metric);
-  copy_rows(store, *copy, dim);
-  return copy;
 }
 
 Sample::Sample(Backend& backend, int64_t count, int dim) : dense_{nullptr, count, dim} {

@@ -47,15 +47,6 @@ class RowSource {
   std::vector<Stage> stages_;
 };
 
-/// RowStore::write for a source that `backend` can read. `home` is the store's back end: that one or its host.
-void write_rows(Backend& backend, const RowSource& source, const Backend& home, RowStore& store,
-                std::span<const int64_t> positions, const CallOptions& options);
-
-/// Fills an empty store, which may be on another device.
-void copy_rows(const RowStore& from, RowStore& to, int dim);
-/// A float32 store on `backend` with the same rows.
-std::unique_ptr<RowStore> copy_store(const RowStore& store, Backend& backend, int dim, Metric metric);
-
 /// Rows to train on, in a back end's memory.
 class Sample {
  public:

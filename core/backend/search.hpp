@@ -5,16 +5,17 @@
 #include <span>
 #include "core/base/call_options.hpp"
 #include "core/base/rows.hpp"
+#include "core/backend/labels.hpp"
 
 namespace nearside {
 
-class Buffer;
 
-/// A set of positions: position i is bit i % 32 of word i / 32. It has mask_words(size) words, and the bits from
-/// `size` on are 0. With neither member set, every position is in it.
+
+/// A set of order keys: key i is bit i % 32 of word i / 32. It has at least mask_words() words for the keys of the
+/// index. With neither member set, every key is in it.
 struct RowMask {
   const uint32_t* host = nullptr;
-  const Buffer* resident = nullptr;
+  const uint32_t* resident = nullptr;  ///< In the back end's memory.
 };
 
 constexpr size_t mask_words(int64_t rows) { return static_cast<size_t>(round_up(rows, 128) / 32); }
@@ -36,6 +37,9 @@ struct SearchParams {
   bool operator==(const SearchParams&) const = default;
 };
 
+/// What a search returns for a row.
+enum class Labels { ids, positions, keys };
+
 class UserDistance;
 
 struct Search {
@@ -43,11 +47,11 @@ struct Search {
   int64_t k = 0;                           ///< 1 to kMaxRows. Label -1 and distance_of(kNoKey) pad a short row.
   float* distances = nullptr;              ///< count * k, or null if they are not wanted.
   int64_t* labels = nullptr;               ///< count * k.
-  std::span<const RowMask> masks;          ///< None, one for all queries, or one each.
-  const Buffer* ids = nullptr;             ///< The int64 label of each position; null makes the position the label.
-  const int64_t* host_ids = nullptr;       ///< The same on the host.
-  bool by_position = false;                ///< Whether the labels are positions even if the index has ids.
-  const UserDistance* distance = nullptr;  ///< In place of the metric. Only for a GPU's RowStore.
+  std::span<const RowMask> masks = {};           ///< None, one for all queries, or one each.
+  Labels label_kind = Labels::ids;
+  KeyLabels naming = {};                   ///< Set by the outermost layer that has ids, which then asks for keys.
+  const int64_t* host_ids = nullptr;       ///< naming.ids on the host.
+  const UserDistance* distance = nullptr;  ///< In place of the metric. Only for a GPU's tiles.
   float metric_argument = 0;
   SearchParams params = {};
   CallOptions options = {};
@@ -57,6 +61,9 @@ struct Search {
   /// Records that the queries and both outputs are now in host memory.
   void note_host_arrays() { host_arrays = {queries.data, distances, labels}; }
   bool is_known_host(const void* array) const { return std::ranges::find(host_arrays, array) != host_arrays.end(); }
+
+  /// Whether its kernels may still run when the call has returned.
+  bool may_outlive_call() const { return !is_known_host(labels); }
 
   Search slice(int64_t first, int64_t count) const {
     Search part = *this;

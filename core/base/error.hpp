@@ -35,6 +35,23 @@ class Error : public std::runtime_error {
   Status status_;
 };
 
+/// Whether more memory, or a higher budget, would have avoided it.
+inline bool is_shortage(const Error& error) {
+  return error.status() == Status::out_of_memory || error.status() == Status::over_budget;
+}
+
+/// Runs a step that is optional. Returns false if it fails for lack of memory.
+template <typename Step>
+bool if_memory_allows(Step step) {
+  try {
+    step();
+    return true;
+  } catch (const Error& error) {
+    if (!is_shortage(error)) throw;
+    return false;
+  }
+}
+
 /// The last UTF-8 character boundary at or before byte `at`.
 constexpr size_t character_start(std::string_view text, size_t at) {
   if (at >= text.size()) return text.size();

@@ -6,7 +6,6 @@
 #include <mutex>
 #include <vector>
 
-#include "core/base/poison.hpp"
 #include "core/groups/shard_row_map.hpp"
 #include "core/ids/id_column.hpp"
 #include "core/serving/index.hpp"

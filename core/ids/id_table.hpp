@@ -6,48 +6,53 @@
 #include <memory>
 #include <span>
 #include <vector>
+#include <utility>
 
 namespace nearside {
 
 inline constexpr int64_t kNotFound = -1;
 
-/// A hash table from id to position in an array that the caller keeps and passes to each call. A repeated id maps to
-/// its last position. All memory is taken at construction, so that no change can fail.
-///
-/// A removal moves every later position. To spare rewriting the table, a slot holds a serial number, which is the
-/// position that the id would have had with no removals, and the removed serials are kept in a sorted list.
+/// A hash table from an id to its last index in an array, which the caller keeps and passes to each call. All memory is
+/// taken at construction.
 class IdTable {
  public:
-  enum class Removals { never, allowed };
+  /// For an array of at most `capacity` ids.
+  explicit IdTable(size_t capacity) : slots_(2 * capacity + 1, kEmpty) {}
+  static size_t bytes(size_t capacity) { return sizeof(uint32_t) * (2 * capacity + 1); }
 
-  /// For an array of at most `capacity` ids, which is at most kMaxRows.
-  IdTable(size_t capacity, Removals removals);
-  static size_t bytes(size_t capacity, Removals removals);
+  int64_t find(const int64_t* ids, int64_t id) const noexcept {
+    const uint32_t index = slots_[slot_of(ids, id)];
+    return index != kEmpty ? index : kNotFound;
+  }
 
-  int64_t find(std::span<const int64_t> ids, int64_t id) const noexcept;
-  bool has_repeats() const noexcept { return repeats_; }
-  /// Takes in the ids from `first` on, which were appended.
-  void append(std::span<const int64_t> ids, size_t first) noexcept;
-  /// The ascending positions `removed` were taken out of the array, which left `ids`.
-  void remove(std::span<const int64_t> ids, std::span<const uint32_t> removed) noexcept;
-  void rebuild(std::span<const int64_t> ids) noexcept;
+  /// Takes in the ids from `first` up to `end`. Calls repeated(index, earlier index) for each that was there already.
+  template <typename Repeated>
+  void insert(const int64_t* ids, int64_t first, int64_t end, Repeated repeated) {
+    constexpr int64_t kPrefetchDistance = 16;
+    for (int64_t i = first; i < end; ++i) {
+      if (i + kPrefetchDistance < end) __builtin_prefetch(&slots_[home(ids[i + kPrefetchDistance])]);
+      const uint32_t earlier = std::exchange(slots_[slot_of(ids, ids[i])], static_cast<uint32_t>(i));
+      if (earlier != kEmpty) repeated(i, earlier);
+    }
+  }
 
  private:
   static constexpr uint32_t kEmpty = UINT32_MAX;
 
-  size_t home(int64_t id) const noexcept;
-  size_t next(size_t slot) const noexcept { return slot + 1 == slot_count_ ? 0 : slot + 1; }
-  /// kNotFound if the serial was removed.
-  int64_t position_of(uint32_t serial) const noexcept;
-  void insert(std::span<const int64_t> ids, size_t position) noexcept;
+  size_t home(int64_t id) const noexcept {
+    // Two rounds, so that ids which differ only in their high bits, or by a fixed step, spread like any others.
+    uint64_t hash = static_cast<uint64_t>(id) * 0xD6E8FEB86659FD93U;
+    hash = (hash ^ (hash >> 32)) * 0xD6E8FEB86659FD93U;
+    return static_cast<size_t>((static_cast<__uint128_t>(hash) * slots_.size()) >> 64);
+  }
+  /// The slot that has the id, or the empty one where it would go.
+  size_t slot_of(const int64_t* ids, int64_t id) const noexcept {
+    size_t slot = home(id);
+    while (slots_[slot] != kEmpty && ids[slots_[slot]] != id) slot = slot + 1 == slots_.size() ? 0 : slot + 1;
+    return slot;
+  }
 
-  size_t slot_count_;
-  std::unique_ptr<uint32_t[]> slots_;
-  /// The slots are first written by append(), so that making room for a change that is then refused touches no page.
-  bool blank_ = true;
-  /// An id's slot names only its last position, so removing that one takes a rebuild to find the one before.
-  bool repeats_ = false;
-  std::vector<uint32_t> removed_;  ///< Never grows past its first capacity.
+  std::vector<uint32_t> slots_;
 };
 
 /// A fixed list of ids, made for asking about many that are not in it.
@@ -64,7 +69,7 @@ class IdSet {
     return ((sieve_[bit / 32] >> (bit % 32)) & 1) != 0;
   }
   /// The last place of `id` in the list, or kNotFound.
-  int64_t find(int64_t id) const noexcept { return may_contain(id) ? table_.find(ids_, id) : kNotFound; }
+  int64_t find(int64_t id) const noexcept { return may_contain(id) ? table_.find(ids_.data(), id) : kNotFound; }
 
  private:
   uint64_t sieve_bit(int64_t id) const noexcept {

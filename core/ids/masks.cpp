@@ -7,13 +7,7 @@
 
 namespace nearside {
 
-bool IdView::operator==(const IdView& other) const {
-  const auto at = [](const IdView& view, int64_t i) { return view.values != nullptr ? view.values[i] : i; };
-  for (int64_t i = 0; count == other.count && values != other.values && i < count; ++i) {
-    if (at(*this, i) != at(other, i)) return false;
-  }
-  return count == other.count;
-}
+
 
 std::vector<int64_t> run_of(int64_t first, int64_t count) {
   std::vector<int64_t> numbers(count);
@@ -41,15 +35,12 @@ void invert(std::span<uint32_t> mask, int64_t size) {
   clear_from(mask, size);
 }
 
-std::vector<uint32_t> left_out(std::span<const uint32_t> mask, int64_t size) {
-  std::vector<uint32_t> positions;
-  for (int64_t first = 0; first < size; first += 32) {
-    for (uint32_t bits = ~mask[first / 32]; bits != 0; bits &= bits - 1) {
-      const int64_t position = first + std::countr_zero(bits);
-      if (position < size) positions.push_back(static_cast<uint32_t>(position));
-    }
+std::vector<int64_t> members_of(std::span<const uint32_t> mask) {
+  std::vector<int64_t> members;
+  for (int64_t word = 0; word < std::ssize(mask); ++word) {
+    for (uint32_t bits = mask[word]; bits != 0; bits &= bits - 1) members.push_back(32 * word + std::countr_zero(bits));
   }
-  return positions;
+  return members;
 }
 
 }  // namespace nearside

@@ -9,14 +9,10 @@
 
 namespace nearside {
 
-/// The id at each position of an index.
+/// The ids that a selector is tested on.
 struct IdView {
   int64_t count = 0;
-  const int64_t* values = nullptr;  ///< Null if the ids are the positions.
-  bool may_repeat = true;           ///< False if no id among `values` occurs twice.
-
-  /// Whether both have the same id at each position.
-  bool operator==(const IdView& other) const;
+  const int64_t* values = nullptr;  ///< Null for the ids 0, 1, 2, ...
 };
 
 /// Refuses to let an index of `size` rows grow by `added` past kMaxRows.
@@ -38,8 +34,8 @@ constexpr uint32_t low_bits(int64_t count) { return static_cast<uint32_t>((uint6
 void clear_from(std::span<uint32_t> mask, int64_t position);
 /// Turns a mask of `size` positions into that of the other positions.
 void invert(std::span<uint32_t> mask, int64_t size);
-/// The positions below `size` that are not in the mask.
-std::vector<uint32_t> left_out(std::span<const uint32_t> mask, int64_t size);
+/// The members of a mask, ascending.
+std::vector<int64_t> members_of(std::span<const uint32_t> mask);
 std::vector<RankedWord> rank_words(std::span<const uint32_t> mask);
 
 }  // namespace nearside

@@ -8,6 +8,7 @@
 
 #include "core/ids/id_table.hpp"
 #include "core/ids/masks.hpp"
+#include <optional>
 
 namespace nearside {
 
@@ -24,6 +25,8 @@ class Selector : public std::enable_shared_from_this<Selector> {
   virtual bool contains(int64_t id) const = 0;
   /// The words of the RowMask of the positions whose ids are members.
   std::vector<uint32_t> mask(IdView ids) const;
+  /// Its members, perhaps with repeats, if it can list them and they are at most `limit`.
+  virtual std::optional<std::vector<int64_t>> list(int64_t /*limit*/) const { return std::nullopt; }
   /// The same set, borrowing no memory.
   virtual SelectorPtr snapshot() const { return shared_from_this(); }
 
@@ -47,6 +50,10 @@ class RangeSelector final : public Selector {
   int64_t begin() const { return begin_; }
   int64_t end() const { return end_; }
   bool contains(int64_t id) const override { return id >= begin_ && id < end_; }
+  std::optional<std::vector<int64_t>> list(int64_t limit) const override {
+    const uint64_t width = begin_ < end_ ? static_cast<uint64_t>(end_) - static_cast<uint64_t>(begin_) : 0;
+    return width <= static_cast<uint64_t>(limit) ? std::optional(run_of(begin_, static_cast<int64_t>(width))) : std::nullopt;
+  }
   void mark(IdView ids, std::span<uint32_t> words) const override;
 
  private:
@@ -59,6 +66,9 @@ class BatchSelector final : public Selector {
   explicit BatchSelector(std::span<const int64_t> ids) : set_(ids) {}
   const IdSet& set() const { return set_; }
   bool contains(int64_t id) const override { return set_.find(id) != kNotFound; }
+  std::optional<std::vector<int64_t>> list(int64_t limit) const override {
+    return std::ssize(set_.ids()) <= limit ? std::optional(std::vector(set_.ids().begin(), set_.ids().end())) : std::nullopt;
+  }
   void mark(IdView ids, std::span<uint32_t> words) const override;
 
  private:

@@ -5,7 +5,6 @@
 #include <memory>
 
 #include "core/backend/row_source.hpp"
-#include "core/base/poison.hpp"
 #include "core/serving/index.hpp"
 #include "core/serving/reservation.hpp"
 

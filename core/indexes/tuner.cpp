@@ -9,6 +9,7 @@
 #include "core/indexes/pre_transform.hpp"
 #include "core/indexes/refine.hpp"
 #include "core/quantize/heartbeat.hpp"
+#include "core/backend/host_results.hpp"
 
 namespace nearside {
 namespace {
@@ -64,7 +65,7 @@ class Tuner {
     const Index* exact = goal_.exact;
     if (exact != nullptr && index_.engine().ranks_by_cosine() && layer_of<Flat>(*exact) != nullptr &&
         layer_of<PreTransform>(*exact) == nullptr) {
-      exact->read([&](const Engine& engine) { scan_by_cosine(*layer_of<Flat>(*exact), engine.ids().values); },
+      exact->read([&](const Engine& engine) { scan_by_cosine(*layer_of<Flat>(*exact), engine.ids()); },
                   goal_.options.deadline);
     } else if (exact != nullptr) {
       exact->search(search_, {});
@@ -74,9 +75,8 @@ class Tuner {
       index_.read(
           [&](const Engine& engine) {
             refined_->search_exactly(scan);
-            const int64_t* ids = engine.ids().values;
-            for (int64_t& label : labels_) label = ids != nullptr && label >= 0 ? ids[label] : label;
-          },
+            relabel(scan, [&](int64_t key) { return engine.ids().id_of(key); });
+},
           goal_.options.deadline);
     } else {
       require(keeps_exact_vectors(),
@@ -92,7 +92,7 @@ class Tuner {
   }
 
   /// Searches a Flat index as if its vectors and the queries had unit length, a chunk of vectors at a time.
-  void scan_by_cosine(const Flat& flat, const int64_t* ids) {
+  void scan_by_cosine(const Flat& flat, const RowIds& ids) {
     const float sign = flat.metric() == Metric::inner_product ? -1 : 1;
     std::vector<std::vector<std::pair<float, int64_t>>> best(goal_.queries.count);
     Search scan = search_;
@@ -103,10 +103,8 @@ class Tuner {
       flat.reconstruct_run(first, count, values.data());
       Rows rows = Rows::dense(values.data(), count, flat.dim());
       rows.unit_length = true;
-      const std::unique_ptr<RowStore> store = flat.backend()->make_store(flat.dim(), flat.metric());
-      store->write(rows, {}, scan.options);
-      store->search(scan);
-      for (int64_t query = 0; query < goal_.queries.count; ++query) {
+      TileStore::of(flat.backend(), rows, flat.metric()).search(scan);
+for (int64_t query = 0; query < goal_.queries.count; ++query) {
         auto& hits = best[query];
         const auto earlier = std::ssize(hits);
         for (int64_t i = query * goal_.k; i < (query + 1) * goal_.k && labels_[i] >= 0; ++i) {
@@ -121,7 +119,7 @@ class Tuner {
     for (int64_t query = 0; query < goal_.queries.count; ++query) {
       for (int64_t i = query * goal_.k; const auto& [score, position] : best[query]) {
         distances_[i] = sign * score;
-        labels_[i++] = ids != nullptr ? ids[position] : position;
+        labels_[i++] = ids.id_of(ids.keys().key_at(position));
       }
     }
   }

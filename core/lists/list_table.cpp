@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <bit>
-
-#include "core/backend/backend_memory.hpp"
+#include <map>
+#include <numeric>
 #include "core/backend/host_charge.hpp"
+#include "core/backend/backend_memory.hpp"
+#include "core/ids/masks.hpp"
 
 namespace nearside {
+
 namespace {
 
 uint32_t pages_for(uint32_t rows) { return static_cast<uint32_t>(ceil_div(uint64_t{rows}, kPageRows)); }
@@ -31,20 +34,38 @@ size_t max_pages_for(uint32_t lists, int64_t rows) {
 
 size_t directory_capacity(size_t room, uint32_t lists) { return room + room / 2 + lists; }
 
+constexpr size_t kMaxPages = (size_t{1} << 32) / kPageRows - 1;  // A slot fits 32 bits.
+constexpr size_t kKeyBytesPerPage = sizeof(uint32_t) * kPageRows;
+constexpr size_t kHostBytesPerList = 24;
+/// What one piece of a merge copies at most.
+constexpr size_t kPieceBytes = size_t{16} << 20;
+constexpr size_t kPieceHoles = 65'536;
+
+size_t directory_for(uint32_t lists, size_t pages) { return directory_capacity(pages + pages / 4 + lists, lists); }
+
 }  // namespace
 
 ListTable::ListTable(const std::shared_ptr<Backend>& backend, uint32_t lists, size_t page_bytes)
     : backend_(backend),
-      charge_(charge_host(backend, Purpose::rows, lists * sizeof(List))),
-      lists_(lists),
-      pool_(backend, page_bytes),
-      heads_(resident_copy<ListHead>(*backend, std::vector<ListHead>(lists), Purpose::rows)) {}
+      charge_(std::make_shared<Charge>(charge_host(backend, Purpose::rows, lists * kHostBytesPerList))),
+      pool_(backend, page_bytes) {
+  heads_.allocate(backend, lists, Purpose::rows);
+  heads_.resize(lists);
+  info_.resize(lists);
+}
 
 Footprint ListTable::footprint(uint32_t lists, size_t page_bytes, int64_t rows) {
-  const size_t pages = max_pages_for(lists, rows);
-  const size_t directory = rows > 0 ? directory_capacity(pages + pages / 4 + lists, lists) : 0;
-  return PagePool::footprint(page_bytes, pages) +
-         Footprint{lists * sizeof(ListHead) + directory * sizeof(uint32_t), lists * sizeof(List)};
+  const size_t pages = rows > 0 ? max_pages_for(lists, rows) + 1 : 0;
+  const size_t directory = rows > 0 ? Mirrored<DirectoryEntry>::bytes_for(directory_for(lists, pages)) : 0;
+  return BlockPool::footprint(page_bytes, pages) +
+         Footprint{Mirrored<ListHead>::bytes_for(lists) + directory + pages * (sizeof(Page) + kKeyBytesPerPage), lists * kHostBytesPerList};
+}
+
+uint32_t ListTable::live_rows(uint32_t list) const {
+  if (dead_ == 0) return rows(list);
+  uint32_t live = 0;
+  for (uint32_t page = 0; page < pages_for(rows(list)); ++page) live += std::popcount(entry({list, page * kPageRows}).live);
+  return live;
 }
 
 uint32_t ListTable::max_pages(uint32_t lists) const {
@@ -57,207 +78,255 @@ uint32_t ListTable::max_pages(uint32_t lists) const {
   return static_cast<uint32_t>(std::min<uint64_t>(pages, pool_.used()));
 }
 
-std::vector<uint32_t> ListTable::lists_of_pages() const {
-  std::vector<uint32_t> owners(pool_.capacity());
-  for (uint32_t list = 0; list < count(); ++list) {
-    for (const uint32_t page : lists_[list].pages) owners[page] = list;
-  }
-  return owners;
-}
-
-std::vector<uint32_t> ListTable::used_pages() const {
-  std::vector<uint32_t> pages;
-  pages.reserve(pool_.used());
-  for (const List& list : lists_) {
-    pages.insert(pages.end(), list.pages.begin(), list.pages.begin() + pages_for(list.rows));
-  }
-  return pages;
-}
-
 void ListTable::describe(ListsView& view) const {
-  view.heads = heads_->as<ListHead>();
-  view.directory = directory_.memory ? directory_.memory->as<uint32_t>() : nullptr;
-  view.pages = pool_.table();
+  view.pages = pages_ ? pages_->as<Page>() : nullptr;
+  view.keys = keys_ ? keys_->as<uint32_t>() : nullptr;
+}
+
+std::array<std::shared_ptr<const void>, 2> ListTable::pin(ListsView& view, bool outlives_call) const {
+  describe(view);
+  const auto heads = heads_.resident(outlives_call);
+  const auto directory = directory_.resident(outlives_call);
+  view.heads = heads.get();
+  view.directory = directory.get();
+  return {heads, directory};
+}
+
+void ListTable::resize_page_tables(size_t entries) {
+  const auto resized = [&](const std::shared_ptr<Buffer>& old, size_t page_bytes) {
+    std::shared_ptr<Buffer> made = entries > 0 ? backend_->make_buffer(entries * page_bytes, Purpose::rows) : nullptr;
+    if (const size_t kept = std::min(entries, entries_); kept > 0) backend_->copy(made->data(), old->data(), kept * page_bytes, {});
+    return made;
+  };
+  const std::shared_ptr<Buffer> pages = resized(pages_, sizeof(Page));
+  keys_ = resized(keys_, kKeyBytesPerPage);
+  pages_ = pages;
+  entries_ = entries;
+}
+
+void ListTable::cover_pool(bool ahead) {
+  const size_t pages = pool_.capacity();
+  if (pages <= entries_) return;
+  require(pages <= kMaxPages, "the lists would take ", pages, " pages of ", kPageRows, " rows; the limit is ", kMaxPages);
+  resize_page_tables(ahead && 8 * pages * kKeyBytesPerPage <= backend_->room() ? pages + pages / 8 : pages);
+}
+
+void ListTable::reserve(int64_t rows) {
+  if (rows == 0) return;
+  const size_t pages = max_pages_for(count(), rows) + 1;
+  pool_.reserve(pages);
+  cover_pool(/*ahead=*/false);
+  directory_.reserve(backend_, directory_for(count(), pages), Purpose::rows, /*ahead=*/false);
 }
 
 void ListTable::clear() {
-  const std::vector<ListHead> empty(count());
-  heads_->write(0, std::as_bytes(std::span(empty)));
-  std::ranges::generate(lists_, [] { return List(); });
-  census_ = {};
+  const uint32_t lists = count();
+  pool_ = BlockPool(backend_, pool_.block_bytes());
+  pages_ = keys_ = nullptr;
+  entries_ = 0;
+  static_cast<CowArray<ListHead>&>(heads_) = CowArray<ListHead>();
+  heads_.resize(lists);
   directory_ = {};
-  pool_.shrink_to(0);
+  info_ = CowArray<ListInfo>();
+  info_.resize(lists);
+  holes_ = CowArray<Place>();
+  dead_ = 0;
+  census_ = {};
 }
 
-void ListTable::reserve(int64_t rows) { pool_.reserve(max_pages_for(count(), rows), /*ahead=*/false); }
-
-void ListTable::begin(int64_t rows) {
-  capacity_before_ = pool_.capacity();
-  const int64_t fits = int64_t{std::min(count(), pool_.used())} * (kPageRows - 1);
-  if (rows > fits) pool_.reserve(pool_.used() + ceil_div(rows - fits, kPageRows), /*ahead=*/true);
+void ListTable::set_rows(uint32_t list, uint32_t rows) {
+  uint32_t& stored = heads_.edit(list).rows;
+  --census_[class_of(pages_for(stored))];  // That of empty lists is never read.
+  ++census_[class_of(pages_for(rows))];
+  stored = rows;
 }
 
-ListTable::List& ListTable::touch(uint32_t list) {
-  List& entry = lists_[list];
-  if (!entry.touched) touched_.push_back({list, entry.rows, entry.first, entry.room});
-  entry.touched = true;
-  return entry;
+uint32_t ListTable::open_page(uint32_t list, Edits& edits) {
+  const uint32_t page = pool_.take();
+  const Page entry{reinterpret_cast<uint8_t*>(pool_.address(page)), list, 0};
+  auto* at = reinterpret_cast<uint32_t*>(pages_->as<Page>() + page);
+  for (const uint32_t word : std::bit_cast<std::array<uint32_t, sizeof(Page) / sizeof(uint32_t)>>(entry)) edits.patches.push_back({at++, word});
+  return page;
 }
 
-std::vector<uint32_t> ListTable::append(std::span<const int64_t> lists, std::vector<Patch>& patches) {
-  std::vector<uint32_t> slots(lists.size());
-  size_t opened = 0;
-  for (size_t i = 0; i < lists.size(); ++i) {
-    slots[i] = touch(static_cast<uint32_t>(lists[i])).rows++;
-    opened += slots[i] % kPageRows == 0 ? 1 : 0;
-  }
-  pool_.reserve(pool_.used() + opened, /*ahead=*/true);
-  for (size_t i = 0; i < lists.size(); ++i) {
-    const auto list = static_cast<uint32_t>(lists[i]);
-    if (slots[i] % kPageRows == 0) {
-      uint32_t& page = lists_[list].pages.emplace_back();
-      page = pool_.take();
-      pool_.open(page, list, patches);
+void ListTable::copy_page(Place place, Edits& edits) {
+  const uint32_t page = open_page(place.list, edits);
+  const uint32_t old = std::exchange(edit_entry(place).page, page);
+  const uint32_t count = std::min(rows(place.list) - place.row / kPageRows * kPageRows, kPageRows);
+  for (uint32_t row = 0; row < count; ++row) edits.moves.push_back({old * kPageRows + row, page * kPageRows + row});
+  pool_.retire(old);
+}
+
+void ListTable::make_room(std::span<const Place> ends) {
+  const auto move_run = [&](const CowArray<DirectoryEntry>& from, uint32_t list, uint32_t room) {
+    std::vector<DirectoryEntry> entries(pages_for(rows(list)));
+    from.read(heads_[list].first, entries);
+    const size_t first = directory_.size();
+    directory_.resize(first + room);
+    directory_.fill(first, entries.size(), [&](size_t i) { return entries[i - first]; });
+    heads_.edit(list).first = static_cast<uint32_t>(first);
+    info_.edit(list).room = room;
+  };
+  const auto is_cramped = [&](const Place& end) { return pages_for(end.row) > info_[end.list].room; };
+  size_t size = directory_.size();
+  for (const Place& end : ends) size += is_cramped(end) ? room_for(pages_for(end.row)) : 0;
+  if (size <= directory_.capacity()) {
+    for (const Place& end : ends) {
+      if (is_cramped(end)) move_run(directory_, end.list, room_for(pages_for(end.row)));
     }
-    slots[i] = slot(list, slots[i]);
+    return;
+  }
+  // The runs that lists have left take up the directory, so all are laid out again.
+  std::vector<uint32_t> rooms(count());
+  for (uint32_t list = 0; list < count(); ++list) rooms[list] = room_for(pages_for(rows(list)));
+  for (const Place& end : ends) rooms[end.list] = room_for(pages_for(end.row));
+  const CowArray<DirectoryEntry> old = std::exchange<CowArray<DirectoryEntry>>(directory_, CowArray<DirectoryEntry>());
+  directory_.reserve(backend_, directory_capacity(std::reduce(rooms.begin(), rooms.end(), size_t{0}), count()), Purpose::rows, /*ahead=*/false);
+  for (uint32_t list = 0; list < count(); ++list) {
+    if (rooms[list] + info_[list].room > 0) move_run(old, list, rooms[list]);
+  }
+}
+
+ListTable::Appender::Appender(ListTable& table, int64_t rows) : table_(table), all_(rows == 0 || 16 * rows >= table.count() ? table.count() : 0) {
+  const int64_t fits = int64_t{std::min(table.count(), table.pool_.used())} * (kPageRows - 1);
+  if (rows > fits) table.pool_.require_free(ceil_div(rows - fits, kPageRows), /*keep_spare=*/true);
+}
+
+std::vector<uint32_t> ListTable::Appender::append(std::span<const int64_t> lists, Edits& edits, std::vector<Place>* places) {
+  const uint64_t oldest_reader = table_.pool_.oldest_reader();
+  std::vector<uint32_t> still_read;  // Lists whose last page a search may read past their end.
+  size_t opened = 0;
+  for (const int64_t number : lists) {
+    Tail& end = tail(number);
+    if (const auto list = static_cast<uint32_t>(number); !std::exchange(end.touched, true)) {
+      touched_.push_back(list);
+      end.planned = end.rows = table_.rows(list);
+      if (end.rows % kPageRows != 0) end.page = table_.entry({list, end.rows}).page;
+      if (end.rows % kPageRows != 0 && table_.info_[list].shrunk_at > oldest_reader) still_read.push_back(list);
+    }
+    opened += end.planned++ % kPageRows == 0 ? 1 : 0;
+  }
+  table_.pool_.require_free(opened + still_read.size(), /*keep_spare=*/true);
+  table_.cover_pool(/*ahead=*/true);
+  for (const uint32_t list : still_read) {
+    table_.copy_page({list, tail(list).rows}, edits);
+    table_.info_.edit(list).shrunk_at = 0;
+    tail(list).page = table_.entry({list, tail(list).rows}).page;
+  }
+  std::vector<uint32_t> slots(lists.size());
+  for (size_t i = 0; i < lists.size(); ++i) {
+    Tail& end = tail(lists[i]);
+    const Place place{static_cast<uint32_t>(lists[i]), end.rows++};
+    if (place.row % kPageRows == 0) opened_.emplace_back(place, end.page = table_.open_page(place.list, edits));
+    slots[i] = end.page * kPageRows + place.row % kPageRows;
+    if (places != nullptr) places->push_back(place);
   }
   return slots;
 }
 
-std::vector<Move> ListTable::erase(std::span<const uint32_t> slots) {
-  std::vector<uint32_t> sorted(slots.begin(), slots.end());
-  std::ranges::sort(sorted);
-  std::vector<bool> holed(pool_.capacity());
-  for (const uint32_t gone : sorted) holed[gone / kPageRows] = true;
+void ListTable::Appender::finish() {
+  std::vector<Place> ends;
+  ends.reserve(touched_.size());
+  for (const uint32_t list : touched_) ends.push_back({list, tail(list).rows});
+  table_.make_room(ends);
+  const auto rows_from = [&](Place first) { return low_bits(std::min(tail(first.list).rows - first.row / kPageRows * kPageRows, kPageRows)) & ~low_bits(first.row % kPageRows); };
+  for (const auto& [first, page] : opened_) table_.edit_entry(first) = {page, rows_from(first)};
+  for (const Place& end : ends) {
+    if (const Place first{end.list, table_.rows(end.list)}; first.row % kPageRows != 0) table_.edit_entry(first).live |= rows_from(first);
+    table_.set_rows(end.list, end.row);
+  }
+}
 
-  std::vector<Move> moves;
-  std::vector<uint32_t> holes;
-  for (uint32_t number = 0; number < count(); ++number) {
-    const std::vector<uint32_t>& pages = lists_[number].pages;
-    holes.clear();
-    for (uint32_t index = 0; index < pages.size(); ++index) {
-      if (!holed[pages[index]]) continue;
-      auto gone = std::ranges::lower_bound(sorted, pages[index] * kPageRows);
-      for (; gone != sorted.end() && *gone / kPageRows == pages[index]; ++gone) {
-        holes.push_back(index * kPageRows + *gone % kPageRows);
-      }
+void ListTable::kill(std::vector<Place> places) {
+  std::ranges::sort(places, std::greater());
+  for (const Place& place : places) edit_entry(place).live &= ~(1U << place.row % kPageRows);
+  const size_t first = holes_.size();
+  holes_.resize(first + places.size());
+  holes_.fill(first, places.size(), [&](size_t i) { return places[i - first]; });
+  dead_ += std::ssize(places);
+}
+
+bool ListTable::fill_holes(bool patient, Edits& edits, std::vector<Relocation>& relocations) {
+  struct Copy {
+    uint32_t old_page;
+    std::array<uint32_t, kPageRows> sources;
+  };
+  std::map<Place, Copy> copies;  // By each page's first row.
+  const auto page_of = [](Place place) { return Place{place.list, place.row / kPageRows * kPageRows}; };
+  const size_t max_copies = pool_.offer(std::min(holes_.size(), ceil_div(kPieceBytes, pool_.block_bytes())), patient);
+  cover_pool(/*ahead=*/true);
+  const auto drop_last = [&](uint32_t list) {
+    const Place last{list, rows(list) - 1};
+    edit_entry(last).live &= ~(1U << last.row % kPageRows);
+    if (last.row % kPageRows == 0) {
+      pool_.retire(entry(last).page);
+      copies.erase(last);
     }
-    if (holes.empty()) continue;
-    List& list = touch(number);
-    for (size_t low = 0, high = holes.size(); low < high;) {
-      if (--list.rows == holes[high - 1]) {
-        --high;
-      } else {
-        moves.push_back({slot(number, list.rows), slot(number, holes[low++])});
-      }
+    set_rows(list, last.row);
+    info_.edit(list).shrunk_at = pool_.version();
+    --dead_;
+  };
+
+  const int64_t dead_before = dead_;
+  size_t left = holes_.size();
+  for (; left > 0 && holes_.size() - left < kPieceHoles; --left) {
+    const Place hole = holes_[left - 1];
+    if (hole.row >= rows(hole.list) || is_live(hole)) continue;
+    while (hole.row < rows(hole.list) && !is_live({hole.list, rows(hole.list) - 1})) drop_last(hole.list);
+    if (hole.row >= rows(hole.list)) continue;
+    if (!copies.contains(page_of(hole))) {
+      if (copies.size() >= max_copies) break;
+      Copy& copy = copies[page_of(hole)] = {entry(hole).page, {}};
+      std::iota(copy.sources.begin(), copy.sources.end(), copy.old_page * kPageRows);
+    }
+    const Place last{hole.list, rows(hole.list) - 1};
+    const auto copied = copies.find(page_of(last));
+    copies[page_of(hole)].sources[hole.row % kPageRows] = copied != copies.end() ? copied->second.sources[last.row % kPageRows] : slot(last);
+    edit_entry(hole).live |= 1U << hole.row % kPageRows;
+    drop_last(hole.list);
+  }
+  const bool progressed = left < holes_.size() || dead_ < dead_before;
+  dead_ > 0 ? holes_.resize(left) : static_cast<void>(holes_ = CowArray<Place>());
+
+  for (const auto& [first, copy] : copies) {
+    const size_t start = edits.moves.size();
+    copy_page(first, edits);
+    for (uint32_t row = 0; start + row < edits.moves.size(); ++row) {
+      uint32_t& from = edits.moves[start + row].from;
+      if (std::exchange(from, copy.sources[row]) != copy.sources[row]) relocations.push_back({from, {first.list, first.row + row}});
     }
   }
-  return moves;
+  return progressed;
 }
 
-std::vector<Move> ListTable::compact(std::vector<Patch>& patches) {
-  const uint32_t end = pool_.capacity_for(pool_.used());
-  capacity_after_ = end;
-  std::vector<Move> moves;
-  for (uint32_t number = 0; number < count(); ++number) {
-    for (uint32_t index = 0; index < lists_[number].pages.size(); ++index) {
-      uint32_t& page = lists_[number].pages[index];
-      if (page < end) continue;
-      const uint32_t rows = std::min(touch(number).rows - index * kPageRows, kPageRows);
-      swaps_.push_back({number, index, page});
-      const uint32_t old = std::exchange(page, pool_.take());
-      pool_.open(page, number, patches);
-      patches.push_back({directory_.memory->as<uint32_t>() + lists_[number].first + index, page});
-      for (uint32_t row = 0; row < rows; ++row) moves.push_back({old * kPageRows + row, page * kPageRows + row});
+bool ListTable::give_back_memory(Edits& edits) {
+  const uint32_t end = pool_.trimmed_capacity();
+  if (end == pool_.capacity()) return false;
+  const size_t max_moves = kPageRows * ceil_div(4 * kPieceBytes, pool_.block_bytes());
+  for (uint32_t list = 0; list < count(); ++list) {
+    for (uint32_t row = 0; row < rows(list); row += kPageRows) {
+      if (entry({list, row}).page < end) continue;
+      if (edits.moves.size() >= max_moves || !pool_.can_take_below(end)) return !edits.moves.empty();
+      copy_page({list, row}, edits);
     }
   }
-  return moves;
+  if (!edits.moves.empty()) return true;
+  pool_.shrink_to(end);
+  // Snapshots still read the entries of the freed pages, so any growth must start new tables.
+  entries_ = end;
+  if (end * (sizeof(Page) + kKeyBytesPerPage) + 512 <= backend_->room()) resize_page_tables(end);
+  return true;
 }
 
-void ListTable::publish(std::vector<Patch>& patches) {
-  size_t used = directory_.used;
-  for (const Before& before : touched_) {
-    const uint32_t pages = pages_for(lists_[before.list].rows);
-    if (pages > before.room) used += room_for(pages);
-  }
-  if (used > directory_.capacity) return publish_anew(patches);
-  next_directory_.used = directory_.used;
-  for (const Before& before : touched_) {
-    List& list = lists_[before.list];
-    const uint32_t pages = pages_for(list.rows);
-    uint32_t index = pages_for(before.rows);
-    if (pages > list.room) {
-      list.first = static_cast<uint32_t>(next_directory_.used);
-      list.room = room_for(pages);
-      next_directory_.used += list.room;
-      index = 0;
-    }
-    for (; index < pages; ++index) {
-      patches.push_back({directory_.memory->as<uint32_t>() + list.first + index, list.pages[index]});
-    }
-    publish_head(before.list, patches);
-  }
-}
-
-/// Lays all lists out again, in a new directory.
-void ListTable::publish_anew(std::vector<Patch>& patches) {
-  std::vector<uint32_t> entries;
-  for (uint32_t number = 0; number < count(); ++number) {
-    if (lists_[number].pages.empty() && lists_[number].room == 0) continue;
-    List& list = touch(number);
-    list.first = static_cast<uint32_t>(entries.size());
-    list.room = room_for(pages_for(list.rows));
-    entries.insert(entries.end(), list.pages.begin(), list.pages.begin() + pages_for(list.rows));
-    entries.resize(list.first + list.room);
-    publish_head(number, patches);
-  }
-  const size_t capacity = directory_capacity(entries.size(), count());
-  next_directory_ = {backend_->make_buffer(capacity * sizeof(uint32_t), Purpose::rows), capacity, entries.size()};
-  next_directory_.memory->write(0, std::as_bytes(std::span(entries)));
-}
-
-void ListTable::publish_head(uint32_t list, std::vector<Patch>& patches) const {
-  ListHead* head = heads_->as<ListHead>() + list;
-  patches.push_back({&head->first, lists_[list].first});
-  patches.push_back({&head->rows, lists_[list].rows});
-}
-
-void ListTable::commit() noexcept {
-  for (const Swap& swap : swaps_) pool_.give_back(swap.page);
-  for (const Before& before : touched_) {
-    List& list = lists_[before.list];
-    --census_[class_of(pages_for(before.rows))];  // That of empty lists is never read.
-    ++census_[class_of(pages_for(list.rows))];
-    drop_spare_pages(list);
-  }
-  if (capacity_after_) pool_.shrink_to(*capacity_after_);
-  directory_.used = next_directory_.used;
-  if (next_directory_.memory) directory_ = std::move(next_directory_);
-  touched_.clear();
-  swaps_.clear();
-  capacity_before_ = pool_.capacity();
-  roll_back();
-}
-
-void ListTable::roll_back() noexcept {
-  for (const Swap& swap : swaps_) pool_.give_back(std::exchange(lists_[swap.list].pages[swap.index], swap.page));
-  for (const Before& before : touched_) {
-    List& list = lists_[before.list];
-    list.rows = before.rows;
-    list.first = before.first;
-    list.room = before.room;
-    drop_spare_pages(list);
-  }
-  pool_.shrink_to(capacity_before_);
-  touched_ = std::vector<Before>();
-  swaps_ = std::vector<Swap>();
-  next_directory_ = {};
-  capacity_after_.reset();
-}
-
-void ListTable::drop_spare_pages(List& list) noexcept {
-  for (; list.pages.size() > pages_for(list.rows); list.pages.pop_back()) pool_.give_back(list.pages.back());
-  list.touched = false;
+void ListTable::renumber(const std::function<void(std::span<uint32_t>)>& renumber) {
+  if (entries_ == 0) return;
+  std::shared_ptr<Buffer> made = backend_->make_buffer(entries_ * kKeyBytesPerPage, Purpose::rows);
+  for_each_chunk(int64_t{pool_.capacity()} * kPageRows, sizeof(uint32_t), [&](int64_t first, int64_t count) {
+    std::vector<uint32_t> keys = download(*backend_, keys_->as<uint32_t>() + first, count);
+    renumber(keys);
+    made->write(sizeof(uint32_t) * first, std::as_bytes(std::span(keys)));
+  });
+  keys_ = std::move(made);
 }
 
 }  // namespace nearside

@@ -10,6 +10,7 @@
 #include "core/base/float_mode.hpp"
 #include "core/ids/masks.hpp"
 #include "core/quantize/reseeding.hpp"
+#include "core/store/tile_store.hpp"
 
 namespace nearside {
 namespace {
@@ -161,7 +162,7 @@ class Update {
 };
 
 /// Runs the search in slices, and waits for each but the last, so that the deadline is checked between them.
-void assign_points(Backend& backend, const RowStore& centroids, const Search& nearest) {
+void assign_points(Backend& backend, const TileStore& centroids, const Search& nearest) {
   const int64_t step = std::max<int64_t>(kProductsPerCheck / (centroids.size() * nearest.queries.dim), 1);
   for (int64_t first = 0; first < nearest.queries.count; first += step) {
     if (first > 0) download(backend, nearest.labels + first - 1, 1);
@@ -214,8 +215,8 @@ std::vector<KMeansRound> run_kmeans(Backend& backend, const Dense& points, const
   }
   Update update(backend, points, {points.count, 1, settings.clusters, nearest.labels, nullptr}, reseeding,
                 settings.ranks);
-  const std::unique_ptr<RowStore> store = backend.make_store(points.dim, settings.metric);
-  const std::vector<int64_t> positions = run_of(0, settings.clusters);
+  TileStore store(backend.shared_from_this(), points.dim, settings.metric);
+  
   const auto project = [&] {
     Rows scaled = centroids.rows();
     scaled.unit_length = true;
@@ -226,9 +227,10 @@ std::vector<KMeansRound> run_kmeans(Backend& backend, const Dense& points, const
   double search_seconds = 0;
   project();
   while (std::ssize(rounds) < settings.rounds) {
-    store->write(centroids.rows(), positions, options.stops());
+    store.rewind();
+ store.write(centroids.rows(), {}, options.stops());
     const Clock::time_point searching = Clock::now();
-    assign_points(backend, *store, nearest);
+    assign_points(backend, store, nearest);
     const double objective = points.count > 0 ? backend.dense().total(nearest.distances, points.count) : 0;
     search_seconds += seconds_since(searching);
     KMeansRound& round = rounds.emplace_back(update.plan(random));

@@ -9,6 +9,7 @@
 #include "core/quantize/kmeans.hpp"
 #include "core/quantize/quantizer.hpp"
 #include "core/quantize/transform.hpp"
+#include "core/store/tile_store.hpp"
 
 namespace nearside {
 namespace {
@@ -54,10 +55,9 @@ std::vector<float> centre(Backend& backend, const Dense& points) {
   const Run run{0, static_cast<uint32_t>(points.count)};
   const Sample mean(backend, 1, points.dim);
   backend.dense().average(points, 1, order->as<uint32_t>(), {&run, 1}, /*whole_numbers=*/false, mean.dense().data);
-  const std::unique_ptr<RowStore> store = backend.make_store(points.dim, Metric::l2);
-  store->write(mean.dense().rows(), {}, {});
-  backend.dense().subtract(points, *store, nullptr, {});
-  return download(backend, mean.dense().data, points.dim);
+  const TileStore store = TileStore::of(backend.shared_from_this(), mean.dense().rows(), Metric::l2);
+ backend.dense().subtract(points, store.pin(/*outlives_call=*/true).view, nullptr, {});
+return download(backend, mean.dense().data, points.dim);
 }
 
 std::vector<float> finite_cross(Backend& backend, const Dense& left, const Dense& right, const Heartbeat& heartbeat) {

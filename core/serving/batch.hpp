@@ -22,15 +22,19 @@ bool can_share(const Engine& engine, const Search& a, const Search& b);
 /// Runs one call by itself, and counts it.
 void search_alone(const Engine& engine, const Search& call);
 
+using Snapshot = std::shared_ptr<const Engine>;
+
 /// Calls that can_share(). Each must stay alive until it is removed or delivered.
 class Batch {
  public:
   enum class Callers { blocked, submitted };
 
   size_t size() const { return members_.size(); }
-  bool accepts(const Engine& engine, const Search& call) const;
-  /// The call has been waiting since `since`.
-  void add(const Search& call, Clock::time_point since);
+  /// `snapshot` is the one that the call's masks are for. It is null for submitted calls, which take theirs together.
+  bool accepts(const Engine& engine, const Snapshot& snapshot, const Search& call) const;
+  void add(const Snapshot& snapshot, const Search& call);
+  /// The newest of its calls' snapshots. Each call began before that was replaced, so it is right for all.
+  const Snapshot& snapshot() const { return snapshot_; }
   void remove(const Search& call) noexcept;
 
   /// Searches for all the calls at once, if they are several.
@@ -52,6 +56,8 @@ class Batch {
   std::vector<RowMask> merged_masks() const;
 
   std::vector<Member> members_;
+ Snapshot snapshot_;
+ bool has_masks_ = false;
   int64_t queries_ = 0;
   int64_t k_ = 0;
   Clock::time_point grace_end_;

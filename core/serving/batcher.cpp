@@ -40,15 +40,15 @@ class Batcher::Slot {
   Batcher& batcher_;
 };
 
-void Batcher::search(const Search& call, size_t queue_limit) {
-  if (!can_merge(call)) return search_alone(engine_, call);
-  if (!try_take_slot()) {
-    if (const GroupPtr group = join(call, queue_limit)) {
-      return follow(group, call) ? lead(group, call) : group->batch.deliver(engine_, call);
+void Batcher::search(const Snapshot& engine, const Search& call, size_t queue_limit) {
+  if (!can_merge(call)) return search_alone(*engine, call);
+  if (!try_take_slot(*engine)) {
+    if (const GroupPtr group = join(engine, call, queue_limit)) {
+      return follow(group, call) ? lead(*engine, group, call) : group->batch.deliver(*group->batch.snapshot(), call);
     }
   }
   const Slot slot(*this);
-  search_alone(engine_, call);
+  search_alone(*engine, call);
 }
 
 size_t Batcher::waiting() const {
@@ -56,14 +56,14 @@ size_t Batcher::waiting() const {
   return queue_.waiting();
 }
 
-int Batcher::slot_count() const {
-  const int64_t floats = engine_.size() * engine_.dim();
-  if (engine_.backend()->device() != Backend::kCpu) return floats > kLongScanFloats ? 1 : kSlots;
-  return std::max(kSlots * engine_.copies(), floats <= kQuickScanFloats ? parallel_width() : 0);
+int Batcher::slot_count(const Engine& engine) {
+  const int64_t floats = engine.size() * engine.dim();
+  if (engine.backend()->device() != Backend::kCpu) return floats > kLongScanFloats ? 1 : kSlots;
+  return std::max(kSlots * engine.copies(), floats <= kQuickScanFloats ? parallel_width() : 0);
 }
 
-bool Batcher::try_take_slot() {
-  const int slots = slot_count();
+bool Batcher::try_take_slot(const Engine& engine) {
+ const int slots = slot_count(engine);
   const std::unique_lock lock = lock_briefly(mutex_);
   if (running_ >= slots) return false;
   ++running_;
@@ -82,15 +82,15 @@ void Batcher::pass_slot() noexcept {
   next->slot_given.set();
 }
 
-Batcher::GroupPtr Batcher::join(const Search& call, size_t queue_limit) {
-  const int slots = slot_count();
+Batcher::GroupPtr Batcher::join(const Snapshot& engine, const Search& call, size_t queue_limit) {
+ const int slots = slot_count(*engine);
 
   const std::unique_lock lock = lock_briefly(mutex_);
   if (running_ < slots) {
     ++running_;
     return nullptr;
   }
-  return queue_.join(engine_, call, queue_limit);
+  return queue_.join(*engine, engine, call, queue_limit);
 }
 
 bool Batcher::follow(const GroupPtr& group, const Search& call) {
@@ -108,9 +108,9 @@ bool Batcher::follow(const GroupPtr& group, const Search& call) {
   return false;
 }
 
-void Batcher::lead(const GroupPtr& group, const Search& call) {
+void Batcher::lead(const Engine& engine, const GroupPtr& group, const Search& call) {
   // On the CPU, polling would take a core from the search that is being waited for.
-  if (engine_.backend()->device() != Backend::kCpu) group->slot_given.spin(kLeaderPatience);
+  if (engine.backend()->device() != Backend::kCpu) group->slot_given.spin(kLeaderPatience);
   while (!group->slot_given.wait(call.options.next_poll(call.options.deadline))) {
     const bool interrupted = call.options.interrupted();
     if (!interrupted && !has_passed(call.options.deadline)) continue;
@@ -122,11 +122,11 @@ void Batcher::lead(const GroupPtr& group, const Search& call) {
   }
   {
     const Slot slot(*this);
-    group->batch.run(engine_, Batch::Callers::blocked);
-    if (group->batch.size() == 1) return group->batch.deliver(engine_, call);
+    group->batch.run(*group->batch.snapshot(), Batch::Callers::blocked);
+    if (group->batch.size() == 1) return group->batch.deliver(*group->batch.snapshot(), call);
   }
   group->answered.set();
-  group->batch.deliver(engine_, call);
+  group->batch.deliver(*group->batch.snapshot(), call);
 }
 
 void Batcher::withdraw(const GroupPtr& group, const Search& call, bool interrupted) {

@@ -19,11 +19,9 @@ namespace nearside {
 /// copies out its own results.
 class Batcher {
  public:
-  explicit Batcher(const Engine& engine) : engine_(engine) {}
-
-  /// The caller holds the engine's lock for reading. Throws busy if it would wait behind `queue_limit` others.
-  void search(const Search& call, size_t queue_limit);
-  /// How many calls have no slot yet.
+  /// Throws busy if it would wait behind `queue_limit` others.
+ void search(const Snapshot& engine, const Search& call, size_t queue_limit);
+/// How many calls have no slot yet.
   size_t waiting() const;
 
  private:
@@ -31,18 +29,18 @@ class Batcher {
   class Slot;
   using GroupPtr = std::shared_ptr<Group>;
 
-  int slot_count() const;
-  bool try_take_slot();
+  static int slot_count(const Engine& engine);
+ bool try_take_slot(const Engine& engine);
   void pass_slot() noexcept;
   /// The group that the call joined, or null if it got a slot after all.
-  GroupPtr join(const Search& call, size_t queue_limit);
+  GroupPtr join(const Snapshot& engine, const Search& call, size_t queue_limit);
   /// Returns when the group has been answered, or true as soon as it needs a leader, which the caller then is.
   bool follow(const GroupPtr& group, const Search& call);
-  void lead(const GroupPtr& group, const Search& call);
+  void lead(const Engine& engine, const GroupPtr& group, const Search& call);
   /// With the mutex held, takes an expired or interrupted call out of a group that has no slot, and throws.
   [[noreturn]] void withdraw(const GroupPtr& group, const Search& call, bool interrupted);
 
-  const Engine& engine_;
+  
   mutable std::mutex mutex_;
   int running_ = 0;  ///< All slots are taken whenever a group waits.
   RequestQueue<Group> queue_;

@@ -22,7 +22,7 @@ struct Job {
   Search call;
   Selection selection;
   Completion done;
-  bool in_batch = true;
+  
   std::optional<Masks> masks;
   std::exception_ptr failure;
 };
@@ -32,12 +32,8 @@ using Jobs = std::list<Job>;
 
 /// Jobs that run together.
 struct Pending {
-  Batch batch;
-  Jobs jobs;
-
-  void leave_batch(Job& job) {
-    if (std::exchange(job.in_batch, false)) batch.remove(job.call);
-  }
+ Batch batch;
+ Jobs jobs;
 };
 
 /// Does a step of a job that has not failed yet.
@@ -50,32 +46,9 @@ void attempt(Job& job, Step step) noexcept {
   }
 }
 
-void answer(Pending& pending, const Engine& engine) {
-  Batch& batch = pending.batch;
-  Jobs& jobs = pending.jobs;
-  for (Job& job : jobs) {
-    attempt(job, [&] {
-      job.call.options.check_deadline();
-      job.call.masks = job.masks.emplace(job.selection, engine).span();
-    });
-    if (job.failure) pending.leave_batch(job);
-  }
-  batch.run(engine);
-  for (Job& job : jobs) {
-    if (job.call.queries.count > 0) attempt(job, [&] { batch.deliver(engine, job.call); });
-  }
-}
 
-/// Answers all the jobs, or none if the first deadline passes before the index is free.
-bool try_answer(Pending& pending) {
-  const Jobs& jobs = pending.jobs;
-  Deadline first;
-  for (const Job& job : jobs) {
-    const Deadline& deadline = job.call.options.deadline;
-    if (deadline && (!first || deadline < first)) first = deadline;
-  }
-  return jobs.front().index->try_read(first, [&](const Engine& engine) { answer(pending, engine); });
-}
+
+
 
 /// Drops the job before it reports, so that a caller who then frees the index gets its memory back at once.
 void finish(Jobs& jobs, Jobs::iterator job) {
@@ -89,16 +62,21 @@ void finish(Jobs& jobs, Jobs::iterator job) {
 void serve(Pending& pending) {
   Jobs& jobs = pending.jobs;
   for (Job& job : jobs) attempt(job, [&] { job.arrays->begin(); });
-  while (!jobs.empty()) {
-    const bool answered = try_answer(pending);
-    for (auto next = jobs.begin(); next != jobs.end();) {
-      const auto job = next++;
-      if (!answered) attempt(*job, [&] { job->call.options.check_deadline(); });
-      if (!answered && !job->failure) continue;
-      pending.leave_batch(*job);
-      finish(jobs, job);
+  {
+    const Snapshot engine = jobs.front().index->snapshot();
+    for (Job& job : jobs) {
+      attempt(job, [&] {
+        job.call.options.check_deadline();
+        job.call.masks = job.masks.emplace(job.selection, *engine, job.call.may_outlive_call()).span();
+      });
+      if (job.failure) pending.batch.remove(job.call);
+    }
+    pending.batch.run(*engine);
+    for (Job& job : jobs) {
+      if (job.call.queries.count > 0) attempt(job, [&] { pending.batch.deliver(*engine, job.call); });
     }
   }
+  while (!jobs.empty()) finish(jobs, jobs.begin());
 }
 
 }  // namespace
@@ -108,7 +86,7 @@ class Dispatcher::Queue {
   void push(Jobs& one, size_t limit) {
     {
       const std::unique_lock lock = lock_briefly(mutex_);
-      Jobs& jobs = queue_.join(one.front().index->engine(), one.front().call, limit)->jobs;
+      Jobs& jobs = queue_.join(one.front().index->engine(), nullptr, one.front().call, limit)->jobs;
       jobs.splice(jobs.end(), one);
     }
     changed_.notify_one();

@@ -1,41 +1,43 @@
 #include "core/serving/filter.hpp"
 
-#include <algorithm>
 
 namespace nearside {
 
-RowMask Filter::mask(const Engine& engine) const {
-  if (engine.size() == 0) return {};
-  // The version cannot change under the owner's lock, so no thread is using a buffer that another finds out of date.
-  if (version_ != engine.version()) {
-    const std::lock_guard lock(refresh_mutex_);
-    if (version_ != engine.version()) refresh(engine);
+Mirrored<uint32_t>::Resident Filter::mask(const Engine& engine, bool outlives_call) const {
+  const RowIds& ids = engine.ids();
+  const int64_t keys = ids.keys().end();
+  if (keys == 0) return nullptr;
+  const int64_t renumbered = ids.values() != nullptr ? 0 : ids.keys().dead();
+  std::unique_lock lock(mutex_);
+  Mirrored<uint32_t> words = words_;
+  if (const bool stale = epoch_ != ids.epoch() || renumbered_ != renumbered; stale || keys_ < keys) {
+    const int64_t first = stale ? 0 : keys_ / 128 * 128;
+    std::vector<int64_t> tail(stale ? 0 : keys - first);
+    for (int64_t i = 0; i < std::ssize(tail); ++i) tail[i] = ids.id_of(first + i);
+    const std::vector<uint32_t> fresh = stale ? ids.mask(*selector_) : selector_->mask({keys - first, tail.data()});
+    words.reserve(engine.backend(), mask_words(keys), Purpose::filters, /*ahead=*/true);
+    words.resize(mask_words(keys));
+    words.fill(first / 32, fresh.size(), [&](size_t i) { return fresh[i - first / 32]; });
+    words_ = words;
+    epoch_ = ids.epoch();
+    renumbered_ = renumbered;
+    keys_ = keys;
   }
-  return {.resident = buffer_.get()};
+  lock.unlock();
+  return words.resident(outlives_call);
 }
 
-void Filter::refresh(const Engine& engine) const {
-  const std::vector<uint32_t> words = selector_->mask(engine.ids());
-  const std::span<const std::byte> bytes = std::as_bytes(std::span(words));
-  if (bytes.size() > buffer_bytes_) {
-    // Some slack after the first time, so that an index that keeps growing seldom makes a search allocate.
-    const size_t wanted = std::max(bytes.size(), buffer_bytes_ + buffer_bytes_ / 4);
-    buffer_.reset();
-    buffer_bytes_ = 0;
-    buffer_ = engine.backend()->make_buffer(wanted, Purpose::filters);
-    buffer_bytes_ = wanted;
-  }
-  buffer_->write(0, bytes);
-  version_ = engine.version();
-}
-
-Masks::Masks(const Selection& selection, const Engine& engine) {
+Masks::Masks(const Selection& selection, const Engine& engine, bool outlives_call) {
   if (selection.selector) {
-    words_ = selection.selector->mask(engine.ids());
+    words_ = engine.ids().mask(*selection.selector);
     masks_.push_back({.host = words_.data()});
   }
   masks_.reserve(selection.filters.size());
-  for (const auto& filter : selection.filters) masks_.push_back(filter ? filter->mask(engine) : RowMask{});
+  for (const auto& filter : selection.filters) {
+    auto& resident = resident_[filter.get()];
+    if (filter && !resident) resident = filter->mask(engine, outlives_call);
+    masks_.push_back({.resident = resident.get()});
+  }
 }
 
 }  // namespace nearside

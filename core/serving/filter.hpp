@@ -10,6 +10,7 @@
 
 #include "core/ids/selector.hpp"
 #include "core/serving/engine.hpp"
+#include <unordered_map>
 
 namespace nearside {
 
@@ -20,19 +21,19 @@ class Filter {
   Filter(uint64_t owner, const Selector& selector) : owner_(owner), selector_(selector.snapshot()) {}
 
   uint64_t owner() const { return owner_; }
-  /// The mask for the owner's engine as it is now. The caller holds the owner's lock for as long as it uses the mask.
-  RowMask mask(const Engine& engine) const;
+  /// The mask for a snapshot of the owner; null if that has no rows. Only the keys that are new since the last call are
+  /// tested, unless ids have changed: by a compaction, or by a removal where they are positions.
+  Mirrored<uint32_t>::Resident mask(const Engine& engine, bool outlives_call) const;
 
  private:
-  static constexpr uint64_t kNever = UINT64_MAX;
-  void refresh(const Engine& engine) const;
-
   uint64_t owner_;
   SelectorPtr selector_;
-  mutable std::mutex refresh_mutex_;
-  mutable std::atomic<uint64_t> version_ = kNever;  ///< The engine's, when the buffer was filled.
-  mutable std::unique_ptr<Buffer> buffer_;
-  mutable size_t buffer_bytes_ = 0;
+  mutable std::mutex mutex_;
+  mutable Mirrored<uint32_t> words_;
+  // What the words are right for.
+  mutable uint64_t epoch_ = 0;
+  mutable int64_t renumbered_ = 0;
+  mutable int64_t keys_ = 0;
 };
 
 /// Which ids a search may return: a selector, or filters, or neither.
@@ -41,18 +42,19 @@ struct Selection {
   std::vector<std::shared_ptr<const Filter>> filters;  ///< One for all queries or one each. Null selects every id.
 };
 
-/// The masks of a selection, good for as long as it lives and the engine stays locked.
+/// The masks of a selection, for one snapshot.
 class Masks {
  public:
-  Masks(const Selection& selection, const Engine& engine);
-  Masks(const Masks&) = delete;
+  Masks(const Selection& selection, const Engine& engine, bool outlives_call);
+ Masks(const Masks&) = delete;
   Masks& operator=(const Masks&) = delete;
 
   std::span<const RowMask> span() const { return masks_; }
 
  private:
   std::vector<uint32_t> words_;
-  std::vector<RowMask> masks_;
+  std::unordered_map<const Filter*, Mirrored<uint32_t>::Resident> resident_;
+ std::vector<RowMask> masks_;
 };
 
 }  // namespace nearside

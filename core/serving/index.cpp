@@ -9,17 +9,15 @@
 #include "core/backend/host_copy.hpp"
 #include "core/backend/row_source.hpp"
 #include "core/serving/batch.hpp"
-#include "core/serving/replacement.hpp"
+#include "core/serving/transaction.hpp"
+#include "core/serving/waiting.hpp"
 
 namespace nearside {
 namespace {
 
 constexpr int64_t kMaxWarmUpBytes = int64_t{1} << 30;
 
-uint64_t next_serial() {
-  static std::atomic<uint64_t> last = 0;
-  return ++last;
-}
+
 
 /// Searches report an empty place as -1, so no row may have that id.
 void refuse_padding_id(std::span<const int64_t> ids) {
@@ -39,15 +37,90 @@ void require_distinct(std::span<const int64_t> ids) {
 }  // namespace
 
 Index::Index(std::unique_ptr<Engine> engine)
-    : serial_(next_serial()),
-      engine_(std::move(engine)),
-      shared_(engine_->inner() ? engine_->inner()->shared_ : std::make_shared<Shared>()),
-      batcher_(*engine_) {
-  shared_->size = engine_->size();
+    : engine_(std::move(engine)), shared_(engine_->inner() ? engine_->inner()->shared_ : std::make_shared<Shared>()) {
+  Transaction(*this, {}).commit();
 }
 
-void Index::require_trained() const {
-  require(engine_->trained(), "the index is not trained; call train with a sample of the vectors first");
+Index::~Index() {
+  while (!shared_->lock.try_lock_until({})) {  // Only an interrupt ends that wait.
+  }
+  std::erase(shared_->layers, this);
+  shared_->lock.unlock();
+}
+
+std::shared_ptr<const Engine> Index::snapshot() const {
+  const std::unique_lock lock = lock_briefly(snapshot_mutex_);
+  return snapshot_;
+}
+
+IndexStatistics Index::statistics() const {
+  const std::shared_ptr<const Engine> engine = snapshot();
+  return {engine->statistics(), engine->size(), shared_->changes, shared_->merges, shared_->merges_put_off};
+}
+
+void Index::require_trained(const Engine& engine) {
+  require(engine.trained(), "the index is not trained; call train with a sample of the vectors first");
+}
+
+void Index::require_writable() const {
+  if (shared_->frozen) fail(Status::unsupported, "index is read-only; a copy of it can be changed");
+}
+
+Engine& Index::changing() {
+  if (shared_->pins > 0) {
+    fail(Status::unsupported, "the quantizer of an IVF index that holds vectors cannot be changed, since they are listed ",
+         "by its centroids; reset or free that index first, or use another quantizer");
+  }
+  shared_->rows_changed = true;
+  return *engine_;
+}
+
+void Index::write(const std::function<void(Engine&)>& use, const Deadline& deadline) {
+  require_writable();
+  Transaction transaction(*this, deadline);
+  use(*engine_);
+  transaction.commit();
+}
+
+void Index::change(const CallOptions& options, const std::function<void(Engine&)>& apply) {
+  options.check_deadline();
+  write([&](Engine& /*engine*/) {
+    if (owner_ != 0) fail(Status::unsupported, "index is inside another; change it through that one");
+    apply(changing());
+  }, options.deadline);
+  merge(MergeGoal::routine, options);
+}
+
+void Index::change_both(Index& a, Index& b, const std::function<void(Engine&, Engine&)>& apply) {
+  require(a.shared_ != b.shared_, "the two indexes are one and the same");
+  Transaction first(a.serial_ < b.serial_ ? a : b, {});
+  Transaction second(a.serial_ < b.serial_ ? b : a, {});
+  if (a.owner_ != 0 || b.owner_ != 0) fail(Status::unsupported, "index is inside another; change it through that one");
+  apply(a.changing(), b.changing());
+  first.prepare();
+  second.commit();
+  first.publish();
+}
+
+void Index::merge(MergeGoal goal, const CallOptions& options) {
+  try {
+    while (snapshot()->wants_upkeep(goal) && !has_passed(options.deadline)) {
+      Transaction transaction(*this, options.deadline);
+      const bool progressed = transaction.outermost().upkeep(goal);
+      transaction.commit();
+      if (progressed) {
+        ++shared_->merges;
+      } else {
+        if (goal != MergeGoal::trim && transaction.outermost().wants_upkeep(goal)) ++shared_->merges_put_off;
+        return;
+      }
+    }
+  } catch (const std::exception& error) {
+    // The caller's change is published already, and a later one merges again.
+    ++shared_->merges_put_off;
+    const auto* own = dynamic_cast<const Error*>(&error);
+    if (goal == MergeGoal::trim && (own == nullptr || !is_shortage(*own))) throw;
+  }
 }
 
 void Index::train(const Rows& rows, const CallOptions& options) {
@@ -63,55 +136,59 @@ void Index::train(const Rows& rows, const CallOptions& options) {
   });
 }
 
-void Index::set_centroids(const std::shared_ptr<RowStore>& rows, const std::shared_ptr<Backend>& home,
-                          const CallOptions& options) {
-  change(options, [&](Engine& engine) { engine.set_centroids(rows, *home, options); });
-}
-
 void Index::add(const Rows& rows, const int64_t* ids, const CallOptions& options) {
-  if (rows.count == 0) return;
-  require_trained();
   require_room(size(), rows.count);
-  store(rows, ids, options, [&](const Rows& vectors, std::span<const int64_t> labels, const CallOptions& call) {
-    change(call, [&](Engine& engine) { engine.add(vectors, labels, call); });
-  });
+  store(rows, ids, options, &Engine::add);
 }
 
 void Index::upsert(const Rows& rows, const int64_t* ids, const CallOptions& options) {
-  if (rows.count == 0) return;
-  require_trained();
-  store(rows, ids, options, [&](const Rows& vectors, std::span<const int64_t> labels, const CallOptions& call) {
+  store(rows, ids, options, [](Engine& engine, const Rows& vectors, std::span<const int64_t> labels, const CallOptions& call) {
     require_distinct(labels);
-    change(call, [&](Engine& engine) { upsert_rows(engine, vectors, labels, call); });
+    engine.upsert(vectors, labels, call);
   });
 }
 
-void Index::store(const Rows& rows, const int64_t* ids, const CallOptions& options, const Store& apply) const {
+void Index::store(const Rows& rows, const int64_t* ids, const CallOptions& options, const Store& apply) {
+  if (rows.count == 0) return;
+  require_trained();
   CallerArrays arrays(*backend(), options);
   const Rows vectors = arrays.input(rows);
   const int64_t* readable = arrays.input(ids, rows.count);
   arrays.run([&](const CallOptions& call) {
     const HostCopy labels(*backend(), readable, ids != nullptr ? rows.count : 0, call);
     refuse_padding_id(labels.span());
-    apply(vectors, labels.span(), call);
+    const auto attempt = [&] { change(call, [&](Engine& engine) { apply(engine, vectors, labels.span(), call); }); };
+    if (!snapshot()->wants_upkeep(MergeGoal::reclaim)) return attempt();
+    if (if_memory_allows(attempt)) return;
+    merge(MergeGoal::reclaim, call);
+    attempt();
   });
 }
 
 int64_t Index::remove(const Selector& selector) {
-  int64_t removed = 0;
+  std::vector<int64_t> keys;
   change({}, [&](Engine& engine) {
-    const int64_t before = engine.size();
-    std::vector<uint32_t> mask = selector.mask(engine.ids());
-    if (std::ranges::all_of(mask, [](uint32_t word) { return word == 0; })) return;
-    invert(mask, before);
-    engine.retain(mask, IdPolicy::keep_ids);
-    removed = before - engine.size();
+    keys = engine.ids().select(selector);
+    if (!keys.empty()) engine.remove(keys, IdPolicy::keep_ids);
   });
-  return removed;
+  return std::ssize(keys);
 }
 
 void Index::clear() {
   change({}, [](Engine& engine) { engine.clear(); });
+}
+
+void Index::trim() {
+  require_writable();
+  merge(MergeGoal::trim);
+  write([](Engine& engine) { engine.trim(); });
+}
+
+void Index::compact() {
+  if (snapshot()->ids().keys().dead() == 0) return;
+  Transaction transaction(*this, {});
+  transaction.outermost().compact();
+  transaction.commit();
 }
 
 void Index::search(const Search& given, const Selection& selection) const {
@@ -121,21 +198,20 @@ void Index::search(const Search& given, const Selection& selection) const {
   CallerArrays arrays(*backend(), given.options);
   Search call = arrays.search(given);
   arrays.begin();
-  {
-    // Each caller takes the lock and makes its masks itself: side by side, within its own deadline, at its own risk.
-    const InUse mark = mark_in_use();
-    if (!shared_->lock.try_lock_shared_until(call.options.deadline)) give_up();
-    const std::shared_lock lock(shared_->lock, std::adopt_lock);
-    const Masks masks(selection, engine());
-    call.masks = masks.span();
-    batcher_.search(call, queue_limit_);
-  }
+  const InUse mark = mark_in_use();
+  const std::shared_ptr<const Engine> engine = snapshot();
+  require_trained(*engine);
+  // Each caller makes its masks itself: side by side, within its own deadline, at its own risk.
+  const Masks masks(selection, *engine, call.may_outlive_call());
+  call.masks = masks.span();
+  batcher_.search(engine, call, queue_limit_);
   arrays.finish();
 }
 
 void Index::submit(const Search& call, Selection selection, Completion done) const {
   check(selection);
-  dispatcher_.submit(shared_from_this(), call, std::move(selection), std::move(done), queue_limit_);
+ require_trained(*snapshot());
+ dispatcher_.submit(shared_from_this(), call, std::move(selection), std::move(done), queue_limit_);
 }
 
 RangeHits Index::range_search(const Rows& queries, float radius, const Selection& selection, const SearchParams& params,
@@ -145,19 +221,19 @@ RangeHits Index::range_search(const Rows& queries, float radius, const Selection
   CallerArrays arrays(*backend(), options);
   const Rows vectors = arrays.input(queries);
   arrays.run([&](const CallOptions& call) {
-    read(
-        [&](const Engine& engine) {
-          const Masks masks(selection, engine);
-          hits = search_range(engine, {vectors, radius, masks.span(), params, call});
-        },
-        call.deadline);
-  });
+    const InUse mark = mark_in_use();
+ const std::shared_ptr<const Engine> engine = snapshot();
+ require_trained(*engine);
+ const Masks masks(selection, *engine, /*outlives_call=*/false);
+ hits = search_range(*engine, {vectors, radius, masks.span(), params, call});
+});
   return hits;
 }
 
 std::shared_ptr<const Filter> Index::prepare(const Selector& selector) const {
   auto filter = std::make_shared<const Filter>(serial_, selector);
-  read([&](const Engine& engine) { filter->mask(engine); });
+  const InUse mark = mark_in_use();
+ filter->mask(*snapshot(), /*outlives_call=*/false);
   return filter;
 }
 
@@ -180,21 +256,18 @@ void Index::warm_up(int64_t queries, int64_t k) const {
   call.k = k;
   call.distances = distances.data();
   call.labels = labels.data();
-  read([&](const Engine& engine) { engine.search(call); });
+  const InUse mark = mark_in_use();
+ const std::shared_ptr<const Engine> engine = snapshot();
+ require_trained(*engine);
+ engine->search(call);
 }
 
 std::shared_ptr<Index> Index::copy_to(const Destination& to) const {
-  std::unique_ptr<Engine> copy;
-  read([&](const Engine& engine) { copy = engine.copy_to(to); });
-  return std::make_shared<Index>(std::move(copy));
+ const InUse mark = mark_in_use();
+ return std::make_shared<Index>(snapshot()->copy_to(to));
 }
 
-void Index::require_unpinned() const {
-  if (shared_->pins == 0) return;
-  fail(Status::unsupported,
-       "the quantizer of an IVF index that holds vectors cannot be changed, since they are listed ",
-       "by its centroids; reset or free that index first, or use another quantizer");
-}
+
 
 void Index::give_up() {
   if (const Interrupt* interrupt = Interrupt::current(); interrupt != nullptr && interrupt->requested()) {
@@ -214,14 +287,6 @@ void Index::check(const Selection& selection) const {
   }
 }
 
-Index::OwnedSubIndex::OwnedSubIndex(std::shared_ptr<Index> index, std::optional<int64_t> size)
-    : index_(std::move(index)) {
-  index_->write([&](const Engine& engine) {
-    require(engine.size() == size.value_or(engine.size()), "index holds ", engine.size(), " vectors; it must hold ",
-            size.value_or(0), " to be wrapped");
-    require(!size || engine.ids().values == nullptr, "index has ids of its own; it must number its vectors from 0");
-    require(!index_->owned_.exchange(true), "index is already inside another");
-  });
-}
+
 
 }  // namespace nearside

@@ -15,15 +15,15 @@ class RequestQueue {
   size_t waiting() const { return waiting_; }
 
   /// Adds the call to the oldest batch that it can share, or to a new one. Throws busy if `limit` calls are waiting.
-  EntryPtr join(const Engine& engine, const Search& call, size_t limit) {
+  EntryPtr join(const Engine& engine, const Snapshot& snapshot, const Search& call, size_t limit) {
     if (waiting_ >= limit) {
       engine.backend()->accounts().count(Counter::refused_calls);
       fail(Status::busy, waiting_, " searches are waiting for this index; its queue limit is ", limit);
     }
     const auto open =
-        std::ranges::find_if(entries_, [&](const EntryPtr& each) { return each->batch.accepts(engine, call); });
+        std::ranges::find_if(entries_, [&](const EntryPtr& each) { return each->batch.accepts(engine, snapshot, call); });
     EntryPtr entry = open != entries_.end() ? *open : std::make_shared<Entry>();
-    entry->batch.add(call, Clock::now());
+    entry->batch.add(snapshot, call);
     if (open == entries_.end()) entries_.push_back(entry);
     ++waiting_;
     return entry;

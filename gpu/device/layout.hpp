@@ -6,10 +6,11 @@
 
 #include "core/base/ranking.hpp"
 #include "core/base/rows.hpp"
+#include "core/backend/tiles.hpp"
+#include "core/backend/labels.hpp"
 
 namespace nearside::gpu {
 
-inline constexpr int kTileRows = 128;  ///< Rows that share a scale and a bound.
 inline constexpr int kGroupRows = 32;  ///< Consecutive rows that one thread of the screen holds: one mask word.
 inline constexpr int kGroupsPerTile = kTileRows / kGroupRows;
 inline constexpr int kQueryTileSize = 64;  ///< Queries that four warps hold.
@@ -34,45 +35,14 @@ struct alignas(16) TileTrailer {
 inline constexpr int kTrailerSpace = 256;  ///< Keeps tiles on cache-line boundaries.
 static_assert(sizeof(TileTrailer) <= kTrailerSpace);
 
-/// Codes lie as [piece][slot][16 bytes], which tensor cores read as it is. Float rows lie in order, `pitch` apart.
-struct alignas(16) Tile {
-  int8_t* codes;
-  float* rows;
-};
+/// A tile's codes lie as [piece][slot][16 bytes], which tensor cores read as it is.
+NEARSIDE_ANYWHERE inline size_t tile_code_bytes(const Geometry& geometry) { return size_t{kTileRows} * geometry.width; }
+NEARSIDE_ANYWHERE inline size_t query_tile_code_bytes(const Geometry& geometry) { return size_t{kQueryTileSize} * geometry.width; }
+static_assert(Geometry::of(1).width == kStepBytes);
 
 /// A thread of a tensor-core product gets slots 8j + 2t and 8j + 2t + 1. This order makes them consecutive rows.
 NEARSIDE_ANYWHERE constexpr int slot_of_row(int row) { return row % 32 / 2 * 8 + row / 32 * 2 + row % 2; }
 NEARSIDE_ANYWHERE constexpr int row_of_slot(int slot) { return slot % 8 / 2 * 32 + slot / 8 * 2 + slot % 2; }
-
-struct Geometry {
-  int dim = 0;
-  int pitch = 0;  ///< Floats of a stored row, zero-padded for 16-byte loads.
-  int width = 0;  ///< Codes of a row.
-
-  static constexpr Geometry of(int dim) { return {dim, round_up(dim, 4), round_up(dim, kStepBytes)}; }
-  NEARSIDE_ANYWHERE size_t row_bytes() const { return sizeof(float) * static_cast<size_t>(pitch); }
-  NEARSIDE_ANYWHERE size_t tile_code_bytes() const { return static_cast<size_t>(width) * kTileRows; }
-  NEARSIDE_ANYWHERE size_t query_tile_bytes() const { return static_cast<size_t>(width) * kQueryTileSize; }
-};
-
-/// The point about which a store's codes are taken. Any values are correct; good ones make the screen narrow.
-struct Centering {
-  float* centre = nullptr;  ///< `dim` values.
-  float* spread = nullptr;  ///< The typical distance from the centre in each dimension.
-};
-
-struct StoreView {
-  const Tile* tiles = nullptr;
-  uint32_t rows = 0;
-  Geometry geometry;
-  Metric metric = Metric::l2;
-  Centering centering;
-
-  NEARSIDE_ANYWHERE uint32_t tile_count() const { return ceil_div(rows, kTileRows); }
-  NEARSIDE_ANYWHERE float* row(uint32_t position) const {
-    return tiles[position / kTileRows].rows + static_cast<size_t>(position % kTileRows) * geometry.pitch;
-  }
-};
 
 /// `count` numbers: those in a device array, or else `first`, `first + 1`, ...
 struct IndexList {
@@ -131,7 +101,7 @@ struct Columns {
 struct ResultView {
   Columns<float> distances;
   Columns<int64_t> labels;
-  const int64_t* ids = nullptr;
+  KeyLabels naming;
 };
 
 /// The rows of one group that may be among a query's results.

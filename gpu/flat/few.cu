@@ -94,7 +94,7 @@ __global__ __launch_bounds__(kTileRows,
   for (uint32_t tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
     const int8_t* codes = next;
     if (tile + gridDim.x < tiles) next = store.tiles[tile + gridDim.x].codes;
-    const auto* trailer = reinterpret_cast<const TileTrailer*>(codes + store.geometry.tile_code_bytes());
+    const auto* trailer = reinterpret_cast<const TileTrailer*>(codes + tile_code_bytes(store.geometry));
     const TileBounds tile_bounds = trailer->bounds;
     const int penalty = trailer->penalties[row];
     int sums[kQueries] = {};

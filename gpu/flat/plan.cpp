@@ -85,7 +85,7 @@ uint32_t few_scan_blocks(const SearchShape& shape, const Card& card) {
 uint32_t cached_tiles(const SearchShape& shape, const Card& card) {
   const size_t room = card.cache_bytes / kCacheDivisor;
   const size_t bounds = sizeof(float) * shape.rows * shape.queries;
-  return static_cast<uint32_t>((room - std::min(room, bounds)) / shape.geometry.tile_code_bytes());
+  return static_cast<uint32_t>((room - std::min(room, bounds)) / tile_code_bytes(shape.geometry));
 }
 
 /// A screen costs launches, which small jobs do not earn back, and cannot narrow a large share of the rows.

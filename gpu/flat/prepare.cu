@@ -133,7 +133,7 @@ __global__ __launch_bounds__(kWarps* kWarpSize, kMany ? 8 : 4) void prepare_quer
   QueryBounds bounds = unscreened(finite ? QueryKind::ordinary : QueryKind::not_finite);
   if (queries.codes != nullptr) {
     int8_t* codes =
-        queries.codes + query / kQueryTileSize * geometry.query_tile_bytes() + query % kQueryTileSize * kPieceBytes;
+        queries.codes + query / kQueryTileSize * query_tile_code_bytes(geometry) + query % kQueryTileSize * kPieceBytes;
     if (finite) bounds = code_query(prepare.store, vector, codes, segments[warp_id()]);
     if (bounds.kind != QueryKind::ordinary) {
       for (int piece = lane_id(); piece < geometry.width / kPieceBytes; piece += kWarpSize) {

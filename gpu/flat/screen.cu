@@ -69,7 +69,7 @@ template <typename Loop, typename Epilogue>
 __device__ void produce(const Screen& screen, Ring ring, int query_tiles) {
   const ScreenShape& shape = screen.shape;
   const int width = screen.store.geometry.width;
-  const size_t query_tile_bytes = screen.store.geometry.query_tile_bytes();
+  const size_t query_tile_bytes = query_tile_code_bytes(screen.store.geometry);
   const int8_t* queries = screen.queries.codes + size_t{blockIdx.x} * shape.query_tiles * query_tile_bytes;
   if (shape.resident) {
     Loop::begin_fill(ring.queries_filled(), query_tiles * query_tile_bytes);

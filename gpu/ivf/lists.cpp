@@ -1,5 +1,4 @@
 #include "gpu/ivf/lists.hpp"
-#include "core/base/poison.hpp"
 #include "core/quantize/codecs.hpp"
 #include "gpu/dense/dense.hpp"
 #include "gpu/device/ordered_call.hpp"

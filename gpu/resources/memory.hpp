@@ -17,9 +17,7 @@ inline constexpr size_t kAlignment = 256;
 inline constexpr size_t kKiB = 1024;
 inline constexpr size_t kMiB = 1024 * kKiB;
 
-inline bool is_shortage(const Error& error) {
-  return error.status() == Status::over_budget || error.status() == Status::out_of_memory;
-}
+
 
 /// An allocation and its charge to the budget. Destroy it with its device current, once no queued work uses it.
 class Block {

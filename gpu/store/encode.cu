@@ -121,7 +121,7 @@ __global__ __launch_bounds__(kEncodeWarps* kWarpSize, 4) void encode_tiles_kerne
   }
   const double unit = double{bounds.bias_step} * bounds.scale;
   const double penalty = unit > 0 ? (bounds.top_bias - facts[threadIdx.x].bias) / unit : 0;
-  auto* trailer = reinterpret_cast<TileTrailer*>(tile.codes + store.geometry.tile_code_bytes());
+  auto* trailer = reinterpret_cast<TileTrailer*>(tile.codes + tile_code_bytes(store.geometry));
   trailer->penalties[threadIdx.x] = static_cast<uint8_t>(min(penalty, double{kMaxPenalty}));
   if (threadIdx.x == 0) trailer->bounds = bounds;
 }

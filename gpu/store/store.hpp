@@ -3,7 +3,6 @@
 #include <memory>
 
 #include "core/backend/backend.hpp"
-#include "core/base/poison.hpp"
 #include "gpu/store/tile_table.hpp"
 
 namespace nearside::gpu {

@@ -11,7 +11,7 @@ constexpr size_t kAheadBytes = size_t{32} << 20;
 constexpr size_t kEntryStep = 256 / sizeof(Tile);
 
 size_t tiles_for(int64_t rows) { return static_cast<size_t>(ceil_div(rows, kTileRows)); }
-size_t code_bytes(const Geometry& geometry) { return geometry.tile_code_bytes() + kTrailerSpace; }
+size_t code_bytes(const Geometry& geometry) { return tile_code_bytes(geometry) + kTrailerSpace; }
 size_t tile_bytes(const Geometry& geometry) { return code_bytes(geometry) + kTileRows * geometry.row_bytes(); }
 
 }  // namespace

@@ -1,0 +1,133 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstring>
+#include <list>
+#include <mutex>
+#include "core/backend/backend.hpp"
+#include "core/base/cow_array.hpp"
+#include "core/base/chunks.hpp"
+#include <utility>
+
+namespace nearside {
+
+/// A CowArray that searches read as a flat array in the back end's memory.
+///
+/// All copies of the array share a few replicas there. A search takes one that has its version, or patches an idle one
+/// with what differs. So a change costs nothing on the device, and the first search after it costs what changed.
+template <typename T>
+class Mirrored : public CowArray<T> {
+ public:
+  /// The flat array, which stays as it is while the pointer lives. Null if the array is empty.
+  using Resident = std::shared_ptr<const T>;
+
+  static size_t bytes_for(size_t items) { return round_up(sizeof(T) * items, 256); }
+  size_t capacity() const { return pool_ ? pool_->bytes / sizeof(T) : 0; }
+
+  /// Starts a new set of replicas for `items`. With `eager` it allocates the first, so that no search has to.
+  void allocate(const std::shared_ptr<Backend>& backend, size_t items, Purpose purpose, bool eager = true) {
+    auto pool = items > 0 ? std::make_shared<Pool>(backend, bytes_for(items), purpose) : nullptr;
+    if (pool && eager) pool->add_replica();
+    pool_ = std::move(pool);
+  }
+  /// The same, if the replicas are too small. With `ahead`, a quarter more, so that small adds seldom allocate.
+  void reserve(const std::shared_ptr<Backend>& backend, size_t items, Purpose purpose, bool ahead, bool eager = true) {
+    if (items <= capacity()) return;
+    const size_t roomy = capacity() + capacity() / 4;
+    allocate(backend, ahead && 8 * bytes_for(roomy) <= backend->room() ? std::max(items, roomy) : items, purpose, eager);
+  }
+
+  /// `outlives_call` says that queued kernels may read it after the pointer is gone.
+  Resident resident(bool outlives_call) const {
+    if (this->size() == 0) return nullptr;
+    std::unique_lock lock(pool_->mutex);
+    Replica& replica = pool_->find(*this, lock);
+    if (!replica.contents.shares_all_with(*this)) pool_->update(replica, *this);
+    replica.maybe_queued |= outlives_call;
+    ++replica.readers;
+    lock.unlock();
+    return Resident(replica.memory->template as<T>(), [pool = pool_, &replica](const T*) {
+      const std::lock_guard guard(pool->mutex);
+      if (--replica.readers == 0) pool->released.notify_all();
+    });
+  }
+
+ private:
+  struct Replica {
+    std::unique_ptr<Buffer> memory;
+    CowArray<T> contents = CowArray<T>();
+    int readers = 0;
+    bool maybe_queued = false;
+  };
+
+  struct Pool {
+    /// One for each lane of a GPU. Past them, a search waits for another to end.
+    static constexpr size_t kMaxReplicas = 4;
+
+    Pool(std::shared_ptr<Backend> on, size_t size, Purpose use) : backend(std::move(on)), bytes(size), purpose(use) {}
+
+    Replica& add_replica() { return replicas.emplace_back(Replica{backend->make_buffer(bytes, purpose)}); }
+
+    /// A replica that has the version, or else one that nothing reads.
+    Replica& find(const CowArray<T>& version, std::unique_lock<std::mutex>& lock) {
+      for (const auto give_up = Clock::now() + std::chrono::seconds(1);; released.wait_until(lock, give_up)) {
+        Replica* idle = nullptr;
+        for (Replica& each : replicas) {
+          if (each.contents.shares_all_with(version)) return each;
+          if (each.readers == 0 && (idle == nullptr || idle->maybe_queued)) idle = &each;
+        }
+        if (idle != nullptr && (!idle->maybe_queued || backend->settle(/*wait=*/false))) return *idle;
+        const bool affordable = replicas.size() < (backend->device() == Backend::kCpu ? 8 * kMaxReplicas : kMaxReplicas) && bytes <= backend->room();
+        if (replicas.empty() || affordable || (idle == nullptr && Clock::now() >= give_up)) return add_replica();
+        if (idle != nullptr && backend->settle(/*wait=*/true)) return *idle;
+      }
+    }
+
+    void update(Replica& replica, const CowArray<T>& version) {
+      constexpr size_t kWords = sizeof(T) / sizeof(uint32_t);
+      using Words = std::array<uint32_t, kWords>;
+      const CowArray<T> old = std::exchange(replica.contents, CowArray<T>());  // Unknown, should this fail.
+      replica.maybe_queued = false;
+      std::vector<std::pair<size_t, size_t>> runs;
+      version.for_each_difference(old, [&](size_t first, size_t count) { runs.emplace_back(first, first + count); });
+      if (version.size() > old.size()) runs.emplace_back(old.size(), version.size());
+
+      // A patch takes four words to write one, so once many differ, the whole stretch is copied.
+      const size_t begin = runs.empty() ? 0 : runs.front().first;
+      const size_t end = runs.empty() ? 0 : runs.back().second;
+      const size_t max_patches = 256 + (end - begin) * kWords / 8;
+      std::vector<Patch> patches;
+      for (const auto& [first, last] : runs) {
+        if (first >= old.size() && (last - first) * kWords > max_patches) patches.resize(max_patches + 1);
+        const T* before = first < old.size() ? old.find(first) : nullptr;
+        const T* page = first < old.size() ? version.find(first) : nullptr;
+        for (size_t i = first; i < last && patches.size() <= max_patches; ++i) {
+          const auto now = std::bit_cast<Words>(page != nullptr ? page[i - first] : version[i]);
+          if (i < old.size() && now == std::bit_cast<Words>(before != nullptr ? before[i - first] : T{})) continue;
+          for (size_t j = 0; j < kWords; ++j) patches.push_back({replica.memory->template as<uint32_t>() + i * kWords + j, now[j]});
+        }
+      }
+      if (patches.size() > max_patches) {
+        for_each_chunk(static_cast<int64_t>(end - begin), sizeof(T), [&](int64_t done, int64_t count) {
+          std::vector<T> items(count);
+          version.read(begin + done, items);
+          replica.memory->write(sizeof(T) * (begin + done), std::as_bytes(std::span(items)));
+        });
+      } else if (!patches.empty()) {
+        backend->patch(patches);
+      }
+      replica.contents = version;
+    }
+
+    const std::shared_ptr<Backend> backend;
+    const size_t bytes;
+    const Purpose purpose;
+    std::mutex mutex;
+    std::condition_variable released;
+    std::list<Replica> replicas;
+  };
+
+  std::shared_ptr<Pool> pool_;
+};
+
+}  // namespace nearside

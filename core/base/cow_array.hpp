@@ -1,0 +1,155 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace nearside {
+
+/// A number that no other call returns, and never 0.
+inline uint64_t unique_stamp() noexcept {
+  static std::atomic<uint64_t> last = 0;
+  return last.fetch_add(1, std::memory_order_relaxed) + 1;
+}
+
+/// An array that is copied in constant time. It is a tree of pages which copies share, and an edit copies only the path
+/// to its page. New items are zero, and take no memory until they are edited. An item is `width` values.
+template <typename T>
+class CowArray {
+ public:
+  CowArray() : CowArray(1) {}
+  explicit CowArray(size_t width)
+      : width_(width), page_bits_(static_cast<int>(std::bit_width(std::max<size_t>(kPageBytes / (sizeof(T) * width), 1))) - 1) {}
+  CowArray(const CowArray& other) noexcept { *this = other; }
+  CowArray& operator=(const CowArray& other) noexcept {
+    if (this == &other) return *this;
+    if (other.owner_.load(std::memory_order_relaxed) != 0) other.owner_.store(0, std::memory_order_relaxed);
+    owner_.store(0, std::memory_order_relaxed);
+    root_ = other.root_;
+    size_ = other.size_;
+    width_ = other.width_;
+    page_bits_ = other.page_bits_;
+    depth_ = other.depth_;
+    return *this;
+  }
+
+  size_t size() const { return size_; }
+  /// True only if the two have equal items.
+  bool shares_all_with(const CowArray& other) const { return root_.node == other.root_.node && size_ == other.size_; }
+
+  /// Null for an item whose page was never edited.
+  const T* find(size_t i) const {
+    const void* node = root_.node.get();
+    for (int level = depth_; level > 0 && node != nullptr; --level) node = child(node, branch_of(i, level));
+    return node != nullptr ? static_cast<const T*>(node) + offset_of(i) : nullptr;
+  }
+  T operator[](size_t i) const {
+    const T* item = find(i);
+    return item != nullptr ? *item : T{};
+  }
+  /// Copies the items from `first` on, for a width of 1.
+  void read(size_t first, std::span<T> out) const {
+    for (size_t done = 0, count = 0; done < out.size(); done += count) {
+      count = std::min(out.size() - done, page_items() - offset_of(first + done));
+      const T* items = find(first + done);
+      items != nullptr ? std::copy_n(items, count, &out[done]) : std::fill_n(&out[done], count, T{});
+    }
+  }
+
+  /// The reference lasts until the array is next copied.
+  T& edit(size_t i) {
+    if (owner_.load(std::memory_order_relaxed) == 0) owner_.store(unique_stamp(), std::memory_order_relaxed);
+    Link* link = &root_;
+    for (int level = depth_; level > 0; --level) link = own<Link>(*link, kFanOut) + branch_of(i, level);
+    return own<T>(*link, page_items() * width_)[offset_of(i)];
+  }
+  /// Sets the items from `first` on to value(i), for a width of 1. They must exist.
+  template <typename Value>
+  void fill(size_t first, size_t count, Value value) {
+    for (size_t i = first; i < first + count;) {
+      const size_t end = std::min(first + count, (i | (page_items() - 1)) + 1);
+      for (T* item = &edit(i); i < end; ++i) *item++ = value(i);
+    }
+  }
+  void push_back(const T& value) {
+    resize(size_ + 1);
+    edit(size_ - 1) = value;
+  }
+  void resize(size_t size) {
+    for (size_t i = size; i < size_; ++i) {
+      if (find(i) != nullptr) std::fill_n(&edit(i), width_, T{});
+    }
+    while (size > page_items() << depth_ * kFanOutBits) {
+      if (root_.node) {
+        Link taller{std::make_shared<Link[]>(kFanOut), 0};
+        *static_cast<Link*>(taller.node.get()) = root_;
+        root_ = taller;
+      }
+      ++depth_;
+    }
+    size_ = size;
+  }
+
+  /// Calls visit(first, count) for each page of items that both have, but may not share. It skips shared subtrees.
+  template <typename Visit>
+  void for_each_difference(const CowArray& other, Visit visit) const {
+    const int depth = std::min(depth_, other.depth_);
+    compare(first_node_at(depth), other.first_node_at(depth), depth, 0, std::min(size_, other.size_), visit);
+  }
+
+ private:
+  static constexpr size_t kPageBytes = 1024;
+  static constexpr int kFanOutBits = 4;  ///< A copy of a branch touches each child's count, so branches are narrow.
+  static constexpr size_t kFanOut = size_t{1} << kFanOutBits;
+
+  struct Link {
+    std::shared_ptr<void> node;  ///< kFanOut links, or a page.
+    uint64_t owner = 0;          ///< The array that has this stamp may edit the node in place.
+  };
+
+  static const void* child(const void* branch, size_t i) {
+    return branch != nullptr ? static_cast<const Link*>(branch)[i].node.get() : nullptr;
+  }
+  size_t page_items() const { return size_t{1} << page_bits_; }
+  size_t offset_of(size_t i) const { return (i & (page_items() - 1)) * width_; }
+  size_t branch_of(size_t i, int level) const { return i >> (page_bits_ + (level - 1) * kFanOutBits) & (kFanOut - 1); }
+
+  template <typename Item>
+  Item* own(Link& link, size_t count) {
+    if (const uint64_t owner = owner_.load(std::memory_order_relaxed); link.owner != owner) {
+      std::shared_ptr<Item[]> copy = std::make_shared<Item[]>(count);
+      if (link.node) std::copy_n(static_cast<const Item*>(link.node.get()), count, copy.get());
+      link = {std::move(copy), owner};
+    }
+    return static_cast<Item*>(link.node.get());
+  }
+
+  const void* first_node_at(int level) const {
+    const void* node = root_.node.get();
+    for (int above = depth_; above > level; --above) node = child(node, 0);
+    return node;
+  }
+
+  template <typename Visit>
+  void compare(const void* ours, const void* theirs, int level, size_t first, size_t end, Visit& visit) const {
+    if (ours == theirs || first >= end) return;
+    if (level == 0) return visit(first, std::min(page_items(), end - first));
+    for (size_t i = 0; i < kFanOut; ++i) {
+      compare(child(ours, i), child(theirs, i), level - 1, first + (i << (page_bits_ + (level - 1) * kFanOutBits)), end, visit);
+    }
+  }
+
+  Link root_;
+  size_t size_ = 0;
+  size_t width_ = 1;
+  int page_bits_ = 0;
+  int depth_ = 0;
+  mutable std::atomic<uint64_t> owner_ = 0;  ///< Dropped by a copy, after which neither owns a node.
+};
+
+}  // namespace nearside

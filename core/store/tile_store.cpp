@@ -1,0 +1,331 @@
+#include "core/store/tile_store.hpp"
+
+#include "core/base/metrics.hpp"
+
+namespace nearside {
+
+namespace {
+
+size_t tiles_for(size_t slots) { return ceil_div(slots, kTileRows); }
+size_t row_block_bytes(const Geometry& geometry) { return kTileRows * geometry.row_bytes(); }
+size_t centering_bytes(const Geometry& geometry) { return round_up(2 * geometry.row_bytes(), 256); }
+/// The CPU's screen picks a centre for each stretch of tiles by itself.
+bool needs_centering(const Backend& backend) { return backend.device() != Backend::kCpu; }
+
+}  // namespace
+
+TileStore::TileStore(std::shared_ptr<Backend> backend, int dim, Metric metric, bool read_by_key)
+    : backend_(std::move(backend)),
+      geometry_(Geometry::of(dim)),
+      metric_(metric),
+      read_by_key_(read_by_key),
+      row_pool_(backend_, row_block_bytes(geometry_)),
+      code_pool_(backend_, backend_->tiles().code_bytes(geometry_)) {
+  if (backend_->device() != Backend::kCpu) require_screened(metric);
+}
+
+TileStore::TileStore(std::shared_ptr<Backend> backend, int dim, Metric metric, const Image& image) : TileStore(std::move(backend), dim, metric) {
+  const size_t tiles = tiles_for(image.rows);
+  if (tiles == 0) return;
+  row_pool_ = BlockPool(backend_, row_pool_.block_bytes(), image.extents[0]);
+  code_pool_ = BlockPool(backend_, code_pool_.block_bytes(), image.extents[1]);
+  tiles_.reserve(backend_, tiles, Purpose::rows, /*ahead=*/false);
+  tiles_.resize(tiles);
+  blocks_.resize(tiles);
+  for (size_t tile = 0; tile < tiles; ++tile) {
+    const Blocks blocks{image.blocks.at(2 * tile), image.blocks.at(2 * tile + 1)};
+    require(blocks.rows < row_pool_.capacity() && blocks.codes < code_pool_.capacity(), "the memory does not hold ", image.rows, " vectors of ", dim, " dimensions");
+    set_blocks(tile, blocks);
+  }
+  slots_ = keys_ = static_cast<uint32_t>(image.rows);
+  slot_offsets_.resize(keys_);
+  set_centering(image.centering);
+}
+
+TileStore TileStore::of(std::shared_ptr<Backend> backend, const Rows& rows, Metric metric) {
+  TileStore store(std::move(backend), rows.dim, metric);
+  store.write(rows, {}, {});
+  return store;
+}
+
+Footprint TileStore::footprint(Backend& backend, int dim, int64_t rows, bool read_by_key) {
+  if (rows == 0) return {};
+  const Geometry geometry = Geometry::of(dim);
+  const size_t tiles = tiles_for(rows);
+  const size_t slots = (tiles + 1) * kTileRows;
+  const size_t tables = Mirrored<Tile>::bytes_for(tiles + 1) + Mirrored<uint32_t>::bytes_for(slots / 32) + (read_by_key ? 2 : 1) * Mirrored<uint32_t>::bytes_for(slots);
+  return BlockPool::footprint(row_block_bytes(geometry), tiles + (tiles > 1 ? 1 : 0)) +
+         BlockPool::footprint(backend.tiles().code_bytes(geometry), tiles + 1 + (tiles > 1 ? 1 : 0)) +
+         Footprint{tables + (needs_centering(backend) ? centering_bytes(geometry) : 0), 0};
+}
+
+TileStore::Image TileStore::image() const {
+  Image image;
+  image.extents[0].assign(row_pool_.extents().begin(), row_pool_.extents().end());
+  image.extents[1].assign(code_pool_.extents().begin(), code_pool_.extents().end());
+  for (size_t tile = 0; tile < blocks_.size(); ++tile) image.blocks.insert(image.blocks.end(), {blocks_[tile].rows, blocks_[tile].codes});
+  if (centering_) image.centering = centering_->host;
+  image.rows = size();
+  return image;
+}
+
+std::vector<float> TileStore::values() const {
+  std::vector<float> values(size() * geometry_.dim);
+  read(run_of(0, size()), values.data());
+  return values;
+}
+
+TileStore TileStore::on(const std::shared_ptr<Backend>& backend, Metric metric) const {
+  if (backend == backend_ && metric == metric_) return *this;
+  return of(backend, Rows::dense(values().data(), size(), geometry_.dim), metric);
+}
+
+TileStore::Pinned TileStore::pin(bool outlives_call, bool by_key) const {
+  Pinned pinned{{nullptr, slots_, geometry_, metric_}, {}};
+  StoreView& view = pinned.view;
+  view.keys = keys_;
+  if (centering_) view.centering = {centering_->memory->as<float>(), centering_->memory->as<float>() + geometry_.pitch};
+  const auto keep = [&](size_t place, const auto& table) {
+    const auto resident = table.resident(outlives_call);
+    pinned.tables[place] = resident;
+    return resident.get();
+  };
+  view.tiles = keep(0, tiles_);
+  if (dead_ > 0 && !by_key) view.live = keep(1, live_);
+  if (reordered_) view.key_offsets = keep(2, key_offsets_);
+  if (reordered_ && by_key) view.slot_offsets = keep(3, slot_offsets_);
+  return pinned;
+}
+
+void TileStore::upload_keys() const {
+  key_offsets_.resident(/*outlives_call=*/false);
+  if (read_by_key_) slot_offsets_.resident(/*outlives_call=*/false);
+}
+
+std::array<uint32_t, kTileRows / 32> TileStore::live_words(size_t tile) const {
+  std::array<uint32_t, kTileRows / 32> words{};
+  live_.read(tile * words.size(), words);
+  return words;
+}
+
+int TileStore::live_rows(size_t tile) const {
+  int count = 0;
+  for (const uint32_t word : live_words(tile)) count += std::popcount(word);
+  return count;
+}
+
+/// The tables have room for a tile more, which a merge fills before it drops one.
+void TileStore::reserve_tables(size_t slots, size_t keys, bool ahead) {
+  const size_t tiles = tiles_for(slots) + 1;
+  tiles_.reserve(backend_, tiles, Purpose::rows, ahead);
+  live_.reserve(backend_, tiles * kTileRows / 32, Purpose::rows, ahead);
+  const size_t capacities = key_offsets_.capacity() + slot_offsets_.capacity();
+  key_offsets_.reserve(backend_, tiles * kTileRows, Purpose::rows, ahead);
+  if (read_by_key_) slot_offsets_.reserve(backend_, (tiles_for(keys) + 1) * kTileRows, Purpose::rows, ahead);
+  if (reordered_ && capacities != key_offsets_.capacity() + slot_offsets_.capacity()) upload_keys();
+}
+
+void TileStore::reserve(int64_t rows) {
+  if (rows == 0) return;
+  const size_t tiles = tiles_for(rows);
+  const size_t spare = tiles > 1 ? 1 : 0;
+  row_pool_.reserve(tiles + spare);
+  code_pool_.reserve(tiles + spare + 1);  // The last tile's new codes are written beside its old ones.
+  reserve_tables(rows, rows + keys_ - size(), /*ahead=*/false);
+  if (!centering_ && needs_centering(*backend_)) set_centering({});
+}
+
+void TileStore::set_blocks(size_t tile, const Blocks& blocks) {
+  blocks_.edit(tile) = blocks;
+  tiles_.edit(tile) = {reinterpret_cast<int8_t*>(code_pool_.address(blocks.codes)), reinterpret_cast<float*>(row_pool_.address(blocks.rows))};
+}
+
+void TileStore::set_key(uint32_t slot, uint32_t key) {
+  reordered_ |= slot != key;
+  if (!reordered_) return;
+  key_offsets_.edit(slot) = key - slot;
+  slot_offsets_.edit(key) = slot - key;
+}
+
+void TileStore::kill(uint32_t slot) {
+  live_.edit(slot / 32) &= ~(1U << slot % 32);
+  ++dead_;
+}
+
+void TileStore::set_centering(HostCentering centering) {
+  // Room that was reserved holds no centering yet, so no search reads it.
+  const bool reserved = centering_ && centering_->host.centre.empty();
+  auto resident = std::make_shared<ResidentCentering>(ResidentCentering{std::move(centering), reserved ? centering_->memory : nullptr});
+  if (!reserved) resident->memory = backend_->make_buffer(centering_bytes(geometry_), Purpose::rows);
+  std::vector<float> both(size_t{2} * geometry_.pitch);
+  std::ranges::copy(resident->host.centre, both.begin());
+  std::ranges::copy(resident->host.spread, both.begin() + geometry_.pitch);
+  resident->memory->write(0, std::as_bytes(std::span(both)));
+  centering_ = std::move(resident);
+}
+
+bool TileStore::refit(size_t old_tiles) {
+  rows_until_refit_ = size();
+  std::vector<const float*> sample(std::min<int64_t>(slots_, HostCentering::kSampleRows));
+  for (size_t i = 0; i < sample.size(); ++i) sample[i] = address_of(static_cast<uint32_t>(i * slots_ / sample.size()));
+  std::vector<float> values(sample.size() * geometry_.dim);
+  backend_->tiles().copy(sample, {geometry_, metric_, {}}, values.data());
+  HostCentering fitted = HostCentering::fit(values, geometry_.dim);
+  if (!centering_ || centering_->host.centre.empty()) {
+    set_centering(std::move(fitted));
+    return true;
+  }
+  // Snapshots keep the old codes, so all the new ones need room beside them. Without it the old centering stays.
+  const size_t bytes = old_tiles * code_pool_.block_bytes() + centering_bytes(geometry_);
+  if (!fitted.improves_on(centering_->host) || 2 * bytes > backend_->room()) return false;
+  return if_memory_allows([&] {
+    code_pool_.require_free(tiles_.size(), /*keep_spare=*/false);
+    set_centering(std::move(fitted));
+  });
+}
+
+void TileStore::encode_from(size_t first, uint32_t old_slots, const int8_t* previous, const CallOptions& options) {
+  std::vector<Tile> tiles;
+  for (size_t tile = first; tile < tiles_.size(); ++tile) {
+    const Blocks old = blocks_[tile];
+    set_blocks(tile, {old.rows, code_pool_.take()});
+    if (tile < tiles_for(old_slots)) code_pool_.retire(old.codes);
+    tiles.push_back(tiles_[tile]);
+  }
+  const auto base = static_cast<uint32_t>(first * kTileRows);
+  Centering centering;
+  if (centering_) centering = {centering_->memory->as<float>(), centering_->memory->as<float>() + geometry_.pitch};
+  backend_->tiles().encode({{geometry_, metric_, tiles, old_slots - base, slots_ - base}, centering, previous}, options);
+}
+
+void TileStore::append(int64_t count, std::span<const int64_t> keys, const Fill& fill, const CallOptions& options) {
+  const uint32_t before = slots_;
+  const size_t old_tiles = tiles_.size();
+  const size_t first = before / kTileRows;
+  const int8_t* previous = old_tiles > 0 ? tiles_[old_tiles - 1].codes : nullptr;
+  slots_ += static_cast<uint32_t>(count);
+  blocks_.resize(tiles_for(slots_));
+  tiles_.resize(blocks_.size());
+  std::vector<Tile> tiles;
+  for (size_t tile = first; tile < tiles_.size(); ++tile) {
+    if (tile >= old_tiles) set_blocks(tile, {row_pool_.take(), 0});
+    tiles.push_back(tiles_[tile]);
+  }
+  fill({geometry_, metric_, tiles, before % kTileRows, static_cast<uint32_t>(before % kTileRows + count)});
+
+  live_.resize(mask_words(slots_));
+  for (uint32_t slot = before; slot < slots_; slot = (slot | 31) + 1) {
+    live_.edit(slot / 32) |= low_bits(std::min(slots_ - slot / 32 * 32, 32U)) & ~low_bits(slot % 32);
+  }
+  const uint32_t old_keys = keys_;
+  keys_ = static_cast<uint32_t>(keys.empty() ? keys_ + count : std::max<int64_t>(keys_, std::ranges::max(keys) + 1));
+  key_offsets_.resize(slots_);
+  slot_offsets_.resize(keys_);
+  const bool was_reordered = reordered_;
+  for (uint32_t i = 0; i < count && (!keys.empty() || reordered_ || old_keys != before); ++i) {
+    const uint32_t key = keys.empty() ? old_keys + i : static_cast<uint32_t>(keys[i]);
+    set_key(before + i, key);
+  }
+  if (reordered_ && !was_reordered) upload_keys();
+
+  const bool refitted = rows_until_refit_ <= 0 && needs_centering(*backend_) && refit(old_tiles);
+  encode_from(refitted ? 0 : first, before, previous, options);
+}
+
+void TileStore::write_from(Backend& reader, const RowSource& rows, std::span<const int64_t> keys, const CallOptions& options) {
+  if (rows.count() == 0) return;
+  if (rows.count() > RowKeys::kMaxKeys - slots_) fail(Status::out_of_memory, "n is ", rows.count(), ", too many to replace at once");
+  const size_t tiles = tiles_for(slots_ + rows.count());
+  row_pool_.require_free(tiles - tiles_.size(), /*keep_spare=*/tiles > 1);
+  code_pool_.require_free(tiles - slots_ / kTileRows, /*keep_spare=*/slots_ % kTileRows == 0 || tiles > 1);
+  const auto is_new = [&](int64_t key) { return key >= keys_; };
+  reserve_tables(slots_ + rows.count(), keys_ + (keys.empty() ? rows.count() : std::ranges::count_if(keys, is_new)), /*ahead=*/true);
+  rows_until_refit_ -= rows.count();
+  for (const int64_t key : keys) {
+    if (!is_new(key)) kill(slot_of(key));
+  }
+
+  const bool same = reader.device() == backend_->device();
+  const auto ingest = [&](const Rows& some, int64_t first, TileRun run) {
+    const size_t start = run.first + first;
+    run.first = start % kTileRows;
+    run.end = static_cast<uint32_t>(run.first + some.count);
+    run.tiles = run.tiles.subspan(start / kTileRows, tiles_for(run.end));
+    const std::optional<int64_t> bad = backend_->tiles().ingest(some, run, options);
+    require(!bad, "row ", first + bad.value_or(0), " of x holds NaN or infinity; nothing was added");
+  };
+  const auto fill = [&](const TileRun& run) {
+    if (const Rows* given = rows.direct(); given != nullptr && (same || !reader.on_device(given->data))) return ingest(*given, 0, run);
+    rows.for_each(reader, 0, RowSource::NotFinite::refuse, options, [&](int64_t first, const Dense& chunk) {
+      if (same) return ingest(chunk.rows(), first, run);
+      ingest(Rows::dense(download(reader, chunk.data, chunk.values(), options).data(), chunk.count, chunk.dim), first, run);
+    });
+  };
+  append(rows.count(), keys, fill, options);
+}
+
+void TileStore::erase(std::span<const int64_t> keys) {
+  for (const int64_t key : keys) kill(slot_of(key));
+}
+
+void TileStore::rewind() {
+  for (size_t tile = 0; tile < blocks_.size(); ++tile) {
+    row_pool_.retire(blocks_[tile].rows);
+    code_pool_.retire(blocks_[tile].codes);
+  }
+  blocks_.resize(0);
+  tiles_.resize(0);
+  for (CowArray<uint32_t>* table : std::array<CowArray<uint32_t>*, 3>{&live_, &key_offsets_, &slot_offsets_}) *table = CowArray<uint32_t>();
+  slots_ = keys_ = 0;
+  dead_ = 0;
+  reordered_ = false;
+  cursor_ = 0;
+  backend_->settle(/*wait=*/true);  // So that the next write reuses the blocks.
+}
+
+void TileStore::compact_keys(const RowKeys& keys) {
+  const std::vector<RankedWord> ranks = rank_words(keys.live_mask());
+  std::vector<uint32_t> key_offsets(slots_);
+  key_offsets_.read(0, key_offsets);
+  std::vector<uint32_t> live(live_.size());
+  live_.read(0, live);
+  std::vector<uint32_t> slot_offsets(keys.size());
+  reordered_ = slots_ != keys.size();
+  for (uint32_t slot = 0; slot < slots_; ++slot) {
+    const bool is_live = has_position(live.data(), slot);
+    const uint32_t key = is_live ? rank_in(ranks.data(), slot + key_offsets[slot]) : slot;
+    key_offsets[slot] = key - slot;
+    if (is_live) slot_offsets[key] = slot - key;
+    reordered_ |= key != slot;
+  }
+  keys_ = static_cast<uint32_t>(keys.size());
+  const auto replace = [&](CowArray<uint32_t>& table, const std::vector<uint32_t>& values) {
+    table = CowArray<uint32_t>();
+    table.resize(values.size());
+    if (reordered_) table.fill(0, values.size(), [&](size_t i) { return values[i]; });
+  };
+  replace(key_offsets_, key_offsets);
+  replace(slot_offsets_, slot_offsets);
+  if (!reordered_) return;
+  // New replicas, if the budget has room for them, so that searches go on with the old ones meanwhile.
+  if (8 * sizeof(uint32_t) * (key_offsets_.capacity() + slot_offsets_.capacity()) > backend_->room()) return;
+  key_offsets_.allocate(backend_, key_offsets_.capacity(), Purpose::rows);
+  slot_offsets_.allocate(backend_, slot_offsets_.capacity(), Purpose::rows);
+  upload_keys();
+}
+
+void TileStore::read(std::span<const int64_t> keys, float* out) const {
+  for_each_chunk(std::ssize(keys), geometry_.row_bytes() + sizeof(void*), [&](int64_t first, int64_t count) {
+    std::vector<const float*> rows(count);
+    for (int64_t i = 0; i < count; ++i) rows[i] = address_of(slot_of(keys[first + i]));
+    backend_->tiles().copy(rows, {geometry_, metric_, {}}, out + first * geometry_.dim);
+  });
+}
+
+void TileStore::search(const Search& search) const { backend_->tiles().search(pin(search.may_outlive_call()).view, search); }
+
+void TileStore::rerank(const Search& search, const int64_t* candidates, int64_t count) const {
+  backend_->tiles().rerank(pin(search.may_outlive_call(), /*by_key=*/true).view, search, candidates, count);
+}
+
+}  // namespace nearside

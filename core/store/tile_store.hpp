@@ -1,0 +1,137 @@
+#pragma once
+
+#include "core/store/block_pool.hpp"
+#include "core/store/centering.hpp"
+#include "core/store/row_store.hpp"
+#include <functional>
+
+namespace nearside {
+
+/// Float32 rows in tiles, each with an int8 copy that screens it. It serves exact search on either device.
+///
+/// New rows go to the free slots of the last tile, which then gets new memory for its codes. A removal clears a bit.
+/// A merge appends the live rows of tiles that have many dead ones, and drops those tiles.
+class TileStore final : public RowStore {
+ public:
+  /// A routine merge starts once more than one slot in this many is dead.
+  static constexpr int64_t kMaxDeadShare = 8;
+
+  /// The store for one search, which keeps its tables in the back end's memory.
+  struct Pinned {
+    StoreView view;
+    std::array<std::shared_ptr<const void>, 4> tables;
+  };
+  /// The memory of a plain store, and where its tiles lie in that, for another process.
+  struct Image {
+    std::array<std::vector<BlockPool::Extent>, 2> extents;  ///< Of the rows, and of the codes.
+    std::vector<uint32_t> blocks;                           ///< For each tile, its block in both.
+    HostCentering centering;
+    int64_t rows = 0;
+  };
+
+  /// With `read_by_key`, searches can read a row by its key, as re-ranking and graphs do.
+  TileStore(std::shared_ptr<Backend> backend, int dim, Metric metric, bool read_by_key = false);
+  /// A store that is never changed. Refuses an image whose tiles do not lie in its extents.
+  TileStore(std::shared_ptr<Backend> backend, int dim, Metric metric, const Image& image);
+  /// A plain store of these rows.
+  static TileStore of(std::shared_ptr<Backend> backend, const Rows& rows, Metric metric);
+  static Footprint footprint(Backend& backend, int dim, int64_t rows, bool read_by_key = false);
+
+  const std::shared_ptr<Backend>& backend() const { return backend_; }
+  Metric metric() const { return metric_; }
+  /// The number of live rows.
+  int64_t size() const { return int64_t{slots_} - dead_; }
+  /// Whether every row is live and lies in the slot of its key.
+  bool is_plain() const { return dead_ == 0 && !reordered_ && slots_ == keys_; }
+  /// Whether it is a copy of the other, with no change to either since.
+  bool is_copy_of(const TileStore& other) const { return tiles_.shares_all_with(other.tiles_) && live_.shares_all_with(other.live_); }
+  Image image() const;
+  /// The rows of a plain store, on the host.
+  std::vector<float> values() const;
+  /// A plain copy of a plain store, which shares its memory where the back end and the metric are the same.
+  TileStore on(const std::shared_ptr<Backend>& backend, Metric metric) const;
+  Pinned pin(bool outlives_call, bool by_key = false) const;
+
+  void write(const RowSource& rows, std::span<const int64_t> keys, const CallOptions& options) override { write_from(*backend_, rows, keys, options); }
+  /// The same, for a source that `reader` can read. The store is on that back end or on its host.
+  void write_from(Backend& reader, const RowSource& rows, std::span<const int64_t> keys, const CallOptions& options);
+  void erase(std::span<const int64_t> keys) override;
+  void compact_keys(const RowKeys& keys) override;
+  bool wants_merge(MergeGoal goal) const override;
+  bool merge(MergeGoal goal) override;
+  void clear() override { *this = TileStore(backend_, geometry_.dim, metric_, read_by_key_); }
+  /// Drops every row, but keeps the memory.
+  void rewind();
+  void reserve(int64_t rows) override;
+
+  void read(std::span<const int64_t> keys, float* out) const override;
+  void search(const Search& search) const override;
+  /// See TileOperations::rerank.
+  void rerank(const Search& search, const int64_t* candidates, int64_t count) const;
+  StoreStatistics statistics() const override { return {static_cast<int64_t>(tiles_.size()), dead_, merged_}; }
+
+ private:
+  struct Blocks {
+    uint32_t rows;
+    uint32_t codes;
+  };
+  struct ResidentCentering {
+    HostCentering host;
+    std::shared_ptr<Buffer> memory;
+  };
+  /// Fills the new slots of a run.
+  using Fill = std::function<void(const TileRun&)>;
+
+  uint32_t slot_of(int64_t key) const { return static_cast<uint32_t>(key) + slot_offsets_[key]; }
+  uint32_t key_of(uint32_t slot) const { return slot + key_offsets_[slot]; }
+  const float* address_of(uint32_t slot) const { return tiles_[slot / kTileRows].rows + static_cast<size_t>(slot % kTileRows) * geometry_.pitch; }
+  /// A bit for each live row of a tile.
+  std::array<uint32_t, kTileRows / 32> live_words(size_t tile) const;
+  int live_rows(size_t tile) const;
+  int written_rows(size_t tile) const { return static_cast<int>(std::min<size_t>(slots_ - tile * kTileRows, kTileRows)); }
+
+  void reserve_tables(size_t slots, size_t keys, bool ahead);
+  void set_blocks(size_t tile, const Blocks& blocks);
+  void set_key(uint32_t slot, uint32_t key);
+  void kill(uint32_t slot);
+  /// Appends `count` slots, for `keys` or with none for the next keys. The pools have the blocks free.
+  void append(int64_t count, std::span<const int64_t> keys, const Fill& fill, const CallOptions& options);
+  /// Fits the centering to a sample of the rows. Returns whether it took a new one, which old codes do not suit.
+  bool refit(size_t old_tiles);
+  void set_centering(HostCentering centering);
+  /// Gives the tiles from `first` on new codes. Slots below `old_slots` have not changed since their last.
+  void encode_from(size_t first, uint32_t old_slots, const int8_t* previous, const CallOptions& options);
+  /// Uploads the keys of a store whose rows have just left their slots, so that no search has to.
+  void upload_keys() const;
+
+  // Merging, in tile_merge.cpp.
+  void drop_tile(size_t tile);
+  void move_tile(size_t from, size_t to);
+  bool merge_dead_rows(MergeGoal goal);
+  bool give_back_memory();
+  /// Copies the blocks of a pool from `end` on to lower ones of `to`, which may be the same pool.
+  bool relocate(BlockPool TileStore::*pool, BlockPool& to, uint32_t end);
+
+  std::shared_ptr<Backend> backend_;
+  Geometry geometry_;
+  Metric metric_;
+  bool read_by_key_;
+  BlockPool row_pool_;
+  BlockPool code_pool_;
+  std::shared_ptr<const ResidentCentering> centering_;
+  int64_t rows_until_refit_ = 0;  ///< The centering is checked again once as many rows are new as there were.
+
+  CowArray<Blocks> blocks_;
+  Mirrored<Tile> tiles_;
+  Mirrored<uint32_t> live_;
+  Mirrored<uint32_t> key_offsets_;
+  Mirrored<uint32_t> slot_offsets_;
+  bool reordered_ = false;  ///< Whether an offset may be other than 0.
+  uint32_t slots_ = 0;
+  uint32_t keys_ = 0;
+  int64_t dead_ = 0;
+  size_t cursor_ = 0;  ///< The tile at which the next merge looks first.
+  int64_t merged_ = 0;
+};
+
+}  // namespace nearside
