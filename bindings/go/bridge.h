@@ -68,6 +68,9 @@ static inline outcome go_estimate(const FaissIndex* index, idx_t n, size_t* devi
 }
 static inline outcome go_reserve(FaissIndex* index, idx_t n) { return outcome_of(nearside_index_reserve(index, n)); }
 static inline outcome go_index_trim(FaissIndex* index) { return outcome_of(nearside_index_trim(index)); }
+static inline outcome go_index_statistics(const FaissIndex* index, nearside_index_counts* counts) {
+  return outcome_of(nearside_index_statistics(index, counts));
+}
 static inline outcome go_reset(FaissIndex* index) { return outcome_of(faiss_Index_reset(index)); }
 static inline outcome go_warm_up(const FaissIndex* index, idx_t n, idx_t k) {
   return outcome_of(nearside_index_warm_up(index, n, k));

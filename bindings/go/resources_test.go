@@ -47,6 +47,20 @@ func TestReserveTakesTheEstimateAndTrimGivesItBack(t *testing.T) {
 	})
 }
 
+func TestIndexStatisticsCountDeadRowsUntilATrim(t *testing.T) {
+	OnEachDevice(t, func(t *testing.T, device nearside.Device) {
+		index := lineIndex(t, 300, "Flat", on(device))
+		OK(t, index.Upsert(ctx, at(1, 2), []int64{3, 4}))
+		now, err := index.Statistics()
+		OK(t, err)
+		Equal(t, now, nearside.IndexStatistics{Rows: 300, DeadRows: 2, Segments: 3, Changes: 2})
+		OK(t, index.Trim())
+		now, err = index.Statistics()
+		OK(t, err)
+		Equal(t, now.DeadRows == 0 && now.Merges > 0 && now.MergedRows > 0, true)
+	})
+}
+
 func TestAnIndexOutlivesItsResources(t *testing.T) {
 	OnEachDevice(t, func(t *testing.T, device nearside.Device) {
 		resources := newResources(t)

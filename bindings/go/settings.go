@@ -68,9 +68,35 @@ func (x *Index) Reserve(n int) error {
 	return x.life.call(func() C.outcome { return C.go_reserve(x.handle, C.idx_t(n)) })
 }
 
-// Trim frees the room that reserving, growth and removals left unused.
+// Trim merges away the dead rows, and frees the room that reserving, growth and removals left unused.
 func (x *Index) Trim() error {
 	return x.life.call(func() C.outcome { return C.go_index_trim(x.handle) })
+}
+
+// IndexStatistics cover the storage of one index, and the work done on it.
+type IndexStatistics struct {
+	Rows         uint64 // Vectors that a search can find.
+	DeadRows     uint64 // Removed or replaced, but still stored.
+	Segments     uint64 // Tiles of 128 rows, and pages of lists or codes.
+	Changes      uint64 // Adds, upserts, removals and resets that succeeded.
+	Merges       uint64 // Bounded pieces of merging, which a change runs before it returns.
+	MergedRows   uint64 // Live rows that merges have copied since the index was last empty.
+	MergesPutOff uint64 // Times that a merge was left to a later change, for lack of memory or time.
+}
+
+// Statistics are as of the last finished change, and wait for none.
+func (x *Index) Statistics() (IndexStatistics, error) {
+	c := C.nearside_index_counts{size: C.sizeof_nearside_index_counts}
+	err := x.life.call(func() C.outcome { return C.go_index_statistics(x.handle, &c) })
+	return IndexStatistics{
+		Rows:         uint64(c.rows),
+		DeadRows:     uint64(c.dead_rows),
+		Segments:     uint64(c.segments),
+		Changes:      uint64(c.changes),
+		Merges:       uint64(c.merges),
+		MergedRows:   uint64(c.merged_rows),
+		MergesPutOff: uint64(c.merges_put_off),
+	}, err
 }
 
 // WarmUp searches n made-up queries for k results, so that the first real search finds its kernels and scratch ready.

@@ -44,7 +44,7 @@ Input input_from(FaissIOReader* io_reader) {
 
 void write_to(const char* fname, const Index& index, Holds holds, const CallOptions& options = {}) {
   Output::to_file(&pointee(fname, "the file's name"), options,
-                  [&](Output& output) { write_index(output, index, holds, options.deadline); });
+                  [&](Output& output) { write_index(output, index, holds); });
 }
 
 void write_to(FILE* f, const Index& index, Holds holds) {
@@ -192,7 +192,7 @@ nearside_status nearside_index_write(const FaissIndex* index, nearside_write_cal
         fail(Status::io, "the write callback returned ", code);
     };
     Output output(put, given.long_call());
-    write_index(output, unwrap_index(index), Holds::floats, given.call().deadline);
+    write_index(output, unwrap_index(index), Holds::floats);
     output.finish();
   });
 }

@@ -38,11 +38,11 @@ int add_member(Group::Mode mode, FaissIndex* index, FaissIndex* member) {
     auto& joining = unwrap<IndexHandle>(member, mode == kShards ? "shard" : "replica");
     require(&joining != &group, "an index cannot go inside itself");
     // Before the group's lock, so that two groups that take each other in are refused and do not wait.
-    auto hold = std::make_unique<Index::OwnedSubIndex>(joining.index, std::nullopt);
+    auto link = std::make_shared<Group::Link>(joining.index);
     const std::lock_guard lock(group.members_mutex);
     group.members.reserve(group.members.size() + 1);
     group.index->change(
-        {}, [&](Engine& engine) { static_cast<Group&>(engine).attach(std::move(hold), Group::Origin::caller); });
+        {}, [&](Engine& engine) { static_cast<Group&>(engine).attach(std::move(link), Group::Origin::caller); });
     group.members.push_back(&joining);
   });
 }
@@ -52,7 +52,9 @@ int remove_member(Group::Mode mode, FaissIndex* index, FaissIndex* member) {
     IndexHandle& group = unwrap_group(mode, index);
     auto& leaving = unwrap<IndexHandle>(member, mode == kShards ? "shard" : "replica");
     const std::lock_guard lock(group.members_mutex);
-    group.index->change({}, [&](Engine& engine) { static_cast<Group&>(engine).detach(*leaving.index); });
+    std::shared_ptr<Group::Link> link;
+    group.index->change({}, [&](Engine& engine) { link = static_cast<Group&>(engine).detach(*leaving.index); });
+    leaving.index->disown();
     std::erase(group.members, &leaving);
     if (group.owns_inner) delete &leaving;
   });
@@ -156,8 +158,8 @@ nearside_status nearside_index_distribute(FaissIndex** p_index, const FaissIndex
 
 nearside_status nearside_index_member_count(const FaissIndex* index, size_t* p_count) {
   return guarded_status([&] {
-    const auto* group = dynamic_cast<const Group*>(&unwrap_index(index).engine());
-    pointee(p_count, "p_count") = group != nullptr ? group->members().size() : 0;
+    const Index& self = unwrap_index(index);
+    pointee(p_count, "p_count") = self.engine().members().size();
   });
 }
 

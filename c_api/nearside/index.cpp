@@ -76,7 +76,17 @@ nearside_status nearside_index_rerank_on_host(FaissIndex* index, int on_host) {
 }
 
 nearside_status nearside_index_trim(FaissIndex* index) {
-  return guarded_status([&] { unwrap_index(index).write([](Engine& engine) { engine.trim(); }); });
+  return guarded_status([&] { unwrap_index(index).trim(); });
+}
+
+nearside_status nearside_index_statistics(const FaissIndex* index, nearside_index_counts* counts) {
+  return guarded_status([&] {
+    const IndexStatistics now = unwrap_index(index).statistics();
+    const size_t size = size_to_fill(counts, "counts");
+    const auto count = [](int64_t value) { return static_cast<uint64_t>(value); };
+    *counts = {size,        count(now.rows), count(now.dead_rows),   count(now.segments),
+               now.changes, now.merges,      count(now.merged_rows), now.merges_put_off};
+  });
 }
 
 nearside_status nearside_index_warm_up(const FaissIndex* index, idx_t n, idx_t k) {

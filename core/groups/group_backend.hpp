@@ -13,19 +13,22 @@ namespace nearside {
 /// The back end of a group: the CPU's, with callers' memory on a GPU ordered on the streams of the member there.
 class GroupBackend final : private CallerMemory, public Backend {
  public:
+  /// The back ends of the members; null while there are none.
+  using Devices = std::shared_ptr<const std::vector<std::shared_ptr<Backend>>>;
+
   explicit GroupBackend(std::shared_ptr<Backend> host)
       : Backend({kCpu, host->traits().accounts, &host->host_math(), host->caller_memory() != nullptr ? this : nullptr,
                  host}),
         host_(std::move(host)) {}
 
-  void set_devices(std::vector<std::shared_ptr<Backend>> devices) noexcept {
+  void set_devices(Devices devices) noexcept {
     const std::lock_guard lock(mutex_);
     devices_.swap(devices);
   }
 
+  TileOperations& tiles() override { return host_->tiles(); }
   DenseOperations& dense() override { return host_->dense(); }
   ListOperations& lists() override { return host_->lists(); }
-  std::unique_ptr<RowStore> make_store(int dim, Metric metric) override { return host_->make_store(dim, metric); }
   std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) override {
     return host_->make_buffer(bytes, purpose);
   }
@@ -34,7 +37,8 @@ class GroupBackend final : private CallerMemory, public Backend {
   }
 
   void require_possible(size_t bytes, Purpose purpose) const override { host_->require_possible(bytes, purpose); }
-  size_t store_bytes(int dim, int64_t rows) const override { return host_->store_bytes(dim, rows); }
+  bool settle(bool wait) override { return host_->settle(wait); }
+  void patch(std::span<const Patch> patches) override { host_->patch(patches); }
 
   bool on_device(const void* /*pointer*/) const override { return false; }
   void copy(void* to, const void* from, size_t bytes, const CallOptions& options) override {
@@ -47,13 +51,14 @@ class GroupBackend final : private CallerMemory, public Backend {
   }
   std::unique_ptr<StreamOrder> order(int device, std::optional<void*> stream) const override {
     const std::lock_guard lock(mutex_);
-    const auto member = std::ranges::find(devices_, device, &Backend::device);
-    return (member != devices_.end() ? *member : host_)->caller_memory()->order(device, stream);
+    const auto all = devices_ ? std::span(*devices_) : std::span<const std::shared_ptr<Backend>>();
+    const auto member = std::ranges::find(all, device, &Backend::device);
+    return (member != all.end() ? *member : host_)->caller_memory()->order(device, stream);
   }
 
   std::shared_ptr<Backend> host_;
   mutable std::mutex mutex_;
-  std::vector<std::shared_ptr<Backend>> devices_;
+  Devices devices_;
 };
 
 }  // namespace nearside

@@ -3,8 +3,6 @@
 
 #include "core/base/parallel.hpp"
 #include "core/groups/group.hpp"
-#include "core/groups/group_backend.hpp"
-#include "core/indexes/id_map.hpp"
 #include "core/indexes/ivf.hpp"
 
 namespace nearside {
@@ -13,182 +11,212 @@ Group::Group(std::shared_ptr<Backend> host, int dim, Mode mode, bool successive)
     : Engine(std::make_shared<GroupBackend>(std::move(host)), dim, Metric::l2),
       mode_(mode),
       successive_(successive),
-      ids_(backend(), /*searchable=*/true) {}
+      ids_(backend()) {
+  ids_.keep_table(true);
+}
 
-int64_t Group::Member::key(int64_t id, int64_t row) const {
-  return placement.labelled ? static_cast<int64_t>(static_cast<uint64_t>(id) - static_cast<uint64_t>(placement.shift))
-                            : row;
+Group::Group(const Group& other)
+    : Engine(other),
+      mode_(other.mode_),
+      successive_(other.successive_),
+      numbering_(other.numbering_),
+      members_(other.members_),
+      devices_(other.devices_),
+      ids_(other.ids_),
+      choice_mutex_(other.choice_mutex_) {
+  frozen_.reserve(members_.size());
+  for (size_t i = 0; i < members_.size(); ++i) {
+    frozen_.push_back(other.hold(i));
+    if (other.frozen_.empty()) members_[i].link->current_snapshot = serial();
+  }
+}
+
+void Group::restore(const Engine& snapshot) noexcept {
+  const auto& earlier = static_cast<const Group&>(snapshot);
+  successive_ = earlier.successive_;
+  numbering_ = earlier.numbering_;
+  ids_ = earlier.ids_;
+  devices_ = earlier.devices_;
+  static_cast<GroupBackend&>(*backend()).set_devices(devices_);
+  set_metric(earlier.metric());
+  const std::lock_guard lock(members_mutex_);
+  members_ = earlier.members_;  // The list never gives up room, so this takes none.
+  for (const Member& member : members_) member.link->current_snapshot = earlier.serial();
 }
 
 std::vector<std::shared_ptr<Index>> Group::members() const {
   const std::lock_guard lock(members_mutex_);
   std::vector<std::shared_ptr<Index>> indexes(members_.size());
-  std::ranges::transform(members_, indexes.begin(), [](const auto& member) { return member->hold->index(); });
+  std::ranges::transform(members_, indexes.begin(), [](const Member& member) { return member.link->hold.index(); });
   return indexes;
 }
 
 std::shared_ptr<Index> Group::first_member() const {
   const std::lock_guard lock(members_mutex_);
   require(!members_.empty(), "index has no ", member_noun(), " yet; add one first");
-  return members_.front()->hold->index();
+  return members_.front().link->hold.index();
 }
 
-void Group::require_whole() const {
-  poison_.check();
-  for (size_t i = 0; i < members_.size(); ++i) require_ids_unchanged(i);
+template <typename Test>
+bool Group::any_member(Test test) const {
+  const std::lock_guard lock(members_mutex_);
+  return std::ranges::any_of(members_, [&](const Member& member) { return test(member.index().engine()); });
 }
 
-void Group::require_ids_unchanged(size_t number) const {
-  const Member& member = *members_[number];
-  if (!member.placement.labelled || layer_of<IdMap>(member.index()) == nullptr) return;  // Only an IDMap lends its ids.
-  member.index().read([&](const Engine& engine) {
-    if (engine.version() == member.checked_version) return;
-    const IdView own = engine.ids();
-    const int64_t* whole = ids().values;
-    const std::vector<uint32_t> live = member.placement.row_map.rows_among(nullptr, own.count);
-    for (int64_t row = 0; row < own.count; ++row) {
-      if (!has_position(live.data(), row)) continue;
-      const int64_t position = member.placement.row_map.position_of(row);
-      const int64_t key = member.key(whole != nullptr ? whole[position] : position, row);
-      if (own.values[row] == key) continue;
-      fail(Status::invalid_argument, "id ", key, " of ", member_noun(), " ", number, " was changed to ",
-           own.values[row], " through its own handle; change it back, or remove the ", member_noun(),
-           " and add it again");
+void Group::require_ids_unchanged() const {
+  for (size_t i = 0; i < members_.size(); ++i) {
+    const Member& member = members_[i];
+    if (!member.placement.labelled || member.index().engine().id_reloads() == member.link->checked_reloads) continue;
+    if (frozen_.empty()) {
+      hold(i).read([&](const Engine& engine) { require_ids_unchanged(i, engine); });
+      continue;
     }
-    member.checked_version = engine.version();
-  });
+    // The member's snapshot may be older than the ids that the caller wrote.
+    member.index().read([&](const Engine& engine) {
+      if (member.link->current_snapshot == serial()) require_ids_unchanged(i, engine);
+    });
+  }
+}
+
+void Group::require_ids_unchanged(size_t number, const Engine& engine) const {
+  const Member& member = members_[number];
+  const std::vector<int64_t> keys = member.placement.rows.group_keys();
+  const std::vector<int64_t> own = engine.ids().ids_from(0, engine.size());
+  for (size_t row = 0; row < own.size(); ++row) {
+    const int64_t id = member.placement.own_id(ids_.id_of(keys[row]));
+    require(own[row] == id, "id ", id, " of ", member_noun(), " ", number, " was changed to ", own[row],
+            " through its own handle; change it back, or remove the ", member_noun(), " and add it again");
+  }
+  member.link->checked_reloads = engine.id_reloads();
 }
 
 void Group::for_each_member(const std::function<void(size_t)>& task) const {
   parallel_for(std::ssize(members_), [&](int64_t number) { task(static_cast<size_t>(number)); });
 }
 
-Group::Placement Group::place_after(int64_t size, OwnIds& ids, const Engine& member, bool successive) const {
-  const IdView own = member.ids();
+Group::Placement Group::place_after(RowIds& ids, const Engine& member, bool successive) {
+  const int64_t size = ids.size();
+  const int64_t count = member.size();
+  const bool has_ids = member.ids().values() != nullptr;
+  require_room(size, count);
   Placement placement;
   placement.shift = successive ? size : 0;
-  if (successive && own.values == nullptr && ids.column() != nullptr) {
-    const std::vector<int64_t> rows = ids.column()->locate(run_of(size, own.count));
-    const bool in_use = std::ranges::any_of(rows, [](int64_t row) { return row != kNotFound; });
-    if (in_use) placement.shift = ids.unused(size, own.count).front();
+  if (successive && !has_ids && ids.values() != nullptr) {
+    const std::vector<int64_t> keys = ids.find(run_of(size, count));
+    const bool in_use = std::ranges::any_of(keys, [](int64_t key) { return key != kNotFound; });
+    if (in_use) placement.shift = ids.unused(count).front();
   }
-  placement.labelled = own.values != nullptr || member.numbering() >= (successive ? Numbering::ids : Numbering::either);
-  placement.row_map.make_room();
-  placement.row_map.append(size, 0, own.count);
-  std::vector<int64_t> shifted(own.values != nullptr || placement.shift != size ? own.count : 0);
-  for (int64_t row = 0; row < std::ssize(shifted); ++row) {
-    const int64_t id = own.values != nullptr ? own.values[row] : row;
-    require(!__builtin_add_overflow(id, placement.shift, &shifted[row]), "id ", id, " plus ", placement.shift,
-            " overflows");
+  placement.labelled = has_ids || member.numbering() >= (successive ? Numbering::ids : Numbering::either);
+  placement.rows.append(ids.keys().end(), count);
+  std::vector<int64_t> shifted = member.ids().ids_from(0, has_ids || placement.shift != size ? count : 0);
+  for (int64_t& id : shifted) {
+    const int64_t own = id;
+    require(!__builtin_add_overflow(own, placement.shift, &id), "id ", own, " plus ", placement.shift, " overflows");
   }
-  if (own.count > 0) ids.append(size, own.count, shifted, [] {});
+  ids.append(count, shifted);
   return placement;
 }
 
-void Group::set_members(std::vector<std::shared_ptr<Member>> members, const std::function<void()>& change_rows) {
-  std::vector<std::shared_ptr<Backend>> devices(members.size());
-  std::ranges::transform(members, devices.begin(), [](const auto& member) { return member->index().backend(); });
-  change_rows();
-  static_cast<GroupBackend&>(*backend()).set_devices(std::move(devices));
-  const bool own_ids = ids_.column() != nullptr || (mode_ == Mode::shards && !successive_);
-  Numbering numbering = own_ids ? Numbering::either : Numbering::positions;
-  for (const auto& member : members) numbering = std::max(numbering, member->index().engine().numbering());
-  numbering_ = numbering;
-  if (!members.empty()) set_metric(members.front()->index().metric());
-  ++version_;
+void Group::add_member(Member member) {
   const std::lock_guard lock(members_mutex_);
-  members_.swap(members);
+  members_.push_back(std::move(member));
 }
 
-void Group::attach(std::unique_ptr<Index::OwnedSubIndex> hold, Origin origin) {
-  const auto member = std::make_shared<Member>();
-  member->hold = std::move(hold);
-  const Engine& engine = member->index().engine();
+void Group::follow_members() {
+  std::vector<std::shared_ptr<Backend>> devices(members_.size());
+  std::ranges::transform(members_, devices.begin(), [](const Member& member) { return member.index().backend(); });
+  devices_ = std::make_shared<const std::vector<std::shared_ptr<Backend>>>(std::move(devices));
+  static_cast<GroupBackend&>(*backend()).set_devices(devices_);
+  const bool own_ids = ids_.values() != nullptr || (mode_ == Mode::shards && !successive_);
+  Numbering numbering = own_ids ? Numbering::either : Numbering::positions;
+  for (const Member& member : members_) numbering = std::max(numbering, member.index().engine().numbering());
+  numbering_ = numbering;
+  if (!members_.empty()) set_metric(members_.front().index().metric());
+}
+
+void Group::attach(std::shared_ptr<Link> link, Origin origin) {
+  const std::shared_ptr<const Engine> engine = link->hold.index()->snapshot();
   const char* noun = member_noun();
   require(members_.size() < kMaxMembers, "index has ", kMaxMembers, " ", noun, "s, which is the limit");
-  require(engine.dim() == dim(), noun, " has ", engine.dim(), " dimensions; it must have ", dim());
-  const Ivf* lists = layer_of<Ivf>(member->index());
+  require(engine->dim() == dim(), noun, " has ", engine->dim(), " dimensions; it must have ", dim());
+  const Ivf* lists = layer_of<Ivf>(*link->hold.index());
   require(lists == nullptr || &lists->quantizer()->engine() != this, noun, " has the index itself as its quantizer");
   if (!members_.empty()) {
-    require(engine.metric() == metric() && engine.metric_argument() == metric_argument(), noun, " has metric ",
-            static_cast<int>(engine.metric()), "; it must have that of the others, ", static_cast<int>(metric()));
-    require(engine.trained() == trained(), noun, engine.trained() ? " is" : " is not", " trained, unlike the others");
+    require(engine->metric() == metric() && engine->metric_argument() == metric_argument(), noun, " has metric ",
+            static_cast<int>(engine->metric()), "; it must have that of the others, ", static_cast<int>(metric()));
+    require(engine->trained() == trained(), noun, engine->trained() ? " is" : " is not", " trained, unlike the others");
   }
-  std::vector<std::shared_ptr<Member>> longer = members_;
-  longer.push_back(member);
-  if (mode_ == Mode::replicas && origin == Origin::caller && size_ > 0 && member->index().size() == size_) {
-    drop_dead_rows();
-    require_same_vectors(member->index());
+  Member member{std::move(link), {}};
+  if (mode_ == Mode::shards || members_.empty()) {
+    member.placement = place_after(ids_, *engine, successive_);
+  } else {
+    require(engine->size() == size(), "replica holds ", engine->size(), " vectors; it must hold the same ", size());
+    if (origin == Origin::caller && size() > 0) {
+      require_ids_unchanged();
+      require_same_vectors(*engine);
+    }
+    const bool positions = engine->ids().values() == nullptr && ids_.values() == nullptr;
+    require(engine->numbering() == numbering() &&
+                (positions || engine->ids().ids_from(0, size()) == ids_.ids_from(0, size())),
+            "replica must have the ids of the others");
+    compact();
+    member.placement.labelled = engine->ids().values() != nullptr || engine->numbering() != Numbering::positions;
+    member.placement.rows.append(0, size());
   }
-  set_members(std::move(longer), [&] {
-    member->index().read([&](const Engine&) {
-      member->checked_version = engine.version();
-      if (mode_ == Mode::shards || members_.empty()) {
-        member->placement = place_after(size_, ids_, engine, successive_);
-        size_ += engine.size();
-        return;
-      }
-      require(engine.size() == size_, "replica holds ", engine.size(), " vectors; it must hold the same ", size_);
-      require(engine.numbering() == numbering() && engine.ids() == ids(), "replica must have the ids of the others");
-      OwnIds unused(backend(), /*searchable=*/false);
-      member->placement = place_after(0, unused, engine, /*successive=*/false);
-    });
-  });
+  add_member(std::move(member));
+  follow_members();
 }
 
-void Group::detach(const Index& index) {
-  std::vector<std::shared_ptr<Member>> others = members_;
-  const auto found = std::ranges::find(others, &index, [](const auto& member) { return &member->index(); });
-  require(found != others.end(), member_noun(), " is not in the index");
-  const std::shared_ptr<Member> leaving = std::move(*found);
-  others.erase(found);
-  leaving->drop_dead_rows();
-  set_members(others, [&] {
-    if (leaving->placement.row_map.live() == 0 || (mode_ == Mode::replicas && !others.empty())) return;
-    std::vector<uint32_t> mask(mask_words(size_));
-    invert(mask, size_);
-    leaving->placement.row_map.clear_positions_in(mask);
-    drop_positions(mask, std::ranges::any_of(others, [](const auto& member) { return member->placement.labelled; }));
-  });
+std::shared_ptr<Group::Link> Group::detach(const Index& index) {
+  const auto found = std::ranges::find(members_, &index, [](const Member& member) { return &member.index(); });
+  require(found != members_.end(), member_noun(), " is not in the index");
+  const Member leaving = *found;
+  leaving.link->current_snapshot = 0;
+  {
+    const std::lock_guard lock(members_mutex_);
+    members_.erase(found);
+  }
+  if (leaving.placement.rows.live() > 0 && (mode_ == Mode::shards || members_.empty())) {
+    const bool keep = std::ranges::any_of(members_, [](const Member& member) { return member.placement.labelled; });
+    ids_.erase(leaving.placement.rows.group_keys(), keep ? IdPolicy::keep_ids : IdPolicy::renumber);
+  }
+  follow_members();
+  return leaving.link;
 }
 
 void Group::set_successive(bool successive) {
   if (successive == successive_) return;
-  drop_dead_rows();
-  OwnIds ids(backend(), /*searchable=*/true);
-  std::vector<Placement> placements;
-  int64_t size = 0;
-  for (const auto& member : members_) {
-    member->index().read(
-        [&](const Engine& engine) { placements.push_back(place_after(size, ids, engine, successive)); });
-    size += member->index().size();
-  }
-  set_members(members_, [&] {
-    for (size_t i = 0; i < placements.size(); ++i) members_[i]->placement = std::move(placements[i]);
-    ids_ = std::move(ids);
-    successive_ = successive;
-  });
+  require_ids_unchanged();
+  ids_.clear();
+  for (Member& member : members_) member.placement = place_after(ids_, member.index().engine(), successive);
+  successive_ = successive;
+  follow_members();
 }
 
-std::vector<Group::Picks> Group::pick(std::span<const int64_t> positions, bool all) const {
+std::vector<Group::Picks> Group::pick(std::span<const int64_t> keys, bool all) const {
   std::vector<Picks> picks(members_.size());
-  for (int64_t place = 0; place < std::ssize(positions); ++place) {
+  for (int64_t place = 0; place < std::ssize(keys); ++place) {
     for (size_t i = 0; i < members_.size(); ++i) {
-      const std::optional<int64_t> row = members_[i]->placement.row_map.row_at(positions[place]);
-      if (!row) continue;
+      const std::optional<int64_t> slot = members_[i].placement.rows.find(keys[place]);
+      if (!slot) continue;
       picks[i].places.push_back(place);
-      picks[i].rows.push_back(*row);
+      picks[i].slots.push_back(*slot);
       if (!all || mode_ == Mode::shards) break;
     }
   }
   return picks;
 }
 
+std::vector<int64_t> Group::member_keys(size_t number, const Picks& picks, const Engine& engine) const {
+  std::vector<int64_t> keys = picks.slots;
+  for (int64_t& key : keys) key = members_[number].placement.rows.member_key(key, engine.ids().keys());
+  return keys;
+}
+
 int Group::device() const {
-  for (const auto& member : members()) {
-    if (const int device = member->engine().device(); device != Backend::kCpu) return device;
-  }
-  return Backend::kCpu;
+  int device = Backend::kCpu;
+  any_member([&](const Engine& engine) { return (device = engine.device()) != Backend::kCpu; });
+  return device;
 }
 
 int Group::copies() const {
@@ -197,41 +225,54 @@ int Group::copies() const {
 }
 
 Footprint Group::footprint(int64_t rows) const {
+  const auto on_host = [](const Footprint& own) { return Footprint{0, own.backend + own.host}; };
   const std::vector<std::shared_ptr<Index>> all = members();
-  Footprint total;
+  // Even an IDMap's ids are stored only from the first that is not a position.
+  Footprint total = on_host(RowIds::footprint(*backend(), rows, /*stored=*/false, /*with_table=*/false));
+  if (numbering() == Numbering::ids)
+    total = total + on_host(RowIds::footprint(*backend(), rows, /*stored=*/true, /*with_table=*/true));
   for (const auto& member : all) {
     const Footprint own = member->engine().footprint(mode_ == Mode::shards ? ceil_div(rows, all.size()) : rows);
-    total = total + (member->engine().device() != Backend::kCpu ? own : Footprint{0, own.backend + own.host});
+    total = total + (member->engine().device() != Backend::kCpu ? own : on_host(own));
   }
-  return numbering() == Numbering::ids ? total + IdList::footprint(*backend(), rows, /*searchable=*/true) : total;
+  return total;
 }
 
 size_t Group::code_bytes() const { return first_member()->engine().code_bytes(); }
 
 bool Group::trained() const {
-  const std::lock_guard lock(members_mutex_);
-  return std::ranges::all_of(members_, [](const auto& member) { return member->index().engine().trained(); });
+  return !any_member([](const Engine& engine) { return !engine.trained(); });
 }
 
 float Group::metric_argument() const {
   const std::lock_guard lock(members_mutex_);
-  return members_.empty() ? 0 : members_.front()->index().engine().metric_argument();
+  return members_.empty() ? 0 : members_.front().index().engine().metric_argument();
 }
 
 bool Group::ranks_by_cosine() const {
-  return std::ranges::any_of(members(), [](const auto& member) { return member->engine().ranks_by_cosine(); });
+  return any_member([](const Engine& engine) { return engine.ranks_by_cosine(); });
 }
 
 bool Group::results_depend_on_k() const {
-  const std::lock_guard lock(members_mutex_);
-  return std::ranges::any_of(members_,
-                             [](const auto& member) { return member->index().engine().results_depend_on_k(); });
+  return any_member([](const Engine& engine) { return engine.results_depend_on_k(); });
+}
+
+bool Group::finds_ids() const {
+  return !any_member([](const Engine& engine) { return !engine.finds_ids(); });
 }
 
 bool Group::set_parameter(std::string_view name, double value) const {
   bool applied = false;
   for (const auto& member : members()) applied |= member->engine().set_parameter(name, value);
   return applied;
+}
+
+StoreStatistics Group::statistics() const {
+  StoreStatistics total;
+  for (size_t i = 0; i < members_.size(); ++i) {
+    hold(i).read([&](const Engine& engine) { total = total + engine.statistics(); });
+  }
+  return total;
 }
 
 }  // namespace nearside

@@ -1,95 +1,79 @@
 #include "core/groups/shard_row_map.hpp"
 
 #include <algorithm>
-#include <bit>
-
-#include "core/backend/backend.hpp"
-#include "core/ids/masks.hpp"
 
 namespace nearside {
 
-template <typename Visit>
-void ShardRowMap::for_each_piece(Visit visit) const {
-  for (Run run : runs_) {
-    while (run.count > 0) {
-      const int64_t count = std::min({32 - run.position % 32, 32 - run.row % 32, run.count});
-      visit(run.position, run.row, count);
-      run = {run.position + count, run.row + count, run.count - count};
-    }
-  }
-}
-
-int64_t ShardRowMap::position_of(int64_t row) const {
-  const Run& run = *std::prev(std::ranges::upper_bound(runs_, row, {}, &Run::row));
-  return run.position + (row - run.row);
-}
-
-std::optional<int64_t> ShardRowMap::row_at(int64_t position) const {
-  const auto next = std::ranges::upper_bound(runs_, position, {}, &Run::position);
-  if (next == runs_.begin()) return std::nullopt;
-  const Run& run = *std::prev(next);
-  return position < run.position + run.count ? std::optional(run.row + (position - run.position)) : std::nullopt;
-}
-
-std::vector<uint32_t> ShardRowMap::rows_among(const uint32_t* positions, int64_t rows) const {
-  std::vector<uint32_t> words(mask_words(rows));
-  for_each_piece([&](int64_t position, int64_t row, int64_t count) {
-    const uint32_t bits = positions != nullptr ? positions[position / 32] >> position % 32 : ~0U;
-    words[row / 32] |= (bits & low_bits(count)) << row % 32;
-  });
-  return words;
-}
-
-void ShardRowMap::clear_positions_in(std::span<uint32_t> mask) const {
-  for_each_piece(
-      [&](int64_t position, int64_t, int64_t count) { mask[position / 32] &= ~(low_bits(count) << position % 32); });
-}
-
-ShardRowMap ShardRowMap::retained(std::span<const RankedWord> mask) const {
-  ShardRowMap kept;
-  for_each_piece([&](int64_t position, int64_t row, int64_t count) {
-    const RankedWord& word = mask[position / 32];
-    int64_t next = word.rank + std::popcount(word.bits & low_bits(position % 32));
-    for (uint32_t bits = word.bits >> position % 32 & low_bits(count); bits != 0;) {
-      const int first = std::countr_zero(bits);
-      const int length = std::countr_one(bits >> first);
-      kept.make_room();
-      kept.append(next, row + first, length);
-      next += length;
-      bits &= ~low_bits(first + length);
-    }
-  });
-  return kept;
-}
-
-void ShardRowMap::make_room() {
-  if (runs_.size() == runs_.capacity()) runs_.reserve(2 * runs_.size() + 1);
-}
-
-void ShardRowMap::append(int64_t position, int64_t row, int64_t count) noexcept {
-  if (count == 0) return;
-  live_ += count;
-  Run* last = runs_.empty() ? nullptr : &runs_.back();
-  if (last != nullptr && last->position + last->count == position && last->row + last->count == row) {
-    last->count += count;
-  } else {
-    runs_.push_back({position, row, count});
-  }
-}
-
-void ShardRowMap::close_gaps() noexcept {
-  size_t kept = 0;
-  int64_t row = 0;
-  for (const Run run : runs_) {
-    if (kept > 0 && runs_[kept - 1].position + runs_[kept - 1].count == run.position) {
-      runs_[kept - 1].count += run.count;
+ShardRowMap::Run ShardRowMap::run_at(uint32_t Run::*field, int64_t value) const {
+  Run found{};
+  for (size_t low = 0, high = runs_.size(); low < high;) {
+    const size_t middle = (low + high) / 2;
+    if (const Run run = runs_[middle]; run.*field <= value) {
+      found = run;
+      low = middle + 1;
     } else {
-      runs_[kept++] = {run.position, row, run.count};
+      high = middle;
     }
-    row += run.count;
   }
-  runs_.resize(kept);
-  runs_.shrink_to_fit();
+  return found;
+}
+
+std::optional<int64_t> ShardRowMap::find(int64_t group_key) const {
+  const Run run = run_at(&Run::key, group_key);
+  return group_key - run.key < run.count ? std::optional(run.slot + (group_key - run.key)) : std::nullopt;
+}
+
+int64_t ShardRowMap::member_key(int64_t slot, const RowKeys& own) const {
+  return slots_are_keys(own) ? slot : own.key_at(slots_.position_of(slot));
+}
+
+int64_t ShardRowMap::group_key(int64_t member_key, const RowKeys& own) const {
+  const int64_t slot = slots_are_keys(own) ? member_key : slots_.key_at(own.position_of(member_key));
+  const Run run = run_at(&Run::slot, slot);
+  return run.key + (slot - run.slot);
+}
+
+std::vector<int64_t> ShardRowMap::group_keys() const {
+  std::vector<int64_t> keys = slots_.keys_from(0, live());
+  for (int64_t& key : keys) key = group_key(key, slots_);
+  return keys;
+}
+
+std::vector<uint32_t> ShardRowMap::member_mask(const uint32_t* group_mask, const RowKeys& own) const {
+  std::vector<uint32_t> words(mask_words(slots_.end()));
+  for (size_t i = 0; i < runs_.size(); ++i) {
+    // Each piece lies within one word of both masks.
+    for (auto [slot, key, left] = runs_[i]; left > 0;) {
+      const uint32_t count = std::min({32 - key % 32, 32 - slot % 32, left});
+      words[slot / 32] |= (group_mask[key / 32] >> key % 32 & low_bits(count)) << slot % 32;
+      slot += count;
+      key += count;
+      left -= count;
+    }
+  }
+  if (slots_are_keys(own)) return words;
+  return own.mask_of_keys(slots_.dead() > 0 ? slots_.mask_of_positions(words.data()) : std::move(words));
+}
+
+void ShardRowMap::append(int64_t first_group_key, int64_t count) {
+  if (count == 0) return;
+  const Run next{static_cast<uint32_t>(slots_.end()), static_cast<uint32_t>(first_group_key),
+                 static_cast<uint32_t>(count)};
+  slots_.append(count);
+  if (const Run last = run_at(&Run::slot, next.slot); last.count > 0 && last.key + last.count == next.key) {
+    runs_.edit(runs_.size() - 1).count += next.count;
+  } else {
+    runs_.push_back(next);
+  }
+}
+
+ShardRowMap ShardRowMap::compacted(const RowKeys& before) const {
+  ShardRowMap dense;
+  for (size_t i = 0; i < runs_.size(); ++i) {
+    const int64_t end = i + 1 < runs_.size() ? slots_.position_of(runs_[i + 1].slot) : live();
+    dense.append(before.position_of(runs_[i].key), end - dense.live());
+  }
+  return dense;
 }
 
 }  // namespace nearside

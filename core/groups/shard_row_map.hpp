@@ -5,41 +5,45 @@
 #include <span>
 #include <vector>
 
-#include "core/backend/pages.hpp"
+#include "core/ids/row_keys.hpp"
 
 namespace nearside {
 
-/// Which rows of one member stand at which positions of its group. Both ascend together, so the member breaks ties as
-/// the group must. A row that stands nowhere is dead: no search finds it.
+/// Which key of its group each row of one member has. Both ascend together, so the member breaks ties as the group
+/// must. Copies are cheap.
+///
+/// A member compacts its keys by itself, so the map gives each row a slot, and finds the member's key by the row's
+/// position. `own` is always the member's keys, with the same rows live as in the map.
 class ShardRowMap {
  public:
-  int64_t live() const { return live_; }
-  /// Of a live row.
-  int64_t position_of(int64_t row) const;
-  std::optional<int64_t> row_at(int64_t position) const;
-  /// The RowMask, over the member's `rows`, of the live rows whose positions are in `positions`. Null has them all.
-  std::vector<uint32_t> rows_among(const uint32_t* positions, int64_t rows) const;
-  void clear_positions_in(std::span<uint32_t> mask) const;
-  /// After the group has kept only the positions in the mask.
-  ShardRowMap retained(std::span<const RankedWord> mask) const;
+  int64_t live() const { return slots_.size(); }
+  /// The slot of a live key of the group, if this member has it.
+  std::optional<int64_t> find(int64_t group_key) const;
+  int64_t member_key(int64_t slot, const RowKeys& own) const;
+  int64_t group_key(int64_t member_key, const RowKeys& own) const;
+  /// Of every live row, in order.
+  std::vector<int64_t> group_keys() const;
+  /// Turns a RowMask of the group's keys into one of the member's.
+  std::vector<uint32_t> member_mask(const uint32_t* group_mask, const RowKeys& own) const;
 
-  /// So that the next append() cannot fail.
-  void make_room();
-  void append(int64_t position, int64_t row, int64_t count) noexcept;
-  /// After the member has dropped its dead rows.
-  void close_gaps() noexcept;
+  void append(int64_t first_group_key, int64_t count);
+  /// The slots are live, and ascend.
+  void erase(std::span<const int64_t> slots) { slots_.erase(slots); }
+  /// The map once the group's keys, which are `before`, have become their positions.
+  ShardRowMap compacted(const RowKeys& before) const;
 
  private:
   struct Run {
-    int64_t position, row, count;
+    uint32_t slot, key, count;
   };
 
-  /// Calls visit(position, row, count) for pieces of the runs that cross no word of a mask of either.
-  template <typename Visit>
-  void for_each_piece(Visit visit) const;
+  /// Slots start without gaps, so they have as many as the member's keys only if they have the same.
+  bool slots_are_keys(const RowKeys& own) const { return own.dead() == slots_.dead(); }
+  /// The last run whose `field` is at most `value`, or else one that is empty.
+  Run run_at(uint32_t Run::*field, int64_t value) const;
 
-  std::vector<Run> runs_;
-  int64_t live_ = 0;
+  CowArray<Run> runs_;
+  RowKeys slots_;
 };
 
 }  // namespace nearside

@@ -38,8 +38,21 @@ func (s *service) metrics() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	var stored nearside.IndexStatistics
+	if err := s.withIndex(func(index *nearside.Index) (err error) {
+		stored, err = index.Statistics()
+		return err
+	}); err != nil {
+		return nil, err
+	}
 	var e exposition
-	e.single("vectors", "gauge", "Vectors in the index.", s.vectorCount())
+	e.single("vectors", "gauge", "Vectors in the index.", stored.Rows)
+	e.single("dead_rows", "gauge", "Rows that were removed or replaced, but are still stored.", stored.DeadRows)
+	e.single("segments", "gauge", "Tiles and pages that hold rows.", stored.Segments)
+	e.single("changes_total", "counter", "Changes to the index since it was loaded.", stored.Changes)
+	e.single("merges_total", "counter", "Pieces of merging.", stored.Merges)
+	e.single("merged_rows_total", "counter", "Live rows that merges have copied.", stored.MergedRows)
+	e.single("merges_put_off_total", "counter", "Merges left to a later change.", stored.MergesPutOff)
 	e.single("queries_total", "counter", "Queries answered.", now.Queries)
 	e.single("batches_total", "counter", "Searches run; merged calls make one.", now.Batches)
 	e.single("merged_calls_total", "counter", "Calls that shared their batch.", now.MergedCalls)
@@ -57,16 +70,6 @@ func (s *service) metrics() ([]byte, error) {
 		}
 	}
 	return bytes.TrimSuffix(e.Bytes(), []byte("\n")), nil // Every response gets a final newline.
-}
-
-// vectorCount does not take the 0 of an index that a reload has just closed.
-func (s *service) vectorCount() int {
-	for {
-		index := s.index.Load()
-		if count := index.Len(); index == s.index.Load() {
-			return count
-		}
-	}
 }
 
 func (e *exposition) memory(now nearside.Statistics) {

@@ -241,6 +241,9 @@ func TestMetricsComeFromTheLibrary(t *testing.T) {
 	Equal(t, code, http.StatusOK)
 	for _, line := range []string{
 		"nearside_vectors 4",
+		"nearside_dead_rows 0",
+		"nearside_segments 1",
+		"nearside_changes_total 1",
 		"# TYPE nearside_queries_total counter",
 		fmt.Sprint("nearside_queries_total ", before.Queries+1),
 		fmt.Sprint(`nearside_memory_bytes{memory="host",purpose="rows"} `, before.Host.Rows.LiveBytes),

@@ -6,6 +6,7 @@
 #define NEARSIDE_INDEX_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 #include "compat/faiss/c_api/IndexBinary_c.h"
 #include "compat/faiss/c_api/Index_c.h"
@@ -67,8 +68,26 @@ NEARSIDE_API nearside_status nearside_index_reserve(FaissIndex* index, idx_t n);
  */
 NEARSIDE_API nearside_status nearside_index_rerank_on_host(FaissIndex* index, int on_host);
 
-/** Frees what it can of the room that reserving, growth and removals left unused. */
+/**
+ * Merges away every dead row, and frees what it can of the room that reserving, growth and removals left unused.
+ * Searches go on meanwhile. Memory that a running search or save still reads is freed when that ends.
+ */
 NEARSIDE_API nearside_status nearside_index_trim(FaissIndex* index);
+
+/** The state of an index's storage, and the work done on it. Shards and replicas report the storage of all members. */
+typedef struct nearside_index_counts {
+  size_t size;             /**< Set this to sizeof(nearside_index_counts). */
+  uint64_t rows;           /**< Vectors that a search can find. */
+  uint64_t dead_rows;      /**< Removed or replaced, but still stored. RFlat stores each row twice, and counts both. */
+  uint64_t segments;       /**< Tiles of 128 rows, and pages of lists or codes. */
+  uint64_t changes;        /**< Adds, upserts, removals and resets that succeeded. */
+  uint64_t merges;         /**< Bounded pieces of merging, which a change runs before it returns. */
+  uint64_t merged_rows;    /**< Live rows that merges have copied since the index was last empty. */
+  uint64_t merges_put_off; /**< Times that a merge was left to a later change, for lack of memory or time. */
+} nearside_index_counts;
+
+/** Fills `counts` as of the last finished change. It never waits for one. */
+NEARSIDE_API nearside_status nearside_index_statistics(const FaissIndex* index, nearside_index_counts* counts);
 
 /**
  * Runs a search of `n` made-up queries for `k` results, so that the first real one of that shape finds its streams,

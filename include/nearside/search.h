@@ -108,10 +108,10 @@ NEARSIDE_API nearside_status nearside_index_add(FaissIndex* index, idx_t n, cons
                                                 const nearside_call_options* options);
 
 /**
- * Replaces, in place, the vector of each of the `n` distinct `ids` that the index has, and appends the others, all in
- * one change. Of several vectors with one id, the latest is replaced and the others are removed. An IDMap2 in which no
- * id repeats looks each id up, as does such an IVF index with a direct map; any other reads all of its ids in each
- * call. The ids of other indexes are positions, so new ones must be ntotal, ntotal + 1, ... in that order.
+ * Replaces the vector of each of the `n` distinct `ids` that the index has, and appends the others, all in one change.
+ * A replaced vector keeps its position, but needs room until the old one is merged away. Of several vectors with one
+ * id, the latest is replaced and the others are removed. It takes time by `n`. In an index with neither an IDMap nor
+ * lists the ids are positions, so new ones must be ntotal, ntotal + 1, ... in that order.
  */
 NEARSIDE_API nearside_status nearside_index_upsert(FaissIndex* index, idx_t n, const void* x, const idx_t* ids,
                                                    const nearside_call_options* options);

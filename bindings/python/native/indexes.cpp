@@ -47,6 +47,20 @@ nb::bytearray kmeans(Lent index, idx_t n, Address x, int k, int rounds, int runs
   return copy_of(centroids, count);
 }
 
+nb::dict index_statistics(Handle* index) {
+  auto all = sized<nearside_index_counts>();
+  call(nearside_index_statistics, Lent(index), &all);
+  nb::dict counts;
+  counts["rows"] = all.rows;
+  counts["dead_rows"] = all.dead_rows;
+  counts["segments"] = all.segments;
+  counts["changes"] = all.changes;
+  counts["merges"] = all.merges;
+  counts["merged_rows"] = all.merged_rows;
+  counts["merges_put_off"] = all.merges_put_off;
+  return counts;
+}
+
 void bind_selectors(nb::module_& m) {
   m.def("select_range", [](idx_t start, idx_t stop) { return selector(faiss_IDSelectorRange_new, start, stop); });
   m.def("select_ids", [](size_t n, Address ids) { return selector(faiss_IDSelectorBatch_new, n, at<idx_t>(ids)); });
@@ -107,6 +121,7 @@ void bind_upkeep(nb::module_& m) {
   });
   m.def("index_reserve", [](Handle* index, idx_t n) { call(nearside_index_reserve, Lent(index), n); });
   m.def("index_trim", [](Handle* index) { call(nearside_index_trim, Lent(index)); });
+  m.def("index_statistics", index_statistics);
   m.def("index_clear", [](Handle* index) { call(faiss_Index_reset, Lent(index)); });
   m.def("index_warm_up", [](Handle* index, idx_t n, idx_t k) { call(nearside_index_warm_up, Lent(index), n, k); });
 }

@@ -20,7 +20,7 @@ from ._errors import (
 from ._index import Footprint, Index, Tuning
 from ._kernels import Distance, Kernel, KernelInfo, Program
 from ._kmeans import kmeans
-from ._resources import DeviceInfo, MemoryStatistics, Resources, Statistics, device_count, device_info
+from ._resources import DeviceInfo, IndexStatistics, MemoryStatistics, Resources, Statistics, device_count, device_info
 from ._selectors import Filter, Selector
 from ._share import Share
 
@@ -40,6 +40,7 @@ __all__ = [
     "Filter",
     "Footprint",
     "Index",
+    "IndexStatistics",
     "InvalidArgumentError",
     "Kernel",
     "KernelInfo",

@@ -19,7 +19,7 @@ from ._kernels import Distance
 from ._memory import CPU
 from ._operands import Array, Operand, describe, from_numpy
 from ._options import MOST_K, MOST_K_FACTOR, Progress, Where
-from ._resources import Resources, or_default
+from ._resources import IndexStatistics, Resources, or_default
 from ._selectors import Filter, Selector
 from ._share import Share
 from ._streams import Stream
@@ -409,8 +409,12 @@ class Index:
         _native.index_reserve(self._handle, _checks.integer(n, "n"))
 
     def trim(self) -> None:
-        """Frees the room that reserving, growth and removals left unused."""
+        """Merges away the dead rows, and frees the room that reserving, growth and removals left unused."""
         _native.index_trim(self._handle)
+
+    def statistics(self) -> IndexStatistics:
+        """Reads the counts as of the last finished change, without waiting for one."""
+        return IndexStatistics(**_native.index_statistics(self._handle))
 
     def warm_up(self, n: int, k: int) -> None:
         """Makes the streams, kernels and scratch ready for searches of `n` queries."""

@@ -50,6 +50,19 @@ class Statistics:
     stack_overflows: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class IndexStatistics:
+    """The storage of one index, and the work done on it. Dead rows were removed or replaced, but are still stored."""
+
+    rows: int
+    dead_rows: int
+    segments: int
+    changes: int
+    merges: int
+    merged_rows: int
+    merges_put_off: int
+
+
 def device_count() -> int:
     """The number of usable GPUs: 0 with no driver, and in a build without CUDA."""
     return _native.device_count()

@@ -171,6 +171,20 @@ def test_reserving_takes_what_was_estimated(device):
     assert held() < 640_000
 
 
+def test_statistics_count_dead_rows_until_a_trim(device):
+    index = Index(16, device=device)
+    index.add(np.ones((300, 16), np.float32))
+    index.remove([3, 4])
+    assert index.statistics() == nearside.IndexStatistics(
+        rows=298, dead_rows=2, segments=3, changes=2, merges=0, merged_rows=0, merges_put_off=0
+    )
+    index.trim()
+    after = index.statistics()
+    assert (after.rows, after.dead_rows, after.changes) == (298, 0, 2)
+    assert after.merges > 0
+    assert after.merged_rows > 0
+
+
 def test_training_reports_and_is_cancelled_by_an_exception(rows, device):
     index, heard = Index(16, "IVF4,Flat", device=device), []
     with pytest.raises(ZeroDivisionError):

@@ -1,5 +1,6 @@
 //! Making, changing and sizing an index.
 
+use std::mem::size_of;
 use std::os::raw::{c_int, c_uint};
 use std::ptr;
 
@@ -7,7 +8,7 @@ use crate::callbacks::not_reentered;
 use crate::error::{c_string, check, signed, Error, Result};
 use crate::handle::Handle;
 use crate::vectors::{one_id_each, Rows};
-use crate::{ffi, Device, Options, Placement, Selector, Vectors};
+use crate::{ffi, Device, IndexStatistics, Options, Placement, Selector, Vectors};
 
 /// How vectors are compared. Every index takes the first two; the others are for Flat on the CPU.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -228,10 +229,19 @@ impl Index {
         check(unsafe { ffi::nearside_index_reserve(self.raw()?, signed("vectors", vectors)?) })
     }
 
-    /// Frees what it can of the room that reserving, growth and removals left unused.
+    /// Merges away the dead rows, and frees what it can of the room that reserving, growth and removals left unused.
     pub fn trim(&self) -> Result<()> {
         // SAFETY: The handle is live.
         check(unsafe { ffi::nearside_index_trim(self.raw()?) })
+    }
+
+    /// Reads the counts as of the last finished change, without waiting for one.
+    pub fn statistics(&self) -> Result<IndexStatistics> {
+        let mut read =
+            ffi::nearside_index_counts { size: size_of::<ffi::nearside_index_counts>(), ..Default::default() };
+        // SAFETY: The handle is live, and the struct has its size set.
+        check(unsafe { ffi::nearside_index_statistics(self.raw()?, &mut read) })?;
+        Ok(IndexStatistics::from_c(&read))
     }
 
     /// Runs a made-up search, so that the first real one of that shape finds its kernels and scratch ready.

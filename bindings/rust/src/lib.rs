@@ -45,7 +45,7 @@ pub use options::{Options, Progress, SearchOptions};
 pub use resources::{Memory, Placement, Resources};
 pub use results::{Hit, Neighbours, RangeHits};
 pub use selector::{Filter, Selector};
-pub use statistics::{MemoryStatistics, Statistics, Usage};
+pub use statistics::{IndexStatistics, MemoryStatistics, Statistics, Usage};
 pub use training::Tuning;
 pub use vectors::{Bf16, Element, Vectors, F16};
 

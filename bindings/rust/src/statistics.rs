@@ -1,4 +1,4 @@
-//! What a resources object counts.
+//! What a resources object and an index count.
 
 use std::time::Duration;
 
@@ -95,6 +95,40 @@ impl Statistics {
             survivors: from.survivors,
             slow_path_queries: from.slow_path_queries,
             stack_overflows: from.stack_overflows,
+        }
+    }
+}
+
+/// The storage of one [`Index`](crate::Index), and the work done on it.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct IndexStatistics {
+    /// Vectors that a search can find.
+    pub rows: u64,
+    /// Removed or replaced, but still stored.
+    pub dead_rows: u64,
+    /// Tiles of 128 rows, and pages of lists or codes.
+    pub segments: u64,
+    /// Adds, upserts, removals and resets that succeeded.
+    pub changes: u64,
+    /// Bounded pieces of merging, which a change runs before it returns.
+    pub merges: u64,
+    /// Live rows that merges have copied since the index was last empty.
+    pub merged_rows: u64,
+    /// Times that a merge was left to a later change, for lack of memory or time.
+    pub merges_put_off: u64,
+}
+
+impl IndexStatistics {
+    pub(crate) fn from_c(from: &ffi::nearside_index_counts) -> Self {
+        Self {
+            rows: from.rows,
+            dead_rows: from.dead_rows,
+            segments: from.segments,
+            changes: from.changes,
+            merges: from.merges,
+            merged_rows: from.merged_rows,
+            merges_put_off: from.merges_put_off,
         }
     }
 }

@@ -37,18 +37,49 @@ TEST_F(TwoMembers, ASearchGoesToTheReplicaThatIsIdle) {
   EXPECT_EQ(others, 3);
 }
 
-TEST_F(TwoMembers, ARemovalStandsThoughAShardCannotDropItsRowsYet) {
+TEST_F(TwoMembers, ARemovalWritesNothingToTheShards) {
   const auto shards = group(Group::Mode::shards, "IDMap2,Flat");
   second->on_change = [] { fail(Status::out_of_memory, "no room"); };
   EXPECT_EQ(shards->remove(*range(1003, 1008)), 5);
-  EXPECT_EQ(nearest(*shards, 6, 6), (Labels{1008, 1009, 1002, 1001, 1000, -1}));
-  EXPECT_EQ(layer_of<Group>(*shards)->members()[1]->size(), 5);
+  EXPECT_EQ(layer_of<Group>(*shards)->members()[1]->size(), 2);
 
   second->on_change = [] {};
+  EXPECT_EQ(nearest(*shards, 6, 6), (Labels{1008, 1009, 1002, 1001, 1000, -1}));
   const int64_t id = 7;
   shards->add(rows_of({6}), &id, {});
   EXPECT_EQ(nearest(*shards, 6, 2), (Labels{7, 1008}));
   EXPECT_EQ(layer_of<Group>(*shards)->members()[1]->size(), 3);
+}
+
+TEST_F(TwoMembers, ASearchDoesNotWaitForAChangeThatOneMemberHoldsUp) {
+  const auto shards = group(Group::Mode::shards);
+  std::promise<void> entered;
+  std::promise<void> released;
+  std::once_flag once;
+  second->on_change = [&] {
+    std::call_once(once, [&] {
+      entered.set_value();
+      released.get_future().wait();
+    });
+  };
+  const Labels ids = {0, 9};
+  std::jthread writer([&] { shards->upsert(rows_of({20, 21}), ids.data(), {}); });
+  entered.get_future().wait();
+  EXPECT_EQ(nearest(*shards, 30, 2), (Labels{9, 8}));
+  released.set_value();
+  writer.join();
+  EXPECT_EQ(nearest(*shards, 30, 2), (Labels{9, 0}));
+}
+
+TEST_F(TwoMembers, AMemberMayCompactItsKeysThroughItsOwnHandle) {
+  const auto shards = group(Group::Mode::shards, "IDMap2,Flat");
+  shards->remove(*range(1004, 1007));
+  shards->engine().members()[1]->compact();
+  shards->remove(*range(1008, 1009));
+  const int64_t id = 1009;
+  shards->upsert(rows_of({6}), &id, {});
+  EXPECT_EQ(nearest(*shards, 6, 4), (Labels{1009, 1007, 1003, 1002}));
+  EXPECT_EQ(nearest(*shards, 6, 3, {range(1003, 1009), {}}), (Labels{1007, 1003, -1}));
 }
 
 }  // namespace

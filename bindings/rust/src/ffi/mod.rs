@@ -127,6 +127,16 @@ structs! {
         slow_path_queries: u64,
         stack_overflows: u64,
     }
+    nearside_index_counts {
+        size: usize,
+        rows: u64,
+        dead_rows: u64,
+        segments: u64,
+        changes: u64,
+        merges: u64,
+        merged_rows: u64,
+        merges_put_off: u64,
+    }
     nearside_buffer_options {
         size: usize,
         kind: i32,
@@ -188,6 +198,7 @@ functions! {
     fn nearside_index_reserve(index: *mut FaissIndex, n: i64) -> c_int;
     fn nearside_index_rerank_on_host(index: *mut FaissIndex, on_host: c_int) -> c_int;
     fn nearside_index_trim(index: *mut FaissIndex) -> c_int;
+    fn nearside_index_statistics(index: *const FaissIndex, out: *mut nearside_index_counts) -> c_int;
     fn nearside_index_warm_up(index: *const FaissIndex, n: i64, k: i64) -> c_int;
     fn nearside_index_set_queue_limit(index: *mut FaissIndex, calls: usize) -> c_int;
     fn nearside_index_add(index: *mut FaissIndex, n: i64, x: *const c_void, ids: *const i64,

@@ -78,3 +78,16 @@ fn an_index_outlives_its_resources() {
         assert_eq!(index.search(&[19.0], 2).unwrap().ids(), [20, 9]);
     }
 }
+
+#[test]
+fn an_index_counts_dead_rows_until_a_trim() {
+    for device in devices() {
+        let index = filled("Flat", &random_vectors(300, 1), device);
+        index.remove(&Selector::range(3..5).unwrap()).unwrap();
+        let now = index.statistics().unwrap();
+        assert_eq!((now.rows, now.dead_rows, now.segments, now.changes, now.merges), (298, 2, 3, 2, 0));
+        index.trim().unwrap();
+        let now = index.statistics().unwrap();
+        assert!(now.dead_rows == 0 && now.merges > 0 && now.merged_rows > 0, "{now:?}");
+    }
+}

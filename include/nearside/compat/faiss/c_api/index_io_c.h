@@ -1,7 +1,7 @@
 /*
- * Index files, in Faiss's format. An index is saved straight from its device: searches go on meanwhile, and changes
- * wait. One that is read owns its parts, and is placed as by faiss_index_factory(). A truncated or inconsistent file is
- * refused, with the offset and the cause. nearside/files.h adds placement and progress.
+ * Index files, in Faiss's format. An index is saved straight from its device: searches and changes go on
+ * meanwhile. One that is read owns its parts, and is placed as by faiss_index_factory(). A truncated or inconsistent
+ * file is refused, with the offset and the cause. nearside/files.h adds placement and progress.
  */
 #ifndef FAISS_INDEX_IO_C_H
 #define FAISS_INDEX_IO_C_H
