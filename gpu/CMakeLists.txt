@@ -20,7 +20,7 @@ function(add_kernels unit)
   target_sources(nearside_gpu PRIVATE ${files})
 endfunction()
 # CUDA loads a unit when the first of its kernels runs, so each holds what is used together.
-add_kernels(flat flat/exact flat/few flat/prepare flat/refine store/encode store/move_rows)
+add_kernels(flat flat/exact flat/few flat/prepare flat/refine select/slot_masks store/encode store/move_rows)
 add_kernels(screen flat/screen)
 add_kernels(list ivf/list_probes ivf/list_rank ivf/list_rows ivf/list_screen)
 add_kernels(training dense/cross dense/dense dense/group select/pick)

@@ -1,12 +1,13 @@
 #include "gpu/backend.hpp"
 
-#include "core/base/metrics.hpp"
 #include "gpu/dense/operations.hpp"
 #include "gpu/device/card.hpp"
+#include "gpu/device/waiting_call.hpp"
 #include "gpu/flat/prepare.hpp"
 #include "gpu/ivf/lists.hpp"
 #include "gpu/runtime/device.hpp"
-#include "gpu/store/store.hpp"
+#include "gpu/store/move_rows.hpp"
+#include "gpu/store/tiles.hpp"
 
 namespace nearside::gpu {
 namespace {
@@ -15,7 +16,9 @@ class DeviceBuffer final : public Buffer {
  public:
   DeviceBuffer(std::shared_ptr<Gpu> gpu, size_t bytes, Purpose purpose)
       : gpu_(std::move(gpu)), memory_(gpu_->allocate(bytes, purpose)) {}
-  ~DeviceBuffer() override { await_readers(); }
+  ~DeviceBuffer() override {
+    if (searched_) gpu_->await_detached();
+  }
 
   void* data() const override {
     searched_.store(true, std::memory_order_relaxed);
@@ -23,21 +26,15 @@ class DeviceBuffer final : public Buffer {
   }
 
   void write(size_t offset, std::span<const std::byte> bytes) override {
-    await_readers();
     Lease lease = gpu_->lease();
     upload(lease, memory_.data() + offset, bytes);
     lease.finish();
   }
 
  private:
-  /// A new buffer is filled without a wait for callers' streams.
-  void await_readers() const noexcept {
-    if (searched_) gpu_->await_detached();
-  }
-
   std::shared_ptr<Gpu> gpu_;
   DeviceMemory memory_;
-  mutable std::atomic<bool> searched_ = false;
+  mutable std::atomic<bool> searched_ = false;  ///< Whether queued work may have its address.
 };
 
 class GpuBackend final : public Backend {
@@ -45,18 +42,16 @@ class GpuBackend final : public Backend {
   GpuBackend(std::shared_ptr<Gpu> gpu, const std::shared_ptr<Backend>& host)
       : Backend({gpu->device, gpu->resources->accounts(), &host->host_math(), host->caller_memory(), host}),
         gpu_(std::move(gpu)),
+        tiles_(make_tile_operations(*gpu_)),
         dense_(make_dense_operations(*gpu_)),
         lists_(make_list_operations(*gpu_)) {}
 
   const std::shared_ptr<Resources>& resources() const { return gpu_->resources; }
 
+  TileOperations& tiles() override { return *tiles_; }
   DenseOperations& dense() override { return *dense_; }
   ListOperations& lists() override { return *lists_; }
 
-  std::unique_ptr<RowStore> make_store(int dim, Metric metric) override {
-    require_screened(metric);
-    return std::make_unique<Store>(gpu_, dim, metric);
-  }
   std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) override {
     return std::make_unique<DeviceBuffer>(gpu_, bytes, purpose);
   }
@@ -70,7 +65,16 @@ class GpuBackend final : public Backend {
   void require_possible(size_t bytes, Purpose purpose) const override {
     gpu_->resources->require_possible(gpu_->device, bytes, purpose);
   }
-  size_t store_bytes(int dim, int64_t rows) const override { return Store::bytes_for(dim, rows); }
+  bool settle(bool wait) override {
+    if (wait) gpu_->await_detached();
+    return wait || !gpu_->resources->has_detached_work(gpu_->device);
+  }
+
+  void patch(std::span<const Patch> patches) override {
+    WaitingCall call(*gpu_, /*ordered=*/false, {}, {patches.size_bytes()});
+    launch_patch(call.queue(), call.send(patches), patches.size());
+    call.finish();
+  }
 
   bool on_device(const void* pointer) const override { return gpu_->holds(pointer); }
   void copy(void* to, const void* from, size_t bytes, const CallOptions& options) override {
@@ -82,6 +86,7 @@ class GpuBackend final : public Backend {
  private:
   std::shared_ptr<Gpu> gpu_;
 
+  std::unique_ptr<TileOperations> tiles_;
   std::unique_ptr<DenseOperations> dense_;
   std::unique_ptr<ListOperations> lists_;
 };

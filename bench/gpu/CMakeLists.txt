@@ -1,5 +1,5 @@
 add_executable(kernels_bench kernels_bench.cpp)
-target_link_libraries(kernels_bench PRIVATE nearside_gpu benchmark::benchmark CUDA::cudart_static CUDA::cublas)
+target_link_libraries(kernels_bench PRIVATE nearside_cpu nearside_gpu benchmark::benchmark CUDA::cudart_static CUDA::cublas)
 
 foreach(program IN ITEMS lists_bench search_bench shards_bench)
   add_executable(${program} ${program}.cpp)

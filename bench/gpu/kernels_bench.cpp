@@ -90,7 +90,7 @@ void add(const std::string& name, double floor, const std::function<double()>& t
 class Kernels {
  public:
   Kernels(const std::shared_ptr<Gpu>& gpu, const Ceilings& ceilings, int dim)
-      : gpu_(gpu), ceilings_(ceilings), dim_(dim), store_(gpu, dim, Metric::l2) {
+      : gpu_(gpu), ceilings_(ceilings), dim_(dim), store_(backend_of(*gpu), dim, Metric::l2) {
     const support::Matrix rows = bench::clustered(kRows, dim, 1);
     store_.write(Rows::dense(rows.row(0), kRows, dim), {}, {});
     add_batch();
@@ -163,29 +163,25 @@ class Kernels {
 
   /// Rows go out to a dense copy and come back in, so the store stays as it is.
   void add_changes() {
-    const StoreView store = store_.view();
-    const IndexList all{nullptr, 0, store.rows};
+    pinned_ = store_.pin(/*outlives_call=*/false);
+    const StoreView store = pinned_.view;
     const double bytes = 4.0 * kRows * dim_;
     dense_ = gpu_->allocate(sizeof(float) * (kRows * dim_ + 1), Purpose::scratch);
     auto* dense = reinterpret_cast<float*>(dense_.data());
     auto* first_bad = reinterpret_cast<uint32_t*>(dense + kRows * dim_);
-    const auto copy_out = [=](const KernelQueue& queue) { launch_copy_rows(queue, store, {all}, {all, dense}); };
-    Lease lease = gpu_->lease();
-    copy_out(queue_of(lease));
-    lease.finish();
-    add_launch("copy_rows", 2 * bytes, copy_out);
+    store_.read(run_of(0, kRows), dense);
+    gpu_->await_detached();
     add_launch("ingest", 2 * bytes, [=](const KernelQueue& queue) {
-      launch_ingest(queue, {store, Rows::dense(dense, kRows, store.geometry.dim), all, 0, first_bad});
+      launch_ingest(queue, {store, Rows::dense(dense, kRows, store.geometry.dim), 0, 0, first_bad});
     });
-    add_launch("encode_tiles", 1.25 * bytes, [=](const KernelQueue& queue) {
-      launch_encode_tiles(queue, store, {nullptr, 0, store.tile_count()});
-    });
+    add_launch("encode_tiles", 1.25 * bytes, [=](const KernelQueue& queue) { launch_encode_tiles(queue, store); });
   }
 
   std::shared_ptr<Gpu> gpu_;
   Ceilings ceilings_;
   int dim_;
-  Store store_;
+  TileStore store_;
+  TileStore::Pinned pinned_;
   DeviceMemory dense_;
 };
 

@@ -7,7 +7,6 @@
 #include "gpu/dense/group.hpp"
 #include "gpu/dense/operations.hpp"
 #include "gpu/device/ordered_call.hpp"
-#include "gpu/store/store.hpp"
 
 namespace nearside::gpu {
 namespace {
@@ -52,9 +51,9 @@ class DeviceDense final : public DenseOperations {
     call->detach();
   }
 
-  void subtract(const Dense& x, const RowStore& store, const int64_t* labels, const CallOptions& options) override {
+  void subtract(const Dense& x, const StoreView& store, const int64_t* labels, const CallOptions& options) override {
     OrderedCall call(gpu_, options);
-    launch_subtract(call.queue(), {x, view_of(store), labels});
+    launch_subtract(call.queue(), {x, store, labels});
     call->detach();
   }
 

@@ -4,10 +4,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/backend/labels.hpp"
+#include "core/backend/tiles.hpp"
 #include "core/base/ranking.hpp"
 #include "core/base/rows.hpp"
-#include "core/backend/tiles.hpp"
-#include "core/backend/labels.hpp"
 
 namespace nearside::gpu {
 
@@ -37,21 +37,14 @@ static_assert(sizeof(TileTrailer) <= kTrailerSpace);
 
 /// A tile's codes lie as [piece][slot][16 bytes], which tensor cores read as it is.
 NEARSIDE_ANYWHERE inline size_t tile_code_bytes(const Geometry& geometry) { return size_t{kTileRows} * geometry.width; }
-NEARSIDE_ANYWHERE inline size_t query_tile_code_bytes(const Geometry& geometry) { return size_t{kQueryTileSize} * geometry.width; }
+NEARSIDE_ANYWHERE inline size_t query_tile_code_bytes(const Geometry& geometry) {
+  return size_t{kQueryTileSize} * geometry.width;
+}
 static_assert(Geometry::of(1).width == kStepBytes);
 
 /// A thread of a tensor-core product gets slots 8j + 2t and 8j + 2t + 1. This order makes them consecutive rows.
 NEARSIDE_ANYWHERE constexpr int slot_of_row(int row) { return row % 32 / 2 * 8 + row / 32 * 2 + row % 2; }
 NEARSIDE_ANYWHERE constexpr int row_of_slot(int slot) { return slot % 8 / 2 * 32 + slot / 8 * 2 + slot % 2; }
-
-/// `count` numbers: those in a device array, or else `first`, `first + 1`, ...
-struct IndexList {
-  const uint32_t* listed = nullptr;
-  uint32_t first = 0;
-  uint32_t count = 0;
-
-  NEARSIDE_ANYWHERE uint32_t operator[](uint32_t i) const { return listed != nullptr ? listed[i] : first + i; }
-};
 
 enum class QueryKind : int {
   ordinary,
@@ -79,10 +72,10 @@ struct QueryBounds {
 /// A batch of queries as launch_prepare_queries leaves them.
 struct QueryView {
   uint32_t count = 0;
-  float* vectors = nullptr;       ///< `pitch` apart.
-  QueryBounds* bounds = nullptr;  ///< Padded to whole query_tiles where there are codes.
-  int8_t* codes = nullptr;        ///< [query_tile][piece][query][16 bytes]; null if nothing is screened.
-  const uint32_t* shared_mask = nullptr;
+  float* vectors = nullptr;                ///< `pitch` apart.
+  QueryBounds* bounds = nullptr;           ///< Padded to whole query_tiles where there are codes.
+  int8_t* codes = nullptr;                 ///< [query_tile][piece][query][16 bytes]; null if nothing is screened.
+  const uint32_t* shared_mask = nullptr;   ///< A bit for each slot of a store, or for each key of lists.
   const uint32_t* const* masks = nullptr;  ///< If set, one a query, null for a query that has none.
 
   NEARSIDE_ANYWHERE bool masked() const { return shared_mask != nullptr || masks != nullptr; }

@@ -21,7 +21,10 @@ struct Team {
   BestKeys::State* states;
 
   __device__ BestKeys best(const ExactScan& scan, uint32_t member) const { return {scan.keys, states[member], member}; }
-  __device__ uint32_t query(uint32_t member) const { return IndexList{listed}[first + min(member, count - 1)]; }
+  __device__ uint32_t query(uint32_t member) const {
+    const uint32_t i = first + min(member, count - 1);
+    return listed != nullptr ? listed[i] : i;
+  }
 };
 
 /// Calls visit(tile) for the tiles of a slice, and sees that each list has room for one more.
@@ -61,10 +64,11 @@ class Member {
     return wanted;
   }
 
-  __device__ void offer(Metric metric, float distance, uint32_t position) {
-    const Key key = make_key(metric, distance, position);
-    if (position >= rows_ || key > best_.limit()) return;
-    if (mask_ == nullptr || (mask_[position / kGroupRows] >> position % kGroupRows & 1) != 0) best_.offer(key);
+  __device__ void offer(const StoreView& store, float distance, uint32_t slot) {
+    const Key least = make_key(store.metric, distance, 0);
+    if (slot >= rows_ || least > best_.limit()) return;
+    if (mask_ == nullptr || (mask_[slot / kGroupRows] >> slot % kGroupRows & 1) != 0)
+      best_.offer(least | store.key(slot));
   }
 
  private:
@@ -99,7 +103,7 @@ __device__ void scan_by_octets(const ExactScan& scan, const Team<kSize>& team) {
         float distance = distances[r][0];
 #pragma unroll
         for (int m = 1; m < kSize; ++m) distance = number == m ? distances[r][m] : distance;
-        member.offer(store.metric, distance, tile * kTileRows + first + r);
+        member.offer(store, distance, tile * kTileRows + first + r);
       }
     }
   });
@@ -131,8 +135,7 @@ __device__ void scan_by_lanes(const ExactScan& scan, const Team<kSize>& team) {
     if (tile + team.slices < store.tile_count()) load(tile + team.slices);
     if (!member.may_want(store.metric, distances)) return;
 #pragma unroll
-    for (int r = 0; r < kRows; ++r)
-      member.offer(store.metric, distances[r], tile * kTileRows + r * kWarpSize + lane_id());
+    for (int r = 0; r < kRows; ++r) member.offer(store, distances[r], tile * kTileRows + r * kWarpSize + lane_id());
   });
 }
 

@@ -64,12 +64,12 @@ __device__ void score_block_best(const FewSearch& search, const uint64_t (&estim
   const uint64_t estimate = lanes_max(best[query][lane_id() % kWarps]);
   Key key = kNoKey;
   if (estimate != 0) {
-    const auto position = static_cast<uint32_t>(estimate);
+    const auto slot = static_cast<uint32_t>(estimate);
     const int pitch = store.geometry.pitch;
     float distance[1][1];
-    octet_distances<8>(store.metric, {store.row(position)}, {search.context.queries.vectors + size_t{query} * pitch},
-                       pitch, distance);
-    key = make_key(store.metric, distance[0][0], position);
+    octet_distances<8>(store.metric, {store.row(slot)}, {search.context.queries.vectors + size_t{query} * pitch}, pitch,
+                       distance);
+    key = make_key(store.metric, distance[0][0], store.key(slot));
   }
   if (lane_id() == 0) search.block_best[query * gridDim.x + blockIdx.x] = key;
 }
@@ -107,18 +107,17 @@ __global__ __launch_bounds__(kTileRows,
     for (; piece < pieces; piece += 2) Pieces<2>::load(search, tile, codes, piece).add_to(sums, query_codes, piece);
     head = ahead && tile + gridDim.x < tiles ? Pieces<8>::load(search, tile + gridDim.x, next, 0) : Pieces<8>{};
 
-    const uint32_t position = tile * kTileRows + row;
+    const uint32_t slot = tile * kTileRows + row;
 #pragma unroll
     for (int q = 0; q < kQueries; ++q) {
       if (q >= queries.count) break;
       const uint32_t* mask = queries.mask(q);
       const bool allowed =
-          position < store.rows && (mask == nullptr || (mask[position / kGroupRows] >> row % kGroupRows & 1) != 0);
+          slot < store.rows && (mask == nullptr || (mask[slot / kGroupRows] >> row % kGroupRows & 1) != 0);
       const PairBound bound(queries.bounds[q].weights, tile_bounds, store.geometry.width);
       const int level = sums[q] - penalty * bound.penalty_weight();
-      search.bounds[size_t{tiles} * kTileRows * q + position] = allowed ? bound.score_upper_bound(level) : nanf("");
-      if (allowed)
-        estimates[q] = max(estimates[q], uint64_t{ordered_bits(bound.likely_score(level, 0))} << 32 | position);
+      search.bounds[size_t{tiles} * kTileRows * q + slot] = allowed ? bound.score_upper_bound(level) : nanf("");
+      if (allowed) estimates[q] = max(estimates[q], uint64_t{ordered_bits(bound.likely_score(level, 0))} << 32 | slot);
     }
   }
   score_block_best(search, estimates);

@@ -105,7 +105,7 @@ __global__ __launch_bounds__(kPlainThreads, 4) void refine_nearest_kernel(const 
       if (!__any_sync(kAllLanes, own.rows != 0)) break;
       // Each octet takes a row of the most promising group that is left, or failing that the row of the one before.
       uint32_t taken = 0;
-      uint32_t position[1] = {};
+      uint32_t slot[1] = {};
       for (int octet = 0; octet < kWarpSize / kOctetLanes; ++octet) {
         const uint32_t priority = own.rows != 0 ? (ordered_bits(own.bound) & ~63U) | 32 | lane_id() : 0;
         if (const uint32_t top = __reduce_max_sync(kAllLanes, priority); top != 0) {
@@ -114,10 +114,10 @@ __global__ __launch_bounds__(kPlainThreads, 4) void refine_nearest_kernel(const 
           if (priority == top) own.rows &= own.rows - 1;
           ++scored;
         }
-        if (lane_id() / kOctetLanes == octet) position[0] = taken;
+        if (lane_id() / kOctetLanes == octet) slot[0] = taken;
       }
       Key key[1];
-      scorer.score(position, key);
+      scorer.score(slot, key);
       best = across_lanes(min(best, key[0]), [](Key a, Key b) { return min(a, b); });
     }
   }
@@ -139,11 +139,12 @@ __global__ __launch_bounds__(kGivenThreads) void rank_given_kernel(const __grid_
   BestKeys best(given.keys, best_state);
   Rescorer rescorer(StoreScorer(context, query), best, rescorer_state);
   best.reset();
-  const int64_t* positions = given.positions + size_t{query} * given.count;
+  const int64_t* candidates = given.candidates + size_t{query} * given.count;
   const uint32_t count = context.queries.bounds[query].kind == QueryKind::not_finite ? 0 : given.count;
   for (uint32_t first = 0; first < count; first += kGivenThreads) {
-    const int64_t position = first + threadIdx.x < count ? positions[first + threadIdx.x] : -1;
-    rescorer.offer(static_cast<uint32_t>(position) / kGroupRows, position >= 0 ? 1U << position % kGroupRows : 0);
+    const int64_t key = first + threadIdx.x < count ? candidates[first + threadIdx.x] : -1;
+    const uint32_t slot = key >= 0 ? context.store.slot(static_cast<uint32_t>(key)) : 0;
+    rescorer.offer(slot / kGroupRows, key >= 0 ? 1U << slot % kGroupRows : 0);
   }
   rescorer.flush();
   best.write(context.results, context.store.metric, query);

@@ -28,10 +28,10 @@ struct Refine {
 };
 void launch_refine(const KernelQueue& queue, const Refine& refine);
 
-/// Writes the best of `count` positions for each query, where -1 stands for none.
+/// Writes the best of `count` order keys for each query, where -1 stands for none.
 struct RankGiven {
   SearchContext context;
-  const int64_t* positions = nullptr;
+  const int64_t* candidates = nullptr;
   uint32_t count = 0;
   KeySpace keys;
 };

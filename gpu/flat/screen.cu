@@ -187,9 +187,8 @@ __device__ void consume(const Screen& screen, uint32_t shared, int query_tile, i
 #pragma unroll
     for (int which = 0; which < kThreadQueries; ++which) {
       if (kSteps == 0) scores[which].levels.weigh(penalties, weight_bits[which]);
-      if (kMasked) scores[which].levels.keep_only(allowed[which]);
     }
-    epilogue.take(turn, group, scores);
+    epilogue.template take<kMasked>(turn, group, scores);
     if (kSteps > 0) Loop::release(ring.emptied());  // The trailer's values have been used, so this needs no fence.
     ring.advance();
   }

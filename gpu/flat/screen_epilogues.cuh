@@ -71,7 +71,7 @@ class Levels {
     return max(__vimax3_s32(levels_[first], levels_[first + 1], levels_[first + 2]), levels_[first + 3]);
   }
 
-  /// A bit for each row at `least` or above; that of a row which keep_only() left out means nothing.
+  /// A bit for each row at `least` or above. It must come before keep_only().
   __device__ uint32_t at_least(int least) const {
     uint32_t rows = 0;
 #pragma unroll
@@ -126,7 +126,12 @@ class SampleEpilogue {
 
   __device__ void expect(const PairBound (&)[kThreadQueries]) {}
 
-  __device__ void take(uint32_t turn, uint32_t group, const ThreadScores& scores) const {
+  template <bool kMasked>
+  __device__ void take(uint32_t turn, uint32_t group, ThreadScores& scores) const {
+#pragma unroll
+    for (Scores& own : scores) {
+      if (kMasked) own.levels.keep_only(own.allowed);
+    }
     if (screen_.samples.fine) {
 #pragma unroll
       for (int which = 0; which < kThreadQueries; ++which) take_fine(which, group, scores[which]);
@@ -211,14 +216,25 @@ class CandidateEpilogue {
       least_[which] = bounds[which].level_threshold(thresholds_[which]);
   }
 
-  __device__ void take(uint32_t, uint32_t group, const ThreadScores& scores) {
-    const int tops[kThreadQueries] = {scores[0].levels.top(), scores[1].levels.top()};
-    if (!__any_sync(kAllLanes, tops[0] >= least_[0] || tops[1] >= least_[1])) return;
+  /// The mask is applied only to a group that passes, so a few dead rows cost next to nothing.
+  template <bool kMasked>
+  __device__ void take(uint32_t, uint32_t group, ThreadScores& scores) {
+    int tops[kThreadQueries] = {scores[0].levels.top(), scores[1].levels.top()};
+    const auto passes = [&](int which) {
+      return tops[which] >= least_[which] && (!kMasked || scores[which].allowed != 0);
+    };
+    if (!__any_sync(kAllLanes, passes(0) || passes(1))) return;
 #pragma unroll
     for (uint32_t which = 0; which < kThreadQueries; ++which) {
-      const Scores& own = scores[which];
-      if (tops[which] < least_[which]) continue;
-      const uint32_t rows = own.levels.at_least(least_[which]) & own.allowed;
+      Scores& own = scores[which];
+      if (!passes(which)) continue;
+      const uint32_t reaching = own.levels.at_least(least_[which]);
+      const uint32_t rows = reaching & own.allowed;
+      if (kMasked && rows != reaching) {
+        if (rows == 0) continue;
+        own.levels.keep_only(rows);
+        tops[which] = own.levels.top();
+      }
       notes_[noted_++] = {{own.bound.score_upper_bound(tops[which]), group, rows}, which};
     }
     if (__any_sync(kAllLanes, noted_ + kThreadQueries > kMaxNotes)) store();

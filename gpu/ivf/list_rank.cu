@@ -31,20 +31,20 @@ struct ListScorer {
     const ListsView& lists = search.lists;
     const bool residual = !cuda::std::is_same_v<Decoder, FloatDecoder> && lists.residual;
     Row rows[kRows];
-    uint32_t positions[kRows];
+    uint32_t order[kRows];
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       const Page page = lists.pages[slots[r] / kPageRows];
       rows[r] = {&decoder, lists.code(page, slots[r] % kPageRows),
                  residual ? search.context.store.row(page.list) : nullptr};
       prefetch_row(rows[r].code, lists.quantizer.stored_bytes(), rows_at_once);
-      positions[r] = __ldg(ListsView::positions(page) + slots[r] % kPageRows);
+      order[r] = __ldg(lists.keys + slots[r]);
     }
     float distances[kRows][1];
     octet_distances<cuda::std::is_same_v<Decoder, FloatDecoder> ? 4 : 2>(lists.metric, rows, {query},
                                                                          lists.quantizer.pitch(), distances);
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) keys[r] = make_key(lists.metric, distances[r][0], positions[r]);
+    for (int r = 0; r < kRows; ++r) keys[r] = make_key(lists.metric, distances[r][0], order[r]);
   }
 };
 
@@ -75,16 +75,17 @@ class QueryPages {
     const Probe probe = plan_[low];
     const uint32_t last = (probe.rows - 1) / kPageRows;
     const uint32_t index = last - (probe.end - 1 - number);
-    const uint32_t page = search_.lists.directory[probe.directory + index];
+    const auto [page, live] = search_.lists.directory[probe.directory + index];
+    rows &= live;
     if (index == last) rows &= ~0U >> (kRowBits - (probe.rows - 1) % kPageRows);
     if constexpr (kHamming) {
       rows = search_.hamming.keep(search_.lists, search_.lists.pages[page], plan_ + low - search_.plan, rows);
     }
     if (mask_ == nullptr) return page;
-    const uint32_t* positions = ListsView::positions(search_.lists.pages[page]);
+    const uint32_t* keys = search_.lists.keys_of(page);
     for (uint32_t rest = rows; rest != 0; rest &= rest - 1) {
-      const uint32_t position = __ldg(positions + __ffs(static_cast<int>(rest)) - 1);
-      if ((__ldg(mask_ + position / 32) >> position % 32 & 1) == 0) rows ^= rest & -rest;
+      const uint32_t key = __ldg(keys + __ffs(static_cast<int>(rest)) - 1);
+      if ((__ldg(mask_ + key / 32) >> key % 32 & 1) == 0) rows ^= rest & -rest;
     }
     return page;
   }

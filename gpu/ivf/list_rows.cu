@@ -60,7 +60,7 @@ __device__ void raise(float& radius, float value) { atomicMax(reinterpret_cast<i
 struct PlaceArguments {
   Slots slots;
   const uint8_t* codes;
-  const uint32_t* positions;
+  const uint32_t* keys;
 };
 
 __global__ void place_rows_kernel(const __grid_constant__ PlaceArguments place) {
@@ -84,7 +84,7 @@ __global__ void place_rows_kernel(const __grid_constant__ PlaceArguments place) 
   squares = lanes_sum(squares);
   across = lanes_sum(across);
   if (lane_id() != 0) return;
-  ListsView::positions(page)[row] = place.positions[i];
+  lists.keys[place.slots.numbers[i]] = place.keys[i];
   if (lists.metric == Metric::l2) ListsView::biases(page)[row] = static_cast<float>(squares + 2 * across);
   raise(page.radius, length_from(squares));
 }
@@ -102,21 +102,12 @@ __global__ void read_rows_kernel(const __grid_constant__ ReadArguments read) {
   const Page page = lists.pages[read.slots.numbers[i] / kPageRows];
   const uint32_t row = read.slots.numbers[i] % kPageRows;
   const uint8_t* code = lists.code(page, row);
-  if (read.out.positions != nullptr && lane_id() == 0) read.out.positions[i] = ListsView::positions(page)[row];
+  if (read.out.keys != nullptr && lane_id() == 0) read.out.keys[i] = lists.keys[read.slots.numbers[i]];
   if (read.out.codes != nullptr)
     copy_code(code, read.out.codes + i * quantizer.bytes(), quantizer.bytes(), quantizer.bytes());
   if (read.out.vectors == nullptr) return;
   decode_row(quantizer, code, lists.residual ? read.slots.centroids.row(page.list) : nullptr,
              read.out.vectors + i * quantizer.dim);
-}
-
-struct PatchArguments {
-  const Patch* patches;
-  size_t count;
-};
-
-__global__ void patch_kernel(PatchArguments all) {
-  if (item_of_thread() < all.count) *all.patches[item_of_thread()].at = all.patches[item_of_thread()].value;
 }
 
 struct MoveArguments {
@@ -136,16 +127,9 @@ __global__ void move_slots_kernel(const __grid_constant__ MoveArguments all) {
   copy_code(lists.code(from, old_row), lists.code(to, row), lists.quantizer.stored_bytes(),
             lists.quantizer.stored_bytes());
   if (lane_id() != 0) return;
-  ListsView::positions(to)[row] = ListsView::positions(from)[old_row];
+  lists.keys[move.to] = lists.keys[move.from];
   if (lists.metric == Metric::l2) ListsView::biases(to)[row] = ListsView::biases(from)[old_row];
   raise(to.radius, from.radius);
-}
-
-__global__ void renumber_kernel(Renumber renumber) {
-  static_assert(kPageRows == kWarpSize);
-  if (item_of_warp() >= renumber.page_count) return;
-  uint32_t& position = ListsView::positions(renumber.table[renumber.pages[item_of_warp()]])[lane_id()];
-  position = renumber.renumbering(position);
 }
 
 }  // namespace
@@ -162,24 +146,16 @@ void launch_unpack_codes(const KernelQueue& queue, const UnpackCodes& unpack) {
   queue.launch(unpack_codes_kernel, warp_each(unpack.out.count), unpack);
 }
 
-void launch_place_rows(const KernelQueue& queue, const Slots& slots, const uint8_t* codes, const uint32_t* positions) {
-  queue.launch(place_rows_kernel, warp_each(slots.count), {slots, codes, positions});
+void launch_place_rows(const KernelQueue& queue, const Slots& slots, const uint8_t* codes, const uint32_t* keys) {
+  queue.launch(place_rows_kernel, warp_each(slots.count), {slots, codes, keys});
 }
 
 void launch_read_rows(const KernelQueue& queue, const Slots& slots, const SlotContents& out) {
   queue.launch(read_rows_kernel, warp_each(slots.count), {slots, out});
 }
 
-void launch_patch(const KernelQueue& queue, const Patch* patches, size_t count) {
-  queue.launch(patch_kernel, thread_each(count), {patches, count});
-}
-
 void launch_move_slots(const KernelQueue& queue, const ListsView& lists, const Move* moves, size_t count) {
   queue.launch(move_slots_kernel, warp_each(count), {lists, moves, count});
-}
-
-void launch_renumber(const KernelQueue& queue, const Renumber& renumber) {
-  queue.launch(renumber_kernel, warp_each(renumber.page_count), renumber);
 }
 
 }  // namespace nearside::gpu

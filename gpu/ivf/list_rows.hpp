@@ -38,18 +38,9 @@ struct Slots {
   const uint32_t* numbers = nullptr;
   int64_t count = 0;
 };
-void launch_place_rows(const KernelQueue& queue, const Slots& slots, const uint8_t* codes, const uint32_t* positions);
+void launch_place_rows(const KernelQueue& queue, const Slots& slots, const uint8_t* codes, const uint32_t* keys);
 void launch_read_rows(const KernelQueue& queue, const Slots& slots, const SlotContents& out);
 
-void launch_patch(const KernelQueue& queue, const Patch* patches, size_t count);
 void launch_move_slots(const KernelQueue& queue, const ListsView& lists, const Move* moves, size_t count);
-
-struct Renumber {
-  const Page* table = nullptr;
-  const uint32_t* pages = nullptr;
-  size_t page_count = 0;
-  Renumbering renumbering;
-};
-void launch_renumber(const KernelQueue& queue, const Renumber& renumber);
 
 }  // namespace nearside::gpu

@@ -112,12 +112,12 @@ __device__ void multiply(float (&sums)[4], uint2 upper, uint2 lower, uint2 rows)
 
 __device__ int row_of(int j, int which) { return 8 * j + 2 * (lane_id() % kQuad) + which; }
 
-/// The lane's row's bias, or kExcluded if it is absent or masked. Per-query masks are applied in ranking.
-__device__ float bias_of(const ListSearch& search, const Page& page, uint32_t rows) {
-  if (lane_id() >= rows) return kExcluded;
+/// The lane's row's bias, or kExcluded if it is absent, dead or masked. Per-query masks are applied in ranking.
+__device__ float bias_of(const ListSearch& search, const Page& page, const DirectoryEntry& entry, uint32_t rows) {
+  if (lane_id() >= rows || (entry.live >> lane_id() & 1) == 0) return kExcluded;
   if (const uint32_t* mask = search.context.queries.shared_mask) {
-    const uint32_t position = __ldg(ListsView::positions(page) + lane_id());
-    if ((__ldg(mask + position / 32) >> position % 32 & 1) == 0) return kExcluded;
+    const uint32_t key = __ldg(search.lists.keys_of(entry.page) + lane_id());
+    if ((__ldg(mask + key / 32) >> key % 32 & 1) == 0) return kExcluded;
   }
   return search.lists.metric == Metric::l2 ? __ldg(ListsView::biases(page) + lane_id()) : 0.0F;
 }
@@ -142,7 +142,9 @@ __global__ __launch_bounds__(kThreads,
     const bool idle = (uint64_t{item.first_page} + warp_id()) * kPageRows >= head.rows;
     const uint32_t index = item.first_page + (idle ? 0 : warp_id());
     const uint32_t rows = min(head.rows - index * kPageRows, kPageRows);
-    const Page page = lists.pages[lists.directory[head.first + index]];
+    const DirectoryEntry entry = lists.directory[head.first + index];
+    Page page = lists.pages[entry.page];
+    page.radius = __shfl_sync(kAllLanes, page.radius, 0);  // An add may raise it meanwhile, and all uses must agree.
     __syncthreads();
     if (threadIdx.x < item.visits) visits[threadIdx.x] = own;
     __syncthreads();
@@ -150,7 +152,7 @@ __global__ __launch_bounds__(kThreads,
     stages.fetch(0);
     PageReader<Decoder> reader(search, page, rows);
     if (!idle) reader.load(0);
-    const float own_bias = bias_of(search, page, rows);
+    const float own_bias = bias_of(search, page, entry, rows);
     if (threadIdx.x < item.visits) sides[threadIdx.x] = search.half_queries[own.query];
 
     float sums[kTeams][kRowRuns][4] = {};

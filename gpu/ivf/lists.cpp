@@ -2,11 +2,12 @@
 #include "core/quantize/codecs.hpp"
 #include "gpu/dense/dense.hpp"
 #include "gpu/device/ordered_call.hpp"
+#include "gpu/device/waiting_call.hpp"
 #include "gpu/flat/batch_kernels.hpp"
 #include "gpu/ivf/list_plan.hpp"
 #include "gpu/ivf/list_rows.hpp"
 #include "gpu/select/search_driver.hpp"
-#include "gpu/store/store.hpp"
+#include "gpu/store/move_rows.hpp"
 
 namespace nearside::gpu {
 namespace {
@@ -14,7 +15,7 @@ namespace {
 class ProbedLists final : public SearchMethod {
  public:
   ProbedLists(Gpu& gpu, const Lists& lists, const ListScan& scan)
-      : gpu_(gpu), lists_(lists.view), centroids_(view_of(lists.centroids)), scan_(scan) {}
+      : gpu_(gpu), lists_(lists.view), centroids_(lists.centroids), scan_(scan) {}
 
   size_t plan(const SearchShape& shape, size_t room) override {
     plan_ = plan_lists(shape_of(shape), gpu_.card, room);
@@ -84,7 +85,7 @@ class DeviceLists final : public ListOperations {
     auto* codewords = call.take<uint8_t>(codeword_count);
     uint32_t first_outside = kNoValue;
     if (job.lists != nullptr) call->download(job.host_lists.data(), job.lists, job.host_lists.size_bytes());
-    if (job.centroids != nullptr) launch_subtract(call.queue(), {job.x, view_of(*job.centroids), job.lists});
+    if (job.centroids != nullptr) launch_subtract(call.queue(), {job.x, *job.centroids, job.lists});
     if (job.range) {
       call->runtime().fill(outside, 0xFF, sizeof(uint32_t), call->stream());
       launch_find_outside(call.queue(), {*job.range, job.x.data, job.x.values(), outside});
@@ -96,50 +97,50 @@ class DeviceLists final : public ListOperations {
     return first_outside != kNoValue ? std::optional<size_t>(first_outside) : std::nullopt;
   }
 
-  void decode(const QuantizerView& quantizer, const uint8_t* codes, const RowStore* centroids, const int64_t* labels,
+  void decode(const QuantizerView& quantizer, const uint8_t* codes, const StoreView* centroids, const int64_t* labels,
               const Dense& out) override {
     OrderedCall call(gpu_, {});
-    const StoreView bases = centroids != nullptr ? view_of(*centroids) : StoreView();
+    const StoreView bases = centroids != nullptr ? *centroids : StoreView();
     launch_unpack_codes(call.queue(), {quantizer, codes, bases, labels, out});
     call->detach();
   }
 
   void place(const Lists& lists, const Placement& job, const CallOptions& options) override {
-    OrderedCall call(gpu_, options, {job.patches.size_bytes(), job.slots.size_bytes(), job.positions.size_bytes()});
-    call->await_detached();  // A queued search must not see a page's radius change.
+    WaitingCall call(gpu_, /*ordered=*/job.codes != nullptr, options,
+                     {job.patches.size_bytes(), job.moves.size_bytes(), job.slots.size_bytes(), job.keys.size_bytes()});
     if (!job.patches.empty()) launch_patch(call.queue(), call.send(job.patches), job.patches.size());
-    const Slots targets{lists.view, view_of(lists.centroids), call.send(job.slots), std::ssize(job.slots)};
-    launch_place_rows(call.queue(), targets, job.codes, call.send(job.positions));
-    call->finish();
-  }
-
-  void edit(const ListsView& view, const ListEdit& edit) override {
-    OrderedCall call(gpu_, {},
-                     {edit.patches.size_bytes(), edit.moves.size_bytes(), edit.renumbered.size_bytes(),
-                      edit.mask.size_bytes(), edit.numbers.size_bytes()});
-    call->await_detached();
-    const Patch* patches = call.send(edit.patches);
-    const Move* moves = call.send(edit.moves);
-    const Renumber renumber{view.pages,
-                            call.send(edit.renumbered),
-                            edit.renumbered.size(),
-                            {call.send(edit.mask), call.send(edit.numbers), edit.mask.size() + edit.numbers.size()}};
-    if (!edit.patches.empty()) launch_patch(call.queue(), patches, edit.patches.size());
-    if (!edit.moves.empty()) retry([&] { launch_move_slots(call.queue(), view, moves, edit.moves.size()); });
-    if (!edit.renumbered.empty()) retry([&] { launch_renumber(call.queue(), renumber); });
-    retry([&] { call->finish(); });
+    if (!job.moves.empty()) launch_move_slots(call.queue(), lists.view, call.send(job.moves), job.moves.size());
+    if (!job.slots.empty()) {
+      const Slots targets{lists.view, lists.centroids, call.send(job.slots), std::ssize(job.slots)};
+      launch_place_rows(call.queue(), targets, job.codes, call.send(job.keys));
+    }
+    call.finish();
   }
 
   void read(const Lists& lists, std::span<const uint32_t> slots, const SlotContents& out) override {
-    OrderedCall call(gpu_, {}, {slots.size_bytes()});
-    launch_read_rows(call.queue(), {lists.view, view_of(lists.centroids), call.send(slots), std::ssize(slots)}, out);
-    call->detach();
+    if (gpu_.holds(out.vectors)) {
+      OrderedCall call(gpu_, {}, {slots.size_bytes()});
+      launch_read_rows(call.queue(), {lists.view, lists.centroids, call.send(slots), std::ssize(slots)}, out);
+      return call->detach();
+    }
+    const size_t keys = out.keys != nullptr ? slots.size() : 0;
+    const size_t codes = out.codes != nullptr ? slots.size() * lists.view.quantizer.bytes() : 0;
+    const size_t values = out.vectors != nullptr ? slots.size() * lists.view.quantizer.dim : 0;
+    WaitingCall call(gpu_, /*ordered=*/false, {},
+                     {slots.size_bytes(), sizeof(uint32_t) * keys, codes, sizeof(float) * values});
+    const Slots sources{lists.view, lists.centroids, call.send(slots), std::ssize(slots)};
+    const SlotContents staged{call.take<uint32_t>(keys), call.take<uint8_t>(codes), call.take<float>(values)};
+    launch_read_rows(call.queue(), sources, staged);
+    call.receive(out.keys, staged.keys, keys);
+    call.receive(out.codes, staged.codes, codes);
+    call.receive(out.vectors, staged.vectors, values);
+    call.finish();
   }
 
   void search(const Lists& lists, const ListScan& scan, const Search& search) override {
     ProbedLists method(gpu_, lists, scan);
     SearchTarget target;
-    target.store = {nullptr, scan.rows, Geometry::of(lists.view.quantizer.dim), lists.view.metric, {}};
+    target.store = {nullptr, scan.rows, Geometry::of(lists.view.quantizer.dim), lists.view.metric, {}, scan.keys};
     target.max_results = static_cast<uint32_t>(std::min<uint64_t>(scan.rows, uint64_t{scan.max_pages} * kPageRows));
     target.ordered = scan.chosen != nullptr;
     run_search(gpu_, target, method, search);

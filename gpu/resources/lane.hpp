@@ -53,6 +53,7 @@ class Lane {
 
   /// Whether detached work may still be running. Any thread may ask, and wait.
   bool has_detached_work() const { return detached_; }
+  bool is_running_detached_work() const { return detached_ && !runtime_.has_happened(parts_->done.get()); }
   void wait_for_detached_work() const { runtime_.wait_for_event(parts_->done.get()); }
   /// Asks the device whether detached work has ended.
   bool poll();

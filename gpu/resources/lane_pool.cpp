@@ -193,6 +193,12 @@ void LanePool::await_detached(Device& device) {
   }
 }
 
+bool LanePool::has_detached_work(Device& device) {
+  return std::ranges::any_of(all_entries(), [&](const Entry* entry) {
+    return &entry->lane.device() == &device && !entry->borrower && entry->lane.is_running_detached_work();
+  });
+}
+
 Shed LanePool::shed(Entry& entry, Pool pool) {
   std::unique_lock lock(mutex_);
   const Use use = entry.use;

@@ -46,6 +46,7 @@ class LanePool {
   Shed shed(Pool pool);
 
   void await_detached(Device& device);
+  bool has_detached_work(Device& device);
 
  private:
   enum class Use { idle, call, lent, shedding };

@@ -41,6 +41,5 @@ void Lease::await_copies() { lane_.await_copies(); }
 std::span<std::byte> Lease::mailbox() { return lane_.mailbox(); }
 void Lease::finish() { lane_.finish(); }
 void Lease::detach() { lane_.detach(); }
-void Lease::await_detached() { pool().await_detached(device_); }
 
 }  // namespace nearside::gpu

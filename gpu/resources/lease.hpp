@@ -54,8 +54,6 @@ class Lease {
   void finish();
   /// Ends the call with its work still queued. No download may be pending.
   void detach();
-  /// Waits for the work that earlier leases on this device left queued.
-  void await_detached();
 
  private:
   friend class Scratch;

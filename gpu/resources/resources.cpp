@@ -131,6 +131,11 @@ void Resources::await_detached(int device) noexcept {
   all[device]->wait_quietly([&] { lanes().await_detached(*all[device]); });
 }
 
+bool Resources::has_detached_work(int device) {
+  Device& target = this->device(device);
+  return target.watch([&] { return lanes().has_detached_work(target); });
+}
+
 void Resources::set_budget(Pool pool, size_t bytes) {
   const auto apply = [&] { accounts_->set_budget(pool, bytes); };
   if (pool == Pool::host || devices_in_use().empty()) return apply();

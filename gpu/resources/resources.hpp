@@ -54,6 +54,8 @@ class Resources {
   void require_possible(int device, size_t bytes, Purpose purpose);
   /// Waits for the work that Lease::detach left queued on the device.
   void await_detached(int device) noexcept;
+  /// Whether any of that work is still running.
+  bool has_detached_work(int device);
 
   /// Frees stacks or staging memory if it must, and throws over_budget if more than `bytes` stay live.
   void set_budget(Pool pool, size_t bytes);

@@ -19,7 +19,7 @@ __device__ inline void write_keys(const ResultView& results, Metric metric, uint
   fill(results.distances, [&](Key key) { return distance_of(metric, key); });
   fill(results.labels, [&](Key key) -> int64_t {
     if (key == kNoKey) return -1;
-    return results.ids != nullptr ? results.ids[position_of(key)] : position_of(key);
+    return results.naming(position_of(key));
   });
 }
 

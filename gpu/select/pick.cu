@@ -18,7 +18,7 @@ __global__ __launch_bounds__(kPickThreads) void pick_least_kernel(const __grid_c
 #pragma unroll
     for (uint32_t step = 0; step < kPickBurst; step += kPickThreads) {
       const uint32_t row = first + step + threadIdx.x;
-      if (row < rows && !isnan(scores[row])) best.offer(make_key(Metric::l2, scores[row], row));
+      if (row < rows && !isnan(scores[row])) best.offer(make_key(Metric::l2, scores[row], pick.context.store.key(row)));
     }
   }
   best.write(pick.context.results, Metric::l2, query);

@@ -17,7 +17,7 @@ __device__ inline void prefetch_row(const void* row, uint32_t bytes, uint32_t ro
   }
 }
 
-/// Scorer for a Rescorer whose row numbers are positions in a store.
+/// Scorer for a Rescorer whose row numbers are the slots of a store.
 struct StoreScorer {
   const StoreView& store;
   const float* query;
@@ -26,17 +26,19 @@ struct StoreScorer {
       : store(context.store), query(context.queries.vectors + size_t{number} * context.store.geometry.pitch) {}
 
   template <int kRows>
-  __device__ void score(const uint32_t (&positions)[kRows], Key (&keys)[kRows], uint32_t rows_at_once = ~0U) const {
+  __device__ void score(const uint32_t (&slots)[kRows], Key (&keys)[kRows], uint32_t rows_at_once = ~0U) const {
     const float* rows[kRows];
+    uint32_t order[kRows];
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      rows[r] = store.row(positions[r]);
+      rows[r] = store.row(slots[r]);
+      order[r] = store.key(slots[r]);
       prefetch_row(rows[r], store.geometry.row_bytes(), rows_at_once);
     }
     float distances[kRows][1];
     octet_distances<4>(store.metric, rows, {query}, store.geometry.pitch, distances);
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) keys[r] = make_key(store.metric, distances[r][0], positions[r]);
+    for (int r = 0; r < kRows; ++r) keys[r] = make_key(store.metric, distances[r][0], order[r]);
   }
 };
 

@@ -4,8 +4,11 @@
 #include <cstring>
 #include <vector>
 
+#include <unordered_map>
+#include <unordered_set>
 #include "gpu/resources/scratch.hpp"
 #include "gpu/runtime/trace.hpp"
+#include "gpu/select/slot_masks.hpp"
 
 namespace nearside::gpu {
 namespace {
@@ -119,6 +122,11 @@ class SearchCall {
   }
 
   SearchShape describe() const {
+    std::unordered_set<const uint32_t*> staged;
+    std::unordered_set<const uint32_t*> resident;
+    for (const RowMask& mask : search_.masks) {
+      if (words_of(mask) != nullptr) (mask.resident != nullptr ? resident : staged).insert(words_of(mask));
+    }
     return {.geometry = store_.geometry,
             .rows = store_.rows,
             .queries = queries_.count,
@@ -126,14 +134,16 @@ class SearchCall {
             .staged_query_bytes = stage_queries_ ? queries_.row_bytes() : 0,
             .staged_result_bytes = labels_.staged_bytes() + distances_.staged_bytes(),
             .mask_table = search_.masks.size() > 1,
-            .staged_masks = std::ranges::any_of(search_.masks, [](const RowMask& mask) { return mask.host; })};
+            .staged_masks = staged.size(),
+            .staged_mask_words = mask_words(store_.keys),
+            .slot_masks = store_.translates_masks() ? staged.size() + resident.size() : 0};
   }
 
   /// While a batch runs, the results of the one before go down and the queries of the one after come up. Two sets of
   /// staging memory are enough, because the copy stream keeps its order.
   void run_batches(const Staging& staging) {
     QueryView view;
-    if (search_.masks.size() == 1) view.shared_mask = place(search_.masks[0], staging.shared_mask);
+    if (search_.masks.size() <= 1) view.shared_mask = place_shared_mask(staging.sets[0]);
     Batch previous;
     for (size_t turn = 0; previous.first + previous.count < queries_.count; ++turn) {
       const int64_t first = previous.first + previous.count;
@@ -167,23 +177,42 @@ class SearchCall {
     options.check_deadline();
   }
 
-  const uint32_t* place(const RowMask& mask, uint32_t* staged) {
-    if (mask.resident != nullptr) return static_cast<const uint32_t*>(mask.resident->data());
-    if (mask.host == nullptr) return nullptr;
-    upload(lease_, staged, {mask.host, mask_words(store_.rows)});
-    return staged;
+  static const uint32_t* words_of(const RowMask& mask) { return mask.resident != nullptr ? mask.resident : mask.host; }
+
+  /// Returns the mask in device memory. If it has to go there, it goes to `next`, which moves past it.
+  const uint32_t* place(const RowMask& mask, uint32_t*& next) {
+    if (mask.resident != nullptr) return mask.resident;
+    upload(lease_, next, {mask.host, mask_words(store_.keys)});
+    return std::exchange(next, next + mask_words(store_.keys));
+  }
+
+  const uint32_t* place_shared_mask(Staging::Set staged) {
+    if (search_.masks.empty() || words_of(search_.masks[0]) == nullptr) return store_.live;
+    const uint32_t* keys = place(search_.masks[0], staged.masks);
+    if (!store_.translates_masks()) return keys;
+    launch_slot_masks(queue_of(lease_), {.store = store_, .only = keys, .out = staged.slot_masks});
+    return staged.slot_masks;
   }
 
   const uint32_t* const* place_masks(const Batch& batch) {
-    const std::span<const RowMask> masks = search_.masks.subspan(static_cast<size_t>(batch.first), batch.count);
-    std::vector<const uint32_t*> table(masks.size());
-    for (size_t i = 0; i < masks.size(); ++i) {
-      const bool repeat = i > 0 && masks[i].host != nullptr && masks[i].host == masks[i - 1].host;
-      uint32_t* staged = masks[i].host != nullptr ? batch.staged->masks + i * mask_words(store_.rows) : nullptr;
-      table[i] = repeat ? table[i - 1] : place(masks[i], staged);
+    Staging::Set staged = *batch.staged;
+    std::vector<const uint32_t*> table(batch.count);
+    std::unordered_map<const uint32_t*, const uint32_t*> placed{{nullptr, store_.live}};
+    for (uint32_t i = 0; i < batch.count; ++i) {
+      const RowMask& mask = search_.masks[batch.first + i];
+      const auto [entry, is_new] = placed.try_emplace(words_of(mask));
+      if (is_new) entry->second = place(mask, staged.masks);
+      if (is_new && store_.translates_masks()) {
+        uint32_t* slots = staged.slot_masks + (table.size() - batch.count) * mask_words(store_.rows);
+        table.push_back(std::exchange(entry->second, slots));
+      }
+      table[i] = entry->second;
     }
-    upload(lease_, batch.staged->mask_table, table);
-    return batch.staged->mask_table;
+    upload(lease_, staged.mask_table, table);
+    if (const auto count = static_cast<uint32_t>(table.size() - batch.count); count > 0) {
+      launch_slot_masks(queue_of(lease_), {store_, nullptr, staged.mask_table + batch.count, count, staged.slot_masks});
+    }
+    return staged.mask_table;
   }
 
   std::byte* staged_distances(const Batch& batch) const {
@@ -193,7 +222,7 @@ class SearchCall {
   ResultView results_of(const Batch& batch) const {
     return {.distances = distances_.target(batch, staged_distances(batch)),
             .labels = labels_.target(batch, batch.staged->results),
-            .ids = search_.ids != nullptr ? static_cast<const int64_t*>(search_.ids->data()) : nullptr};
+            .naming = search_.naming};
   }
 
   void download(const Batch& batch) {

@@ -25,7 +25,7 @@ class SearchMethod {
 
 /// What is searched.
 struct SearchTarget {
-  StoreView store;           ///< At least its rows, geometry and metric.
+  StoreView store;           ///< At least its rows, keys, geometry and metric.
   uint32_t max_results = 0;  ///< For one query.
   bool ordered = false;      ///< Whether the method reads memory that the call's stream has yet to write.
 };

@@ -17,8 +17,10 @@ struct SearchShape {
   // What passes through scratch on its way from or to the host, for each query.
   size_t staged_query_bytes = 0;
   size_t staged_result_bytes = 0;
-  bool mask_table = false;    ///< Each query has a mask of its own.
-  bool staged_masks = false;  ///< The shared mask, or some of the table's, are in host memory.
+  bool mask_table = false;       ///< Each query has a mask of its own.
+  size_t staged_masks = 0;       ///< The different masks that are in host memory.
+  size_t staged_mask_words = 0;  ///< Of each.
+  size_t slot_masks = 0;         ///< The different masks whose keys must be turned into slots.
 
   uint32_t tiles() const { return ceil_div(rows, kTileRows); }
 };
@@ -28,9 +30,10 @@ struct Staging {
   /// What is copied while the batch before or after runs.
   struct Set {
     std::byte* queries = nullptr;
-    std::byte* results = nullptr;  ///< The labels of the batch, then its distances.
-    const uint32_t** mask_table = nullptr;
+    std::byte* results = nullptr;           ///< The labels of the batch, then its distances.
+    const uint32_t** mask_table = nullptr;  ///< Each query's mask, and then those of keys that are to be turned.
     uint32_t* masks = nullptr;
+    uint32_t* slot_masks = nullptr;
   };
 
   Staging() = default;
@@ -40,7 +43,6 @@ struct Staging {
   uint32_t batch = 0;
   uint32_t piece = 0;  ///< Queries of a batch that are copied at a time.
   std::array<Set, 2> sets;
-  uint32_t* shared_mask = nullptr;
 };
 
 /// Gives the keys of `blocks` blocks their scratch, if they need any.

@@ -6,54 +6,7 @@
 namespace nearside::gpu {
 namespace {
 
-constexpr uint32_t kSampleRows = 1024;
-constexpr uint32_t kSampleParts = 32;
-
-/// The median over the block's first `parts` warps, lane by lane.
-__device__ float median_of_parts(float value, uint32_t parts) {
-  __shared__ float values[kSampleParts][kWarpSize];
-  __shared__ float medians[kWarpSize];
-  const uint32_t part = warp_id();
-  values[part][lane_id()] = value;
-  __syncthreads();
-  uint32_t rank = 0;
-  for (uint32_t other = 0; other < parts; ++other) {
-    const float rival = values[other][lane_id()];
-    rank += rival < value || (rival == value && other < part);
-  }
-  if (part < parts && rank == parts / 2) medians[lane_id()] = value;
-  __syncthreads();
-  return medians[lane_id()];
-}
-
-/// Medians of means, so that a few wild rows do not drag the centre away from all the others.
-__global__ __launch_bounds__(kSampleParts* kWarpSize) void fit_centering_kernel(StoreView store) {
-  const int column = min(static_cast<int>(blockIdx.x) * kWarpSize + lane_id(), store.geometry.dim - 1);
-  const uint32_t samples = min(store.rows, kSampleRows);
-  const uint32_t parts = min(ceil_div(samples, 8), kSampleParts);
-  const auto typical = [&](auto measure) {
-    double sum = 0;
-    int count = 0;
-#pragma unroll 8
-    for (uint32_t sample = warp_id(); sample < samples; sample += parts, ++count) {
-      sum += measure(double{store.row(uint64_t{sample} * store.rows / samples)[column]});
-    }
-    return median_of_parts(static_cast<float>(sum / max(count, 1)), parts);
-  };
-  const float centre = typical([](double value) { return value; });
-  const float spread = typical([&](double value) { return fabs(value - centre); });
-  if (warp_id() == 0 && blockIdx.x * kWarpSize + lane_id() == column) {
-    store.centering.centre[column] = centre;
-    store.centering.spread[column] = spread;
-  }
-}
-
 constexpr int kEncodeWarps = 8;
-
-struct EncodeArguments {
-  StoreView store;
-  IndexList tiles;
-};
 
 /// The greatest of a value of each row of the tile; every warp works it out for itself.
 template <typename Value>
@@ -84,11 +37,11 @@ __device__ RowFacts measure_row(const StoreView& store, const float* row, Int8En
   return {squares, bias, {}, encoder.largest(row, 1)};
 }
 
-__global__ __launch_bounds__(kEncodeWarps* kWarpSize, 4) void encode_tiles_kernel(EncodeArguments arguments) {
+__global__ __launch_bounds__(kEncodeWarps* kWarpSize,
+                             4) void encode_tiles_kernel(const __grid_constant__ StoreView store) {
   __shared__ __align__(16) float segments[kEncodeWarps][kSegmentFloats];
   __shared__ RowFacts facts[kTileRows];
-  const StoreView& store = arguments.store;
-  const uint32_t number = arguments.tiles[blockIdx.x];
+  const uint32_t number = blockIdx.x;
   const Tile tile = store.tiles[number];
   // The last row fills the rest of its tile, which changes no maximum.
   const int last = static_cast<int>(min(store.rows - number * kTileRows, uint32_t{kTileRows})) - 1;
@@ -128,13 +81,8 @@ __global__ __launch_bounds__(kEncodeWarps* kWarpSize, 4) void encode_tiles_kerne
 
 }  // namespace
 
-void launch_fit_centering(const KernelQueue& queue, const StoreView& store) {
-  const auto blocks = static_cast<unsigned>(ceil_div(store.geometry.dim, kWarpSize));
-  queue.launch(fit_centering_kernel, {blocks, 1, kSampleParts * kWarpSize, 0}, store);
-}
-
-void launch_encode_tiles(const KernelQueue& queue, const StoreView& store, const IndexList& tiles) {
-  queue.launch(encode_tiles_kernel, {tiles.count, 1, kEncodeWarps * kWarpSize, 0}, {store, tiles});
+void launch_encode_tiles(const KernelQueue& queue, const StoreView& store) {
+  queue.launch(encode_tiles_kernel, {store.tile_count(), 1, kEncodeWarps * kWarpSize, 0}, store);
 }
 
 }  // namespace nearside::gpu

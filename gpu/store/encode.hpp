@@ -6,9 +6,7 @@
 
 namespace nearside::gpu {
 
-/// Sets the centering from a sample of the rows. Every tile must then be encoded again.
-void launch_fit_centering(const KernelQueue& queue, const StoreView& store);
-
-void launch_encode_tiles(const KernelQueue& queue, const StoreView& store, const IndexList& tiles);
+/// Writes the codes of every tile.
+void launch_encode_tiles(const KernelQueue& queue, const StoreView& store);
 
 }  // namespace nearside::gpu

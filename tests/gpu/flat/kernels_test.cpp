@@ -26,7 +26,10 @@ Rows rows_of(const Matrix& matrix, int64_t first, int64_t count) {
 class Stored {
  public:
   Stored(std::shared_ptr<Gpu> gpu, support::Dataset data, Metric metric)
-      : gpu_(std::move(gpu)), data_(std::move(data)), metric_(metric), store_(gpu_, data_.base.dim, metric) {
+      : gpu_(std::move(gpu)),
+        data_(std::move(data)),
+        metric_(metric),
+        store_(backend_of(*gpu_), data_.base.dim, metric) {
     const int64_t head = data_.base.rows * 3 / 5;
     store_.write(rows_of(data_.base, 0, head), {}, {});
     store_.write(rows_of(data_.base, head, data_.base.rows - head), {}, {});
@@ -123,7 +126,7 @@ class Stored {
   std::shared_ptr<Gpu> gpu_;
   support::Dataset data_;
   Metric metric_;
-  Store store_;
+  TileStore store_;
   std::vector<std::vector<float>> row_bounds_;
   std::vector<std::vector<float>> least_scores_;  ///< None for a query that is not screened.
 };
@@ -261,7 +264,7 @@ TEST_F(Kernels, QueriesThatNoScreenCanNarrowTakeTheSlowPath) {
 TEST_F(Kernels, SearchesOnSeveralStreamsDoNotDisturbEachOther) {
   constexpr int64_t kCall = 20;
   const support::Dataset data = support::make_dataset("gaussian", {700'000, 128, 100 * kCall}, 1);
-  Store store(gpu, data.base.dim, Metric::l2);
+  TileStore store(backend_of(*gpu), data.base.dim, Metric::l2);
   store.write(rows_of(data.base, 0, data.base.rows), {}, {});
   const auto search = [&](int64_t first, int64_t count) {
     support::Found found(count, 30);
