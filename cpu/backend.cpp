@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "cpu/base/memory.hpp"
 #include "cpu/dense/dense.hpp"
-#include "cpu/flat/store.hpp"
+#include "cpu/flat/tiles.hpp"
 #include "cpu/ivf/lists.hpp"
 
 namespace nearside::cpu {
@@ -30,16 +31,14 @@ class CpuBackend final : public Backend {
       : Backend({kCpu, accounts, &cpu::host_math(), caller_memory.get()}),
         accounts_(std::move(accounts)),
         caller_memory_(std::move(caller_memory)),
-        gate_(std::make_shared<ScratchGate>(accounts_)),
+        tiles_(make_tile_operations(*supported_kernels().front(), accounts_)),
         dense_(make_dense_operations(*supported_kernels().front())),
-        lists_(make_list_operations(*supported_kernels().front(), *dense_, accounts_)) {}
+        lists_(make_list_operations(*supported_kernels().front(), *tiles_, *dense_, accounts_)) {}
 
+  TileOperations& tiles() override { return *tiles_; }
   DenseOperations& dense() override { return *dense_; }
   ListOperations& lists() override { return *lists_; }
 
-  std::unique_ptr<RowStore> make_store(int dim, Metric metric) override {
-    return cpu::make_store({dim, metric, supported_kernels().front()}, accounts_, gate_);
-  }
   std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) override {
     return std::make_unique<HostBuffer>(accounts_, purpose, bytes);
   }
@@ -49,10 +48,8 @@ class CpuBackend final : public Backend {
   }
 
   void require_possible(size_t bytes, Purpose purpose) const override { require_room(accounts_, purpose, bytes); }
-  size_t store_bytes(int dim, int64_t rows) const override {
-    const Layout layout(dim);
-    return layout.bytes(layout.blocks_for(rows));
-  }
+  bool settle(bool /*wait*/) override { return true; }
+  void patch(std::span<const Patch> patches) override { apply_patches(patches); }
 
   bool on_device(const void* /*pointer*/) const override { return false; }
   void copy(void* to, const void* from, size_t bytes, const CallOptions& /*options*/) override {
@@ -62,7 +59,7 @@ class CpuBackend final : public Backend {
  private:
   std::shared_ptr<Accounts> accounts_;
   std::shared_ptr<const CallerMemory> caller_memory_;
-  std::shared_ptr<ScratchGate> gate_;
+  std::unique_ptr<TileOperations> tiles_;
   std::unique_ptr<DenseOperations> dense_;
   std::unique_ptr<ListOperations> lists_;
 };

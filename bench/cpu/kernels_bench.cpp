@@ -5,8 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "core/store/tile_store.hpp"
 #include "cpu/backend.hpp"
-#include "cpu/flat/block.hpp"
+#include "cpu/flat/tile_codes.hpp"
 #include "tests/support/datasets.hpp"
 
 namespace nearside::cpu {
@@ -19,11 +20,9 @@ support::Dataset block_data(const benchmark::State& state) {
   return support::make_dataset("gaussian", {kRows, static_cast<int>(state.range(0)), kQueries}, 1);
 }
 
-Block make_block(const Kernels* kernels, const support::Matrix& rows) {
-  Block block(std::make_shared<Accounts>(), {rows.dim, Metric::l2, kernels}, kRows);
-  std::ranges::copy(rows.values, block.row(0));
-  block.grow(kRows);
-  return block;
+TileStore store_of(const support::Matrix& rows) {
+  return TileStore::of(make_backend(std::make_shared<Accounts>()), Rows::dense(rows.row(0), rows.rows, rows.dim),
+                       Metric::l2);
 }
 
 void report_products(benchmark::State& state) {
@@ -33,7 +32,8 @@ void report_products(benchmark::State& state) {
 
 void screen(benchmark::State& state, const Kernels* kernels) {
   const support::Dataset data = block_data(state);
-  const Block block = make_block(kernels, data.base);
+  const TileStore store = store_of(data.base);
+  const TileStore::Pinned pinned = store.pin(/*outlives_call=*/false);
   std::vector<int8_t> codes(data.queries.values.size());
   std::vector<ScreenQuery> queries(kQueries);
   std::vector<const ScreenQuery*> all(kQueries);
@@ -43,17 +43,20 @@ void screen(benchmark::State& state, const Kernels* kernels) {
   }
   std::vector<uint32_t> survivors(kQueries);
   while (state.KeepRunning()) {
-    for (int q = 0; q < kQueries; ++q) block.prepare(data.queries.row(q), queries[q]);
-    for (int first = 0; first < kRows; first += kStripRows) kernels->screen(block.strip(first), all, survivors.data());
+    const auto codes_at = [&](int slot) { return TileCodes(pinned.view.tiles[slot / kTileRows].codes, data.base.dim); };
+    for (int q = 0; q < kQueries; ++q) codes_at(0).prepare(*kernels, Metric::l2, data.queries.row(q), queries[q]);
+    for (int first = 0; first < kRows; first += kStripRows)
+      kernels->screen(codes_at(first).strip(first % kTileRows / kStripRows), all, survivors.data());
   }
   report_products(state);
 }
 
 void distances(benchmark::State& state, const Kernels* kernels) {
   const support::Dataset data = block_data(state);
-  const Block block = make_block(kernels, data.base);
+  const TileStore store = store_of(data.base);
+  const TileStore::Pinned pinned = store.pin(/*outlives_call=*/false);
   std::vector<const float*> rows(kRows);
-  for (int i = 0; i < kRows; ++i) rows[i] = block.row(i);
+  for (int i = 0; i < kRows; ++i) rows[i] = pinned.view.row(i);
   std::vector<float> out(size_t{kQueries} * kStripRows);
   while (state.KeepRunning()) {  // The first rows serve as queries, since they are aligned as a search's are.
     for (int first = 0; first < kRows; first += kStripRows) {
@@ -64,10 +67,17 @@ void distances(benchmark::State& state, const Kernels* kernels) {
 }
 
 void encode(benchmark::State& state, const Kernels* kernels) {
-  Block block = make_block(kernels, block_data(state).base);
-  while (state.KeepRunning()) {
-    block.truncate(0);
-    block.grow(kRows);
+  const TileStore store = store_of(block_data(state).base);
+  const TileStore::Pinned pinned = store.pin(/*outlives_call=*/false);
+  const TileRun run{pinned.view.geometry, Metric::l2, {pinned.view.tiles, pinned.view.tile_count()}, 0, kRows};
+  while (state.KeepRunning()) {  // A tile at a time, which keeps it on one thread.
+    for (size_t i = 0; i < run.tiles.size(); ++i) {
+      encode_tiles(*kernels,
+                   {{run.geometry, run.metric, run.tiles.subspan(i, 1), 0, kTileRows},
+                    {},
+                    i > 0 ? run.tiles[i - 1].codes : nullptr},
+                   {});
+    }
   }
   state.SetItemsProcessed(state.iterations() * kRows);
 }
@@ -91,21 +101,36 @@ void search(benchmark::State& state, const char* dataset) {
   const int dim = static_cast<int>(state.range(0));
   const int64_t count = state.range(1);
   const support::Dataset data = support::make_dataset(dataset, {kStored, dim, count}, 1);
-  const auto accounts = std::make_shared<Accounts>();
-  const auto store = make_backend(accounts)->make_store(dim, Metric::l2);
-  store->write(Rows::dense(data.base.row(0), kStored, dim), {}, {});
+  const TileStore store = store_of(data.base);
   std::vector<int64_t> labels(count * kResults);
   Search call;
   call.queries = Rows::dense(data.queries.row(0), count, dim);
   call.k = kResults;
   call.labels = labels.data();
-  while (state.KeepRunning()) store->search(call);
+  while (state.KeepRunning()) store.search(call);
   state.SetItemsProcessed(state.iterations() * count);
-  const double scored = static_cast<double>(accounts->read(Counter::survivors)) / static_cast<double>(count);
+  const double scored =
+      static_cast<double>(store.backend()->accounts().read(Counter::survivors)) / static_cast<double>(count);
   state.counters["scored"] = {scored, benchmark::Counter::kAvgIterations};
 }
 
+/// With a snapshot after each, as an index takes.
+void add_one_row(benchmark::State& state) {
+  const support::Dataset data = block_data(state);
+  TileStore store = store_of(data.base);
+  TileStore published = store;
+  while (state.KeepRunning()) {
+    store.write(Rows::dense(data.base.row(store.size() % kRows), 1, data.base.dim), {}, {});
+    published = store;
+  }
+}
+
 void register_all() {
+  benchmark::RegisterBenchmark("add_one_row", add_one_row)
+      ->Arg(128)
+      ->Arg(768)
+      ->Iterations(50'000)
+      ->Unit(benchmark::kMicrosecond);
   const auto on_a_block = [](const std::string& name, auto function, auto... arguments) {
     benchmark::RegisterBenchmark(name.c_str(), function, arguments...)->Arg(128)->Arg(768);
   };

@@ -10,13 +10,13 @@
 #include <memory>
 #include <optional>
 #include <span>
-
 #include <vector>
+
+#include "core/backend/search.hpp"
 #include "core/base/accounts.hpp"
 #include "core/base/error.hpp"
 #include "core/base/interrupt.hpp"
 #include "core/base/rows.hpp"
-#include "core/backend/search.hpp"
 
 namespace nearside {
 
@@ -90,7 +90,6 @@ class Backend : public std::enable_shared_from_this<Backend> {
   virtual DenseOperations& dense() = 0;
   virtual ListOperations& lists() = 0;
 
-  
   virtual std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) = 0;
   /// Scratch for the length of a call, which is ordered on the call's stream.
   virtual std::shared_ptr<void> borrow(size_t bytes, const CallOptions& options) = 0;

@@ -17,7 +17,6 @@ inline const uint32_t* host_mask(const Search& search, int64_t query) {
 
 /// Writes sorted keys as a query's row of results. They may be stored in that row's labels.
 inline void write_results(const Search& search, Metric metric, int64_t query, std::span<const Key> keys) {
-  
   for (int64_t i = 0; i < search.k; ++i) {
     const Key key = i < std::ssize(keys) ? keys[i] : kNoKey;
     const int64_t at = query * search.k + i;

@@ -19,7 +19,6 @@ struct RankedWord {
   uint32_t rank;
 };
 
-
 /// The number of keys below `key` that are in a mask.
 NEARSIDE_ANYWHERE inline uint32_t rank_in(const RankedWord* mask, uint32_t key) {
   return mask[key / 32].rank + count_ones(mask[key / 32].bits & ((1U << key % 32) - 1));

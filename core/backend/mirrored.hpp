@@ -4,10 +4,11 @@
 #include <cstring>
 #include <list>
 #include <mutex>
-#include "core/backend/backend.hpp"
-#include "core/base/cow_array.hpp"
-#include "core/base/chunks.hpp"
 #include <utility>
+
+#include "core/backend/backend.hpp"
+#include "core/base/chunks.hpp"
+#include "core/base/cow_array.hpp"
 
 namespace nearside {
 
@@ -34,7 +35,8 @@ class Mirrored : public CowArray<T> {
   void reserve(const std::shared_ptr<Backend>& backend, size_t items, Purpose purpose, bool ahead, bool eager = true) {
     if (items <= capacity()) return;
     const size_t roomy = capacity() + capacity() / 4;
-    allocate(backend, ahead && 8 * bytes_for(roomy) <= backend->room() ? std::max(items, roomy) : items, purpose, eager);
+    allocate(backend, ahead && 8 * bytes_for(roomy) <= backend->room() ? std::max(items, roomy) : items, purpose,
+             eager);
   }
 
   /// `outlives_call` says that queued kernels may read it after the pointer is gone.
@@ -77,7 +79,9 @@ class Mirrored : public CowArray<T> {
           if (each.readers == 0 && (idle == nullptr || idle->maybe_queued)) idle = &each;
         }
         if (idle != nullptr && (!idle->maybe_queued || backend->settle(/*wait=*/false))) return *idle;
-        const bool affordable = replicas.size() < (backend->device() == Backend::kCpu ? 8 * kMaxReplicas : kMaxReplicas) && bytes <= backend->room();
+        const bool affordable =
+            replicas.size() < (backend->device() == Backend::kCpu ? 8 * kMaxReplicas : kMaxReplicas) &&
+            bytes <= backend->room();
         if (replicas.empty() || affordable || (idle == nullptr && Clock::now() >= give_up)) return add_replica();
         if (idle != nullptr && backend->settle(/*wait=*/true)) return *idle;
       }
@@ -104,7 +108,8 @@ class Mirrored : public CowArray<T> {
         for (size_t i = first; i < last && patches.size() <= max_patches; ++i) {
           const auto now = std::bit_cast<Words>(page != nullptr ? page[i - first] : version[i]);
           if (i < old.size() && now == std::bit_cast<Words>(before != nullptr ? before[i - first] : T{})) continue;
-          for (size_t j = 0; j < kWords; ++j) patches.push_back({replica.memory->template as<uint32_t>() + i * kWords + j, now[j]});
+          for (size_t j = 0; j < kWords; ++j)
+            patches.push_back({replica.memory->template as<uint32_t>() + i * kWords + j, now[j]});
         }
       }
       if (patches.size() > max_patches) {

@@ -130,8 +130,6 @@ struct Move {
   uint32_t to;
 };
 
-
-
 /// What to read from some slots. Each is dense, and may be null. All are in host memory, or else the vectors alone in
 /// device memory.
 struct SlotContents {
@@ -141,8 +139,8 @@ struct SlotContents {
 };
 
 struct ListScan {
-  uint32_t rows = 0;        ///< In all lists, dead ones among them.
-  uint32_t keys = 0;        ///< Every order key is below this.
+  uint32_t rows = 0;       ///< In all lists, dead ones among them.
+  uint32_t keys = 0;       ///< Every order key is below this.
   uint32_t probes = 1;     ///< No more than the lists.
   uint32_t max_pages = 0;  ///< In any `probes` lists.
   ScanLimit limit;
@@ -154,12 +152,12 @@ struct ListScan {
 /// Vectors to turn into codes.
 struct Encoding {
   QuantizerView quantizer;
-  Dense x;                              ///< Fewer than 2^32 values. They are overwritten with the residuals.
+  Dense x;                               ///< Fewer than 2^32 values. They are overwritten with the residuals.
   const StoreView* centroids = nullptr;  ///< If set, what is coded is each row minus its centroid.
-  const int64_t* lists = nullptr;       ///< The list of each row; null if there is only one.
-  std::optional<ValueRange> range;      ///< If set, every coded value is checked against it.
-  uint8_t* codes = nullptr;             ///< Dense. Null for float32, whose codes are `x` itself.
-  std::span<int64_t> host_lists;        ///< Gets a copy of `lists`.
+  const int64_t* lists = nullptr;        ///< The list of each row; null if there is only one.
+  std::optional<ValueRange> range;       ///< If set, every coded value is checked against it.
+  uint8_t* codes = nullptr;              ///< Dense. Null for float32, whose codes are `x` itself.
+  std::span<int64_t> host_lists;         ///< Gets a copy of `lists`.
 };
 
 /// Writes to slots that no search reads, in the order of these members.
@@ -178,7 +176,8 @@ class ListOperations {
   /// Returns the index in x.data of the first value that is out of range, if any.
   virtual std::optional<size_t> encode(const Encoding& encoding, const CallOptions& options) = 0;
   /// Decodes dense codes. With `centroids`, adds to each the one that `labels` names.
-  virtual void decode(const QuantizerView& quantizer, const uint8_t* codes, const StoreView* centroids, const int64_t* labels, const Dense& out) = 0;
+  virtual void decode(const QuantizerView& quantizer, const uint8_t* codes, const StoreView* centroids,
+                      const int64_t* labels, const Dense& out) = 0;
   /// Writes rows with their keys and biases, and raises their pages' radii. Complete on return.
   virtual void place(const Lists& lists, const Placement& placement, const CallOptions& options) = 0;
   virtual void read(const Lists& lists, std::span<const uint32_t> slots, const SlotContents& out) = 0;

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <cmath>
+
+#include "core/backend/labels.hpp"
 #include "core/backend/quantizer_view.hpp"
 #include "core/base/ranking.hpp"
-#include "core/backend/labels.hpp"
 
 namespace nearside {
 
@@ -41,15 +42,13 @@ struct ListsView {
 
   NEARSIDE_ANYWHERE size_t header_bytes() const { return metric == Metric::l2 ? sizeof(float) * kPageRows : 0; }
   NEARSIDE_ANYWHERE size_t page_bytes() const { return header_bytes() + kPageRows * quantizer.stored_bytes(); }
-NEARSIDE_ANYWHERE uint32_t* keys_of(uint32_t page) const { return keys + size_t{page} * kPageRows; }
+  NEARSIDE_ANYWHERE uint32_t* keys_of(uint32_t page) const { return keys + size_t{page} * kPageRows; }
   /// For y = row - centroid, each is y * (y + 2 (centroid - origin)).
   NEARSIDE_ANYWHERE static float* biases(const Page& page) { return reinterpret_cast<float*>(page.data); }
   NEARSIDE_ANYWHERE uint8_t* code(const Page& page, uint32_t row) const {
     return page.data + header_bytes() + row * quantizer.stored_bytes();
   }
 };
-
-
 
 /// Where the scan of one query's lists stops.
 struct ScanLimit {

@@ -3,13 +3,12 @@
 
 #include <array>
 #include <span>
+
+#include "core/backend/labels.hpp"
 #include "core/base/call_options.hpp"
 #include "core/base/rows.hpp"
-#include "core/backend/labels.hpp"
 
 namespace nearside {
-
-
 
 /// A set of order keys: key i is bit i % 32 of word i / 32. It has at least mask_words() words for the keys of the
 /// index. With neither member set, every key is in it.
@@ -43,11 +42,11 @@ enum class Labels { ids, positions, keys };
 class UserDistance;
 
 struct Search {
-  Rows queries;                            ///< At least one. A query with NaN or infinity finds nothing.
-  int64_t k = 0;                           ///< 1 to kMaxRows. Label -1 and distance_of(kNoKey) pad a short row.
-  float* distances = nullptr;              ///< count * k, or null if they are not wanted.
-  int64_t* labels = nullptr;               ///< count * k.
-  std::span<const RowMask> masks = {};           ///< None, one for all queries, or one each.
+  Rows queries;                         ///< At least one. A query with NaN or infinity finds nothing.
+  int64_t k = 0;                        ///< 1 to kMaxRows. Label -1 and distance_of(kNoKey) pad a short row.
+  float* distances = nullptr;           ///< count * k, or null if they are not wanted.
+  int64_t* labels = nullptr;            ///< count * k.
+  std::span<const RowMask> masks = {};  ///< None, one for all queries, or one each.
   Labels label_kind = Labels::ids;
   KeyLabels naming = {};                   ///< Set by the outermost layer that has ids, which then asks for keys.
   const int64_t* host_ids = nullptr;       ///< naming.ids on the host.

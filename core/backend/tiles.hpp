@@ -36,17 +36,21 @@ struct StoreView {
   Geometry geometry;
   Metric metric = Metric::l2;
   Centering centering = {};
-  uint32_t keys = 0;                      ///< Every order key is below this.
-  const uint32_t* live = nullptr;         ///< A bit for each slot; null if no row is dead.
-  const uint32_t* key_offsets = nullptr;  ///< For each slot, its key minus the slot; null if all are 0.
-  const uint32_t* slot_offsets = nullptr; ///< For each key, its slot minus the key. Only where rows are read by key.
+  uint32_t keys = 0;                       ///< Every order key is below this.
+  const uint32_t* live = nullptr;          ///< A bit for each slot; null if no row is dead.
+  const uint32_t* key_offsets = nullptr;   ///< For each slot, its key minus the slot; null if all are 0.
+  const uint32_t* slot_offsets = nullptr;  ///< For each key, its slot minus the key. Only where rows are read by key.
 
   NEARSIDE_ANYWHERE uint32_t tile_count() const { return ceil_div(rows, kTileRows); }
   NEARSIDE_ANYWHERE float* row(uint32_t slot) const {
     return tiles[slot / kTileRows].rows + static_cast<size_t>(slot % kTileRows) * geometry.pitch;
   }
-  NEARSIDE_ANYWHERE uint32_t key(uint32_t slot) const { return key_offsets != nullptr ? slot + key_offsets[slot] : slot; }
-  NEARSIDE_ANYWHERE uint32_t slot(uint32_t key) const { return slot_offsets != nullptr ? key + slot_offsets[key] : key; }
+  NEARSIDE_ANYWHERE uint32_t key(uint32_t slot) const {
+    return key_offsets != nullptr ? slot + key_offsets[slot] : slot;
+  }
+  NEARSIDE_ANYWHERE uint32_t slot(uint32_t key) const {
+    return slot_offsets != nullptr ? key + slot_offsets[key] : key;
+  }
 
   /// Whether a mask of keys differs from the mask of the slots that it allows.
   NEARSIDE_ANYWHERE bool translates_masks() const { return live != nullptr || key_offsets != nullptr; }

@@ -24,7 +24,8 @@ class CowArray {
  public:
   CowArray() : CowArray(1) {}
   explicit CowArray(size_t width)
-      : width_(width), page_bits_(static_cast<int>(std::bit_width(std::max<size_t>(kPageBytes / (sizeof(T) * width), 1))) - 1) {}
+      : width_(width),
+        page_bits_(static_cast<int>(std::bit_width(std::max<size_t>(kPageBytes / (sizeof(T) * width), 1))) - 1) {}
   CowArray(const CowArray& other) noexcept { *this = other; }
   CowArray& operator=(const CowArray& other) noexcept {
     if (this == &other) return *this;
@@ -140,7 +141,8 @@ class CowArray {
     if (ours == theirs || first >= end) return;
     if (level == 0) return visit(first, std::min(page_items(), end - first));
     for (size_t i = 0; i < kFanOut; ++i) {
-      compare(child(ours, i), child(theirs, i), level - 1, first + (i << (page_bits_ + (level - 1) * kFanOutBits)), end, visit);
+      compare(child(ours, i), child(theirs, i), level - 1, first + (i << (page_bits_ + (level - 1) * kFanOutBits)), end,
+              visit);
     }
   }
 

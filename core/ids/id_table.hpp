@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <vector>
 #include <utility>
+#include <vector>
 
 namespace nearside {
 

@@ -7,8 +7,6 @@
 
 namespace nearside {
 
-
-
 std::vector<int64_t> run_of(int64_t first, int64_t count) {
   std::vector<int64_t> numbers(count);
   std::iota(numbers.begin(), numbers.end(), first);

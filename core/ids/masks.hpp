@@ -5,7 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "core/backend/pages.hpp"
+#include "core/backend/labels.hpp"
+#include "core/base/error.hpp"
 
 namespace nearside {
 

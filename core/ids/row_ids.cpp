@@ -1,7 +1,8 @@
 #include "core/ids/row_ids.hpp"
 
-#include "core/backend/host_charge.hpp"
 #include <ranges>
+
+#include "core/backend/host_charge.hpp"
 
 namespace nearside {
 
@@ -17,7 +18,8 @@ size_t table_bytes(size_t capacity) { return IdTable::bytes(capacity) + sizeof(u
 Footprint RowIds::footprint(const Backend& backend, int64_t rows, bool stored, bool with_table) {
   if (!stored || rows == 0) return {RowKeys::backend_bytes(rows), 0};
   const auto count = static_cast<size_t>(column_capacity(rows));
-  return {backend.device() != Backend::kCpu ? sizeof(int64_t) * count : 0, sizeof(int64_t) * count + (with_table ? table_bytes(count) : 0)};
+  return {backend.device() != Backend::kCpu ? sizeof(int64_t) * count : 0,
+          sizeof(int64_t) * count + (with_table ? table_bytes(count) : 0)};
 }
 
 std::vector<int64_t> RowIds::ids_from(int64_t first, int64_t count) const {
@@ -41,11 +43,13 @@ void RowIds::build_table() const {
   if (table_.value && table_.value->stamp == stamp_) return;
   table_.value.reset();
   const auto capacity = static_cast<size_t>(column_->capacity);
-  table_.value = {charge_host(backend_, Purpose::ids, table_bytes(capacity)), IdTable(capacity), std::vector<uint32_t>(capacity)};
+  table_.value = {charge_host(backend_, Purpose::ids, table_bytes(capacity)), IdTable(capacity),
+                  std::vector<uint32_t>(capacity)};
   index_keys(0, /*skip_dead=*/false);  // The removals of a change that is under way may yet be undone.
 }
 
-void RowIds::for_each_match(std::span<const int64_t> ids, bool all, const std::function<void(size_t, int64_t)>& visit) const {
+void RowIds::for_each_match(std::span<const int64_t> ids, bool all,
+                            const std::function<void(size_t, int64_t)>& visit) const {
   if (!column_) {
     for (size_t i = 0; i < ids.size(); ++i) {
       if (ids[i] >= 0 && ids[i] < size()) visit(i, keys_.key_at(ids[i]));
@@ -183,6 +187,8 @@ void RowIds::rebuild_column(int64_t capacity, bool dense) {
   } else {
     for (int64_t key = 0; key < keys_.end(); ++key) column->values[key] = id_of(key);
   }
+  if (!column_) greatest_ = kUnknown;
+  if (!column_ && keys_.dead() > 0) epoch_ = unique_stamp();  // A filter no longer sees that rows were renumbered.
   column_ = std::move(column);
   stamp_ = unique_stamp();
   upload(0, dense ? size() : keys_.end());
@@ -192,18 +198,21 @@ void RowIds::append(int64_t count, std::span<const int64_t> ids) {
   if (count == 0) return;
   const int64_t first = keys_.end();
   const int64_t position = size();
-  const bool stored = column_ || always_stored_ || (!ids.empty() && !std::ranges::equal(ids, std::views::iota(position, position + count)));
+  const bool stored = column_ || always_stored_ ||
+                      (!ids.empty() && !std::ranges::equal(ids, std::views::iota(position, position + count)));
   keys_.reserve(backend_, first + count, /*eager=*/!stored);
   if (const int64_t capacity = column_ ? column_->capacity : 0; stored && first + count > capacity) {
     // Room to spare takes only a small share of what the budget has left, so it never costs an add that would fit.
-    const auto affordable = static_cast<int64_t>(std::min(backend_->room(), backend_->accounts().room(Pool::host)) / 128);
+    const auto affordable =
+        static_cast<int64_t>(std::min(backend_->room(), backend_->accounts().room(Pool::host)) / 128);
     rebuild_column(std::max(first + count, std::min(capacity * 3 / 2, affordable)), /*dense=*/false);
   }
   keys_.append(count);
   if (!stored) return;
   for (int64_t i = 0; i < count; ++i) values()[first + i] = ids.empty() ? position + i : ids[i];
   upload(first, count);
-  if (greatest_ != kUnknown) greatest_ = std::max<int64_t>(greatest_, *std::max_element(values() + first, values() + first + count));
+  if (greatest_ != kUnknown)
+    greatest_ = std::max<int64_t>(greatest_, *std::max_element(values() + first, values() + first + count));
   const bool indexed = table_.value && table_.value->stamp == stamp_;
   stamp_ = unique_stamp();
   if (indexed) return index_keys(first, /*skip_dead=*/true);
@@ -213,7 +222,8 @@ void RowIds::append(int64_t count, std::span<const int64_t> ids) {
 void RowIds::erase(std::span<const int64_t> keys, IdPolicy policy) {
   const bool all = std::ssize(keys) == size();
   if (!column_ && policy == IdPolicy::keep_ids && !all) rebuild_column(keys_.end(), /*dense=*/false);
-  if (column_ && std::ranges::any_of(keys, [&](int64_t key) { return values()[key] == greatest_; })) greatest_ = kUnknown;
+  if (column_ && std::ranges::any_of(keys, [&](int64_t key) { return values()[key] == greatest_; }))
+    greatest_ = kUnknown;
   keys_.erase(keys);
   if (!all || always_stored_ || !column_) return;
   column_.reset();  // The ids of an empty index are its positions again.

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <functional>
+
 #include "core/base/snapshot_members.hpp"
 #include "core/ids/row_keys.hpp"
 #include "core/ids/selector.hpp"
-#include <functional>
 
 namespace nearside {
 
@@ -16,13 +17,14 @@ class RowIds {
  public:
   /// Where the rows of an upsert go.
   struct Upsert {
-    std::vector<int64_t> keys;       ///< For each id, the last key that has it, or else the next new one.
-    std::vector<int64_t> new_ids;    ///< Those of the new keys.
-    std::vector<int64_t> older_keys; ///< The other rows that have one of the ids, ascending.
+    std::vector<int64_t> keys;        ///< For each id, the last key that has it, or else the next new one.
+    std::vector<int64_t> new_ids;     ///< Those of the new keys.
+    std::vector<int64_t> older_keys;  ///< The other rows that have one of the ids, ascending.
   };
 
   /// With `always_stored`, ids are kept even where they are the positions.
-  explicit RowIds(std::shared_ptr<Backend> backend, bool always_stored = false) : backend_(std::move(backend)), always_stored_(always_stored) {}
+  explicit RowIds(std::shared_ptr<Backend> backend, bool always_stored = false)
+      : backend_(std::move(backend)), always_stored_(always_stored) {}
   static Footprint footprint(const Backend& backend, int64_t rows, bool stored, bool with_table);
 
   const RowKeys& keys() const { return keys_; }

@@ -1,6 +1,5 @@
 #include "core/ids/row_keys.hpp"
 
-
 namespace nearside {
 
 int64_t RowKeys::key_at(int64_t position) const {
@@ -59,7 +58,8 @@ std::vector<uint32_t> RowKeys::mask_of_positions(const uint32_t* keys) const {
   for (const uint32_t live : live_mask()) {
     uint32_t bits = *keys++ & live;
     // Closes the gap at each dead key, highest first.
-    for (uint32_t dead = ~live; dead != 0; dead ^= std::bit_floor(dead)) bits -= (bits & ~(std::bit_floor(dead) - 1)) / 2;
+    for (uint32_t dead = ~live; dead != 0; dead ^= std::bit_floor(dead))
+      bits -= (bits & ~(std::bit_floor(dead) - 1)) / 2;
     const uint64_t shifted = uint64_t{bits} << position % 32;
     mask[position / 32] |= static_cast<uint32_t>(shifted);
     mask[position / 32 + 1] |= static_cast<uint32_t>(shifted >> 32);
@@ -88,7 +88,8 @@ void RowKeys::erase(std::span<const int64_t> keys) {
     const auto word = static_cast<size_t>(keys[first] / 32);
     uint32_t& bits = tree_.edit(word).bits;
     for (; next < keys.size() && keys[next] / 32 == keys[first] / 32; ++next) bits |= 1U << keys[next] % 32;
-    for (size_t end = word + 1; end <= tree_.size(); end += end & -end) tree_.edit(end - 1).sum += static_cast<uint32_t>(next - first);
+    for (size_t end = word + 1; end <= tree_.size(); end += end & -end)
+      tree_.edit(end - 1).sum += static_cast<uint32_t>(next - first);
   }
   dead_ += std::ssize(keys);
 }

@@ -3,12 +3,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "core/ids/id_table.hpp"
 #include "core/ids/masks.hpp"
-#include <optional>
 
 namespace nearside {
 
@@ -52,7 +52,8 @@ class RangeSelector final : public Selector {
   bool contains(int64_t id) const override { return id >= begin_ && id < end_; }
   std::optional<std::vector<int64_t>> list(int64_t limit) const override {
     const uint64_t width = begin_ < end_ ? static_cast<uint64_t>(end_) - static_cast<uint64_t>(begin_) : 0;
-    return width <= static_cast<uint64_t>(limit) ? std::optional(run_of(begin_, static_cast<int64_t>(width))) : std::nullopt;
+    return width <= static_cast<uint64_t>(limit) ? std::optional(run_of(begin_, static_cast<int64_t>(width)))
+                                                 : std::nullopt;
   }
   void mark(IdView ids, std::span<uint32_t> words) const override;
 
@@ -67,7 +68,8 @@ class BatchSelector final : public Selector {
   const IdSet& set() const { return set_; }
   bool contains(int64_t id) const override { return set_.find(id) != kNotFound; }
   std::optional<std::vector<int64_t>> list(int64_t limit) const override {
-    return std::ssize(set_.ids()) <= limit ? std::optional(std::vector(set_.ids().begin(), set_.ids().end())) : std::nullopt;
+    return std::ssize(set_.ids()) <= limit ? std::optional(std::vector(set_.ids().begin(), set_.ids().end()))
+                                           : std::nullopt;
   }
   void mark(IdView ids, std::span<uint32_t> words) const override;
 

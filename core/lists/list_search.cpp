@@ -22,12 +22,14 @@ std::optional<ValueRange> ListStore::value_range() const {
   std::optional<ValueRange> range = encoder().type->value_range();
   if (range && codes_residuals()) range->whole_numbers = false;  // Centroids are seldom whole.
   // Only a residual from a centroid that is too long to screen can overflow.
-  if (!range && codes_residuals() && model_->view.centroid_norm > kMaxLength) range = ValueRange{-FLT_MAX, FLT_MAX, false};
+  if (!range && codes_residuals() && model_->view.centroid_norm > kMaxLength)
+    range = ValueRange{-FLT_MAX, FLT_MAX, false};
   return range;
 }
 
 void ListStore::for_each_coded(const RowSource& source, std::span<const int64_t> chosen,
-                               const std::optional<ValueRange>& range, const CallOptions& options, const CodedVisit& visit) const {
+                               const std::optional<ValueRange>& range, const CallOptions& options,
+                               const CodedVisit& visit) const {
   const size_t code_bytes = encoder().is_float32() ? 0 : model_->view.quantizer.bytes();
   const size_t more_bytes = code_bytes + (encoder().is_product() ? model_->view.quantizer.fields : 0) + kSlotBytes;
   source.for_each(backend(), more_bytes, RowSource::NotFinite::refuse, options, [&](int64_t first, const Dense& x) {
@@ -40,7 +42,7 @@ void ListStore::for_each_coded(const RowSource& source, std::span<const int64_t>
     const Temporary<uint8_t> codes(backend(), x.count * code_bytes, options);
     std::vector<int64_t> lists(x.count);
     const TileStore::Pinned pinned = centroids().pin(/*outlives_call=*/false);
- const StoreView* bases = model_->view.residual ? &pinned.view : nullptr;
+    const StoreView* bases = model_->view.residual ? &pinned.view : nullptr;
     if (const auto at = backend().lists().encode(
             {model_->view.quantizer, x, bases, labels.data(), range, codes.data(), lists}, options)) {
       const bool as_given = source.direct() != nullptr && !source.direct()->unit_length;
@@ -72,8 +74,8 @@ void ListStore::decode(const CodedRows& rows, float* out) const {
   chunks.for_each([&](int64_t first, int64_t count) {
     backend().copy(labels.data(), &rows.lists[first], sizeof(int64_t) * count, {});
     backend().copy(codes.data(), &rows.codes[first * code_bytes], count * code_bytes, {});
-    backend().lists().decode(model_->view.quantizer, codes.data(), model_->view.residual ? &pinned.view : nullptr, labels.data(),
-                             {vectors.data(), count, dim()});
+    backend().lists().decode(model_->view.quantizer, codes.data(), model_->view.residual ? &pinned.view : nullptr,
+                             labels.data(), {vectors.data(), count, dim()});
     backend().copy(out + first * dim(), vectors.data(), sizeof(float) * count * dim(), {});
   });
 }
@@ -105,18 +107,25 @@ std::vector<uint8_t> ListStore::query_codes(const Search& search, std::span<cons
   return codes;
 }
 
-void ListStore::scan(const Search& search, uint32_t nprobe, const ScanLimit& limit, std::span<const int64_t> chosen, const HammingFilter& hamming) const {
+void ListStore::scan(const Search& search, uint32_t nprobe, const ScanLimit& limit, std::span<const int64_t> chosen,
+                     const HammingFilter& hamming) const {
   const Temporary<int64_t> resident(backend(), chosen.size(), search.options);
   if (!chosen.empty()) backend().copy(resident.data(), chosen.data(), chosen.size_bytes(), search.options);
   const TileStore::Pinned pinned = centroids().pin(search.may_outlive_call());
   Lists lists{model_->view, pinned.view};
   const auto tables = table_.pin(lists.view, search.may_outlive_call());
-  const ListScan what{static_cast<uint32_t>(size_ + table_.dead()), static_cast<uint32_t>(keys_), nprobe, table_.max_pages(nprobe), limit, resident.data(), hamming};
+  const ListScan what{static_cast<uint32_t>(size_ + table_.dead()),
+                      static_cast<uint32_t>(keys_),
+                      nprobe,
+                      table_.max_pages(nprobe),
+                      limit,
+                      resident.data(),
+                      hamming};
   backend().lists().search(lists, what, search);
 }
 
 void ListStore::search_lists(const Search& search, int64_t nprobe, const ScanLimit& limit, uint32_t ht,
-                       std::span<const int64_t> chosen) const {
+                             std::span<const int64_t> chosen) const {
   const auto probed = static_cast<uint32_t>(std::min<int64_t>(nprobe, table_.count()));
   if (ht == 0) return scan(search, probed, limit, chosen, {});
   const size_t query_bytes = probed * (sizeof(float) * dim() + kSlotBytes);

@@ -1,6 +1,7 @@
 #include "core/lists/list_store.hpp"
 
 #include <numeric>
+
 #include "core/backend/host_charge.hpp"
 #include "core/base/float_mode.hpp"
 
@@ -42,7 +43,9 @@ void ListStore::update_places(Update update) {
   if (table == nullptr) return;
   if (const auto keys = static_cast<size_t>(keys_); keys > table->places.capacity()) {
     const size_t capacity = std::max(keys, table->places.capacity() * 5 / 4);
-    if (!if_memory_allows([&] { table->charge = charge_host(centroids().backend(), Purpose::ids, sizeof(Place) * capacity); })) return places_.value.reset();
+    if (!if_memory_allows(
+            [&] { table->charge = charge_host(centroids().backend(), Purpose::ids, sizeof(Place) * capacity); }))
+      return places_.value.reset();
     table->places.reserve(capacity);
   }
   table->places.resize(keys_);
@@ -53,12 +56,16 @@ void ListStore::update_places(Update update) {
 /// Puts codes into slots that no search reads, and then shows them all.
 class ListStore::Writer {
  public:
-  Writer(ListStore& store, int64_t rows) : store_(store), appender_(store.table_, rows), tracked_(store.place_table() != nullptr) {}
+  Writer(ListStore& store, int64_t rows)
+      : store_(store), appender_(store.table_, rows), tracked_(store.place_table() != nullptr) {}
 
-  void append(std::span<const int64_t> lists, const uint8_t* codes, std::span<const uint32_t> keys, const CallOptions& options) {
+  void append(std::span<const int64_t> lists, const uint8_t* codes, std::span<const uint32_t> keys,
+              const CallOptions& options) {
     ListTable::Edits edits;
     const std::vector<uint32_t> slots = appender_.append(lists, edits, tracked_ ? &places_ : nullptr);
-    store_.with_pages([&](const Lists& target) { store_.backend().lists().place(target, {edits.patches, edits.moves, codes, slots, keys}, options); });
+    store_.with_pages([&](const Lists& target) {
+      store_.backend().lists().place(target, {edits.patches, edits.moves, codes, slots, keys}, options);
+    });
     if (tracked_) keys_.insert(keys_.end(), keys.begin(), keys.end());
     store_.keys_ = std::max<int64_t>(store_.keys_, int64_t{std::ranges::max(keys)} + 1);
     store_.size_ += std::ssize(keys);
@@ -110,14 +117,16 @@ ListStore::ListStore(Metric metric, const TileStore& centroids, Quantizer encode
 ListStore ListStore::with_one_list(const std::shared_ptr<Backend>& backend, Metric metric, Quantizer encoder) {
   const int dim = encoder.format.dim;
   const bool residual = !encoder.is_binary();
-  return {metric, TileStore::of(backend, Rows::dense(std::vector<float>(dim).data(), 1, dim), metric), std::move(encoder), residual};
+  return {metric, TileStore::of(backend, Rows::dense(std::vector<float>(dim).data(), 1, dim), metric),
+          std::move(encoder), residual};
 }
 
 Footprint ListStore::footprint(Backend& backend, Metric metric, int64_t lists, const Quantizer& encoder, int64_t rows) {
   ListsView view;
   view.quantizer = {encoder.format, nullptr};
   view.metric = metric;
-  return ListTable::footprint(static_cast<uint32_t>(lists), view.page_bytes(), rows) + TileStore::footprint(backend, encoder.format.dim, lists) +
+  return ListTable::footprint(static_cast<uint32_t>(lists), view.page_bytes(), rows) +
+         TileStore::footprint(backend, encoder.format.dim, lists) +
          Footprint{constant_bytes(encoder), sizeof(float) * encoder.trained_size()};
 }
 
@@ -138,7 +147,8 @@ std::vector<Place> ListStore::places_of(std::span<const int64_t> keys, const Cal
   if (place_table() == nullptr) {
     places_.value.reset();
     // A full budget must not stop a removal, so the table is then made for this call alone.
-    const bool kept = if_memory_allows([&] { made.charge = charge_host(centroids().backend(), Purpose::ids, sizeof(Place) * keys_); });
+    const bool kept = if_memory_allows(
+        [&] { made.charge = charge_host(centroids().backend(), Purpose::ids, sizeof(Place) * keys_); });
     made.places.resize(keys_);
     made.stamp = stamp_;
     Reader reader(*this);
@@ -158,17 +168,20 @@ std::vector<Place> ListStore::places_of(std::span<const int64_t> keys, const Cal
   return places;
 }
 
-void ListStore::write_to_lists(const RowSource& source, std::span<const int64_t> keys, std::span<const int64_t> chosen, const CallOptions& options) {
+void ListStore::write_to_lists(const RowSource& source, std::span<const int64_t> keys, std::span<const int64_t> chosen,
+                               const CallOptions& options) {
   std::vector<int64_t> replaced;
   std::ranges::copy_if(keys, std::back_inserter(replaced), [&](int64_t key) { return key < keys_; });
   std::vector<Place> old = places_of(replaced, options);
   const int64_t next = keys_;
   Writer writer(*this, source.count());
-  for_each_coded(source, chosen, value_range(), options, [&](int64_t first, std::span<const int64_t> lists, const uint8_t* codes) {
-    std::vector<uint32_t> some(lists.size());
-    for (size_t i = 0; i < some.size(); ++i) some[i] = static_cast<uint32_t>(keys.empty() ? next + first + i : keys[first + i]);
-    writer.append(lists, codes, some, options);
-  });
+  for_each_coded(source, chosen, value_range(), options,
+                 [&](int64_t first, std::span<const int64_t> lists, const uint8_t* codes) {
+                   std::vector<uint32_t> some(lists.size());
+                   for (size_t i = 0; i < some.size(); ++i)
+                     some[i] = static_cast<uint32_t>(keys.empty() ? next + first + i : keys[first + i]);
+                   writer.append(lists, codes, some, options);
+                 });
   writer.finish();
   size_ -= std::ssize(old);
   table_.kill(std::move(old));
@@ -178,7 +191,8 @@ void ListStore::append_coded(int64_t expected, const std::function<CodedRows()>&
   const int64_t before = size_;
   Writer writer(*this, expected);
   for (CodedRows rows = next(); !rows.lists.empty(); rows = next()) writer.append(rows);
-  if (expected > 0 && size_ - before != expected) fail(Status::internal, size_ - before, " rows came for the lists, not ", expected);
+  if (expected > 0 && size_ - before != expected)
+    fail(Status::internal, size_ - before, " rows came for the lists, not ", expected);
   writer.finish();
 }
 
@@ -201,6 +215,9 @@ void ListStore::append_from(const ListStore& other, const RowKeys& keys) {
 
 void ListStore::erase(std::span<const int64_t> keys) {
   table_.kill(places_of(keys));
+  // A table built from now on lacks these rows, so no earlier copy may take it for its own.
+  update_places([](std::vector<Place>& /*places*/) {});
+
   size_ -= std::ssize(keys);
 }
 
@@ -270,7 +287,8 @@ void ListStore::clear() {
 
 CodedRows ListStore::Reader::next(int64_t limit, bool with_codes, std::vector<Place>* places) {
   const ListTable& table = store_.table_;
-  const size_t count = chunks_of(store_.backend(), limit, (with_codes ? store_.encoder().format.bytes() : 0) + kSlotBytes).size();
+  const size_t count =
+      chunks_of(store_.backend(), limit, (with_codes ? store_.encoder().format.bytes() : 0) + kSlotBytes).size();
   std::vector<uint32_t> slots;
   std::vector<int64_t> lists;
   while (slots.size() < count && next_.list < table.count()) {
@@ -314,11 +332,14 @@ CodedRows ListStore::read_coded(std::span<const int64_t> keys) const {
 
 void ListStore::read(std::span<const int64_t> keys, float* out) const {
   const std::vector<Place> places = places_of(keys);
-  chunks_of(backend(), std::ssize(keys), sizeof(float) * dim() + kSlotBytes).for_each([&](int64_t first, int64_t count) {
-    std::vector<uint32_t> slots(count);
-    for (int64_t i = 0; i < count; ++i) slots[i] = table_.slot(places[first + i]);
-    with_pages([&](const Lists& lists) { backend().lists().read(lists, slots, {nullptr, nullptr, out + first * dim()}); });
-  });
+  chunks_of(backend(), std::ssize(keys), sizeof(float) * dim() + kSlotBytes)
+      .for_each([&](int64_t first, int64_t count) {
+        std::vector<uint32_t> slots(count);
+        for (int64_t i = 0; i < count; ++i) slots[i] = table_.slot(places[first + i]);
+        with_pages([&](const Lists& lists) {
+          backend().lists().read(lists, slots, {nullptr, nullptr, out + first * dim()});
+        });
+      });
 }
 
 std::vector<int64_t> ListStore::list_offsets() const {
@@ -326,7 +347,8 @@ std::vector<int64_t> ListStore::list_offsets() const {
   Reader reader(*this);
   int64_t offset = -1;
   for (CodedRows rows; !(rows = reader.next(size_, /*with_codes=*/false)).lists.empty();) {
-    for (size_t i = 0; i < rows.lists.size(); ++i) offsets[rows.keys[i]] = offset = std::max(offset + 1, rows.lists[i] << 32);
+    for (size_t i = 0; i < rows.lists.size(); ++i)
+      offsets[rows.keys[i]] = offset = std::max(offset + 1, rows.lists[i] << 32);
   }
   return offsets;
 }

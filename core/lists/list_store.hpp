@@ -32,9 +32,12 @@ class ListStore final : public RowStore {
   std::vector<uint32_t> list_sizes() const;
 
   /// Like encode(), it throws UnfitValue if the code cannot hold a row.
-  void write(const RowSource& source, std::span<const int64_t> keys, const CallOptions& options) override { write_to_lists(source, keys, {}, options); }
+  void write(const RowSource& source, std::span<const int64_t> keys, const CallOptions& options) override {
+    write_to_lists(source, keys, {}, options);
+  }
   /// `chosen`, unless empty, has a list for each row, in place of that of its best centroid.
-  void write_to_lists(const RowSource& source, std::span<const int64_t> keys, std::span<const int64_t> chosen, const CallOptions& options);
+  void write_to_lists(const RowSource& source, std::span<const int64_t> keys, std::span<const int64_t> chosen,
+                      const CallOptions& options);
   /// Appends what `next` gives until it gives no rows: `expected` in all, unless that is 0. Their keys are new.
   void append_coded(int64_t expected, const std::function<CodedRows()>& next);
   /// Appends rows under the next keys.
@@ -72,7 +75,8 @@ class ListStore final : public RowStore {
   void decode(const CodedRows& rows, float* out) const;
   void search(const Search& search) const override { search_lists(search, table_.count(), {}, 0); }
   /// `chosen` is empty, or as in a ListScan but on the host. `ht` is that of a HammingFilter.
-  void search_lists(const Search& search, int64_t nprobe, const ScanLimit& limit, uint32_t ht, std::span<const int64_t> chosen = {}) const;
+  void search_lists(const Search& search, int64_t nprobe, const ScanLimit& limit, uint32_t ht,
+                    std::span<const int64_t> chosen = {}) const;
   StoreStatistics statistics() const override { return {table_.pool().used(), table_.dead(), merged_}; }
 
  private:
@@ -107,10 +111,12 @@ class ListStore final : public RowStore {
   }
   /// Calls visit(first, lists on the host, codes in the back end's memory) for each chunk.
   using CodedVisit = std::function<void(int64_t, const std::vector<int64_t>&, const uint8_t*)>;
-  void for_each_coded(const RowSource& source, std::span<const int64_t> chosen, const std::optional<ValueRange>& range, const CallOptions& options, const CodedVisit& visit) const;
+  void for_each_coded(const RowSource& source, std::span<const int64_t> chosen, const std::optional<ValueRange>& range,
+                      const CallOptions& options, const CodedVisit& visit) const;
   /// The code of each query in each of its `lists`, as a HammingFilter takes them but on the host.
   std::vector<uint8_t> query_codes(const Search& search, std::span<const int64_t> lists) const;
-  void scan(const Search& search, uint32_t nprobe, const ScanLimit& limit, std::span<const int64_t> chosen, const HammingFilter& hamming) const;
+  void scan(const Search& search, uint32_t nprobe, const ScanLimit& limit, std::span<const int64_t> chosen,
+            const HammingFilter& hamming) const;
   CodedRows read_slots(std::span<const uint32_t> slots, bool with_codes) const;
   std::vector<Place> places_of(std::span<const int64_t> keys, const CallOptions& options = {}) const;
   /// Null unless the table is there and right.

@@ -4,8 +4,9 @@
 #include <bit>
 #include <map>
 #include <numeric>
-#include "core/backend/host_charge.hpp"
+
 #include "core/backend/backend_memory.hpp"
+#include "core/backend/host_charge.hpp"
 #include "core/ids/masks.hpp"
 
 namespace nearside {
@@ -37,8 +38,7 @@ size_t directory_capacity(size_t room, uint32_t lists) { return room + room / 2 
 constexpr size_t kMaxPages = (size_t{1} << 32) / kPageRows - 1;  // A slot fits 32 bits.
 constexpr size_t kKeyBytesPerPage = sizeof(uint32_t) * kPageRows;
 constexpr size_t kHostBytesPerList = 24;
-/// What one piece of a merge copies at most.
-constexpr size_t kPieceBytes = size_t{16} << 20;
+/// The most holes that one piece of a merge looks at.
 constexpr size_t kPieceHoles = 65'536;
 
 size_t directory_for(uint32_t lists, size_t pages) { return directory_capacity(pages + pages / 4 + lists, lists); }
@@ -58,13 +58,15 @@ Footprint ListTable::footprint(uint32_t lists, size_t page_bytes, int64_t rows) 
   const size_t pages = rows > 0 ? max_pages_for(lists, rows) + 1 : 0;
   const size_t directory = rows > 0 ? Mirrored<DirectoryEntry>::bytes_for(directory_for(lists, pages)) : 0;
   return BlockPool::footprint(page_bytes, pages) +
-         Footprint{Mirrored<ListHead>::bytes_for(lists) + directory + pages * (sizeof(Page) + kKeyBytesPerPage), lists * kHostBytesPerList};
+         Footprint{Mirrored<ListHead>::bytes_for(lists) + directory + pages * (sizeof(Page) + kKeyBytesPerPage),
+                   lists * kHostBytesPerList};
 }
 
 uint32_t ListTable::live_rows(uint32_t list) const {
   if (dead_ == 0) return rows(list);
   uint32_t live = 0;
-  for (uint32_t page = 0; page < pages_for(rows(list)); ++page) live += std::popcount(entry({list, page * kPageRows}).live);
+  for (uint32_t page = 0; page < pages_for(rows(list)); ++page)
+    live += std::popcount(entry({list, page * kPageRows}).live);
   return live;
 }
 
@@ -95,7 +97,8 @@ std::array<std::shared_ptr<const void>, 2> ListTable::pin(ListsView& view, bool 
 void ListTable::resize_page_tables(size_t entries) {
   const auto resized = [&](const std::shared_ptr<Buffer>& old, size_t page_bytes) {
     std::shared_ptr<Buffer> made = entries > 0 ? backend_->make_buffer(entries * page_bytes, Purpose::rows) : nullptr;
-    if (const size_t kept = std::min(entries, entries_); kept > 0) backend_->copy(made->data(), old->data(), kept * page_bytes, {});
+    if (const size_t kept = std::min(entries, entries_); kept > 0)
+      backend_->copy(made->data(), old->data(), kept * page_bytes, {});
     return made;
   };
   const std::shared_ptr<Buffer> pages = resized(pages_, sizeof(Page));
@@ -107,7 +110,8 @@ void ListTable::resize_page_tables(size_t entries) {
 void ListTable::cover_pool(bool ahead) {
   const size_t pages = pool_.capacity();
   if (pages <= entries_) return;
-  require(pages <= kMaxPages, "the lists would take ", pages, " pages of ", kPageRows, " rows; the limit is ", kMaxPages);
+  require(pages <= kMaxPages, "the lists would take ", pages, " pages of ", kPageRows, " rows; the limit is ",
+          kMaxPages);
   resize_page_tables(ahead && 8 * pages * kKeyBytesPerPage <= backend_->room() ? pages + pages / 8 : pages);
 }
 
@@ -145,7 +149,8 @@ uint32_t ListTable::open_page(uint32_t list, Edits& edits) {
   const uint32_t page = pool_.take();
   const Page entry{reinterpret_cast<uint8_t*>(pool_.address(page)), list, 0};
   auto* at = reinterpret_cast<uint32_t*>(pages_->as<Page>() + page);
-  for (const uint32_t word : std::bit_cast<std::array<uint32_t, sizeof(Page) / sizeof(uint32_t)>>(entry)) edits.patches.push_back({at++, word});
+  for (const uint32_t word : std::bit_cast<std::array<uint32_t, sizeof(Page) / sizeof(uint32_t)>>(entry))
+    edits.patches.push_back({at++, word});
   return page;
 }
 
@@ -181,18 +186,21 @@ void ListTable::make_room(std::span<const Place> ends) {
   for (uint32_t list = 0; list < count(); ++list) rooms[list] = room_for(pages_for(rows(list)));
   for (const Place& end : ends) rooms[end.list] = room_for(pages_for(end.row));
   const CowArray<DirectoryEntry> old = std::exchange<CowArray<DirectoryEntry>>(directory_, CowArray<DirectoryEntry>());
-  directory_.reserve(backend_, directory_capacity(std::reduce(rooms.begin(), rooms.end(), size_t{0}), count()), Purpose::rows, /*ahead=*/false);
+  directory_.reserve(backend_, directory_capacity(std::reduce(rooms.begin(), rooms.end(), size_t{0}), count()),
+                     Purpose::rows, /*ahead=*/false);
   for (uint32_t list = 0; list < count(); ++list) {
     if (rooms[list] + info_[list].room > 0) move_run(old, list, rooms[list]);
   }
 }
 
-ListTable::Appender::Appender(ListTable& table, int64_t rows) : table_(table), all_(rows == 0 || 16 * rows >= table.count() ? table.count() : 0) {
+ListTable::Appender::Appender(ListTable& table, int64_t rows)
+    : table_(table), all_(rows == 0 || 16 * rows >= table.count() ? table.count() : 0) {
   const int64_t fits = int64_t{std::min(table.count(), table.pool_.used())} * (kPageRows - 1);
   if (rows > fits) table.pool_.require_free(ceil_div(rows - fits, kPageRows), /*keep_spare=*/true);
 }
 
-std::vector<uint32_t> ListTable::Appender::append(std::span<const int64_t> lists, Edits& edits, std::vector<Place>* places) {
+std::vector<uint32_t> ListTable::Appender::append(std::span<const int64_t> lists, Edits& edits,
+                                                  std::vector<Place>* places) {
   const uint64_t oldest_reader = table_.pool_.oldest_reader();
   std::vector<uint32_t> still_read;  // Lists whose last page a search may read past their end.
   size_t opened = 0;
@@ -229,10 +237,14 @@ void ListTable::Appender::finish() {
   ends.reserve(touched_.size());
   for (const uint32_t list : touched_) ends.push_back({list, tail(list).rows});
   table_.make_room(ends);
-  const auto rows_from = [&](Place first) { return low_bits(std::min(tail(first.list).rows - first.row / kPageRows * kPageRows, kPageRows)) & ~low_bits(first.row % kPageRows); };
+  const auto rows_from = [&](Place first) {
+    return low_bits(std::min(tail(first.list).rows - first.row / kPageRows * kPageRows, kPageRows)) &
+           ~low_bits(first.row % kPageRows);
+  };
   for (const auto& [first, page] : opened_) table_.edit_entry(first) = {page, rows_from(first)};
   for (const Place& end : ends) {
-    if (const Place first{end.list, table_.rows(end.list)}; first.row % kPageRows != 0) table_.edit_entry(first).live |= rows_from(first);
+    if (const Place first{end.list, table_.rows(end.list)}; first.row % kPageRows != 0)
+      table_.edit_entry(first).live |= rows_from(first);
     table_.set_rows(end.list, end.row);
   }
 }
@@ -253,7 +265,8 @@ bool ListTable::fill_holes(bool patient, Edits& edits, std::vector<Relocation>& 
   };
   std::map<Place, Copy> copies;  // By each page's first row.
   const auto page_of = [](Place place) { return Place{place.list, place.row / kPageRows * kPageRows}; };
-  const size_t max_copies = pool_.offer(std::min(holes_.size(), ceil_div(kPieceBytes, pool_.block_bytes())), patient);
+  const size_t max_copies =
+      pool_.offer(std::min(holes_.size(), ceil_div(kMergePieceBytes, pool_.block_bytes())), patient);
   cover_pool(/*ahead=*/true);
   const auto drop_last = [&](uint32_t list) {
     const Place last{list, rows(list) - 1};
@@ -281,7 +294,8 @@ bool ListTable::fill_holes(bool patient, Edits& edits, std::vector<Relocation>& 
     }
     const Place last{hole.list, rows(hole.list) - 1};
     const auto copied = copies.find(page_of(last));
-    copies[page_of(hole)].sources[hole.row % kPageRows] = copied != copies.end() ? copied->second.sources[last.row % kPageRows] : slot(last);
+    copies[page_of(hole)].sources[hole.row % kPageRows] =
+        copied != copies.end() ? copied->second.sources[last.row % kPageRows] : slot(last);
     edit_entry(hole).live |= 1U << hole.row % kPageRows;
     drop_last(hole.list);
   }
@@ -293,7 +307,8 @@ bool ListTable::fill_holes(bool patient, Edits& edits, std::vector<Relocation>& 
     copy_page(first, edits);
     for (uint32_t row = 0; start + row < edits.moves.size(); ++row) {
       uint32_t& from = edits.moves[start + row].from;
-      if (std::exchange(from, copy.sources[row]) != copy.sources[row]) relocations.push_back({from, {first.list, first.row + row}});
+      if (std::exchange(from, copy.sources[row]) != copy.sources[row])
+        relocations.push_back({from, {first.list, first.row + row}});
     }
   }
   return progressed;
@@ -302,7 +317,7 @@ bool ListTable::fill_holes(bool patient, Edits& edits, std::vector<Relocation>& 
 bool ListTable::give_back_memory(Edits& edits) {
   const uint32_t end = pool_.trimmed_capacity();
   if (end == pool_.capacity()) return false;
-  const size_t max_moves = kPageRows * ceil_div(4 * kPieceBytes, pool_.block_bytes());
+  const size_t max_moves = kPageRows * ceil_div(4 * kMergePieceBytes, pool_.block_bytes());
   for (uint32_t list = 0; list < count(); ++list) {
     for (uint32_t row = 0; row < rows(list); row += kPageRows) {
       if (entry({list, row}).page < end) continue;

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <unordered_map>
+
 #include "core/backend/mirrored.hpp"
 #include "core/backend/operations.hpp"
 #include "core/store/block_pool.hpp"
-#include <functional>
 
 namespace nearside {
 

@@ -216,7 +216,7 @@ std::vector<KMeansRound> run_kmeans(Backend& backend, const Dense& points, const
   Update update(backend, points, {points.count, 1, settings.clusters, nearest.labels, nullptr}, reseeding,
                 settings.ranks);
   TileStore store(backend.shared_from_this(), points.dim, settings.metric);
-  
+
   const auto project = [&] {
     Rows scaled = centroids.rows();
     scaled.unit_length = true;
@@ -228,7 +228,7 @@ std::vector<KMeansRound> run_kmeans(Backend& backend, const Dense& points, const
   project();
   while (std::ssize(rounds) < settings.rounds) {
     store.rewind();
- store.write(centroids.rows(), {}, options.stops());
+    store.write(centroids.rows(), {}, options.stops());
     const Clock::time_point searching = Clock::now();
     assign_points(backend, store, nearest);
     const double objective = points.count > 0 ? backend.dense().total(nearest.distances, points.count) : 0;

@@ -56,8 +56,8 @@ std::vector<float> centre(Backend& backend, const Dense& points) {
   const Sample mean(backend, 1, points.dim);
   backend.dense().average(points, 1, order->as<uint32_t>(), {&run, 1}, /*whole_numbers=*/false, mean.dense().data);
   const TileStore store = TileStore::of(backend.shared_from_this(), mean.dense().rows(), Metric::l2);
- backend.dense().subtract(points, store.pin(/*outlives_call=*/true).view, nullptr, {});
-return download(backend, mean.dense().data, points.dim);
+  backend.dense().subtract(points, store.pin(/*outlives_call=*/true).view, nullptr, {});
+  return download(backend, mean.dense().data, points.dim);
 }
 
 std::vector<float> finite_cross(Backend& backend, const Dense& left, const Dense& right, const Heartbeat& heartbeat) {

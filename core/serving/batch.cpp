@@ -44,15 +44,16 @@ void search_alone(const Engine& engine, const Search& call) {
 
 bool Batch::accepts(const Engine& engine, const Snapshot& snapshot, const Search& call) const {
   // A call with masks can use no other snapshot than its own.
-  if (snapshot != snapshot_ && (snapshot->serial() > snapshot_->serial() ? has_masks_ : !call.masks.empty())) return false;
+  if (snapshot != snapshot_ && (snapshot->serial() > snapshot_->serial() ? has_masks_ : !call.masks.empty()))
+    return false;
   return can_merge(call) && can_merge(*members_.front().call) && queries_ + call.queries.count <= kMaxBatchQueries &&
          can_share(engine, *members_.front().call, call);
 }
 
 void Batch::add(const Snapshot& snapshot, const Search& call) {
- members_.push_back({&call, Clock::now()});
- if (!snapshot_ || snapshot->serial() > snapshot_->serial()) snapshot_ = snapshot;
- has_masks_ |= !call.masks.empty();
+  members_.push_back({&call, Clock::now()});
+  if (!snapshot_ || snapshot->serial() > snapshot_->serial()) snapshot_ = snapshot;
+  has_masks_ |= !call.masks.empty();
   queries_ += call.queries.count;
 }
 

@@ -56,8 +56,8 @@ class Batch {
   std::vector<RowMask> merged_masks() const;
 
   std::vector<Member> members_;
- Snapshot snapshot_;
- bool has_masks_ = false;
+  Snapshot snapshot_;
+  bool has_masks_ = false;
   int64_t queries_ = 0;
   int64_t k_ = 0;
   Clock::time_point grace_end_;

@@ -63,7 +63,7 @@ int Batcher::slot_count(const Engine& engine) {
 }
 
 bool Batcher::try_take_slot(const Engine& engine) {
- const int slots = slot_count(engine);
+  const int slots = slot_count(engine);
   const std::unique_lock lock = lock_briefly(mutex_);
   if (running_ >= slots) return false;
   ++running_;
@@ -83,7 +83,7 @@ void Batcher::pass_slot() noexcept {
 }
 
 Batcher::GroupPtr Batcher::join(const Snapshot& engine, const Search& call, size_t queue_limit) {
- const int slots = slot_count(*engine);
+  const int slots = slot_count(*engine);
 
   const std::unique_lock lock = lock_briefly(mutex_);
   if (running_ < slots) {

@@ -20,8 +20,8 @@ namespace nearside {
 class Batcher {
  public:
   /// Throws busy if it would wait behind `queue_limit` others.
- void search(const Snapshot& engine, const Search& call, size_t queue_limit);
-/// How many calls have no slot yet.
+  void search(const Snapshot& engine, const Search& call, size_t queue_limit);
+  /// How many calls have no slot yet.
   size_t waiting() const;
 
  private:
@@ -30,7 +30,7 @@ class Batcher {
   using GroupPtr = std::shared_ptr<Group>;
 
   static int slot_count(const Engine& engine);
- bool try_take_slot(const Engine& engine);
+  bool try_take_slot(const Engine& engine);
   void pass_slot() noexcept;
   /// The group that the call joined, or null if it got a slot after all.
   GroupPtr join(const Snapshot& engine, const Search& call, size_t queue_limit);
@@ -40,7 +40,6 @@ class Batcher {
   /// With the mutex held, takes an expired or interrupted call out of a group that has no slot, and throws.
   [[noreturn]] void withdraw(const GroupPtr& group, const Search& call, bool interrupted);
 
-  
   mutable std::mutex mutex_;
   int running_ = 0;  ///< All slots are taken whenever a group waits.
   RequestQueue<Group> queue_;

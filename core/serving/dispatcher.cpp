@@ -22,7 +22,7 @@ struct Job {
   Search call;
   Selection selection;
   Completion done;
-  
+
   std::optional<Masks> masks;
   std::exception_ptr failure;
 };
@@ -32,8 +32,8 @@ using Jobs = std::list<Job>;
 
 /// Jobs that run together.
 struct Pending {
- Batch batch;
- Jobs jobs;
+  Batch batch;
+  Jobs jobs;
 };
 
 /// Does a step of a job that has not failed yet.
@@ -45,10 +45,6 @@ void attempt(Job& job, Step step) noexcept {
     job.failure = std::current_exception();
   }
 }
-
-
-
-
 
 /// Drops the job before it reports, so that a caller who then frees the index gets its memory back at once.
 void finish(Jobs& jobs, Jobs::iterator job) {

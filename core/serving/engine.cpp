@@ -1,6 +1,5 @@
 #include "core/serving/engine.hpp"
 
-
 namespace nearside {
 
 void Engine::reconstruct(std::span<const int64_t> ids, float* out) const {
@@ -33,7 +32,9 @@ Records Engine::read_records(std::span<const int64_t> keys) const {
   return records;
 }
 
-void Engine::add_records(const Records& records, std::span<const int64_t> ids) { write(records.rows(), {{}, records.count(), ids}, {}); }
+void Engine::add_records(const Records& records, std::span<const int64_t> ids) {
+  write(records.rows(), {{}, records.count(), ids}, {});
+}
 
 void Engine::set_centroids(const TileStore& rows, const CallOptions& options) {
   if (numbering() == Numbering::ids) fail(Status::unsupported, "an IDMap cannot hold centroids, which have no ids");
@@ -44,10 +45,13 @@ void Engine::set_centroids(const TileStore& rows, const CallOptions& options) {
   add(centroids, {}, options);
 }
 
-std::span<const int64_t> Engine::ids_for(int64_t count, std::span<const int64_t> given, std::vector<int64_t>& unused) const {
-  if (given.empty() && numbering() == Numbering::ids) fail(Status::unsupported, "an IDMap needs an id for each vector; use add_with_ids");
+std::span<const int64_t> Engine::ids_for(int64_t count, std::span<const int64_t> given,
+                                         std::vector<int64_t>& unused) const {
+  if (given.empty() && numbering() == Numbering::ids)
+    fail(Status::unsupported, "an IDMap needs an id for each vector; use add_with_ids");
   if (!given.empty() && numbering() == Numbering::positions) {
-    fail(Status::unsupported, "this index numbers its vectors itself; with \"IDMap,\" before its description it takes ids");
+    fail(Status::unsupported,
+         "this index numbers its vectors itself; with \"IDMap,\" before its description it takes ids");
   }
   require_room(size(), count);
   return given.empty() ? unused = ids().unused(count) : given;
@@ -63,8 +67,8 @@ void Engine::upsert(const RowSource& rows, std::span<const int64_t> ids, const C
   const int64_t appended = std::ssize(plan.new_ids);
   const bool positions = numbering() == Numbering::positions;
   for (int64_t i = 0; positions && i < appended; ++i) {
-    require(plan.new_ids[i] == size() + i, "id ", plan.new_ids[i], " is neither one of the ", size(), " in this index nor the next, ", size() + i,
-            "; with \"IDMap2,\" before its description it takes any id");
+    require(plan.new_ids[i] == size() + i, "id ", plan.new_ids[i], " is neither one of the ", size(),
+            " in this index nor the next, ", size() + i, "; with \"IDMap2,\" before its description it takes any id");
   }
   require_room(size(), appended);
   write(rows, {plan.keys, appended, std::span(plan.new_ids).first(positions ? 0 : appended)}, options);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string_view>
+
 #include "core/ids/row_ids.hpp"
 #include "core/serving/records.hpp"
 #include "core/store/tile_store.hpp"
@@ -139,8 +140,10 @@ class Engine {
   virtual void trim() = 0;
 
  protected:
-  Engine(std::shared_ptr<Backend> backend, int dim, Metric metric) : backend_(std::move(backend)), dim_(dim), metric_(metric) {}
-  Engine(const Engine& other) : backend_(other.backend_), dim_(other.dim_), metric_(other.metric_), serial_(unique_stamp()) {}
+  Engine(std::shared_ptr<Backend> backend, int dim, Metric metric)
+      : backend_(std::move(backend)), dim_(dim), metric_(metric) {}
+  Engine(const Engine& other)
+      : backend_(other.backend_), dim_(other.dim_), metric_(other.metric_), serial_(unique_stamp()) {}
 
   /// Only while there are no rows.
   void set_metric(Metric metric) { metric_ = metric; }

@@ -1,6 +1,5 @@
 #include "core/serving/filter.hpp"
 
-
 namespace nearside {
 
 Mirrored<uint32_t>::Resident Filter::mask(const Engine& engine, bool outlives_call) const {

@@ -6,11 +6,11 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "core/ids/selector.hpp"
 #include "core/serving/engine.hpp"
-#include <unordered_map>
 
 namespace nearside {
 
@@ -46,7 +46,7 @@ struct Selection {
 class Masks {
  public:
   Masks(const Selection& selection, const Engine& engine, bool outlives_call);
- Masks(const Masks&) = delete;
+  Masks(const Masks&) = delete;
   Masks& operator=(const Masks&) = delete;
 
   std::span<const RowMask> span() const { return masks_; }
@@ -54,7 +54,7 @@ class Masks {
  private:
   std::vector<uint32_t> words_;
   std::unordered_map<const Filter*, Mirrored<uint32_t>::Resident> resident_;
- std::vector<RowMask> masks_;
+  std::vector<RowMask> masks_;
 };
 
 }  // namespace nearside

@@ -17,8 +17,6 @@ namespace {
 
 constexpr int64_t kMaxWarmUpBytes = int64_t{1} << 30;
 
-
-
 /// Searches report an empty place as -1, so no row may have that id.
 void refuse_padding_id(std::span<const int64_t> ids) {
   const auto found = std::ranges::find(ids, -1);
@@ -68,7 +66,8 @@ void Index::require_writable() const {
 
 Engine& Index::changing() {
   if (shared_->pins > 0) {
-    fail(Status::unsupported, "the quantizer of an IVF index that holds vectors cannot be changed, since they are listed ",
+    fail(Status::unsupported,
+         "the quantizer of an IVF index that holds vectors cannot be changed, since they are listed ",
          "by its centroids; reset or free that index first, or use another quantizer");
   }
   shared_->rows_changed = true;
@@ -84,10 +83,12 @@ void Index::write(const std::function<void(Engine&)>& use, const Deadline& deadl
 
 void Index::change(const CallOptions& options, const std::function<void(Engine&)>& apply) {
   options.check_deadline();
-  write([&](Engine& /*engine*/) {
-    if (owner_ != 0) fail(Status::unsupported, "index is inside another; change it through that one");
-    apply(changing());
-  }, options.deadline);
+  write(
+      [&](Engine& /*engine*/) {
+        if (owner_ != 0) fail(Status::unsupported, "index is inside another; change it through that one");
+        apply(changing());
+      },
+      options.deadline);
   merge(MergeGoal::routine, options);
 }
 
@@ -142,10 +143,11 @@ void Index::add(const Rows& rows, const int64_t* ids, const CallOptions& options
 }
 
 void Index::upsert(const Rows& rows, const int64_t* ids, const CallOptions& options) {
-  store(rows, ids, options, [](Engine& engine, const Rows& vectors, std::span<const int64_t> labels, const CallOptions& call) {
-    require_distinct(labels);
-    engine.upsert(vectors, labels, call);
-  });
+  store(rows, ids, options,
+        [](Engine& engine, const Rows& vectors, std::span<const int64_t> labels, const CallOptions& call) {
+          require_distinct(labels);
+          engine.upsert(vectors, labels, call);
+        });
 }
 
 void Index::store(const Rows& rows, const int64_t* ids, const CallOptions& options, const Store& apply) {
@@ -210,8 +212,8 @@ void Index::search(const Search& given, const Selection& selection) const {
 
 void Index::submit(const Search& call, Selection selection, Completion done) const {
   check(selection);
- require_trained(*snapshot());
- dispatcher_.submit(shared_from_this(), call, std::move(selection), std::move(done), queue_limit_);
+  require_trained(*snapshot());
+  dispatcher_.submit(shared_from_this(), call, std::move(selection), std::move(done), queue_limit_);
 }
 
 RangeHits Index::range_search(const Rows& queries, float radius, const Selection& selection, const SearchParams& params,
@@ -222,18 +224,18 @@ RangeHits Index::range_search(const Rows& queries, float radius, const Selection
   const Rows vectors = arrays.input(queries);
   arrays.run([&](const CallOptions& call) {
     const InUse mark = mark_in_use();
- const std::shared_ptr<const Engine> engine = snapshot();
- require_trained(*engine);
- const Masks masks(selection, *engine, /*outlives_call=*/false);
- hits = search_range(*engine, {vectors, radius, masks.span(), params, call});
-});
+    const std::shared_ptr<const Engine> engine = snapshot();
+    require_trained(*engine);
+    const Masks masks(selection, *engine, /*outlives_call=*/false);
+    hits = search_range(*engine, {vectors, radius, masks.span(), params, call});
+  });
   return hits;
 }
 
 std::shared_ptr<const Filter> Index::prepare(const Selector& selector) const {
   auto filter = std::make_shared<const Filter>(serial_, selector);
   const InUse mark = mark_in_use();
- filter->mask(*snapshot(), /*outlives_call=*/false);
+  filter->mask(*snapshot(), /*outlives_call=*/false);
   return filter;
 }
 
@@ -257,17 +259,15 @@ void Index::warm_up(int64_t queries, int64_t k) const {
   call.distances = distances.data();
   call.labels = labels.data();
   const InUse mark = mark_in_use();
- const std::shared_ptr<const Engine> engine = snapshot();
- require_trained(*engine);
- engine->search(call);
+  const std::shared_ptr<const Engine> engine = snapshot();
+  require_trained(*engine);
+  engine->search(call);
 }
 
 std::shared_ptr<Index> Index::copy_to(const Destination& to) const {
- const InUse mark = mark_in_use();
- return std::make_shared<Index>(snapshot()->copy_to(to));
+  const InUse mark = mark_in_use();
+  return std::make_shared<Index>(snapshot()->copy_to(to));
 }
-
-
 
 void Index::give_up() {
   if (const Interrupt* interrupt = Interrupt::current(); interrupt != nullptr && interrupt->requested()) {
@@ -286,7 +286,5 @@ void Index::check(const Selection& selection) const {
     require(filter == nullptr || filter->owner() == serial_, "filters[", i, "] was prepared for another index");
   }
 }
-
-
 
 }  // namespace nearside

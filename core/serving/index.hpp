@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <shared_mutex>
+
 #include "core/base/reentry.hpp"
 #include "core/serving/batcher.hpp"
 #include "core/serving/dispatcher.hpp"
@@ -64,7 +65,8 @@ class Index : public std::enable_shared_from_this<Index> {
   /// `call` has neither masks nor ids.
   void search(const Search& call, const Selection& selection) const;
   void submit(const Search& call, Selection selection, Completion done) const;
-  RangeHits range_search(const Rows& queries, float radius, const Selection& selection, const SearchParams& params, const CallOptions& options) const;
+  RangeHits range_search(const Rows& queries, float radius, const Selection& selection, const SearchParams& params,
+                         const CallOptions& options) const;
   std::shared_ptr<const Filter> prepare(const Selector& selector) const;
   void warm_up(int64_t queries, int64_t k) const;
   void set_queue_limit(size_t calls) { queue_limit_ = calls; }
@@ -72,6 +74,7 @@ class Index : public std::enable_shared_from_this<Index> {
   size_t waiting() const { return shared_->lock.waiting() + batcher_.waiting(); }
   std::shared_ptr<Index> copy_to(const Destination& to) const;
 
+  static void require_trained(const Engine& engine);
   void require_trained() const { require_trained(*engine_); }
   /// While the mark lives, this thread's callbacks cannot use the index, nor one that shares its lock.
   InUse mark_in_use() const { return InUse(shared_.get()); }
@@ -114,7 +117,6 @@ class Index : public std::enable_shared_from_this<Index> {
   };
 
   [[noreturn]] static void give_up();
-  static void require_trained(const Engine& engine);
   void check(const Selection& selection) const;
   void require_writable() const;
   /// Returns the engine, for a change of its rows under the lock.

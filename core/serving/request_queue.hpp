@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+
 #include "core/serving/batch.hpp"
 
 namespace nearside {
@@ -20,8 +21,8 @@ class RequestQueue {
       engine.backend()->accounts().count(Counter::refused_calls);
       fail(Status::busy, waiting_, " searches are waiting for this index; its queue limit is ", limit);
     }
-    const auto open =
-        std::ranges::find_if(entries_, [&](const EntryPtr& each) { return each->batch.accepts(engine, snapshot, call); });
+    const auto open = std::ranges::find_if(
+        entries_, [&](const EntryPtr& each) { return each->batch.accepts(engine, snapshot, call); });
     EntryPtr entry = open != entries_.end() ? *open : std::make_shared<Entry>();
     entry->batch.add(snapshot, call);
     if (open == entries_.end()) entries_.push_back(entry);

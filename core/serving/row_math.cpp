@@ -8,6 +8,8 @@
 #include "core/backend/host_copy.hpp"
 #include "core/backend/operations.hpp"
 #include "core/base/float_mode.hpp"
+#include "core/base/metrics.hpp"
+#include "core/base/ranking.hpp"
 
 namespace nearside {
 

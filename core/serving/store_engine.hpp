@@ -43,7 +43,8 @@ class StoreEngine : public Engine {
   void trim() override { ids_.trim(); }
 
  protected:
-  StoreEngine(const std::shared_ptr<Backend>& backend, int dim, Metric metric) : Engine(backend, dim, metric), ids_(backend) {}
+  StoreEngine(const std::shared_ptr<Backend>& backend, int dim, Metric metric)
+      : Engine(backend, dim, metric), ids_(backend) {}
 
   /// Null until it is trained.
   virtual const RowStore* rows() const = 0;

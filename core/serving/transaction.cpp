@@ -4,7 +4,8 @@
 
 namespace nearside {
 
-Index::Transaction::Transaction(Index& index, const Deadline& deadline) : shared_(index.shared_), deadline_(deadline), mark_(shared_.get()) {
+Index::Transaction::Transaction(Index& index, const Deadline& deadline)
+    : shared_(index.shared_), deadline_(deadline), mark_(shared_.get()) {
   if (!shared_->lock.try_lock_until(deadline)) give_up();
   try {
     if (std::ranges::find(shared_->layers, &index) == shared_->layers.end()) shared_->layers.push_back(&index);
@@ -61,7 +62,8 @@ SubIndex::SubIndex(std::shared_ptr<Index> index, std::optional<int64_t> size) {
   Index& held = *hold_->index;
   held.require_writable();
   held.read([&](const Engine& engine) {
-    require(engine.size() == size.value_or(engine.size()), "index holds ", engine.size(), " vectors; it must hold ", size.value_or(0), " to be wrapped");
+    require(engine.size() == size.value_or(engine.size()), "index holds ", engine.size(), " vectors; it must hold ",
+            size.value_or(0), " to be wrapped");
     require(!size || engine.ids().values() == nullptr, "index has ids of its own; it must number its vectors from 0");
     uint64_t none = 0;
     require(held.owner_.compare_exchange_strong(none, hold_->stamp), "index is already inside another");

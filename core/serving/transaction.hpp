@@ -40,7 +40,8 @@ class SubIndex {
  public:
   /// Refuses an index that is held already, or with `size` one that has other than so many rows numbered by position.
   SubIndex(std::shared_ptr<Index> index, std::optional<int64_t> size);
-  SubIndex(const SubIndex& other) : hold_(other.hold_), frozen_(other.frozen_ ? other.frozen_ : index()->next_snapshot_) {}
+  SubIndex(const SubIndex& other)
+      : hold_(other.hold_), frozen_(other.frozen_ ? other.frozen_ : index()->next_snapshot_) {}
   SubIndex& operator=(const SubIndex&) = delete;
 
   const std::shared_ptr<Index>& index() const { return hold_->index; }

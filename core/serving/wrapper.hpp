@@ -29,7 +29,9 @@ class Wrapper : public Engine {
   StoreStatistics statistics() const override { return inner_->statistics(); }
 
   void train(const RowSource& rows, const CallOptions& options) override { inner_->train(rows, options); }
-  bool copy_training(const Engine& model) override { return typeid(model) == typeid(*this) && inner_->copy_training(*model.inner_engine()); }
+  bool copy_training(const Engine& model) override {
+    return typeid(model) == typeid(*this) && inner_->copy_training(*model.inner_engine());
+  }
   void add_records(const Records& records, std::span<const int64_t> ids) override { inner_->add_records(records, ids); }
   void erase(std::span<const int64_t> keys, IdPolicy policy) override { inner_->erase(keys, policy); }
   void clear() override { inner_->clear(); }
@@ -42,7 +44,8 @@ class Wrapper : public Engine {
 
  protected:
   /// See SubIndex for `size`.
-  Wrapper(const std::shared_ptr<Index>& inner, int dim, std::optional<int64_t> size) : Engine(inner->backend(), dim, inner->metric()), inner_(inner, size) {}
+  Wrapper(const std::shared_ptr<Index>& inner, int dim, std::optional<int64_t> size)
+      : Engine(inner->backend(), dim, inner->metric()), inner_(inner, size) {}
 
   SubIndex inner_;
 };

@@ -1,9 +1,10 @@
 #include "core/store/block_pool.hpp"
 
 #include <algorithm>
-#include <thread>
-#include "core/backend/host_charge.hpp"
 #include <bit>
+#include <thread>
+
+#include "core/backend/host_charge.hpp"
 
 namespace nearside {
 
@@ -21,16 +22,16 @@ constexpr size_t kMaxRetiredShare = 8;
 constexpr std::chrono::milliseconds kPatience{500};
 constexpr uint64_t kNever = UINT64_MAX;
 
+/// A block's Life, and its place among the free and the retired.
+constexpr size_t kHostBytesPerBlock = 2 * sizeof(uint64_t) + 2 * sizeof(uint32_t);
+
+}  // namespace
+
 /// The versions that can see a block: from `birth` up to but not including `death`.
-struct Life {
+struct BlockPool::Life {
   uint64_t birth = 0;
   uint64_t death = 0;
 };
-
-/// A block's Life, and its place among the free and the retired.
-constexpr size_t kHostBytesPerBlock = sizeof(Life) + 2 * sizeof(uint32_t);
-
-}  // namespace
 
 struct BlockPool::Version {
   explicit Version(uint64_t serial) : number(serial) {}
@@ -76,7 +77,8 @@ BlockPool::VersionRef& BlockPool::VersionRef::operator=(const VersionRef& other)
   return *this;
 }
 
-BlockPool::BlockPool(std::shared_ptr<Backend> backend, size_t block_bytes) : BlockPool(std::move(backend), block_bytes, {}) {}
+BlockPool::BlockPool(std::shared_ptr<Backend> backend, size_t block_bytes)
+    : BlockPool(std::move(backend), block_bytes, {}) {}
 
 BlockPool::BlockPool(std::shared_ptr<Backend> backend, size_t block_bytes, std::vector<Extent> extents)
     : backend_(std::move(backend)),
@@ -84,7 +86,9 @@ BlockPool::BlockPool(std::shared_ptr<Backend> backend, size_t block_bytes, std::
       extents_(std::make_shared<const std::vector<Extent>>(std::move(extents))),
       ledger_(std::make_shared<Ledger>()) {}
 
-Footprint BlockPool::footprint(size_t block_bytes, size_t blocks) { return {blocks * block_bytes, blocks * kHostBytesPerBlock}; }
+Footprint BlockPool::footprint(size_t block_bytes, size_t blocks) {
+  return {blocks * block_bytes, blocks * kHostBytesPerBlock};
+}
 
 std::byte* BlockPool::address(uint32_t block) const {
   const Extent& extent = *std::ranges::upper_bound(*extents_, block, {}, &Extent::end);
@@ -94,7 +98,8 @@ std::byte* BlockPool::address(uint32_t block) const {
 BlockPool::Ledger& BlockPool::ledger() {
   Ledger& ledger = *ledger_;
   if (version_.version && !version_.version->frozen) return ledger;
-  if (const uint64_t own = version_.version ? version_.version->number : 0; own != ledger.latest) ledger.rewind(own, capacity());
+  if (const uint64_t own = version_.version ? version_.version->number : 0; own != ledger.latest)
+    ledger.rewind(own, capacity());
   ledger.forget_ended();
   auto next = std::make_shared<Version>(ledger.latest + 1);
   ledger.versions.emplace_back(next->number, next->ended);
@@ -106,9 +111,9 @@ BlockPool::Ledger& BlockPool::ledger() {
 uint64_t BlockPool::version() { return ledger().latest; }
 
 uint64_t BlockPool::oldest_reader() {
- Ledger& books = ledger();
- books.forget_ended();
- return backend_->settle(/*wait=*/false) ? books.versions.front().first : 0;
+  Ledger& books = ledger();
+  books.forget_ended();
+  return backend_->settle(/*wait=*/false) ? books.versions.front().first : 0;
 }
 
 void BlockPool::grow(size_t blocks) {
@@ -116,18 +121,21 @@ void BlockPool::grow(size_t blocks) {
   const uint32_t before = capacity();
   const size_t bytes = (blocks - before) * block_bytes_;
   backend_->require_possible(bytes, Purpose::rows);
-  const size_t step = std::max<size_t>(std::min(round_up(ceil_div(bytes, kMinExtents), kExtentStep), kMaxExtentBytes) / block_bytes_, 1);
+  const size_t step = std::max<size_t>(
+      std::min(round_up(ceil_div(bytes, kMinExtents), kExtentStep), kMaxExtentBytes) / block_bytes_, 1);
   auto extents = std::make_shared<std::vector<Extent>>(*extents_);
   for (size_t first = before; first < blocks; first += step) {
     const size_t count = std::min(step, blocks - first);
-    extents->push_back({backend_->make_buffer(count * block_bytes_, Purpose::rows), static_cast<uint32_t>(first), static_cast<uint32_t>(first + count),
+    extents->push_back({backend_->make_buffer(count * block_bytes_, Purpose::rows), static_cast<uint32_t>(first),
+                        static_cast<uint32_t>(first + count),
                         std::make_shared<Charge>(charge_host(backend_, Purpose::rows, count * kHostBytesPerBlock))});
   }
   books.lives.resize(before);
   books.lives.resize(blocks);
   books.free.reserve(std::bit_ceil(blocks));
   extents_ = std::move(extents);
-  for (uint32_t block = before; block < blocks; ++block) books.free.push_back(block);  // Greater than all, so still a heap.
+  for (uint32_t block = before; block < blocks; ++block)
+    books.free.push_back(block);  // Greater than all, so still a heap.
 }
 
 void BlockPool::reserve(size_t blocks) {
@@ -136,7 +144,8 @@ void BlockPool::reserve(size_t blocks) {
 
 void BlockPool::reclaim(size_t count, bool patient) {
   Ledger& books = ledger();
-  for (const Clock::time_point give_up = Clock::now() + kPatience; books.free.size() < count && !books.retired.empty();) {
+  for (const Clock::time_point give_up = Clock::now() + kPatience;
+       books.free.size() < count && !books.retired.empty();) {
     books.forget_ended();  // Before the device is asked, since a search is queued before its snapshot ends.
     if (!backend_->settle(patient)) return;
     bool worth_waiting = false;
@@ -161,11 +170,13 @@ void BlockPool::require_free(size_t count, bool keep_spare) {
   const size_t least = used_ + count + (keep_spare ? 1 : 0);
   if (free.size() >= count && capacity() >= least) return;
   // A stream of queued searches never leaves the device idle, and must not make the pool grow for ever.
-  if (ledger().retired.size() > count + used_ / kMaxRetiredShare + 8 && backend_->settle(/*wait=*/true)) reclaim(count, /*patient=*/false);
+  if (ledger().retired.size() > count + used_ / kMaxRetiredShare + 8 && backend_->settle(/*wait=*/true))
+    reclaim(count, /*patient=*/false);
   const auto needed = [&] { return std::max(least, capacity() + count - std::min(count, free.size())); };
   if (needed() > least && (needed() - capacity()) * block_bytes_ > backend_->room()) reclaim(count, /*patient=*/true);
   if (needed() <= capacity()) return;
-  const size_t ahead = std::min(capacity() / kAheadShare, std::min(kMaxAheadBytes, backend_->room() / 8) / block_bytes_);
+  const size_t ahead =
+      std::min(capacity() / kAheadShare, std::min(kMaxAheadBytes, backend_->room() / 8) / block_bytes_);
   if (capacity() + ahead <= needed() || !if_memory_allows([&] { grow(capacity() + ahead); })) grow(needed());
 }
 
@@ -174,7 +185,8 @@ size_t BlockPool::offer(size_t wanted, bool patient) {
   reclaim(wanted, /*patient=*/false);
   const size_t slack = capacity() - used_;
   const size_t growth = std::min(wanted, used_ / kAheadShare);
-  if (!patient && free.size() < growth && slack < used_ / kMaxRetiredShare && growth * block_bytes_ <= backend_->room() / 8) {
+  if (!patient && free.size() < growth && slack < used_ / kMaxRetiredShare &&
+      growth * block_bytes_ <= backend_->room() / 8) {
     if_memory_allows([&] { grow(capacity() + growth); });
   }
   if (patient) reclaim(1, /*patient=*/true);

@@ -2,9 +2,14 @@
 
 #include <atomic>
 #include <vector>
+
 #include "core/backend/backend.hpp"
 
 namespace nearside {
+
+/// What one piece of a merge copies at most. A GPU does that in some tens of microseconds, so searches run between
+/// pieces.
+inline constexpr size_t kMergePieceBytes = size_t{16} << 20;
 
 /// Numbered blocks of one size, in extents that never move.
 ///
@@ -59,6 +64,7 @@ class BlockPool {
 
  private:
   struct Ledger;
+  struct Life;
   struct Version;
   /// A reference to a version. Copying it freezes the version, so that the next change starts another.
   struct VersionRef {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+
 #include "core/base/float_mode.hpp"
 
 namespace nearside {

@@ -10,7 +10,8 @@ void copy_rows(const RowStore& from, const RowKeys& keys, RowStore& to, int dim)
   for_each_chunk(keys.size(), sizeof(float) * dim + sizeof(int64_t), [&](int64_t first, int64_t count) {
     chunk.resize(count * dim);
     from.read(keys.keys_from(first, count), chunk.data());
-    UnfitValue::renumbering([&] { to.write(Rows::dense(chunk.data(), count, dim), {}, {}); }, [&](int64_t row) { return first + row; });
+    UnfitValue::renumbering([&] { to.write(Rows::dense(chunk.data(), count, dim), {}, {}); },
+                            [&](int64_t row) { return first + row; });
   });
 }
 

@@ -28,8 +28,8 @@ struct StoreStatistics {
 /// may be changed. After a change has thrown, the original is of use again once an earlier copy is assigned to it.
 class RowStore {
  public:
-  /// Appends the rows, or with `keys` puts each under its key: an old one replaces a row, and the new ones are the next,
-  /// in order. Refuses all if a row has NaN or infinity, naming the first.
+  /// Appends the rows, or with `keys` puts each under its key: an old one replaces a row, and the new ones are the
+  /// next, in order. Refuses all if a row has NaN or infinity, naming the first.
   virtual void write(const RowSource& rows, std::span<const int64_t> keys, const CallOptions& options) = 0;
   /// Marks the rows as dead. It takes no memory on the device.
   virtual void erase(std::span<const int64_t> keys) = 0;

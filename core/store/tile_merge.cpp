@@ -4,8 +4,6 @@
 namespace nearside {
 namespace {
 
-/// What one piece copies at most. A GPU does that in some tens of microseconds, so searches run between pieces.
-constexpr size_t kPieceBytes = size_t{16} << 20;
 constexpr size_t kWordsPerTile = kTileRows / 32;
 
 }  // namespace
@@ -53,11 +51,12 @@ void TileStore::drop_tile(size_t tile) {
 
 bool TileStore::merge_dead_rows(MergeGoal goal) {
   const bool routine = goal == MergeGoal::routine;
-  const size_t piece = std::clamp<size_t>(kPieceBytes / row_pool_.block_bytes(), 1, 1 + tiles_.size() / 64);
+  const size_t piece = std::clamp<size_t>(kMergePieceBytes / row_pool_.block_bytes(), 1, 1 + tiles_.size() / 64);
   const bool open = slots_ % kTileRows != 0;
   // Rows first go to the free slots of the last tile, whose codes then need a block too.
   const size_t code_blocks = code_pool_.offer(piece + 1, /*patient=*/!routine);
-  const size_t new_tiles = std::min(row_pool_.offer(piece, /*patient=*/!routine), code_blocks - std::min<size_t>(code_blocks, open ? 1 : 0));
+  const size_t new_tiles =
+      std::min(row_pool_.offer(piece, /*patient=*/!routine), code_blocks - std::min<size_t>(code_blocks, open ? 1 : 0));
   const size_t room = code_blocks == 0 ? 0 : new_tiles * kTileRows + (open ? kTileRows - slots_ % kTileRows : 0);
 
   // Tiles are visited in a circle. By the time that the circle comes round, a tile has about twice the mean share dead.
@@ -115,7 +114,7 @@ bool TileStore::relocate(BlockPool TileStore::*member, BlockPool& to, uint32_t e
     Blocks blocks = blocks_[tile];
     uint32_t& block = member == &TileStore::row_pool_ ? blocks.rows : blocks.codes;
     if (block < end) continue;
-    if (same && (copied >= 4 * kPieceBytes || !to.can_take_below(end))) return copied > 0;
+    if (same && (copied >= 4 * kMergePieceBytes || !to.can_take_below(end))) return copied > 0;
     const uint32_t old = std::exchange(block, to.take());
     backend_->copy(to.address(block), from.address(old), from.block_bytes(), {});
     if (same) from.retire(old);

@@ -24,8 +24,13 @@ TileStore::TileStore(std::shared_ptr<Backend> backend, int dim, Metric metric, b
   if (backend_->device() != Backend::kCpu) require_screened(metric);
 }
 
-TileStore::TileStore(std::shared_ptr<Backend> backend, int dim, Metric metric, const Image& image) : TileStore(std::move(backend), dim, metric) {
-  const size_t tiles = tiles_for(image.rows);
+TileStore::TileStore(std::shared_ptr<Backend> backend, int dim, Metric metric, const Image& image)
+    : TileStore(std::move(backend), dim, metric) {
+  const size_t tiles = tiles_for(image.slots);
+  require(image.rows >= 0 && image.rows <= image.slots && image.slots <= RowKeys::kMaxKeys &&
+              image.blocks.size() == 2 * tiles &&
+              (image.positions.empty() ? image.rows : std::ssize(image.positions)) == image.slots,
+          "the description of ", image.rows, " vectors in ", image.slots, " slots is inconsistent");
   if (tiles == 0) return;
   row_pool_ = BlockPool(backend_, row_pool_.block_bytes(), image.extents[0]);
   code_pool_ = BlockPool(backend_, code_pool_.block_bytes(), image.extents[1]);
@@ -33,13 +38,31 @@ TileStore::TileStore(std::shared_ptr<Backend> backend, int dim, Metric metric, c
   tiles_.resize(tiles);
   blocks_.resize(tiles);
   for (size_t tile = 0; tile < tiles; ++tile) {
-    const Blocks blocks{image.blocks.at(2 * tile), image.blocks.at(2 * tile + 1)};
-    require(blocks.rows < row_pool_.capacity() && blocks.codes < code_pool_.capacity(), "the memory does not hold ", image.rows, " vectors of ", dim, " dimensions");
+    const Blocks blocks{image.blocks[2 * tile], image.blocks[2 * tile + 1]};
+    require(blocks.rows < row_pool_.capacity() && blocks.codes < code_pool_.capacity(), "the memory does not hold ",
+            image.rows, " vectors of ", dim, " dimensions");
     set_blocks(tile, blocks);
   }
-  slots_ = keys_ = static_cast<uint32_t>(image.rows);
+  slots_ = static_cast<uint32_t>(image.slots);
+  keys_ = static_cast<uint32_t>(image.rows);
   slot_offsets_.resize(keys_);
   set_centering(image.centering);
+  if (image.positions.empty()) return;
+  reserve_tables(slots_, keys_, /*ahead=*/false);
+  live_.resize(mask_words(slots_));
+  key_offsets_.resize(slots_);
+  std::vector<bool> taken(keys_);
+  for (uint32_t slot = 0; slot < slots_; ++slot) {
+    const uint32_t position = image.positions[slot];
+    dead_ += position == kDeadSlot ? 1 : 0;
+    if (position == kDeadSlot) continue;
+    require(position < keys_ && !taken[position], "slot ", slot, " has position ", position,
+            ", which is out of range or repeated");
+    taken[position] = true;
+    live_.edit(slot / 32) |= 1U << slot % 32;
+    set_key(slot, position);
+  }
+  require(size() == image.rows, "the slots hold ", size(), " vectors, not ", image.rows);
 }
 
 TileStore TileStore::of(std::shared_ptr<Backend> backend, const Rows& rows, Metric metric) {
@@ -53,19 +76,28 @@ Footprint TileStore::footprint(Backend& backend, int dim, int64_t rows, bool rea
   const Geometry geometry = Geometry::of(dim);
   const size_t tiles = tiles_for(rows);
   const size_t slots = (tiles + 1) * kTileRows;
-  const size_t tables = Mirrored<Tile>::bytes_for(tiles + 1) + Mirrored<uint32_t>::bytes_for(slots / 32) + (read_by_key ? 2 : 1) * Mirrored<uint32_t>::bytes_for(slots);
+  const size_t tables = Mirrored<Tile>::bytes_for(tiles + 1) + Mirrored<uint32_t>::bytes_for(slots / 32) +
+                        (read_by_key ? 2 : 1) * Mirrored<uint32_t>::bytes_for(slots);
   return BlockPool::footprint(row_block_bytes(geometry), tiles + (tiles > 1 ? 1 : 0)) +
          BlockPool::footprint(backend.tiles().code_bytes(geometry), tiles + 1 + (tiles > 1 ? 1 : 0)) +
          Footprint{tables + (needs_centering(backend) ? centering_bytes(geometry) : 0), 0};
 }
 
-TileStore::Image TileStore::image() const {
+TileStore::Image TileStore::image(const RowKeys& keys) const {
   Image image;
   image.extents[0].assign(row_pool_.extents().begin(), row_pool_.extents().end());
   image.extents[1].assign(code_pool_.extents().begin(), code_pool_.extents().end());
-  for (size_t tile = 0; tile < blocks_.size(); ++tile) image.blocks.insert(image.blocks.end(), {blocks_[tile].rows, blocks_[tile].codes});
+  for (size_t tile = 0; tile < blocks_.size(); ++tile)
+    image.blocks.insert(image.blocks.end(), {blocks_[tile].rows, blocks_[tile].codes});
   if (centering_) image.centering = centering_->host;
   image.rows = size();
+  image.slots = slots_;
+  if (is_plain()) return image;
+  const std::vector<RankedWord> ranks = rank_words(keys.live_mask());
+  image.positions.resize(slots_, kDeadSlot);
+  for (uint32_t slot = 0; slot < slots_; ++slot) {
+    if ((live_[slot / 32] >> slot % 32 & 1) != 0) image.positions[slot] = rank_in(ranks.data(), key_of(slot));
+  }
   return image;
 }
 
@@ -137,7 +169,8 @@ void TileStore::reserve(int64_t rows) {
 
 void TileStore::set_blocks(size_t tile, const Blocks& blocks) {
   blocks_.edit(tile) = blocks;
-  tiles_.edit(tile) = {reinterpret_cast<int8_t*>(code_pool_.address(blocks.codes)), reinterpret_cast<float*>(row_pool_.address(blocks.rows))};
+  tiles_.edit(tile) = {reinterpret_cast<int8_t*>(code_pool_.address(blocks.codes)),
+                       reinterpret_cast<float*>(row_pool_.address(blocks.rows))};
 }
 
 void TileStore::set_key(uint32_t slot, uint32_t key) {
@@ -155,7 +188,8 @@ void TileStore::kill(uint32_t slot) {
 void TileStore::set_centering(HostCentering centering) {
   // Room that was reserved holds no centering yet, so no search reads it.
   const bool reserved = centering_ && centering_->host.centre.empty();
-  auto resident = std::make_shared<ResidentCentering>(ResidentCentering{std::move(centering), reserved ? centering_->memory : nullptr});
+  auto resident = std::make_shared<ResidentCentering>(
+      ResidentCentering{std::move(centering), reserved ? centering_->memory : nullptr});
   if (!reserved) resident->memory = backend_->make_buffer(centering_bytes(geometry_), Purpose::rows);
   std::vector<float> both(size_t{2} * geometry_.pitch);
   std::ranges::copy(resident->host.centre, both.begin());
@@ -195,7 +229,8 @@ void TileStore::encode_from(size_t first, uint32_t old_slots, const int8_t* prev
   const auto base = static_cast<uint32_t>(first * kTileRows);
   Centering centering;
   if (centering_) centering = {centering_->memory->as<float>(), centering_->memory->as<float>() + geometry_.pitch};
-  backend_->tiles().encode({{geometry_, metric_, tiles, old_slots - base, slots_ - base}, centering, previous}, options);
+  backend_->tiles().encode({{geometry_, metric_, tiles, old_slots - base, slots_ - base}, centering, previous},
+                           options);
 }
 
 void TileStore::append(int64_t count, std::span<const int64_t> keys, const Fill& fill, const CallOptions& options) {
@@ -232,14 +267,17 @@ void TileStore::append(int64_t count, std::span<const int64_t> keys, const Fill&
   encode_from(refitted ? 0 : first, before, previous, options);
 }
 
-void TileStore::write_from(Backend& reader, const RowSource& rows, std::span<const int64_t> keys, const CallOptions& options) {
+void TileStore::write_from(Backend& reader, const RowSource& rows, std::span<const int64_t> keys,
+                           const CallOptions& options) {
   if (rows.count() == 0) return;
-  if (rows.count() > RowKeys::kMaxKeys - slots_) fail(Status::out_of_memory, "n is ", rows.count(), ", too many to replace at once");
+  if (rows.count() > RowKeys::kMaxKeys - slots_)
+    fail(Status::out_of_memory, "n is ", rows.count(), ", too many to replace at once");
   const size_t tiles = tiles_for(slots_ + rows.count());
   row_pool_.require_free(tiles - tiles_.size(), /*keep_spare=*/tiles > 1);
   code_pool_.require_free(tiles - slots_ / kTileRows, /*keep_spare=*/slots_ % kTileRows == 0 || tiles > 1);
   const auto is_new = [&](int64_t key) { return key >= keys_; };
-  reserve_tables(slots_ + rows.count(), keys_ + (keys.empty() ? rows.count() : std::ranges::count_if(keys, is_new)), /*ahead=*/true);
+  reserve_tables(slots_ + rows.count(), keys_ + (keys.empty() ? rows.count() : std::ranges::count_if(keys, is_new)),
+                 /*ahead=*/true);
   rows_until_refit_ -= rows.count();
   for (const int64_t key : keys) {
     if (!is_new(key)) kill(slot_of(key));
@@ -255,10 +293,12 @@ void TileStore::write_from(Backend& reader, const RowSource& rows, std::span<con
     require(!bad, "row ", first + bad.value_or(0), " of x holds NaN or infinity; nothing was added");
   };
   const auto fill = [&](const TileRun& run) {
-    if (const Rows* given = rows.direct(); given != nullptr && (same || !reader.on_device(given->data))) return ingest(*given, 0, run);
+    if (const Rows* given = rows.direct(); given != nullptr && (same || !reader.on_device(given->data)))
+      return ingest(*given, 0, run);
     rows.for_each(reader, 0, RowSource::NotFinite::refuse, options, [&](int64_t first, const Dense& chunk) {
       if (same) return ingest(chunk.rows(), first, run);
-      ingest(Rows::dense(download(reader, chunk.data, chunk.values(), options).data(), chunk.count, chunk.dim), first, run);
+      ingest(Rows::dense(download(reader, chunk.data, chunk.values(), options).data(), chunk.count, chunk.dim), first,
+             run);
     });
   };
   append(rows.count(), keys, fill, options);
@@ -275,7 +315,8 @@ void TileStore::rewind() {
   }
   blocks_.resize(0);
   tiles_.resize(0);
-  for (CowArray<uint32_t>* table : std::array<CowArray<uint32_t>*, 3>{&live_, &key_offsets_, &slot_offsets_}) *table = CowArray<uint32_t>();
+  for (CowArray<uint32_t>* table : std::array<CowArray<uint32_t>*, 3>{&live_, &key_offsets_, &slot_offsets_})
+    *table = CowArray<uint32_t>();
   slots_ = keys_ = 0;
   dead_ = 0;
   reordered_ = false;
@@ -322,7 +363,9 @@ void TileStore::read(std::span<const int64_t> keys, float* out) const {
   });
 }
 
-void TileStore::search(const Search& search) const { backend_->tiles().search(pin(search.may_outlive_call()).view, search); }
+void TileStore::search(const Search& search) const {
+  backend_->tiles().search(pin(search.may_outlive_call()).view, search);
+}
 
 void TileStore::rerank(const Search& search, const int64_t* candidates, int64_t count) const {
   backend_->tiles().rerank(pin(search.may_outlive_call(), /*by_key=*/true).view, search, candidates, count);

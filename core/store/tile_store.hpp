@@ -1,9 +1,10 @@
 #pragma once
 
+#include <functional>
+
 #include "core/store/block_pool.hpp"
 #include "core/store/centering.hpp"
 #include "core/store/row_store.hpp"
-#include <functional>
 
 namespace nearside {
 
@@ -21,38 +22,48 @@ class TileStore final : public RowStore {
     StoreView view;
     std::array<std::shared_ptr<const void>, 4> tables;
   };
-  /// The memory of a plain store, and where its tiles lie in that, for another process.
+  /// The memory of a store, and where its tiles lie in that, for another process.
   struct Image {
     std::array<std::vector<BlockPool::Extent>, 2> extents;  ///< Of the rows, and of the codes.
     std::vector<uint32_t> blocks;                           ///< For each tile, its block in both.
     HostCentering centering;
-    int64_t rows = 0;
+    int64_t rows = 0;  ///< Live ones.
+    int64_t slots = 0;
+    std::vector<uint32_t> positions;  ///< Of the row in each slot, or kDeadSlot. Empty if they are the slots.
   };
+  static constexpr uint32_t kDeadSlot = UINT32_MAX;
 
   /// With `read_by_key`, searches can read a row by its key, as re-ranking and graphs do.
   TileStore(std::shared_ptr<Backend> backend, int dim, Metric metric, bool read_by_key = false);
-  /// A store that is never changed. Refuses an image whose tiles do not lie in its extents.
+  /// A store that is never changed, whose keys are its positions. Refuses an image whose tiles do not lie in its
+  /// extents.
   TileStore(std::shared_ptr<Backend> backend, int dim, Metric metric, const Image& image);
   /// A plain store of these rows.
   static TileStore of(std::shared_ptr<Backend> backend, const Rows& rows, Metric metric);
   static Footprint footprint(Backend& backend, int dim, int64_t rows, bool read_by_key = false);
 
   const std::shared_ptr<Backend>& backend() const { return backend_; }
+  int dim() const { return geometry_.dim; }
   Metric metric() const { return metric_; }
   /// The number of live rows.
   int64_t size() const { return int64_t{slots_} - dead_; }
   /// Whether every row is live and lies in the slot of its key.
   bool is_plain() const { return dead_ == 0 && !reordered_ && slots_ == keys_; }
   /// Whether it is a copy of the other, with no change to either since.
-  bool is_copy_of(const TileStore& other) const { return tiles_.shares_all_with(other.tiles_) && live_.shares_all_with(other.live_); }
-  Image image() const;
+  bool is_copy_of(const TileStore& other) const {
+    return tiles_.shares_all_with(other.tiles_) && live_.shares_all_with(other.live_);
+  }
+  Image image(const RowKeys& keys) const;
   /// The rows of a plain store, on the host.
   std::vector<float> values() const;
-  /// A plain copy of a plain store, which shares its memory where the back end and the metric are the same.
+  /// A plain copy of a plain store, which shares its memory where the back end and the metric are the same. So only
+  /// one of the two may be changed afterwards.
   TileStore on(const std::shared_ptr<Backend>& backend, Metric metric) const;
   Pinned pin(bool outlives_call, bool by_key = false) const;
 
-  void write(const RowSource& rows, std::span<const int64_t> keys, const CallOptions& options) override { write_from(*backend_, rows, keys, options); }
+  void write(const RowSource& rows, std::span<const int64_t> keys, const CallOptions& options) override {
+    write_from(*backend_, rows, keys, options);
+  }
   /// The same, for a source that `reader` can read. The store is on that back end or on its host.
   void write_from(Backend& reader, const RowSource& rows, std::span<const int64_t> keys, const CallOptions& options);
   void erase(std::span<const int64_t> keys) override;
@@ -84,11 +95,15 @@ class TileStore final : public RowStore {
 
   uint32_t slot_of(int64_t key) const { return static_cast<uint32_t>(key) + slot_offsets_[key]; }
   uint32_t key_of(uint32_t slot) const { return slot + key_offsets_[slot]; }
-  const float* address_of(uint32_t slot) const { return tiles_[slot / kTileRows].rows + static_cast<size_t>(slot % kTileRows) * geometry_.pitch; }
+  const float* address_of(uint32_t slot) const {
+    return tiles_[slot / kTileRows].rows + static_cast<size_t>(slot % kTileRows) * geometry_.pitch;
+  }
   /// A bit for each live row of a tile.
   std::array<uint32_t, kTileRows / 32> live_words(size_t tile) const;
   int live_rows(size_t tile) const;
-  int written_rows(size_t tile) const { return static_cast<int>(std::min<size_t>(slots_ - tile * kTileRows, kTileRows)); }
+  int written_rows(size_t tile) const {
+    return static_cast<int>(std::min<size_t>(slots_ - tile * kTileRows, kTileRows));
+  }
 
   void reserve_tables(size_t slots, size_t keys, bool ahead);
   void set_blocks(size_t tile, const Blocks& blocks);

@@ -3,6 +3,7 @@
 
 #include <condition_variable>
 #include <cstddef>
+#include <cstring>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -38,6 +39,10 @@ class HostMemory {
 
 /// Refuses at once a total that the budget or the machine cannot hold. Linux would grant it piece by piece.
 void require_room(const std::shared_ptr<Accounts>& accounts, Purpose purpose, size_t bytes);
+
+inline void apply_patches(std::span<const Patch> patches) {
+  for (const Patch& patch : patches) std::memcpy(patch.at, &patch.value, sizeof patch.value);
+}
 
 /// Makes a search that finds the budget taken by other searches wait for one of them, instead of failing.
 class ScratchGate {

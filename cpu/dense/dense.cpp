@@ -5,7 +5,6 @@
 #include "cpu/base/tasks.hpp"
 #include "cpu/dense/blas.hpp"
 #include "cpu/dense/dense.hpp"
-#include "cpu/flat/store.hpp"
 #include "cpu/simd/code_loops.hpp"
 
 namespace nearside::cpu {
@@ -54,11 +53,12 @@ class HostDense final : public DenseOperations {
     remap(x, stage.sources.data(), stage.bias, {out, x.count, stage.dim_out()});
   }
 
-  void subtract(const Dense& x, const RowStore& store, const int64_t* labels, const CallOptions& /*options*/) override {
-    const Table& table = table_of(store);
+  void subtract(const Dense& x, const StoreView& store, const int64_t* labels,
+                const CallOptions& /*options*/) override {
     for_each_index(x.count, items_per_task(x.dim), [&](int64_t i) {
       float* row = x.slice(i, 1).data;
-      std::transform(row, row + x.dim, table.row(labels != nullptr ? labels[i] : 0), row, std::minus());
+      std::transform(row, row + x.dim, store.row(labels != nullptr ? static_cast<uint32_t>(labels[i]) : 0), row,
+                     std::minus());
     });
   }
 

@@ -5,13 +5,15 @@
 #include <memory>
 #include <utility>
 
+#include "core/ids/masks.hpp"
 #include "cpu/base/convert.hpp"
 
 namespace nearside::cpu {
 namespace {
 
-/// Each query chooses between the screen and plain scoring once for this many rows.
-constexpr int kWindowRows = 256;
+/// A block has at most this many rows and values, so that threads share the work evenly and soon see a deadline.
+constexpr int kBlockRows = 2048;
+constexpr int kBlockValues = 1 << 22;
 /// Screening is not worth it for a mask that keeps less than one row in this many.
 constexpr int kSparsestMask = 8;
 /// Nor is it where more than one row in this many survives, since scattered rows are slower to score than all.
@@ -26,15 +28,28 @@ constexpr int64_t kLongSort = 1'024;
 size_t values_stride(int dim) { return round_up(static_cast<size_t>(dim), kCacheLine / sizeof(float)); }
 size_t codes_stride(int dim) { return round_up(static_cast<size_t>(dim), kGroup); }
 
-const uint32_t* words_of(const RowMask& mask) {
-  return mask.resident != nullptr ? static_cast<const uint32_t*>(mask.resident->data()) : mask.host;
+int count_rows(std::span<const uint32_t> words) {
+  int count = 0;
+  for (const uint32_t word : words) count += word == ~0U ? kStripRows : word != 0 ? std::popcount(word) : 0;
+  return count;
 }
 
-int count_allowed(const uint32_t* mask, int64_t position, int count) {
-  if (mask == nullptr) return count;
-  int allowed = 0;
-  for (int i = 0; i < count; i += kStripRows) allowed += std::popcount(mask[(position + i) / kStripRows]);
-  return allowed;
+/// Those of a strip's `rows` whose keys are in the mask, in a store that has key offsets.
+uint32_t select_by_key(const StoreView& store, const uint32_t* mask, uint32_t first, uint32_t rows) {
+  const uint32_t* offsets = store.key_offsets + first;
+  if (rows == ~0U) {
+    uint32_t differences = 0;
+    for (int i = 0; i < kStripRows; ++i) differences |= offsets[i] ^ offsets[0];
+    if (const uint32_t key = first + offsets[0]; differences == 0) {  // The keys are consecutive.
+      return static_cast<uint32_t>((mask[key / 32] | uint64_t{mask[(key + 31) / 32]} << 32) >> key % 32);
+    }
+  }
+  uint32_t selected = 0;
+  for (; rows != 0; rows &= rows - 1) {
+    const int lane = std::countr_zero(rows);
+    selected |= static_cast<uint32_t>(has_position(mask, first + lane + offsets[lane])) << lane;
+  }
+  return selected;
 }
 
 }  // namespace
@@ -52,12 +67,18 @@ struct Scanner::Offsets {
 
 size_t Scanner::bytes(int dim, size_t tile, size_t own_keys) { return Offsets(dim, tile, own_keys).end; }
 
-Scanner::Scanner(const Table& table, const Search& search, size_t tile, size_t own_keys, std::byte* memory)
-    : table_(table),
+uint32_t Scanner::block_rows(int dim) {
+  return round_up(std::min(kBlockRows, kBlockValues / std::max(dim, 1)), kTileRows);
+}
+
+Scanner::Scanner(const Kernels& kernels, const StoreView& store, const Search& search, size_t tile, size_t own_keys,
+                 std::byte* memory)
+    : kernels_(kernels),
+      store_(store),
       search_(search),
-      shared_mask_(search.masks.size() == 1 ? words_of(search.masks[0]) : nullptr),
+      shared_mask_(search.masks.size() == 1 ? host_mask(search, 0) : nullptr),
       own_keys_(own_keys) {
-  const Offsets offsets(table.space.dim, tile, own_keys);
+  const Offsets offsets(store.geometry.dim, tile, own_keys);
   values_ = reinterpret_cast<float*>(memory);
   queries_ = {reinterpret_cast<Query*>(memory + offsets.queries), 0};
   keys_ = reinterpret_cast<Key*>(memory + offsets.keys);
@@ -68,8 +89,8 @@ Scanner::Scanner(const Table& table, const Search& search, size_t tile, size_t o
 
 void Scanner::load(int64_t first, int64_t count) {
   if (first > 0) search_.options.check_deadline();
-  const int dim = table_.space.dim;
-  const auto kept = static_cast<size_t>(std::min(search_.k, table_.size));
+  const int dim = store_.geometry.dim;
+  const auto kept = static_cast<size_t>(std::min<int64_t>(search_.k, store_.rows));
   first_query_ = first;
   queries_ = {queries_.data(), static_cast<size_t>(count)};
   for (size_t i = 0; i < queries_.size(); ++i) {
@@ -77,7 +98,7 @@ void Scanner::load(int64_t first, int64_t count) {
     Query& query = *std::construct_at(&queries_[i]);
     query.values = values_ + i * values_stride(dim);
     query.codes = codes_ + i * codes_stride(dim);
-    query.mask = search_.masks.size() > 1 ? words_of(search_.masks[static_cast<size_t>(index)]) : nullptr;
+    query.mask = search_.masks.size() > 1 ? host_mask(search_, index) : nullptr;
     Key* keys = own_keys_ > 0 ? keys_ + i * own_keys_ : reinterpret_cast<Key*>(search_.labels + index * search_.k);
     query.best = Best({keys, kept});
     query.limit = std::numeric_limits<float>::infinity();
@@ -87,42 +108,68 @@ void Scanner::load(int64_t first, int64_t count) {
 }
 
 void Scanner::scan(size_t block) {
-  const Block& rows = table_.blocks[block];
-  const int64_t position = table_.layout.first(block);
-  // A block is quick for a few queries, but with a whole tile and a large k it can take a tenth of a second.
-  const int rows_per_check = queries_.size() > kScoredTogether ? kWindowRows : rows.count();
-  for (int first = 0; first < rows.count(); first += kWindowRows) {
-    if (first % rows_per_check == 0) search_.options.check_deadline();
-    scan_window({rows, first, std::min(kWindowRows, rows.count() - first), position + first});
+  const uint32_t rows = block_rows(store_.geometry.dim);
+  const auto begin = static_cast<uint32_t>(block * rows);
+  const uint32_t end = begin + std::min(rows, store_.rows - begin);
+  for (uint32_t first = begin, count = 0; first < end; first += count) {
+    // A block is quick for a few queries, but with a whole tile of them and a large k it can take a tenth of a second.
+    if (first == begin || queries_.size() > kScoredTogether) search_.options.check_deadline();
+    count = std::min(kWindowRows, end - first);
+    if (count > kTileRows && codes_at(first).header().centre_id != codes_at(first + kTileRows).header().centre_id)
+      count = kTileRows;
+    scan_window(first, count);
   }
 }
 
-void Scanner::scan_window(const Run& window) {
-  const int allowed_to_all = count_allowed(shared_mask_, window.position, window.count);
+Scanner::WindowMask Scanner::select(const uint32_t* mask, uint32_t first, WindowMask rows) const {
+  for (uint32_t& word : rows) {
+    if (word != 0)
+      word &= store_.key_offsets != nullptr ? select_by_key(store_, mask, first, word) : mask[first / kStripRows];
+    first += kStripRows;
+  }
+  return rows;
+}
+
+void Scanner::scan_window(uint32_t first, uint32_t count) {
+  WindowMask rows{};
+  for (uint32_t i = 0; i < count; i += kStripRows) {
+    rows[i / kStripRows] = low_bits(std::min<uint32_t>(count - i, kStripRows)) &
+                           (store_.live != nullptr ? store_.live[(first + i) / kStripRows] : ~0U);
+  }
+  if (shared_mask_ != nullptr) rows = select(shared_mask_, first, rows);
+  const int allowed_to_all = count_rows(rows);
   if (allowed_to_all == 0) return;
+  const TileCodes codes = codes_at(first);
   active_count_ = screened_count_ = 0;
+  const Query* last = nullptr;
   for (Query& query : queries_) {
-    query.allowed = query.mask != nullptr ? count_allowed(query.mask, window.position, window.count) : allowed_to_all;
+    query.allowed = allowed_to_all;
+    if (query.mask != nullptr) {
+      query.words = last != nullptr && last->mask == query.mask ? last->words : select(query.mask, first, rows);
+      query.allowed = count_rows(query.words);
+      last = &query;
+    }
     if (!query.finite || query.allowed == 0) continue;
     query.seen += query.allowed;
     query.passed = 0;
     active_[active_count_++] = &query;
-    if (will_screen(query, window)) std::swap(active_[screened_count_++], active_[active_count_ - 1]);
+    if (will_screen(query, codes, count)) std::swap(active_[screened_count_++], active_[active_count_ - 1]);
   }
   if (active_count_ == 0) return;
-  for (int i = 0; i < window.count; i += kStripRows) {
-    scan_strip({window.block, window.first + i, std::min(kStripRows, window.count - i), window.position + i});
+  for (uint32_t word = 0; word < rows.size(); ++word) {
+    if (rows[word] != 0) scan_strip(first + word * kStripRows, word, rows[word]);
   }
   for (size_t i = 0; i < screened_count_; ++i) judge_screen(active(i));
 }
 
-bool Scanner::will_screen(Query& query, const Run& window) {
-  if (!window.block.screened() || !query.best.full() || query.allowed * kSparsestMask < window.count) return false;
+bool Scanner::will_screen(Query& query, const TileCodes& codes, uint32_t count) {
+  const uint64_t centre = codes.header().centre_id;
+  if (centre == 0 || !query.best.full() || query.allowed * kSparsestMask < static_cast<int>(count)) return false;
   if (query.rest > 0) {
     --query.rest;
   } else {
-    if (query.prepared_for != &window.block) query.in_range = window.block.prepare(query.values, query);
-    query.prepared_for = &window.block;
+    if (std::exchange(query.prepared_for, centre) != centre)
+      query.in_range = codes.prepare(kernels_, store_.metric, query.values, query);
     if (query.in_range) return true;
   }
   query.unnarrowed += query.allowed;
@@ -141,11 +188,9 @@ void Scanner::judge_screen(Query& query) {
 }
 
 /// Queries that want much of the strip are scored against all of it together, which reads each row once.
-void Scanner::scan_strip(const Run& strip) {
-  const int64_t word = strip.position / kStripRows;
-  const uint32_t rows = shared_mask_ != nullptr ? shared_mask_[word] : ~0U >> (kStripRows - strip.count);
-  if (rows == 0) return;
-  table_.space.kernels->screen(strip.block.strip(strip.first), {active_, screened_count_}, wanted_);
+void Scanner::scan_strip(uint32_t first, size_t word, uint32_t rows) {
+  kernels_.screen(codes_at(first).strip(static_cast<int>(first % kTileRows / kStripRows)), {active_, screened_count_},
+                  wanted_);
   std::fill(wanted_ + screened_count_, wanted_ + active_count_, rows);
 
   const int max_alone = std::popcount(rows) * (active_count_ > 2 ? 1 : 2) / 3;
@@ -154,46 +199,46 @@ void Scanner::scan_strip(const Run& strip) {
   for (size_t i = 0; i < active_count_; ++i) {
     if (wanted_[i] == 0) continue;
     Query& query = active(i);
-    wanted_[i] &= query.mask != nullptr ? query.mask[word] : rows;
+    wanted_[i] &= query.mask != nullptr ? query.words[word] : rows;
     if (wanted_[i] == 0) continue;
     const int count = std::popcount(wanted_[i]);
     query.passed += count;
     query.scored += count;
     if (count <= max_alone) {
-      score(strip, wanted_[i], {&i, 1});
+      score(first, wanted_[i], {&i, 1});
       continue;
     }
     together[waiting++] = i;
-    if (waiting == together.size()) score(strip, rows, {together.data(), std::exchange(waiting, 0)});
+    if (waiting == together.size()) score(first, rows, {together.data(), std::exchange(waiting, 0)});
   }
-  if (waiting > 0) score(strip, rows, {together.data(), waiting});
+  if (waiting > 0) score(first, rows, {together.data(), waiting});
 }
 
 /// Scores `rows` for some of the active queries, and offers each the ones it wants.
-void Scanner::score(const Run& strip, uint32_t rows, std::span<const size_t> members) {
+void Scanner::score(uint32_t first, uint32_t rows, std::span<const size_t> members) {
   std::array<const float*, kStripRows> row_values;
   std::array<uint32_t, kStripRows> lanes;
+  const float* strip = store_.row(first);
   size_t count = 0;
   for (; rows != 0; rows &= rows - 1, ++count) {
     const int lane = std::countr_zero(rows);
     lanes[count] = static_cast<uint32_t>(lane);
-    row_values[count] = strip.block.row(strip.first + lane);
+    row_values[count] = strip + static_cast<ptrdiff_t>(lane) * store_.geometry.pitch;
   }
   std::array<const float*, kScoredTogether> query_values;
   for (size_t m = 0; m < members.size(); ++m) query_values[m] = active(members[m]).values;
 
-  const Space& space = table_.space;
   std::array<float, kScoredTogether * kStripRows> distances;
-  space.kernels->distances(space.metric, space.dim, {query_values.data(), members.size()}, {row_values.data(), count},
-                           distances.data());
+  kernels_.distances(store_.metric, store_.geometry.dim, {query_values.data(), members.size()},
+                     {row_values.data(), count}, distances.data());
 
-  const float sign = space.metric == Metric::l2 ? 1 : -1;
+  const float sign = store_.metric == Metric::l2 ? 1 : -1;
   for (size_t m = 0; m < members.size(); ++m) {
     Query& query = active(members[m]);
     for (size_t r = 0; r < count; ++r) {
       const float distance = distances[m * kStripRows + r];
       if (sign * distance > query.limit || (wanted_[members[m]] >> lanes[r] & 1U) == 0) continue;
-      query.best.offer(make_key(space.metric, distance, static_cast<uint32_t>(strip.position) + lanes[r]));
+      query.best.offer(make_key(store_.metric, distance, store_.key(first + lanes[r])));
       query.limit = query.best.limit();
     }
   }
@@ -216,7 +261,7 @@ void Scanner::finish(Accounts& accounts) {
   int64_t index = first_query_;
   for (Query& query : queries_) {
     if (search_.k >= kLongSort) search_.options.check_deadline();
-    query.best.write(search_, table_.space.metric, index++);
+    query.best.write(search_, store_.metric, index++);
     scored += static_cast<uint64_t>(query.scored);
     if (2 * query.unnarrowed > query.seen) ++slow;
   }

@@ -1,11 +1,10 @@
-// One thread's pass over blocks for a tile of queries: screen, prove, re-rank.
+// One thread's pass over blocks of rows for a tile of queries: screen, prove, re-rank.
 #pragma once
 
 #include <span>
 
-#include "core/backend/backend.hpp"
 #include "cpu/base/best.hpp"
-#include "cpu/flat/table.hpp"
+#include "cpu/flat/tile_codes.hpp"
 
 namespace nearside::cpu {
 
@@ -14,8 +13,11 @@ class Scanner {
  public:
   /// The memory for `tile` queries, with room for `own_keys` results each. A whole number of cache lines.
   static size_t bytes(int dim, size_t tile, size_t own_keys);
+  /// The slots that one call of scan() covers: a whole number of tiles.
+  static uint32_t block_rows(int dim);
   /// With no keys of its own, a scanner keeps its results in the search's labels.
-  Scanner(const Table& table, const Search& search, size_t tile, size_t own_keys, std::byte* memory);
+  Scanner(const Kernels& kernels, const StoreView& store, const Search& search, size_t tile, size_t own_keys,
+          std::byte* memory);
 
   /// Starts on at most `tile` of the search's queries.
   void load(int64_t first, int64_t count);
@@ -26,41 +28,45 @@ class Scanner {
   void finish(Accounts& accounts);
 
  private:
+  /// Each query chooses between the screen and plain scoring once for this many rows.
+  static constexpr uint32_t kWindowRows = 2 * kTileRows;
+  /// A bit for each slot of a window.
+  using WindowMask = std::array<uint32_t, kWindowRows / kStripRows>;
+
   struct Query : ScreenQuery {
     float* values = nullptr;
     const uint32_t* mask = nullptr;
     Best best;
     bool finite = false;
-    const Block* prepared_for = nullptr;
-    bool in_range = false;  ///< Whether the bound holds in that block.
-    int rest = 0;           ///< Windows to go before the screen is tried again.
+    uint64_t prepared_for = 0;  ///< The id of a centre.
+    bool in_range = false;      ///< Whether the bound holds about that centre.
+    int rest = 0;               ///< Windows to go before the screen is tried again.
     int next_rest = 0;
-    int allowed = 0;  ///< Rows of this window in the mask.
-    int passed = 0;   ///< Those of them that were scored.
+    WindowMask words{};  ///< The live rows of this window that are in its own mask, if it has one.
+    int allowed = 0;     ///< The rows of this window that it may find.
+    int passed = 0;      ///< Those of them that were scored.
     int64_t seen = 0;
     int64_t scored = 0;
     int64_t unnarrowed = 0;  ///< Rows seen where the screen failed or rested.
   };
 
-  /// Rows of one block, from a multiple of kStripRows.
-  struct Run {
-    const Block& block;
-    int first;
-    int count;
-    int64_t position;  ///< Of the first.
-  };
-
   /// Where each array starts in a scanner's memory.
   struct Offsets;
 
-  void scan_window(const Run& window);
-  bool will_screen(Query& query, const Run& window);
+  TileCodes codes_at(uint32_t slot) const { return {store_.tiles[slot / kTileRows].codes, store_.geometry.dim}; }
+  /// Keeps those of a window's `rows` whose keys are in the mask.
+  WindowMask select(const uint32_t* mask, uint32_t first, WindowMask rows) const;
+  /// The slots start a tile, and have one centre.
+  void scan_window(uint32_t first, uint32_t count);
+  bool will_screen(Query& query, const TileCodes& codes, uint32_t count);
   static void judge_screen(Query& query);
-  void scan_strip(const Run& strip);
-  void score(const Run& strip, uint32_t rows, std::span<const size_t> members);
+  /// `word` is the strip's place in its window, and `rows` are those that any query may find.
+  void scan_strip(uint32_t first, size_t word, uint32_t rows);
+  void score(uint32_t first, uint32_t rows, std::span<const size_t> members);
   Query& active(size_t i) const { return static_cast<Query&>(*active_[i]); }
 
-  const Table& table_;
+  const Kernels& kernels_;
+  const StoreView store_;
   const Search& search_;
   const uint32_t* shared_mask_;
   size_t own_keys_;

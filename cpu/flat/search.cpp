@@ -19,7 +19,7 @@ constexpr int64_t kQueriesPerThread = 32;
 /// A thread that takes rows has to find its own k best, so it wants this many rows, and several for each result.
 constexpr int64_t kRowsPerThread = 2048;
 constexpr int64_t kRowsPerResult = 8;
-/// A tile stays in the second-level cache.
+/// A tile of queries stays in the second-level cache.
 constexpr int64_t kTileValues = 192 << 10;
 constexpr int64_t kMinTile = 8;
 constexpr int64_t kMaxTile = 256;
@@ -85,7 +85,7 @@ Plan plan_search(const SearchShape& shape, int width, size_t room) {
   const double products =
       static_cast<double>(shape.queries) * static_cast<double>(shape.rows) * std::max(shape.dim, kPartialSums);
   int threads = static_cast<int>(std::clamp<double>(products / kProductsPerThread, 1, width));
-  int64_t max_tile = std::clamp(kTileValues / shape.dim, kMinTile, kMaxTile);
+  int64_t max_tile = std::clamp(kTileValues / std::max(shape.dim, 1), kMinTile, kMaxTile);
   for (;;) {
     const Plan plan = make_plan(shape, threads, max_tile);
     // The other half is left to calls that run beside this one.
@@ -98,21 +98,23 @@ Plan plan_search(const SearchShape& shape, int width, size_t room) {
   }
 }
 
-void search_table(const Table& table, const Search& search, int width, ScratchGate& gate, Accounts& accounts) {
-  const SearchShape shape{search.queries.count, table.size, table.space.dim, search.k};
+void search_tiles(const Kernels& kernels, const StoreView& store, const Search& search, ScratchGate& gate,
+                  Accounts& accounts) {
+  const SearchShape shape{search.queries.count, store.rows, store.geometry.dim, search.k};
   Plan plan{};
   const ScratchGate::Lease scratch = gate.lease(
       [&](size_t room) {
-        plan = plan_search(shape, width, room);
+        plan = plan_search(shape, parallel_width(), room);
         return plan.total_bytes();
       },
       search.options);
   std::vector<Scanner> scanners;
   scanners.reserve(static_cast<size_t>(plan.threads));
   for (size_t i = 0; i < static_cast<size_t>(plan.threads); ++i) {
-    scanners.emplace_back(table, search, static_cast<size_t>(plan.tile), plan.keys, scratch.data() + i * plan.bytes);
+    scanners.emplace_back(kernels, store, search, static_cast<size_t>(plan.tile), plan.keys,
+                          scratch.data() + i * plan.bytes);
   }
-  const BlockOrder order(table.layout.blocks_for(table.size));
+  const BlockOrder order(ceil_div(size_t{store.rows}, Scanner::block_rows(shape.dim)));
   if (!plan.by_rows) return share_tiles(scanners, order, shape.queries, plan.tile, accounts);
   for (int64_t first = 0; first < shape.queries; first += plan.tile) {
     share_rows(scanners, order, first, std::min(plan.tile, shape.queries - first), accounts);

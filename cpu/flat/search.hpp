@@ -1,9 +1,9 @@
 // Cuts a search to the threads and the memory there are.
 #pragma once
 
-#include "core/backend/backend.hpp"
+#include "core/backend/operations.hpp"
 #include "cpu/base/memory.hpp"
-#include "cpu/flat/table.hpp"
+#include "cpu/simd/kernels.hpp"
 
 namespace nearside::cpu {
 
@@ -27,6 +27,7 @@ struct Plan {
 /// A plan for at most `width` threads. It needs more than `room` bytes only if it is one thread with one query.
 Plan plan_search(const SearchShape& shape, int width, size_t room);
 
-void search_table(const Table& table, const Search& search, int width, ScratchGate& gate, Accounts& accounts);
+void search_tiles(const Kernels& kernels, const StoreView& store, const Search& search, ScratchGate& gate,
+                  Accounts& accounts);
 
 }  // namespace nearside::cpu

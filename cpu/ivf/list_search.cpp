@@ -10,7 +10,6 @@
 #include "cpu/base/best.hpp"
 #include "cpu/base/convert.hpp"
 #include "cpu/base/tasks.hpp"
-#include "cpu/flat/store.hpp"
 #include "cpu/ivf/query_table.hpp"
 #include "cpu/simd/code_loops.hpp"
 
@@ -103,12 +102,12 @@ ListPlan make_plan(const ListsView& view, int64_t lists, const ListScan& scan, c
 
 class ListScanner {
  public:
-  ListScanner(const Kernels& kernels, const Lists& lists, const ListScan& scan, const Search& search,
-              const ListPlan& plan, std::byte* block)
+  ListScanner(const Kernels& kernels, TileOperations& tiles, const Lists& lists, const ListScan& scan,
+              const Search& search, const ListPlan& plan, std::byte* block)
       : kernels_(kernels),
+        tiles_(tiles),
         view_(lists.view),
-        store_(lists.centroids),
-        centroids_(table_of(store_)),
+        centroids_(lists.centroids),
         scan_(scan),
         search_(search),
         plan_(plan),
@@ -127,7 +126,7 @@ class ListScanner {
     if (scan_.chosen != nullptr) {
       std::copy_n(scan_.chosen + first * scan_.probes, count * scan_.probes, space_.probed);
     } else {
-      store_.search(nearest);
+      tiles_.search(centroids_, nearest);
     }
     for (uint32_t query = 0; query < count_; ++query) {
       if (is_finite(nearest.queries, query)) convert(nearest.queries, query, vector(query));
@@ -193,26 +192,28 @@ class ListScanner {
     }
   }
 
-  /// Calls visit(page, first) for this thread's pages among the first `rows` of a list. Neighbours stay together.
+  /// Calls visit(page, first, live) for this thread's pages among the first `rows` of a list. Neighbours stay together.
   template <typename Each>
   void for_each_page(uint32_t list, uint32_t rows, Each visit) {
     constexpr uint32_t kRun = 4;
     for (uint64_t first = 0; first < rows; first += kPageRows) {
       if (turn_++ / kRun % shares_ != share_) continue;
-      const uint32_t* number = view_.directory + view_.heads[list].first + first / kPageRows;
-      if (first + kPageRows < rows) prefetch(view_.pages[number[1]].data, std::min(view_.page_bytes(), kBytesAhead));
-      visit(view_.pages[*number], static_cast<uint32_t>(first));
+      const DirectoryEntry* entry = view_.directory + view_.heads[list].first + first / kPageRows;
+      if (first + kPageRows < rows)
+        prefetch(view_.pages[entry[1].page].data, std::min(view_.page_bytes(), kBytesAhead));
+      visit(view_.pages[entry->page], static_cast<uint32_t>(first), entry->live);
     }
   }
 
+  uint32_t number_of(const Page& page) const { return static_cast<uint32_t>(&page - view_.pages); }
+  const uint32_t* keys_of(const Page& page) const { return view_.keys_of(number_of(page)); }
   static uint32_t first_rows(uint32_t count) { return count >= kPageRows ? ~0U : (1U << count) - 1; }
 
   /// Those of `rows`, a bit each, that the query's mask and the Hamming filter keep.
   uint32_t allowed(uint32_t query, const Page& page, uint32_t rows) const {
     const uint32_t* mask = host_mask(search_, first_ + query);
     for (uint32_t rest = mask != nullptr ? rows : 0; rest != 0; rest &= rest - 1) {
-      const uint32_t position = ListsView::positions(page)[std::countr_zero(rest)];
-      if (!has_position(mask, position)) rows ^= rest & -rest;
+      if (!has_position(mask, keys_of(page)[std::countr_zero(rest)])) rows ^= rest & -rest;
     }
     if (scan_.hamming.ht == 0 || rows == 0) return rows;
     const int64_t* lists = scan_.chosen + (first_ + query) * scan_.probes;
@@ -223,7 +224,7 @@ class ListScanner {
   struct Picked {
     std::array<const uint8_t*, kPageRows> codes;
     std::array<const float*, kPageRows> vectors;  ///< Once they are decoded.
-    std::array<uint32_t, kPageRows> positions;
+    std::array<uint32_t, kPageRows> keys;
     std::array<uint32_t, kPageRows> bits;
     size_t count = 0;
   };
@@ -234,7 +235,7 @@ class ListScanner {
     Picked picked;
     for (; rows != 0; rows &= rows - 1, ++picked.count) {
       picked.codes[picked.count] = view_.code(page, std::countr_zero(rows));
-      picked.positions[picked.count] = ListsView::positions(page)[std::countr_zero(rows)];
+      picked.keys[picked.count] = keys_of(page)[std::countr_zero(rows)];
       picked.bits[picked.count] = rows & -rows;
     }
     return picked;
@@ -259,7 +260,7 @@ class ListScanner {
     float limit = best.limit();
     for (size_t i = 0; i < picked.count; ++i) {
       if (sign * distances[i] > limit || (rows & picked.bits[i]) == 0) continue;
-      best.offer(make_key(view_.metric, distances[i], picked.positions[i]));
+      best.offer(make_key(view_.metric, distances[i], picked.keys[i]));
       limit = best.limit();
     }
     scored_ += picked.count;
@@ -276,16 +277,20 @@ class ListScanner {
       const std::span visits(begin, std::find_if(begin, static_cast<const Visit*>(end),
                                                  [&](const Visit& visit) { return visit.list != list; }));
       const uint32_t rows = std::ranges::max(visits, {}, &Visit::rows).rows;
-      for_each_page(list, rows, [&](const Page& page, uint32_t first) { scan_page(page, first, rows, visits); });
+      for_each_page(list, rows, [&](const Page& page, uint32_t first, uint32_t live) {
+        scan_page(page, first, live & first_rows(rows - first), visits);
+      });
       begin += visits.size();
     }
   }
 
-  void scan_page(const Page& page, uint32_t first, uint32_t max_rows, std::span<const Visit> visits) {
+  /// `stored` has the live rows that any of the visits reaches.
+  void scan_page(const Page& page, uint32_t first, uint32_t stored, std::span<const Visit> visits) {
     spend(kPageRows * visits.size());
-    if (search_.queries.element == Element::bit && view_.quantizer.dim % 8 == 0) return count_bits(page, first, visits);
+    if (search_.queries.element == Element::bit && view_.quantizer.dim % 8 == 0)
+      return count_bits(page, first, stored, visits);
     const bool one_mask = (search_.masks.size() == 1 && scan_.hamming.ht == 0) || visits.size() == 1;
-    const uint32_t stored = first_rows(max_rows - first);
+
     const uint32_t rows = one_mask ? allowed(visits[0].query, page, stored) : stored;
     if (visits.size() == 1 && has_code_distances(view_.quantizer)) return score_codes(page, rows, visits[0].query);
     const uint32_t step = std::clamp<uint32_t>(kDecodedValues / view_.quantizer.dim / 4 * 4, 4, kPageRows);
@@ -302,7 +307,7 @@ class ListScanner {
     offer(query, picked, distances.data(), rows);
   }
 
-  void count_bits(const Page& page, uint32_t first, std::span<const Visit> visits) {
+  void count_bits(const Page& page, uint32_t first, uint32_t live, std::span<const Visit> visits) {
     for (const Visit& visit : visits) {
       const uint32_t count = visit.rows > first ? std::min(visit.rows - first, kPageRows) : 0;
       std::array<float, kPageRows> distances;
@@ -312,9 +317,9 @@ class ListScanner {
       const float limit = best.limit();
       uint32_t rows = 0;
       for (uint32_t row = 0; row < count; ++row) rows |= static_cast<uint32_t>(distances[row] <= limit) << row;
-      for (rows = allowed(visit.query, page, rows); rows != 0; rows &= rows - 1) {
+      for (rows = allowed(visit.query, page, rows & live); rows != 0; rows &= rows - 1) {
         const int row = std::countr_zero(rows);
-        best.offer(make_key(Metric::l2, distances[row], ListsView::positions(page)[row]));
+        best.offer(make_key(Metric::l2, distances[row], keys_of(page)[row]));
       }
     }
   }
@@ -366,25 +371,26 @@ class ListScanner {
     const float factor = ListBound::factor(view_.metric);
     for_each_probe(query, [&](size_t probe, uint32_t list, uint32_t rows) {
       float distance = space_.probe_distances[probe];
-      if (const float* centroid = centroids_.row(list);
-          scan_.chosen != nullptr || centroids_.space.metric != view_.metric) {
+      if (const float* centroid = centroids_.row(list); scan_.chosen != nullptr || centroids_.metric != view_.metric) {
         kernels_.distances(view_.metric, view_.quantizer.dim, {&values, 1}, {&centroid, 1}, &distance);
       }
-      for_each_page(list, rows, [&](const Page& page, uint32_t first) {
+      for_each_page(list, rows, [&](Page& page, uint32_t first, uint32_t live) {
         spend(kPageRows);
         const uint32_t count = std::min(rows - first, kPageRows);
         std::array<float, kPageRows> sums;
         table.multiply(view_.code(page, 0), count, sums.data());
-        const float floor = table.bound().floor(view_, distance, page.radius);
+        // An add to the page may be raising its radius.
+        const float radius = std::atomic_ref(page.radius).load(std::memory_order_relaxed);
+        const float floor = table.bound().floor(view_, distance, radius);
         const float limit = judge.limit();
         uint32_t survivors = 0;
         for (uint32_t row = 0; row < count; ++row) {
           sums[row] = floor + ((view_.metric == Metric::l2 ? ListsView::biases(page)[row] : 0) + factor * sums[row]);
           survivors |= static_cast<uint32_t>(!(sums[row] > limit)) << row;
         }
-        for (survivors = allowed(query, page, survivors); survivors != 0; survivors &= survivors - 1) {
+        for (survivors = allowed(query, page, survivors & live); survivors != 0; survivors &= survivors - 1) {
           const int row = std::countr_zero(survivors);
-          const auto slot = static_cast<uint32_t>(&page - view_.pages) * kPageRows + row;
+          const uint32_t slot = number_of(page) * kPageRows + row;
           take(make_key(Metric::l2, std::isnan(sums[row]) ? -INFINITY : sums[row], slot));
         }
       });
@@ -392,9 +398,9 @@ class ListScanner {
   }
 
   const Kernels& kernels_;
+  TileOperations& tiles_;
   const ListsView& view_;
-  const RowStore& store_;
-  const Table& centroids_;
+  const StoreView& centroids_;
   const ListScan& scan_;
   const Search& search_;
   const ListPlan& plan_;
@@ -410,13 +416,13 @@ class ListScanner {
 
 }  // namespace
 
-void search_lists(const Kernels& kernels, const Lists& lists, const ListScan& scan, const Search& search,
-                  ScratchGate& gate, Accounts& accounts) {
+void search_lists(const Kernels& kernels, TileOperations& tiles, const Lists& lists, const ListScan& scan,
+                  const Search& search, ScratchGate& gate, Accounts& accounts) {
   ListPlan plan;
   size_t bytes = 0;
   const ScratchGate::Lease scratch = gate.lease(
       [&](size_t room) {
-        plan = make_plan(lists.view, lists.centroids.size(), scan, search, room);
+        plan = make_plan(lists.view, lists.centroids.rows, scan, search, room);
         bytes = Scratch(lists.view, scan, plan, nullptr).bytes;
         return bytes * plan.threads;
       },
@@ -424,7 +430,7 @@ void search_lists(const Kernels& kernels, const Lists& lists, const ListScan& sc
   std::vector<ListScanner> scanners;
   scanners.reserve(plan.threads);
   for (int i = 0; i < plan.threads; ++i) {
-    scanners.emplace_back(kernels, lists, scan, search, plan, scratch.data() + i * bytes);
+    scanners.emplace_back(kernels, tiles, lists, scan, search, plan, scratch.data() + i * bytes);
   }
   const int64_t queries = search.queries.count;
   if (plan.by_pages) {

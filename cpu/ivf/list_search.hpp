@@ -6,7 +6,7 @@
 
 namespace nearside::cpu {
 
-void search_lists(const Kernels& kernels, const Lists& lists, const ListScan& scan, const Search& search,
-                  ScratchGate& gate, Accounts& accounts);
+void search_lists(const Kernels& kernels, TileOperations& tiles, const Lists& lists, const ListScan& scan,
+                  const Search& search, ScratchGate& gate, Accounts& accounts);
 
 }  // namespace nearside::cpu

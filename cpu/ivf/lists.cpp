@@ -1,8 +1,6 @@
 #include <atomic>
-#include <cstring>
 
 #include "cpu/base/tasks.hpp"
-#include "cpu/flat/store.hpp"
 #include "cpu/ivf/list_search.hpp"
 #include "cpu/ivf/lists.hpp"
 
@@ -31,10 +29,24 @@ std::optional<size_t> find_outside(const ValueRange& range, const Dense& x) {
   return std::find_if_not(x.data, x.data + x.values(), inside) - x.data;
 }
 
+void move_rows(const ListsView& view, std::span<const Move> moves) {
+  for_each_index(std::ssize(moves), items_per_task(view.quantizer.dim), [&](int64_t i) {
+    const auto [old_slot, slot] = moves[i];
+    Page& from = view.pages[old_slot / kPageRows];
+    Page& to = view.pages[slot / kPageRows];
+    std::copy_n(view.code(from, old_slot % kPageRows), view.quantizer.stored_bytes(), view.code(to, slot % kPageRows));
+    view.keys[slot] = view.keys[old_slot];
+    if (view.metric == Metric::l2)
+      ListsView::biases(to)[slot % kPageRows] = ListsView::biases(from)[old_slot % kPageRows];
+    raise(to.radius, std::atomic_ref(from.radius));
+  });
+}
+
 class HostLists final : public ListOperations {
  public:
-  HostLists(const Kernels& kernels, DenseOperations& dense, const std::shared_ptr<Accounts>& accounts)
-      : kernels_(kernels), dense_(dense), accounts_(accounts), gate_(accounts) {}
+  HostLists(const Kernels& kernels, TileOperations& tiles, DenseOperations& dense,
+            const std::shared_ptr<Accounts>& accounts)
+      : kernels_(kernels), tiles_(tiles), dense_(dense), accounts_(accounts), gate_(accounts) {}
 
   std::optional<size_t> encode(const Encoding& job, const CallOptions& options) override {
     const QuantizerView& quantizer = job.quantizer;
@@ -55,10 +67,10 @@ class HostLists final : public ListOperations {
     return std::nullopt;
   }
 
-  void decode(const QuantizerView& quantizer, const uint8_t* codes, const RowStore* centroids, const int64_t* labels,
+  void decode(const QuantizerView& quantizer, const uint8_t* codes, const StoreView* centroids, const int64_t* labels,
               const Dense& out) override {
     for_each_index(out.count, items_per_task(out.dim), [&](int64_t i) {
-      const float* base = centroids != nullptr ? table_of(*centroids).row(labels[i]) : nullptr;
+      const float* base = centroids != nullptr ? centroids->row(static_cast<uint32_t>(labels[i])) : nullptr;
       kernels_.decode(quantizer, codes + i * quantizer.bytes(), base, out.slice(i, 1).data);
     });
   }
@@ -66,7 +78,8 @@ class HostLists final : public ListOperations {
   void place(const Lists& lists, const Placement& placement, const CallOptions& /*options*/) override {
     const uint8_t* codes = placement.codes;
     const std::span slots = placement.slots;
-    edit(lists.view, {placement.patches, {}, {}, {}, {}});
+    apply_patches(placement.patches);
+    move_rows(lists.view, placement.moves);
     const ListsView& view = lists.view;
     const QuantizerView& quantizer = view.quantizer;
     for_each_run(std::ssize(slots), items_per_task(quantizer.dim), [&](int64_t first, int64_t end) {
@@ -77,9 +90,9 @@ class HostLists final : public ListOperations {
         uint8_t* code = view.code(page, row);
         std::fill(std::copy_n(codes + i * quantizer.bytes(), quantizer.bytes(), code), code + quantizer.stored_bytes(),
                   0);
-        ListsView::positions(page)[row] = placement.positions[i];
+        view.keys[slots[i]] = placement.keys[i];
 
-        const float* centroid = table_of(lists.centroids).row(page.list);
+        const float* centroid = lists.centroids.row(page.list);
         kernels_.decode(quantizer, code, view.residual ? centroid : nullptr, vector.data());
         double squares = 0;
         double across = 0;
@@ -95,56 +108,37 @@ class HostLists final : public ListOperations {
     });
   }
 
-  void edit(const ListsView& view, const ListEdit& edit) override {
-    for (const Patch& patch : edit.patches) std::memcpy(patch.at, &patch.value, sizeof patch.value);
-    for_each_index(std::ssize(edit.moves), items_per_task(view.quantizer.dim), [&](int64_t i) {
-      Page& from = view.pages[edit.moves[i].from / kPageRows];
-      Page& to = view.pages[edit.moves[i].to / kPageRows];
-      const uint32_t old_row = edit.moves[i].from % kPageRows;
-      const uint32_t row = edit.moves[i].to % kPageRows;
-      std::copy_n(view.code(from, old_row), view.quantizer.stored_bytes(), view.code(to, row));
-      ListsView::positions(to)[row] = ListsView::positions(from)[old_row];
-      if (view.metric == Metric::l2) ListsView::biases(to)[row] = ListsView::biases(from)[old_row];
-      raise(to.radius, std::atomic_ref(from.radius));
-    });
-    const Renumbering renumbering{edit.mask.empty() ? nullptr : edit.mask.data(), edit.numbers.data(),
-                                  edit.mask.size() + edit.numbers.size()};
-    for_each_index(std::ssize(edit.renumbered), items_per_task(kPageRows), [&](int64_t i) {
-      for (uint32_t& position : std::span(ListsView::positions(view.pages[edit.renumbered[i]]), kPageRows)) {
-        position = renumbering(position);
-      }
-    });
-  }
-
   void read(const Lists& lists, std::span<const uint32_t> slots, const SlotContents& out) override {
     const QuantizerView& quantizer = lists.view.quantizer;
     for_each_index(std::ssize(slots), items_per_task(quantizer.dim), [&](int64_t i) {
       const Page& page = lists.view.pages[slots[i] / kPageRows];
       const uint8_t* code = lists.view.code(page, slots[i] % kPageRows);
-      if (out.positions != nullptr) out.positions[i] = ListsView::positions(page)[slots[i] % kPageRows];
+      if (out.keys != nullptr) out.keys[i] = lists.view.keys[slots[i]];
       if (out.codes != nullptr) std::copy_n(code, quantizer.bytes(), out.codes + i * quantizer.bytes());
       if (out.vectors == nullptr) return;
-      const float* base = lists.view.residual ? table_of(lists.centroids).row(page.list) : nullptr;
+      const float* base = lists.view.residual ? lists.centroids.row(page.list) : nullptr;
       kernels_.decode(quantizer, code, base, out.vectors + i * quantizer.dim);
     });
   }
 
   void search(const Lists& lists, const ListScan& scan, const Search& search) override {
-    search_lists(kernels_, lists, scan, search, gate_, *accounts_);
+    search_lists(kernels_, tiles_, lists, scan, search, gate_, *accounts_);
   }
 
  private:
   const Kernels& kernels_;
+  TileOperations& tiles_;
   DenseOperations& dense_;
   std::shared_ptr<Accounts> accounts_;
-  ScratchGate gate_;  ///< Not that of the stores: a search of the centroids runs within a lease of this.
+  ScratchGate gate_;  ///< Not that of the tiles: a search of the centroids runs within a lease of this.
 };
 
 }  // namespace
 
-std::unique_ptr<ListOperations> make_list_operations(const Kernels& kernels, DenseOperations& dense,
+std::unique_ptr<ListOperations> make_list_operations(const Kernels& kernels, TileOperations& tiles,
+                                                     DenseOperations& dense,
                                                      const std::shared_ptr<Accounts>& accounts) {
-  return std::make_unique<HostLists>(kernels, dense, accounts);
+  return std::make_unique<HostLists>(kernels, tiles, dense, accounts);
 }
 
 }  // namespace nearside::cpu

@@ -5,7 +5,7 @@
 
 namespace nearside::cpu {
 
-std::unique_ptr<ListOperations> make_list_operations(const Kernels& kernels, DenseOperations& dense,
-                                                     const std::shared_ptr<Accounts>& accounts);
+std::unique_ptr<ListOperations> make_list_operations(const Kernels& kernels, TileOperations& tiles,
+                                                     DenseOperations& dense, const std::shared_ptr<Accounts>& accounts);
 
 }  // namespace nearside::cpu

@@ -1,13 +1,13 @@
 // The CPU back end in the guise of a GPU's, with hooks that let a test watch, hold up or fail its calls.
 #pragma once
 
+#include <cstring>
 #include <functional>
 #include <memory>
 #include <utility>
 
-#include <cstring>
-#include "core/backend/backend.hpp"
 #include "core/backend/caller_memory.hpp"
+#include "core/backend/operations.hpp"
 #include "cpu/backend.hpp"
 
 namespace nearside::test {
@@ -19,20 +19,20 @@ class SpyBackend final : private CallerMemory, public Backend {
       : Backend({0, real->traits().accounts, &real->host_math(), this, real}), real_(std::move(real)) {}
 
   std::function<void(const Search&)> on_search = [](const Search&) {};
-  /// Before each change to a store or a buffer.
+  /// Before each allocation, and each write to a tile or a buffer.
   std::function<void()> on_change = [] {};
+  /// Whether searches count as still queued, until something waits for them.
+  bool busy = false;
   /// The one array that counts as device memory.
   const void* device_array = nullptr;
 
-  std::unique_ptr<RowStore> make_store(int dim, Metric metric) override {
-    return std::make_unique<SpyStore>(std::static_pointer_cast<SpyBackend>(shared_from_this()),
-                                      real_->make_store(dim, metric));
-  }
   std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) override {
+    on_change();
     return std::make_unique<SpyBuffer>(std::static_pointer_cast<SpyBackend>(shared_from_this()),
                                        real_->make_buffer(bytes, purpose));
   }
 
+  TileOperations& tiles() override { return tiles_; }
   DenseOperations& dense() override { return real_->dense(); }
   ListOperations& lists() override { return real_->lists(); }
   std::shared_ptr<void> borrow(size_t bytes, const CallOptions& options) override {
@@ -40,7 +40,14 @@ class SpyBackend final : private CallerMemory, public Backend {
   }
 
   void require_possible(size_t bytes, Purpose purpose) const override { real_->require_possible(bytes, purpose); }
-  size_t store_bytes(int dim, int64_t rows) const override { return real_->store_bytes(dim, rows); }
+  bool settle(bool wait) override {
+    if (wait && busy) busy = false;
+    return !busy;
+  }
+  void patch(std::span<const Patch> patches) override {
+    on_change();
+    real_->patch(patches);
+  }
   bool on_device(const void* pointer) const override { return pointer == device_array; }
   void copy(void* to, const void* from, size_t bytes, const CallOptions& options) override {
     real_->copy(to, from, bytes, options);
@@ -77,42 +84,38 @@ class SpyBackend final : private CallerMemory, public Backend {
     std::unique_ptr<Buffer> real_;
   };
 
-  class SpyStore final : public RowStore {
+  class SpyTiles final : public TileOperations {
    public:
-    SpyStore(std::shared_ptr<SpyBackend> spy, std::unique_ptr<RowStore> real)
-        : spy_(std::move(spy)), real_(std::move(real)) {}
-    int64_t size() const override { return real_->size(); }
-    void write(const Rows& rows, std::span<const int64_t> positions, const CallOptions& options) override {
-      spy_->on_change();
-      real_->write(rows, positions, options);
+    explicit SpyTiles(SpyBackend& spy) : spy_(spy) {}
+    size_t code_bytes(const Geometry& geometry) const override { return real().code_bytes(geometry); }
+    std::optional<int64_t> ingest(const Rows& rows, const TileRun& run, const CallOptions& options) override {
+      spy_.on_change();
+      return real().ingest(rows, run, options);
     }
-    void retain(std::span<const uint32_t> mask) override {
-      spy_->on_change();
-      real_->retain(mask);
+    void copy(std::span<const float* const> rows, const TileRun& run, float* out) override {
+      if (out == nullptr) spy_.on_change();
+      real().copy(rows, run, out);
     }
-    void truncate(int64_t size) noexcept override { real_->truncate(size); }
-    void rerank(const Search& search, const int64_t* candidates, int64_t count) const override {
-      real_->rerank(search, candidates, count);
+    void encode(const TileEncoding& encoding, const CallOptions& options) override {
+      spy_.on_change();
+      real().encode(encoding, options);
     }
-    void clear() override { real_->clear(); }
-    void reserve(int64_t rows) override {
-      spy_->on_change();
-      real_->reserve(rows);
+    void search(const StoreView& store, const Search& search) override {
+      spy_.on_search(search);
+      real().search(store, search);
     }
-    void trim() override { real_->trim(); }
-    void read(int64_t first, int64_t count, float* out) const override { real_->read(first, count, out); }
-    void gather(std::span<const int64_t> positions, float* out) const override { real_->gather(positions, out); }
-    void search(const Search& search) const override {
-      spy_->on_search(search);
-      real_->search(search);
+    void rerank(const StoreView& store, const Search& search, const int64_t* candidates, int64_t count) override {
+      real().rerank(store, search, candidates, count);
     }
 
    private:
-    std::shared_ptr<SpyBackend> spy_;
-    std::unique_ptr<RowStore> real_;
+    TileOperations& real() const { return spy_.real_->tiles(); }
+
+    SpyBackend& spy_;
   };
 
   std::shared_ptr<Backend> real_;
+  SpyTiles tiles_{*this};
 };
 
 }  // namespace nearside::test

@@ -16,39 +16,20 @@ int64_t last_position(const Labels& ids, int64_t id) {
   return found == ids.rend() ? kNotFound : ids.rend() - found - 1;
 }
 
-TEST(IdTable, FollowsAPlainArrayThroughAppendsAndRemovals) {
-  constexpr size_t kCapacity = 128;
+TEST(IdTable, FollowsAPlainArrayAndReportsRepeats) {
   Labels pool{INT64_MIN, INT64_MAX, -1};
   for (int64_t i = 0; i < 75; ++i) pool.insert(pool.end(), {i, (i + 1) << 40});
   std::mt19937 random(1);
-  IdTable table(kCapacity, IdTable::Removals::allowed);
-  Labels ids;
-  for (int step = 0; step < 1000; ++step) {
-    for (const int64_t id : pool) ASSERT_EQ(table.find(ids, id), last_position(ids, id)) << "step " << step;
-    const size_t first = ids.size();
-    const size_t count = std::min<size_t>(random() % 12, kCapacity - first);
-    for (size_t i = 0; i < count; ++i) ids.push_back(pool[random() % pool.size()]);
-    table.append(ids, first);
-
-    std::set<int64_t> victims;
-    for (size_t i = step % 50 == 49 ? 100 : random() % 6; i > 0 && !ids.empty(); --i) {
-      victims.insert(ids[random() % ids.size()]);
-    }
-    std::vector<uint32_t> removed;
-    for (uint32_t at = 0; at < ids.size(); ++at) {
-      if (victims.contains(ids[at])) removed.push_back(at);
-    }
-    std::erase_if(ids, [&](int64_t id) { return victims.contains(id); });
-    table.remove(ids, removed);
+  IdTable table(128);
+  for (Labels ids; ids.size() < 128;) {
+    const int64_t id = pool[random() % pool.size()];
+    const int64_t earlier = last_position(ids, id);
+    ids.push_back(id);
+    int64_t reported = kNotFound;
+    table.insert(ids.data(), std::ssize(ids) - 1, std::ssize(ids), [&](int64_t, int64_t index) { reported = index; });
+    ASSERT_EQ(reported, earlier);
+    for (const int64_t each : pool) ASSERT_EQ(table.find(ids.data(), each), last_position(ids, each));
   }
-}
-
-TEST(IdTable, FindsTheEarlierOfARepeatedIdOnceTheLaterIsGone) {
-  IdTable table(64, IdTable::Removals::allowed);
-  table.append(Labels{7, 8, 7, 9}, 0);
-  const Labels left{7, 8, 9};
-  table.remove(left, std::vector<uint32_t>{2});
-  for (int64_t position = 0; position < 3; ++position) EXPECT_EQ(table.find(left, left[position]), position);
 }
 
 TEST(IdSet, FindsTheLastPlaceAndSievesOutMostStrangers) {
@@ -155,15 +136,24 @@ TEST(Selector, WorksUpToItsLimitsAndRefusesMore) {
   EXPECT_EQ(status_of([&] { combine(SetOperation::either, wide, wide); }), Status::invalid_argument);
 }
 
-TEST(Filter, IsUploadedOnceForEachChangeOfTheIds) {
+TEST(Filter, IsUploadedAgainOnlyForNewRows) {
   const auto spy = std::make_shared<SpyBackend>();
   const auto index = make_line("IDMap,Flat", spy, 100);
   const Selection selection{nullptr, {index->prepare(*range(1050, 1052))}};
-  index->remove(*range(1000, 1051));
   int uploads = 0;
+  index->remove(*range(1050, 1051));
+  nearest(*index, 0, 1);
+  spy->on_change = [&] { ++uploads; };
+  EXPECT_THAT(nearest(*index, 0, 2, selection), ElementsAre(1051, -1));
+  EXPECT_EQ(uploads, 0);
+
+  const int64_t id = 1050;
+  index->add(rows_of({-1}), &id, {});
+  nearest(*index, 0, 1);
+  uploads = 0;
   spy->on_change = [&] { require(++uploads > 1, "the first upload fails"); };
   EXPECT_EQ(status_of([&] { nearest(*index, 0, 2, selection); }), Status::invalid_argument);
-  for (int i = 0; i < 3; ++i) EXPECT_THAT(nearest(*index, 0, 2, selection), ElementsAre(1051, -1));
+  for (int i = 0; i < 3; ++i) EXPECT_THAT(nearest(*index, 0, 2, selection), ElementsAre(1050, 1051));
   EXPECT_EQ(uploads, 2);
 }
 
@@ -196,19 +186,18 @@ TEST(IdMap, KeepsIdsAndRowsTogetherWhenTheBackEndFails) {
     expect_all_or_nothing(kind, [&](Index& index) { index.add(rows_of(rows), ids.data(), {}); }, {7, 1001, 1000, 1001});
     expect_all_or_nothing(kind, [&](Index& index) { index.upsert(rows_of(rows), ids.data(), {}); },
                           {7, 1001, 1000, 1002});
-    expect_all_or_nothing(kind, [](Index& index) { index.remove(*range(1001, 1003)); }, {1000, 1003, 1004});
+
     expect_all_or_nothing(kind, [](Index& index) { index.write([](Engine& engine) { engine.reserve(500); }); },
                           {1000, 1001});
   }
 }
 
-TEST(IdMap, ARemovalRepairsTheIdsThatAFailedOneLeftBehind) {
+TEST(IdMap, ARemovalAsksNothingOfTheBackEnd) {
   const auto spy = std::make_shared<SpyBackend>();
   const auto index = make_line("IDMap,Flat", spy, 5);
-  int calls = 0;
-  spy->on_change = [&] { require(++calls != 2, "the rows fail after the ids have moved"); };
-  EXPECT_EQ(status_of([&] { index->remove(*range(1000, 1001)); }), Status::invalid_argument);
+  spy->on_change = [] { ADD_FAILURE() << "The removal allocated or wrote"; };
   EXPECT_EQ(index->remove(*range(1003, 1004)), 1);
+  spy->on_change = [] {};
   EXPECT_THAT(nearest(*index, 0, 5), ElementsAre(1000, 1001, 1002, 1004, -1));
 }
 
@@ -226,7 +215,7 @@ TEST(IdMap, GrowsByLessWhenTheBudgetHasNoRoomToSpare) {
   const auto spy = std::make_shared<SpyBackend>();
   const auto index = make_line("IDMap2,Flat", spy, 6400);
   index->engine().inner()->write([](Engine& rows) { rows.reserve(6401); });
-  const Footprint least = IdList::footprint(*spy, 6401, true);
+  const Footprint least = RowIds::footprint(*spy, 6401, /*stored=*/true, /*with_table=*/true);
   spy->accounts().set_budget(Pool::host, spy->accounts().usage(Pool::host).live + least.backend + least.host);
   const int64_t id = 7;
   index->add(rows_of({-5}), &id, {});

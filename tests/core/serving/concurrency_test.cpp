@@ -1,4 +1,5 @@
-// The lock, the batcher and the dispatcher. Searches are held inside the back end, so no test depends on timing.
+// The lock, snapshots, the batcher and the dispatcher. Searches are held inside the back end, so no test depends on
+// timing.
 #include <atomic>
 #include <cfloat>
 #include <cmath>
@@ -7,6 +8,7 @@
 #include <string>
 #include <thread>
 
+#include "core/files/records.hpp"
 #include "tests/core/line.hpp"
 
 namespace nearside::test {
@@ -333,17 +335,18 @@ TEST_F(Batching, ABatchOutlivesTheDeadlineOfItsLeader) {
   EXPECT_THAT(third.labels, ElementsAre(3));
 }
 
-TEST_F(Batching, AChangeWaitsForEarlierSearchesAndLaterOnesWaitForIt) {
+TEST_F(Batching, ACallSeesAChangeThatReturnedBeforeItBeganWhateverBatchItJoins) {
   fill_slots();
-  Caller& earlier = queue(caller({500}, 1));
-  const std::vector<float> row{500};
-  EXPECT_EQ(status_of([&] { index->add(rows_of(row), nullptr, {{}, Clock::now() + 1ms}); }), Status::deadline_passed);
-  threads.emplace_back([&] { index->add(rows_of(row), nullptr, {}); });
-  await([&] { return index->waiting() == 2; });
+  Caller& earlier = caller({500}, 1);
+  earlier.selection.selector = range(0, 200);
+  queue(earlier);
+  Caller& unfiltered = queue(caller({500}, 1));
+  index->add(rows_of({500}), nullptr, {});
   Caller& later = queue(caller({500}, 2));
   release();
   threads.clear();
   EXPECT_THAT(earlier.labels, ElementsAre(99));
+  EXPECT_THAT(unfiltered.labels, ElementsAre(AnyOf(99, 100)));
   EXPECT_THAT(later.labels, ElementsAre(100, 99));
 }
 
@@ -367,6 +370,67 @@ TEST_F(Batching, DeadlinesAtAnyMomentLoseNoCallerAndNoSlot) {
     gate.wait();
   };
   fill_slots();
+}
+
+using Snapshots = HeldIndex;
+
+TEST_F(Snapshots, ChangesAndMergesEndWhileASearchIsHeldUp) {
+  Caller& slow = start(caller({kHold}, 2));
+  await([&] { return held == 1; });
+  for (int round = 0; round < 5; ++round) {
+    index->add(rows_of(counting(1000.0F, 300)), nullptr, {});
+    EXPECT_EQ(index->remove(*range(0, 300)), 300);
+  }
+  EXPECT_GT(index->statistics().merges, 0);
+  release();
+  EXPECT_EQ(slow.status(), Status::ok);
+  EXPECT_THAT(slow.distances, ElementsAre(1, 4));
+}
+
+TEST_F(Snapshots, ASearchEndsWhileOneWriteIsHeldUpAndAnotherIsQueued) {
+  const std::vector<float> row{500};
+  const int64_t id = 7;
+  threads.emplace_back([&] {
+    index->change({}, [&](Engine& engine) {
+      engine.upsert(rows_of(row), {&id, 1}, {});
+      ++held;
+      gate.wait();
+    });
+  });
+  await([&] { return held == 1; });
+  EXPECT_EQ(status_of([&] { index->add(rows_of(row), nullptr, {{}, Clock::now() + 1ms}); }), Status::deadline_passed);
+  threads.emplace_back([&] { index->add(rows_of(row), nullptr, {}); });
+  await([&] { return index->waiting() == 1; });
+  EXPECT_THAT(nearest(*index, 7, 1), ElementsAre(7));
+  EXPECT_THAT(nearest(*index, 500, 1), ElementsAre(99));
+  release();
+  threads.clear();
+  EXPECT_THAT(nearest(*index, 500, 2), ElementsAre(7, 100));
+}
+
+TEST_F(Snapshots, AWriteAndASearchEndWhileASaveIsHeldUp) {
+  const auto save = [&](const std::function<void()>& hold) {
+    std::vector<std::byte> file;
+    Output output(
+        [&](std::span<const std::byte> bytes) {
+          if (file.empty()) hold();
+          file.insert(file.end(), bytes.begin(), bytes.end());
+        },
+        {});
+    write_index(output, *index, Holds::floats);
+    return file;
+  };
+  const std::vector<std::byte> before = save([] {});
+  auto slow = std::async(std::launch::async, save, [&] {
+    ++held;
+    gate.wait();
+  });
+  await([&] { return held == 1; });
+  index->remove(*range(0, 50));
+  index->add(rows_of({500}), nullptr, {});
+  EXPECT_THAT(nearest(*index, 500, 1), ElementsAre(50));
+  release();
+  EXPECT_EQ(slow.get(), before);
 }
 
 using Submitting = HeldIndex;
@@ -407,17 +471,10 @@ TEST_F(Submitting, AFullQueueIsBusyAndNeverReports) {
   EXPECT_THAT(batches, ElementsAre(1, 1));
 }
 
-TEST_F(Submitting, ADeadlinePassesWhileAChangeHoldsTheIndex) {
-  Caller& hasty = caller({1}, 1);
-  Caller& patient = caller({2}, 1);
-  index->write([&](Engine&) {
-    hasty.call.options.deadline = Clock::now() + 5ms;
-    submit(hasty);
-    submit(patient);
-    EXPECT_EQ(hasty.status(), Status::deadline_passed);
-  });
-  EXPECT_EQ(patient.status(), Status::ok);
-  EXPECT_THAT(patient.labels, ElementsAre(2));
+TEST_F(Submitting, ASearchEndsWhileAChangeHoldsTheIndex) {
+  Caller& who = caller({2}, 1);
+  index->write([&](Engine&) { EXPECT_EQ(submit(who).status(), Status::ok); });
+  EXPECT_THAT(who.labels, ElementsAre(2));
 }
 
 TEST_F(Submitting, SearchesOutliveTheIndexWhoseMemoryGoesBeforeTheLastReport) {

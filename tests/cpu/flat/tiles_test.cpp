@@ -1,16 +1,19 @@
-#include "cpu/flat/store.hpp"
+#include "cpu/flat/tiles.hpp"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <cfenv>
-#include <cstring>
+#include <set>
 #include <thread>
 #include <utility>
 
+#include "core/store/tile_store.hpp"
 #include "cpu/backend.hpp"
 #include "cpu/flat/search.hpp"
+#include "cpu/flat/tile_codes.hpp"
 #include "tests/support/datasets.hpp"
+#include "tests/support/found.hpp"
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -46,18 +49,10 @@ Status status_of(const std::function<void()>& call) {
   return Status::ok;
 }
 
-testing::AssertionResult same(const Found& got, const Found& want) {
-  if (got.labels != want.labels) return testing::AssertionFailure() << "the labels differ";
-  if (std::memcmp(got.distances.data(), want.distances.data(), sizeof(float) * want.distances.size()) != 0) {
-    return testing::AssertionFailure() << "the distances differ";
-  }
-  return testing::AssertionSuccess();
-}
-
 class CpuStore : public testing::Test {
  protected:
   void fill(const Matrix& base, Metric metric = Metric::l2) {
-    store = backend->make_store(base.dim, metric);
+    store = std::make_unique<TileStore>(backend, base.dim, metric);
     store->write(rows_of(base), {}, {});
   }
   Found find(const Matrix& queries, int64_t k, Search search = {}) const {
@@ -69,16 +64,16 @@ class CpuStore : public testing::Test {
     store->search(search);
     return found;
   }
-  std::vector<float> contents(int dim) const {
-    Matrix all(store->size(), dim);
-    store->read(0, all.rows, all.values.data());
-    return all.values;
+
+  size_t estimate(int dim, int64_t rows) const {
+    const Footprint footprint = TileStore::footprint(*backend, dim, rows);
+    return footprint.backend + footprint.host;
   }
   size_t live() const { return accounts->usage(Pool::host).live; }
 
   std::shared_ptr<Accounts> accounts = std::make_shared<Accounts>();
   std::shared_ptr<Backend> backend = make_backend(accounts);
-  std::unique_ptr<RowStore> store;
+  std::unique_ptr<TileStore> store;
 };
 
 TEST_F(CpuStore, EveryInstructionSetFindsWhatAPlainLoopFinds) {
@@ -88,9 +83,14 @@ TEST_F(CpuStore, EveryInstructionSetFindsWhatAPlainLoopFinds) {
       const Found want =
           nearest(metric == Metric::l2 ? Measure::l2 : Measure::inner_product, data.base, data.queries, 7);
       for (const Kernels* kernels : supported_kernels()) {
-        store = make_store({19, metric, kernels}, accounts, std::make_shared<ScratchGate>(accounts));
-        store->write(rows_of(data.base), {}, {});
-        EXPECT_TRUE(same(find(data.queries, 7), want)) << generator.name << ", " << kernels->name;
+        fill(data.base, metric);
+        const TileStore::Pinned pinned = store->pin(false);
+        const StoreView& view = pinned.view;
+        const auto tiles = make_tile_operations(*kernels, accounts);
+        tiles->encode({{view.geometry, metric, {view.tiles, view.tile_count()}, 0, view.rows}, {}}, {});
+        Found found(data.queries.rows, 7);
+        tiles->search(view, {rows_of(data.queries), 7, found.distances.data(), found.labels.data()});
+        EXPECT_TRUE(same_bits(found, want)) << generator.name << ", " << kernels->name;
       }
     }
   }
@@ -101,14 +101,15 @@ TEST_F(CpuStore, AnswersAnyNumberOfQueriesWithAnyK) {
   fill(data.base);
   for (const auto& [count, k] : {std::pair{1, 1}, {9, 10}, {9, 500}, {600, 3}, {2, 9001}, {3, 10'000}}) {
     const Matrix queries = data.queries.slice(0, count);
-    EXPECT_TRUE(same(find(queries, k), nearest(Measure::l2, data.base, queries, k))) << count << " queries, k " << k;
+    EXPECT_TRUE(same_bits(find(queries, k), nearest(Measure::l2, data.base, queries, k)))
+        << count << " queries, k " << k;
   }
 }
 
 TEST_F(CpuStore, HoldsTheMostDimensions) {
   const Dataset data = make_dataset("clusters", {140, kMaxDim, 2}, 3);
   fill(data.base, Metric::inner_product);
-  EXPECT_TRUE(same(find(data.queries, 2), nearest(Measure::inner_product, data.base, data.queries, 2)));
+  EXPECT_TRUE(same_bits(find(data.queries, 2), nearest(Measure::inner_product, data.base, data.queries, 2)));
 }
 
 TEST_F(CpuStore, AppliesSharedAndOwnMasks) {
@@ -119,33 +120,30 @@ TEST_F(CpuStore, AppliesSharedAndOwnMasks) {
   std::vector<RowMask> each(40);
   for (const float share : {0.0F, 0.0005F, 0.05F, 0.5F, 0.99F}) {
     const Mask& mask = masks.emplace_back(random_mask(9001, share, random));
-    const auto buffer = backend->make_buffer(mask.size() * 4, Purpose::filters);
-    buffer->write(0, std::as_bytes(std::span(mask)));
-    const RowMask shared{.resident = buffer.get()};
+    const RowMask shared{.resident = mask.data()};
     EXPECT_TRUE(
-        same(find(data.queries, 10, {.queries = {}, .masks = {&shared, 1}, .options = {}}),
-             nearest(Measure::l2, data.base, data.queries, 10, [&](int64_t, int64_t i) { return has(mask, i); })));
+        same_bits(find(data.queries, 10, {.queries = {}, .masks = {&shared, 1}, .options = {}}),
+                  nearest(Measure::l2, data.base, data.queries, 10, [&](int64_t, int64_t i) { return has(mask, i); })));
   }
   for (size_t q = 0; q < 35; ++q) each[q].host = masks[q % 5].data();
   const auto allowed = [&](int64_t q, int64_t i) { return q >= 35 || has(masks[q % 5], i); };
-  EXPECT_TRUE(same(find(data.queries, 10, {.queries = {}, .masks = each, .options = {}}),
-                   nearest(Measure::l2, data.base, data.queries, 10, allowed)));
+  EXPECT_TRUE(same_bits(find(data.queries, 10, {.queries = {}, .masks = each, .options = {}}),
+                        nearest(Measure::l2, data.base, data.queries, 10, allowed)));
 }
 
 TEST_F(CpuStore, LabelsByIdAndSparesTheNeighboursOfABadQuery) {
   fill(Matrix(1, {0, 1}));
   const std::array<int64_t, 2> ids{int64_t{1} << 40, -7};
-  const auto buffer = backend->make_buffer(sizeof ids, Purpose::ids);
-  buffer->write(0, std::as_bytes(std::span(ids)));
-  EXPECT_THAT(find(Matrix(1, {0, NAN, 1}), 1, {.queries = {}, .masks = {}, .ids = buffer.get(), .options = {}}).labels,
-              ElementsAre(ids[0], -1, -7));
+  EXPECT_THAT(
+      find(Matrix(1, {0, NAN, 1}), 1, {.queries = {}, .masks = {}, .naming = {ids.data()}, .options = {}}).labels,
+      ElementsAre(ids[0], -1, -7));
 }
 
 TEST_F(CpuStore, ReadsEveryElementTypeWithAStride) {
   const auto stored = [&](Element element, const auto& values, bool unit_length = false) {
-    store = backend->make_store(2, Metric::l2);
-    store->write({values.data(), 2, 2, element, 3 * size_of(element), unit_length}, {}, {});
-    return contents(2);
+    store = std::make_unique<TileStore>(backend, 2, Metric::l2);
+    store->write(Rows{values.data(), 2, 2, element, 3 * size_of(element), unit_length}, {}, {});
+    return store->values();
   };
   using Halves = std::array<uint16_t, 5>;
   EXPECT_THAT(stored(Element::f16, Halves{0x3C00, 0x8001, 0x7C00, 0x7BFF, 0x0400}),
@@ -159,80 +157,88 @@ TEST_F(CpuStore, ReadsEveryElementTypeWithAStride) {
   EXPECT_THROW(stored(Element::bf16, Halves{0x7FC0, 0, 0, 0, 0}), Error);
 }
 
-TEST_F(CpuStore, FollowsAModelThroughAddsReplacementsAndRemovals) {
+TEST_F(CpuStore, AddsOfAnySizeKeepTheCodesRightWhileTheDataDrifts) {
   support::Random random(5);
-  Matrix model(0, 9);
-  fill(model);
-  for (int step = 0; step < 80; ++step) {
-    const Dataset data = make_dataset(step % 7 == 0 ? "far_offset" : "gaussian", {1 << random.below(13), 9, 3}, step);
-    std::vector<int64_t> positions;
-    const int64_t before = model.rows;
-    for (int64_t i = 0; i < data.base.rows; ++i) {
-      const bool replaces = 3 * i < before && random.below(3) == 0;
-      positions.push_back(replaces ? before - 1 - 3 * i : model.rows);
-      if (!replaces) model.append(data.base.row(i));
-      std::copy_n(data.base.row(i), 9, model.row(positions.back()));
+  for (const Metric metric : {Metric::l2, Metric::inner_product}) {
+    const Dataset data = make_dataset("drift", {20'000, 9, 4}, 5);
+    fill(Matrix(0, 9), metric);
+    while (store->size() < data.base.rows) {
+      const int64_t count = std::min(1 + random.below(int64_t{1} << random.below(12)), data.base.rows - store->size());
+      store->write(rows_of(data.base.slice(store->size(), count)), {}, {});
+      const Measure measure = metric == Metric::l2 ? Measure::l2 : Measure::inner_product;
+      ASSERT_TRUE(
+          same_bits(find(data.queries, 4), nearest(measure, data.base.slice(0, store->size()), data.queries, 4)));
     }
-    store->write(rows_of(data.base), positions, {});
-    Matrix gathered(data.base.rows, 9);
-    store->gather(positions, gathered.values.data());
-    ASSERT_EQ(gathered.values, data.base.values);
-    if (step % 4 == 3) {
-      const Mask mask = random_mask(model.rows, std::array{0.9995F, 0.7F, 1.0F, 0.01F}[random.below(4)], random);
-      store->retain(mask);
-      const Matrix old = std::exchange(model, Matrix(0, 9));
-      for (int64_t i = 0; i < old.rows; ++i) model.append(old.row(i), has(mask, i) ? 1 : 0);
-    }
-    ASSERT_EQ(contents(9), model.values) << step;
-    ASSERT_TRUE(same(find(data.queries, 4), nearest(Measure::l2, model, data.queries, 4))) << step;
+  }
+}
+
+TEST_F(CpuStore, TilesShareACentreUntilTheDataMoves) {
+  const auto centres = [&] {
+    const TileStore::Pinned pinned = store->pin(false);
+    std::set<uint64_t> ids;
+    for (const Tile& tile : std::span(pinned.view.tiles, pinned.view.tile_count()))
+      ids.insert(TileCodes(tile.codes, 32).header().centre_id);
+    return ids.size();
+  };
+  fill(Matrix(0, 32));
+  size_t expected = 0;
+  for (const char* name : {"gaussian", "far_offset"}) {
+    const Matrix base = make_dataset(name, {8192, 32, 0}, 6).base;
+    for (int64_t i = 0; i < base.rows; ++i) store->write(rows_of(base.slice(i, 1)), {}, {});
+    EXPECT_EQ(centres(), ++expected);
   }
 }
 
 TEST_F(CpuStore, RefusesAllOfAWriteWithABadRow) {
   fill(Matrix(1, {1, 2}));
+  const TileStore before = *store;
   const std::array<int64_t, 4> positions{0, 2, 3, 1};
   EXPECT_THAT(
       [&] {
         store->write(rows_of(Matrix(1, {5, 6, INFINITY, NAN})), positions, {});
       },
       testing::ThrowsMessage<Error>(HasSubstr("row 2 ")));
-  EXPECT_THAT(contents(1), ElementsAre(1, 2));
+  EXPECT_THAT(before.values(), ElementsAre(1, 2));
 }
 
 TEST_F(CpuStore, ChargesWhatItEstimatesAndGivesItBack) {
   fill(support::gaussian_matrix(10, 128, 6));
-  EXPECT_LT(live(), 32'000);
+  EXPECT_EQ(live(), estimate(128, 10));
+  EXPECT_LT(live(), 110'000);
   store->reserve(20'000);
-  EXPECT_EQ(live(), backend->store_bytes(128, 20'000));
-  store->retain(Mask(4, 0));
-  EXPECT_EQ(live(), backend->store_bytes(128, 20'000));
-  store->write(rows_of(support::gaussian_matrix(100, 128, 6)), {}, {});
-  store->trim();
-  EXPECT_EQ(live(), backend->store_bytes(128, 100));
+  EXPECT_EQ(live(), estimate(128, 20'000));
+  store->write(rows_of(support::gaussian_matrix(190, 128, 6)), {}, {});
+  EXPECT_EQ(live(), estimate(128, 20'000));
+  while (store->merge(MergeGoal::trim)) {
+  }
+  EXPECT_LE(live(), estimate(128, 200));
   store->clear();
   EXPECT_EQ(live(), 0);
-  EXPECT_EQ(status_of([&] { backend->make_store(kMaxDim, Metric::l2)->reserve(kMaxRows); }), Status::out_of_memory);
+  EXPECT_EQ(status_of([&] { TileStore(backend, kMaxDim, Metric::l2).reserve(kMaxRows); }), Status::out_of_memory);
 }
 
 TEST_F(CpuStore, EveryBudgetEitherRefusesCleanlyOrGivesTheSameAnswers) {
   const Dataset data = make_dataset("gaussian", {4500, 8, 20}, 7);
   const Found want = nearest(Measure::l2, data.base, data.queries, 50);
   const Matrix start = data.base.slice(0, 20);
-  const size_t enough = backend->store_bytes(8, 4500);
-  for (size_t budget = backend->store_bytes(8, 20); budget < enough; budget += 997) {
+  const Matrix rest = data.base.slice(20, 4480);
+  for (size_t budget = estimate(8, 20);; budget += 997) {
+    ASSERT_LT(budget, estimate(8, 4500) + estimate(8, 20));  // A snapshot keeps the old tables.
     store.reset();
     accounts->set_budget(Pool::host, budget);
     fill(start);
-    ASSERT_EQ(status_of([&] { store->write(rows_of(data.base.slice(20, 4480)), {}, {}); }), Status::over_budget);
-    ASSERT_EQ(live(), backend->store_bytes(8, 20));
-    ASSERT_EQ(contents(8), start.values);
+    const TileStore before = *store;
+    if (if_memory_allows([&] { store->write(rows_of(rest), {}, {}); })) break;
+    *store = before;
+    ASSERT_EQ(live(), estimate(8, 20));
+    ASSERT_EQ(store->values(), start.values);
   }
+  const size_t enough = live();
   accounts->set_budget(Pool::host, enough);
-  store->write(rows_of(data.base.slice(20, 4480)), {}, {});
   EXPECT_EQ(status_of([&] { find(data.queries, 50); }), Status::over_budget);
   for (size_t spare = 512; spare < 100'000; spare += spare / 3) {
     accounts->set_budget(Pool::host, enough + spare);
-    EXPECT_TRUE(same(find(data.queries, 50), want)) << spare;
+    EXPECT_TRUE(same_bits(find(data.queries, 50), want)) << spare;
     EXPECT_EQ(live(), enough);
   }
 }
@@ -245,7 +251,7 @@ TEST_F(CpuStore, SearchesTakeTurnsWhenTheBudgetHoldsOnlyOne) {
   std::vector<std::jthread> callers(8);
   for (std::jthread& caller : callers) {
     caller = std::jthread([&] {
-      for (int round = 0; round < 30; ++round) EXPECT_TRUE(same(find(data.queries, 3), want));
+      for (int round = 0; round < 30; ++round) EXPECT_TRUE(same_bits(find(data.queries, 3), want));
     });
   }
 }
@@ -256,7 +262,6 @@ TEST_F(CpuStore, StopsAtAPassedDeadline) {
   const CallOptions late{.stream = {}, .deadline = Clock::now()};
   EXPECT_EQ(status_of([&] { find(one, 1, {.queries = {}, .masks = {}, .options = late}); }), Status::deadline_passed);
   EXPECT_EQ(status_of([&] { store->write(rows_of(one), {}, late); }), Status::deadline_passed);
-  EXPECT_EQ(store->size(), 1);
 }
 
 TEST_F(CpuStore, TheScreenNarrowsOrdinaryDataAndGivesUpOnTies) {
@@ -285,7 +290,7 @@ TEST_F(CpuStore, IgnoresAndKeepsTheCallersFloatMode) {
     _mm_setcsr(_mm_getcsr() | 0x8040);  // Flushes denormal inputs and results to zero.
 #endif
     fill(data.base);
-    EXPECT_TRUE(same(find(data.queries, 5), want));
+    EXPECT_TRUE(same_bits(find(data.queries, 5), want));
     EXPECT_EQ(std::fegetround(), FE_UPWARD);
 #ifdef __x86_64__
     EXPECT_EQ(_mm_getcsr() & 0x8040, 0x8040);
