@@ -21,7 +21,8 @@ function(add_kernels unit)
 endfunction()
 # CUDA loads a unit when the first of its kernels runs, so each holds what is used together.
 add_kernels(flat flat/exact flat/few flat/prepare flat/refine select/slot_masks store/encode store/move_rows)
-add_kernels(screen flat/screen)
+add_kernels(screen flat/screen flat/tiled_scan)
+add_kernels(cell flat/cell_order flat/cell_screen flat/cell_visits)
 add_kernels(list ivf/list_probes ivf/list_rank ivf/list_rows ivf/list_screen)
 add_kernels(training dense/cross dense/dense dense/group select/pick)
 

@@ -86,7 +86,11 @@ class HostTiles final : public TileOperations {
     if (is_screened(encoding.run.metric)) encode_tiles(kernels_, encoding, options);
   }
 
-  void search(const StoreView& store, const Search& search) override {
+  void place(std::span<const float* const> rows, const CellTable& table, std::span<CellChoice> choices) override {
+for_each_index(std::ssize(rows), items_per_task(table.pitch + int64_t{16} * table.cells), [&](int64_t i) { choices[i] = table.place(rows[i]); });
+}
+
+void search(const StoreView& store, const Search& search) override {
     if (!is_screened(store.metric)) return scan_plainly(store, search);
     search_tiles(kernels_, store, search, gate_, *accounts_);
   }

@@ -42,6 +42,13 @@ NEARSIDE_ANYWHERE inline size_t query_tile_code_bytes(const Geometry& geometry) 
 }
 static_assert(Geometry::of(1).width == kStepBytes);
 
+/// A bit for each row of `group` that exists in a store of `rows` rows.
+NEARSIDE_ANYWHERE inline uint32_t stored_rows(uint32_t group, uint32_t rows) {
+const uint32_t first = group * kGroupRows;
+if (first >= rows) return 0;
+return rows - first >= kGroupRows ? ~0U : (1U << (rows - first)) - 1;
+}
+
 /// A thread of a tensor-core product gets slots 8j + 2t and 8j + 2t + 1. This order makes them consecutive rows.
 NEARSIDE_ANYWHERE constexpr int slot_of_row(int row) { return row % 32 / 2 * 8 + row / 32 * 2 + row % 2; }
 NEARSIDE_ANYWHERE constexpr int row_of_slot(int slot) { return slot % 8 / 2 * 32 + slot / 8 * 2 + slot % 2; }

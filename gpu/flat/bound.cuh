@@ -59,10 +59,14 @@ class PairBound {
   float error_;
 };
 
-/// A row whose score is bounded below this has a greater key than `key`.
+/// A row whose score is bounded below this costs more than `cost`.
+__device__ inline float score_threshold_at(const QueryBounds& query, float cost) {
+  return __double2float_rd(query.offset - query.slope * cost);
+}
+
+/// The same for the cost of a key.
 __device__ inline float score_threshold(const QueryBounds& query, Key key) {
-  if (key == kNoKey) return -kInfinity;
-  return __double2float_rd(query.offset - query.slope * cost_of(key));
+  return key == kNoKey ? -kInfinity : score_threshold_at(query, cost_of(key));
 }
 
 }  // namespace nearside::gpu

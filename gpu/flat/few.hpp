@@ -3,6 +3,7 @@
 
 #include "gpu/device/kernel_queue.hpp"
 #include "gpu/select/search_context.hpp"
+#include "gpu/flat/screen.hpp"
 
 namespace nearside::gpu {
 
@@ -20,6 +21,11 @@ struct FewSearch {
   uint32_t* survivors = nullptr;  ///< One for each query, zero at the start.
   KeySpace keys;
   MergeBuffer merge_buffer;
+
+// For a store with cells, a query tile of visits to each. `bounds` then holds merits.
+const CellVisit* visits = nullptr;
+const QueryBounds* visit_bounds = nullptr;
+const int8_t* visit_codes = nullptr;
 };
 
 /// Reads the codes once and writes `bounds` and `block_best`.

@@ -27,18 +27,27 @@ __global__ __launch_bounds__(kPlainThreads) void estimate_thresholds_kernel(Thre
   const auto query = static_cast<uint32_t>(kByWarp ? item_of_warp() : blockIdx.x);
   if (query >= estimate.queries.count) return;
   const QueryBounds& bounds = estimate.queries.bounds[query];
-  const uint32_t count = estimate.samples.per_query();
-  const float* scores = estimate.samples.scores + size_t{query} * count;
+  const uint32_t count = estimate.counts != nullptr ? estimate.counts[query] : estimate.samples.per_query();
+const float* scores = estimate.samples.scores + size_t{query} * estimate.samples.per_query();
   const float likely = floor_of_greatest<kByWarp>(count, estimate.rank, [&](uint32_t i) { return __ldg(scores + i); });
   if (kByWarp ? lane_id() != 0 : threadIdx.x != 0) return;
-  estimate.thresholds[query] = bounds.kind == QueryKind::ordinary ? likely - bounds.rounding : kInfinity;
+  const float threshold = estimate.counts != nullptr ? fmaxf(likely, estimate.thresholds[query]) : likely - bounds.rounding;
+estimate.thresholds[query] = bounds.kind == QueryKind::ordinary ? threshold : kInfinity;
 }
 
-/// A bit for each row of `group` that exists in a store of `rows` rows.
-__device__ uint32_t stored_rows(uint32_t group, uint32_t rows) {
-  const uint32_t first = group * kGroupRows;
-  if (first >= rows) return 0;
-  return rows - first >= kGroupRows ? ~0U : (1U << (rows - first)) - 1;
+
+
+/// With the block, the sum of `rows_of(i)` for `count` candidates.
+template <typename RowsOf>
+__device__ uint32_t count_rows(uint32_t count, RowsOf rows_of) {
+__shared__ uint32_t total;
+if (threadIdx.x == 0) total = 0;
+uint32_t own = 0;
+for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) own += __popc(rows_of(i));
+__syncthreads();
+atomicAdd(&total, own);
+__syncthreads();
+return total;
 }
 
 /// Rescores the query's candidates into `best`. Returns whether that is provably the exact top k.
@@ -53,14 +62,18 @@ __device__ bool prove(const Refine& refine, uint32_t query, BestKeys& best, Resc
   const uint32_t k = refine.keys.k;
   const float pivot = floor_of_greatest<false>(count, k + k / 8 + 4, [&](uint32_t i) { return __ldg(&list[i].bound); });
   for (int round = 0; round < 2; ++round) {
-    for (uint32_t first = 0; first < count; first += blockDim.x) {
-      const uint32_t i = first + threadIdx.x;
-      const Candidates entry = i < count ? list[i] : Candidates{};
-      const bool due = (entry.bound >= pivot) == (round == 0) && entry.bound >= score_threshold(bounds, best.limit());
-      rescorer.offer(entry.group, due ? entry.rows & stored_rows(entry.group, refine.context.store.rows) : 0);
-      if (rescorer.scored() > refine.max_survivors) return false;
-    }
-    rescorer.flush();
+const auto due_rows = [&](const Candidates& entry) {
+const bool due = (entry.bound >= pivot) == (round == 0) && entry.bound >= score_threshold(bounds, best.limit());
+return due ? entry.rows & stored_rows(entry.group, refine.context.store.rows) : 0;
+};
+// A query with too many survivors gives up before it has spent any time on them.
+if (uint64_t{count} * kGroupRows > refine.max_survivors && rescorer.scored() + count_rows(count, [&](uint32_t i) { return due_rows(list[i]); }) > refine.max_survivors) return false;
+for (uint32_t first = 0; first < count; first += blockDim.x) {
+const uint32_t i = first + threadIdx.x;
+const Candidates entry = i < count ? list[i] : Candidates{};
+rescorer.offer(entry.group, due_rows(entry));
+}
+rescorer.flush();
     best.prune();
   }
   return score_threshold(bounds, best.limit()) >= refine.candidates.thresholds[query];
@@ -94,10 +107,15 @@ __global__ __launch_bounds__(kPlainThreads, 4) void refine_nearest_kernel(const 
   const StoreScorer scorer(context, query);
   const Candidates* list = refine.candidates.lists + size_t{query} * refine.candidates.capacity;
   const uint32_t listed = bounds.kind == QueryKind::ordinary ? refine.candidates.counts[query] : 0;
-  const uint32_t count = listed <= refine.candidates.capacity ? listed : 0;
+  uint32_t count = listed <= refine.candidates.capacity ? listed : 0;
+if (uint64_t{count} * kGroupRows > refine.max_survivors) {
+uint32_t rows = 0;
+for (uint32_t i = lane_id(); i < count; i += kWarpSize) rows += __popc(list[i].rows);
+if (lanes_sum(rows) > refine.max_survivors) count = 0;
+}
   Key best = kNoKey;
   uint32_t scored = 0;
-  for (uint32_t first = 0; first < count && scored <= refine.max_survivors; first += kWarpSize) {
+  for (uint32_t first = 0; first < count; first += kWarpSize) {
     Candidates own = first + lane_id() < count ? list[first + lane_id()] : Candidates{};
     own.rows &= stored_rows(own.group, context.store.rows);
     for (;;) {
@@ -122,7 +140,7 @@ __global__ __launch_bounds__(kPlainThreads, 4) void refine_nearest_kernel(const 
     }
   }
   const bool proved = bounds.kind == QueryKind::not_finite ||
-                      (bounds.kind == QueryKind::ordinary && count == listed && scored <= refine.max_survivors &&
+                      (bounds.kind == QueryKind::ordinary && count == listed &&
                        score_threshold(bounds, best) >= refine.candidates.thresholds[query]);
   if (proved) write_keys(context.results, context.store.metric, query, lane_id(), kWarpSize, &best, best != kNoKey);
   if (lane_id() != 0) return;

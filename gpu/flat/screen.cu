@@ -1,251 +1,51 @@
-// A block holds up to four query tiles and walks every `slices`-th row tile. A producer warp copies row tiles into a
-// ring in shared memory. One warpgroup per query tile multiplies and runs the epilogue, out of step with the others, to
-// keep the tensor cores busy. With few query tiles and narrow rows, several warpgroups share a query tile.
+// The screen of a store with no cells. A block takes some query tiles and every `slices`-th row tile.
 #include "gpu/flat/screen.hpp"
 
-#include "gpu/flat/screen_epilogues.cuh"
+#include "gpu/flat/screen_block.cuh"
 
 namespace nearside::gpu {
 namespace {
 
-constexpr uint32_t kBarrierSize = sizeof(uint64_t);
-static_assert((3 * kMaxStages + 1) * kBarrierSize <= kBarrierBytes);
+template <bool kSampling>
+struct SliceWork {
+  
 
-/// Marks a value as warp-uniform, so that the compiler keeps it in a uniform register instead of recomputing it.
-template <typename T>
-__device__ T uniform(T value) {
-  return __shfl_sync(kAllLanes, value, 0);
-}
+  const Screen& screen;
 
-/// One warp's place in the ring.
-class Ring {
- public:
-  /// It visits every `step`-th stage from `first` on.
-  __device__ Ring(const ScreenShape& shape, uint32_t shared, int first = 0, int step = 1)
-      : shape_(shape),
-        shared_(shared),
-        step_(step),
-        barrier_(shared + first * kBarrierSize),
-        rows_(shared + shape.ring_offset + first * shape.stage_bytes) {}
-
-  __device__ Barrier queries_filled() const { return {shared_ + 3 * kMaxStages * kBarrierSize}; }
-  __device__ Barrier filled() const { return {barrier_}; }
-  __device__ Barrier emptied() const { return {barrier_ + kMaxStages * kBarrierSize}; }
-  __device__ Barrier spread() const { return {barrier_ + 2 * kMaxStages * kBarrierSize}; }
-  __device__ uint32_t parity() const { return parity_; }
-  __device__ uint32_t rows() const { return rows_; }
-
-  /// In a stage that holds the last `depth` codes of its tile.
-  __device__ const TileTrailer& trailer(int depth) const {
-    return *static_cast<const TileTrailer*>(__cvta_shared_to_generic(rows_ + depth * kTileRows));
+  __device__ uint32_t first_query() const { return blockIdx.x * screen.shape.query_tiles * kQueryTileSize; }
+  __device__ int query_tiles() const {
+    return min(screen.shape.query_tiles, static_cast<int>(ceil_div(screen.queries.count - first_query(), kQueryTileSize)));
   }
-  __device__ uint32_t spread_penalties(int depth) const { return rows_ + depth * kTileRows + kTrailerSpace; }
+  __device__ int warpgroups() const { return screen.shape.warpgroups; }
+  __device__ bool has(uint32_t query) const { return query < screen.queries.count; }
+  __device__ const QueryBounds& bounds(uint32_t query) const { return screen.queries.bounds[query]; }
+  __device__ const uint32_t* mask(uint32_t query) const { return screen.queries.mask(query); }
 
-  /// Shared-memory address of query tile `number` from dimension `code` on, for the current stage.
-  __device__ uint32_t query_tile(int number, int code) const {
-    return (shape_.resident ? shared_ + code * kQueryTileSize : rows_) + shape_.query_tile_offset +
-           number * shape_.query_tile_bytes;
-  }
-
-  __device__ void advance() {
-    barrier_ += step_ * kBarrierSize;
-    rows_ += step_ * shape_.stage_bytes;
-    if (barrier_ < shared_ + shape_.stages * kBarrierSize) return;
-    barrier_ -= shape_.stages * kBarrierSize;
-    rows_ -= shape_.stages * shape_.stage_bytes;
-    parity_ ^= 1;
-  }
-
- private:
-  const ScreenShape& shape_;
-  uint32_t shared_;
-  int step_;
-  uint32_t barrier_;
-  uint32_t rows_;
-  uint32_t parity_ = 0;
+  __device__ uint32_t first_turn() const { return blockIdx.y; }
+  __device__ uint32_t step() const { return screen.slices; }
+  __device__ uint32_t end_turn() const { return kSampling ? screen.samples.tiles : screen.store.tile_count(); }
+  __device__ uint32_t tile_at(uint32_t turn) const { return kSampling ? sampled_tile(turn, screen.samples.stride) : turn; }
+  __device__ bool read_once() const { return gridDim.x == 1 && end_turn() == screen.store.tile_count(); }
 };
-
-template <typename Loop, typename Epilogue>
-__device__ void produce(const Screen& screen, Ring ring, int query_tiles) {
-  const ScreenShape& shape = screen.shape;
-  const int width = screen.store.geometry.width;
-  const size_t query_tile_bytes = query_tile_code_bytes(screen.store.geometry);
-  const int8_t* queries = screen.queries.codes + size_t{blockIdx.x} * shape.query_tiles * query_tile_bytes;
-  if (shape.resident) {
-    Loop::begin_fill(ring.queries_filled(), query_tiles * query_tile_bytes);
-    Loop::copy(ring.query_tile(0, 0), queries, query_tiles * query_tile_bytes, ring.queries_filled());
-    Loop::end_fill(ring.queries_filled());
-  }
-  const uint32_t turns = Epilogue::tile_count(screen);
-  const bool read_once = gridDim.x == 1 && turns == screen.store.tile_count();
-  uintptr_t looked_up = 0;  // The lanes look up 32 tiles at once.
-  for (uint32_t turn = blockIdx.y, lane = 0; turn < turns; turn += screen.slices, lane = (lane + 1) % kWarpSize) {
-    if (const uint32_t own = turn + lane_id() * screen.slices; lane == 0 && own < turns) {
-      looked_up = reinterpret_cast<uintptr_t>(screen.store.tiles[Epilogue::tile_at(screen, own)].codes);
-    }
-    const auto* codes = reinterpret_cast<const int8_t*>(__shfl_sync(kAllLanes, looked_up, static_cast<int>(lane)));
-#pragma unroll 1
-    for (int code = 0; code < width; code += shape.depth, ring.advance()) {
-      const int depth = min(shape.depth, width - code);
-      const uint32_t row_bytes = depth * kTileRows + (code + depth == width ? sizeof(TileTrailer) : 0);
-      const int streamed = shape.resident ? 0 : query_tiles;
-      ring.emptied().wait(ring.parity() ^ 1);
-      Loop::begin_fill(ring.filled(), row_bytes + streamed * depth * kQueryTileSize);
-      Loop::copy(ring.rows(), codes + code * kTileRows, row_bytes, ring.filled(), read_once);
-#pragma unroll 1
-      for (int query_tile = 0; query_tile < streamed; ++query_tile) {
-        Loop::copy(ring.query_tile(query_tile, code), queries + query_tile * query_tile_bytes + code * kQueryTileSize,
-                   depth * kQueryTileSize, ring.filled());
-      }
-      Loop::end_fill(ring.filled());
-    }
-  }
-  Loop::drain();
-}
-
-/// With fixed steps, a second warp lays out each tile's penalties as codes, for Loop::weigh.
-template <typename Loop, typename Epilogue>
-__device__ void spread_penalties(const Screen& screen, Ring ring) {
-  const int width = screen.store.geometry.width;
-  for (uint32_t turn = blockIdx.y; turn < Epilogue::tile_count(screen); turn += screen.slices, ring.advance()) {
-    ring.filled().wait(ring.parity());
-    auto* pieces = static_cast<uint4*>(__cvta_shared_to_generic(ring.spread_penalties(width)));
-    uint32_t words[kTileRows / kWarpSize];
-#pragma unroll
-    for (int i = 0; i < kTileRows / kWarpSize; ++i)
-      words[i] = ring.trailer(width).penalties[row_of_slot(i * kWarpSize + lane_id())] * 0x01010101U;
-#pragma unroll
-    for (int i = 0; i < kTileRows / kWarpSize; ++i)
-      pieces[i * kWarpSize + lane_id()] = {words[i], words[i], words[i], words[i]};
-    Loop::fence_copies();
-    ring.spread().arrive();
-  }
-}
-
-/// `kSteps` is ScreenShape::fixed_steps.
-template <typename Loop, typename Epilogue, bool kMasked, int kSteps>
-__device__ void consume(const Screen& screen, uint32_t shared, int query_tile, int warpgroup) {
-  const int warpgroups = kSteps > 0 ? screen.shape.warpgroups : 1;
-  Ring ring(screen.shape, shared, warpgroup, warpgroups);
-  const int width = kSteps > 0 ? kSteps * kStepBytes : screen.store.geometry.width;
-  const uint32_t query = (blockIdx.x * screen.shape.query_tiles + query_tile) * kQueryTileSize +
-                         warp_id() % kWarpgroupWarps * kThreadQueries * kQueryGap + lane_id() / kGroupsPerTile;
-  QueryWeights weights[kThreadQueries];
-  const uint32_t* masks[kThreadQueries];
-#pragma unroll
-  for (int which = 0; which < kThreadQueries; ++which) {
-    weights[which] = screen.queries.bounds[query + which * kQueryGap].weights;
-    masks[which] = kMasked ? screen.queries.mask(query + which * kQueryGap) : nullptr;
-  }
-  typename Epilogue::Notes notes;  // Separate, or the whole epilogue would spill to local memory.
-  Epilogue epilogue(screen, query, notes);
-  if (screen.shape.resident) ring.queries_filled().wait(0);
-
-  Products products;
-  const uint32_t turns = Epilogue::tile_count(screen);
-  const uint32_t whole_query_tile = ring.query_tile(query_tile, 0);
-  for (uint32_t turn = blockIdx.y + warpgroup * screen.slices; turn < turns; turn += warpgroups * screen.slices) {
-    const uint32_t group = Epilogue::tile_at(screen, turn) * kGroupsPerTile + lane_id() % kGroupsPerTile;
-    uint32_t allowed[kThreadQueries];
-#pragma unroll
-    for (int which = 0; which < kThreadQueries; ++which) {
-      allowed[which] = masks[which] != nullptr ? __ldg(masks[which] + group) : ~0U;
-    }
-    int depth = kSteps * kStepBytes;
-    const auto multiply = [&](int code) {
-      if (kSteps == 0) depth = min(screen.shape.depth, width - code);
-      ring.filled().wait(ring.parity());
-      Loop::multiply(products, kSteps == 0 ? ring.query_tile(query_tile, code) : whole_query_tile, ring.rows(),
-                     depth / kStepBytes, code == 0);
-    };
-    multiply(0);
-#pragma unroll 1
-    for (int code = depth; kSteps == 0 && code < width; code += depth) {
-      const Barrier previous = ring.emptied();
-      ring.advance();
-      multiply(code);
-      Loop::await_all_but_last();
-      Loop::release(previous);
-    }
-    const TileBounds tile = load_bounds(ring.trailer(depth));
-    const PairBound bounds[kThreadQueries] = {{weights[0], tile, width}, {weights[1], tile, width}};
-    const uint32_t weight_bits[kThreadQueries] = {bounds[0].weight_bits(), bounds[1].weight_bits()};
-    Penalties penalties{};
-    if constexpr (kSteps > 0) {
-      ring.spread().wait(ring.parity());
-      Loop::weigh(products, weight_bits, ring.spread_penalties(depth));
-    } else {
-      penalties = Penalties::of(ring.trailer(depth));
-    }
-    epilogue.expect(bounds);
-    Loop::await_all(products);
-    if (kSteps == 0) {       // The ring holds little more than a tile, so it cannot wait for the epilogue.
-      Loop::fence_copies();  // Or the next bulk copy could overtake this warp's loads of the trailer.
-      Loop::release(ring.emptied());
-    }
-    ThreadScores scores = {{bounds[0], {products, 0}, allowed[0]}, {bounds[1], {products, 1}, allowed[1]}};
-#pragma unroll
-    for (int which = 0; which < kThreadQueries; ++which) {
-      if (kSteps == 0) scores[which].levels.weigh(penalties, weight_bits[which]);
-    }
-    epilogue.template take<kMasked>(turn, group, scores);
-    if (kSteps > 0) Loop::release(ring.emptied());  // The trailer's values have been used, so this needs no fence.
-    ring.advance();
-  }
-  epilogue.store();
-}
-
-/// With little to multiply, the general loop's bookkeeping would take as long as the epilogue.
-template <typename Loop, typename Epilogue, bool kMasked, int kSteps = max_fixed_steps(Loop::kLoop)>
-__device__ void consume_at_width(const Screen& screen, uint32_t shared, int query_tile, int warpgroup) {
-  if constexpr (kSteps > 0) {
-    if (screen.shape.fixed_steps != kSteps) {
-      return consume_at_width<Loop, Epilogue, kMasked, kSteps - 1>(screen, shared, query_tile, warpgroup);
-    }
-  }
-  consume<Loop, Epilogue, kMasked, kSteps>(screen, shared, query_tile, warpgroup);
-}
-
-template <typename Loop>
-constexpr int kThreads = (Loop::kProducerWarps + max_query_tiles(Loop::kLoop) * kWarpgroupWarps) * kWarpSize;
-
-template <typename Loop>
-constexpr bool kCompiled =
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    true;
-#else
-    Loop::kLoop != MainLoop::hopper;
-#endif
 
 template <typename Loop, typename Epilogue, bool kMasked>
 __global__ __launch_bounds__(kThreads<Loop>, 1) void screen_kernel(const __grid_constant__ Screen screen) {
   if constexpr (kCompiled<Loop>) {
     extern __shared__ __align__(128) int8_t memory[];
     const uint32_t shared = uniform(static_cast<uint32_t>(__cvta_generic_to_shared(memory)));
-    const Ring ring(screen.shape, shared);
-    const int query_tiles_left = ceil_div(screen.queries.count, kQueryTileSize) - blockIdx.x * screen.shape.query_tiles;
-    const int query_tiles = min(screen.shape.query_tiles, query_tiles_left);
-    if (threadIdx.x == 0) {
-      ring.queries_filled().init(Loop::kFillArrivals);
-      for (Ring each = ring; each.parity() == 0; each.advance()) {
-        each.filled().init(Loop::kFillArrivals);
-        each.spread().init(kWarpSize);
-        each.emptied().init(query_tiles * kWarpgroupWarps * Loop::kReleaseArrivals);
-      }
-      Loop::fence_copies();
-    }
-    __syncthreads();
+    const SliceWork<Epilogue::kSampling> work{screen};
+const int query_tiles = work.query_tiles();
+if (threadIdx.x == 0) init_barriers<Loop>(Ring(screen.shape, shared), query_tiles);
+__syncthreads();
     await_previous_kernel();
     const int warp = uniform(warp_id());
     constexpr int kProducer = max_query_tiles(Loop::kLoop) * kWarpgroupWarps;
     if (warp >= kProducer) {
       Loop::become_producer();
-      if (warp == kProducer) produce<Loop, Epilogue>(screen, ring, query_tiles);
-      if (Loop::kProducerWarps > 1 && warp == kProducer + 1 && screen.shape.fixed_steps > 0)
-        spread_penalties<Loop, Epilogue>(screen, ring);
-    } else if (const int group = warp / kWarpgroupWarps; group < query_tiles * screen.shape.warpgroups) {
+      run_producer<Loop>(screen, work, shared, warp - kProducer);
+} else if (const int group = warp / kWarpgroupWarps; group < query_tiles * screen.shape.warpgroups) {
       Loop::become_consumer();
-      consume_at_width<Loop, Epilogue, kMasked>(screen, shared, uniform(group % query_tiles),
+      consume_at_width<Loop, Epilogue, kMasked>(screen, work, shared, uniform(group % query_tiles),
                                                 uniform(group / query_tiles));
     }
   } else {
@@ -275,7 +75,7 @@ void launch_screen(const KernelQueue& queue, const Screen& screen) {
 void load_screen_kernels(Runtime& runtime, MainLoop loop, size_t max_shared_bytes) {
   for (const bool masked : {false, true}) {
     runtime.load_kernel(reinterpret_cast<const void*>(kernel_for<SampleEpilogue>(loop, masked)), max_shared_bytes);
-    runtime.load_kernel(reinterpret_cast<const void*>(kernel_for<CandidateEpilogue>(loop, masked)), max_shared_bytes);
+    runtime.load_kernel(reinterpret_cast<const void*>(kernel_for<CandidateEpilogue<false>>(loop, masked)), max_shared_bytes);
   }
 }
 
@@ -284,7 +84,7 @@ void launch_screen_samples(const KernelQueue& queue, const Screen& screen) {
 }
 
 void launch_screen_candidates(const KernelQueue& queue, const Screen& screen) {
-  launch_screen<CandidateEpilogue>(queue, screen);
+  launch_screen<CandidateEpilogue<false>>(queue, screen);
 }
 
 }  // namespace nearside::gpu

@@ -58,6 +58,34 @@ struct CandidateLists {
   Candidates* lists = nullptr;
 };
 
+/// One query in one cell, about whose centre it is coded.
+struct alignas(16) CellVisit {
+  uint32_t query;
+  uint32_t first_sample;  ///< Where the cell's samples start among the query's.
+  float offset;           ///< At most that of its QueryBounds, as the next is at most 1 / slope.
+  float factor;
+
+#ifdef __CUDACC__
+  /// Scores of different cells compare only as this, which is at least minus the cost of a row with that bound.
+  __device__ float merit(float score) const { return __fmul_ru(__fsub_ru(score, offset), factor); }
+#endif
+};
+
+/// The work of one block in a store with cells: some visits to a cell, and some of its tiles.
+struct alignas(16) CellItem {
+  uint32_t first_visit;
+  uint32_t visits;
+  uint32_t first_tile;  ///< Where the cell starts in the order of the tiles.
+  uint32_t stride;      ///< A turn takes one tile in this many.
+  uint32_t first_turn;
+  uint32_t end_turn;
+};
+
+struct CellItems {
+  CellItem* items = nullptr;
+  uint32_t* counters = nullptr;  ///< The items, and those taken after each block's first. Zero at the start.
+};
+
 struct Screen {
   StoreView store;
   QueryView queries;
@@ -65,6 +93,12 @@ struct Screen {
   uint32_t slices = 0;  ///< Blocks that share the rows for the same queries.
   Samples samples;
   CandidateLists candidates;
+
+// For a store with cells. The codes and bounds of `queries` are then those of the visits, and samples, thresholds and
+// candidates are merits.
+const CellVisit* visits = nullptr;
+const uint32_t* order = nullptr;  ///< The tiles, cell by cell.
+CellItems work = {};
 };
 
 /// Must precede the first launch of `loop` on the current device.
@@ -72,5 +106,10 @@ void load_screen_kernels(Runtime& runtime, MainLoop loop, size_t max_shared_byte
 
 void launch_screen_samples(const KernelQueue& queue, const Screen& screen);
 void launch_screen_candidates(const KernelQueue& queue, const Screen& screen);
+
+/// The same for a store with cells, with `slices` blocks in all.
+void load_cell_screen_kernels(Runtime& runtime, MainLoop loop, size_t max_shared_bytes);
+void launch_cell_samples(const KernelQueue& queue, const Screen& screen);
+void launch_cell_candidates(const KernelQueue& queue, const Screen& screen);
 
 }  // namespace nearside::gpu

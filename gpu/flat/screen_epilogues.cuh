@@ -104,25 +104,25 @@ struct Scores {
 };
 using ThreadScores = Scores[kThreadQueries];
 
+/// One tile of each run of `stride`, at an irregular place, so that data with a period is sampled fairly.
+__device__ inline uint32_t sampled_tile(uint32_t turn, uint32_t stride) { return turn * stride + __umulhi(turn * 0x9E3779B9U, stride); }
+
+/// Rounding errors point every way, so their product with a vector is about 1 / sqrt(d) of the worst case.
+__device__ inline float likely_error_share(int dim) { return fminf(1, 4 * rsqrtf(static_cast<float>(dim))); }
+
 /// The first pass: notes a likely score for the best row of each sampled tile.
 class SampleEpilogue {
  public:
-  __device__ static uint32_t tile_count(const Screen& screen) { return screen.samples.tiles; }
+  static constexpr bool kSampling = true;
+struct Notes {};
 
-  /// One tile of each run, at an irregular place, so that data with a period is sampled fairly.
-  __device__ static uint32_t tile_at(const Screen& screen, uint32_t turn) {
-    return turn * screen.samples.stride + __umulhi(turn * 0x9E3779B9U, screen.samples.stride);
-  }
-
-  struct Notes {};
-
-  /// Rounding errors point every way, so their product with a vector is about 1 / sqrt(d) of the worst case.
-  __device__ SampleEpilogue(const Screen& screen, uint32_t query, Notes&)
-      : screen_(screen),
+template <typename Work>
+__device__ SampleEpilogue(const Screen& screen, const Work&, uint32_t query, Notes&)
+: screen_(screen),
         query_(query),
         scores_(screen.samples.scores + size_t{query} * screen.samples.per_query()),
         gap_(kQueryGap * screen.samples.per_query()),
-        error_share_(fminf(1, 4 * rsqrtf(static_cast<float>(screen.store.geometry.dim)))) {}
+        error_share_(likely_error_share(screen.store.geometry.dim)) {}
 
   __device__ void expect(const PairBound (&)[kThreadQueries]) {}
 
@@ -186,12 +186,12 @@ class SampleEpilogue {
 };
 
 /// The second pass: lists the groups whose bound is at least the threshold.
+template <bool kCells>
 class CandidateEpilogue {
  public:
-  __device__ static uint32_t tile_count(const Screen& screen) { return screen.store.tile_count(); }
-  __device__ static uint32_t tile_at(const Screen&, uint32_t turn) { return turn; }
+  static constexpr bool kSampling = false;
 
-  struct alignas(16) Find {
+struct alignas(16) Find {
     Candidates candidates;
     uint32_t which;
   };
@@ -200,16 +200,23 @@ class CandidateEpilogue {
   static constexpr uint32_t kMaxNotes = 8;
   using Notes = Find[kMaxNotes];
 
-  __device__ CandidateEpilogue(const Screen& screen, uint32_t query, Notes& notes)
-      : lists_(screen.candidates), query_(query), notes_(notes) {
+  template <typename Work>
+__device__ CandidateEpilogue(const Screen& screen, const Work& work, uint32_t query, Notes& notes) : screen_(screen), query_(query), notes_(notes) {
+const float* thresholds = screen.candidates.thresholds;
 #pragma unroll
-    for (int which = 0; which < kThreadQueries; ++which) {
-      const uint32_t own = query + which * kQueryGap;
-      thresholds_[which] = own < screen.queries.count ? lists_.thresholds[own] : kInfinity;
-    }
-  }
+for (int which = 0; which < kThreadQueries; ++which) {
+const uint32_t own = query + which * kQueryGap;
+if (!work.has(own)) {
+thresholds_[which] = kInfinity;
+} else if (kCells) {
+thresholds_[which] = score_threshold_at(work.bounds(own), -thresholds[screen.visits[own].query]);
+} else {
+thresholds_[which] = thresholds[own];
+}
+}
+}
 
-  /// Computes the tile's level thresholds while the tensor cores multiply.
+/// Computes the tile's level thresholds while the tensor cores multiply.
   __device__ void expect(const PairBound (&bounds)[kThreadQueries]) {
 #pragma unroll
     for (int which = 0; which < kThreadQueries; ++which)
@@ -241,25 +248,39 @@ class CandidateEpilogue {
   }
 
   __device__ void store() {
-    Find finds[kMaxNotes];
-    uint32_t slots[kMaxNotes];
+const CandidateLists& lists = screen_.candidates;
+Find finds[kMaxNotes];
+uint32_t queries[kMaxNotes];
+uint32_t slots[kMaxNotes];
 #pragma unroll
-    for (uint32_t i = 0; i < kMaxNotes; ++i) finds[i] = i < noted_ ? notes_[i] : Find{};
+for (uint32_t i = 0; i < kMaxNotes; ++i) {
+finds[i] = i < noted_ ? notes_[i] : Find{};
+queries[i] = query_ + finds[i].which * kQueryGap;
+if (kCells && i < noted_) {
+const CellVisit visit = screen_.visits[queries[i]];
+queries[i] = visit.query;
+finds[i].candidates.bound = visit.merit(finds[i].candidates.bound);
+}
+}
 #pragma unroll
-    for (uint32_t i = 0; i < kMaxNotes; ++i) {
-      slots[i] = i < noted_ ? atomicAdd(lists_.counts + query_ + finds[i].which * kQueryGap, 1) : ~0U;
-    }
+for (uint32_t i = 0; i < kMaxNotes; ++i) slots[i] = i < noted_ ? atomicAdd(lists.counts + queries[i], 1) : 0;
 #pragma unroll
-    for (uint32_t i = 0; i < kMaxNotes; ++i) {
-      const size_t list = size_t{query_ + finds[i].which * kQueryGap} * lists_.capacity;
-      if (slots[i] < lists_.capacity) lists_.lists[list + slots[i]] = finds[i].candidates;
-    }
-    noted_ = 0;
-  }
+for (uint32_t i = 0; i < kMaxNotes; ++i) {
+if (i >= noted_) continue;
+if (slots[i] < lists.capacity) {
+lists.lists[size_t{queries[i]} * lists.capacity + slots[i]] = finds[i].candidates;
+} else if (finds[i].which == 0) {  // The query is left to the exact scan, so it needs no more.
+thresholds_[0] = kInfinity;
+} else {
+thresholds_[1] = kInfinity;
+}
+}
+noted_ = 0;
+}
 
- private:
-  const CandidateLists& lists_;
-  uint32_t query_;
+private:
+const Screen& screen_;
+uint32_t query_;
   float thresholds_[kThreadQueries];
   int least_[kThreadQueries];
   Notes& notes_;

@@ -16,29 +16,6 @@ SearchContext with_arrays(SearchContext batch, const QueryView& arrays) {
   return batch;
 }
 
-class AllRows final : public SearchMethod {
- public:
-  explicit AllRows(Gpu& gpu) : gpu_(gpu) {}
-
-  size_t plan(const SearchShape& shape, size_t room) override {
-    plan_ = plan_search(shape, gpu_.card, room);
-    return Workspace(shape, plan_, nullptr).bytes;
-  }
-  Staging start(const SearchShape& shape, std::byte* block) override {
-    return space_.emplace(shape, plan_, block).staging;
-  }
-  void accept(const KernelQueue& /*queue*/, const Rows& piece, uint32_t /*offset*/) override { source_ = piece; }
-  void answer(const KernelQueue& queue, const SearchContext& batch, int64_t /*first*/) override {
-    BatchKernels(gpu_, queue, plan_, *space_, with_arrays(batch, space_->queries)).run(source_);
-  }
-
- private:
-  Gpu& gpu_;
-  SearchPlan plan_;
-  std::optional<Workspace> space_;
-  Rows source_;
-};
-
 class GivenRows final : public SearchMethod {
  public:
   GivenRows(const int64_t* candidates, int64_t count) : candidates_(candidates), count_(static_cast<uint32_t>(count)) {}
@@ -77,6 +54,17 @@ class GivenRows final : public SearchMethod {
 };
 
 }  // namespace
+
+size_t AllRows::plan(const SearchShape& shape, size_t room) {
+plan_ = plan_search(shape, gpu_.card, room);
+return Workspace(shape, plan_, nullptr).bytes;
+}
+
+Staging AllRows::start(const SearchShape& shape, std::byte* block) { return space_.emplace(shape, plan_, block).staging; }
+
+void AllRows::answer(const KernelQueue& queue, const SearchContext& batch, int64_t /*first*/) {
+BatchKernels(gpu_, queue, plan_, *space_, with_arrays(batch, space_->queries)).run(source_);
+}
 
 void search_store(Gpu& gpu, const StoreView& store, const Search& search) {
   AllRows method(gpu);

@@ -8,6 +8,7 @@
 #include "gpu/flat/few.hpp"
 #include "gpu/flat/plan.hpp"
 #include "gpu/flat/refine.hpp"
+#include "gpu/flat/cells.hpp"
 
 namespace nearside::gpu {
 
@@ -23,7 +24,8 @@ struct Workspace {
   uint32_t counter_count = 0;
 
   // The kernels' arguments, but for what changes from batch to batch.
-  FewSearch few;
+  CellSearch cells;  ///< Unset unless the store has cells, and the path has a screen.
+FewSearch few;
   Samples samples;
   Refine refine;
   ExactScan exact;

@@ -94,7 +94,29 @@ class BestKeys {
     return true;
   }
 
-  /// Writes the query's row of results, best first.
+  /// Starts anew with the least of `total` keys that other blocks wrote.
+  __device__ void start_from(const Key* pool, uint32_t total) {
+    const auto pooled = [&](uint32_t i) { return __ldcg(pool + i); };
+    const bool many = total > kFewKeys && total > k_;
+    for (bool approximate = k_ <= kMaxWarpRank;; approximate = false) {
+      reset(!many ? kNoKey : approximate ? likely_limit(total, pooled) : block_select(total, k_, pooled));
+      const Key limit = min(state_.limit, kNoKey - 1);  // Which also leaves out those past the end.
+      for (uint32_t first = threadIdx.x; first < total; first += kInFlight * blockDim.x) {
+        Key keys[kInFlight];
+#pragma unroll
+        for (int j = 0; j < kInFlight; ++j)
+          keys[j] = first + j * blockDim.x < total ? pooled(first + j * blockDim.x) : kNoKey;
+#pragma unroll
+        for (const Key key : keys) {
+          if (key > limit) continue;
+          if (const uint32_t slot = atomicAdd(&state_.count, 1); slot < capacity_) keys_[slot] = key;
+        }
+      }
+      if (settled_count() <= capacity_) return;
+    }
+  }
+
+/// Writes the query's row of results, best first.
   __device__ void write(const ResultView& results, Metric metric, uint32_t query) {
     if (settled_count() > kFewKeys) prune();
     const uint32_t held = settled_count();
@@ -121,28 +143,6 @@ class BestKeys {
   template <typename Keys>
   __device__ Key likely_limit(uint32_t count, Keys key) const {
     return Key{block_ceiling(count, k_, [&](uint32_t i) { return static_cast<uint32_t>(key(i) >> 32); })} << 32 | ~0U;
-  }
-
-  /// Starts anew with the least of `total` keys that other blocks wrote.
-  __device__ void start_from(const Key* pool, uint32_t total) {
-    const auto pooled = [&](uint32_t i) { return __ldcg(pool + i); };
-    const bool many = total > kFewKeys && total > k_;
-    for (bool approximate = k_ <= kMaxWarpRank;; approximate = false) {
-      reset(!many ? kNoKey : approximate ? likely_limit(total, pooled) : block_select(total, k_, pooled));
-      const Key limit = min(state_.limit, kNoKey - 1);  // Which also leaves out those past the end.
-      for (uint32_t first = threadIdx.x; first < total; first += kInFlight * blockDim.x) {
-        Key keys[kInFlight];
-#pragma unroll
-        for (int j = 0; j < kInFlight; ++j)
-          keys[j] = first + j * blockDim.x < total ? pooled(first + j * blockDim.x) : kNoKey;
-#pragma unroll
-        for (const Key key : keys) {
-          if (key > limit) continue;
-          if (const uint32_t slot = atomicAdd(&state_.count, 1); slot < capacity_) keys_[slot] = key;
-        }
-      }
-      if (settled_count() <= capacity_) return;
-    }
   }
 
   __device__ void keep_within(Key limit, uint32_t count) {

@@ -1,6 +1,5 @@
 #include "gpu/select/staging.hpp"
 
-#include "core/backend/search.hpp"
 
 namespace nearside::gpu {
 
@@ -13,7 +12,7 @@ Staging::Set take_set(BumpAllocator& arena, const SearchShape& shape, size_t que
           .results = arena.take<std::byte>(queries * shape.staged_result_bytes),
           .mask_table = arena.take<const uint32_t*>(shape.mask_table ? queries + std::min(masks, shape.slot_masks) : 0),
           .masks = arena.take<uint32_t>(std::min(masks, shape.staged_masks) * shape.staged_mask_words),
-          .slot_masks = arena.take<uint32_t>(std::min(masks, shape.slot_masks) * mask_words(shape.rows))};
+          .slot_masks = arena.take<uint32_t>(std::min(masks, shape.slot_masks) * shape.slot_mask_words)};
 }
 
 }  // namespace

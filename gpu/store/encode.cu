@@ -8,6 +8,11 @@ namespace {
 
 constexpr int kEncodeWarps = 8;
 
+struct EncodeArguments {
+StoreView store;
+float* norms;
+};
+
 /// The greatest of a value of each row of the tile; every warp works it out for itself.
 template <typename Value>
 __device__ double tile_max(Value value) {
@@ -38,10 +43,12 @@ __device__ RowFacts measure_row(const StoreView& store, const float* row, Int8En
 }
 
 __global__ __launch_bounds__(kEncodeWarps* kWarpSize,
-                             4) void encode_tiles_kernel(const __grid_constant__ StoreView store) {
+                             4) void encode_tiles_kernel(EncodeArguments arguments) {
   __shared__ __align__(16) float segments[kEncodeWarps][kSegmentFloats];
   __shared__ RowFacts facts[kTileRows];
   const uint32_t number = blockIdx.x;
+StoreView& store = arguments.store;
+store.centering = store.centering_of(store.cell_of(number));
   const Tile tile = store.tiles[number];
   // The last row fills the rest of its tile, which changes no maximum.
   const int last = static_cast<int>(min(store.rows - number * kTileRows, uint32_t{kTileRows})) - 1;
@@ -77,12 +84,13 @@ __global__ __launch_bounds__(kEncodeWarps* kWarpSize,
   auto* trailer = reinterpret_cast<TileTrailer*>(tile.codes + tile_code_bytes(store.geometry));
   trailer->penalties[threadIdx.x] = static_cast<uint8_t>(min(penalty, double{kMaxPenalty}));
   if (threadIdx.x == 0) trailer->bounds = bounds;
+if (threadIdx.x == 0 && arguments.norms != nullptr) arguments.norms[number] = bounds.norm;
 }
 
 }  // namespace
 
-void launch_encode_tiles(const KernelQueue& queue, const StoreView& store) {
-  queue.launch(encode_tiles_kernel, {store.tile_count(), 1, kEncodeWarps * kWarpSize, 0}, store);
+void launch_encode_tiles(const KernelQueue& queue, const StoreView& store, float* norms) {
+  queue.launch(encode_tiles_kernel, {store.tile_count(), 1, kEncodeWarps * kWarpSize, 0}, {store, norms});
 }
 
 }  // namespace nearside::gpu

@@ -6,7 +6,7 @@
 
 namespace nearside::gpu {
 
-/// Writes the codes of every tile.
-void launch_encode_tiles(const KernelQueue& queue, const StoreView& store);
+/// Writes the codes of every tile, and with `norms` its TileBounds::norm there too.
+void launch_encode_tiles(const KernelQueue& queue, const StoreView& store, float* norms = nullptr);
 
 }  // namespace nearside::gpu
