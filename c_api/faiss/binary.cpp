@@ -183,19 +183,19 @@ FaissIndexBinary* faiss_IndexBinaryIVF_quantizer(const FaissIndexBinaryIVF* inde
 }
 
 size_t faiss_IndexBinaryIVF_nprobe(const FaissIndexBinaryIVF* index) {
-  return guarded_value([&] { return binary_lists(index).nprobe.load(); });
+  return guarded_value([&] { return binary_lists(index).nprobe.get(); });
 }
 
 void faiss_IndexBinaryIVF_set_nprobe(FaissIndexBinaryIVF* index, size_t value) {
-  guarded([&] { binary_lists(index).nprobe = value; });
+  guarded([&] { binary_lists(index).nprobe.set(value); });
 }
 
 size_t faiss_IndexBinaryIVF_max_codes(const FaissIndexBinaryIVF* index) {
-  return guarded_value([&] { return binary_lists(index).max_codes.load(); });
+  return guarded_value([&] { return binary_lists(index).max_codes.get(); });
 }
 
 void faiss_IndexBinaryIVF_set_max_codes(FaissIndexBinaryIVF* index, size_t value) {
-  guarded([&] { binary_lists(index).max_codes = value; });
+  guarded([&] { binary_lists(index).max_codes.set(value); });
 }
 
 int faiss_IndexBinaryIVF_own_fields(const FaissIndexBinaryIVF* index) {

@@ -5,6 +5,7 @@
 #include "c_api/support/placement.hpp"
 #include "core/backend/backend_memory.hpp"
 #include "core/backend/caller_arrays.hpp"
+#include "core/base/metrics.hpp"
 #include "core/indexes/flat.hpp"
 #include "core/quantize/kmeans.hpp"
 #include "nearside/training.h"
@@ -91,8 +92,8 @@ void Clustering::train(Index& index, idx_t n, const void* x, const Options& opti
         {static_cast<float>(round.objective), round.seconds, round.search_seconds, round.imbalance, round.splits});
   }
   const TileStore store = TileStore::of(index.backend(), best.centroids.dense().rows(), index.metric());
- index.change(options.call(), [&](Engine& engine) { engine.set_centroids(store, options.call()); });
-centroids = std::move(values);
+  index.change(options.call(), [&](Engine& engine) { engine.set_centroids(store, options.call()); });
+  centroids = std::move(values);
   rounds = std::move(stats);
 }
 

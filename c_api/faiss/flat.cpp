@@ -3,6 +3,7 @@
 #include "c_api/support/handles.hpp"
 #include "c_api/support/placement.hpp"
 #include "core/backend/caller_arrays.hpp"
+#include "core/base/metrics.hpp"
 #include "core/serving/row_math.hpp"
 #include "faiss/c_api/IndexFlat_c.h"
 

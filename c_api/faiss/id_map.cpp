@@ -46,10 +46,15 @@ FaissIndex* sub_index(IdMap::Variant variant, FaissIndex* index) {
 
 void lend_ids(IdMap::Variant variant, FaissIndex* index, idx_t** p_id_map, size_t* p_size) {
   lend_array(p_id_map, "p_id_map", p_size, [&] {
-    const Index& self = *unwrap_map(variant, index).index;
-    std::span<idx_t> ids;
-    self.read([&](const Engine& engine) { ids = static_cast<const IdMap&>(engine).lend_ids(); });
-    return ids;
+    Index& self = *unwrap_map(variant, index).index;
+    // The array has gaps until it is compacted, and a removal by another thread may open more.
+    for (std::optional<std::span<idx_t>> ids;;) {
+      self.compact();
+      self.read([&](const Engine& engine) {
+        if (engine.ids().keys().dead() == 0) ids = static_cast<const IdMap&>(engine).lend_ids();
+      });
+      if (ids) return *ids;
+    }
   });
 }
 

@@ -176,7 +176,9 @@ int faiss_Index_sa_encode(const FaissIndex* index, idx_t n, const float* x, uint
     CallerArrays arrays(*self.backend());
     const Rows vectors = arrays.input(rows);
     uint8_t* out = arrays.output(bytes, n * static_cast<int64_t>(self.engine().code_bytes()));
-    read_with(self, arrays, [&](const Engine& engine) { engine.encode(vectors, out); });
+    arrays.run([&](const CallOptions& /*options*/) {
+      use_trained_snapshot(self, [&](const Engine& engine) { engine.encode(vectors, out); });
+    });
   });
 }
 
@@ -190,7 +192,9 @@ int faiss_Index_sa_decode(const FaissIndex* index, idx_t n, const uint8_t* bytes
     CallerArrays arrays(*self.backend());
     const uint8_t* codes = arrays.input(bytes, n * static_cast<int64_t>(self.engine().code_bytes()));
     float* out = arrays.output(x, n * self.dim());
-    read_with(self, arrays, [&](const Engine& engine) { engine.decode(codes, n, out); });
+    arrays.run([&](const CallOptions& /*options*/) {
+      use_trained_snapshot(self, [&](const Engine& engine) { engine.decode(codes, n, out); });
+    });
   });
 }
 

@@ -44,11 +44,11 @@ size_t lists_of(Family family, const FaissIndex* index) {
 }
 
 size_t probes_of(Family family, const FaissIndex* index) {
-  return guarded_value([&] { return unwrap_ivf(family, index).nprobe.load(); });
+  return guarded_value([&] { return unwrap_ivf(family, index).nprobe.get(); });
 }
 
 void set_probes(Family family, FaissIndex* index, size_t nprobe) {
-  guarded([&] { unwrap_ivf(family, index).nprobe = nprobe; });
+  guarded([&] { unwrap_ivf(family, index).nprobe.set(nprobe); });
 }
 
 FaissIndex* quantizer_of(Family family, const FaissIndex* index) {

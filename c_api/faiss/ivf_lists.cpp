@@ -26,12 +26,12 @@ Index& with_lists(const FaissIndexBinary* index, const char* name = "index") {
 
 const Ivf& ivf_of(const Index& index) { return static_cast<const Ivf&>(index.engine()); }
 
-/// Calls use(const Ivf&) if the index is trained, and so has lists.
+/// Calls use(const Ivf&) with a snapshot, if the index is trained and so has lists.
 template <typename Use>
 void read_lists(const Index& index, Use use) {
-  index.read([&](const Engine& engine) {
-    if (engine.trained()) use(ivf_of(index));
-  });
+  const InUse mark = index.mark_in_use();
+  const std::shared_ptr<const Engine> engine = index.snapshot();
+  if (engine->trained()) use(static_cast<const Ivf&>(*engine));
 }
 
 uint32_t checked_list(const Index& index, size_t list_no) {
@@ -81,7 +81,7 @@ void merge(Index& index, Index& other, idx_t add_id) {
 void search_assigned(const Index& index, const Search& search, const idx_t* assign, int store_pairs) {
   index.require_trained();
   const Ivf& ivf = ivf_of(index);
-  const uint64_t asked = search.params.ivf ? search.params.ivf->nprobe : ivf.nprobe.load();
+  const uint64_t asked = search.params.ivf ? search.params.ivf->nprobe : ivf.nprobe.get();
   require(asked > 0, "nprobe is 0; it must be at least 1");
   const auto count = static_cast<int64_t>(std::min<uint64_t>(asked, ivf.nlist()));
   const auto size = static_cast<size_t>(search.queries.count * count);
@@ -91,7 +91,9 @@ void search_assigned(const Index& index, const Search& search, const idx_t* assi
   const idx_t* lists = arrays.input(checked_array(assign, 1, "assign"), search.queries.count * count);
   const Search on_host = arrays.search(search);
   arrays.run([&](const CallOptions& /*options*/) {
-    index.read([&](const Engine&) { ivf.search_lists(on_host, {lists, size}, count, store_pairs != 0); });
+    use_trained_snapshot(index, [&](const Engine& engine) {
+      static_cast<const Ivf&>(engine).search_lists(on_host, {lists, size}, count, store_pairs != 0);
+    });
   });
 }
 
@@ -105,9 +107,10 @@ int add_assigned(Family family, FaissIndex* index, idx_t n, const float* x, cons
     CallerArrays arrays(*host);
     const std::span chosen(arrays.input(checked_array(lists, n, "precomputed_idx"), n), static_cast<size_t>(n));
     arrays.run([&](const CallOptions& /*options*/) {
-      self.store(rows, xids, {}, [&](const Rows& vectors, std::span<const int64_t> ids, const CallOptions& call) {
-        self.change(call, [&](Engine& engine) { static_cast<Ivf&>(engine).add_to_lists(vectors, ids, chosen, call); });
-      });
+      self.store(rows, xids, {},
+                 [&](Engine& engine, const Rows& vectors, std::span<const int64_t> ids, const CallOptions& call) {
+                   static_cast<Ivf&>(engine).add_to_lists(vectors, ids, chosen, call);
+                 });
     });
   });
 }
@@ -160,11 +163,11 @@ void faiss_IndexIVF_invlists_get_ids(const FaissIndexIVF* index, size_t list_no,
     read_lists(with_lists(index), [&](const Ivf& ivf) {
       const int64_t size = ivf.store()->list_size(list);
       checked_array(invlist, size, "invlist");
-      const int64_t* ids = ivf.ids().values;
+
       ListStore::Reader reader(*ivf.store(), list);
       for (int64_t done = 0; done < size;) {
-        for (const uint32_t position : reader.next(size - done, /*with_codes=*/false).positions) {
-          invlist[done++] = ids != nullptr ? ids[position] : position;
+        for (const uint32_t key : reader.next(size - done, /*with_codes=*/false).keys) {
+          invlist[done++] = ivf.ids().id_of(key);
         }
       }
     });
@@ -178,8 +181,11 @@ int faiss_IndexIVF_copy_subset_to(const FaissIndexIVF* index, FaissIndexIVF* oth
     Index& target = with_lists(other, "other");
     source.require_trained();
     target.require_trained();
-    Index::change_from(source, target, [&](const Engine& /*from*/, Engine& to) {
-      static_cast<Ivf&>(to).take_from(ivf_of(source), subset_of(ivf_of(source), subset_type, a1, a2), 0);
+    require(&source != &target, "the two indexes are one and the same");
+    use_trained_snapshot(source, [&](const Engine& engine) {
+      const auto& from = static_cast<const Ivf&>(engine);
+      target.change(
+          {}, [&](Engine& to) { static_cast<Ivf&>(to).take_from(from, subset_of(from, subset_type, a1, a2), 0); });
     });
   });
 }

@@ -18,12 +18,11 @@ IndexHandle& unwrap_pre_transform(const FaissIndex* index) {
 
 size_t count_transforms(const Index& index) {
   size_t count = 0;
-  index.read([&](const Engine&) {
-    for (const auto* front = layer_of<PreTransform>(index); front != nullptr;
-         front = layer_of<PreTransform>(*front->inner())) {
-      count += front->transforms().size();
-    }
-  });
+  const std::shared_ptr<const Engine> engine = index.snapshot();
+  for (const auto* front = layer_of<PreTransform>(*engine); front != nullptr;
+       front = layer_of<PreTransform>(*front->inner_engine())) {
+    count += front->transforms().size();
+  }
   return count;
 }
 

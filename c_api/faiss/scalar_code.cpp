@@ -11,11 +11,9 @@ Index& index_of_code(const FaissScalarQuantizer* sq) { return *unwrap<ScalarCode
 
 /// A copy of the index's quantizer: its settings for the next training, and its values from the last.
 Quantizer encoder_of(const FaissScalarQuantizer* sq) {
-  Quantizer encoder;
-  index_of_code(sq).read([&](const Engine& engine) {
-    encoder = *engine.encoder_settings();
-    encoder.trained = static_cast<const CodedEngine&>(engine).encoder().trained;
-  });
+  const std::shared_ptr<const Engine> engine = index_of_code(sq).snapshot();
+  Quantizer encoder = *engine->encoder_settings();
+  encoder.trained = static_cast<const CodedEngine&>(*engine).encoder().trained;
   return encoder;
 }
 

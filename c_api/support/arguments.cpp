@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "c_api/support/handles.hpp"
+#include "core/base/metrics.hpp"
 #include "core/indexes/refine.hpp"
 #include "nearside/training.h"
 

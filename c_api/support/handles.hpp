@@ -122,6 +122,15 @@ inline FaissIndex* new_index_handle(std::shared_ptr<Index> index) {
   return wrap<FaissIndex>(new IndexHandle(std::move(index)));
 }
 
+/// Calls use(const Engine&) with the latest snapshot, which must be trained. It takes no lock.
+template <typename Use>
+void use_trained_snapshot(const Index& index, Use use) {
+  const InUse mark = index.mark_in_use();
+  const std::shared_ptr<const Engine> engine = index.snapshot();
+  Index::require_trained(*engine);
+  use(*engine);
+}
+
 /// The engine of an index, for its members that need no lock, or null if `index` is not a handle of one of that class.
 template <typename Class>
 const Class* engine_as(const FaissIndex* index) noexcept {

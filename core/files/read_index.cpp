@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "core/backend/host_copy.hpp"
+#include "core/base/metrics.hpp"
 #include "core/files/records.hpp"
 #include "core/indexes/codes_index.hpp"
 #include "core/indexes/flat.hpp"
@@ -116,12 +116,12 @@ class RecordReader {
   }
 
   /// The rows of a Flat record, or only the `kept` that `numbers` names.
-  std::unique_ptr<RowStore> rows(const Header& head, Backend& backend, int64_t kept, const RowNumbers& numbers = {},
-                                 bool scale = false) {
+  TileStore rows(const Header& head, const std::shared_ptr<Backend>& backend, bool read_by_key, int64_t kept,
+                 const RowNumbers& numbers = {}, bool scale = false) {
     in_.take_count(head.rows * head.dim, "the vectors");
     const size_t row_bytes = sizeof(float) * std::max(head.dim, 1);
-    std::unique_ptr<RowStore> store = backend.make_store(std::max(head.dim, 1), head.metric);
-    if (in_.expect(head.rows, row_bytes, "the vectors") && kept > 0) store->reserve(kept);
+    TileStore store(backend, std::max(head.dim, 1), head.metric, read_by_key);
+    if (in_.expect(head.rows, row_bytes, "the vectors") && kept > 0) store.reserve(kept);
     std::vector<float> chunk;
     // The first chunks are small, so that a stream that only claims to be long takes little memory.
     size_t bytes = 1 << 20;
@@ -129,7 +129,7 @@ class RecordReader {
       count = std::min<int64_t>(static_cast<int64_t>(bytes / row_bytes), head.rows - first);
       chunk.resize(count * head.dim);
       in_.fill(std::as_writable_bytes(std::span(chunk)), "the vectors");
-      const int64_t stored = store->size();
+      const int64_t stored = store.size();
       Rows taken = Rows::dense(chunk.data(), 0, head.dim);
       taken.unit_length = scale;
       for (; stored + taken.count < kept && numbers.of(stored + taken.count) < first + count; ++taken.count) {
@@ -137,7 +137,7 @@ class RecordReader {
         if (row != taken.count) std::copy_n(&chunk[row * head.dim], head.dim, &chunk[taken.count * head.dim]);
       }
       try {
-        if (taken.count > 0) store->write(taken, {}, {});
+        if (taken.count > 0) store.write(taken, {}, {});
       } catch (const Error& error) {
         const std::span values = std::span(chunk).first(taken.count * head.dim);
         const auto bad = std::ranges::find_if(values, [](float value) { return !std::isfinite(value); });
@@ -151,10 +151,10 @@ class RecordReader {
   std::shared_ptr<Index> flat(const Header& head) {
     const bool screened = is_screened(head.metric);
     const std::shared_ptr<Backend> home = screened ? backend_ : backend_->host();
-    auto made = std::make_unique<Flat>(home, head.dim, head.metric,
-                                       screened ? Flat::Variant::named_for_metric : Flat::Variant::plain,
-                                       head.metric_argument, rows(head, *home, head.rows));
-    return std::make_shared<Index>(std::move(made));
+    const Flat::Variant variant = screened ? Flat::Variant::named_for_metric : Flat::Variant::plain;
+    const TileStore store = rows(head, home, /*read_by_key=*/false, head.rows);
+    return head.dim > 0 ? index_of<Flat>(store, variant, head.metric_argument)
+                        : index_of<Flat>(home, 0, head.metric, variant, head.metric_argument);
   }
 
   void require_numbers_below(int64_t end, const RowNumbers& numbers, int64_t count, const char* wrapper) const {
@@ -212,8 +212,9 @@ class RecordReader {
     require_numbers_below(own.rows, numbers, base->size(), "the re-rank");
     // Plain rows beside a base that ranks by cosine are as they were added.
     const bool scale = !unit_length && base->engine().ranks_by_cosine();
-    std::shared_ptr<Index> made =
-        index_of<RefineIndex>(base, unit_length, rows(own, *base->backend(), base->size(), numbers, scale));
+    in_.check(own.dim > 0, "d is 0");
+    std::shared_ptr<Index> made = index_of<RefineIndex>(
+        base, unit_length, rows(own, base->backend(), /*read_by_key=*/true, base->size(), numbers, scale));
     made->engine().set_parameter("k_factor_rf", in_.take<float>("k_factor"));
     if (outer_numbers != nullptr) {
       *outer_numbers = std::move(numbers);
@@ -256,22 +257,22 @@ class RecordReader {
     in_.check(encoder.type->are_finite(std::span(chunk.codes).last(count * format.bytes())), "a vector of list ", list,
               " holds NaN or infinity");
     chunk.lists.insert(chunk.lists.end(), count, static_cast<int64_t>(list));
-    for (int64_t i = 0; i < count; ++i) chunk.positions.push_back(static_cast<uint32_t>(position++));
+    for (int64_t i = 0; i < count; ++i) chunk.keys.push_back(static_cast<uint32_t>(position++));
   }
 
   static int64_t chunk_rows(const CodeFormat& format) {
     return static_cast<int64_t>(kChunkBytes / (format.bytes() + sizeof(int64_t) + sizeof(uint32_t)));
   }
 
-  void fill_plain(CodesIndex& made, int64_t count) {
-    const CodeFormat& format = made.encoder_settings()->format;
-    in_.take_count(count * format.bytes(), "the codes");
+  void fill_plain(ListEngine& made, int64_t count) {
+    in_.take_count(count * made.code_bytes(), "the codes");
     if (count == 0) return;
     in_.check(made.trained(), "an index that is not trained holds vectors");
+    const Quantizer& encoder = made.store()->encoder();
     int64_t position = 0;
-    made.load(in_.expect(count, format.bytes(), "the codes") ? count : 0, [&] {
+    made.load(in_.expect(count, made.code_bytes(), "the codes") ? count : 0, [&] {
       CodedRows chunk;
-      append_codes(chunk, made.encoder(), 0, std::min(count - position, chunk_rows(format)), position);
+      append_codes(chunk, encoder, 0, std::min(count - position, chunk_rows(encoder.format)), position);
       return chunk;
     });
   }
@@ -290,7 +291,7 @@ class RecordReader {
       in_.take<uint8_t>("the PQ's sign flag");
       const auto threshold = in_.take<int32_t>("the PQ's Hamming threshold");
       if (kind == kPolysemousSearch && threshold > 0 && threshold <= static_cast<int32_t>(8 * made->code_bytes())) {
-        made->polysemous_ht = static_cast<uint32_t>(threshold);
+        made->polysemous_ht.set(static_cast<uint32_t>(threshold));
       }
     }
     return std::make_shared<Index>(std::move(made));
@@ -323,7 +324,7 @@ class RecordReader {
     // Direct bytes cannot hold a residual below 0, so an index that has none yet is better off without.
     if (sizes.empty() && shape.encoder.takes_only_whole_numbers()) shape.residual = false;
     auto made = std::make_unique<Ivf>(backend_, std::move(shape), quantizer);
-    made->nprobe = probes;
+    made->nprobe.set(probes);
     made->set_direct_map(static_cast<DirectMap>(map));
     if (numbers != nullptr) numbers->from_lists = true;
     fill_lists(*made, sizes, numbers);
@@ -357,13 +358,7 @@ class RecordReader {
 
   /// Replaces each id with its rank among them, and returns them in order, or none if they were their ranks.
   std::vector<int64_t> close_gaps(std::vector<int64_t>& ids) const {
-    std::vector<bool> seen(ids.size());
-    const auto is_new_position = [&](int64_t id) {
-      const bool is_new = id >= 0 && id < std::ssize(seen) && !seen[id];
-      if (is_new) seen[id] = true;
-      return is_new;
-    };
-    if (std::ranges::all_of(ids, is_new_position)) return {};
+    if (is_permutation_of_positions(ids)) return {};
     std::vector<int64_t> sorted = ids;
     std::ranges::sort(sorted);
     in_.check(sorted[0] >= 0, "the lists inside an IDMap or an RFlat hold row ", sorted[0]);
@@ -386,7 +381,7 @@ class RecordReader {
     ids.reserve(there ? total : 0);
     int64_t position = 0;
     auto list = sizes.begin();
-    made.load(there ? total : 0, ids, [&] {
+    made.load_lists(there ? total : 0, ids, [&] {
       CodedRows chunk;
       while (list != sizes.end() && std::ssize(chunk.lists) < chunk_rows(format)) {
         const int64_t left = static_cast<int64_t>(list->rows) - (position - std::ssize(ids));
@@ -401,7 +396,7 @@ class RecordReader {
 
   std::shared_ptr<Index> hnsw(const Header& head) {
     in_.skip(in_.take<uint64_t>("the chances of levels"), sizeof(double), "the chances of levels");
-    Graph graph;
+    FlatGraph graph;
     graph.level_starts = in_.take_array<int32_t>("the slots of each level");
     graph.heights = in_.take_array<int32_t>("the nodes' levels");
     graph.starts = in_.take_array<uint64_t>("the nodes' offsets");
@@ -415,8 +410,10 @@ class RecordReader {
     const Header own = header();
     in_.check(own.dim == head.dim && own.rows == head.rows, "an HNSW index and its vectors differ in size");
     in_.check(own.metric == head.metric, "an HNSW index and its vectors differ in metric");
-    std::shared_ptr<Index> made = index_of<Hnsw>(backend_->host(), head.dim, head.metric, std::move(graph),
-                                                 rows(own, *backend_->host(), own.rows));
+    in_.check(head.dim > 0, "d is 0");
+    Graph nodes = Graph::of(std::exchange(graph, {}));
+    std::shared_ptr<Index> made =
+        index_of<Hnsw>(rows(own, backend_->host(), /*read_by_key=*/true, own.rows), std::move(nodes));
     made->engine().set_parameter("efConstruction", ef_construction);
     made->engine().set_parameter("efSearch", ef_search);
     return made;
@@ -437,8 +434,7 @@ class RecordReader {
       skip_transform(in_);
     }
     auto made = std::make_unique<Lsh>(backend_->host(), head.dim, std::move(shape));
-    in_.check(made->trained() || head.rows == 0, "an index that is not trained holds vectors");
-    fill_plain(made->codes(), head.rows);
+    fill_plain(*made, head.rows);
     return std::make_shared<Index>(std::move(made));
   }
 

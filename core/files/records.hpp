@@ -21,8 +21,8 @@ enum class Holds { floats, bits };
 
 /// Rows go to the back end as they arrive. A CPU-only index goes to backend->host().
 std::shared_ptr<Index> read_index(Input& input, const std::shared_ptr<Backend>& backend, Holds holds);
-/// Searches of the index may run during the write; changes wait for it.
-void write_index(Output& output, const Index& index, Holds holds, const Deadline& deadline = {});
+/// Writes the index as of its last change, with no dead rows. It neither waits for a change nor delays one.
+void write_index(Output& output, const Index& index, Holds holds);
 
 Transform read_transform(Input& input);
 /// Passes over the record of a transform that is not used, whatever its dimensions.

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/backend/host_copy.hpp"
 #include "core/base/float_bits.hpp"
+#include "core/base/metrics.hpp"
 #include "core/files/records.hpp"
 #include "core/indexes/codes_index.hpp"
 #include "core/indexes/flat.hpp"
@@ -20,7 +20,7 @@ class RecordWriter {
  public:
   RecordWriter(Output& output, Holds holds) : out_(output), binary_(holds == Holds::bits) {}
 
-  /// The caller holds the lock, which is also that of every inner index.
+  /// Nothing changes the engine meanwhile.
   void write(const Engine& engine) {
     // The format has no record for a group, so it is saved as one index.
     if (engine.is_group()) return write(*engine.copy_to({engine.backend()->host()}));
@@ -80,13 +80,15 @@ class RecordWriter {
     });
   }
 
-  void flat(const RowStore& store, int dim, Metric metric) {
-    flat(dim, store.size(), metric, 0, [&](int64_t first, int64_t count, float* to) { store.read(first, count, to); });
+  void flat(const TileStore& plain) {
+    flat(plain.dim(), plain.size(), plain.metric(), 0,
+         [&](int64_t first, int64_t count, float* to) { plain.read(run_of(first, count), to); });
   }
 
   void flat(const Engine& engine, float argument) {
-    flat(engine.dim(), engine.size(), engine.metric(), argument,
-         [&](int64_t first, int64_t count, float* to) { engine.reconstruct_run(first, count, to); });
+    flat(engine.dim(), engine.size(), engine.metric(), argument, [&](int64_t first, int64_t count, float* to) {
+      engine.read(engine.ids().keys().keys_from(first, count), to);
+    });
   }
 
   /// Float16 rows are saved as the codes of SQfp16.
@@ -95,9 +97,10 @@ class RecordWriter {
     header("IxSQ", engine);
     quantizer(Quantizer::scalar(engine.dim(), "SQfp16").value());
     out_.put<uint64_t>(engine.size() * engine.code_bytes());
+    const std::unique_ptr<Engine> source = engine.snapshot();  // So that the table which reading builds goes with it.
     for_each_chunk(engine.size(), sizeof(float) * engine.dim(), [&](int64_t first, int64_t count) {
       std::vector<float> values(count * engine.dim());
-      engine.reconstruct_run(first, count, values.data());
+      source->reconstruct_run(first, count, values.data());
       std::vector<uint16_t> halves(values.size());
       std::ranges::transform(values, halves.begin(), to_f16);
       out_.put_bytes(std::as_bytes(std::span(halves)));
@@ -106,26 +109,30 @@ class RecordWriter {
 
   void record(const IdMap& map) {
     header(map.variant() == IdMap::Variant::searchable ? "IxM2" : "IxMp", map);
-    write(map.inner()->engine());
-    out_.put_array<int64_t>(map.lend_ids());
+    write(*map.inner_engine());
+    out_.put<uint64_t>(map.size());
+    for_each_chunk(map.size(), sizeof(int64_t), [&](int64_t first, int64_t count) {
+      const std::vector<int64_t> ids = map.ids().ids_from(first, count);
+      out_.put_bytes(std::as_bytes(std::span(ids)));
+    });
   }
 
   void record(const PreTransform& front) {
     header("IxPT", front);
     out_.put<int32_t>(static_cast<int32_t>(front.transforms().size()));
     for (const Transform& transform : front.transforms()) write_transform(out_, transform);
-    write(front.inner()->engine());
+    write(*front.inner_engine());
   }
 
   void record(const RefineIndex& refined) {
     header("IxRF", refined);
-    write(refined.inner()->engine());
+    write(*refined.inner_engine());
     if (refined.unit_length()) {
       header("IxPT", refined.dim(), refined.size(), true, refined.metric());
       out_.put<int32_t>(1);
       write_transform(out_, Transform::of(Transform::Kind::unit_length, refined.dim(), refined.dim()));
     }
-    flat(refined.rows(), refined.dim(), refined.metric());
+    flat(refined, 0);
     out_.put<float>(refined.factor());
   }
 
@@ -145,11 +152,12 @@ class RecordWriter {
   }
 
   /// In the order of their positions.
-  void plain_codes(const CodesIndex& index) {
+  void plain_codes(const ListEngine& index) {
     out_.put<uint64_t>(index.size() * index.code_bytes());
-    for_each_chunk(index.size(), index.code_bytes(), [&](int64_t first, int64_t count) {
-      const std::vector<uint8_t> codes = index.store()->codes_at(run_of(first, count));
-      out_.put_bytes(std::as_bytes(std::span(codes)));
+    const std::unique_ptr<Engine> source = index.snapshot();  // So that the table which reading builds goes with it.
+    for_each_chunk(index.size(), index.code_bytes() + kSlotBytes, [&](int64_t first, int64_t count) {
+      const Records codes = source->read_records(index.ids().keys().keys_from(first, count));
+      out_.put_bytes(std::as_bytes(std::span(codes.bytes)));
     });
   }
 
@@ -161,7 +169,7 @@ class RecordWriter {
     if (!binary_) quantizer(index.encoder());
     plain_codes(index);
     if (!product) return;
-    const auto threshold = static_cast<int32_t>(index.polysemous_ht.load());
+    const auto threshold = static_cast<int32_t>(index.polysemous_ht.get());
     out_.put<int32_t>(threshold > 0 ? kPolysemousSearch : 0);
     out_.put<bool>(false);
     out_.put<int32_t>(threshold > 0 ? threshold : format.fields * format.bits + 1);
@@ -171,14 +179,21 @@ class RecordWriter {
     require(ivf.dim() > 0, "index was made with d = 0, and cannot be saved");
     const CodeFormat& format = ivf.encoder().format;
     const bool scalar = ivf.encoder().scalar_type.has_value();
-    header(binary_ ? "IBwF" : scalar ? "IwSq" : ivf.encoder().is_product() ? "IwPQ" : "IwFl", ivf);
+    // The quantizer of an empty index may change at any time, so the flag comes from the one that is written.
+    const std::shared_ptr<const Engine> coarse = ivf.faithful_quantizer();
+    const bool trained = ivf.store() != nullptr && (!coarse || coarse->size() == ivf.nlist());
+    header(binary_                      ? "IBwF"
+           : scalar                     ? "IwSq"
+           : ivf.encoder().is_product() ? "IwPQ"
+                                        : "IwFl",
+           ivf.dim(), ivf.size(), trained, ivf.metric());
     out_.put<uint64_t>(ivf.nlist());
-    out_.put<uint64_t>(ivf.nprobe);
-    if (ivf.quantizer_is_faithful()) {
-      ivf.quantizer()->read([&](const Engine& engine) { write(engine); });
+    out_.put<uint64_t>(ivf.nprobe.get());
+    if (coarse) {
+      write(*coarse);
     } else {
       descend();
-      flat(*ivf.store()->centroids(), ivf.dim(), ivf.quantizer()->metric());
+      flat(ivf.store()->centroids());
     }
     direct_map(ivf);
     if (ivf.encoder().is_product()) {
@@ -194,21 +209,24 @@ class RecordWriter {
   }
 
   void direct_map(const Ivf& ivf) {
-    const int64_t* ids = ivf.ids().values;
     const DirectMap kind = ivf.direct_map();
-    const std::vector<int64_t> places =
-        kind != DirectMap::none && ivf.size() > 0 ? ivf.store()->places() : std::vector<int64_t>();
+    const int64_t count = kind != DirectMap::none ? ivf.size() : 0;
+    const std::vector<int64_t> offsets = count > 0 ? ivf.store()->list_offsets() : std::vector<int64_t>();
     out_.put<DirectMap>(kind);
-    out_.put_array<int64_t>(std::span(places).first(kind == DirectMap::array ? places.size() : 0));
-    if (kind != DirectMap::hashed) return;
-    out_.put<uint64_t>(places.size());
-    for (int64_t position = 0; position < std::ssize(places); ++position) {
-      out_.put<std::array<int64_t, 2>>({ids != nullptr ? ids[position] : position, places[position]});
-    }
+    if (kind == DirectMap::hashed) out_.put<uint64_t>(0);  // The array, which comes first.
+    out_.put<uint64_t>(count);
+    for_each_chunk(count, 3 * sizeof(int64_t), [&](int64_t first, int64_t length) {
+      std::vector<int64_t> values;
+      for (const int64_t key : ivf.ids().keys().keys_from(first, length)) {
+        if (kind == DirectMap::hashed) values.push_back(ivf.ids().id_of(key));
+        values.push_back(offsets[key]);
+      }
+      out_.put_bytes(std::as_bytes(std::span(values)));
+    });
   }
 
   void lists(const Ivf& ivf, size_t code_bytes) {
-    const std::vector<uint32_t> sizes = ivf.trained() ? ivf.store()->list_sizes() : std::vector<uint32_t>();
+    const std::vector<uint32_t> sizes = ivf.size() > 0 ? ivf.store()->list_sizes() : std::vector<uint32_t>();
     const bool full = std::ssize(sizes) - std::ranges::count(sizes, 0U) > ivf.nlist() / 2;
     std::vector<uint64_t> numbers;
     for (size_t list = 0; list < sizes.size(); ++list) {
@@ -223,21 +241,44 @@ class RecordWriter {
     if (ivf.size() == 0) return;
 
     ListStore::Reader reader(*ivf.store());
-    const int64_t* given = ivf.ids().values;
+
     std::vector<int64_t> ids;
     for (CodedRows rows; !(rows = reader.next(ivf.size(), /*with_codes=*/true)).lists.empty();) {
       for (size_t first = 0, count = 0; first < rows.lists.size(); first += count) {
         const uint32_t size = sizes[rows.lists[first]];
         count = std::min(size - ids.size(), rows.lists.size() - first);
         out_.put_bytes(std::as_bytes(std::span(rows.codes).subspan(first * code_bytes, count * code_bytes)));
-        for (const uint32_t position : std::span(rows.positions).subspan(first, count)) {
-          ids.push_back(given != nullptr ? given[position] : position);
-        }
+        for (const uint32_t key : std::span(rows.keys).subspan(first, count)) ids.push_back(ivf.ids().id_of(key));
         if (ids.size() < size) continue;
         out_.put_bytes(std::as_bytes(std::span(ids)));
         ids.clear();
       }
     }
+  }
+
+  /// The arrays of a FlatGraph.
+  void nodes(const Graph& graph) {
+    const std::vector<int32_t> level_starts = graph.level_starts();
+    std::vector<int32_t> heights(graph.size());
+    std::vector<uint64_t> starts(heights.size() + 1);
+    for (int32_t node = 0; node < graph.size(); ++node) {
+      heights[node] = graph.height(node);
+      starts[node + 1] = starts[node] + level_starts[heights[node]];
+    }
+    out_.put_array<int32_t>(level_starts);
+    out_.put_array<int32_t>(heights);
+    out_.put_array<uint64_t>(starts);
+    out_.put<uint64_t>(starts.back());
+    for_each_chunk(graph.size(), sizeof(int32_t) * level_starts.back(), [&](int64_t first, int64_t count) {
+      std::vector<int32_t> links;
+      for (auto node = static_cast<int32_t>(first); node < first + count; ++node) {
+        for (int level = 0; level < heights[node]; ++level) {
+          const std::span<const int32_t> slots = graph.slots(node, level);
+          links.insert(links.end(), slots.begin(), slots.end());
+        }
+      }
+      out_.put_bytes(std::as_bytes(std::span(links)));
+    });
   }
 
   void record(const Hnsw& hnsw) {
@@ -247,10 +288,7 @@ class RecordWriter {
     const double degree = graph.degree();
     for (size_t level = 0; level < chances.size(); ++level) chances[level] = (1 - 1 / degree) / std::pow(degree, level);
     out_.put_array<double>(chances);
-    out_.put_array<int32_t>(graph.level_starts);
-    out_.put_array<int32_t>(graph.heights);
-    out_.put_array<uint64_t>(graph.starts);
-    out_.put_array<int32_t>(graph.links);
+    nodes(graph);
     out_.put<int32_t>(graph.entry);
     out_.put<int32_t>(graph.top_level());
     out_.put<int32_t>(hnsw.ef_construction());
@@ -265,12 +303,12 @@ class RecordWriter {
     out_.put<int32_t>(shape.bits);
     out_.put<bool>(shape.rotate);
     out_.put<bool>(shape.train_thresholds);
-    out_.put_array<float>(shape.thresholds);
+    out_.put_array<float>(lsh.thresholds());
     out_.put<int32_t>(static_cast<int32_t>(lsh.code_bytes()));
     Transform rotation = Transform::of(Transform::Kind::rotation, lsh.dim(), shape.bits);
     rotation.matrix = shape.rotation;
     write_transform(out_, rotation);
-    plain_codes(lsh.codes());
+    plain_codes(lsh);
   }
 
   Output& out_;
@@ -280,8 +318,9 @@ class RecordWriter {
 
 }  // namespace
 
-void write_index(Output& output, const Index& index, Holds holds, const Deadline& deadline) {
-  index.read([&](const Engine& engine) { RecordWriter(output, holds).write(engine); }, deadline);
+void write_index(Output& output, const Index& index, Holds holds) {
+  const InUse mark = index.mark_in_use();
+  RecordWriter(output, holds).write(*index.snapshot());
 }
 
 }  // namespace nearside

@@ -49,6 +49,8 @@ std::vector<Key> NodeSpace::keys(const float* query, std::span<const int32_t> no
   constexpr size_t kAtOnce = 32;
   constexpr size_t kProductsPerCheck = size_t{1} << 20;
   constexpr size_t kProductsPerMiss = 256;  // What fetching a node costs, whatever its dimension.
+  const Metric metric = rows.metric;
+  const int dim = rows.geometry.dim;
   unchecked += (nodes.size() + 1) * (dim + kProductsPerMiss);
   if (unchecked >= kProductsPerCheck) {
     unchecked = 0;

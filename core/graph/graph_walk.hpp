@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "core/backend/operations.hpp"
+#include "core/base/float_mode.hpp"
+#include "core/base/parallel.hpp"
 #include "core/graph/graph.hpp"
 
 namespace nearside {
@@ -11,16 +13,24 @@ namespace nearside {
 /// The vectors of a graph's nodes, on the host. Each thread needs its own copy.
 struct NodeSpace {
   const HostMath& math;
-  Metric metric;
-  int dim;
-  const RowStore& rows;
+  const StoreView& rows;  ///< It can be read by key.
   CallOptions options;
   mutable size_t unchecked = 0;  ///< The products since the deadline was last checked.
 
-  const float* vector(int32_t node) const { return rows.host_row(node); }
+  const float* vector(int32_t node) const { return rows.row(rows.slot(node)); }
   /// Every walk and choice of links spends its time here, so this is where they meet their deadline.
   std::vector<Key> keys(const float* query, std::span<const int32_t> nodes) const;
 };
+
+/// Calls task(i, NodeSpace) for each number below `count`, and checks the deadline before each.
+template <typename Task>
+void for_each_in_parallel(size_t count, const NodeSpace& space, const Task& task) {
+  parallel_for(static_cast<int64_t>(count), [&](int64_t i) {
+    const DefaultFloatMode mode;
+    space.options.check_deadline();
+    task(static_cast<size_t>(i), NodeSpace(space));
+  });
+}
 
 /// The best `width` nodes that a walk on one level finds from `starts`, best first. It passes through the nodes that
 /// `mask` leaves out, and goes on until it has enough others.

@@ -4,10 +4,10 @@
 
 namespace nearside {
 
-CodedEngine::CodedEngine(std::shared_ptr<Backend> backend, const Quantizer& encoder, Metric metric)
-    : Engine(std::move(backend), encoder.format.dim, metric), settings_(encoder) {
+CodedEngine::CodedEngine(const std::shared_ptr<Backend>& backend, const Quantizer& encoder, Metric metric)
+    : ListEngine(backend, encoder.format.dim, metric), settings_(encoder) {
   require_screened(metric);
-  settings_.trained = {};
+  settings_.trained = std::vector<float>();
 }
 
 void CodedEngine::set_range(RangeStat stat, float argument) {
@@ -18,8 +18,22 @@ void CodedEngine::set_range(RangeStat stat, float argument) {
 bool CodedEngine::set_parameter(std::string_view name, double value) const {
   if (name != "ht" || !settings_.is_product()) return false;
   require(value >= 0, "ht is ", value, "; it must be at least 0, which means no filter");
-  polysemous_ht = value < static_cast<double>(8 * settings_.format.bytes()) ? static_cast<uint32_t>(value) : 0;
+  polysemous_ht.set(value < static_cast<double>(8 * settings_.format.bytes()) ? static_cast<uint32_t>(value) : 0);
   return true;
+}
+
+void CodedEngine::restore(const Engine& snapshot) noexcept {
+  const auto& old = static_cast<const CodedEngine&>(snapshot);
+  trained_ = old.trained_;
+  restore_rows(old);
+  set_range(old.settings_.range_stat, old.settings_.range_argument);
+  reserved_ = old.reserved_;
+}
+
+Footprint CodedEngine::footprint_of(int64_t lists, int64_t count) const {
+  if (dim() == 0) return {};
+  return ListStore::footprint(*backend(), metric(), lists, settings_, count) +
+         RowIds::footprint(*backend(), count, /*stored=*/false, /*with_table=*/false);
 }
 
 void CodedEngine::require_enough_to_train(int64_t count) const {
@@ -27,26 +41,30 @@ void CodedEngine::require_enough_to_train(int64_t count) const {
           settings_.min_rows(), settings_.is_product() ? " vectors, or use fewer bits, as in \"PQ8x4\"" : "");
 }
 
-void CodedEngine::install(std::shared_ptr<ListStore> store) {
-  if (reserved_ > 0) store->reserve(reserved_);
-  store_ = std::move(store);
+ListStore CodedEngine::with_reserved_room(ListStore store) const {
+  if (reserved_ > 0) store.reserve(reserved_);
+  return store;
+}
+
+void CodedEngine::install(const ListStore& store) noexcept {
+  store_ = store;
   trained_ = true;
 }
 
 void CodedEngine::clear() {
-  if (store_) store_->clear();
+  ListEngine::clear();
   reserved_ = 0;
-  ++version_;
 }
 
-void CodedEngine::reserve(int64_t rows) {
-  if (store_) return store_->reserve(rows);
-  backend()->require_possible(footprint(rows).backend - footprint(0).backend, Purpose::rows);
-  reserved_ = std::max(reserved_, rows);
+void CodedEngine::reserve(int64_t count) {
+  if (store_) return ListEngine::reserve(count);
+  backend()->require_possible(footprint(count).backend - footprint(0).backend, Purpose::rows);
+  ids_.reserve(count);
+  reserved_ = std::max(reserved_, count);
 }
 
 void CodedEngine::trim() {
-  if (store_) store_->trim();
+  ListEngine::trim();
   reserved_ = 0;
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "core/base/metrics.hpp"
 #include "core/indexes/codes_index.hpp"
 #include "core/indexes/flat.hpp"
 #include "core/indexes/hnsw.hpp"

@@ -1,120 +1,107 @@
 #include "core/indexes/flat.hpp"
 
-#include <utility>
-
 #include "core/backend/host_charge.hpp"
-#include "core/backend/host_copy.hpp"
 #include "core/base/float_bits.hpp"
-#include "core/lists/half_store.hpp"
+#include "core/base/metrics.hpp"
 
 namespace nearside {
+namespace {
 
-Flat::Flat(std::shared_ptr<Backend> backend, int dim, Metric metric, Variant variant, float metric_argument,
-           std::shared_ptr<RowStore> rows)
-    : Engine(std::move(backend), dim, metric),
+Quantizer float16_codes(int dim) { return Quantizer::scalar(dim, "SQfp16").value(); }
+
+}  // namespace
+
+Flat::Flat(const std::shared_ptr<Backend>& backend, int dim, Metric metric, Variant variant, float metric_argument,
+           Element element)
+    : StoreEngine(backend, dim, metric),
       variant_(variant),
       metric_argument_(metric_argument),
-      store_(rows ? std::move(rows) : this->backend()->make_store(store_dim(), metric)),
-      element_(store_->element()) {}
+      element_(element),
+      store_(empty_store()) {}
+
+Flat::Flat(const TileStore& store, Variant variant, float metric_argument)
+    : StoreEngine(store.backend(), store.dim(), store.metric()),
+      variant_(variant),
+      metric_argument_(metric_argument),
+      element_(Element::f32),
+      store_(store) {
+  ids_.append(store.size(), {});
+}
+
+Flat::Store Flat::empty_store() const {
+  if (element_ == Element::f32) return TileStore(backend(), store_dim(), metric());
+  return ListStore::with_one_list(backend(), metric(), float16_codes(dim()));
+}
+
+const RowStore* Flat::rows() const {
+  if (tiles() != nullptr) return tiles();
+  return std::get_if<ListStore>(&store_);
+}
 
 std::span<float> Flat::lend_rows() const {
   const auto floats = static_cast<size_t>(size() * dim());
-  const std::lock_guard lock(loan_mutex_);
-  if (!loan_) {
+  const std::lock_guard lock(loan_.mutex);
+  if (!loan_.value) {
     Loan loan;
     loan.charge = charge_host(backend(), Purpose::rows, sizeof(float) * floats);
     loan.rows = std::make_unique_for_overwrite<float[]>(floats);
-    if (floats > 0) store_->read(0, size(), loan.rows.get());
-    loan_ = std::move(loan);
+    if (floats > 0) reconstruct_run(0, size(), loan.rows.get());
+    loan_.value = std::move(loan);
   }
-  return {loan_->rows.get(), floats};
+  return {loan_.value->rows.get(), floats};
 }
 
-Footprint Flat::footprint(int64_t rows) const {
-  return row_store_footprint(*backend(), store_dim(), metric(), element_, rows);
+Footprint Flat::footprint(int64_t count) const {
+  return RowIds::footprint(*backend(), count, /*stored=*/false, /*with_table=*/false) +
+         (element_ == Element::f32 ? TileStore::footprint(*backend(), store_dim(), count)
+                                   : ListStore::footprint(*backend(), metric(), 1, float16_codes(dim()), count));
 }
 
-std::shared_ptr<const RowStore> Flat::share_rows() const {
-  if (element_ != Element::f32) return nullptr;
-  shared_ = true;
-  return store_;
+void Flat::restore(const Engine& snapshot) noexcept {
+  const auto& old = static_cast<const Flat&>(snapshot);
+  store_ = old.store_;
+  ids_ = old.ids_;
 }
 
-void Flat::adopt_rows(std::shared_ptr<RowStore> store) noexcept {
-  store_ = std::move(store);
-  shared_ = true;
-  changed();
+void Flat::write(const RowSource& source, const Targets& targets, const CallOptions& options) {
+  StoreEngine::write(source, targets, options);
+  loan_.value.reset();
 }
 
-RowStore& Flat::own_store() {
-  if (shared_) store_ = copy_store(*store_, *backend(), store_dim(), metric());
-  shared_ = false;
-  return *store_;
-}
-
-void Flat::add(const RowSource& rows, std::span<const int64_t> ids, const CallOptions& options) {
-  refuse_ids(ids);
-  require_room(size(), rows.count());
-  write_rows(*backend(), rows, *backend(), own_store(), {}, options);
-  changed();
-}
-
-void Flat::upsert(const RowSource& rows, std::span<const int64_t> ids, const CallOptions& options) {
-  require_positions_or_next(ids);
-  const int64_t before = size();
-  write_rows(*backend(), rows, *backend(), own_store(), ids, options);
-  loan_.reset();
-  if (size() != before) ++version_;
-}
-
-void Flat::retain(std::span<const uint32_t> mask, IdPolicy /*policy*/) {
-  own_store().retain(mask);
-  changed();
+void Flat::erase(std::span<const int64_t> keys, IdPolicy policy) {
+  StoreEngine::erase(keys, policy);
+  loan_.value.reset();
 }
 
 void Flat::clear() {
-  if (shared_) store_ = backend()->make_store(store_dim(), metric());
-  shared_ = false;
-  store_->clear();
-  changed();
+  StoreEngine::clear();
+  loan_.value.reset();
 }
 
 void Flat::trim() {
-  if (!shared_) store_->trim();
-  loan_.reset();
+  StoreEngine::trim();
+  loan_.value.reset();
 }
 
-void Flat::search(const Search& search) const {
+void Flat::search_rows(const Search& search) const {
   Search whole = search;
   whole.metric_argument = metric_argument_;
-  store_->search(whole);
+  rows()->search(whole);
 }
 
-void Flat::reconstruct(std::span<const int64_t> ids, float* out) const {
-  for (const int64_t id : ids) require_position(id);
-  store_->gather(ids, out);
+void Flat::set_centroids(const TileStore& centroids, const CallOptions& options) {
+  if (element_ != Element::f32) return Engine::set_centroids(centroids, options);
+  store_ = centroids.on(backend(), metric());
+  ids_.clear();
+  ids_.append(centroids.size(), {});
+  loan_.value.reset();
 }
 
-void Flat::reconstruct_run(int64_t first, int64_t count, float* out) const {
-  require_position(first);
-  require_position(first + count - 1);
-  store_->read(first, count, out);
-}
-
-void Flat::set_centroids(const std::shared_ptr<RowStore>& rows, const Backend& home, const CallOptions& options) {
-  if (element_ != Element::f32) return Engine::set_centroids(rows, home, options);
-  adopt_rows(backend().get() == &home ? rows : copy_store(*rows, *backend(), dim(), metric()));
-}
-
-void Flat::encode(const RowSource& rows, uint8_t* codes) const {
-  if (element_ == Element::f32) return Engine::encode(rows, codes);
-  const std::unique_ptr<RowStore> rounded = make_row_store(backend(), dim(), metric(), element_);
-  write_rows(*backend(), rows, *backend(), *rounded, {}, {});
-  std::vector<float> values(rows.count() * dim());
-  rounded->read(0, rows.count(), values.data());
-  std::vector<uint16_t> halves(values.size());
-  std::ranges::transform(values, halves.begin(), to_f16);
-  backend()->copy(codes, halves.data(), sizeof(uint16_t) * halves.size(), {});
+void Flat::encode(const RowSource& source, uint8_t* codes) const {
+  if (element_ == Element::f32) return Engine::encode(source, codes);
+  std::get<ListStore>(store_).encode(source, [&](int64_t first, const CodedRows& coded) {
+    backend()->copy(codes + first * code_bytes(), coded.codes.data(), coded.codes.size(), {});
+  });
 }
 
 void Flat::decode(const uint8_t* codes, int64_t count, float* out) const {
@@ -133,15 +120,13 @@ std::unique_ptr<Engine> Flat::copy_to(const Destination& to) const {
   // A copy on the CPU is float32 again, as in Faiss.
   const bool halved = (to.float16 || (element_ == Element::f16 && home->device() != Backend::kCpu)) && dim() > 0 &&
                       is_screened(metric());
-  std::shared_ptr<RowStore> rows = make_row_store(home, store_dim(), metric(), halved ? Element::f16 : Element::f32);
-  if (!to.empty) copy_rows(*store_, *rows, store_dim());
-  return std::make_unique<Flat>(home, dim(), metric(), halved ? Variant::plain : variant_, metric_argument_,
-                                std::move(rows));
-}
-
-void Flat::changed() noexcept {
-  loan_.reset();
-  ++version_;
+  auto copy = std::make_unique<Flat>(home, dim(), metric(), halved ? Variant::plain : variant_, metric_argument_,
+                                     halved ? Element::f16 : Element::f32);
+  if (to.empty) return copy;
+  const Flat source = *this;  // So that a table which reading builds goes with it.
+  std::visit([&](RowStore& target) { copy_rows(*source.rows(), ids_.keys(), target, store_dim()); }, copy->store_);
+  copy->ids_.append(size(), {});
+  return copy;
 }
 
 }  // namespace nearside

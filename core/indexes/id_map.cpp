@@ -10,68 +10,65 @@ std::shared_ptr<Index> without_id_map(const std::shared_ptr<Index>& index) {
 }
 
 IdMap::IdMap(const std::shared_ptr<Index>& inner, Variant variant, std::span<const int64_t> ids)
-    : Engine(inner->backend(), inner->dim(), inner->metric()),
+    : Wrapper(without_id_map(inner), inner->dim(), std::ssize(ids)),
       variant_(variant),
-      inner_(without_id_map(inner), std::ssize(ids)),
-      column_(backend(), variant == Variant::searchable, ids) {}
+      ids_(backend(), /*always_stored=*/true) {
+  ids_.keep_table(variant == Variant::searchable);
+  ids_.append(std::ssize(ids), ids);
+}
 
-void IdMap::reload_ids() noexcept {
-  column_.reload();
+void IdMap::reload_ids() {
   ++reloads_;
+  ids_.reload();
 }
 
 Footprint IdMap::footprint(int64_t rows) const {
-  return inner_->footprint(rows) + IdList::footprint(*backend(), rows, column_.searchable());
+  return inner_->footprint(rows) + RowIds::footprint(*backend(), rows, /*stored=*/true, /*with_table=*/finds_ids());
 }
 
-void IdMap::add(const RowSource& rows, std::span<const int64_t> ids, const CallOptions& options) {
-  if (ids.empty()) fail(Status::unsupported, "an IDMap needs an id for each vector; use add_with_ids");
-  column_.append(ids, [&] { inner_->add(rows, {}, options); });
+void IdMap::write(const RowSource& rows, const Targets& targets, const CallOptions& options) {
+  inner_->write(rows, {targets.keys, targets.appended, {}}, options);
+  ids_.append(targets.appended, targets.ids);
 }
 
 void IdMap::add_records(const Records& records, std::span<const int64_t> ids) {
-  column_.append(ids, [&] { inner_->add_records(records, {}); });
+  inner_->add_records(records, {});
+  ids_.append(records.count(), ids);
 }
 
-bool IdMap::copy_training(const Engine& model) {
-  const auto* like = dynamic_cast<const IdMap*>(&model);
-  return like != nullptr && inner_->copy_training(like->inner()->engine());
-}
-
-void IdMap::upsert(const RowSource& rows, std::span<const int64_t> ids, const CallOptions& options) {
-  column_.upsert(ids, [&](std::span<const int64_t> positions) { inner_->upsert(rows, positions, options); });
-}
-
-void IdMap::retain(std::span<const uint32_t> mask, IdPolicy /*policy*/) {
-  column_.retain(mask, [&] { inner_->retain(mask, IdPolicy::renumber); });
+void IdMap::erase(std::span<const int64_t> keys, IdPolicy /*policy*/) {
+  inner_->erase(keys, IdPolicy::renumber);
+  ids_.erase(keys, IdPolicy::keep_ids);
 }
 
 void IdMap::clear() {
-  column_.clear([&] { inner_->clear(); });
+  inner_->clear();
+  ids_.clear();
 }
 
 void IdMap::reserve(int64_t rows) {
-  column_.reserve(rows, [&] { inner_->reserve(rows); });
+  inner_->reserve(rows);
+  ids_.reserve(rows);
+}
+
+void IdMap::compact() {
+  inner_->compact();
+  ids_.compact();
 }
 
 void IdMap::trim() {
   inner_->trim();
-  column_.trim();
+  ids_.trim();
 }
 
 void IdMap::search(const Search& search) const {
   Search labelled = search;
-  column_.label(labelled);
+  const auto names = ids_.label(labelled);
   inner_->search(labelled);
 }
 
-void IdMap::reconstruct(std::span<const int64_t> ids, float* out) const {
-  if (!column_.searchable()) fail(Status::unsupported, "an IDMap cannot find a vector by its id; an IDMap2 can");
-  inner_->reconstruct(column_.require_all(ids), out);
-}
-
 std::unique_ptr<Engine> IdMap::copy_to(const Destination& to) const {
-  return std::make_unique<IdMap>(inner_.copy_to(to), variant_, column_.values().first(to.empty ? 0 : size()));
+  return std::make_unique<IdMap>(inner_.copy_to(to), variant_, ids_.ids_from(0, to.empty ? 0 : size()));
 }
 
 }  // namespace nearside

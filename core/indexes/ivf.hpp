@@ -1,19 +1,16 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <optional>
 
-#include "core/ids/id_column.hpp"
 #include "core/indexes/coded.hpp"
-#include "core/lists/list_store.hpp"
 #include "core/serving/index.hpp"
 
 namespace nearside {
 
-/// How an index finds a vector by its id. The values are those of Faiss's files.
+/// How Faiss would find a vector by its id, with the values of its files. With any but none, the table of ids is kept.
 enum class DirectMap : uint8_t {
-  none = 0,   ///< By a pass over the ids.
+  none = 0,
   array = 1,  ///< Only for as long as the ids are the positions.
   hashed = 2,
 };
@@ -39,92 +36,93 @@ class Ivf final : public CodedEngine {
   };
 
   /// The quantizer gives the centroids if it has them, and otherwise gets them from training. It refuses changes while
-  /// the lists hold vectors; empty lists follow it. A encoder that needs training counts as trained if it has its
+  /// the lists hold vectors; empty lists follow it. An encoder that needs training counts as trained if it has its
   /// values.
-  Ivf(std::shared_ptr<Backend> backend, Shape shape, std::shared_ptr<Index> quantizer);
+  Ivf(const std::shared_ptr<Backend>& backend, Shape shape, std::shared_ptr<Index> quantizer);
 
   // These need no lock.
   const std::shared_ptr<Index>& quantizer() const { return quantizer_; }
   int64_t nlist() const { return nlist_; }
   bool by_residual() const { return by_residual_; }
-  mutable std::atomic<uint64_t> nprobe = 1;
-  mutable std::atomic<uint64_t> max_codes = 0;  ///< Rows for each query; 0 for no limit.
+  const Setting<uint64_t> nprobe{1};
+  const Setting<uint64_t> max_codes{0};  ///< Rows for each query; 0 for no limit.
 
-  /// Whether a copy of the quantizer gives the centroids that the next vector would be listed by, or there are none.
-  bool quantizer_is_faithful() const;
+  /// The snapshot of the quantizer that goes into a copy or a file. Null if a copy of it would not give exactly the
+  /// centroids that the rows are listed by, so that the store's must go in its place.
+  std::shared_ptr<const Engine> faithful_quantizer() const;
 
   DirectMap direct_map() const {
-    return direct_map_ == DirectMap::array && ids_.column() != nullptr ? DirectMap::hashed : direct_map_;
+    return direct_map_ == DirectMap::array && ids_.values() != nullptr ? DirectMap::hashed : direct_map_;
   }
   void set_direct_map(DirectMap kind);
-  /// Fills an empty index as ListStore::append_coded does. By then `ids` has those of the positions, or none if they
-  /// are the positions. After a failure the index is of no use.
-  void load(int64_t expected, const std::vector<int64_t>& ids, const std::function<CodedRows()>& next);
+  /// Fills an empty index as ListStore::append_coded does. By then `ids` has the id of each key.
+  void load_lists(int64_t expected, const std::vector<int64_t>& ids, const std::function<CodedRows()>& next);
   /// Like add(), into the lists named.
-  void add_to_lists(const RowSource& rows, std::span<const int64_t> ids, std::span<const int64_t> lists,
+  void add_to_lists(const RowSource& source, std::span<const int64_t> ids, std::span<const int64_t> lists,
                     const CallOptions& options);
   /// Appends the rows of an index with the same centroids and encoder for which wanted(list, place in it, id) holds,
   /// with `shift` added to their ids.
   void take_from(const Ivf& other, const Wanted& wanted, int64_t shift);
-  /// Searches `count` given lists for each query, of which any may be -1 or repeated. With `as_places`, labels are
-  /// ListStore::places(). The arrays are on the host.
-  void search_lists(const Search& search, std::span<const int64_t> lists, int64_t count, bool as_places) const;
+  /// Searches `count` given lists for each query, of which any may be -1 or repeated. With `as_offsets`, labels are
+  /// ListStore::list_offsets(). The arrays are on the host.
+  void search_lists(const Search& search, std::span<const int64_t> lists, int64_t count, bool as_offsets) const;
 
-  Footprint footprint(int64_t rows) const override;
+  Footprint footprint(int64_t count) const override { return footprint_of(nlist_, count); }
   size_t code_bytes() const override { return list_bytes() + settings_.format.bytes(); }
-  bool trained() const override { return trained_ && quantizer_->size() == nlist_; }
+  bool trained() const override;
   bool set_parameter(std::string_view name, double value) const override;
   Numbering numbering() const override { return Numbering::either; }
-  IdView ids() const override { return ids_.view(store_ ? store_->size() : 0); }
+  std::unique_ptr<Engine> snapshot() const override { return std::make_unique<Ivf>(*this); }
+  void restore(const Engine& snapshot) noexcept override;
 
-  void train(const RowSource& rows, const CallOptions& options) override;
-  bool copy_training(const Engine& model) override;
-  void add(const RowSource& rows, std::span<const int64_t> ids, const CallOptions& options) override;
-  void upsert(const RowSource& rows, std::span<const int64_t> ids, const CallOptions& options) override;
-  void retain(std::span<const uint32_t> mask, IdPolicy policy) override;
-  void clear() override;
-  void reserve(int64_t rows) override;
-  void trim() override;
-
-  void search(const Search& search) const override;
-  void reconstruct(std::span<const int64_t> ids, float* out) const override;
-  void encode(const RowSource& rows, uint8_t* codes) const override;
+  void encode(const RowSource& source, uint8_t* codes) const override;
   void decode(const uint8_t* codes, int64_t count, float* out) const override;
-  Records read_records(std::span<const int64_t> positions) const override;
-  void add_records(const Records& records, std::span<const int64_t> ids) override;
-  void replace_records(const Records& records, std::span<const int64_t> positions) override;
+  Records read_records(std::span<const int64_t> keys) const override;
   std::unique_ptr<Engine> copy_to(const Destination& to) const override;
+
+  void train(const RowSource& source, const CallOptions& options) override;
+  bool copy_training(const Engine& model) override;
+  void write(const RowSource& source, const Targets& targets, const CallOptions& options) override;
+  void add_records(const Records& records, std::span<const int64_t> ids) override;
+  void erase(std::span<const int64_t> keys, IdPolicy policy) override;
+  void clear() override;
 
  private:
   struct GivenCentroids {
-    std::shared_ptr<const RowStore> rows;  ///< Null unless there are some that need no training.
-    uint64_t changes = 0;                  ///< Of the quantizer, when they were read.
+    std::optional<TileStore> rows;  ///< Unset unless there are some that need no training.
+    uint64_t changes = 0;           ///< Of the quantizer, when they were read.
   };
 
+  void search_rows(const Search& search) const override;
   /// Of a list's number in a standalone code.
   size_t list_bytes() const;
   Metric centroid_metric() const { return quantizer_->metric(); }
   GivenCentroids given_centroids(const Deadline& deadline = {}) const;
-  std::shared_ptr<RowStore> learn_centroids(const Dense& points, Random& random, const CallOptions& options) const;
-  void learn_encoder(Quantizer& encoder, const Dense& points, const RowStore& centroids, Random& random,
+  TileStore learn_centroids(const Dense& points, Random& random, const CallOptions& options) const;
+  void learn_encoder(Quantizer& encoder, const Dense& points, const TileStore& centroids, Random& random,
                      const CallOptions& options) const;
-  std::unique_ptr<ListStore> make_store(std::shared_ptr<const RowStore> centroids, Quantizer encoder) const;
-  bool quantizer_has_changed() const { return quantizer_->changes() != quantizer_changes_; }
+  /// Starts empty lists around the given centroids, or around `learnt` ones, which the quantizer then gets.
+  void start_lists(const GivenCentroids& given, const std::optional<TileStore>& learnt, Quantizer encoder,
+                   const CallOptions& options);
+  bool follows_changed_quantizer() const { return !listed_by_ && quantizer_->changes() != quantizer_changes_; }
   /// The store, or if the quantizer has changed since it was made, an empty one with the new centroids.
-  std::shared_ptr<ListStore> current_store() const;
-  /// Runs a step that adds rows. Before the first it pins the quantizer and takes up any change to it.
-  void fill(const Deadline& deadline, const IdColumn::Step& step);
-  void append(int64_t count, std::span<const int64_t> ids, const Deadline& deadline, const IdColumn::Step& write_rows);
+  ListStore current_store() const;
+  /// Comes before rows are added. If there are none yet, it pins the quantizer and takes up any change to it.
+  void pin_quantizer(const Deadline& deadline);
+  void unpin_quantizer() noexcept;
 
-  const int64_t nlist_;
-  const bool by_residual_;
+  const Ivf* original_ = this;  ///< Tells which index a snapshot is of. It is only compared.
+  int64_t nlist_;
+  bool by_residual_;
   std::shared_ptr<Index> quantizer_;
-
   uint64_t quantizer_changes_ = 0;  ///< When it held the store's centroids.
-  std::optional<Index::Pin> pin_;   ///< On the quantizer, while there are rows.
-
-  OwnIds ids_;
+  // While there are rows: the quantizer as it was at the first, and a pin, which old snapshots must not prolong.
+  std::shared_ptr<const Engine> listed_by_;
+  Unshared<Index::Pin> pin_;
   DirectMap direct_map_ = DirectMap::none;
 };
+
+/// Whether the ids are 0, 1, 2, ... in some order.
+bool is_permutation_of_positions(std::span<const int64_t> ids);
 
 }  // namespace nearside

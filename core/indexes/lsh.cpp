@@ -4,140 +4,141 @@
 #include <numeric>
 
 #include "core/backend/host_charge.hpp"
-#include "core/backend/host_copy.hpp"
 #include "core/backend/host_results.hpp"
 #include "core/quantize/heartbeat.hpp"
 #include "core/quantize/transform.hpp"
 
 namespace nearside {
 
-Lsh::Lsh(std::shared_ptr<Backend> host, int dim, Shape shape)
-    : Engine(std::move(host), dim, Metric::l2),
-      shape_(std::move(shape)),
-      trained_(!shape_.train_thresholds || !shape_.thresholds.empty()) {
-  const int most = shape_.rotate ? kMaxMatrixDim : dim;
-  require(shape_.bits >= 1 && shape_.bits <= most, "nbits is ", shape_.bits, "; it must be from 1 to ", most);
-  require(shape_.thresholds.empty() || std::ssize(shape_.thresholds) == shape_.bits, "there are ",
-          shape_.thresholds.size(), " thresholds for ", shape_.bits, " bits");
-  if (shape_.rotate) {
-    Transform rotation = Transform::of(Transform::Kind::rotation, dim, shape_.bits);
-    rotation.matrix = std::move(shape_.rotation);
+Lsh::Lsh(const std::shared_ptr<Backend>& host, int dim, Shape shape)
+    : ListEngine(host, dim, Metric::l2), trained_(!shape.train_thresholds || !shape.thresholds.empty()) {
+  const int most = shape.rotate ? kMaxMatrixDim : dim;
+  require(shape.bits >= 1 && shape.bits <= most, "nbits is ", shape.bits, "; it must be from 1 to ", most);
+  require(shape.thresholds.empty() || std::ssize(shape.thresholds) == shape.bits, "there are ", shape.thresholds.size(),
+          " thresholds for ", shape.bits, " bits");
+  Charge charge;
+  if (shape.rotate) {
+    Transform rotation = Transform::of(Transform::Kind::rotation, dim, shape.bits);
+    rotation.matrix = std::move(shape.rotation);
     rotation.check();
-    charge_ = charge_host(backend(), Purpose::rows, sizeof(float) * dim * shape_.bits);
-    if (!rotation.trained()) rotation.train(*backend(), Rows(), {});
-    shape_.rotation = std::move(rotation.matrix);
+    charge = charge_host(host, Purpose::rows, sizeof(float) * dim * shape.bits);
+    if (!rotation.trained()) rotation.train(*host, Rows(), {});
+    shape.rotation = std::move(rotation.matrix);
   }
-  codes_ = std::make_unique<CodesIndex>(backend(), Quantizer::bits(shape_.bits));
+  store_ = ListStore::with_one_list(host, Metric::l2, Quantizer::bits(shape.bits));
+  thresholds_ = std::make_shared<std::vector<float>>(std::exchange(shape.thresholds, {}));
+  projection_ = std::make_shared<Projection>(Projection{std::move(charge), std::move(shape)});
 }
 
-RowSource Lsh::projected(const RowSource& rows) const {
-  return shape_.rotate ? rows.through({{const_cast<float*>(shape_.rotation.data()), shape_.bits, dim()}, nullptr})
-                       : rows;
+Footprint Lsh::footprint(int64_t count) const {
+  return ListStore::footprint(*backend(), metric(), 1, Quantizer::bits(shape().bits), count) +
+         RowIds::footprint(*backend(), count, /*stored=*/false, /*with_table=*/false) +
+         Footprint{0, projection_->charge.bytes()};
 }
 
-void Lsh::train(const RowSource& rows, const CallOptions& options) {
+void Lsh::restore(const Engine& snapshot) noexcept {
+  const auto& old = static_cast<const Lsh&>(snapshot);
+  trained_ = old.trained_;
+  thresholds_ = old.thresholds_;
+  restore_rows(old);
+}
+
+RowSource Lsh::projected(const RowSource& source) const {
+  return shape().rotate ? source.through({{const_cast<float*>(shape().rotation.data()), shape().bits, dim()}, nullptr})
+                        : source;
+}
+
+void Lsh::train(const RowSource& source, const CallOptions& options) {
   constexpr int64_t kMaxTrainingRows = 100'000;
-  if (!shape_.train_thresholds) return;
-  require(rows.count() > 0, "n is 0, too few to train thresholds; give at least 1");
+  if (!shape().train_thresholds) return;
+  require(source.count() > 0, "n is 0, too few to train thresholds; give at least 1");
   const Heartbeat heartbeat(options, "transform", 1);
   Random random(0);
-  const Sample sample = Sample::draw(*backend(), projected(rows), kMaxTrainingRows, random, options);
+  const Sample sample = Sample::draw(*backend(), projected(source), kMaxTrainingRows, random, options);
   const Dense& points = sample.dense();
-  std::vector<float> medians(shape_.bits);
+  std::vector<float> medians(shape().bits);
   std::vector<float> column(points.count);
-  for (int bit = 0; bit < shape_.bits; ++bit) {
+  for (int bit = 0; bit < shape().bits; ++bit) {
     heartbeat.beat();
     for (int64_t i = 0; i < points.count; ++i) column[i] = points.data[i * points.dim + bit];
     std::ranges::sort(column);
     medians[bit] = std::midpoint(column[(points.count - 1) / 2], column[points.count / 2]);
   }
-  shape_.thresholds = std::move(medians);
+  thresholds_ = std::make_shared<std::vector<float>>(std::move(medians));
   trained_ = true;
 }
 
 bool Lsh::copy_training(const Engine& model) {
   const auto* like = dynamic_cast<const Lsh*>(&model);
-  if (like == nullptr || like->shape_.bits != shape_.bits || like->shape_.rotation != shape_.rotation ||
-      like->shape_.train_thresholds != shape_.train_thresholds) {
+  if (like == nullptr || like->shape().bits != shape().bits || like->shape().rotation != shape().rotation ||
+      like->shape().train_thresholds != shape().train_thresholds) {
     return false;
   }
-  shape_.thresholds = like->shape_.thresholds;
+  thresholds_ = like->thresholds_;
   trained_ = true;
   return true;
 }
 
 void Lsh::hash_row(const float* projections, uint8_t* code) const {
-  for (int bit = 0; bit < shape_.bits; ++bit) {
-    code[bit / 8] |= projections[bit] >= (shape_.train_thresholds ? shape_.thresholds[bit] : 0) ? 1U << bit % 8 : 0;
+  for (int bit = 0; bit < shape().bits; ++bit) {
+    code[bit / 8] |= projections[bit] >= threshold(bit) ? 1U << bit % 8 : 0;
   }
 }
 
-std::vector<uint8_t> Lsh::hash(const RowSource& rows, const CallOptions& options) const {
-  std::vector<uint8_t> codes(rows.count() * code_bytes());
-  projected(rows).for_each(*backend(), 0, RowSource::NotFinite::refuse, options,
-                           [&](int64_t first, const Dense& chunk) {
-                             for (int64_t i = 0; i < chunk.count; ++i)
-                               hash_row(chunk.slice(i, 1).data, &codes[(first + i) * code_bytes()]);
-                           });
+std::vector<uint8_t> Lsh::hash(const RowSource& source, const CallOptions& options) const {
+  std::vector<uint8_t> codes(source.count() * code_bytes());
+  projected(source).for_each(*backend(), 0, RowSource::NotFinite::refuse, options,
+                             [&](int64_t first, const Dense& chunk) {
+                               for (int64_t i = 0; i < chunk.count; ++i)
+                                 hash_row(chunk.slice(i, 1).data, &codes[(first + i) * code_bytes()]);
+                             });
   return codes;
 }
 
-void Lsh::add(const RowSource& rows, std::span<const int64_t> ids, const CallOptions& options) {
-  codes_->add(Rows::of_bits(hash(rows, options).data(), rows.count(), shape_.bits), ids, options);
+void Lsh::write(const RowSource& source, const Targets& targets, const CallOptions& options) {
+  ListEngine::write(Rows::of_bits(hash(source, options).data(), source.count(), shape().bits), targets, options);
 }
 
-void Lsh::upsert(const RowSource& rows, std::span<const int64_t> ids, const CallOptions& options) {
-  codes_->upsert(Rows::of_bits(hash(rows, options).data(), rows.count(), shape_.bits), ids, options);
-}
-
-void Lsh::search(const Search& search) const {
+void Lsh::search_rows(const Search& search) const {
   projected(search.queries)
       .for_each(*backend(), 0, RowSource::NotFinite::pass, search.options, [&](int64_t first, const Dense& chunk) {
         std::vector<uint8_t> codes(chunk.count * code_bytes());
         for (int64_t i = 0; i < chunk.count; ++i) hash_row(chunk.slice(i, 1).data, &codes[i * code_bytes()]);
         Search part = search.slice(first, chunk.count);
-        part.queries = Rows::of_bits(codes.data(), chunk.count, shape_.bits);
-        codes_->search(part);
+        part.queries = Rows::of_bits(codes.data(), chunk.count, shape().bits);
+        store_->search(part);
         for (int64_t i = 0; i < chunk.count; ++i) {
           if (!std::isfinite(*chunk.slice(i, 1).data)) write_results(part, metric(), i, {});
         }
       });
 }
 
+void Lsh::read(std::span<const int64_t> keys, float* out) const {
+  for_each_chunk(std::ssize(keys), code_bytes() + kSlotBytes, [&](int64_t first, int64_t count) {
+    decode(store_->read_coded(keys.subspan(first, count)).codes.data(), count, out + first * dim());
+  });
+}
+
+void Lsh::encode(const RowSource& source, uint8_t* codes) const { std::ranges::copy(hash(source, {}), codes); }
+
 /// A bit stands for 1 or -1 beside its threshold, which is all that is known of the vector.
-void Lsh::restore(std::span<const float> bits, float* out) const {
-  for (; !bits.empty(); bits = bits.subspan(shape_.bits), out += dim()) {
+void Lsh::decode(const uint8_t* codes, int64_t count, float* out) const {
+  const Shape& own = shape();
+  for (; count > 0; --count, codes += code_bytes(), out += dim()) {
     std::fill_n(out, dim(), 0.0F);
-    for (int bit = 0; bit < shape_.bits; ++bit) {
-      const float value = 2 * bits[bit] - 1 + (shape_.train_thresholds ? shape_.thresholds[bit] : 0);
-      if (!shape_.rotate) out[bit] = value;
-      for (int i = 0; shape_.rotate && i < dim(); ++i) out[i] += value * shape_.rotation[bit * dim() + i];
+    for (int bit = 0; bit < own.bits; ++bit) {
+      const float value = ((codes[bit / 8] >> bit % 8 & 1) != 0 ? 1.0F : -1.0F) + threshold(bit);
+      if (!own.rotate) out[bit] = value;
+      for (int i = 0; own.rotate && i < dim(); ++i) out[i] += value * own.rotation[bit * dim() + i];
     }
   }
 }
 
-void Lsh::reconstruct(std::span<const int64_t> ids, float* out) const {
-  for_each_chunk(std::ssize(ids), sizeof(float) * shape_.bits, [&](int64_t first, int64_t count) {
-    std::vector<float> bits(count * shape_.bits);
-    codes_->reconstruct(ids.subspan(first, count), bits.data());
-    restore(bits, out + first * dim());
-  });
-}
-
-void Lsh::encode(const RowSource& rows, uint8_t* codes) const { std::ranges::copy(hash(rows, {}), codes); }
-
-void Lsh::decode(const uint8_t* codes, int64_t count, float* out) const {
-  for_each_chunk(count, sizeof(float) * shape_.bits, [&](int64_t first, int64_t length) {
-    std::vector<float> bits(length * shape_.bits);
-    codes_->decode(codes + first * code_bytes(), length, bits.data());
-    restore(bits, out + first * dim());
-  });
-}
-
 std::unique_ptr<Engine> Lsh::copy_to(const Destination& to) const {
-  auto copy = std::make_unique<Lsh>(to.backend->host(), dim(), shape_);
-  copy->codes_.reset(
-      static_cast<CodesIndex*>(codes_->copy_to({.backend = copy->backend(), .empty = to.empty}).release()));
+  Shape whole = shape();
+  whole.thresholds = thresholds();
+  auto copy = std::make_unique<Lsh>(to.backend->host(), dim(), std::move(whole));
+  if (size() > 0 && !to.empty) copy->append_from(*this);
   return copy;
 }
 

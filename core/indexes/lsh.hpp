@@ -1,15 +1,15 @@
 #pragma once
 
-#include <atomic>
+#include <memory>
 #include <vector>
 
-#include "core/indexes/codes_index.hpp"
+#include "core/indexes/list_engine.hpp"
 
 namespace nearside {
 
 /// Keeps a bit for each of some projections of a vector, on the CPU, and ranks by Hamming distance. A vector's id is
 /// its position.
-class Lsh final : public Engine {
+class Lsh final : public ListEngine {
  public:
   struct Shape {
     int bits = 0;
@@ -19,49 +19,43 @@ class Lsh final : public Engine {
     std::vector<float> thresholds;
   };
 
-  Lsh(std::shared_ptr<Backend> host, int dim, Shape shape);
+  Lsh(const std::shared_ptr<Backend>& host, int dim, Shape shape);
 
-  /// The thresholds need the lock.
-  const Shape& shape() const { return shape_; }
-  CodesIndex& codes() const { return *codes_; }
+  /// It needs no lock, and lacks the thresholds.
+  const Shape& shape() const { return projection_->shape; }
+  /// Empty until they are trained.
+  const std::vector<float>& thresholds() const { return *thresholds_; }
 
-  Footprint footprint(int64_t rows) const override { return codes_->footprint(rows) + Footprint{0, charge_.bytes()}; }
-  size_t code_bytes() const override { return codes_->code_bytes(); }
+  Footprint footprint(int64_t count) const override;
+  size_t code_bytes() const override { return ceil_div(static_cast<size_t>(shape().bits), 8); }
   bool trained() const override { return trained_; }
-  IdView ids() const override { return codes_->ids(); }
-  uint64_t version() const override { return codes_->version(); }
+  std::unique_ptr<Engine> snapshot() const override { return std::make_unique<Lsh>(*this); }
+  void restore(const Engine& snapshot) noexcept override;
 
-  void train(const RowSource& rows, const CallOptions& options) override;
-  bool copy_training(const Engine& model) override;
-  void add(const RowSource& rows, std::span<const int64_t> ids, const CallOptions& options) override;
-  void upsert(const RowSource& rows, std::span<const int64_t> ids, const CallOptions& options) override;
-  void retain(std::span<const uint32_t> mask, IdPolicy policy) override { codes_->retain(mask, policy); }
-  void clear() override { codes_->clear(); }
-  void reserve(int64_t rows) override { codes_->reserve(rows); }
-  void trim() override { codes_->trim(); }
-
-  void search(const Search& search) const override;
-  void reconstruct(std::span<const int64_t> ids, float* out) const override;
-  void encode(const RowSource& rows, uint8_t* codes) const override;
+  void read(std::span<const int64_t> keys, float* out) const override;
+  void encode(const RowSource& source, uint8_t* codes) const override;
   void decode(const uint8_t* codes, int64_t count, float* out) const override;
-  Records read_records(std::span<const int64_t> positions) const override { return codes_->read_records(positions); }
-  void add_records(const Records& records, std::span<const int64_t> ids) override { codes_->add_records(records, ids); }
-  void replace_records(const Records& records, std::span<const int64_t> positions) override {
-    codes_->replace_records(records, positions);
-  }
   std::unique_ptr<Engine> copy_to(const Destination& to) const override;
 
- private:
-  RowSource projected(const RowSource& rows) const;
-  std::vector<uint8_t> hash(const RowSource& rows, const CallOptions& options) const;
-  void hash_row(const float* projections, uint8_t* code) const;
-  /// From `count` rows of zeros and ones.
-  void restore(std::span<const float> bits, float* out) const;
+  void train(const RowSource& source, const CallOptions& options) override;
+  bool copy_training(const Engine& model) override;
+  void write(const RowSource& source, const Targets& targets, const CallOptions& options) override;
 
-  Shape shape_;
-  Charge charge_;
-  std::unique_ptr<CodesIndex> codes_;
-  std::atomic<bool> trained_;
+ private:
+  struct Projection {
+    Charge charge;
+    Shape shape;
+  };
+
+  void search_rows(const Search& search) const override;
+  RowSource projected(const RowSource& source) const;
+  float threshold(int bit) const { return shape().train_thresholds ? thresholds()[bit] : 0; }
+  std::vector<uint8_t> hash(const RowSource& source, const CallOptions& options) const;
+  void hash_row(const float* projections, uint8_t* code) const;
+
+  std::shared_ptr<const Projection> projection_;
+  std::shared_ptr<const std::vector<float>> thresholds_;
+  CopiedAtomic<bool> trained_;
 };
 
 }  // namespace nearside

@@ -21,13 +21,12 @@ RowSource PreTransform::Chain::applied_to(RowSource rows) const {
 
 PreTransform::PreTransform(std::vector<Transform> transforms, const std::shared_ptr<Index>& inner,
                            std::shared_ptr<SharedTransform> lent)
-    : Engine(inner->backend(), transforms.empty() ? inner->dim() : transforms.front().dim_in, inner->metric()),
-      inner_(inner, std::nullopt),
-      chain_{std::move(transforms), {}},
+    : Wrapper(inner, transforms.empty() ? inner->dim() : transforms.front().dim_in, std::nullopt),
       lent_(std::move(lent)) {
+  const auto chain = std::make_shared<Chain>(Chain{std::move(transforms), {}});
   int width = dim();
   bool ready = true;
-  for (const Transform& transform : chain_.transforms) {
+  for (const Transform& transform : chain->transforms) {
     require(transform.dim_in == width, "a transform takes ", transform.dim_in, " dimensions, but the one before gives ",
             width);
     width = transform.dim_out;
@@ -35,35 +34,47 @@ PreTransform::PreTransform(std::vector<Transform> transforms, const std::shared_
     own_footprint_ =
         own_footprint_ + Footprint{ResidentTransform::bytes(transform), ResidentTransform::bytes(transform)};
     ready = ready && transform.trained();
-    if (ready) chain_.resident.emplace_back(*backend(), transform);
+    if (ready) chain->resident.emplace_back(*backend(), transform);
   }
   require(inner->dim() == width, "index takes ", inner->dim(), " dimensions, but the transform gives ", width);
   require(ready || inner->size() == 0, "index holds vectors, so the transform must be trained already");
-  if (ready) charge_ = charge_host(backend(), Purpose::rows, own_footprint_.host);
+  if (ready) charge_once();
+  chain_ = chain;
   trained_ = ready;
 }
 
+void PreTransform::charge_once() {
+  if (!charge_) charge_ = std::make_shared<Charge>(charge_host(backend(), Purpose::rows, own_footprint_.host));
+}
+
+void PreTransform::restore(const Engine& snapshot) noexcept {
+  const auto& old = static_cast<const PreTransform&>(snapshot);
+  trained_ = old.trained_;
+  chain_ = old.chain_;
+  charge_ = old.charge_;
+}
+
 void PreTransform::train(const RowSource& rows, const CallOptions& options) {
-  Chain chain{chain_.transforms, {}};
+  if (trained_) return inner_->train(chain_->applied_to(rows), options);
+  const auto chain = std::make_shared<Chain>(Chain{transforms(), {}});
   // The lock is held only for the two copies, since an inner layer may have borrowed the same transform.
-  const bool shares_training = lent_ && !trained_;
-  if (shares_training) {
+  if (lent_) {
     const std::lock_guard lock(lent_->mutex);
-    chain.transforms[0] = lent_->transform;
+    chain->transforms[0] = lent_->transform;
   }
-  for (Transform& transform : chain.transforms) {
-    if (!transform.trained()) transform.train(*backend(), chain.applied_to(rows), options);
-    chain.resident.emplace_back(*backend(), transform);
+  for (Transform& transform : chain->transforms) {
+    if (!transform.trained()) transform.train(*backend(), chain->applied_to(rows), options);
+    chain->resident.emplace_back(*backend(), transform);
   }
-  Charge charge = trained_ ? Charge() : charge_host(backend(), Purpose::rows, own_footprint_.host);
-  Transform learnt = shares_training ? chain.transforms[0] : Transform();
-  inner_->train(chain.applied_to(rows), options);
-  if (shares_training) {
+  // What can fail comes first, since a rollback reaches neither the lent transform nor an IVF index's quantizer.
+  charge_once();
+  Transform learnt = lent_ ? chain->transforms[0] : Transform();
+  inner_->train(chain->applied_to(rows), options);
+  if (lent_) {
     const std::lock_guard lock(lent_->mutex);
     lent_->transform = std::move(learnt);
   }
-  if (!trained_) charge_ = std::move(charge);
-  chain_ = std::move(chain);
+  chain_ = chain;
   trained_ = true;
 }
 
@@ -73,26 +84,20 @@ bool PreTransform::copy_training(const Engine& model) {
     return a.kind == b.kind && a.dim_in == b.dim_in && a.dim_out == b.dim_out;
   };
   if (like == nullptr || lent_ || !std::ranges::equal(transforms(), like->transforms(), same_shape)) return false;
-  Chain chain{like->transforms(), {}};
-  for (const Transform& transform : chain.transforms) chain.resident.emplace_back(*backend(), transform);
-  Charge charge = trained_ ? Charge() : charge_host(backend(), Purpose::rows, own_footprint_.host);
-  if (!inner_->copy_training(like->inner()->engine()) && !inner_->trained()) return false;
-  if (!trained_) charge_ = std::move(charge);
-  chain_ = std::move(chain);
+  const auto chain = std::make_shared<Chain>(Chain{like->transforms(), {}});
+  for (const Transform& transform : chain->transforms) chain->resident.emplace_back(*backend(), transform);
+  charge_once();
+  if (!inner_->copy_training(*like->inner_engine()) && !inner_->trained()) {
+    if (!trained_) charge_.reset();
+    return false;
+  }
+  chain_ = chain;
   trained_ = true;
   return true;
 }
 
-void PreTransform::add(const RowSource& rows, std::span<const int64_t> ids, const CallOptions& options) {
-  inner_->add(chain_.applied_to(rows), ids, options);
-}
-
-void PreTransform::upsert(const RowSource& rows, std::span<const int64_t> ids, const CallOptions& options) {
-  inner_->upsert(chain_.applied_to(rows), ids, options);
-}
-
 void PreTransform::search(const Search& search) const {
-  const RowSource queries = chain_.applied_to(search.queries);
+  const RowSource queries = chain_->applied_to(search.queries);
   const auto pass_on = [&](int64_t first, const Rows& rows) {
     Search part = search.slice(first, rows.count);
     part.queries = rows;
@@ -106,8 +111,8 @@ void PreTransform::search(const Search& search) const {
 template <typename Fetch>
 void PreTransform::undo(int64_t count, float* out, Fetch fetch) const {
   Chain back;
-  for (size_t left = chain_.transforms.size(); left > 0; --left) {
-    back.resident.emplace_back(*backend(), chain_.transforms[left - 1], ResidentTransform::Direction::back);
+  for (size_t left = transforms().size(); left > 0; --left) {
+    back.resident.emplace_back(*backend(), transforms()[left - 1], ResidentTransform::Direction::back);
   }
   const int width = inner_->dim();
   const Chunks chunks = chunks_of(*backend(), count, sizeof(float) * width);
@@ -121,9 +126,9 @@ void PreTransform::undo(int64_t count, float* out, Fetch fetch) const {
   });
 }
 
-void PreTransform::reconstruct(std::span<const int64_t> ids, float* out) const {
-  undo(std::ssize(ids), out,
-       [&](int64_t first, int64_t count, float* to) { inner_->reconstruct(ids.subspan(first, count), to); });
+void PreTransform::read(std::span<const int64_t> keys, float* out) const {
+  undo(std::ssize(keys), out,
+       [&](int64_t first, int64_t count, float* to) { inner_->read(keys.subspan(first, count), to); });
 }
 
 void PreTransform::decode(const uint8_t* codes, int64_t count, float* out) const {
@@ -132,7 +137,7 @@ void PreTransform::decode(const uint8_t* codes, int64_t count, float* out) const
 }
 
 std::unique_ptr<Engine> PreTransform::copy_to(const Destination& to) const {
-  return std::make_unique<PreTransform>(chain_.transforms, inner_.copy_to(to));
+  return std::make_unique<PreTransform>(transforms(), inner_.copy_to(to));
 }
 
 }  // namespace nearside

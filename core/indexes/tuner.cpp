@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "core/backend/host_copy.hpp"
+#include "core/backend/host_results.hpp"
 #include "core/base/ranking.hpp"
 #include "core/indexes/flat.hpp"
 #include "core/indexes/ivf.hpp"
 #include "core/indexes/pre_transform.hpp"
 #include "core/indexes/refine.hpp"
 #include "core/quantize/heartbeat.hpp"
-#include "core/backend/host_results.hpp"
 
 namespace nearside {
 namespace {
@@ -65,19 +65,16 @@ class Tuner {
     const Index* exact = goal_.exact;
     if (exact != nullptr && index_.engine().ranks_by_cosine() && layer_of<Flat>(*exact) != nullptr &&
         layer_of<PreTransform>(*exact) == nullptr) {
-      exact->read([&](const Engine& engine) { scan_by_cosine(*layer_of<Flat>(*exact), engine.ids()); },
-                  goal_.options.deadline);
+      const std::shared_ptr<const Engine> engine = exact->snapshot();
+      scan_by_cosine(*layer_of<Flat>(*engine), engine->ids());
     } else if (exact != nullptr) {
       exact->search(search_, {});
-    } else if (refined_ != nullptr && only_normalizes_before(refined_)) {
+    } else if (refined_ != nullptr && only_normalizes(/*before_rerank=*/true)) {
       Search scan = search_;
       scan.queries.unit_length |= !refined_->unit_length() && index_.engine().ranks_by_cosine();
-      index_.read(
-          [&](const Engine& engine) {
-            refined_->search_exactly(scan);
-            relabel(scan, [&](int64_t key) { return engine.ids().id_of(key); });
-},
-          goal_.options.deadline);
+      const std::shared_ptr<const Engine> engine = index_.snapshot();
+      layer_of<RefineIndex>(*engine)->search_exactly(scan);
+      relabel(scan, [&](int64_t key) { return engine->ids().id_of(key); });
     } else {
       require(keeps_exact_vectors(),
               "this index does not keep the vectors as they were added, or cannot search them all, so ",
@@ -104,7 +101,7 @@ class Tuner {
       Rows rows = Rows::dense(values.data(), count, flat.dim());
       rows.unit_length = true;
       TileStore::of(flat.backend(), rows, flat.metric()).search(scan);
-for (int64_t query = 0; query < goal_.queries.count; ++query) {
+      for (int64_t query = 0; query < goal_.queries.count; ++query) {
         auto& hits = best[query];
         const auto earlier = std::ssize(hits);
         for (int64_t i = query * goal_.k; i < (query + 1) * goal_.k && labels_[i] >= 0; ++i) {
@@ -124,19 +121,16 @@ for (int64_t query = 0; query < goal_.queries.count; ++query) {
     }
   }
 
-  /// Whether no transform but L2norm comes before `layer`, or, if that is null, anywhere in the index.
-  bool only_normalizes_before(const Engine* layer) const {
+  /// Whether the index has no transform but L2norm: anywhere, or in front of its re-rank.
+  bool only_normalizes(bool before_rerank) const {
     const auto scales = [](const Transform& each) { return each.kind == Transform::Kind::unit_length; };
-    bool only = true;
-    index_.read(
-        [&](const Engine& outermost) {
-          for (const Engine* at = &outermost; at != layer; at = at->inner() ? &at->inner()->engine() : nullptr) {
-            const auto* front = dynamic_cast<const PreTransform*>(at);
-            only = only && (front == nullptr || std::ranges::all_of(front->transforms(), scales));
-          }
-        },
-        goal_.options.deadline);
-    return only;
+    const std::shared_ptr<const Engine> engine = index_.snapshot();
+    const Engine* end = before_rerank ? layer_of<RefineIndex>(*engine) : nullptr;
+    for (const Engine* at = engine.get(); at != end; at = at->inner_engine()) {
+      const auto* front = dynamic_cast<const PreTransform*>(at);
+      if (front != nullptr && !std::ranges::all_of(front->transforms(), scales)) return false;
+    }
+    return true;
   }
 
   /// Whether a search of every list is exact for the vectors as they were added, or at unit length.
@@ -144,7 +138,7 @@ for (int64_t query = 0; query < goal_.queries.count; ++query) {
     const Flat* flat = layer_of<Flat>(index_);
     const bool floats = (flat != nullptr && flat->element() == Element::f32) ||
                         (ivf_ != nullptr && ivf_->encoder_settings()->is_float32());
-    return floats && only_normalizes_before(nullptr);
+    return floats && only_normalizes(/*before_rerank=*/false);
   }
 
   /// The latest search's labels for a query, sorted and without padding.
