@@ -81,7 +81,7 @@ type IndexStatistics struct {
 	Changes      uint64 // Adds, upserts, removals and resets that succeeded.
 	Merges       uint64 // Bounded pieces of merging, which a change runs before it returns.
 	MergedRows   uint64 // Live rows that merges have copied since the index was last empty.
-	MergesPutOff uint64 // Times that a merge was left to a later change, for lack of memory or time.
+	MergesPutOff uint64 // Times that a merge was left to a later change, for lack of spare room.
 }
 
 // Statistics are as of the last finished change, and wait for none.

@@ -83,7 +83,7 @@ typedef struct nearside_index_counts {
   uint64_t changes;        /**< Adds, upserts, removals and resets that succeeded. */
   uint64_t merges;         /**< Bounded pieces of merging, which a change runs before it returns. */
   uint64_t merged_rows;    /**< Live rows that merges have copied since the index was last empty. */
-  uint64_t merges_put_off; /**< Times that a merge was left to a later change, for lack of memory or time. */
+  uint64_t merges_put_off; /**< Times that a merge was left to a later change, for lack of spare room. */
 } nearside_index_counts;
 
 /** Fills `counts` as of the last finished change. It never waits for one. */

@@ -149,7 +149,8 @@ class LiveModel {
     std::string_view rest = file;
     Index loaded;
     must(nearside_index_read(loaded.out(), take, &rest, NEARSIDE_DEVICE_CPU, nullptr, nullptr));
-    const Asked asked = everything(random);
+    Asked asked = everything(random);
+    asked.ties_in_any_order = std::string_view(kind_.description) == "IVF4,Flat";  // Its file goes list by list.
     expect_one_of(versions, asked, abi::search(loaded, pool_.queries.slice(asked.first, asked.count), asked.k));
     return true;
   }
@@ -196,6 +197,7 @@ class LiveModel {
   struct Asked {
     int64_t first, count, k;
     bool filtered = false;
+    bool ties_in_any_order = false;  ///< Only for one query.
   };
   enum class Route { blocking, submitted, selector, old_filter, new_filter };
 
@@ -287,10 +289,21 @@ class LiveModel {
     return found;
   }
 
+  static Found ties_by_label(Found found) {
+    for (auto first = found.distances.begin(), end = first; first != found.distances.end(); first = end) {
+      end = std::upper_bound(first, found.distances.end(), *first);
+      const auto labels = found.labels.begin() + (first - found.distances.begin());
+      std::sort(labels, labels + (end - first));
+    }
+    return found;
+  }
+
   void expect_one_of(const Versions& versions, const Asked& asked, const Found& found) const {
     std::string differences;
     for (const auto& version : versions) {
-      const std::string text = difference(found, answer(version->rows, asked));
+      const Found expected = answer(version->rows, asked);
+      const std::string text = asked.ties_in_any_order ? difference(ties_by_label(found), ties_by_label(expected))
+                                                       : difference(found, expected);
       if (text.empty() && version->applied.get()) return;
       differences += "\n" + (text.empty() ? "it shows a change that was refused" : text);
     }
@@ -346,16 +359,16 @@ class Live : public OnTrained {
     for (const LiveKind& kind : kLiveKinds) {
       if (on_gpu() && std::strstr(kind.description, "HNSW") != nullptr) continue;
       LiveModel model(kind, pool, index_of(kind, pool.rows));
-      enum Call { kChange, kSearch, kSave, kTrim, kCalls };
-      std::array<std::atomic<int64_t>, kCalls> done{};
-      std::array<std::atomic<int64_t>, kCalls> refused{};
+      enum Operation { kChange, kSearch, kSave, kTrim, kOperations };
+      std::array<std::atomic<int64_t>, kOperations> done{};
+      std::array<std::atomic<int64_t>, kOperations> refused{};
       const auto enough = [&] {
         return done[kChange] >= 40 && done[kSearch] >= 40 && done[kSave] > 0 && done[kTrim] > 0;
       };
       const Steady::time_point end = Steady::now() + share;
       side_by_side(std::max(setting("NEARSIDE_MIX_THREADS", 5), 3), [&](int thread) {
         Random random(Random(seed).bits() + thread);
-        const auto count = [&](Call call, bool fitted) { ++(fitted ? done : refused)[call]; };
+        const auto count = [&](Operation operation, bool fitted) { ++(fitted ? done : refused)[operation]; };
         while (!HasFailure() && Steady::now() < end + std::chrono::seconds(enough() ? 0 : 60)) {
           const bool rare = random.below(20) == 0;
           if (thread >= 2) {

@@ -115,7 +115,7 @@ pub struct IndexStatistics {
     pub merges: u64,
     /// Live rows that merges have copied since the index was last empty.
     pub merged_rows: u64,
-    /// Times that a merge was left to a later change, for lack of memory or time.
+    /// Times that a merge was left to a later change, for lack of spare room.
     pub merges_put_off: u64,
 }
 
