@@ -125,8 +125,7 @@ Share share_index(const Index& index) {
   for (const int pool : {0, 1}) writer.put_extents(image.extents[pool], block_bytes(*index.backend(), shape.dim)[pool]);
   writer.put_array(image.blocks);
   writer.put_array(image.positions);
-  writer.put_array(image.centering.centre);
-  writer.put_array(image.centering.spread);
+  writer.put_array(image.layout);
   if (shape.id_map != 0) writer.put_array(engine->ids().ids_from(0, shape.rows));
   writer.share.bytes = writer.fields.seal(kIndexShare);
   return std::move(writer.share);
@@ -146,7 +145,7 @@ std::shared_ptr<Index> open_index(const std::shared_ptr<Resources>& resources, s
   for (const int pool : {0, 1}) image.extents[pool] = reader.take_extents(block_bytes(*backend, shape.dim)[pool]);
   image.blocks = reader.take_array<uint32_t>();
   image.positions = reader.take_array<uint32_t>();
-  image.centering = {reader.take_array<float>(), reader.take_array<float>()};
+  image.layout = reader.take_array<float>();
 
   auto index = index_of<Flat>(TileStore(backend, shape.dim, static_cast<Metric>(shape.metric), image));
   if (shape.normalisations > 0) {

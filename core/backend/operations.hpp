@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "core/backend/backend.hpp"
+#include "core/backend/cell_table.hpp"
 #include "core/backend/host_math.hpp"
 #include "core/backend/pages.hpp"
 #include "core/backend/tiles.hpp"
-#include "core/backend/cell_table.hpp"
 
 namespace nearside {
 
@@ -99,10 +99,10 @@ struct TileRun {
 /// Makes the int8 copy of a run, each of whose tiles has new memory for it.
 struct TileEncoding {
   TileRun run;
-  Centering centering;  ///< As in a StoreView.
-const int8_t* previous = nullptr;  ///< The first tile's codes so far, or those of the tile before it, or null.
-std::span<const uint32_t> cells = {};  ///< Of each tile.
-std::span<float> norms = {};           ///< Gets about the greatest distance of each tile's rows from its centre.
+  Centering centering;                   ///< As in a StoreView.
+  const int8_t* previous = nullptr;      ///< The first tile's codes so far, or those of the tile before it, or null.
+  std::span<const uint32_t> cells = {};  ///< Of each tile.
+  std::span<float> norms = {};           ///< Gets about the greatest distance of each tile's rows from its centre.
 };
 
 /// Each of these is complete on return, unless its outputs are in device memory.
@@ -117,8 +117,8 @@ class TileOperations {
   /// Copies stored rows, by their addresses: into the new slots of a run, or with `out` densely to there.
   virtual void copy(std::span<const float* const> rows, const TileRun& run, float* out) = 0;
   virtual void encode(const TileEncoding& encoding, const CallOptions& options) = 0;
-/// Finds the cell of each stored row, by its address. The table is in the back end's memory.
-virtual void place(std::span<const float* const> rows, const CellTable& table, std::span<CellChoice> choices) = 0;
+  /// Finds the cell of each stored row, by its address. The table is in the back end's memory.
+  virtual void place(std::span<const float* const> rows, const CellTable& table, std::span<CellChoice> choices) = 0;
   /// The k least keys of each query (core/base/ranking.hpp), best first.
   virtual void search(const StoreView& store, const Search& search) = 0;
   /// The same, with no masks, among `count` distinct order keys for each query, where -1 stands for none.

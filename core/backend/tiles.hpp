@@ -38,22 +38,22 @@ struct StoreView {
   uint32_t rows = 0;  ///< Slots in use, dead ones among them.
   Geometry geometry;
   Metric metric = Metric::l2;
-  Centering centering = {};  ///< Of the root. Those of the other cells follow it in memory.
+  Centering centering = {};                ///< Of the root. Those of the other cells follow it in memory.
   uint32_t keys = 0;                       ///< Every order key is below this.
   const uint32_t* live = nullptr;          ///< A bit for each slot; null if no row is dead.
   const uint32_t* key_offsets = nullptr;   ///< For each slot, its key minus the slot; null if all are 0.
   const uint32_t* slot_offsets = nullptr;  ///< For each key, its slot minus the key. Only where rows are read by key.
 
   uint32_t cells = 1;
-const uint32_t* tile_cells = nullptr;  ///< The cell of each tile; null if all are in the root.
-bool sorted = false;  ///< Whether unlike rows have been put in different tiles.
+  const uint32_t* tile_cells = nullptr;  ///< The cell of each tile; null if all are in the root.
+  bool sorted = false;                   ///< Whether unlike rows have been put in different tiles.
 
-NEARSIDE_ANYWHERE uint32_t cell_of(uint32_t tile) const { return tile_cells != nullptr ? tile_cells[tile] : 0; }
-NEARSIDE_ANYWHERE Centering centering_of(uint32_t cell) const {
-const size_t offset = size_t{2} * cell * geometry.pitch;
-return {centering.centre + offset, centering.spread + offset};
-}
-NEARSIDE_ANYWHERE uint32_t tile_count() const { return ceil_div(rows, kTileRows); }
+  NEARSIDE_ANYWHERE uint32_t cell_of(uint32_t tile) const { return tile_cells != nullptr ? tile_cells[tile] : 0; }
+  NEARSIDE_ANYWHERE Centering centering_of(uint32_t cell) const {
+    const size_t offset = size_t{2} * cell * geometry.pitch;
+    return {centering.centre + offset, centering.spread + offset};
+  }
+  NEARSIDE_ANYWHERE uint32_t tile_count() const { return ceil_div(rows, kTileRows); }
   NEARSIDE_ANYWHERE float* row(uint32_t slot) const {
     return tiles[slot / kTileRows].rows + static_cast<size_t>(slot % kTileRows) * geometry.pitch;
   }

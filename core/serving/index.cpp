@@ -37,6 +37,7 @@ void require_distinct(std::span<const int64_t> ids) {
 Index::Index(std::unique_ptr<Engine> engine)
     : engine_(std::move(engine)), shared_(engine_->inner() ? engine_->inner()->shared_ : std::make_shared<Shared>()) {
   Transaction(*this, {}).commit();
+  merge(MergeGoal::routine);  // A copy, or an index from a file, has yet to sort its rows.
 }
 
 Index::~Index() {

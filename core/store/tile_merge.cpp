@@ -9,13 +9,24 @@ constexpr size_t kWordsPerTile = kTileRows / 32;
 }  // namespace
 
 bool TileStore::wants_merge(MergeGoal goal) const {
-  if (goal == MergeGoal::routine) return dead_ >= kTileRows && dead_ * kMaxDeadShare > slots_;
-  return dead_ > 0 || goal == MergeGoal::trim;
+  if (borrowed_) return false;
+  if (goal != MergeGoal::reclaim && (wants_survey() || wants_sorting())) return true;
+  return has_dead_rows_to_merge(goal) || goal == MergeGoal::trim;
+}
+
+bool TileStore::has_dead_rows_to_merge(MergeGoal goal) const {
+  const int64_t dead = removable(goal);
+  return goal == MergeGoal::routine ? dead >= kTileRows && dead * kMaxDeadShare > slots_ - padding_ : dead > 0;
 }
 
 bool TileStore::merge(MergeGoal goal) {
   if (!wants_merge(goal)) return false;
-  if (dead_ > 0 && merge_dead_rows(goal)) return true;
+  if (goal != MergeGoal::reclaim && wants_survey()) {
+    survey();
+    return true;
+  }
+  if (goal != MergeGoal::reclaim && wants_sorting() && sort_rows()) return true;
+  if (has_dead_rows_to_merge(goal) && merge_dead_rows(goal)) return true;
   return goal == MergeGoal::trim && give_back_memory();
 }
 
@@ -43,8 +54,7 @@ void TileStore::drop_tile(size_t tile) {
   }
   slots_ -= rows;
   dead_ -= rows;
-  blocks_.resize(last);
-  tiles_.resize(last);
+  resize_tiles(last);
   live_.resize(last * kWordsPerTile);
   key_offsets_.resize(slots_);
 }
@@ -67,9 +77,9 @@ bool TileStore::merge_dead_rows(MergeGoal goal) {
   for (size_t seen = 0; seen < tiles_.size() && emptied.size() < 4 * piece + 64; ++seen, ++cursor_) {
     const size_t tile = cursor_ %= tiles_.size();
     const int live = live_rows(tile);
-    if (written_rows(tile) - live < min_dead) continue;
+    if (written_rows(tile) - live - (goal == MergeGoal::reclaim ? 0 : blocks_[tile].padding) < min_dead) continue;
     // The last tile takes the new rows, so it is merged only by itself, once no other is left to do.
-    if (open && tile + 1 == tiles_.size() && (routine || dead_ > written_rows(tile) - live)) continue;
+    if (open && tile + 1 == tiles_.size() && (routine || removable(goal) > written_rows(tile) - live)) continue;
     const auto words = live_words(tile);
     for (const int64_t row : members_of(words)) {
       if (keys.size() == room) break;
@@ -148,7 +158,8 @@ bool TileStore::give_back_memory() {
   }
   const size_t slots = (tiles_.size() + 1) * kTileRows;
   if (key_offsets_.capacity() <= slots || 16 * (slots + keys_) > backend_->room()) return false;
-  for (Mirrored<uint32_t>* table : {&live_, &key_offsets_, &slot_offsets_}) table->allocate(backend_, 0, Purpose::rows);
+  for (Mirrored<uint32_t>* table : {&tile_cells_, &live_, &key_offsets_, &slot_offsets_})
+    table->allocate(backend_, 0, Purpose::rows);
   tiles_.allocate(backend_, 0, Purpose::rows);
   reserve_tables(slots_, keys_, /*ahead=*/false);
   return true;

@@ -8,7 +8,9 @@ namespace {
 
 size_t tiles_for(size_t slots) { return ceil_div(slots, kTileRows); }
 size_t row_block_bytes(const Geometry& geometry) { return kTileRows * geometry.row_bytes(); }
-size_t centering_bytes(const Geometry& geometry) { return round_up(2 * geometry.row_bytes(), 256); }
+size_t layout_bytes(const Geometry& geometry, uint32_t cells = 1) {
+  return round_up(sizeof(float) * CellTable::size(cells, geometry.pitch), 256);
+}
 /// The CPU's screen picks a centre for each stretch of tiles by itself.
 bool needs_centering(const Backend& backend) { return backend.device() != Backend::kCpu; }
 
@@ -22,31 +24,37 @@ TileStore::TileStore(std::shared_ptr<Backend> backend, int dim, Metric metric, b
       row_pool_(backend_, row_block_bytes(geometry_)),
       code_pool_(backend_, backend_->tiles().code_bytes(geometry_)) {
   if (backend_->device() != Backend::kCpu) require_screened(metric);
+  padded_.resize(CellLayout::kBins);
 }
 
 TileStore::TileStore(std::shared_ptr<Backend> backend, int dim, Metric metric, const Image& image)
     : TileStore(std::move(backend), dim, metric) {
   const size_t tiles = tiles_for(image.slots);
   require(image.rows >= 0 && image.rows <= image.slots && image.slots <= RowKeys::kMaxKeys &&
-              image.blocks.size() == 2 * tiles &&
+              image.blocks.size() == 3 * tiles && image.layout.size() % CellTable::size(1, geometry_.pitch) == 0 &&
+              image.layout.size() <= CellTable::size(kMaxCells, geometry_.pitch) &&
               (image.positions.empty() ? image.rows : std::ssize(image.positions)) == image.slots,
           "the description of ", image.rows, " vectors in ", image.slots, " slots is inconsistent");
+  borrowed_ = true;
   if (tiles == 0) return;
+  set_layout({image.layout, geometry_.pitch});
   row_pool_ = BlockPool(backend_, row_pool_.block_bytes(), image.extents[0]);
   code_pool_ = BlockPool(backend_, code_pool_.block_bytes(), image.extents[1]);
   tiles_.reserve(backend_, tiles, Purpose::rows, /*ahead=*/false);
-  tiles_.resize(tiles);
-  blocks_.resize(tiles);
+  if (layout_->host.cells() > 1) tile_cells_.reserve(backend_, tiles, Purpose::rows, /*ahead=*/false);
+  resize_tiles(tiles);
   for (size_t tile = 0; tile < tiles; ++tile) {
-    const Blocks blocks{image.blocks[2 * tile], image.blocks[2 * tile + 1]};
-    require(blocks.rows < row_pool_.capacity() && blocks.codes < code_pool_.capacity(), "the memory does not hold ",
-            image.rows, " vectors of ", dim, " dimensions");
+    const Blocks blocks{image.blocks[3 * tile], image.blocks[3 * tile + 1],
+                        static_cast<uint16_t>(image.blocks[3 * tile + 2]), 0, false};
+    require(blocks.rows < row_pool_.capacity() && blocks.codes < code_pool_.capacity() &&
+                CellLayout::cell_of(blocks.bin) < std::max(layout_->host.cells(), 1U),
+            "the memory does not hold ", image.rows, " vectors of ", dim, " dimensions");
     set_blocks(tile, blocks);
   }
   slots_ = static_cast<uint32_t>(image.slots);
   keys_ = static_cast<uint32_t>(image.rows);
   slot_offsets_.resize(keys_);
-  set_centering(image.centering);
+
   if (image.positions.empty()) return;
   reserve_tables(slots_, keys_, /*ahead=*/false);
   live_.resize(mask_words(slots_));
@@ -68,6 +76,7 @@ TileStore::TileStore(std::shared_ptr<Backend> backend, int dim, Metric metric, c
 TileStore TileStore::of(std::shared_ptr<Backend> backend, const Rows& rows, Metric metric) {
   TileStore store(std::move(backend), rows.dim, metric);
   store.write(rows, {}, {});
+  store.keeps_order_ = true;
   return store;
 }
 
@@ -80,7 +89,7 @@ Footprint TileStore::footprint(Backend& backend, int dim, int64_t rows, bool rea
                         (read_by_key ? 2 : 1) * Mirrored<uint32_t>::bytes_for(slots);
   return BlockPool::footprint(row_block_bytes(geometry), tiles + (tiles > 1 ? 1 : 0)) +
          BlockPool::footprint(backend.tiles().code_bytes(geometry), tiles + 1 + (tiles > 1 ? 1 : 0)) +
-         Footprint{tables + (needs_centering(backend) ? centering_bytes(geometry) : 0), 0};
+         Footprint{tables + (needs_centering(backend) ? layout_bytes(geometry) : 0), 0};
 }
 
 TileStore::Image TileStore::image(const RowKeys& keys) const {
@@ -88,8 +97,8 @@ TileStore::Image TileStore::image(const RowKeys& keys) const {
   image.extents[0].assign(row_pool_.extents().begin(), row_pool_.extents().end());
   image.extents[1].assign(code_pool_.extents().begin(), code_pool_.extents().end());
   for (size_t tile = 0; tile < blocks_.size(); ++tile)
-    image.blocks.insert(image.blocks.end(), {blocks_[tile].rows, blocks_[tile].codes});
-  if (centering_) image.centering = centering_->host;
+    image.blocks.insert(image.blocks.end(), {blocks_[tile].rows, blocks_[tile].codes, blocks_[tile].bin});
+  if (layout_) image.layout = layout_->host.values();
   image.rows = size();
   image.slots = slots_;
   if (is_plain()) return image;
@@ -116,7 +125,8 @@ TileStore::Pinned TileStore::pin(bool outlives_call, bool by_key) const {
   Pinned pinned{{nullptr, slots_, geometry_, metric_}, {}};
   StoreView& view = pinned.view;
   view.keys = keys_;
-  if (centering_) view.centering = {centering_->memory->as<float>(), centering_->memory->as<float>() + geometry_.pitch};
+  view.centering = centering();
+  view.sorted = outside_bin_0_ > 0;
   const auto keep = [&](size_t place, const auto& table) {
     const auto resident = table.resident(outlives_call);
     pinned.tables[place] = resident;
@@ -126,6 +136,10 @@ TileStore::Pinned TileStore::pin(bool outlives_call, bool by_key) const {
   if (dead_ > 0 && !by_key) view.live = keep(1, live_);
   if (reordered_) view.key_offsets = keep(2, key_offsets_);
   if (reordered_ && by_key) view.slot_offsets = keep(3, slot_offsets_);
+  if (outside_root_ > 0 && !by_key) {
+    view.cells = layout_->host.cells();
+    view.tile_cells = keep(4, tile_cells_);
+  }
   return pinned;
 }
 
@@ -150,6 +164,7 @@ int TileStore::live_rows(size_t tile) const {
 void TileStore::reserve_tables(size_t slots, size_t keys, bool ahead) {
   const size_t tiles = tiles_for(slots) + 1;
   tiles_.reserve(backend_, tiles, Purpose::rows, ahead);
+  if (layout_ && layout_->host.cells() > 1) tile_cells_.reserve(backend_, tiles, Purpose::rows, ahead);
   live_.reserve(backend_, tiles * kTileRows / 32, Purpose::rows, ahead);
   const size_t capacities = key_offsets_.capacity() + slot_offsets_.capacity();
   key_offsets_.reserve(backend_, tiles * kTileRows, Purpose::rows, ahead);
@@ -164,11 +179,37 @@ void TileStore::reserve(int64_t rows) {
   row_pool_.reserve(tiles + spare);
   code_pool_.reserve(tiles + spare + 1);  // The last tile's new codes are written beside its old ones.
   reserve_tables(rows, rows + keys_ - size(), /*ahead=*/false);
-  if (!centering_ && needs_centering(*backend_)) set_centering({});
+  if (!layout_ && needs_centering(*backend_)) set_layout({});
+}
+
+void TileStore::tally(size_t tile, int sign) {
+  const Blocks blocks = blocks_[tile];
+  padding_ += int64_t{sign} * blocks.padding;
+  unsorted_ += blocks.unsorted ? sign : 0;
+  outside_bin_0_ += blocks.bin > 0 ? sign : 0;
+  outside_root_ += CellLayout::cell_of(blocks.bin) > 0 ? sign : 0;
+  if (blocks.padding > 0 && (sign > 0 || padded_[blocks.bin] == tile + 1))
+    padded_.edit(blocks.bin) = sign > 0 ? static_cast<uint32_t>(tile + 1) : 0;
+}
+
+void TileStore::resize_tiles(size_t tiles) {
+  for (size_t tile = tiles; tile < blocks_.size(); ++tile) tally(tile, -1);
+  blocks_.resize(tiles);
+  tiles_.resize(tiles);
+  tile_cells_.resize(tiles);
+}
+
+void TileStore::set_unsorted(size_t tile, bool unsorted) {
+  if (blocks_[tile].unsorted == unsorted) return;
+  blocks_.edit(tile).unsorted = unsorted;
+  unsorted_ += unsorted ? 1 : -1;
 }
 
 void TileStore::set_blocks(size_t tile, const Blocks& blocks) {
+  tally(tile, -1);
   blocks_.edit(tile) = blocks;
+  tally(tile, 1);
+  if (const uint32_t cell = CellLayout::cell_of(blocks.bin); tile_cells_[tile] != cell) tile_cells_.edit(tile) = cell;
   tiles_.edit(tile) = {reinterpret_cast<int8_t*>(code_pool_.address(blocks.codes)),
                        reinterpret_cast<float*>(row_pool_.address(blocks.rows))};
 }
@@ -185,52 +226,66 @@ void TileStore::kill(uint32_t slot) {
   ++dead_;
 }
 
-void TileStore::set_centering(HostCentering centering) {
-  // Room that was reserved holds no centering yet, so no search reads it.
-  const bool reserved = centering_ && centering_->host.centre.empty();
-  auto resident = std::make_shared<ResidentCentering>(
-      ResidentCentering{std::move(centering), reserved ? centering_->memory : nullptr});
-  if (!reserved) resident->memory = backend_->make_buffer(centering_bytes(geometry_), Purpose::rows);
-  std::vector<float> both(size_t{2} * geometry_.pitch);
-  std::ranges::copy(resident->host.centre, both.begin());
-  std::ranges::copy(resident->host.spread, both.begin() + geometry_.pitch);
-  resident->memory->write(0, std::as_bytes(std::span(both)));
-  centering_ = std::move(resident);
+void TileStore::set_layout(CellLayout layout) {
+  // Room that was reserved holds no layout yet, so no search reads it.
+  std::shared_ptr<Buffer> memory = layout_ && layout_->host.empty() && layout.cells() <= 1 ? layout_->memory : nullptr;
+  if (!memory) memory = backend_->make_buffer(layout_bytes(geometry_, std::max(layout.cells(), 1U)), Purpose::rows);
+  memory->write(0, std::as_bytes(std::span(layout.values())));
+  layout_ = std::make_shared<ResidentLayout>(ResidentLayout{std::move(layout), std::move(memory)});
+}
+
+Centering TileStore::centering() const {
+  return layout_ ? Centering{layout_->memory->as<float>(), layout_->memory->as<float>() + geometry_.pitch}
+                 : Centering();
+}
+
+RowSample TileStore::sample(int64_t count) const {
+  std::vector<const float*> rows;
+  for (uint32_t i = 0; i < std::min<int64_t>(count, slots_); ++i) {
+    // Multiples of the golden ratio are spread evenly, however many are taken.
+    const uint32_t slot = count >= slots_ ? i : static_cast<uint32_t>(uint64_t{i * 0x9E3779B9U} * slots_ >> 32);
+    if ((live_[slot / 32] >> slot % 32 & 1) != 0) rows.push_back(address_of(slot));
+  }
+  if (rows.empty()) rows.push_back(address_of(slots_ - 1));
+  RowSample drawn{std::vector<float>(rows.size() * geometry_.pitch), geometry_, size()};
+  backend_->tiles().copy(rows, {Geometry::of(geometry_.pitch), metric_, {}}, drawn.values.data());
+  return drawn;
 }
 
 bool TileStore::refit(size_t old_tiles) {
   rows_until_refit_ = size();
-  std::vector<const float*> sample(std::min<int64_t>(slots_, HostCentering::kSampleRows));
-  for (size_t i = 0; i < sample.size(); ++i) sample[i] = address_of(static_cast<uint32_t>(i * slots_ / sample.size()));
-  std::vector<float> values(sample.size() * geometry_.dim);
-  backend_->tiles().copy(sample, {geometry_, metric_, {}}, values.data());
-  HostCentering fitted = HostCentering::fit(values, geometry_.dim);
-  if (!centering_ || centering_->host.centre.empty()) {
-    set_centering(std::move(fitted));
+  const bool first = !layout_ || layout_->host.empty();
+  std::optional<CellLayout> fitted =
+      (first ? CellLayout() : layout_->host).with_better_root(sample(CellLayout::kRootSampleRows));
+  if (!fitted) return false;
+  if (first) {
+    set_layout(std::move(*fitted));
     return true;
   }
-  // Snapshots keep the old codes, so all the new ones need room beside them. Without it the old centering stays.
-  const size_t bytes = old_tiles * code_pool_.block_bytes() + centering_bytes(geometry_);
-  if (!fitted.improves_on(centering_->host) || 2 * bytes > backend_->room()) return false;
-  return if_memory_allows([&] {
-    code_pool_.require_free(tiles_.size(), /*keep_spare=*/false);
-    set_centering(std::move(fitted));
-  });
+  // Snapshots keep the old codes, so all the new ones need room beside them. Without it the old root stays.
+  const size_t bytes = old_tiles * code_pool_.block_bytes() + layout_bytes(geometry_, fitted->cells());
+  return 2 * bytes <= backend_->room() && if_memory_allows([&] {
+           code_pool_.require_free(tiles_.size(), /*keep_spare=*/false);
+           set_layout(std::move(*fitted));
+         });
 }
 
 void TileStore::encode_from(size_t first, uint32_t old_slots, const int8_t* previous, const CallOptions& options) {
   std::vector<Tile> tiles;
+  std::vector<uint32_t> cells;
   for (size_t tile = first; tile < tiles_.size(); ++tile) {
-    const Blocks old = blocks_[tile];
-    set_blocks(tile, {old.rows, code_pool_.take()});
-    if (tile < tiles_for(old_slots)) code_pool_.retire(old.codes);
+    Blocks blocks = blocks_[tile];
+    const uint32_t old = std::exchange(blocks.codes, code_pool_.take());
+    set_blocks(tile, blocks);
+    if (tile < tiles_for(old_slots)) code_pool_.retire(old);
     tiles.push_back(tiles_[tile]);
+    cells.push_back(CellLayout::cell_of(blocks.bin));
   }
   const auto base = static_cast<uint32_t>(first * kTileRows);
-  Centering centering;
-  if (centering_) centering = {centering_->memory->as<float>(), centering_->memory->as<float>() + geometry_.pitch};
-  backend_->tiles().encode({{geometry_, metric_, tiles, old_slots - base, slots_ - base}, centering, previous},
-                           options);
+  std::vector<float> norms(tiles.size());
+  backend_->tiles().encode(
+      {{geometry_, metric_, tiles, old_slots - base, slots_ - base}, centering(), previous, cells, norms}, options);
+  for (size_t i = 0; i < tiles.size() && layout_; ++i) set_unsorted(first + i, layout_->host.needs_sorting(norms[i]));
 }
 
 void TileStore::append(int64_t count, std::span<const int64_t> keys, const Fill& fill, const CallOptions& options) {
@@ -239,11 +294,10 @@ void TileStore::append(int64_t count, std::span<const int64_t> keys, const Fill&
   const size_t first = before / kTileRows;
   const int8_t* previous = old_tiles > 0 ? tiles_[old_tiles - 1].codes : nullptr;
   slots_ += static_cast<uint32_t>(count);
-  blocks_.resize(tiles_for(slots_));
-  tiles_.resize(blocks_.size());
+  resize_tiles(tiles_for(slots_));
   std::vector<Tile> tiles;
   for (size_t tile = first; tile < tiles_.size(); ++tile) {
-    if (tile >= old_tiles) set_blocks(tile, {row_pool_.take(), 0});
+    if (tile >= old_tiles) set_blocks(tile, {row_pool_.take(), 0, 0, 0, false});
     tiles.push_back(tiles_[tile]);
   }
   fill({geometry_, metric_, tiles, before % kTileRows, static_cast<uint32_t>(before % kTileRows + count)});
@@ -279,6 +333,8 @@ void TileStore::write_from(Backend& reader, const RowSource& rows, std::span<con
   reserve_tables(slots_ + rows.count(), keys_ + (keys.empty() ? rows.count() : std::ranges::count_if(keys, is_new)),
                  /*ahead=*/true);
   rows_until_refit_ -= rows.count();
+  rows_until_survey_ -= rows.count();
+  keeps_order_ = false;
   for (const int64_t key : keys) {
     if (!is_new(key)) kill(slot_of(key));
   }
@@ -313,8 +369,7 @@ void TileStore::rewind() {
     row_pool_.retire(blocks_[tile].rows);
     code_pool_.retire(blocks_[tile].codes);
   }
-  blocks_.resize(0);
-  tiles_.resize(0);
+  resize_tiles(0);
   for (CowArray<uint32_t>* table : std::array<CowArray<uint32_t>*, 3>{&live_, &key_offsets_, &slot_offsets_})
     *table = CowArray<uint32_t>();
   slots_ = keys_ = 0;

@@ -87,10 +87,11 @@ class HostTiles final : public TileOperations {
   }
 
   void place(std::span<const float* const> rows, const CellTable& table, std::span<CellChoice> choices) override {
-for_each_index(std::ssize(rows), items_per_task(table.pitch + int64_t{16} * table.cells), [&](int64_t i) { choices[i] = table.place(rows[i]); });
-}
+    for_each_index(std::ssize(rows), items_per_task(table.pitch + int64_t{16} * table.cells),
+                   [&](int64_t i) { choices[i] = table.place(rows[i]); });
+  }
 
-void search(const StoreView& store, const Search& search) override {
+  void search(const StoreView& store, const Search& search) override {
     if (!is_screened(store.metric)) return scan_plainly(store, search);
     search_tiles(kernels_, store, search, gate_, *accounts_);
   }

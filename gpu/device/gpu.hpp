@@ -17,7 +17,7 @@ struct Gpu {
   int device = 0;
   Card card;
   std::atomic<bool> screen_loaded = false;
-std::atomic<bool> cell_screen_loaded = false;
+  std::atomic<bool> cell_screen_loaded = false;
 
   /// Throws as make_backend does.
   static std::shared_ptr<Gpu> open(std::shared_ptr<Resources> resources, int device);

@@ -44,9 +44,9 @@ static_assert(Geometry::of(1).width == kStepBytes);
 
 /// A bit for each row of `group` that exists in a store of `rows` rows.
 NEARSIDE_ANYWHERE inline uint32_t stored_rows(uint32_t group, uint32_t rows) {
-const uint32_t first = group * kGroupRows;
-if (first >= rows) return 0;
-return rows - first >= kGroupRows ? ~0U : (1U << (rows - first)) - 1;
+  const uint32_t first = group * kGroupRows;
+  if (first >= rows) return 0;
+  return rows - first >= kGroupRows ? ~0U : (1U << (rows - first)) - 1;
 }
 
 /// A thread of a tensor-core product gets slots 8j + 2t and 8j + 2t + 1. This order makes them consecutive rows.

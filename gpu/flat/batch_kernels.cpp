@@ -10,18 +10,18 @@ BatchKernels::BatchKernels(Gpu& gpu, const KernelQueue& queue, const SearchPlan&
   if (plan.path == Path::tensor && !gpu.screen_loaded) {
     load_screen_kernels(queue.runtime, card_.loop, card_.shared_bytes);
     load_tiled_scan(queue.runtime);
-gpu.screen_loaded = true;
-}
-if (plan.path == Path::tensor && has_cells() && !gpu.cell_screen_loaded) {
-load_cell_screen_kernels(queue.runtime, card_.loop, card_.shared_bytes);
-gpu.cell_screen_loaded = true;
-}
+    gpu.screen_loaded = true;
+  }
+  if (plan.path == Path::tensor && has_cells() && !gpu.cell_screen_loaded) {
+    load_cell_screen_kernels(queue.runtime, card_.loop, card_.shared_bytes);
+    gpu.cell_screen_loaded = true;
+  }
 }
 
 void BatchKernels::run(const Rows& source) const {
   prepare(source);
-visit_cells();
-if (plan_.path == Path::few) {
+  visit_cells();
+  if (plan_.path == Path::few) {
     few_scan();
     few_refine();
     return;
@@ -40,30 +40,32 @@ void BatchKernels::prepare(const Rows& source) const {
 }
 
 void BatchKernels::visit_cells() const {
-constexpr uint32_t kCoderBlocksPerSm = 6;  // From the __launch_bounds__ of code_visits_kernel.
-if (!has_cells()) return;
-const CellSearch search = for_batch(space_.cells);
-if (plan_.path == Path::tensor) {
-launch_order_tiles(queue_, search);
-launch_choose_cells(queue_, search);
-}
-launch_code_visits(queue_, search, kCoderBlocksPerSm * card_.multiprocessors);
+  constexpr uint32_t kCoderBlocksPerSm = 6;  // From the __launch_bounds__ of code_visits_kernel.
+  if (!has_cells()) return;
+  const CellSearch search = for_batch(space_.cells);
+  if (plan_.path == Path::tensor) {
+    launch_order_tiles(queue_, search);
+    launch_choose_cells(queue_, search);
+  }
+  launch_code_visits(queue_, search, kCoderBlocksPerSm * card_.multiprocessors);
 }
 
 void BatchKernels::few_scan() const { launch_few_scan(queue_, for_batch(space_.few)); }
 void BatchKernels::few_refine() const { launch_few_refine(queue_, for_batch(space_.few)); }
 
 void BatchKernels::sample() const {
-has_cells() ? launch_cell_samples(queue_, cell_screen(space_.cells.sampling)) : launch_screen_samples(queue_, screen_of(space_.samples.tiles));
+  has_cells() ? launch_cell_samples(queue_, cell_screen(space_.cells.sampling))
+              : launch_screen_samples(queue_, screen_of(space_.samples.tiles));
 }
 
 void BatchKernels::estimate() const {
-  launch_estimate_thresholds(
-      queue_, {context_.queries, space_.samples, plan_.sample_rank, space_.refine.candidates.thresholds, space_.cells.sample_counts});
+  launch_estimate_thresholds(queue_, {context_.queries, space_.samples, plan_.sample_rank,
+                                      space_.refine.candidates.thresholds, space_.cells.sample_counts});
 }
 
 void BatchKernels::screen() const {
-has_cells() ? launch_cell_candidates(queue_, cell_screen(space_.cells.screening)) : launch_screen_candidates(queue_, screen_of(context_.store.tile_count()));
+  has_cells() ? launch_cell_candidates(queue_, cell_screen(space_.cells.screening))
+              : launch_screen_candidates(queue_, screen_of(context_.store.tile_count()));
 }
 
 void BatchKernels::refine() const {
@@ -73,20 +75,20 @@ void BatchKernels::refine() const {
 }
 
 void BatchKernels::exact_scan() const {
-if (space_.exact.tiled.takes(context_.queries.count)) launch_tiled_scan(queue_, for_batch(space_.exact));
-launch_exact_scan(queue_, for_batch(space_.exact));
+  if (space_.exact.tiled.takes(context_.queries.count)) launch_tiled_scan(queue_, for_batch(space_.exact));
+  launch_exact_scan(queue_, for_batch(space_.exact));
 }
 
 Screen BatchKernels::cell_screen(const CellItems& work) const {
-Screen screen = screen_of(1);
-screen.slices = card_.multiprocessors;
-screen.queries.bounds = space_.cells.visit_bounds;
-screen.queries.codes = space_.cells.visit_codes;
-if (screen.queries.masks == nullptr) screen.queries.shared_mask = space_.cells.mask;
-screen.visits = space_.cells.visits;
-screen.order = space_.cells.order;
-screen.work = work;
-return screen;
+  Screen screen = screen_of(1);
+  screen.slices = card_.multiprocessors;
+  screen.queries.bounds = space_.cells.visit_bounds;
+  screen.queries.codes = space_.cells.visit_codes;
+  if (screen.queries.masks == nullptr) screen.queries.shared_mask = space_.cells.mask;
+  screen.visits = space_.cells.visits;
+  screen.order = space_.cells.order;
+  screen.work = work;
+  return screen;
 }
 
 Screen BatchKernels::screen_of(uint32_t tiles) const {

@@ -16,8 +16,8 @@ class BatchKernels {
   void run(const Rows& source) const;
 
   void prepare(const Rows& source) const;
-/// Does nothing in a store with no cells.
-void visit_cells() const;
+  /// Does nothing in a store with no cells.
+  void visit_cells() const;
   void few_scan() const;
   void few_refine() const;
   void sample() const;
@@ -28,8 +28,8 @@ void visit_cells() const;
 
  private:
   bool has_cells() const { return space_.cells.visits != nullptr; }
-Screen screen_of(uint32_t tiles) const;
-Screen cell_screen(const CellItems& work) const;
+  Screen screen_of(uint32_t tiles) const;
+  Screen cell_screen(const CellItems& work) const;
   template <typename Arguments>
   Arguments for_batch(Arguments arguments) const {
     arguments.context = context_;

@@ -36,7 +36,8 @@ __global__ void count_tiles_kernel(const __grid_constant__ CellSearch search) {
   const uint32_t counted = __ballot_sync(kAllLanes, rows > 0);
   if (rows == 0) return;
   const uint32_t cell = store.cell_of(tile);
-  const float norm = reinterpret_cast<const TileTrailer*>(store.tiles[tile].codes + tile_code_bytes(store.geometry))->bounds.norm;
+  const float norm =
+      reinterpret_cast<const TileTrailer*>(store.tiles[tile].codes + tile_code_bytes(store.geometry))->bounds.norm;
   const uint32_t peers = __match_any_sync(counted, cell);
   const int leader = __ffs(static_cast<int>(peers)) - 1;
   const uint32_t all_rows = __reduce_add_sync(peers, rows);
@@ -65,7 +66,8 @@ __global__ __launch_bounds__(kPlainThreads) void place_tiles_kernel(const __grid
   const StoreView& store = search.context.store;
   uint32_t own[kOwn];
 #pragma unroll
-  for (uint32_t i = 0; i < kOwn; ++i) own[i] = threadIdx.x * kOwn + i < store.cells ? search.facts[threadIdx.x * kOwn + i].tiles : 0;
+  for (uint32_t i = 0; i < kOwn; ++i)
+    own[i] = threadIdx.x * kOwn + i < store.cells ? search.facts[threadIdx.x * kOwn + i].tiles : 0;
   Scan(scan).ExclusiveSum(own, own);
 #pragma unroll
   for (uint32_t i = 0; i < kOwn; ++i) {
@@ -96,7 +98,8 @@ __device__ uint32_t keep_first_rows(const CellSearch& search, uint32_t* order, u
     tiles = kept;
   }
   const auto slot_at = [&](uint32_t i) { return order[i / kTileRows] * kTileRows + i % kTileRows; };
-  const uint32_t last = block_select(tiles * kTileRows, search.k, [&](uint32_t i) { return key_if_allowed(search, slot_at(i)); });
+  const uint32_t last =
+      block_select(tiles * kTileRows, search.k, [&](uint32_t i) { return key_if_allowed(search, slot_at(i)); });
   for (uint32_t i = threadIdx.x; i < tiles * kTileRows; i += blockDim.x) {
     const uint32_t rows = __ballot_sync(kAllLanes, key_if_allowed(search, slot_at(i)) <= last);
     if (lane_id() == 0) search.mask[slot_at(i) / kGroupRows] = rows;

@@ -16,15 +16,21 @@ struct CellWork {
 
   __device__ uint32_t first_query() const { return item.first_visit; }
   __device__ int query_tiles() const { return uniform(static_cast<int>(ceil_div(item.visits, kQueryTileSize))); }
-  __device__ int warpgroups() const { return screen.shape.fixed_steps > 0 ? max_query_tiles(Loop::kLoop) / query_tiles() : 1; }
+  __device__ int warpgroups() const {
+    return screen.shape.fixed_steps > 0 ? max_query_tiles(Loop::kLoop) / query_tiles() : 1;
+  }
   __device__ bool has(uint32_t visit) const { return visit - item.first_visit < item.visits; }
   __device__ const QueryBounds& bounds(uint32_t visit) const { return screen.queries.bounds[written(visit)]; }
-  __device__ const uint32_t* mask(uint32_t visit) const { return screen.queries.mask(screen.visits[written(visit)].query); }
+  __device__ const uint32_t* mask(uint32_t visit) const {
+    return screen.queries.mask(screen.visits[written(visit)].query);
+  }
 
   __device__ uint32_t first_turn() const { return item.first_turn; }
   __device__ uint32_t step() const { return 1; }
   __device__ uint32_t end_turn() const { return item.end_turn; }
-  __device__ uint32_t tile_at(uint32_t turn) const { return __ldg(screen.order + item.first_tile + sampled_tile(turn, item.stride)); }
+  __device__ uint32_t tile_at(uint32_t turn) const {
+    return __ldg(screen.order + item.first_tile + sampled_tile(turn, item.stride));
+  }
   __device__ bool read_once() const { return false; }
 
   /// The visits that pad a query tile were never written, and borrow the first.
@@ -43,7 +49,9 @@ class CellSampleEpilogue {
       const uint32_t own = first + which * kQueryGap;
       visits_[which] = screen.visits[work.written(own)];
       visits_[which].offset += work.bounds(own).rounding;
-      visits_[which].first_sample = work.has(own) ? visits_[which].query * screen.samples.per_query() + visits_[which].first_sample + lane_id() % kGroupsPerTile : kNoSample;
+      visits_[which].first_sample = work.has(own) ? visits_[which].query * screen.samples.per_query() +
+                                                        visits_[which].first_sample + lane_id() % kGroupsPerTile
+                                                  : kNoSample;
     }
   }
 
@@ -58,7 +66,8 @@ class CellSampleEpilogue {
       const float score = own.bound.likely_score(own.levels.top(), likely_error_share(screen_.store.geometry.dim));
       const bool any = own.allowed != 0 && group * kGroupRows < screen_.store.rows;
       if (visits_[which].first_sample == kNoSample) continue;
-      screen_.samples.scores[visits_[which].first_sample + turn * kGroupsPerTile] = any ? visits_[which].merit(score) : -kInfinity;
+      screen_.samples.scores[visits_[which].first_sample + turn * kGroupsPerTile] =
+          any ? visits_[which].merit(score) : -kInfinity;
     }
   }
 
@@ -74,7 +83,9 @@ class CellSampleEpilogue {
 /// Every warp of the block meets here, though from different places in the code.
 __device__ void meet() { asm volatile("barrier.sync 1;" ::: "memory"); }
 
-__device__ CellItem item_at(const CellItems& work, uint32_t number) { return number < work.counters[0] ? work.items[number] : CellItem{}; }
+__device__ CellItem item_at(const CellItems& work, uint32_t number) {
+  return number < work.counters[0] ? work.items[number] : CellItem{};
+}
 
 template <typename Loop>
 __device__ void produce_items(const Screen& screen, uint32_t shared, CellItem* items, int warp) {
@@ -82,7 +93,8 @@ __device__ void produce_items(const Screen& screen, uint32_t shared, CellItem* i
   const Ring ring(screen.shape, shared);
   if (leads) items[0] = item_at(screen.work, blockIdx.x);
   for (int turn = 0;; turn ^= 1) {
-    if (leads && items[turn].visits > 0) init_barriers<Loop>(ring, static_cast<int>(ceil_div(items[turn].visits, kQueryTileSize)));
+    if (leads && items[turn].visits > 0)
+      init_barriers<Loop>(ring, static_cast<int>(ceil_div(items[turn].visits, kQueryTileSize)));
     meet();
     if (items[turn].visits == 0) return;
     run_producer<Loop>(screen, CellWork<Loop>{screen, items[turn]}, shared, warp);
@@ -103,7 +115,8 @@ __device__ void consume_items(const Screen& screen, uint32_t shared, const CellI
     if (items[turn].visits == 0) return;
     const CellWork<Loop> work{screen, items[turn]};
     if (const int query_tiles = work.query_tiles(); group < query_tiles * work.warpgroups()) {
-      consume_at_width<Loop, Epilogue, true>(screen, work, shared, uniform(group % query_tiles), uniform(group / query_tiles));
+      consume_at_width<Loop, Epilogue, true>(screen, work, shared, uniform(group % query_tiles),
+                                             uniform(group / query_tiles));
     }
     Loop::fence_copies();  // The next item's copies overwrite what this thread has read.
     meet();
@@ -133,13 +146,15 @@ __global__ __launch_bounds__(kThreads<Loop>, 1) void cell_screen_kernel(const __
 
 template <typename Epilogue>
 auto cell_kernel_for(MainLoop loop) {
-  return loop == MainLoop::hopper ? cell_screen_kernel<HopperLoop, Epilogue> : cell_screen_kernel<PortableLoop, Epilogue>;
+  return loop == MainLoop::hopper ? cell_screen_kernel<HopperLoop, Epilogue>
+                                  : cell_screen_kernel<PortableLoop, Epilogue>;
 }
 
 template <typename Epilogue>
 void launch_cell_screen(const KernelQueue& queue, const Screen& screen) {
   const unsigned threads = screen.shape.loop == MainLoop::hopper ? kThreads<HopperLoop> : kThreads<PortableLoop>;
-  queue.launch_dependent(cell_kernel_for<Epilogue>(screen.shape.loop), {screen.slices, 1, threads, screen.shape.shared_bytes()}, screen);
+  queue.launch_dependent(cell_kernel_for<Epilogue>(screen.shape.loop),
+                         {screen.slices, 1, threads, screen.shape.shared_bytes()}, screen);
 }
 
 }  // namespace
@@ -149,8 +164,12 @@ void load_cell_screen_kernels(Runtime& runtime, MainLoop loop, size_t max_shared
   runtime.load_kernel(reinterpret_cast<const void*>(cell_kernel_for<CandidateEpilogue<true>>(loop)), max_shared_bytes);
 }
 
-void launch_cell_samples(const KernelQueue& queue, const Screen& screen) { launch_cell_screen<CellSampleEpilogue>(queue, screen); }
+void launch_cell_samples(const KernelQueue& queue, const Screen& screen) {
+  launch_cell_screen<CellSampleEpilogue>(queue, screen);
+}
 
-void launch_cell_candidates(const KernelQueue& queue, const Screen& screen) { launch_cell_screen<CandidateEpilogue<true>>(queue, screen); }
+void launch_cell_candidates(const KernelQueue& queue, const Screen& screen) {
+  launch_cell_screen<CandidateEpilogue<true>>(queue, screen);
+}
 
 }  // namespace nearside::gpu

@@ -1,4 +1,5 @@
-// Picks each query's cells by the triangle inequality, and codes it about their centres. docs/exactness.md has the proof.
+// Picks each query's cells by the triangle inequality, and codes it about their centres. docs/exactness.md has the
+// proof.
 #include <cub/warp/warp_scan.cuh>
 
 #include "gpu/device/distance.cuh"
@@ -42,7 +43,8 @@ __device__ void measure_centres(const CellSearch& search, float (&distances)[kCh
   const QueryView& queries = search.context.queries;
   const float* vectors[kChoosers];
 #pragma unroll
-  for (int q = 0; q < kChoosers; ++q) vectors[q] = queries.vectors + size_t{min(blockIdx.x * kChoosers + q, queries.count - 1)} * store.geometry.pitch;
+  for (int q = 0; q < kChoosers; ++q)
+    vectors[q] = queries.vectors + size_t{min(blockIdx.x * kChoosers + q, queries.count - 1)} * store.geometry.pitch;
   constexpr uint32_t kWarpCells = kRows * kWarpSize / kOctetLanes;
   for (uint32_t first = warp_id() * kWarpCells; first < store.cells; first += kChoosers * kWarpCells) {
     const uint32_t cell = first + lane_id() / kOctetLanes * kRows;
@@ -74,7 +76,9 @@ __global__ __launch_bounds__(kPlainThreads, 2) void choose_cells_kernel(const __
   double squares = 0;
   for (int i = lane_id(); i < store.geometry.dim; i += kWarpSize) squares += double{vector[i]} * vector[i];
   const float length = rounded_up(sqrt(lanes_sum(squares)));
-  const auto range_of = [&](uint32_t cell) { return CostRange::of(store, search.facts[cell], distances[warp_id()][cell], length); };
+  const auto range_of = [&](uint32_t cell) {
+    return CostRange::of(store, search.facts[cell], distances[warp_id()][cell], length);
+  };
 
   // The rows of a cell are counted under the shared mask, so they say nothing about a query's own.
   float ceiling = kInfinity;
@@ -92,7 +96,8 @@ __global__ __launch_bounds__(kPlainThreads, 2) void choose_cells_kernel(const __
     uint32_t before = wanted ? search.facts[cell].tiles / search.facts[cell].stride * kGroupsPerTile : 0;
     uint32_t all = 0;
     Scan(scans[warp_id()]).ExclusiveSum(before, before, all);
-    const uint32_t made = __shfl_sync(kAllLanes, lane_id() == 0 ? atomicAdd(search.made_count, __popc(visitors)) : 0, 0);
+    const uint32_t made =
+        __shfl_sync(kAllLanes, lane_id() == 0 ? atomicAdd(search.made_count, __popc(visitors)) : 0, 0);
     if (wanted) {
       const uint32_t visit = cell * search.cell_visits + atomicAdd(&search.facts[cell].visits, 1);
       search.visits[visit] = {query, samples + before, 0, 0};
@@ -127,10 +132,16 @@ __device__ void make_items(const CellSearch& search, bool sampling) {
     const uint32_t turns = facts.tiles / stride_of(facts);
     const uint32_t runs = ceil_div(turns, length);
     const uint32_t run = ceil_div(turns, runs);
-    CellItem* item = work.items + atomicAdd(work.counters, ceil_div(turns, run) * ceil_div(facts.visits, search.block_visits));
+    CellItem* item =
+        work.items + atomicAdd(work.counters, ceil_div(turns, run) * ceil_div(facts.visits, search.block_visits));
     for (uint32_t turn = 0; turn < turns; turn += run) {
       for (uint32_t visit = 0; visit < facts.visits; visit += search.block_visits) {
-        *item++ = {cell * search.cell_visits + visit, min(facts.visits - visit, search.block_visits), facts.first_tile, stride_of(facts), turn, min(turn + run, turns)};
+        *item++ = {cell * search.cell_visits + visit,
+                   min(facts.visits - visit, search.block_visits),
+                   facts.first_tile,
+                   stride_of(facts),
+                   turn,
+                   min(turn + run, turns)};
       }
     }
   }
@@ -154,7 +165,8 @@ __global__ __launch_bounds__(kCoders* kWarpSize, 6) void code_visits_kernel(cons
     store.centering = search.context.store.centering_of(number / search.cell_visits);
     QueryKind& kind = queries.bounds[visit.query].kind;
     const float* vector = queries.vectors + size_t{visit.query} * store.geometry.pitch;
-    const QueryBounds bounds = code_or_clear(store, vector, kind != QueryKind::not_finite, search.visit_codes, number, segments[warp_id()]);
+    const QueryBounds bounds =
+        code_or_clear(store, vector, kind != QueryKind::not_finite, search.visit_codes, number, segments[warp_id()]);
     if (lane_id() != 0) continue;
     if (bounds.kind == QueryKind::too_large) kind = QueryKind::too_large;
     visit.offset = __double2float_rd(bounds.offset);

@@ -14,7 +14,7 @@ struct alignas(16) CellFacts {
   float radius;  ///< At least the distance from the centre to each row. 0 only if all are the centre.
   uint32_t visits;
   uint32_t first_tile;
-  uint32_t stride;     ///< One tile in this many is sampled.
+  uint32_t stride;    ///< One tile in this many is sampled.
   float centre_norm;  ///< At least the centre's length.
 };
 
@@ -26,7 +26,7 @@ struct CellSearch {
   uint32_t block_visits = 0;  ///< The most in an item.
   uint32_t wanted_items = 0;  ///< About how many the work is cut into.
 
-  CellFacts* facts = nullptr;  ///< Null where every query visits every cell, and nothing is sampled.
+  CellFacts* facts = nullptr;      ///< Null where every query visits every cell, and nothing is sampled.
   uint32_t* tickets = nullptr;     ///< For each tile, its place in its cell.
   uint32_t* least_keys = nullptr;  ///< For each tile whose rows are its centre.
   uint32_t* order = nullptr;

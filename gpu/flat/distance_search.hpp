@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/backend/tiles.hpp"
 #include "gpu/device/gpu.hpp"
 
 namespace nearside::gpu {

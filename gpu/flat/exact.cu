@@ -146,15 +146,15 @@ __global__ __launch_bounds__(kThreads, 2) void exact_scan_kernel(const __grid_co
   const uint32_t count = scan.only.count != nullptr ? *scan.only.count : scan.context.queries.count;
   if (count == 0) return;
   if (scan.tiled.takes(count)) {
-const size_t pooled = size_t{scan.tiled.slices(count, scan.context.store.tile_count())} * scan.keys.k;
-for (uint32_t i = blockIdx.x; i < count; i += gridDim.x) {
-BestKeys best(scan.keys, states[0]);
-best.start_from(scan.tiled.pool.keys + i * pooled, scan.tiled.pool.counters[i]);
-best.write(scan.context.results, scan.context.store.metric, scan.only.numbers[i]);
-}
-return;
-}
-const uint32_t teams = ceil_div(count, kSize);
+    const size_t pooled = size_t{scan.tiled.slices(count, scan.context.store.tile_count())} * scan.keys.k;
+    for (uint32_t i = blockIdx.x; i < count; i += gridDim.x) {
+      BestKeys best(scan.keys, states[0]);
+      best.start_from(scan.tiled.pool.keys + i * pooled, scan.tiled.pool.counters[i]);
+      best.write(scan.context.results, scan.context.store.metric, scan.only.numbers[i]);
+    }
+    return;
+  }
+  const uint32_t teams = ceil_div(count, kSize);
   const uint32_t slices = max(1U, min(gridDim.x / teams, scan.max_slices));
   for (uint32_t item = blockIdx.x; item < teams * slices; item += gridDim.x) {
     const uint32_t first = item % teams * kSize;

@@ -9,29 +9,32 @@ namespace nearside::gpu {
 inline constexpr uint32_t kExactTeam = 8;  ///< Queries that share one pass over the rows.
 inline constexpr uint32_t kExactBurst = 2 * kTileRows;
 
-inline constexpr uint32_t kProductQueries = 64;  ///< Of a block of the tiled scan, like the rows that it takes at a time.
+inline constexpr uint32_t kProductQueries =
+    64;  ///< Of a block of the tiled scan, like the rows that it takes at a time.
 inline constexpr uint32_t kMinProductQueries = kProductQueries / 2;
 
 /// The exact scan as a tiled matrix product, for many queries at once. It leaves each query's best keys from each slice
 /// of the rows in `pool`, and launch_exact_scan() then only merges those.
 struct TiledScan {
-uint32_t blocks = 0;  ///< 0 if there is none.
-uint32_t max_items = 0;  ///< Teams of kProductQueries times slices. No fewer than the teams.
-KeySpace keys;           ///< In scratch, a list for each query of a block.
-MergeBuffer pool;        ///< max_items * kProductQueries * k keys.
+  uint32_t blocks = 0;     ///< 0 if there is none.
+  uint32_t max_items = 0;  ///< Teams of kProductQueries times slices. No fewer than the teams.
+  KeySpace keys;           ///< In scratch, a list for each query of a block.
+  MergeBuffer pool;        ///< max_items * kProductQueries * k keys.
 
-NEARSIDE_ANYWHERE bool takes(uint32_t queries) const { return blocks > 0 && queries >= kMinProductQueries; }
+  NEARSIDE_ANYWHERE bool takes(uint32_t queries) const { return blocks > 0 && queries >= kMinProductQueries; }
 
-/// The fewest slices that leave few blocks idle in the last round.
-NEARSIDE_ANYWHERE uint32_t slices(uint32_t queries, uint32_t tiles) const {
-const uint32_t teams = ceil_div(queries, kProductQueries);
-const auto busy = [&](uint32_t count) { return static_cast<float>(teams * count) / static_cast<float>(round_up(teams * count, blocks)); };
-uint32_t best = 1;
-for (uint32_t count = 2; teams * count <= max_items && count <= tiles && busy(best) < 0.97F; ++count) {
-if (busy(count) > busy(best)) best = count;
-}
-return best;
-}
+  /// The fewest slices that leave few blocks idle in the last round.
+  NEARSIDE_ANYWHERE uint32_t slices(uint32_t queries, uint32_t tiles) const {
+    const uint32_t teams = ceil_div(queries, kProductQueries);
+    const auto busy = [&](uint32_t count) {
+      return static_cast<float>(teams * count) / static_cast<float>(round_up(teams * count, blocks));
+    };
+    uint32_t best = 1;
+    for (uint32_t count = 2; teams * count <= max_items && count <= tiles && busy(best) < 0.97F; ++count) {
+      if (busy(count) > busy(best)) best = count;
+    }
+    return best;
+  }
 };
 
 /// The blocks divide the work among themselves once they know how many queries there are, so the host need not.
@@ -42,7 +45,7 @@ struct ExactScan {
   uint32_t max_slices = 0;   ///< Blocks that may share a query.
   KeySpace keys;             ///< Its `lists`, 1 or kExactTeam, is the size of a team of queries.
   MergeBuffer merge_buffer;  ///< blocks * lists * k keys and counters for blocks * lists queries, if max_slices > 1.
-TiledScan tiled;
+  TiledScan tiled;
 };
 /// Must precede the first tiled scan on the current device.
 void load_tiled_scan(Runtime& runtime);

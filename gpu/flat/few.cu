@@ -83,11 +83,11 @@ __global__ __launch_bounds__(kTileRows,
   const uint32_t tiles = store.tile_count();
   const int pieces = store.geometry.width / kPieceBytes;
   const int row = row_of_slot(static_cast<int>(threadIdx.x));
-  
+
   uint64_t estimates[kQueries] = {};
 
   const int8_t* next = store.tiles[blockIdx.x].codes;
-uint32_t next_cell = kCells ? store.tile_cells[blockIdx.x] : 0;
+  uint32_t next_cell = kCells ? store.tile_cells[blockIdx.x] : 0;
   const bool ahead = kQueries == 1 && pieces >= 8;  // More queries have no registers to spare.
   Pieces<8> head{};  // Of the next tile. The first is on its way while the queries are prepared.
   if (ahead) head = Pieces<8>::load(search, blockIdx.x, next, 0);
@@ -95,9 +95,10 @@ uint32_t next_cell = kCells ? store.tile_cells[blockIdx.x] : 0;
   for (uint32_t tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
     const int8_t* codes = next;
     const uint32_t first_visit = next_cell * kQueryTileSize;
-if (tile + gridDim.x < tiles) next = store.tiles[tile + gridDim.x].codes;
-if (kCells && tile + gridDim.x < tiles) next_cell = store.tile_cells[tile + gridDim.x];
-const auto* query_codes = reinterpret_cast<const int4*>(kCells ? search.visit_codes + size_t{first_visit} * store.geometry.width : queries.codes);
+    if (tile + gridDim.x < tiles) next = store.tiles[tile + gridDim.x].codes;
+    if (kCells && tile + gridDim.x < tiles) next_cell = store.tile_cells[tile + gridDim.x];
+    const auto* query_codes = reinterpret_cast<const int4*>(
+        kCells ? search.visit_codes + size_t{first_visit} * store.geometry.width : queries.codes);
     const auto* trailer = reinterpret_cast<const TileTrailer*>(codes + tile_code_bytes(store.geometry));
     const TileBounds tile_bounds = trailer->bounds;
     const int penalty = trailer->penalties[row];
@@ -118,12 +119,15 @@ const auto* query_codes = reinterpret_cast<const int4*>(kCells ? search.visit_co
       const uint32_t* mask = queries.mask(q);
       const bool allowed =
           slot < store.rows && (mask == nullptr || (mask[slot / kGroupRows] >> row % kGroupRows & 1) != 0);
-      const PairBound bound(kCells ? search.visit_bounds[first_visit + q].weights : queries.bounds[q].weights, tile_bounds, store.geometry.width);
-const auto comparable = [&](float score) { return kCells ? search.visits[first_visit + q].merit(score) : score; };
-const int level = sums[q] - penalty * bound.penalty_weight();
-search.bounds[size_t{tiles} * kTileRows * q + slot] = allowed ? comparable(bound.score_upper_bound(level)) : nanf("");
-if (allowed) estimates[q] = max(estimates[q], uint64_t{ordered_bits(comparable(bound.likely_score(level, 0)))} << 32 | slot);
-}
+      const PairBound bound(kCells ? search.visit_bounds[first_visit + q].weights : queries.bounds[q].weights,
+                            tile_bounds, store.geometry.width);
+      const auto comparable = [&](float score) { return kCells ? search.visits[first_visit + q].merit(score) : score; };
+      const int level = sums[q] - penalty * bound.penalty_weight();
+      search.bounds[size_t{tiles} * kTileRows * q + slot] =
+          allowed ? comparable(bound.score_upper_bound(level)) : nanf("");
+      if (allowed)
+        estimates[q] = max(estimates[q], uint64_t{ordered_bits(comparable(bound.likely_score(level, 0)))} << 32 | slot);
+    }
   }
   score_block_best(search, estimates);
 }
@@ -196,10 +200,10 @@ __global__ __launch_bounds__(kFewRefineThreads, 2) void few_refine_kernel(const 
 }  // namespace
 
 void launch_few_scan(const KernelQueue& queue, const FewSearch& search) {
-const bool one = search.context.queries.count == 1;
-auto kernel = one ? few_scan_kernel<1, false> : few_scan_kernel<kFewQueries, false>;
-if (search.visits != nullptr) kernel = one ? few_scan_kernel<1, true> : few_scan_kernel<kFewQueries, true>;
-queue.launch_dependent(kernel, {search.scan_blocks, 1, kTileRows, 0}, search);
+  const bool one = search.context.queries.count == 1;
+  auto kernel = one ? few_scan_kernel<1, false> : few_scan_kernel<kFewQueries, false>;
+  if (search.visits != nullptr) kernel = one ? few_scan_kernel<1, true> : few_scan_kernel<kFewQueries, true>;
+  queue.launch_dependent(kernel, {search.scan_blocks, 1, kTileRows, 0}, search);
 }
 
 void launch_few_refine(const KernelQueue& queue, const FewSearch& search) {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "gpu/device/kernel_queue.hpp"
-#include "gpu/select/search_context.hpp"
 #include "gpu/flat/screen.hpp"
+#include "gpu/select/search_context.hpp"
 
 namespace nearside::gpu {
 
@@ -22,10 +22,10 @@ struct FewSearch {
   KeySpace keys;
   MergeBuffer merge_buffer;
 
-// For a store with cells, a query tile of visits to each. `bounds` then holds merits.
-const CellVisit* visits = nullptr;
-const QueryBounds* visit_bounds = nullptr;
-const int8_t* visit_codes = nullptr;
+  // For a store with cells, a query tile of visits to each. `bounds` then holds merits.
+  const CellVisit* visits = nullptr;
+  const QueryBounds* visit_bounds = nullptr;
+  const int8_t* visit_codes = nullptr;
 };
 
 /// Reads the codes once and writes `bounds` and `block_best`.

@@ -56,6 +56,7 @@ constexpr uint32_t kGroupsPerResult = 8;  // With fewer row groups per result, s
 constexpr uint64_t kBaseCandidates = 4096;
 constexpr uint64_t kCandidatesPerResult = 8;
 constexpr uint32_t kBaseSurvivors = 2048;
+constexpr uint32_t kBaseTiledSurvivors = 256;  // Where the tiled scan would take the query.
 constexpr uint32_t kRowsPerSurvivor = 32;
 constexpr uint32_t kSurvivorsPerResult = 8;
 constexpr uint32_t kRowsPerExtraSurvivor = 8;  // Caps the survivors that a large k adds.
@@ -100,7 +101,7 @@ uint32_t cached_tiles(const SearchShape& shape, const Card& card) {
 /// A screen costs launches, which small jobs do not earn back, and cannot narrow a large share of the rows.
 Path quickest_path(const SearchShape& shape, const Card& card) {
   // Too dense for int8 codes about one centre.
-if (shape.geometry.dim <= kMaxDenseDim && shape.rows > kDenseRows && shape.cells == 1) return Path::exact;
+  if (shape.geometry.dim <= kMaxDenseDim && shape.rows > kDenseRows && shape.cells == 1) return Path::exact;
   if (shape.k > shape.rows / (shape.queries > kFewQueries ? kTensorRowsPerResult : kFewRowsPerResult))
     return Path::exact;
   if (shape.queries > kFewQueries) {
@@ -125,15 +126,15 @@ ScreenShape screen_shape(const Card& card, int width, int query_tiles, bool resi
   }
   shape.stages = std::min((static_cast<int>(card.shared_bytes) - shape.ring_offset) / shape.stage_bytes, kMaxStages);
   // With cells, each item has its own number of warpgroups.
-shape.stages -= shape.stages % (cells && shape.fixed_steps > 0 ? max_query_tiles(card.loop) : shape.warpgroups);
+  shape.stages -= shape.stages % (cells && shape.fixed_steps > 0 ? max_query_tiles(card.loop) : shape.warpgroups);
   return shape;
 }
 
 /// Queries that stay in shared memory are read once, and the more a block has, the fewer times the rows are read.
 ScreenShape plan_screen(const SearchShape& shape, const Card& card) {
   const int width = shape.geometry.width;
-const bool cells = shape.cells > 1;
-const auto most =
+  const bool cells = shape.cells > 1;
+  const auto most =
       static_cast<int>(std::min<int64_t>(max_query_tiles(card.loop), ceil_div(shape.queries, kQueryTileSize)));
   for (int query_tiles = most; query_tiles >= std::min(most, 2); --query_tiles) {
     const ScreenShape resident = screen_shape(card, width, query_tiles, true, kStageDepth, cells);
@@ -149,14 +150,14 @@ void plan_samples(const SearchShape& shape, SearchPlan& plan) {
   const double per_candidate = (few ? kSmallBatchSampleBytes : kSampleBytes) * std::min(shape.k, kSampleK) / kSampleK;
   const double balance = std::sqrt(static_cast<double>(shape.rows) * shape.geometry.width / per_candidate);
   auto stride = static_cast<uint32_t>(std::clamp(std::round(balance), 1.0, kMaxSampleStride));
-if (shape.cells > 1) {
-plan.max_cell_stride = std::clamp(static_cast<uint32_t>(kStrideAtOneResult / std::sqrt(shape.k)), 1U, stride);
-plan.min_sampled_tiles = std::max(kMinSampledTiles, shape.k / 2);
-const uint64_t most = uint64_t{2} * plan.min_sampled_tiles * shape.cells + shape.tiles() / plan.max_cell_stride;
-plan.samples = {.stride = 1, .tiles = static_cast<uint32_t>(std::min<uint64_t>(most, shape.tiles()))};
-plan.sample_rank = shape.k;
-return;
-}
+  if (shape.cells > 1) {
+    plan.max_cell_stride = std::clamp(static_cast<uint32_t>(kStrideAtOneResult / std::sqrt(shape.k)), 1U, stride);
+    plan.min_sampled_tiles = std::max(kMinSampledTiles, shape.k / 2);
+    const uint64_t most = uint64_t{2} * plan.min_sampled_tiles * shape.cells + shape.tiles() / plan.max_cell_stride;
+    plan.samples = {.stride = 1, .tiles = static_cast<uint32_t>(std::min<uint64_t>(most, shape.tiles()))};
+    plan.sample_rank = shape.k;
+    return;
+  }
   while (stride > 1 && shape.tiles() / stride < 2 * plan_sample_rank(shape.k, stride)) stride /= 2;
   plan.samples = {.stride = stride, .tiles = shape.tiles() / stride};
   plan.samples.fine = stride == 1 && shape.k > shape.tiles() * kGroupsPerTile / kGroupsPerResult;
@@ -184,11 +185,12 @@ void plan_tensor(const SearchShape& shape, const Card& card, SearchPlan& plan) {
   const uint32_t blocks = is_launch_bound(shape) ? card.multiprocessors : filling_blocks(card, kBatchBlocks);
   plan.batch = std::min(plan.batch, blocks * block_queries);
   if (shape.cells > 1) {
-const size_t query_bytes = shape.cells * (shape.geometry.width + sizeof(CellVisit) + sizeof(QueryBounds)) + sizeof(float) * plan.samples.per_query();
-plan.batch = static_cast<uint32_t>(std::clamp<size_t>(kVisitBytes / query_bytes, 1, plan.batch));
-plan.wanted_items = kItemsPerSm * card.multiprocessors;
-}
-if (plan.batch < shape.queries && plan.batch > block_queries) {
+    const size_t query_bytes = shape.cells * (shape.geometry.width + sizeof(CellVisit) + sizeof(QueryBounds)) +
+                               sizeof(float) * plan.samples.per_query();
+    plan.batch = static_cast<uint32_t>(std::clamp<size_t>(kVisitBytes / query_bytes, 1, plan.batch));
+    plan.wanted_items = kItemsPerSm * card.multiprocessors;
+  }
+  if (plan.batch < shape.queries && plan.batch > block_queries) {
     plan.batch = filling_blocks(card, plan.batch / block_queries) * block_queries;
   }
   const uint32_t head = filling_blocks(card, kFirstBatchBlocks) * block_queries;
@@ -212,19 +214,21 @@ void plan_exact(const SearchShape& shape, const Card& card, SearchPlan& plan) {
 
 /// Not for short rows, whose distances it would mostly spend on zeros.
 void plan_tiled(const SearchShape& shape, const Card& card, SearchPlan& plan) {
-if (plan.batch < kMinProductQueries || shape.k > kMaxTiledK || shape.geometry.pitch < kPartialSums / 2) return;
-plan.tiled_blocks = card.multiprocessors;
-const size_t affordable = kTiledPoolBytes / (sizeof(Key) * kProductQueries * shape.k);
-plan.tiled_items = static_cast<uint32_t>(std::clamp<size_t>(affordable, plan.tiled_blocks, kTiledRounds * plan.tiled_blocks));
+  if (plan.batch < kMinProductQueries || shape.k > kMaxTiledK || shape.geometry.pitch < kPartialSums / 2) return;
+  plan.tiled_blocks = card.multiprocessors;
+  plan.max_survivors -= kBaseSurvivors - kBaseTiledSurvivors;
+  const size_t affordable = kTiledPoolBytes / (sizeof(Key) * kProductQueries * shape.k);
+  plan.tiled_items =
+      static_cast<uint32_t>(std::clamp<size_t>(affordable, plan.tiled_blocks, kTiledRounds * plan.tiled_blocks));
 }
 
 /// Shrinks the plan's workspace one step, cheapest loss first. Returns false if it is already minimal.
 bool shrink(const SearchShape& shape, SearchPlan& plan, size_t room) {
   if (plan.path == Path::few) return false;
   if (plan.tiled_blocks > 0 && exact_scan_bytes(plan) > room / 2) {
-plan.tiled_blocks /= 2;
-plan.tiled_items = plan.tiled_blocks;
-} else if (plan.exact_blocks > 1 && exact_scan_bytes(plan) > room / 2) {
+    plan.tiled_blocks /= 2;
+    plan.tiled_items = plan.tiled_blocks;
+  } else if (plan.exact_blocks > 1 && exact_scan_bytes(plan) > room / 2) {
     plan.exact_blocks /= 2;
   } else if (plan.candidate_capacity > min_candidates(shape)) {
     plan.candidate_capacity = std::max(plan.candidate_capacity / 2, min_candidates(shape));
@@ -259,9 +263,9 @@ SearchPlan plan_path(const SearchShape& shape, const Card& card, Path path) {
     return plan;
   }
   if (path == Path::tensor) {
-plan_tensor(shape, card, plan);
-plan_tiled(shape, card, plan);
-}
+    plan_tensor(shape, card, plan);
+    plan_tiled(shape, card, plan);
+  }
   plan_exact(shape, card, plan);
   return plan;
 }

@@ -34,13 +34,13 @@ struct SearchPlan {
   uint32_t candidate_capacity = 0;
 
   // For a store with cells, as in CellSearch.
-uint32_t min_sampled_tiles = 0;
-uint32_t max_cell_stride = 0;
-uint32_t wanted_items = 0;
+  uint32_t min_sampled_tiles = 0;
+  uint32_t max_cell_stride = 0;
+  uint32_t wanted_items = 0;
 
-uint32_t tiled_blocks = 0;
-uint32_t tiled_items = 0;
-uint32_t exact_blocks = 0;
+  uint32_t tiled_blocks = 0;
+  uint32_t tiled_items = 0;
+  uint32_t exact_blocks = 0;
   uint32_t exact_slices = 0;
   KeySpace exact_keys;
 };

@@ -1,6 +1,5 @@
 #include "gpu/flat/prepare.hpp"
 
-
 #include "gpu/device/read_row.cuh"
 #include "gpu/flat/query_coder.cuh"
 
@@ -29,8 +28,10 @@ __global__ __launch_bounds__(kWarps* kWarpSize, kMany ? 8 : 4) void prepare_quer
 
   float* vector = queries.vectors + size_t{query} * geometry.pitch;
   const bool finite = query < queries.count && read_row<!kMany>(prepare.source, query, vector, geometry.pitch);
-  const QueryBounds bounds = queries.codes != nullptr ? code_or_clear(prepare.store, vector, finite, queries.codes, query, segments[warp_id()]) : unscreened(finite ? QueryKind::ordinary : QueryKind::not_finite);
-if (lane_id() == 0) queries.bounds[query] = bounds;
+  const QueryBounds bounds =
+      queries.codes != nullptr ? code_or_clear(prepare.store, vector, finite, queries.codes, query, segments[warp_id()])
+                               : unscreened(finite ? QueryKind::ordinary : QueryKind::not_finite);
+  if (lane_id() == 0) queries.bounds[query] = bounds;
 }
 
 // CUDA reports sm_90a and PTX compiled for sm_90 alike, so a kernel that never runs tells them apart by its launch

@@ -110,8 +110,10 @@ __device__ inline QueryBounds code_query(const StoreView& store, const float* qu
 }
 
 /// With a warp, writes the codes of query `number` of a QueryView, or zeros if it cannot be screened.
-__device__ inline QueryBounds code_or_clear(const StoreView& store, const float* query, bool finite, int8_t* all_codes, uint32_t number, float* shared) {
-  int8_t* codes = all_codes + number / kQueryTileSize * query_tile_code_bytes(store.geometry) + number % kQueryTileSize * kPieceBytes;
+__device__ inline QueryBounds code_or_clear(const StoreView& store, const float* query, bool finite, int8_t* all_codes,
+                                            uint32_t number, float* shared) {
+  int8_t* codes = all_codes + number / kQueryTileSize * query_tile_code_bytes(store.geometry) +
+                  number % kQueryTileSize * kPieceBytes;
   const QueryBounds bounds = finite ? code_query(store, query, codes, shared) : unscreened(QueryKind::not_finite);
   if (bounds.kind != QueryKind::ordinary) {
     for (int piece = lane_id(); piece < store.geometry.width / kPieceBytes; piece += kWarpSize) {

@@ -28,26 +28,30 @@ __global__ __launch_bounds__(kPlainThreads) void estimate_thresholds_kernel(Thre
   if (query >= estimate.queries.count) return;
   const QueryBounds& bounds = estimate.queries.bounds[query];
   const uint32_t count = estimate.counts != nullptr ? estimate.counts[query] : estimate.samples.per_query();
-const float* scores = estimate.samples.scores + size_t{query} * estimate.samples.per_query();
+  const float* scores = estimate.samples.scores + size_t{query} * estimate.samples.per_query();
   const float likely = floor_of_greatest<kByWarp>(count, estimate.rank, [&](uint32_t i) { return __ldg(scores + i); });
   if (kByWarp ? lane_id() != 0 : threadIdx.x != 0) return;
-  const float threshold = estimate.counts != nullptr ? fmaxf(likely, estimate.thresholds[query]) : likely - bounds.rounding;
-estimate.thresholds[query] = bounds.kind == QueryKind::ordinary ? threshold : kInfinity;
+  const float threshold =
+      estimate.counts != nullptr ? fmaxf(likely, estimate.thresholds[query]) : likely - bounds.rounding;
+  estimate.thresholds[query] = bounds.kind == QueryKind::ordinary ? threshold : kInfinity;
 }
 
-
+/// Whether the rows of a query's candidates are worth counting. If not, they are at most four times the limit.
+__device__ bool may_be_too_many(const Refine& refine, uint32_t candidates) {
+  return candidates > refine.max_survivors / (kGroupRows / 4);
+}
 
 /// With the block, the sum of `rows_of(i)` for `count` candidates.
 template <typename RowsOf>
 __device__ uint32_t count_rows(uint32_t count, RowsOf rows_of) {
-__shared__ uint32_t total;
-if (threadIdx.x == 0) total = 0;
-uint32_t own = 0;
-for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) own += __popc(rows_of(i));
-__syncthreads();
-atomicAdd(&total, own);
-__syncthreads();
-return total;
+  __shared__ uint32_t total;
+  if (threadIdx.x == 0) total = 0;
+  uint32_t own = 0;
+  for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) own += __popc(rows_of(i));
+  __syncthreads();
+  atomicAdd(&total, own);
+  __syncthreads();
+  return total;
 }
 
 /// Rescores the query's candidates into `best`. Returns whether that is provably the exact top k.
@@ -62,18 +66,20 @@ __device__ bool prove(const Refine& refine, uint32_t query, BestKeys& best, Resc
   const uint32_t k = refine.keys.k;
   const float pivot = floor_of_greatest<false>(count, k + k / 8 + 4, [&](uint32_t i) { return __ldg(&list[i].bound); });
   for (int round = 0; round < 2; ++round) {
-const auto due_rows = [&](const Candidates& entry) {
-const bool due = (entry.bound >= pivot) == (round == 0) && entry.bound >= score_threshold(bounds, best.limit());
-return due ? entry.rows & stored_rows(entry.group, refine.context.store.rows) : 0;
-};
-// A query with too many survivors gives up before it has spent any time on them.
-if (uint64_t{count} * kGroupRows > refine.max_survivors && rescorer.scored() + count_rows(count, [&](uint32_t i) { return due_rows(list[i]); }) > refine.max_survivors) return false;
-for (uint32_t first = 0; first < count; first += blockDim.x) {
-const uint32_t i = first + threadIdx.x;
-const Candidates entry = i < count ? list[i] : Candidates{};
-rescorer.offer(entry.group, due_rows(entry));
-}
-rescorer.flush();
+    const auto due_rows = [&](const Candidates& entry) {
+      const bool due = (entry.bound >= pivot) == (round == 0) && entry.bound >= score_threshold(bounds, best.limit());
+      return due ? entry.rows & stored_rows(entry.group, refine.context.store.rows) : 0;
+    };
+    // A query with too many survivors gives up before it has spent any time on them.
+    if (may_be_too_many(refine, count) &&
+        rescorer.scored() + count_rows(count, [&](uint32_t i) { return due_rows(list[i]); }) > refine.max_survivors)
+      return false;
+    for (uint32_t first = 0; first < count; first += blockDim.x) {
+      const uint32_t i = first + threadIdx.x;
+      const Candidates entry = i < count ? list[i] : Candidates{};
+      rescorer.offer(entry.group, due_rows(entry));
+    }
+    rescorer.flush();
     best.prune();
   }
   return score_threshold(bounds, best.limit()) >= refine.candidates.thresholds[query];
@@ -108,11 +114,11 @@ __global__ __launch_bounds__(kPlainThreads, 4) void refine_nearest_kernel(const 
   const Candidates* list = refine.candidates.lists + size_t{query} * refine.candidates.capacity;
   const uint32_t listed = bounds.kind == QueryKind::ordinary ? refine.candidates.counts[query] : 0;
   uint32_t count = listed <= refine.candidates.capacity ? listed : 0;
-if (uint64_t{count} * kGroupRows > refine.max_survivors) {
-uint32_t rows = 0;
-for (uint32_t i = lane_id(); i < count; i += kWarpSize) rows += __popc(list[i].rows);
-if (lanes_sum(rows) > refine.max_survivors) count = 0;
-}
+  if (may_be_too_many(refine, count)) {
+    uint32_t rows = 0;
+    for (uint32_t i = lane_id(); i < count; i += kWarpSize) rows += __popc(list[i].rows);
+    if (lanes_sum(rows) > refine.max_survivors) count = 0;
+  }
   Key best = kNoKey;
   uint32_t scored = 0;
   for (uint32_t first = 0; first < count; first += kWarpSize) {
@@ -139,9 +145,9 @@ if (lanes_sum(rows) > refine.max_survivors) count = 0;
       best = across_lanes(min(best, key[0]), [](Key a, Key b) { return min(a, b); });
     }
   }
-  const bool proved = bounds.kind == QueryKind::not_finite ||
-                      (bounds.kind == QueryKind::ordinary && count == listed &&
-                       score_threshold(bounds, best) >= refine.candidates.thresholds[query]);
+  const bool proved =
+      bounds.kind == QueryKind::not_finite || (bounds.kind == QueryKind::ordinary && count == listed &&
+                                               score_threshold(bounds, best) >= refine.candidates.thresholds[query]);
   if (proved) write_keys(context.results, context.store.metric, query, lane_id(), kWarpSize, &best, best != kNoKey);
   if (lane_id() != 0) return;
   if (!proved) refine.slow.numbers[atomicAdd(refine.slow.count, 1)] = query;

@@ -13,7 +13,7 @@ struct ThresholdEstimate {
   Samples samples;
   uint32_t rank = 0;
   float* thresholds = nullptr;
-const uint32_t* counts = nullptr;  ///< With cells, the samples of each query. Its threshold is then only raised.
+  const uint32_t* counts = nullptr;  ///< With cells, the samples of each query. Its threshold is then only raised.
 };
 void launch_estimate_thresholds(const KernelQueue& queue, const ThresholdEstimate& estimate);
 

@@ -8,13 +8,12 @@ namespace {
 
 template <bool kSampling>
 struct SliceWork {
-  
-
   const Screen& screen;
 
   __device__ uint32_t first_query() const { return blockIdx.x * screen.shape.query_tiles * kQueryTileSize; }
   __device__ int query_tiles() const {
-    return min(screen.shape.query_tiles, static_cast<int>(ceil_div(screen.queries.count - first_query(), kQueryTileSize)));
+    return min(screen.shape.query_tiles,
+               static_cast<int>(ceil_div(screen.queries.count - first_query(), kQueryTileSize)));
   }
   __device__ int warpgroups() const { return screen.shape.warpgroups; }
   __device__ bool has(uint32_t query) const { return query < screen.queries.count; }
@@ -24,7 +23,9 @@ struct SliceWork {
   __device__ uint32_t first_turn() const { return blockIdx.y; }
   __device__ uint32_t step() const { return screen.slices; }
   __device__ uint32_t end_turn() const { return kSampling ? screen.samples.tiles : screen.store.tile_count(); }
-  __device__ uint32_t tile_at(uint32_t turn) const { return kSampling ? sampled_tile(turn, screen.samples.stride) : turn; }
+  __device__ uint32_t tile_at(uint32_t turn) const {
+    return kSampling ? sampled_tile(turn, screen.samples.stride) : turn;
+  }
   __device__ bool read_once() const { return gridDim.x == 1 && end_turn() == screen.store.tile_count(); }
 };
 
@@ -34,16 +35,16 @@ __global__ __launch_bounds__(kThreads<Loop>, 1) void screen_kernel(const __grid_
     extern __shared__ __align__(128) int8_t memory[];
     const uint32_t shared = uniform(static_cast<uint32_t>(__cvta_generic_to_shared(memory)));
     const SliceWork<Epilogue::kSampling> work{screen};
-const int query_tiles = work.query_tiles();
-if (threadIdx.x == 0) init_barriers<Loop>(Ring(screen.shape, shared), query_tiles);
-__syncthreads();
+    const int query_tiles = work.query_tiles();
+    if (threadIdx.x == 0) init_barriers<Loop>(Ring(screen.shape, shared), query_tiles);
+    __syncthreads();
     await_previous_kernel();
     const int warp = uniform(warp_id());
     constexpr int kProducer = max_query_tiles(Loop::kLoop) * kWarpgroupWarps;
     if (warp >= kProducer) {
       Loop::become_producer();
       run_producer<Loop>(screen, work, shared, warp - kProducer);
-} else if (const int group = warp / kWarpgroupWarps; group < query_tiles * screen.shape.warpgroups) {
+    } else if (const int group = warp / kWarpgroupWarps; group < query_tiles * screen.shape.warpgroups) {
       Loop::become_consumer();
       consume_at_width<Loop, Epilogue, kMasked>(screen, work, shared, uniform(group % query_tiles),
                                                 uniform(group / query_tiles));
@@ -75,7 +76,8 @@ void launch_screen(const KernelQueue& queue, const Screen& screen) {
 void load_screen_kernels(Runtime& runtime, MainLoop loop, size_t max_shared_bytes) {
   for (const bool masked : {false, true}) {
     runtime.load_kernel(reinterpret_cast<const void*>(kernel_for<SampleEpilogue>(loop, masked)), max_shared_bytes);
-    runtime.load_kernel(reinterpret_cast<const void*>(kernel_for<CandidateEpilogue<false>>(loop, masked)), max_shared_bytes);
+    runtime.load_kernel(reinterpret_cast<const void*>(kernel_for<CandidateEpilogue<false>>(loop, masked)),
+                        max_shared_bytes);
   }
 }
 

@@ -94,11 +94,11 @@ struct Screen {
   Samples samples;
   CandidateLists candidates;
 
-// For a store with cells. The codes and bounds of `queries` are then those of the visits, and samples, thresholds and
-// candidates are merits.
-const CellVisit* visits = nullptr;
-const uint32_t* order = nullptr;  ///< The tiles, cell by cell.
-CellItems work = {};
+  // For a store with cells. The codes and bounds of `queries` are then those of the visits, and samples, thresholds and
+  // candidates are merits.
+  const CellVisit* visits = nullptr;
+  const uint32_t* order = nullptr;  ///< The tiles, cell by cell.
+  CellItems work = {};
 };
 
 /// Must precede the first launch of `loop` on the current device.

@@ -66,7 +66,7 @@ class Ring {
 
 template <typename Loop, typename Work>
 __device__ void produce(const Screen& screen, const Work& work, Ring ring) {
-const int query_tiles = work.query_tiles();
+  const int query_tiles = work.query_tiles();
   const ScreenShape& shape = screen.shape;
   const int width = screen.store.geometry.width;
   const size_t query_tile_bytes = query_tile_code_bytes(screen.store.geometry);
@@ -81,7 +81,7 @@ const int query_tiles = work.query_tiles();
   uintptr_t looked_up = 0;  // The lanes look up 32 tiles at once.
   for (uint32_t turn = work.first_turn(), lane = 0; turn < turns; turn += work.step(), lane = (lane + 1) % kWarpSize) {
     if (const uint32_t own = turn + lane_id() * work.step(); lane == 0 && own < turns) {
-      looked_up = reinterpret_cast<uintptr_t>(screen.store.tiles[work.tile_at( own)].codes);
+      looked_up = reinterpret_cast<uintptr_t>(screen.store.tiles[work.tile_at(own)].codes);
     }
     const auto* codes = reinterpret_cast<const int8_t*>(__shfl_sync(kAllLanes, looked_up, static_cast<int>(lane)));
 #pragma unroll 1
@@ -145,7 +145,7 @@ __device__ void consume(const Screen& screen, const Work& work, uint32_t shared,
   const uint32_t turns = work.end_turn();
   const uint32_t whole_query_tile = ring.query_tile(query_tile, 0);
   for (uint32_t turn = work.first_turn() + warpgroup * work.step(); turn < turns; turn += warpgroups * work.step()) {
-    const uint32_t group = work.tile_at( turn) * kGroupsPerTile + lane_id() % kGroupsPerTile;
+    const uint32_t group = work.tile_at(turn) * kGroupsPerTile + lane_id() % kGroupsPerTile;
     uint32_t allowed[kThreadQueries];
 #pragma unroll
     for (int which = 0; which < kThreadQueries; ++which) {
@@ -197,7 +197,8 @@ __device__ void consume(const Screen& screen, const Work& work, uint32_t shared,
 
 /// With little to multiply, the general loop's bookkeeping would take as long as the epilogue.
 template <typename Loop, typename Epilogue, bool kMasked, int kSteps = max_fixed_steps(Loop::kLoop), typename Work>
-__device__ void consume_at_width(const Screen& screen, const Work& work, uint32_t shared, int query_tile, int warpgroup) {
+__device__ void consume_at_width(const Screen& screen, const Work& work, uint32_t shared, int query_tile,
+                                 int warpgroup) {
   if constexpr (kSteps > 0) {
     if (screen.shape.fixed_steps != kSteps) {
       return consume_at_width<Loop, Epilogue, kMasked, kSteps - 1>(screen, work, shared, query_tile, warpgroup);

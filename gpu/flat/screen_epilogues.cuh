@@ -105,7 +105,9 @@ struct Scores {
 using ThreadScores = Scores[kThreadQueries];
 
 /// One tile of each run of `stride`, at an irregular place, so that data with a period is sampled fairly.
-__device__ inline uint32_t sampled_tile(uint32_t turn, uint32_t stride) { return turn * stride + __umulhi(turn * 0x9E3779B9U, stride); }
+__device__ inline uint32_t sampled_tile(uint32_t turn, uint32_t stride) {
+  return turn * stride + __umulhi(turn * 0x9E3779B9U, stride);
+}
 
 /// Rounding errors point every way, so their product with a vector is about 1 / sqrt(d) of the worst case.
 __device__ inline float likely_error_share(int dim) { return fminf(1, 4 * rsqrtf(static_cast<float>(dim))); }
@@ -114,11 +116,11 @@ __device__ inline float likely_error_share(int dim) { return fminf(1, 4 * rsqrtf
 class SampleEpilogue {
  public:
   static constexpr bool kSampling = true;
-struct Notes {};
+  struct Notes {};
 
-template <typename Work>
-__device__ SampleEpilogue(const Screen& screen, const Work&, uint32_t query, Notes&)
-: screen_(screen),
+  template <typename Work>
+  __device__ SampleEpilogue(const Screen& screen, const Work&, uint32_t query, Notes&)
+      : screen_(screen),
         query_(query),
         scores_(screen.samples.scores + size_t{query} * screen.samples.per_query()),
         gap_(kQueryGap * screen.samples.per_query()),
@@ -191,7 +193,7 @@ class CandidateEpilogue {
  public:
   static constexpr bool kSampling = false;
 
-struct alignas(16) Find {
+  struct alignas(16) Find {
     Candidates candidates;
     uint32_t which;
   };
@@ -201,22 +203,23 @@ struct alignas(16) Find {
   using Notes = Find[kMaxNotes];
 
   template <typename Work>
-__device__ CandidateEpilogue(const Screen& screen, const Work& work, uint32_t query, Notes& notes) : screen_(screen), query_(query), notes_(notes) {
-const float* thresholds = screen.candidates.thresholds;
+  __device__ CandidateEpilogue(const Screen& screen, const Work& work, uint32_t query, Notes& notes)
+      : screen_(screen), query_(query), notes_(notes) {
+    const float* thresholds = screen.candidates.thresholds;
 #pragma unroll
-for (int which = 0; which < kThreadQueries; ++which) {
-const uint32_t own = query + which * kQueryGap;
-if (!work.has(own)) {
-thresholds_[which] = kInfinity;
-} else if (kCells) {
-thresholds_[which] = score_threshold_at(work.bounds(own), -thresholds[screen.visits[own].query]);
-} else {
-thresholds_[which] = thresholds[own];
-}
-}
-}
+    for (int which = 0; which < kThreadQueries; ++which) {
+      const uint32_t own = query + which * kQueryGap;
+      if (!work.has(own)) {
+        thresholds_[which] = kInfinity;
+      } else if (kCells) {
+        thresholds_[which] = score_threshold_at(work.bounds(own), -thresholds[screen.visits[own].query]);
+      } else {
+        thresholds_[which] = thresholds[own];
+      }
+    }
+  }
 
-/// Computes the tile's level thresholds while the tensor cores multiply.
+  /// Computes the tile's level thresholds while the tensor cores multiply.
   __device__ void expect(const PairBound (&bounds)[kThreadQueries]) {
 #pragma unroll
     for (int which = 0; which < kThreadQueries; ++which)
@@ -248,39 +251,39 @@ thresholds_[which] = thresholds[own];
   }
 
   __device__ void store() {
-const CandidateLists& lists = screen_.candidates;
-Find finds[kMaxNotes];
-uint32_t queries[kMaxNotes];
-uint32_t slots[kMaxNotes];
+    const CandidateLists& lists = screen_.candidates;
+    Find finds[kMaxNotes];
+    uint32_t queries[kMaxNotes];
+    uint32_t slots[kMaxNotes];
 #pragma unroll
-for (uint32_t i = 0; i < kMaxNotes; ++i) {
-finds[i] = i < noted_ ? notes_[i] : Find{};
-queries[i] = query_ + finds[i].which * kQueryGap;
-if (kCells && i < noted_) {
-const CellVisit visit = screen_.visits[queries[i]];
-queries[i] = visit.query;
-finds[i].candidates.bound = visit.merit(finds[i].candidates.bound);
-}
-}
+    for (uint32_t i = 0; i < kMaxNotes; ++i) {
+      finds[i] = i < noted_ ? notes_[i] : Find{};
+      queries[i] = query_ + finds[i].which * kQueryGap;
+      if (kCells && i < noted_) {
+        const CellVisit visit = screen_.visits[queries[i]];
+        queries[i] = visit.query;
+        finds[i].candidates.bound = visit.merit(finds[i].candidates.bound);
+      }
+    }
 #pragma unroll
-for (uint32_t i = 0; i < kMaxNotes; ++i) slots[i] = i < noted_ ? atomicAdd(lists.counts + queries[i], 1) : 0;
+    for (uint32_t i = 0; i < kMaxNotes; ++i) slots[i] = i < noted_ ? atomicAdd(lists.counts + queries[i], 1) : 0;
 #pragma unroll
-for (uint32_t i = 0; i < kMaxNotes; ++i) {
-if (i >= noted_) continue;
-if (slots[i] < lists.capacity) {
-lists.lists[size_t{queries[i]} * lists.capacity + slots[i]] = finds[i].candidates;
-} else if (finds[i].which == 0) {  // The query is left to the exact scan, so it needs no more.
-thresholds_[0] = kInfinity;
-} else {
-thresholds_[1] = kInfinity;
-}
-}
-noted_ = 0;
-}
+    for (uint32_t i = 0; i < kMaxNotes; ++i) {
+      if (i >= noted_) continue;
+      if (slots[i] < lists.capacity) {
+        lists.lists[size_t{queries[i]} * lists.capacity + slots[i]] = finds[i].candidates;
+      } else if (finds[i].which == 0) {  // The query is left to the exact scan, so it needs no more.
+        thresholds_[0] = kInfinity;
+      } else {
+        thresholds_[1] = kInfinity;
+      }
+    }
+    noted_ = 0;
+  }
 
-private:
-const Screen& screen_;
-uint32_t query_;
+ private:
+  const Screen& screen_;
+  uint32_t query_;
   float thresholds_[kThreadQueries];
   int least_[kThreadQueries];
   Notes& notes_;

@@ -56,14 +56,16 @@ class GivenRows final : public SearchMethod {
 }  // namespace
 
 size_t AllRows::plan(const SearchShape& shape, size_t room) {
-plan_ = plan_search(shape, gpu_.card, room);
-return Workspace(shape, plan_, nullptr).bytes;
+  plan_ = plan_search(shape, gpu_.card, room);
+  return Workspace(shape, plan_, nullptr).bytes;
 }
 
-Staging AllRows::start(const SearchShape& shape, std::byte* block) { return space_.emplace(shape, plan_, block).staging; }
+Staging AllRows::start(const SearchShape& shape, std::byte* block) {
+  return space_.emplace(shape, plan_, block).staging;
+}
 
 void AllRows::answer(const KernelQueue& queue, const SearchContext& batch, int64_t /*first*/) {
-BatchKernels(gpu_, queue, plan_, *space_, with_arrays(batch, space_->queries)).run(source_);
+  BatchKernels(gpu_, queue, plan_, *space_, with_arrays(batch, space_->queries)).run(source_);
 }
 
 void search_store(Gpu& gpu, const StoreView& store, const Search& search) {

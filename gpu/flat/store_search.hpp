@@ -9,19 +9,19 @@ namespace nearside::gpu {
 
 /// The search of every row that the masks allow.
 class AllRows final : public SearchMethod {
-public:
-explicit AllRows(Gpu& gpu) : gpu_(gpu) {}
+ public:
+  explicit AllRows(Gpu& gpu) : gpu_(gpu) {}
 
-size_t plan(const SearchShape& shape, size_t room) override;
-Staging start(const SearchShape& shape, std::byte* block) override;
-void accept(const KernelQueue& /*queue*/, const Rows& piece, uint32_t /*offset*/) override { source_ = piece; }
-void answer(const KernelQueue& queue, const SearchContext& batch, int64_t first) override;
+  size_t plan(const SearchShape& shape, size_t room) override;
+  Staging start(const SearchShape& shape, std::byte* block) override;
+  void accept(const KernelQueue& /*queue*/, const Rows& piece, uint32_t /*offset*/) override { source_ = piece; }
+  void answer(const KernelQueue& queue, const SearchContext& batch, int64_t first) override;
 
-private:
-Gpu& gpu_;
-SearchPlan plan_;
-std::optional<Workspace> space_;
-Rows source_;
+ private:
+  Gpu& gpu_;
+  SearchPlan plan_;
+  std::optional<Workspace> space_;
+  Rows source_;
 };
 
 /// TileOperations::search and TileOperations::rerank.

@@ -38,7 +38,12 @@ struct Slice {
 class Feeder {
  public:
   __device__ Feeder(const StoreView& store, const Slice& slice, const float* const (&queries)[2], Stage* stages)
-      : store_(store), slice_(slice), stages_(stages), steps_(ceil_div(store.geometry.pitch, kPartialSums)), inverse_((1U << 28) / steps_ + 1), sources_{queries[0], queries[1]} {
+      : store_(store),
+        slice_(slice),
+        stages_(stages),
+        steps_(ceil_div(store.geometry.pitch, kPartialSums)),
+        inverse_((1U << 28) / steps_ + 1),
+        sources_{queries[0], queries[1]} {
     for (int i = 0; i + 1 < kTiledStages; ++i) fetch();
   }
 
@@ -67,10 +72,14 @@ class Feeder {
       const int sums = static_cast<int>(number * inverse_ >> 28);
       const int at = (number - sums * steps_) * kPartialSums + 4 * sums;
       const int bytes = at < store_.geometry.pitch ? sizeof(float4) : 0;  // The rest is filled with zeros.
-      const auto to = static_cast<uint32_t>(__cvta_generic_to_shared(&stages_[writing_][vector][threadIdx.x % kStagePieces]));
+      const auto to =
+          static_cast<uint32_t>(__cvta_generic_to_shared(&stages_[writing_][vector][threadIdx.x % kStagePieces]));
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to + i * kCopiers * uint32_t{sizeof stages_[0][0]}), "l"(sources_[i] + (bytes > 0 ? at : 0)), "r"(bytes) : "memory");
+        asm volatile(
+            "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to + i * kCopiers * uint32_t{sizeof stages_[0][0]}),
+            "l"(sources_[i] + (bytes > 0 ? at : 0)), "r"(bytes)
+            : "memory");
       }
       if (++step_ == steps_) {
         step_ = 0;
@@ -107,7 +116,8 @@ __device__ void add_piece(const float4* queries, const float4* rows, float4 (&su
 #pragma unroll
     for (int r = 0; r < kOwn; ++r) {
       const float4 sum = kFirst ? float4{} : sums[c][r];
-      sums[c][r] = {add_term<kMetric>(q.x, x[r].x, sum.x), add_term<kMetric>(q.y, x[r].y, sum.y), add_term<kMetric>(q.z, x[r].z, sum.z), add_term<kMetric>(q.w, x[r].w, sum.w)};
+      sums[c][r] = {add_term<kMetric>(q.x, x[r].x, sum.x), add_term<kMetric>(q.y, x[r].y, sum.y),
+                    add_term<kMetric>(q.z, x[r].z, sum.z), add_term<kMetric>(q.w, x[r].w, sum.w)};
     }
   }
 }
@@ -129,7 +139,8 @@ __device__ void score_half(Feeder& feeder, float (&distances)[kOwn][kOwn]) {
       stage = &feeder.advance();
       piece = 0;
     }
-    add_piece<kMetric, decltype(first)::value>(&(*stage)[own_query(0)][piece], &(*stage)[kProductQueries + own_row(0)][piece], sums);
+    add_piece<kMetric, decltype(first)::value>(&(*stage)[own_query(0)][piece],
+                                               &(*stage)[kProductQueries + own_row(0)][piece], sums);
     ++piece;
   };
   const auto add_four_sums = [&](float(&totals)[kOwn][kOwn]) {
@@ -232,7 +243,9 @@ __device__ void scan_slice(const ExactScan& scan, Feeder& feeder, const Slice& s
       for (int r = 0; r < kOwn; ++r) {
         const uint32_t slot = first + own_row(r);
         const Key key = make_key(kMetric, distances[c][r], order[r]);
-        if (key > limit || slot >= store.rows || (list.mask != nullptr && (list.mask[slot / kGroupRows] >> slot % kGroupRows & 1) == 0)) continue;
+        if (key > limit || slot >= store.rows ||
+            (list.mask != nullptr && (list.mask[slot / kGroupRows] >> slot % kGroupRows & 1) == 0))
+          continue;
         const uint32_t place = atomicAdd(&list.count, 1);
         keys[own_query(c) * space.capacity + place] = key;
         full |= place + kBlockRows >= space.capacity;
@@ -241,7 +254,8 @@ __device__ void scan_slice(const ExactScan& scan, Feeder& feeder, const Slice& s
     __syncwarp();
     if (!__any_sync(kAllLanes, full)) continue;
     for (int query = warp_id() * kWarpQueries; query < (warp_id() + 1) * kWarpQueries; ++query) {
-      if (lists[query].count + kBlockRows > space.capacity) prune_list(keys + query * space.capacity, lists[query], space.k, space.k + space.k / 8 + 4);
+      if (lists[query].count + kBlockRows > space.capacity)
+        prune_list(keys + query * space.capacity, lists[query], space.k, space.k + space.k / 8 + 4);
     }
   }
 }
@@ -268,31 +282,42 @@ __global__ __launch_bounds__(kTiledThreads, 1) void tiled_scan_kernel(const __gr
     const Slice slice{halves, start_of(item / teams), start_of(item / teams + 1) - start_of(item / teams)};
     __syncthreads();
     // A limit of 0 admits no key, which suits the queries that pad the last team.
-    if (threadIdx.x < kProductQueries) lists[threadIdx.x] = {first + threadIdx.x < count ? kNoKey : 0, 0, queries.mask(query_at(threadIdx.x))};
-    const auto vector_at = [&](uint32_t i) { return queries.vectors + size_t{query_at(threadIdx.x / kStagePieces + i)} * store.geometry.pitch; };
+    if (threadIdx.x < kProductQueries)
+      lists[threadIdx.x] = {first + threadIdx.x < count ? kNoKey : 0, 0, queries.mask(query_at(threadIdx.x))};
+    const auto vector_at = [&](uint32_t i) {
+      return queries.vectors + size_t{query_at(threadIdx.x / kStagePieces + i)} * store.geometry.pitch;
+    };
     Feeder feeder(store, slice, {vector_at(0), vector_at(kProductQueries / 2)}, reinterpret_cast<Stage*>(stage_memory));
-    feeder.steps() == 4 ? scan_slice<kMetric, 4>(scan, feeder, slice, lists, keys) : scan_slice<kMetric, 0>(scan, feeder, slice, lists, keys);
+    feeder.steps() == 4 ? scan_slice<kMetric, 4>(scan, feeder, slice, lists, keys)
+                        : scan_slice<kMetric, 0>(scan, feeder, slice, lists, keys);
 
-    for (uint32_t query = warp_id() * kWarpQueries; query < (warp_id() + 1) * kWarpQueries && first + query < count; ++query) {
+    for (uint32_t query = warp_id() * kWarpQueries; query < (warp_id() + 1) * kWarpQueries && first + query < count;
+         ++query) {
       Key* own = keys + query * tiled.keys.capacity;
       prune_list(own, lists[query], tiled.keys.k, tiled.keys.k);
       const uint32_t held = lists[query].count;
-      const uint32_t start = __shfl_sync(kAllLanes, lane_id() == 0 ? atomicAdd(tiled.pool.counters + first + query, held) : 0, 0);
-      for (uint32_t i = lane_id(); i < held; i += kWarpSize) tiled.pool.keys[size_t{first + query} * slices * tiled.keys.k + start + i] = own[i];
+      const uint32_t start =
+          __shfl_sync(kAllLanes, lane_id() == 0 ? atomicAdd(tiled.pool.counters + first + query, held) : 0, 0);
+      for (uint32_t i = lane_id(); i < held; i += kWarpSize)
+        tiled.pool.keys[size_t{first + query} * slices * tiled.keys.k + start + i] = own[i];
     }
   }
 }
 
-auto tiled_kernel_for(Metric metric) { return metric == Metric::l2 ? tiled_scan_kernel<Metric::l2> : tiled_scan_kernel<Metric::inner_product>; }
+auto tiled_kernel_for(Metric metric) {
+  return metric == Metric::l2 ? tiled_scan_kernel<Metric::l2> : tiled_scan_kernel<Metric::inner_product>;
+}
 
 }  // namespace
 
 void load_tiled_scan(Runtime& runtime) {
-  for (const Metric metric : {Metric::l2, Metric::inner_product}) runtime.load_kernel(reinterpret_cast<const void*>(tiled_kernel_for(metric)), kTiledStages * sizeof(Stage));
+  for (const Metric metric : {Metric::l2, Metric::inner_product})
+    runtime.load_kernel(reinterpret_cast<const void*>(tiled_kernel_for(metric)), kTiledStages * sizeof(Stage));
 }
 
 void launch_tiled_scan(const KernelQueue& queue, const ExactScan& scan) {
-  queue.launch_dependent(tiled_kernel_for(scan.context.store.metric), {scan.tiled.blocks, 1, kTiledThreads, kTiledStages * sizeof(Stage)}, scan);
+  queue.launch_dependent(tiled_kernel_for(scan.context.store.metric),
+                         {scan.tiled.blocks, 1, kTiledThreads, kTiledStages * sizeof(Stage)}, scan);
 }
 
 }  // namespace nearside::gpu

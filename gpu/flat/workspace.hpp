@@ -4,11 +4,11 @@
 #include <cstddef>
 
 #include "core/base/bump_allocator.hpp"
+#include "gpu/flat/cells.hpp"
 #include "gpu/flat/exact.hpp"
 #include "gpu/flat/few.hpp"
 #include "gpu/flat/plan.hpp"
 #include "gpu/flat/refine.hpp"
-#include "gpu/flat/cells.hpp"
 
 namespace nearside::gpu {
 
@@ -25,7 +25,7 @@ struct Workspace {
 
   // The kernels' arguments, but for what changes from batch to batch.
   CellSearch cells;  ///< Unset unless the store has cells, and the path has a screen.
-FewSearch few;
+  FewSearch few;
   Samples samples;
   Refine refine;
   ExactScan exact;

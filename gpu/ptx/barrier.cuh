@@ -12,8 +12,8 @@ struct Barrier {
   __device__ uint64_t* pointer() const { return static_cast<uint64_t*>(__cvta_shared_to_generic(address)); }
   __device__ void init(uint32_t arrivals) const { cuda::ptx::mbarrier_init(pointer(), arrivals); }
   /// Must come before the memory is initialised again.
-__device__ void invalidate() const { asm volatile("mbarrier.inval.shared.b64 [%0];" ::"r"(address) : "memory"); }
-__device__ void arrive() const { cuda::ptx::mbarrier_arrive(pointer()); }
+  __device__ void invalidate() const { asm volatile("mbarrier.inval.shared.b64 [%0];" ::"r"(address) : "memory"); }
+  __device__ void arrive() const { cuda::ptx::mbarrier_arrive(pointer()); }
 
   /// Waits for the end of the phase with this parity. On a new barrier, parity 1 has ended.
   __device__ void wait(uint32_t parity) const {

@@ -116,7 +116,7 @@ class BestKeys {
     }
   }
 
-/// Writes the query's row of results, best first.
+  /// Writes the query's row of results, best first.
   __device__ void write(const ResultView& results, Metric metric, uint32_t query) {
     if (settled_count() > kFewKeys) prune();
     const uint32_t held = settled_count();

@@ -1,6 +1,5 @@
 #include "gpu/select/staging.hpp"
 
-
 namespace nearside::gpu {
 
 namespace {

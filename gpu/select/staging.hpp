@@ -21,11 +21,11 @@ struct SearchShape {
   size_t staged_masks = 0;       ///< The different masks that are in host memory.
   size_t staged_mask_words = 0;  ///< Of each.
   size_t slot_mask_words = 0;
-size_t slot_masks = 0;         ///< The different masks whose keys must be turned into slots.
+  size_t slot_masks = 0;  ///< The different masks whose keys must be turned into slots.
 
   uint32_t cells = 1;
 
-uint32_t tiles() const { return ceil_div(rows, kTileRows); }
+  uint32_t tiles() const { return ceil_div(rows, kTileRows); }
 };
 
 /// The scratch through which a search's queries, masks and results pass.

@@ -9,8 +9,8 @@ namespace {
 constexpr int kEncodeWarps = 8;
 
 struct EncodeArguments {
-StoreView store;
-float* norms;
+  StoreView store;
+  float* norms;
 };
 
 /// The greatest of a value of each row of the tile; every warp works it out for itself.
@@ -42,13 +42,12 @@ __device__ RowFacts measure_row(const StoreView& store, const float* row, Int8En
   return {squares, bias, {}, encoder.largest(row, 1)};
 }
 
-__global__ __launch_bounds__(kEncodeWarps* kWarpSize,
-                             4) void encode_tiles_kernel(EncodeArguments arguments) {
+__global__ __launch_bounds__(kEncodeWarps* kWarpSize, 4) void encode_tiles_kernel(EncodeArguments arguments) {
   __shared__ __align__(16) float segments[kEncodeWarps][kSegmentFloats];
   __shared__ RowFacts facts[kTileRows];
   const uint32_t number = blockIdx.x;
-StoreView& store = arguments.store;
-store.centering = store.centering_of(store.cell_of(number));
+  StoreView& store = arguments.store;
+  store.centering = store.centering_of(store.cell_of(number));
   const Tile tile = store.tiles[number];
   // The last row fills the rest of its tile, which changes no maximum.
   const int last = static_cast<int>(min(store.rows - number * kTileRows, uint32_t{kTileRows})) - 1;
@@ -84,7 +83,7 @@ store.centering = store.centering_of(store.cell_of(number));
   auto* trailer = reinterpret_cast<TileTrailer*>(tile.codes + tile_code_bytes(store.geometry));
   trailer->penalties[threadIdx.x] = static_cast<uint8_t>(min(penalty, double{kMaxPenalty}));
   if (threadIdx.x == 0) trailer->bounds = bounds;
-if (threadIdx.x == 0 && arguments.norms != nullptr) arguments.norms[number] = bounds.norm;
+  if (threadIdx.x == 0 && arguments.norms != nullptr) arguments.norms[number] = bounds.norm;
 }
 
 }  // namespace

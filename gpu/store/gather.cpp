@@ -8,9 +8,9 @@ namespace nearside::gpu {
 namespace {
 
 // In the time that a search takes to read one code, on an H100.
-constexpr double kGatherCost = 24;        // For each value: it is read twice, written, and coded.
-constexpr double kGatherLaunches = 1e8;   // 33 us.
-constexpr double kQueriesPerRead = 200;   // With more, a screen is bound by its products.
+constexpr double kGatherCost = 24;       // For each value: it is read twice, written, and coded.
+constexpr double kGatherLaunches = 1e8;  // 33 us.
+constexpr double kQueriesPerRead = 200;  // With more, a screen is bound by its products.
 /// Gathering mixes unlike rows again, so the exact scan may have to take them, at up to this many times the cost.
 constexpr double kExactScanCost = 32;
 
@@ -28,12 +28,15 @@ class GatheredRows final : public SearchMethod {
     return gathers_ ? rows_.start(narrowed(shape), block + lay_out(shape, block)) : rows_.start(shape, block);
   }
 
-  void accept(const KernelQueue& queue, const Rows& piece, uint32_t offset) override { rows_.accept(queue, piece, offset); }
+  void accept(const KernelQueue& queue, const Rows& piece, uint32_t offset) override {
+    rows_.accept(queue, piece, offset);
+  }
 
   void answer(const KernelQueue& queue, const SearchContext& batch, int64_t first) override {
     if (!gathers_) return rows_.answer(queue, batch, first);
     SearchContext context = batch;
-    context.store = {gather_.tiles, selected_, batch.store.geometry, batch.store.metric, batch.store.centering, batch.store.keys, gather_.live, gather_.key_offsets};
+    context.store = {gather_.tiles,         selected_,        batch.store.geometry, batch.store.metric,
+                     batch.store.centering, batch.store.keys, gather_.live,         gather_.key_offsets};
     context.queries.shared_mask = gather_.live;
     if (first == 0) {
       gather_.from = batch.store;
@@ -60,7 +63,8 @@ class GatheredRows final : public SearchMethod {
     gather_.tiles = arena.take<Tile>(tiles);
     gather_.live = arena.take<uint32_t>(tiles * kGroupsPerTile);
     gather_.key_offsets = arena.take<uint32_t>(selected_);
-    gather_.memory = {arena.take<int8_t>(tiles * (tile_code_bytes(shape.geometry) + kTrailerSpace)), arena.take<float>(size_t{selected_} * shape.geometry.pitch)};
+    gather_.memory = {arena.take<int8_t>(tiles * (tile_code_bytes(shape.geometry) + kTrailerSpace)),
+                      arena.take<float>(size_t{selected_} * shape.geometry.pitch)};
     return arena.used();
   }
 

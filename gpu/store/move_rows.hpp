@@ -3,9 +3,9 @@
 #pragma once
 
 #include "core/backend/backend.hpp"
+#include "core/backend/cell_table.hpp"
 #include "gpu/device/kernel_queue.hpp"
 #include "gpu/device/layout.hpp"
-#include "core/backend/cell_table.hpp"
 
 namespace nearside::gpu {
 
@@ -32,26 +32,26 @@ void launch_copy_rows(const KernelQueue& queue, const CopyRows& copy);
 
 /// Copies the rows of a mask, in any order, to the first slots of a new store. Its other slots get dead copies.
 struct Gather {
-StoreView from;
-const uint32_t* mask = nullptr;
-uint32_t capacity = 0;  ///< The new store's slots: at least 1, and at least the rows of the mask.
-uint32_t* count = nullptr;
-uint32_t* slots = nullptr;
-Tile memory = {};  ///< Where the first tile goes. The others follow it.
+  StoreView from;
+  const uint32_t* mask = nullptr;
+  uint32_t capacity = 0;  ///< The new store's slots: at least 1, and at least the rows of the mask.
+  uint32_t* count = nullptr;
+  uint32_t* slots = nullptr;
+  Tile memory = {};  ///< Where the first tile goes. The others follow it.
 
-// The tables of the new store.
-Tile* tiles = nullptr;
-uint32_t* live = nullptr;
-uint32_t* key_offsets = nullptr;
+  // The tables of the new store.
+  Tile* tiles = nullptr;
+  uint32_t* live = nullptr;
+  uint32_t* key_offsets = nullptr;
 };
 void launch_gather(const KernelQueue& queue, const Gather& gather);
 
 /// Finds the cell of each stored row, as CellTable::place() does.
 struct PlaceRows {
-const float* const* rows = nullptr;
-size_t count = 0;
-CellTable table;
-CellChoice* choices = nullptr;
+  const float* const* rows = nullptr;
+  size_t count = 0;
+  CellTable table;
+  CellChoice* choices = nullptr;
 };
 void launch_place_in_cells(const KernelQueue& queue, const PlaceRows& place);
 

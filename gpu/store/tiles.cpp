@@ -7,8 +7,8 @@
 #include "gpu/flat/store_search.hpp"
 #include "gpu/runtime/trace.hpp"
 #include "gpu/store/encode.hpp"
-#include "gpu/store/move_rows.hpp"
 #include "gpu/store/gather.hpp"
+#include "gpu/store/move_rows.hpp"
 
 namespace nearside::gpu {
 namespace {
@@ -77,30 +77,31 @@ class DeviceTiles final : public TileOperations {
   }
 
   void encode(const TileEncoding& encoding, const CallOptions& options) override {
-    WaitingCall call(gpu_, /*ordered=*/false, options, {encoding.run.tiles.size_bytes(), encoding.cells.size_bytes(), encoding.norms.size_bytes()});
-StoreView store = send_run(call, encoding.run);
-store.centering = encoding.centering;
-store.tile_cells = call.send(encoding.cells);
-auto* norms = call.take<float>(encoding.norms.size());
-launch_encode_tiles(call.queue(), store, norms);
-call.receive(encoding.norms.data(), norms, encoding.norms.size());
-call.finish();
-}
+    WaitingCall call(gpu_, /*ordered=*/false, options,
+                     {encoding.run.tiles.size_bytes(), encoding.cells.size_bytes(), encoding.norms.size_bytes()});
+    StoreView store = send_run(call, encoding.run);
+    store.centering = encoding.centering;
+    store.tile_cells = call.send(encoding.cells);
+    auto* norms = call.take<float>(encoding.norms.size());
+    launch_encode_tiles(call.queue(), store, norms);
+    call.receive(encoding.norms.data(), norms, encoding.norms.size());
+    call.finish();
+  }
 
-void place(std::span<const float* const> rows, const CellTable& table, std::span<CellChoice> choices) override {
-WaitingCall call(gpu_, /*ordered=*/false, {}, {rows.size_bytes(), choices.size_bytes()});
-const PlaceRows job{call.send(rows), rows.size(), table, call.take<CellChoice>(rows.size())};
-launch_place_in_cells(call.queue(), job);
-call.receive(choices.data(), job.choices, choices.size());
-call.finish();
-}
+  void place(std::span<const float* const> rows, const CellTable& table, std::span<CellChoice> choices) override {
+    WaitingCall call(gpu_, /*ordered=*/false, {}, {rows.size_bytes(), choices.size_bytes()});
+    const PlaceRows job{call.send(rows), rows.size(), table, call.take<CellChoice>(rows.size())};
+    launch_place_in_cells(call.queue(), job);
+    call.receive(choices.data(), job.choices, choices.size());
+    call.finish();
+  }
 
-void search(const StoreView& store, const Search& search) override {
-if (search.distance != nullptr) return search_by_distance(gpu_, store, search);
-is_worth_gathering(store, search) ? search_gathered(gpu_, store, search) : search_store(gpu_, store, search);
-}
+  void search(const StoreView& store, const Search& search) override {
+    if (search.distance != nullptr) return search_by_distance(gpu_, store, search);
+    is_worth_gathering(store, search) ? search_gathered(gpu_, store, search) : search_store(gpu_, store, search);
+  }
 
-void rerank(const StoreView& store, const Search& search, const int64_t* candidates, int64_t count) override {
+  void rerank(const StoreView& store, const Search& search, const int64_t* candidates, int64_t count) override {
     rerank_store(gpu_, store, search, candidates, count);
   }
 

@@ -96,6 +96,9 @@ class SpyBackend final : private CallerMemory, public Backend {
       if (out == nullptr) spy_.on_change();
       real().copy(rows, run, out);
     }
+    void place(std::span<const float* const> rows, const CellTable& table, std::span<CellChoice> choices) override {
+      real().place(rows, table, choices);
+    }
     void encode(const TileEncoding& encoding, const CallOptions& options) override {
       spy_.on_change();
       real().encode(encoding, options);

@@ -1,0 +1,210 @@
+// The part of TileStore that finds cells and sorts rows into their bins, a bounded piece at a time.
+#include <algorithm>
+#include <numeric>
+
+#include "core/backend/host_charge.hpp"
+#include "core/base/metrics.hpp"
+#include "core/store/tile_store.hpp"
+
+namespace nearside {
+namespace {
+
+/// A smaller store is searched quickly enough without a screen.
+constexpr int64_t kMinSortedRows = 4096;
+/// A survey follows each time that one row in this many is new.
+constexpr int64_t kSurveyShare = 8;
+constexpr int64_t kRowsPerSampled = 8;
+constexpr int64_t kMaxSampledRows = 8192;  // This finds a cluster of a thousandth of the rows.
+constexpr int64_t kMaxSampledBytes = int64_t{32} << 20;
+
+}  // namespace
+
+/// The live rows of the tiles that a piece rewrites.
+struct TileStore::SortedRows {
+  std::vector<size_t> tiles;
+  std::vector<const float*> addresses;
+  std::vector<uint32_t> keys;
+  std::vector<uint32_t> bins;
+};
+
+bool TileStore::may_sort() const {
+  return !read_by_key_ && !keeps_order_ && is_screened(metric_) && size() >= kMinSortedRows;
+}
+
+void TileStore::survey() {
+  rows_until_survey_ = size() / kSurveyShare;
+  const auto row_bytes = static_cast<int64_t>(geometry_.row_bytes());
+  const int64_t count = std::min({size() / kRowsPerSampled, kMaxSampledRows, kMaxSampledBytes / row_bytes});
+  const auto bytes = static_cast<size_t>(count * row_bytes);
+  if (8 * bytes > std::min(backend_->room(), backend_->accounts().room(Pool::host))) return;
+  const Charge charge = charge_host(backend_, Purpose::scratch, bytes);
+  const RowSample drawn = sample(count);
+  if (drawn.size() <= CellLayout::kNeighbours) return;
+  if (backend_->device() == Backend::kCpu) {  // Its codes do not depend on the root.
+    if (auto fitted = (layout_ ? layout_->host : CellLayout()).with_better_root(drawn)) set_layout(std::move(*fitted));
+  }
+
+  const Rows rows = Rows::dense(drawn.values.data(), static_cast<int64_t>(drawn.size()), geometry_.pitch);
+  const TileStore among = of(backend_, rows, Metric::l2);
+  const auto neighbours = [&](size_t first_rows) {
+    constexpr int64_t kEach = CellLayout::kNeighbours + 1;
+    std::vector<float> distances(first_rows * kEach);
+    std::vector<int64_t> labels(distances.size());
+    Search nearest{rows.slice(0, static_cast<int64_t>(first_rows)), kEach, distances.data(), labels.data()};
+    nearest.note_host_arrays();
+    among.search(nearest);
+    return distances;
+  };
+  std::vector<bool> occupied(kMaxCells);
+  for (size_t tile = 0; tile < tiles_.size() && outside_root_ > 0; ++tile) occupied[tile_cells_[tile]] = true;
+  std::optional<CellLayout> more = layout_->host.with_more_cells(drawn, neighbours, occupied);
+  if (!more) return;
+  set_layout(std::move(*more));
+  reserve_tables(slots_, keys_, /*ahead=*/false);
+  for (size_t tile = 0; tile < tiles_.size(); ++tile) set_unsorted(tile, true);
+}
+
+/// The last tile is left to fill up first.
+bool TileStore::wants_sorting() const {
+  const bool filling = slots_ % kTileRows != 0 && blocks_[blocks_.size() - 1].unsorted;
+  return unsorted_ > (filling ? 1 : 0) && may_sort();
+}
+
+void TileStore::collect_rows(size_t tile, SortedRows& rows) const {
+  std::array<uint32_t, kTileRows> offsets{};
+  key_offsets_.read(tile * kTileRows, std::span(offsets).first(written_rows(tile)));
+  const auto live = live_words(tile);
+  const float* first = tiles_[tile].rows;
+  for (uint32_t row = 0; row < kTileRows; ++row) {
+    if (!has_position(live.data(), row)) continue;
+    rows.addresses.push_back(first + size_t{row} * geometry_.pitch);
+    rows.keys.push_back(static_cast<uint32_t>(tile * kTileRows) + row + offsets[row]);
+  }
+  rows.bins.resize(rows.keys.size(), blocks_[tile].bin);
+  rows.tiles.push_back(tile);
+}
+
+bool TileStore::sort_rows() {
+  const CellLayout& layout = layout_->host;
+  const size_t affordable =
+      std::min(row_pool_.capacity() - row_pool_.used(), code_pool_.capacity() - code_pool_.used()) +
+      backend_->room() / 4 / (row_pool_.block_bytes() + code_pool_.block_bytes());
+  // Each bin's padded tile is written again, which a piece should have enough other work to outweigh.
+  const size_t wanted = std::max({kMergePieceBytes / row_pool_.block_bytes(),
+                                  std::min<size_t>(size_t{2} * layout.cells(), tiles_.size() / 8), size_t{2}});
+  const size_t piece = std::min(wanted, affordable / 4);
+  if (piece < 2) return false;
+
+  // New tiles are the last. One that is not full always takes part, so that all are full afterwards.
+  const size_t full_tiles = slots_ / kTileRows;
+  SortedRows seen;
+  std::vector<size_t> ends{0};
+  for (size_t tile = tiles_.size(), left = unsorted_; tile-- > 0 && left > 0 && seen.tiles.size() < piece;) {
+    left -= blocks_[tile].unsorted ? 1 : 0;
+    if (!blocks_[tile].unsorted && tile < full_tiles) continue;
+    collect_rows(tile, seen);
+    ends.push_back(seen.keys.size());
+  }
+  std::vector<CellChoice> choices(seen.keys.size());
+  if (!choices.empty())
+    backend_->tiles().place(seen.addresses, {layout_->memory->as<float>(), layout.cells(), geometry_.pitch}, choices);
+  std::ranges::transform(choices, seen.bins.begin(), [&](const CellChoice& choice) { return layout.bin_of(choice); });
+
+  SortedRows moving;
+  std::vector<bool> touched(CellLayout::kBins);
+  for (size_t i = 0; i < seen.tiles.size(); ++i) {
+    const size_t tile = seen.tiles[i];
+    const auto own = [&](const auto& all) { return std::span(all).subspan(ends[i], ends[i + 1] - ends[i]); };
+    if (tile < full_tiles && std::ranges::count(own(seen.bins), blocks_[tile].bin) == std::ssize(own(seen.bins))) {
+      set_unsorted(tile, false);
+      continue;
+    }
+    moving.tiles.push_back(tile);
+    std::ranges::copy(own(seen.addresses), std::back_inserter(moving.addresses));
+    std::ranges::copy(own(seen.keys), std::back_inserter(moving.keys));
+    std::ranges::copy(own(seen.bins), std::back_inserter(moving.bins));
+  }
+  if (moving.tiles.empty() || moving.tiles.back() == full_tiles) return true;
+  for (const uint32_t bin : moving.bins) touched[bin] = true;
+  for (uint32_t bin = 0; bin < CellLayout::kBins; ++bin) {
+    if (touched[bin] && padded_[bin] > 0 && std::ranges::count(moving.tiles, padded_[bin] - 1) == 0)
+      collect_rows(padded_[bin] - 1, moving);
+  }
+  if (moving.tiles.size() + std::ranges::count(touched, true) > affordable) return false;
+  replace_tiles(moving);
+  if (!wants_sorting()) upload_keys();
+  return true;
+}
+
+void TileStore::replace_tiles(SortedRows& rows) {
+  std::vector<uint32_t> next(CellLayout::kBins);  // First each bin's rows, and then its next place in the new tiles.
+  for (const uint32_t bin : rows.bins) ++next[bin];
+  std::vector<Blocks> made;
+  for (uint16_t bin = 0; bin < CellLayout::kBins; ++bin) {
+    const auto first = static_cast<uint32_t>(made.size() * kTileRows);
+    for (int64_t left = std::exchange(next[bin], first); left > 0; left -= kTileRows) {
+      made.push_back({0, 0, bin, static_cast<uint8_t>(std::max<int64_t>(kTileRows - left, 0)), false});
+    }
+  }
+  row_pool_.require_free(made.size(), /*keep_spare=*/true);
+  code_pool_.require_free(made.size(), /*keep_spare=*/true);
+
+  // The new tiles take the places of the old in the table, and then further ones.
+  std::vector<size_t>& places = rows.tiles;
+  std::ranges::sort(places);
+  const size_t old_places = places.size();
+  while (places.size() < made.size()) places.push_back(tiles_.size() + places.size() - old_places);
+  const size_t tiles = tiles_.size() + places.size() - old_places;
+  reserve_tables(tiles * kTileRows, keys_, /*ahead=*/true);
+  resize_tiles(tiles);
+  dead_ += static_cast<int64_t>(tiles * kTileRows) - slots_;
+  slots_ = static_cast<uint32_t>(tiles * kTileRows);
+  live_.resize(mask_words(slots_));
+  key_offsets_.resize(slots_);
+
+  std::vector<const float*> sources(made.size() * kTileRows);
+  std::vector<uint32_t> keys(sources.size());
+  for (size_t first = 0, end = 0; first < rows.keys.size(); first = end) {
+    for (end = first + 1; end < rows.keys.size() && rows.keys[end] == rows.keys[end - 1] + 1;) ++end;
+    slot_offsets_.fill(rows.keys[first], end - first, [&](size_t key) {
+      const size_t i = first + key - rows.keys[first];
+      const uint32_t to = next[rows.bins[i]]++;
+      sources[to] = rows.addresses[i];
+      keys[to] = rows.keys[i];
+      return static_cast<uint32_t>(places[to / kTileRows] * kTileRows + to % kTileRows - key);
+    });
+  }
+  reordered_ = true;
+
+  std::vector<Tile> run;
+  std::vector<uint32_t> cells;
+  for (size_t i = 0; i < places.size(); ++i) {
+    const size_t first = places[i] * kTileRows;
+    const int64_t live = i < made.size() ? kTileRows - made[i].padding : 0;
+    live_.fill(first / 32, kTileRows / 32, [&](size_t word) {
+      return low_bits(std::clamp<int64_t>(live - static_cast<int64_t>(word * 32 - first), 0, 32));
+    });
+    if (i >= made.size()) continue;
+    if (i < old_places) {
+      row_pool_.retire(blocks_[places[i]].rows);
+      code_pool_.retire(blocks_[places[i]].codes);
+    }
+    made[i].rows = row_pool_.take();
+    made[i].codes = code_pool_.take();
+    set_blocks(places[i], made[i]);
+    key_offsets_.fill(first, live,
+                      [&](size_t slot) { return static_cast<uint32_t>(keys[i * kTileRows + slot - first] - slot); });
+    const std::span own = std::span(sources).subspan(i * kTileRows, kTileRows);
+    std::ranges::fill(own.subspan(live), own[live - 1]);
+    run.push_back(tiles_[places[i]]);
+    cells.push_back(CellLayout::cell_of(made[i].bin));
+  }
+  for (size_t i = places.size(); i-- > made.size();) drop_tile(places[i]);
+  merged_ += std::ssize(rows.keys);
+  if (run.empty()) return;
+  const TileRun written{geometry_, metric_, run, 0, static_cast<uint32_t>(sources.size())};
+  backend_->tiles().copy(sources, written, nullptr);
+  backend_->tiles().encode({written, centering(), nullptr, cells}, {});
+}
+
+}  // namespace nearside
