@@ -88,8 +88,12 @@ void run_build(const Options& options) {
   if (!ids && mentions(description, "IDMap")) ids = row_numbers;
   for (const std::string& settings : options.settings) {
     index.set(settings);
-    if (mentions(settings, "max_codes"))
+    if (mentions(settings, "max_codes")) {
       fail("--set ", settings, ": a file does not keep max_codes; give it to search");
+    }
+    if (mentions(settings, "ht=") && mentions(description, "IVF")) {
+      fail("--set ", settings, ": Faiss's format for IVF-PQ does not keep ht; give it to search");
+    }
   }
   int64_t train_rows = 0;
   if (faiss_Index_is_trained(index.handle()) == 0) {

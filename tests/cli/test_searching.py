@@ -45,6 +45,15 @@ def test_cosine_and_ids_complete_the_description(nearside, given, made):
     np.testing.assert_allclose(distances, scores, rtol=1e-6)
 
 
+@pytest.mark.parametrize("description", ["PQ4x4", "IDMap,RR,PQ4x4,RFlat"])
+def test_a_pq_file_keeps_ht(nearside, description):
+    nearside.text(f"build vectors.npy -o plain.index --description {description}")
+    nearside.text(f"build vectors.npy -o filtered.index --description {description} --set ht=3")
+    ids = nearside.neighbours("filtered.index queries.npy")[0]
+    np.testing.assert_array_equal(ids, nearside.neighbours("plain.index queries.npy --set ht=3")[0])
+    assert (ids != nearside.neighbours("plain.index queries.npy")[0]).any()
+
+
 def test_an_id_map_with_no_ids_numbers_the_rows(nearside):
     nearside.text("build vectors.npy -o made.index --description IDMap,Flat")
     np.testing.assert_array_equal(nearside.neighbours("made.index queries.npy")[0], nearest()[0])
@@ -85,9 +94,11 @@ def test_every_output_holds_the_same_bits_over_several_chunks(nearside):
 
 def test_only_an_array_is_padded(nearside):
     np.save("two.npy", np.float32([[0, 0], [3, 4]]))
-    np.save("ids.npy", [-1, 7])
+    np.save("ids.npy", [123_456, 7])
     np.save("one.npy", np.float32([[3, 3]]))
     nearside.text("build two.npy --ids ids.npy -o made.index")
+    made = Path("made.index")  # An add refuses the id -1, but a file may hold it.
+    made.write_bytes(made.read_bytes().replace(np.int64(123_456).tobytes(), np.int64(-1).tobytes()))
     ids, distances = nearside.neighbours("made.index one.npy -k 3")
     assert (ids.tolist(), distances.tolist()) == ([[7, -1, -1]], [[1, 18, np.finfo(np.float32).max]])
     assert nearside.json("search made.index one.npy -k 16777216") == {
@@ -121,6 +132,7 @@ def test_no_queries_give_no_results(nearside):
         ("build vectors.npy -o flat.index --description IVF4096,Flat", "cannot train on 1000 vectors"),
         ("build vectors.npy -o flat.index --set nprobe=4", '"nprobe" does not apply'),
         ("build vectors.npy -o x --description IVF8,Flat --set max_codes=9", "a file does not keep max_codes"),
+        ("build vectors.npy -o x --description IVF8,PQ4x4 --set nprobe=2,ht=5", "IVF-PQ does not keep ht"),
         ("search flat.index queries.npy -o queries.npy", "would replace queries.npy"),
         ("search flat.index queries.npy -o x.npy --distances x.npy", "would replace x.npy"),
         ("search flat.index queries.npy -o x.csv", 'found "x.csv"; expected a name that ends in .npy or .tsv'),
