@@ -360,6 +360,22 @@ class Index:
         """Sets how many times k candidates an RFlat index re-ranks when a search gives no value. The default is 1."""
         _native.index_set(self._handle, "k_factor_rf", _checks.integer(k_factor, "k_factor", 1, MOST_K_FACTOR))
 
+    def set_ef_search(self, ef_search: int) -> None:
+        """Sets how many candidates an HNSW search keeps, which is Faiss's efSearch. The default is 16."""
+        _native.index_set(self._handle, "efSearch", _checks.integer(ef_search, "ef_search", 1, INT32_MAX))
+
+    def set_ef_construction(self, ef_construction: int) -> None:
+        """Sets how many candidates later adds to an HNSW index keep, which is efConstruction. The default is 40."""
+        count = _checks.integer(ef_construction, "ef_construction", 1, INT32_MAX)
+        _native.index_set(self._handle, "efConstruction", count)
+
+    def set_ht(self, ht: int) -> None:
+        """Makes a PQ search skip codes that differ from the query's in `ht` bits or more. The default, 0, skips none.
+
+        The file of an IVF-PQ index does not keep it.
+        """
+        _native.index_set(self._handle, "ht", _checks.integer(ht, "ht", 0, INT32_MAX))
+
     def tune(
         self,
         queries: Array,

@@ -102,6 +102,30 @@ def test_settings_apply_to_the_index_or_to_one_search(rows, device):
     assert (index.search(queries, 5)[1] != rough).any()
 
 
+def test_hnsw_settings_change_the_graph_and_the_search(rows):
+    queries, rough = rows[:20] + 9, Index(rows.shape[1], "HNSW4", device="cpu")
+    rough.set_ef_construction(1)
+    rough.add(rows)
+    index = built("HNSW4", rows, "cpu")
+    found = index.search(queries, 5)[1]
+    assert (rough.search(queries, 5)[1] != found).any()
+    index.set_ef_search(len(rows))
+    distances, ids = index.search(queries, 5)
+    assert (ids != found).any()
+    index.set_ef_search(16)
+    assert distances.sum() < index.search(queries, 5)[0].sum()
+
+
+@pytest.mark.parametrize("description", ["PQ4x4", "IVF4,PQ4x4"])
+def test_ht_filters_codes_until_it_is_zero(description, rows, device):
+    index = built(description, rows, device)
+    found = index.search(rows[:20], 5)[1]
+    index.set_ht(1)
+    assert (index.search(rows[:20], 5)[1] == -1).sum() > (found == -1).sum()
+    index.set_ht(0)
+    np.testing.assert_array_equal(index.search(rows[:20], 5)[1], found)
+
+
 def test_tuning_reaches_its_goal(flat, rows, device):
     index, stages = built("IVF8,Flat", rows, device), set()
     tuning = index.tune(rows[:30] + 9, 5, 1.0, exact=flat, progress=lambda stage, *_: stages.add(stage))
@@ -221,6 +245,9 @@ SHARED = np.empty(2, np.int64)
             lambda index: index.search(ONE, 2, out=(SHARED.view("f4")[None, 2:], SHARED[None])),
         ),
         (InvalidArgumentError, "nprobe", lambda index: index.set_nprobe(2)),
+        (InvalidArgumentError, '"efSearch" does not apply', lambda index: index.set_ef_search(2)),
+        (InvalidArgumentError, "ef_construction is 0", lambda index: index.set_ef_construction(0)),
+        (InvalidArgumentError, "ht is -1", lambda index: index.set_ht(-1)),
         (InvalidArgumentError, "NaN", lambda index: index.range_search(ONE, np.nan)),
         (InvalidArgumentError, "metric", lambda index: Index(4, metric="cosine")),
         (InvalidArgumentError, "device", lambda index: index.copy(device=-1)),
