@@ -14,5 +14,7 @@ extern bool broadcasts_fail;
 extern int64_t votes_left;
 /// Whether the vote that fails on this rank still reaches the others.
 extern bool failed_vote_arrives;
+/// If set, that vote does not fail, but starts only after this has returned.
+extern void (*stall)();
 
 }  // namespace nearside::job

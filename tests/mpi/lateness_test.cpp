@@ -1,6 +1,7 @@
 // A rank that is late for a call, or never makes it. The last rank holds back until the others have returned.
 #include <functional>
 
+#include "tests/mpi/faults.hpp"
 #include "tests/mpi/job.hpp"
 
 namespace nearside::job {
@@ -61,6 +62,24 @@ TEST(Lateness, AnIndexCanBeFreedAfterARankNeverCame) {
     EXPECT_EQ(nearside_mpi_index_add(index.get(), 0, nullptr, nullptr, &options), NEARSIDE_DEADLINE_PASSED);
   }
   MPI_Barrier(MPI_COMM_WORLD);
+}
+
+TEST(Lateness, ARankThatStallsBeforeItConfirmsIsLeftAloneAndTheOthersAreTold) {
+  if (ranks() == 1) GTEST_SKIP() << "one rank";
+  const Index index = make_index("Flat", NEARSIDE_DEVICE_CPU);
+  nearside_call_options options = no_options();
+  options.interrupt = [](void*) { return votes_left < 0 ? 1 : 0; };
+  votes_left = 5;  // An add has three votes, each with a confirmation. This is the last confirmation.
+  stall = is_last() ? +[] { MPI_Barrier(MPI_COMM_WORLD); } : +[] {};
+  const nearside_status status =
+      nearside_mpi_index_add(index.get(), 0, nullptr, nullptr, is_last() ? nullptr : &options);
+  stall = nullptr;
+  if (!is_last()) MPI_Barrier(MPI_COMM_WORLD);
+  MPI_Barrier(MPI_COMM_WORLD);
+  EXPECT_EQ(status, is_last() ? NEARSIDE_OK : NEARSIDE_CANCELLED);
+  if (is_last()) return;
+  EXPECT_EQ(nearside_mpi_index_add(index.get(), 0, nullptr, nullptr, nullptr), NEARSIDE_IO_ERROR);
+  EXPECT_NE(std::string(nearside_mpi_last_error()).find("free the index"), std::string::npos);
 }
 
 TEST(Lateness, NewAndLoadGiveUpAndTheNextTryMeetsTheLateRank) {

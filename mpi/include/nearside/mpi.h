@@ -12,7 +12,8 @@
  *
  * Each rank has its own `options`. A deadline or a callback that ends the call on one rank ends it on all. A rank's
  * deadline or interrupt also ends its wait for the others, 50 ms later. A rank that makes the call after that fails as
- * well, and the index is as it was on all. A callback's own collective call on the index is refused.
+ * well, and the index is as it was on all. A callback's own collective call on the index is refused. No deadline
+ * covers a rank that stalls in the middle of a call: see docs/mpi.md.
  *
  * If a rank never makes the call, the others keep a pending request, with which MPI does not allow MPI_Finalize(). End
  * such a job with MPI_Abort().
