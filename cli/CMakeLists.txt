@@ -15,25 +15,8 @@ if(NOT CLI11_FOUND)
   return()
 endif()
 
-add_executable(nearside_command
-  arrays.cpp
-  bench.cpp
-  build.cpp
-  command_line.cpp
-  file_kinds.cpp
-  index.cpp
-  info.cpp
-  input_file.cpp
-  layout.cpp
-  main.cpp
-  npy.cpp
-  output_file.cpp
-  progress.cpp
-  report.cpp
-  search.cpp
-  trial.cpp
-  tune.cpp
-)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(nearside_command ${sources})
 target_compile_features(nearside_command PRIVATE cxx_std_20)
 target_include_directories(nearside_command PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/..)
 target_link_libraries(nearside_command PRIVATE nearside::nearside CLI11::CLI11 ${CMAKE_DL_LIBS})

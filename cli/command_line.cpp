@@ -1,4 +1,4 @@
-// The only file that includes CLI11, which is slow to compile.
+// The command line and main(). The only file that includes CLI11, which is slow to compile.
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
@@ -7,6 +7,7 @@
 
 #include "cli/failure.hpp"
 #include "cli/options.hpp"
+#include "cli/output_file.hpp"
 #include "cli/report.hpp"
 #include "nearside/nearside.h"
 
@@ -148,9 +149,8 @@ void declare_bench(CLI::App& app, Options& options) {
   bench.number("--seconds", options.seconds, 0.0, 600.0, "How long to time each row (default 1)");
 }
 
-}  // namespace
-
-std::optional<int> parse_command_line(int count, char** arguments, Options& options) {
+int run_command(int count, char** arguments) {
+  Options options;
   CLI::App app("Similarity search on files of vectors, on a GPU or the CPU.", "nearside");
   app.set_version_flag("--version", join("nearside ", nearside_version()));
   app.require_subcommand(0, 1);
@@ -169,7 +169,21 @@ std::optional<int> parse_command_line(int count, char** arguments, Options& opti
     complain(join(error.what(), " (see --help)"));
     return kMisuse;
   }
-  return std::nullopt;
+  remove_drafts_on_signals();
+  options.run(options);
+  return EXIT_SUCCESS;
 }
 
+}  // namespace
 }  // namespace nearside::cli
+
+int main(int argc, char** argv) {
+  try {
+    return nearside::cli::run_command(argc, argv);
+  } catch (const std::bad_alloc&) {
+    nearside::cli::complain("out of memory");
+  } catch (const std::exception& error) {
+    nearside::cli::complain(error.what());
+  }
+  return EXIT_FAILURE;
+}

@@ -1,18 +1,15 @@
-#include "cli/file_kinds.hpp"
-
+// Recognises file types that are mistaken for an array file.
 #include <algorithm>
 #include <cctype>
 #include <string_view>
 
+#include "cli/layout.hpp"
+
 namespace nearside::cli {
 namespace {
 
-struct Signature {
-  std::string_view start;
-  const char* kind;
-};
-
-constexpr Signature kSignatures[] = {
+/// The bytes that a type of file starts with, and its name.
+constexpr std::pair<std::string_view, const char*> kSignatures[] = {
     {"PK\x03\x04", "a zip archive, such as a .npz or a PyTorch file (save one of its arrays with np.save)"},
     {"\x1F\x8B\x08", "gzip data (unpack it first)"},
     {"\x28\xB5\x2F\xFD", "zstd data (unpack it first)"},
@@ -47,16 +44,15 @@ bool is_index(std::string_view head) {
 
 }  // namespace
 
-std::string kind_of(const InputFile& file) {
+void refuse_other_kind(const InputFile& file) {
   const std::string head = file.head(256);
-  for (const Signature& signature : kSignatures) {
-    if (head.starts_with(signature.start)) return signature.kind;
+  for (const auto& [start, kind] : kSignatures) {
+    if (head.starts_with(start)) file.refuse(kind);
   }
-  if (is_pickle(head)) return "a Python pickle (load it and use np.save)";
-  if (is_text(head)) return "text, such as CSV or JSON (read it with NumPy and use np.save)";
-  if (is_index(head)) return "an index (are the arguments in the right order?)";
-  if (head.size() > 10 && head.substr(8, 2) == "{\"") return "a safetensors file (save one tensor with np.save)";
-  return {};
+  if (is_pickle(head)) file.refuse("a Python pickle (load it and use np.save)");
+  if (is_text(head)) file.refuse("text, such as CSV or JSON (read it with NumPy and use np.save)");
+  if (is_index(head)) file.refuse("an index (are the arguments in the right order?)");
+  if (head.size() > 10 && head.substr(8, 2) == "{\"") file.refuse("a safetensors file (save one tensor with np.save)");
 }
 
 }  // namespace nearside::cli

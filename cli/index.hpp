@@ -1,23 +1,30 @@
 // An index of the library, whose failures become exceptions.
 #pragma once
 
+#include <cfloat>
+#include <cmath>
 #include <functional>
 #include <memory>
+#include <numeric>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "cli/arrays.hpp"
+#include "cli/failure.hpp"
 #include "cli/output_file.hpp"
+#include "cli/progress.hpp"
 #include "nearside/nearside.h"
 
 namespace nearside::cli {
 
 /// Throws the library's message unless `status`, from a nearside_* or a faiss_* call, is 0.
-void check(int status);
+inline void check(int status) {
+  if (status != 0) fail(faiss_get_last_error());
+}
 
 /// The device's name in the syntax of --device.
-std::string device_name(int device);
+inline std::string device_name(int device) { return device == NEARSIDE_DEVICE_CPU ? "cpu" : join("gpu:", device); }
 
 /// The `k` results of each query, best first.
 struct Neighbours {
@@ -26,8 +33,14 @@ struct Neighbours {
   std::vector<float> distances;
 
   int64_t queries() const { return std::ssize(ids) / k; }
+
   /// How many results of a query come before the padding.
-  int64_t found(int64_t query) const;
+  int64_t found(int64_t query) const {
+    const auto is_padding = [&](int64_t place) { return ids[place] == -1 && std::abs(distances[place]) == FLT_MAX; };
+    int64_t count = 0;
+    while (count < k && !is_padding(query * k + count)) ++count;
+    return count;
+  }
 };
 
 class Index {
@@ -35,29 +48,100 @@ class Index {
   /// Gives the ids of `count` rows from `first`.
   using IdSource = std::function<std::vector<idx_t>(int64_t first, int64_t count)>;
 
-  Index(int dim, const std::string& description, FaissMetricType metric, int device);
-  Index(const std::string& path, int device);
+  Index(int dim, const std::string& description, FaissMetricType metric, int device) {
+    FaissIndex* made = nullptr;
+    check(nearside_index_new(&made, dim, description.c_str(), metric, device, nullptr));
+    handle_.reset(made);
+  }
+
+  Index(const std::string& path, int device) {
+    Progress progress;
+    const nearside_call_options options = progress.call_options();
+    FaissIndex* loaded = nullptr;
+    if (nearside_index_load(&loaded, path.c_str(), device, nullptr, &options) != NEARSIDE_OK) {
+      fail("cannot load ", path, " as an index: ", faiss_get_last_error());
+    }
+    handle_.reset(loaded);
+  }
 
   FaissIndex* handle() const { return handle_.get(); }
   int dim() const { return faiss_Index_d(handle()); }
   int64_t size() const { return faiss_Index_ntotal(handle()); }
-  int device() const;
+
+  int device() const {
+    int device = NEARSIDE_DEVICE_CPU;
+    check(nearside_index_device(handle(), &device));
+    return device;
+  }
 
   /// Takes a text such as "nprobe=32,k_factor_rf=4".
-  void set(const std::string& settings);
+  void set(const std::string& settings) {
+    FaissParameterSpace* space = nullptr;
+    check(faiss_ParameterSpace_new(&space));
+    const int status = faiss_ParameterSpace_set_index_parameters(space, handle(), settings.c_str());
+    faiss_ParameterSpace_free(space);
+    if (status != 0) fail("--set ", settings, ": ", faiss_get_last_error());
+  }
+
   /// Adds the whole file, with ids unless `ids` is empty.
-  void add(VectorFile& vectors, const IdSource& ids);
-  Neighbours search(std::span<const float> queries, int64_t k) const;
-  void save(OutputFile& file) const;
+  void add(VectorFile& vectors, const IdSource& ids) {
+    check(nearside_index_reserve(handle(), vectors.rows()));
+    Progress progress;
+    for (int64_t first = 0; first < vectors.rows(); first += vectors.chunk_rows()) {
+      progress.show("adding", first, vectors.rows());
+      const std::span<const float> chunk = vectors.read(first, vectors.chunk_rows());
+      const int64_t count = std::ssize(chunk) / dim();
+      if (nearside_index_add(handle(), count, chunk.data(), ids ? ids(first, count).data() : nullptr, nullptr) != 0) {
+        fail("cannot add the ", count, " vectors from row ", first, ": ", faiss_get_last_error());
+      }
+    }
+  }
+
+  Neighbours search(std::span<const float> queries, int64_t k) const {
+    const int64_t count = std::ssize(queries) / dim();
+    Neighbours best{k, std::vector<idx_t>(count * k), std::vector<float>(count * k)};
+    check(nearside_index_search(handle(), count, queries.data(), k, best.distances.data(), best.ids.data(), nullptr));
+    return best;
+  }
+
+  void save(OutputFile& file) const {
+    struct Sink {
+      OutputFile& file;
+      std::exception_ptr failure;
+    } sink{file, nullptr};
+    const auto write = [](void* context, const void* bytes, size_t size) {
+      Sink& to = *static_cast<Sink*>(context);
+      try {
+        to.file.write({static_cast<const char*>(bytes), size});
+      } catch (...) {
+        to.failure = std::current_exception();
+      }
+      return to.failure ? 1 : 0;
+    };
+    Progress progress;
+    const nearside_call_options options = progress.call_options();
+    const nearside_status status = nearside_index_write(handle(), write, &sink, &options);
+    if (sink.failure) std::rethrow_exception(sink.failure);
+    check(status);
+    file.commit();
+  }
 
  private:
   std::unique_ptr<FaissIndex, decltype(&faiss_Index_free)> handle_{nullptr, faiss_Index_free};
 };
 
 /// The IdSource of vectors that were given no ids.
-std::vector<idx_t> row_numbers(int64_t first, int64_t count);
+inline std::vector<idx_t> row_numbers(int64_t first, int64_t count) {
+  std::vector<idx_t> ids(count);
+  std::iota(ids.begin(), ids.end(), first);
+  return ids;
+}
 
 /// The ids in a file, which must have one for each of `vectors`.
-Index::IdSource ids_in(const std::string& path, const VectorFile& vectors);
+inline Index::IdSource ids_in(const std::string& path, const VectorFile& vectors) {
+  const auto file = std::make_shared<IdFile>(path, 1);
+  if (file->rows() != vectors.rows()) file->refuse(join(vectors.rows(), " ids, one for each vector"));
+  return [file](int64_t first, int64_t count) { return file->read(first, count); };
+}
 
 }  // namespace nearside::cli

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <numeric>
 #include <random>
 #include <thread>
 
@@ -28,12 +29,8 @@ void self_check(int device) {
   std::vector<float> distances(kRows);
   for (int64_t query = 0; query < kQueries; ++query) {
     for (int64_t row = 0; row < kRows; ++row) {
-      float sum = 0;
-      for (int64_t i = 0; i < kDim; ++i) {
-        const float difference = values[row * kDim + i] - queries[query * kDim + i];
-        sum += difference * difference;
-      }
-      distances[row] = sum;
+      distances[row] = std::inner_product(&values[row * kDim], &values[(row + 1) * kDim], &queries[query * kDim], 0.0F,
+                                          std::plus(), [](float a, float b) { return (a - b) * (a - b); });
     }
     const int64_t nearest = std::min_element(distances.begin(), distances.end()) - distances.begin();
     if (best.ids[query] != nearest || best.distances[query] != distances[nearest]) {

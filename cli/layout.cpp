@@ -1,11 +1,8 @@
 #include "cli/layout.hpp"
 
 #include <algorithm>
-#include <optional>
 
 #include "cli/failure.hpp"
-#include "cli/file_kinds.hpp"
-#include "cli/npy.hpp"
 
 namespace nearside::cli {
 namespace {
@@ -20,11 +17,6 @@ std::optional<int64_t> end_of(const Layout& layout) {
   }
   if (__builtin_add_overflow(bytes, layout.start, &bytes)) return std::nullopt;
   return bytes;
-}
-
-/// These formats have no magic bytes, and a count can look like another format's. So call this only on a mismatch.
-void refuse_other_kind(const InputFile& file) {
-  if (const std::string kind = kind_of(file); !kind.empty()) file.refuse(kind);
 }
 
 Layout vecs_layout(const InputFile& file, Element element) {
@@ -64,7 +56,7 @@ std::string Layout::describe() const {
 }
 
 Layout read_layout(const InputFile& file) {
-  if (is_npy(file)) return npy_layout(file);
+  if (const std::optional<Layout> layout = npy_layout(file)) return *layout;
   if (has_extension(file.path(), ".fvecs")) return vecs_layout(file, {'f', 4});
   if (has_extension(file.path(), ".bvecs")) return vecs_layout(file, {'u', 1});
   if (has_extension(file.path(), ".ivecs")) return vecs_layout(file, {'i', 4});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -41,5 +42,16 @@ bool has_extension(std::string_view path, std::string_view extension);
 
 /// A little-endian number of up to four bytes.
 int64_t little_endian(std::string_view bytes);
+
+/// Reads versions 1 to 3 of NumPy's format; nullopt for a file of another format. It refuses elements other than
+/// integers and floats of up to 8 bytes.
+std::optional<Layout> npy_layout(const InputFile& file);
+
+/// For rows of little-endian elements.
+std::string npy_header(Element element, int64_t rows, int64_t columns);
+
+/// Refuses, with advice, a file whose magic bytes show a type that is mistaken for an array file. A count in a format
+/// without magic bytes can look like them, so call this only on a mismatch.
+void refuse_other_kind(const InputFile& file);
 
 }  // namespace nearside::cli

@@ -1,9 +1,9 @@
-#include "cli/npy.hpp"
-
+// The header of NumPy's .npy format.
 #include <charconv>
 #include <optional>
 
 #include "cli/failure.hpp"
+#include "cli/layout.hpp"
 
 namespace nearside::cli {
 namespace {
@@ -113,9 +113,8 @@ class HeaderParser {
 
 }  // namespace
 
-bool is_npy(const InputFile& file) { return file.head(kNpyMagic.size()) == kNpyMagic; }
-
-Layout npy_layout(const InputFile& file) {
+std::optional<Layout> npy_layout(const InputFile& file) {
+  if (file.head(kNpyMagic.size()) != kNpyMagic) return std::nullopt;
   const auto header_up_to = [&](int64_t end) {
     if (file.size() < end) {
       file.refuse(join(file.size(), " bytes, so the file is truncated"), join("a .npy header of at least ", end));

@@ -36,9 +36,6 @@ struct Options {
   bool json = false;
 };
 
-/// Returns an exit status if there is nothing to run: after the help, the version or a mistake, which it prints.
-std::optional<int> parse_command_line(int count, char** arguments, Options& options);
-
 void run_info(const Options& options);
 void run_build(const Options& options);
 void run_search(const Options& options);

@@ -1,29 +1,108 @@
 // A file that appears whole or not at all.
 #pragma once
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
 #include <atomic>
+#include <csignal>
+#include <filesystem>
 #include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "cli/failure.hpp"
 #include "cli/input_file.hpp"
 
 namespace nearside::cli {
+
+/// Paths of the temporary files, for the signal handler to remove. No subcommand writes more than two files.
+inline std::array<std::atomic<const char*>, 2> drafts;
+
+inline void remove_drafts_and_end(int signal) {
+  for (const auto& draft : drafts) {
+    if (const char* path = draft.load()) unlink(path);
+  }
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+inline std::string resolved(std::string_view path) {
+  std::error_code error;
+  const std::filesystem::path whole = std::filesystem::weakly_canonical(std::filesystem::absolute(path), error);
+  if (error) fail("cannot reach ", path, ": ", error.message());
+  return whole;
+}
+
+/// The mode of the file being replaced, or else the umask's default. Throws if the file may not be replaced.
+inline mode_t permissions_for(const std::string& path) {
+  struct stat old {};
+  if (stat(path.c_str(), &old) != 0) {
+    const mode_t mask = umask(0);
+    umask(mask);
+    return 0666 & ~mask;
+  }
+  if (!S_ISREG(old.st_mode)) {
+    fail(path, ": found ", S_ISDIR(old.st_mode) ? "a folder" : "a pipe or a device", "; expected a file to write");
+  }
+  return old.st_mode & 0777;
+}
 
 /// Writes a hidden temporary file (the draft), which commit() renames over the target. Otherwise it is removed.
 class OutputFile {
  public:
   /// Refuses to replace any of `others`, the other files of the command.
-  OutputFile(std::string path, std::initializer_list<std::string_view> others);
+  OutputFile(std::string path, std::initializer_list<std::string_view> others) : path_(std::move(path)) {
+    const mode_t permissions = permissions_for(path_);
+    target_ = resolved(path_);
+    for (const std::string_view other : others) {
+      if (!other.empty() && resolved(other) == target_) {
+        fail("the output ", path_, " would replace ", other, ", which this command also uses; give it another name");
+      }
+    }
+    listed_ = &drafts.at(std::find(drafts.begin(), drafts.end(), nullptr) - drafts.begin());
+    draft_ = std::filesystem::path(target_).replace_filename(".nearside-XXXXXX");
+    *listed_ = draft_.c_str();
+    descriptor_.emplace(mkstemp(draft_.data()));
+    if (descriptor_->number() < 0) {
+      *listed_ = nullptr;
+      fail_to("write", path_);
+    }
+    fchmod(descriptor_->number(), permissions);  // Fails on file systems that have no permissions.
+  }
+
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
-  ~OutputFile();
 
-  void write(std::string_view bytes);
+  ~OutputFile() {
+    if (listed_ == nullptr) return;
+    unlink(draft_.c_str());
+    *listed_ = nullptr;
+  }
+
+  void write(std::string_view bytes) {
+    while (!bytes.empty()) {
+      const ssize_t written = ::write(descriptor_->number(), bytes.data(), bytes.size());
+      if (written < 0) fail_to("write", path_);
+      bytes.remove_prefix(written);
+    }
+  }
+
   /// Syncs the file to disk. A command with two outputs flushes both before it commits either.
-  void flush();
-  void commit();
+  void flush() {
+    if (fsync(descriptor_->number()) != 0) fail_to("write", path_);
+  }
+
+  void commit() {
+    flush();
+    descriptor_.reset();  // If standard output was closed, this is descriptor 1 and would get the report.
+    if (rename(draft_.c_str(), target_.c_str()) != 0) fail_to("write", path_);
+    *listed_ = nullptr;
+    listed_ = nullptr;
+  }
 
  private:
   std::string path_;
@@ -34,6 +113,11 @@ class OutputFile {
 };
 
 /// Makes the signals that end the process remove the drafts first.
-void remove_drafts_on_signals();
+inline void remove_drafts_on_signals() {
+  for (const int signal : {SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM}) {
+    if (std::signal(signal, remove_drafts_and_end) == SIG_IGN) std::signal(signal, SIG_IGN);  // As under nohup.
+  }
+  std::signal(SIGXFSZ, SIG_IGN);  // The write then fails, with a message.
+}
 
 }  // namespace nearside::cli

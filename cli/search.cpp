@@ -7,7 +7,6 @@
 
 #include "cli/failure.hpp"
 #include "cli/index.hpp"
-#include "cli/npy.hpp"
 #include "cli/options.hpp"
 #include "cli/progress.hpp"
 #include "cli/report.hpp"
