@@ -39,18 +39,8 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH root)
 
-add_library(nearside_mpi SHARED
-  api.cpp
-  changes.cpp
-  files.cpp
-  group.cpp
-  manifest.cpp
-  options.cpp
-  pending.cpp
-  search.cpp
-  shard.cpp
-  training.cpp
-)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(nearside_mpi SHARED ${sources})
 add_library(nearside::mpi ALIAS nearside_mpi)
 target_include_directories(nearside_mpi
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>

@@ -1,6 +1,5 @@
 #include "mpi/group.hpp"
 
-#include <algorithm>
 #include <cinttypes>
 #include <cstdio>
 #include <new>
@@ -61,66 +60,10 @@ void require_running() {
 
 }  // namespace
 
-AgreedArg AgreedArg::text(const char* name, std::string_view text) {
-  uint64_t hash = 0xCBF29CE484222325U;  // FNV-1a, since std::hash may differ between processes.
-  for (const char letter : text) hash = (hash ^ static_cast<uint8_t>(letter)) * 0x100000001B3U;
-  return {name, static_cast<int64_t>(hash), false};
-}
-
 RowType::RowType(int64_t elements, MPI_Datatype element) {
   int code = MPI_Type_contiguous(static_cast<int>(elements), element, &type_);
   if (code == MPI_SUCCESS) code = MPI_Type_commit(&type_);
   if (code != MPI_SUCCESS) throw Failure::of(NEARSIDE_IO_ERROR, mpi_failure(code).message.data());
-}
-
-Shares Shares::of(std::span<const int64_t> counts) {
-  Shares shares;
-  for (const int64_t count : counts) {
-    shares.firsts.push_back(shares.counts.empty() ? 0 : shares.total());
-    shares.counts.push_back(static_cast<int>(count));
-  }
-  return shares;
-}
-
-Shares Shares::even(int64_t rows, int ranks) {
-  std::vector<int64_t> counts(ranks, rows / ranks);
-  std::fill_n(counts.begin(), rows % ranks, rows / ranks + 1);
-  return of(counts);
-}
-
-void Transfers::broadcast(void* rows, int count, MPI_Datatype row, int root) noexcept {
-  record_error(MPI_Ibcast(rows, count, row, root, comm_, &requests_[started_++]));
-}
-
-void Transfers::sum_to(int root, bool is_root, std::span<double> values) noexcept {
-  record_error(MPI_Ireduce(is_root ? MPI_IN_PLACE : values.data(), is_root ? values.data() : nullptr,
-                           static_cast<int>(values.size()), MPI_DOUBLE, MPI_SUM, root, comm_, &requests_[started_++]));
-}
-
-void Transfers::sum(std::span<int64_t> values) noexcept {
-  record_error(MPI_Iallreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), MPI_INT64_T, MPI_SUM, comm_,
-                              &requests_[started_++]));
-}
-
-void Transfers::gather(const void* own, int count, void* all, const Shares& shares, MPI_Datatype row,
-                       int root) noexcept {
-  record_error(MPI_Igatherv(own, count, row, all, shares.counts.data(), shares.firsts.data(), row, root, comm_,
-                            &requests_[started_++]));
-}
-
-void Transfers::all_to_all(const void* sent, const Shares& to, void* received, const Shares& from,
-                           MPI_Datatype row) noexcept {
-  record_error(MPI_Ialltoallv(sent, to.counts.data(), to.firsts.data(), row, received, from.counts.data(),
-                              from.firsts.data(), row, comm_, &requests_[started_++]));
-}
-
-int Transfers::finish() noexcept {
-  for (MPI_Request& request : std::span(requests_).first(started_)) record_error(MPI_Wait(&request, MPI_STATUS_IGNORE));
-  return code_;
-}
-
-void Transfers::record_error(int code) noexcept {
-  if (code_ == MPI_SUCCESS) code_ = code;
 }
 
 /// The buffers of one vote and its confirmation. MPI uses them until both requests complete.

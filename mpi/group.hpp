@@ -11,6 +11,7 @@
 
 #include <mpi.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
@@ -32,7 +33,12 @@ struct AgreedArg {
   int64_t value;
   bool shown = true;  ///< Whether an error message prints the value. False for hashes and flags.
 
-  static AgreedArg text(const char* name, std::string_view text);
+  static AgreedArg text(const char* name, std::string_view text) {
+    uint64_t hash = 0xCBF29CE484222325U;  // FNV-1a, since std::hash may differ between processes.
+    for (const char letter : text) hash = (hash ^ static_cast<uint8_t>(letter)) * 0x100000001B3U;
+    return {name, static_cast<int64_t>(hash), false};
+  }
+
   static AgreedArg flag(const char* name, bool value) { return {name, value ? 1 : 0, false}; }
 };
 
@@ -56,8 +62,21 @@ struct Shares {
   std::vector<int> firsts;
 
   /// The sum of `counts` must fit an int.
-  static Shares of(std::span<const int64_t> counts);
-  static Shares even(int64_t rows, int ranks);
+  static Shares of(std::span<const int64_t> counts) {
+    Shares shares;
+    for (const int64_t count : counts) {
+      shares.firsts.push_back(shares.counts.empty() ? 0 : shares.total());
+      shares.counts.push_back(static_cast<int>(count));
+    }
+    return shares;
+  }
+
+  static Shares even(int64_t rows, int ranks) {
+    std::vector<int64_t> counts(ranks, rows / ranks);
+    std::fill_n(counts.begin(), rows % ranks, rows / ranks + 1);
+    return of(counts);
+  }
+
   int total() const { return firsts.back() + counts.back(); }
 };
 
@@ -66,17 +85,44 @@ class Transfers {
  public:
   explicit Transfers(MPI_Comm comm) : comm_(comm) { requests_.fill(MPI_REQUEST_NULL); }
 
-  void broadcast(void* rows, int count, MPI_Datatype row, int root) noexcept;
+  void broadcast(void* rows, int count, MPI_Datatype row, int root) noexcept {
+    record_error(MPI_Ibcast(rows, count, row, root, comm_, &requests_[started_++]));
+  }
+
   /// The sums replace `values` on `root` only.
-  void sum_to(int root, bool is_root, std::span<double> values) noexcept;
-  void sum(std::span<int64_t> values) noexcept;
-  void gather(const void* own, int count, void* all, const Shares& shares, MPI_Datatype row, int root) noexcept;
-  void all_to_all(const void* sent, const Shares& to, void* received, const Shares& from, MPI_Datatype row) noexcept;
+  void sum_to(int root, bool is_root, std::span<double> values) noexcept {
+    record_error(MPI_Ireduce(is_root ? MPI_IN_PLACE : values.data(), is_root ? values.data() : nullptr,
+                             static_cast<int>(values.size()), MPI_DOUBLE, MPI_SUM, root, comm_,
+                             &requests_[started_++]));
+  }
+
+  void sum(std::span<int64_t> values) noexcept {
+    record_error(MPI_Iallreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), MPI_INT64_T, MPI_SUM,
+                                comm_, &requests_[started_++]));
+  }
+
+  void gather(const void* own, int count, void* all, const Shares& shares, MPI_Datatype row, int root) noexcept {
+    record_error(MPI_Igatherv(own, count, row, all, shares.counts.data(), shares.firsts.data(), row, root, comm_,
+                              &requests_[started_++]));
+  }
+
+  void all_to_all(const void* sent, const Shares& to, void* received, const Shares& from, MPI_Datatype row) noexcept {
+    record_error(MPI_Ialltoallv(sent, to.counts.data(), to.firsts.data(), row, received, from.counts.data(),
+                                from.firsts.data(), row, comm_, &requests_[started_++]));
+  }
+
   /// Waits for all the collectives, and returns the first MPI error code or MPI_SUCCESS.
-  int finish() noexcept;
+  int finish() noexcept {
+    for (MPI_Request& request : std::span(requests_).first(started_)) {
+      record_error(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    }
+    return code_;
+  }
 
  private:
-  void record_error(int code) noexcept;
+  void record_error(int code) noexcept {
+    if (code_ == MPI_SUCCESS) code_ = code;
+  }
 
   MPI_Comm comm_;
   std::array<MPI_Request, 5> requests_;
