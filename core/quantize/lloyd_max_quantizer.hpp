@@ -2,9 +2,9 @@
 // randomly rotated vector of unit length. Those are about normal, with a variance of 1 / d.
 #pragma once
 
-#include <algorithm>
 #include <cmath>
 #include <numbers>
+
 #include "core/quantize/quantizer.hpp"
 
 namespace nearside {

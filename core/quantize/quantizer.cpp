@@ -47,7 +47,6 @@ const std::array kScalarTypes{
     ScalarType{12, "SQtqmse3", &kLloydMax, CodeKind::lloyd_max, 3},
     ScalarType{13, "SQtqmse4", &kLloydMax, CodeKind::lloyd_max, 4},
     ScalarType{14, "SQtqmse8", &kLloydMax, CodeKind::lloyd_max, 8},
-
 };
 
 }  // namespace

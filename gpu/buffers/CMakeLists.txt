@@ -1,4 +1,4 @@
-add_library(nearside_buffers STATIC allocation.cpp compiler.cpp point.cpp program.cpp share.cpp transfer.cpp)
+add_library(nearside_buffers STATIC allocation.cpp compiler.cpp program.cpp share.cpp transfer.cpp)
 target_link_libraries(nearside_buffers PUBLIC nearside_resources PRIVATE ${CMAKE_DL_LIBS})
 
 if(NEARSIDE_CUDA)
@@ -6,5 +6,5 @@ if(NEARSIDE_CUDA)
   set(nvrtc_names "\"${nvrtc}\",\"${CUDAToolkit_LIBRARY_DIR}/${nvrtc}\"")
 else()
   set(nvrtc_names "\"libnvrtc.so.13\",\"libnvrtc.so.12\"")
-  endif()
+endif()
 target_compile_definitions(nearside_buffers PRIVATE "NEARSIDE_NVRTC_NAMES=${nvrtc_names}")

@@ -49,12 +49,8 @@ std::byte* Allocation::obtain(size_t bytes) {
   }
   Device& device = resources->device(where_.device);
   if (where_.kind == MemoryKind::pinned) {
-    within(*resources, where_.device, [&](Runtime& runtime) {
-      lanes.with_room(Pool::pinned, [&] {
-        block_ = memory.make_buffer(
-            Pool::pinned, bytes, [&] { return runtime.allocate_pinned(bytes); },
-            [&runtime](void* data) { runtime.free_pinned(data); });
-      });
+    device.within([&](Runtime&) {
+      lanes.with_room(Pool::pinned, [&] { block_ = memory.make_pinned(bytes, Purpose::buffers); });
     });
     return block_->data();
   }
@@ -64,7 +60,7 @@ std::byte* Allocation::obtain(size_t bytes) {
     device.watch([&] { lanes.with_room(Pool::device, std::ref(take)); });
   } else {
     memory.require_possible(device.facts(), bytes, Purpose::buffers);
-    within(*resources, where_.device, [&](Runtime& runtime) {
+    device.within([&](Runtime& runtime) {
       lanes.with_room(Pool::device, [&] {
         if (where_.kind == MemoryKind::device) {
           block_ = memory.make_lasting(where_.device, bytes, Purpose::buffers);

@@ -24,7 +24,7 @@ class DeviceStreamOrder final : public StreamOrder {
   // On the other thread the handle of the per-thread stream names another stream, so an event carries the order across.
   void hand_over() override {
     if (!is_per_thread(stream())) return;
-    on_device([&](Runtime& runtime) {
+    device_.within([&](Runtime& runtime) {
       if (runtime.is_capturing(stream())) refuse_capture(stream());
       submitted_ = make_event(runtime);
       runtime.record(submitted_.get(), stream());
@@ -32,7 +32,7 @@ class DeviceStreamOrder final : public StreamOrder {
   }
 
   void begin() override {
-    on_device([&](Runtime& runtime) {
+    device_.within([&](Runtime& runtime) {
       if (runtime.is_capturing(stream())) refuse_capture(stream());
       if (submitted_) runtime.order_after(stream(), submitted_.get());
       if (!named_) device_.follow_legacy_stream();
@@ -40,7 +40,7 @@ class DeviceStreamOrder final : public StreamOrder {
   }
 
   void wait(const CallOptions& options) override {
-    on_device([&](Runtime& runtime) {
+    device_.within([&](Runtime& runtime) {
       const Owned reached = options.deadline || options.interrupt != nullptr ? make_event(runtime) : nullptr;
       // A stream of another GPU takes no event of this one.
       if (!reached || !quietly([&] { runtime.record(reached.get(), stream()); })) return drain(runtime, stream());
@@ -59,7 +59,7 @@ class DeviceStreamOrder final : public StreamOrder {
   }
 
   void end() override {
-    on_device([&](Runtime& runtime) {
+    device_.within([&](Runtime& runtime) {
       // Nothing can be queued on the submitter's own stream from here.
       if (submitted_) return drain(runtime, stream());
       if (!named_) device_.precede_legacy_stream();
@@ -68,14 +68,6 @@ class DeviceStreamOrder final : public StreamOrder {
 
  private:
   Stream stream() const { return named_.value_or(device_.default_stream()); }
-
-  template <typename Step>
-  void on_device(const Step& step) {
-    device_.watch([&] {
-      const DeviceScope scope(device_.runtime(), device_.number());
-      step(device_.runtime());
-    });
-  }
 
   std::shared_ptr<Resources> resources_;
   Device& device_;

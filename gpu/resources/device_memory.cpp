@@ -21,8 +21,7 @@ DeviceMemory::DeviceMemory(std::shared_ptr<Resources> resources, int device, siz
   Device& target = owner.device(device);
   if (bytes == 0) return;
   owner.memory().require_possible(target.facts(), bytes, purpose);
-  target.watch([&] {
-    const DeviceScope scope(owner.runtime(), device);
+  target.within([&](Runtime&) {
     owner.lanes().with_room(Pool::device,
                             [&] { holding_->block = owner.memory().make_lasting(device, bytes, purpose); });
   });

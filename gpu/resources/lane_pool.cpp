@@ -79,8 +79,7 @@ LanePool::Entry* LanePool::choose(Device& device, std::optional<Stream> stream, 
 }
 
 LanePool::Waiter* LanePool::first_waiter(const Device* device) {
-  const auto first =
-      std::find_if(waiters_.begin(), waiters_.end(), [&](const Waiter& waiter) { return waiter.device == device; });
+  const auto first = std::ranges::find(waiters_, device, &Waiter::device);
   return first == waiters_.end() ? nullptr : &*first;
 }
 

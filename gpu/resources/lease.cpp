@@ -1,6 +1,10 @@
+// Lease and Scratch, which keep the lanes out of their users' headers.
 #include "gpu/resources/lease.hpp"
 
+#include <algorithm>
+
 #include "gpu/resources/lane_pool.hpp"
+#include "gpu/resources/scratch.hpp"
 
 namespace nearside::gpu {
 namespace {
@@ -42,5 +46,14 @@ std::span<std::byte> Lease::mailbox() { return lane_.mailbox(); }
 void Lease::finish() { lane_.finish(); }
 void Lease::detach() { lane_.detach(); }
 void Lease::await_detached() { pool().await_detached(device_); }
+
+Scratch::Scratch(Lease& lease, size_t least, size_t wanted) : lane_(lease.lane_) {
+  wanted = std::max(least, wanted);
+  if (wanted == 0) return;
+  LanePool& pool = lease.pool();
+  block_ = pool.push(lane_, {std::max<size_t>(least, 1), wanted, pool.sharers()}, lease.deadline_);
+}
+
+Scratch::~Scratch() { lane_.pop(block_.data()); }
 
 }  // namespace nearside::gpu

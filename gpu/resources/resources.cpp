@@ -55,7 +55,7 @@ std::span<const std::unique_ptr<Device>> Resources::devices() {
   const std::lock_guard lock(state_->devices_mutex);
   if (state_->counted) return state_->devices;
   DeviceCount found = runtime_->count_devices();
-  if (found.count > 0) note_gpu_use();
+  if (found.count > 0) gpu_used = true;
   std::vector<std::unique_ptr<Device>> made(found.count);
   for (int i = 0; i < found.count; ++i) made[i] = std::make_unique<Device>(*runtime_, *accounts_, i);
   state_->devices = std::move(made);

@@ -83,16 +83,6 @@ void Device::set_default_stream(Stream stream) {
   });
 }
 
-void Device::wait_for_default_stream() {
-  watch([&] {
-    const DeviceScope scope(runtime_, number_);
-    runtime_.wait_for_stream(default_stream_);
-  });
-}
-
-void Device::follow_legacy_stream() { order_with_legacy_stream(true); }
-void Device::precede_legacy_stream() { order_with_legacy_stream(false); }
-
 void Device::order_with_legacy_stream(bool legacy_first) {
   locked([&] {
     if (borrows_stream_) return;

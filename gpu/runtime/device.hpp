@@ -44,6 +44,15 @@ class Device {
     }
   }
 
+  /// watch() with the device current. The step takes the Runtime.
+  template <typename Step>
+  decltype(auto) within(const Step& step) {
+    return watch([&] {
+      const DeviceScope scope(runtime_, number_);
+      return step(runtime_);
+    });
+  }
+
   /// Runs a wait that clean-up depends on. It returns once the work has ended or the device is lost.
   template <typename Wait>
   void wait_quietly(const Wait& wait) noexcept {
@@ -63,12 +72,14 @@ class Device {
 
   // The rest need prepare() first.
   Stream default_stream() const { return default_stream_; }
-  void wait_for_default_stream();
+  void wait_for_default_stream() {
+    within([&](Runtime& runtime) { runtime.wait_for_stream(default_stream_); });
+  }
   /// Makes the default stream wait for what is now on CUDA's legacy stream, and so on per-thread default streams.
   /// Like the next, it does nothing if the caller has set the default stream.
-  void follow_legacy_stream();
+  void follow_legacy_stream() { order_with_legacy_stream(true); }
   /// Makes the legacy stream wait for what is now on the default stream.
-  void precede_legacy_stream();
+  void precede_legacy_stream() { order_with_legacy_stream(false); }
   Stream copy_stream();
   /// Bound to the default stream.
   Blas blas();

@@ -2,12 +2,23 @@
 // touch neither, so there every use is refused and every free is skipped.
 #pragma once
 
+#include <pthread.h>
+
+#include <atomic>
+
+#include "core/base/error.hpp"
+
 namespace nearside::gpu {
 
-/// Marks this process, and so its later children, as having used a GPU.
-void note_gpu_use() noexcept;
-bool in_forked_child() noexcept;
-/// Throws no_device in such a child.
-void refuse_forked_child();
+inline std::atomic<bool> gpu_used = false;       ///< Set once this process, or an ancestor, has used a GPU.
+inline std::atomic<bool> gpu_inherited = false;  ///< Whether `gpu_used` was set before the fork that made this process.
+inline const int kForkWatch = pthread_atfork(nullptr, nullptr, [] { gpu_inherited = gpu_used.load(); });
+
+inline bool in_forked_child() noexcept { return gpu_inherited; }
+
+inline void refuse_forked_child() {
+  if (!in_forked_child()) return;
+  fail(Status::no_device, "this process was forked after its parent used a GPU, and CUDA does not survive a fork");
+}
 
 }  // namespace nearside::gpu

@@ -7,12 +7,9 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cstdlib>
 
-#include "core/base/error.hpp"
 #include "gpu/runtime/cublas.hpp"
-#include "gpu/runtime/cuda_error.hpp"
 #include "gpu/runtime/cuda_interop.hpp"
 #include "gpu/runtime/driver_calls.hpp"
 #include "gpu/runtime/runtime.hpp"
@@ -83,8 +80,6 @@ bool means_no_code(cudaError_t error) {
          error == cudaErrorJitCompilationDisabled;
 }
 
-void clear_last_error() { static_cast<void>(cudaGetLastError()); }
-
 template <typename... Parts>
 void check(cudaError_t error, const Parts&... call) {
   if (error == cudaSuccess) return;
@@ -92,20 +87,9 @@ void check(cudaError_t error, const Parts&... call) {
   fail(status_of(error), call..., " failed with ", cudaGetErrorName(error), ": ", cudaGetErrorString(error));
 }
 
-/// The driver's codes have the values of the runtime's.
-void check(CUresult result, const char* call) { check(static_cast<cudaError_t>(result), call); }
-
-/// Once set, CUDA may already have torn itself down, and the process's end frees what is left.
-std::atomic<bool> exiting = false;
-
 /// Exit handlers run in reverse, so one that is added after a library has started runs before that library's own.
 bool watch_exit() {
   return std::atexit([] { exiting = true; }) == 0;
-}
-
-template <typename Release>
-void release(const Release& call) noexcept {
-  if (!exiting && call() != cudaSuccess) clear_last_error();
 }
 
 /// The few driver functions that the runtime has no match for. Looking them up leaves libcuda unlinked.
@@ -160,9 +144,9 @@ class CudaRuntime final : public Runtime {
     CUdevice card = 0;
     std::array<char, 256> name{};
     size_t total_bytes = 0;
-    check(driver().get_device(&card, device), "cuDeviceGet");
-    check(driver().get_name(name.data(), name.size() - 1, card), "cuDeviceGetName");
-    check(driver().get_total_bytes(&total_bytes, card), "cuDeviceTotalMem");
+    check_driver(driver().get_device(&card, device), "cuDeviceGet");
+    check_driver(driver().get_name(name.data(), name.size() - 1, card), "cuDeviceGetName");
+    check_driver(driver().get_total_bytes(&total_bytes, card), "cuDeviceTotalMem");
     return {.name = name.data(),
             .major = attribute(cudaDevAttrComputeCapabilityMajor, device),
             .minor = attribute(cudaDevAttrComputeCapabilityMinor, device),
@@ -185,7 +169,7 @@ class CudaRuntime final : public Runtime {
     std::array<void*, names.size()> values{&type, &managed, &device};
     const CUresult result = describe(names.size(), names.data(), values.data(), reinterpret_cast<CUdeviceptr>(pointer));
     if (means_no_cuda_memory(result)) return {};
-    check(result, "cuPointerGetAttributes");
+    check_driver(result, "cuPointerGetAttributes");
     if (managed != 0) return {Location::Kind::managed, std::max(device, 0)};
     if (type == CU_MEMORYTYPE_DEVICE) return {Location::Kind::device, device};
     if (type == CU_MEMORYTYPE_HOST) return {Location::Kind::pinned, std::max(device, 0)};
@@ -195,12 +179,12 @@ class CudaRuntime final : public Runtime {
   // With no context, this copy of the runtime would name whichever device it entered last.
   int current_device() override {
     int device = 0;
-    if (current_context() != nullptr) check(cudaGetDevice(&device), "cudaGetDevice");
+    if (driver().current_context() != nullptr) check(cudaGetDevice(&device), "cudaGetDevice");
     return device;
   }
 
   Context enter(int device) override {
-    CUcontext previous = current_context();
+    CUcontext previous = driver().current_context();
     // In any other mode, a wait or an allocation here would fail, and ruin a graph that the program is capturing.
     cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     auto* const adopted = static_cast<CUcontext>(interop_.adopted(device));
@@ -347,12 +331,6 @@ class CudaRuntime final : public Runtime {
   Interop& interop() override { return interop_; }
 
  private:
-  static CUcontext current_context() {
-    CUcontext context = nullptr;
-    check(driver().get_context(&context), "cuCtxGetCurrent");
-    return context;
-  }
-
   template <typename... Parts>
   void check_kernel(cudaError_t error, const Parts&... call) {
     if (means_no_code(error)) {
@@ -372,25 +350,9 @@ class CudaRuntime final : public Runtime {
 
 void check_cuda(cudaError_t error, const char* call) { check(error, call); }
 
-void* find_driver_function(const char* name, int version) {
-  int installed = 0;
-  check(cudaDriverGetVersion(&installed), "cudaDriverGetVersion");
-  if (installed < version) return nullptr;
-  void* address = nullptr;
-#if CUDART_VERSION >= 12050
-  check(cudaGetDriverEntryPointByVersion(name, &address, version, cudaEnableDefault, nullptr), "looking up ", name);
-#else
-  if (version > CUDART_VERSION) return nullptr;
-  check(cudaGetDriverEntryPoint(name, &address, cudaEnableDefault, nullptr), "looking up ", name);
-#endif
-  return address;
-}
-
-bool process_is_exiting() noexcept { return exiting; }
-
 std::shared_ptr<Runtime> system_runtime() { return std::make_shared<CudaRuntime>(); }
 
-void TraceRange::push(const char* name) noexcept { nvtxRangePushA(name); }
-void TraceRange::pop() noexcept { nvtxRangePop(); }
+TraceRange::TraceRange(const char* name) noexcept { nvtxRangePushA(name); }
+TraceRange::~TraceRange() { nvtxRangePop(); }
 
 }  // namespace nearside::gpu

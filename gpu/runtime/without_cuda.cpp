@@ -50,7 +50,7 @@ class AbsentRuntime final : public Runtime {
 
 std::shared_ptr<Runtime> system_runtime() { return std::make_shared<AbsentRuntime>(); }
 
-void TraceRange::push(const char*) noexcept {}
-void TraceRange::pop() noexcept {}
+TraceRange::TraceRange(const char*) noexcept {}
+TraceRange::~TraceRange() = default;
 
 }  // namespace nearside::gpu
