@@ -1,5 +1,4 @@
-#include <optional>
-
+#include "c_api/support/arguments.hpp"
 #include "c_api/support/resources_handle.hpp"
 #include "faiss/c_api/gpu/StandardGpuResources_c.h"
 #include "gpu/runtime/device.hpp"
@@ -123,10 +122,7 @@ int faiss_GpuResources_syncDefaultStreamCurrentDevice(FaissGpuResources* res) {
 }
 
 int faiss_StandardGpuResources_new(FaissStandardGpuResources** p_out) {
-  return guarded([&] {
-    FaissStandardGpuResources*& out = pointee(p_out, "p_out");
-    out = wrap<FaissStandardGpuResources>(new ProviderHandle(std::make_shared<gpu::Resources>()));
-  });
+  return construct(p_out, "p_out", [&] { return new ProviderHandle(std::make_shared<gpu::Resources>()); });
 }
 
 void faiss_StandardGpuResources_free(FaissStandardGpuResources* obj) { faiss_GpuResourcesProvider_free(obj); }

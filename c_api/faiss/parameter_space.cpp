@@ -75,10 +75,7 @@ void require_combination(const FaissParameterSpace* space, size_t number) {
 }  // namespace
 
 int faiss_ParameterSpace_new(FaissParameterSpace** space) {
-  return guarded([&] {
-    FaissParameterSpace*& out = pointee(space, "space");
-    out = wrap<FaissParameterSpace>(new SpaceHandle);
-  });
+  return construct(space, "space", [&] { return new SpaceHandle; });
 }
 
 void faiss_ParameterSpace_free(FaissParameterSpace* obj) { destroy<SpaceHandle>(obj, "obj"); }

@@ -19,12 +19,11 @@ int faiss_RangeSearchResult_new(FaissRangeSearchResult** p_rsr, idx_t nq) {
 }
 
 int faiss_RangeSearchResult_new_with(FaissRangeSearchResult** p_rsr, idx_t nq, int alloc_lims) {
-  return guarded([&] {
-    FaissRangeSearchResult*& out = pointee(p_rsr, "p_rsr");
+  return construct(p_rsr, "p_rsr", [&] {
     auto result = std::make_unique<RangeResultHandle>();
     result->queries = static_cast<size_t>(checked_count(nq, "nq"));
     if (alloc_lims != 0) result->limits.resize(result->queries + 1);
-    out = wrap<FaissRangeSearchResult>(result.release());
+    return result.release();
   });
 }
 

@@ -1,3 +1,4 @@
+#include "c_api/support/arguments.hpp"
 #include "c_api/support/handles.hpp"
 #include "faiss/c_api/IndexHNSW_c.h"
 #include "faiss/c_api/IndexIVF_c.h"
@@ -27,11 +28,10 @@ int faiss_SearchParametersIVF_new(FaissSearchParametersIVF** p_sp) {
 
 int faiss_SearchParametersIVF_new_with(FaissSearchParametersIVF** p_sp, FaissIDSelector* sel, size_t nprobe,
                                        size_t max_codes) {
-  return guarded([&] {
-    FaissSearchParameters*& out = pointee(p_sp, "p_sp");
+  return construct(p_sp, "p_sp", [&] {
     auto* handle = new ParametersHandle(sel);
     handle->lists = ParametersHandle::ForLists{.probes = nprobe, .max_codes = max_codes};
-    out = wrap<FaissSearchParameters>(handle);
+    return handle;
   });
 }
 
@@ -91,11 +91,10 @@ int faiss_SearchParametersHNSW_new(FaissSearchParametersHNSW** p_sp) {
 }
 
 int faiss_SearchParametersHNSW_new_with(FaissSearchParametersHNSW** p_sp, FaissIDSelector* sel, int efSearch) {
-  return guarded([&] {
-    FaissSearchParameters*& out = pointee(p_sp, "p_sp");
+  return construct(p_sp, "p_sp", [&] {
     auto* handle = new ParametersHandle(sel);
     handle->graphs = ParametersHandle::ForGraphs{.width = efSearch};
-    out = wrap<FaissSearchParameters>(handle);
+    return handle;
   });
 }
 

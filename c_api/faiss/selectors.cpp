@@ -17,10 +17,7 @@ const Backend& selector_backend() {
 
 template <typename Opaque, typename Make>
 int new_selector(Opaque** p_sel, Make make) {
-  return guarded([&] {
-    Opaque*& out = pointee(p_sel, "p_sel");
-    out = wrap<Opaque>(new SelectorHandle(make()));
-  });
+  return construct(p_sel, "p_sel", [&] { return new SelectorHandle(make()); });
 }
 
 template <typename Opaque>

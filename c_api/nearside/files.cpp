@@ -10,13 +10,8 @@ using namespace nearside::c_api;
 
 namespace {
 
-struct ReaderHandle : HandleOf<Kind::reader> {
-  size_t (*read)(void*, size_t, size_t) = nullptr;
-};
-
-struct WriterHandle : HandleOf<Kind::writer> {
-  size_t (*write)(const void*, size_t, size_t) = nullptr;
-};
+using ReaderHandle = Holder<Kind::reader, size_t (*)(void*, size_t, size_t)>;
+using WriterHandle = Holder<Kind::writer, size_t (*)(const void*, size_t, size_t)>;
 
 /// An Input that repeats `read` after a short count, as a pipe or a socket needs.
 template <typename Read>
@@ -38,7 +33,7 @@ Input input_by(Read read, const CallOptions& options) {
 Input input_from(const char* fname) { return Input::of_file(&pointee(fname, "fname"), {}); }
 Input input_from(FILE* f) { return Input::of_stream(&pointee(f, "f"), {}); }
 Input input_from(FaissIOReader* io_reader) {
-  const auto read = unwrap<ReaderHandle>(io_reader, "io_reader").read;
+  const auto read = unwrap<ReaderHandle>(io_reader, "io_reader").value;
   return input_by([read](void* bytes, size_t size) { return read(bytes, 1, size); }, {});
 }
 
@@ -52,7 +47,7 @@ void write_to(FILE* f, const Index& index, Holds holds) {
 }
 
 void write_to(FaissIOWriter* io_writer, const Index& index, Holds holds) {
-  const auto write = unwrap<WriterHandle>(io_writer, "io_writer").write;
+  const auto write = unwrap<WriterHandle>(io_writer, "io_writer").value;
   const auto put = [write](std::span<const std::byte> bytes) {
     const size_t taken = write(bytes.data(), 1, bytes.size());
     if (taken != bytes.size()) fail(Status::io, "the write callback took ", taken, " of ", bytes.size(), " bytes");
@@ -61,21 +56,13 @@ void write_to(FaissIOWriter* io_writer, const Index& index, Holds holds) {
   write_index(output, index, holds);
 }
 
-template <typename From>
-int read_floats(From from, FaissIndex** p_out) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_out, "p_out");
+template <typename From, typename Opaque>
+int read_from(From from, Opaque** p_out) {
+  constexpr bool kBinary = std::is_same_v<Opaque, FaissIndexBinary>;
+  return construct(p_out, "p_out", [&] {
     Input input = input_from(from);
-    out = new_index_handle(read_index(input, default_backend(), Holds::floats));
-  });
-}
-
-template <typename From>
-int read_bits(From from, FaissIndexBinary** p_out) {
-  return guarded([&] {
-    FaissIndexBinary*& out = pointee(p_out, "p_out");
-    Input input = input_from(from);
-    out = new_binary_handle(read_index(input, default_backend(), Holds::bits));
+    return new std::conditional_t<kBinary, BinaryHandle, IndexHandle>(
+        read_index(input, default_backend(), kBinary ? Holds::bits : Holds::floats));
   });
 }
 
@@ -94,23 +81,17 @@ nearside_status read_placed(FaissIndex** p_index, int device, FaissGpuResourcesP
 }  // namespace
 
 int faiss_CustomIOReader_new(FaissCustomIOReader** p_out, size_t (*callback)(void* ptr, size_t size, size_t nitems)) {
-  return guarded([&] {
-    FaissCustomIOReader*& out = pointee(p_out, "p_out");
+  return construct(p_out, "p_out", [&] {
     require(callback != nullptr, "callback is NULL");
-    auto* handle = new ReaderHandle;
-    handle->read = callback;
-    out = wrap<FaissCustomIOReader>(handle);
+    return new ReaderHandle(std::in_place, callback);
   });
 }
 
 int faiss_CustomIOWriter_new(FaissCustomIOWriter** p_out,
                              size_t (*callback)(const void* ptr, size_t size, size_t nitems)) {
-  return guarded([&] {
-    FaissCustomIOWriter*& out = pointee(p_out, "p_out");
+  return construct(p_out, "p_out", [&] {
     require(callback != nullptr, "callback is NULL");
-    auto* handle = new WriterHandle;
-    handle->write = callback;
-    out = wrap<FaissCustomIOWriter>(handle);
+    return new WriterHandle(std::in_place, callback);
   });
 }
 
@@ -143,31 +124,28 @@ int faiss_write_index_binary_custom(const FaissIndexBinary* idx, FaissIOWriter* 
   return guarded([&] { write_to(io_writer, unwrap_binary(idx, "idx"), Holds::bits); });
 }
 
-int faiss_read_index_fname(const char* fname, int /*io_flags*/, FaissIndex** p_out) {
-  return read_floats(fname, p_out);
-}
+int faiss_read_index_fname(const char* fname, int /*io_flags*/, FaissIndex** p_out) { return read_from(fname, p_out); }
 
-int faiss_read_index(FILE* f, int /*io_flags*/, FaissIndex** p_out) { return read_floats(f, p_out); }
+int faiss_read_index(FILE* f, int /*io_flags*/, FaissIndex** p_out) { return read_from(f, p_out); }
 
 int faiss_read_index_custom(FaissIOReader* io_reader, int /*io_flags*/, FaissIndex** p_out) {
-  return read_floats(io_reader, p_out);
+  return read_from(io_reader, p_out);
 }
 
 int faiss_read_index_binary_fname(const char* fname, int /*io_flags*/, FaissIndexBinary** p_out) {
-  return read_bits(fname, p_out);
+  return read_from(fname, p_out);
 }
 
-int faiss_read_index_binary(FILE* f, int /*io_flags*/, FaissIndexBinary** p_out) { return read_bits(f, p_out); }
+int faiss_read_index_binary(FILE* f, int /*io_flags*/, FaissIndexBinary** p_out) { return read_from(f, p_out); }
 
 int faiss_read_index_binary_custom(FaissIOReader* io_reader, int /*io_flags*/, FaissIndexBinary** p_out) {
-  return read_bits(io_reader, p_out);
+  return read_from(io_reader, p_out);
 }
 
 int faiss_read_VectorTransform_fname(const char* fname, FaissVectorTransform** p_out) {
-  return guarded([&] {
-    FaissVectorTransform*& out = pointee(p_out, "p_out");
+  return construct(p_out, "p_out", [&] {
     Input input = input_from(fname);
-    out = wrap<FaissVectorTransform>(new TransformHandle(read_transform(input)));
+    return new TransformHandle(read_transform(input));
   });
 }
 

@@ -1,6 +1,5 @@
 #include "c_api/support/arguments.hpp"
 
-#include <algorithm>
 #include <cmath>
 
 #include "c_api/support/handles.hpp"

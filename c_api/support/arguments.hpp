@@ -9,7 +9,7 @@
 #include <optional>
 #include <span>
 
-#include "c_api/support/guard.hpp"
+#include "c_api/support/handle.hpp"
 #include "core/backend/backend.hpp"
 #include "core/quantize/kmeans.hpp"
 #include "core/serving/filter.hpp"
@@ -65,6 +65,15 @@ template <typename Struct>
 std::optional<void*> stream_in(const Struct& given, const char* name) {
   require(given.use_stream != 0 || given.stream == nullptr, name, ".stream is set, but ", name, ".use_stream is 0");
   return given.use_stream != 0 ? std::optional(given.stream) : std::nullopt;
+}
+
+/// The body of a faiss_* constructor: checks the output called `name`, and then stores the new handle from `make`.
+template <typename Opaque, typename Make>
+int construct(Opaque** p_out, const char* name, Make make) noexcept {
+  return guarded([&] {
+    Opaque*& out = pointee(p_out, name);
+    out = wrap<Opaque>(make());
+  });
 }
 
 /// The body of an array getter with no status: outputs the span that `find` returns, or null and 0 if it throws.

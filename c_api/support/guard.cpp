@@ -1,6 +1,5 @@
 #include "c_api/support/guard.hpp"
 
-#include <array>
 #include <mutex>
 #include <new>
 #include <string_view>
