@@ -41,7 +41,7 @@ class GatheredRows final : public SearchMethod {
     if (first == 0) {
       gather_.from = batch.store;
       gather_.mask = batch.queries.shared_mask;
-      launch_gather(queue, gather_);
+      launch_gather_rows(queue, gather_);
       launch_encode_tiles(queue, context.store);
     }
     rows_.answer(queue, context, first);
@@ -71,7 +71,7 @@ class GatheredRows final : public SearchMethod {
   AllRows rows_;
   uint32_t selected_;
   bool gathers_ = false;
-  Gather gather_;
+  GatherRows gather_;
 };
 
 }  // namespace

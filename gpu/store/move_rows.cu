@@ -27,7 +27,7 @@ __global__ void copy_rows_kernel(CopyRows copy) {
 }
 
 /// A thread takes a word of the mask.
-__global__ void list_slots_kernel(const __grid_constant__ Gather gather) {
+__global__ void list_slots_kernel(const __grid_constant__ GatherRows gather) {
   using Scan = cub::WarpScan<uint32_t>;
   __shared__ Scan::TempStorage scans[kPlainThreads / kWarpSize];
   const auto group = static_cast<uint32_t>(item_of_thread());
@@ -42,7 +42,7 @@ __global__ void list_slots_kernel(const __grid_constant__ Gather gather) {
 }
 
 /// A warp takes a slot of the new store's tiles.
-__global__ void gather_rows_kernel(const __grid_constant__ Gather gather) {
+__global__ void gather_rows_kernel(const __grid_constant__ GatherRows gather) {
   const auto slot = static_cast<uint32_t>(item_of_warp());
   const Geometry& geometry = gather.from.geometry;
   const uint32_t count = min(*gather.count, gather.capacity);
@@ -109,7 +109,7 @@ void launch_copy_rows(const KernelQueue& queue, const CopyRows& copy) {
   queue.launch(copy_rows_kernel, warp_each(copy.count), copy);
 }
 
-void launch_gather(const KernelQueue& queue, const Gather& gather) {
+void launch_gather_rows(const KernelQueue& queue, const GatherRows& gather) {
   static_assert(kTileRows % (kPlainThreads / kWarpSize) == 0, "the grid covers whole tiles and no more");
   queue.runtime.fill(gather.count, 0, sizeof(uint32_t), queue.stream);
   queue.launch(list_slots_kernel, thread_each(size_t{gather.from.tile_count()} * kGroupsPerTile), gather);

@@ -31,7 +31,7 @@ struct CopyRows {
 void launch_copy_rows(const KernelQueue& queue, const CopyRows& copy);
 
 /// Copies the rows of a mask, in any order, to the first slots of a new store. Its other slots get dead copies.
-struct Gather {
+struct GatherRows {
   StoreView from;
   const uint32_t* mask = nullptr;
   uint32_t capacity = 0;  ///< The new store's slots: at least 1, and at least the rows of the mask.
@@ -44,7 +44,7 @@ struct Gather {
   uint32_t* live = nullptr;
   uint32_t* key_offsets = nullptr;
 };
-void launch_gather(const KernelQueue& queue, const Gather& gather);
+void launch_gather_rows(const KernelQueue& queue, const GatherRows& gather);
 
 /// Finds the cell of each stored row, as CellTable::place() does.
 struct PlaceRows {

@@ -44,7 +44,7 @@ class DeviceTiles final : public TileOperations {
     const TraceRange range("nearside write");
     const bool staged = !gpu_.holds(rows.data);
     const Chunks chunks(rows.count, 2 * rows.row_bytes(), gpu_.modest_scratch());
-    const bool at_once = staged && chunks.size() >= rows.count;
+    const bool at_once = staged && std::cmp_greater_equal(chunks.size(), rows.count);
     WaitingCall call(gpu_, !staged, options,
                      {run.tiles.size_bytes(), sizeof kNoRow, at_once ? rows.count * rows.row_bytes() : 0});
     Ingest ingest{send_run(call, run), rows, run.first, 0, call.send(std::span(&kNoRow, 1))};

@@ -3,7 +3,7 @@
 
 #include "tests/c_api/harness.hpp"
 
-namespace nearside::test {
+namespace nearside::abi {
 namespace {
 
 /// An IDMap2 index, and the rows that it should have in the order that decides ties.
@@ -179,4 +179,4 @@ TEST_P(Rough, RowsThatAllTieComeInOrder) {
 }
 
 }  // namespace
-}  // namespace nearside::test
+}  // namespace nearside::abi
