@@ -41,8 +41,16 @@ void Engine::set_centroids(const TileStore& rows, const CallOptions& options) {
   const std::vector<float> values = rows.values();
   const Rows centroids = Rows::dense(values.data(), rows.size(), dim());
   if (size() > 0) clear();
-  if (!trained()) train(centroids, options);
-  add(centroids, {}, options);
+  if (trained()) return add(centroids, {}, options);
+  // A rollback does not reach an IVF index's quantizer, so an empty copy first shows that it can take the rows.
+  std::unique_ptr<Engine> model = copy_to({.backend = backend(), .empty = true});
+  model->train(centroids, options);
+  model->add(centroids, {}, options);
+  model->clear();
+  const bool learnt = copy_training(*model);
+  model.reset();
+  if (!learnt) train(centroids, options);
+  add(centroids, {}, {});
 }
 
 std::span<const int64_t> Engine::ids_for(int64_t count, std::span<const int64_t> given,

@@ -33,7 +33,7 @@ bool wait_until(std::condition_variable& condition, std::unique_lock<std::mutex>
 
 bool RwLock::try_lock_shared_until(const Deadline& deadline) {
   std::unique_lock lock = lock_briefly(mutex_);
-  if (!writing_ && waiting_writers_.empty()) {
+  if (!writing_ && first_writer_ == nullptr) {
     ++readers_;
     return true;
   }
@@ -46,13 +46,17 @@ bool RwLock::try_lock_shared_until(const Deadline& deadline) {
 
 bool RwLock::try_lock_until(const Deadline& deadline) {
   std::unique_lock lock = lock_briefly(mutex_);
-  const auto turn = waiting_writers_.emplace(waiting_writers_.end());
+  Writer self;
+  Writer** link = &first_writer_;
+  while (*link != nullptr) link = &(*link)->next;
+  *link = &self;
   const bool got =
-      wait_until(*turn, lock, deadline, [&] { return !writing_ && readers_ == 0 && turn == waiting_writers_.begin(); });
-  waiting_writers_.erase(turn);
+      wait_until(self.turn, lock, deadline, [&] { return !writing_ && readers_ == 0 && first_writer_ == &self; });
+  for (link = &first_writer_; *link != &self;) link = &(*link)->next;
+  *link = self.next;
   if (got) {
     writing_ = true;
-  } else if (!writing_ && waiting_writers_.empty()) {
+  } else if (!writing_ && first_writer_ == nullptr) {
     admit_readers();  // They were waiting for this writer alone.
   }
   return got;
@@ -73,7 +77,9 @@ void RwLock::unlock() {
 
 size_t RwLock::waiting() const {
   const std::lock_guard lock(mutex_);
-  return waiting_readers_ + waiting_writers_.size();
+  size_t count = waiting_readers_;
+  for (const Writer* writer = first_writer_; writer != nullptr; writer = writer->next) ++count;
+  return count;
 }
 
 void RwLock::admit_readers() {
@@ -83,7 +89,7 @@ void RwLock::admit_readers() {
 }
 
 void RwLock::offer_to_writer() {
-  if (readers_ == 0 && !waiting_writers_.empty()) waiting_writers_.front().notify_one();
+  if (readers_ == 0 && first_writer_ != nullptr) first_writer_->turn.notify_one();
 }
 
 }  // namespace nearside

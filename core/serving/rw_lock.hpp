@@ -3,7 +3,6 @@
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
-#include <list>
 #include <mutex>
 
 #include "core/serving/waiting.hpp"
@@ -24,6 +23,12 @@ class RwLock {
   size_t waiting() const;
 
  private:
+  /// A waiting writer. It lies on that thread's stack, since destructors take the lock and must not allocate.
+  struct Writer {
+    std::condition_variable turn;
+    Writer* next = nullptr;
+  };
+
   void admit_readers();
   void offer_to_writer();
 
@@ -33,7 +38,7 @@ class RwLock {
   bool writing_ = false;
   uint64_t admissions_ = 0;
   std::condition_variable admitted_;
-  std::list<std::condition_variable> waiting_writers_;
+  Writer* first_writer_ = nullptr;
 };
 
 }  // namespace nearside

@@ -67,6 +67,7 @@ constexpr idx_t kRows = 64;  // Fills the list of ids, so that an add has to rep
 constexpr idx_t kAdded = 70;
 constexpr idx_t kQueries = 3;
 constexpr idx_t kK = 5;
+constexpr idx_t kAbsentId = 9999;
 
 /// All that a caller can see.
 struct Seen {
@@ -89,6 +90,7 @@ struct Scene {
     EXPECT_EQ(faiss_Index_train(index, 16, x.data()), 0);
     EXPECT_EQ(nearside_index_add(index, kRows, x.data(), has_ids ? ids.data() : nullptr, nullptr), 0);
     EXPECT_EQ(faiss_IDSelectorBatch_new(&batch, 40, &ids[10]), 0);
+    EXPECT_EQ(faiss_IDSelectorBatch_new(&absent, 1, &kAbsentId), 0);
     EXPECT_EQ(faiss_IDSelectorXOr_new(&nothing, as_selector(batch), as_selector(batch)), 0);
     EXPECT_EQ(faiss_IDSelectorOr_new(&selector, as_selector(batch), as_selector(nothing)), 0);
     EXPECT_EQ(faiss_SearchParameters_new(&params, as_selector(selector)), 0);
@@ -101,7 +103,8 @@ struct Scene {
     nearside_filter_free(filter);
     faiss_RangeSearchResult_free(hits);
     faiss_SearchParameters_free(params);
-    for (auto* each : {as_selector(selector), as_selector(nothing), as_selector(batch)}) faiss_IDSelector_free(each);
+    for (auto* each : {as_selector(selector), as_selector(nothing), as_selector(batch), as_selector(absent)})
+      faiss_IDSelector_free(each);
     faiss_Index_free(made);
     faiss_Index_free(index);
     faiss_StandardGpuResources_free(resources);
@@ -126,6 +129,8 @@ struct Scene {
       seen.labels.push_back(faiss_Index_is_trained(each));
       if (seen.labels.back() == 1) read_index(each, seen);
     }
+    // The first look-up builds the table of ids, which stays even if its call then fails. This one finds nothing.
+    EXPECT_EQ(faiss_Index_remove_ids(index, as_selector(absent), nullptr), 0);
     size_t* limits = nullptr;
     idx_t* hit_labels = nullptr;
     float* hit_distances = nullptr;
@@ -169,6 +174,7 @@ struct Scene {
   FaissIndex* index = nullptr;
   FaissIndex* made = nullptr;
   FaissIDSelectorBatch* batch = nullptr;
+  FaissIDSelectorBatch* absent = nullptr;
   FaissIDSelectorXOr* nothing = nullptr;
   FaissIDSelectorOr* selector = nullptr;
   FaissSearchParameters* params = nullptr;

@@ -152,15 +152,19 @@ TEST_P(Memory, TrimsWhatIsNotUsed) {
 TEST_P(Memory, IsReusedByChurn) {
   const Matrix rows = gaussian_matrix(1'000, 16, 6);
   const Index index = mapped(gaussian_matrix(5'000, 16, 7), run_of(0, 5'000));
+  size_t at_first = 0;
   size_t settled = 0;
-  for (idx_t first = 0; first < 30'000; first += 1'000) {
+  for (idx_t first = 0; first < 150'000; first += 1'000) {
     ASSERT_EQ(remove_ids(index, select_range(first, first + 1'000)), 1'000U);
     add(index, rows, run_of(first + 5'000, 1'000));
     upsert(index, rows, run_of(first + 2'000, 1'000));
-    if (first == 0) settled = stored();
+    // The share of dead rows takes some rounds to reach its peak.
+    if (first == 0) at_first = stored();
+    if (first <= 100'000) settled = stored();
+    ASSERT_LE(stored(), at_first + at_first / 4);
     ASSERT_EQ(stored(), settled);
   }
-  EXPECT_EQ(search(index, rows.slice(9, 1), 2).labels, (Ids{30'009, 31'009}));
+  EXPECT_EQ(search(index, rows.slice(9, 1), 2).labels, (Ids{150'009, 151'009}));
 }
 
 TEST_P(Memory, AllComesBackAfterAThousandIndexes) {

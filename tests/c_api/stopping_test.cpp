@@ -39,7 +39,7 @@ struct Reentering : Options {
   int reports = 0;
 };
 
-/// Saves the index to nowhere, and runs `action` in the first write callback, which is under the index's lock.
+/// Saves the index to nowhere, and runs `action` in the first write callback.
 void while_saving(const FaissIndex* index, std::function<void()> action) {
   const auto write = [](void* context, const void*, size_t) {
     if (const auto run = std::exchange(*static_cast<std::function<void()>*>(context), nullptr)) run();
@@ -148,15 +148,20 @@ TEST(StoppingOnCpu, OneLongWalkOfAGraphPolls) {
 }
 
 TEST_P(Stopping, AnInterruptEndsTheWaitForTheIndex) {
-  const Index index = flat(gaussian_matrix(20'000, 16, 1));
-  while_saving(index, [&] {
+  const Matrix rows = gaussian_matrix(100, 16, 1);
+  const Index index = trained("PQ2x2", rows);
+  // Training reports its progress while other changes wait for it.
+  const Reentering training([&] {
+    if (training.reports > 1) return;
     std::thread([&] {
       const Interrupting options(5);
-      expect_refused(nearside_index_add(index, 1, Floats(16).data(), nullptr, &options), NEARSIDE_CANCELLED,
+      expect_refused(nearside_index_add(index, 1, rows.row(0), nullptr, &options), NEARSIDE_CANCELLED,
                      "while it waited for the index");
     }).join();
   });
-  EXPECT_EQ(faiss_Index_ntotal(index), 20'000);
+  must(nearside_index_train(index, rows.rows, rows.row(0), &training));
+  EXPECT_GT(training.reports, 0);
+  EXPECT_EQ(faiss_Index_ntotal(index), 0);
 }
 
 TEST_P(Stopping, AProgressCallbackCannotUseItsIndex) {
