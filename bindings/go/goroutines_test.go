@@ -13,36 +13,63 @@ import (
 	"time"
 
 	"nearside"
+	"nearside/internal/holdup"
 	. "nearside/internal/sample"
 )
 
-// jam holds the index as a save to a stuck writer does, with a change waiting behind it, so that every search and
-// change waits until release is called.
-func jam(t *testing.T, index *nearside.Index) (release func()) {
-	writing, released := make(chan struct{}), make(chan struct{})
+// stall starts a call on a goroutine, and returns once that has called wait, which blocks until release is called.
+func stall(t *testing.T, call func(wait func()) error) (release func()) {
+	waiting, released, returned := make(chan struct{}), make(chan struct{}), make(chan struct{})
 	var started, ended sync.Once
-	var calls sync.WaitGroup
-	calls.Add(2)
 	go func() {
-		defer calls.Done()
-		Equal(t, index.SaveTo(ctx, writerFunc(func(p []byte) (int, error) {
-			started.Do(func() { close(writing) })
+		defer close(returned)
+		Equal(t, call(func() {
+			started.Do(func() { close(waiting) })
 			<-released
-			return len(p), nil
-		})), nil)
+		}), nil)
 	}()
-	<-writing
-	go func() {
-		defer calls.Done()
-		Equal(t, index.Upsert(ctx, at(0), []int64{0}), nil)
-	}()
-	release = func() { ended.Do(func() { close(released) }); calls.Wait() }
+	select {
+	case <-waiting:
+	case <-returned:
+		t.Fatal("the call did not wait")
+	}
+	release = func() { ended.Do(func() { close(released) }); <-returned }
 	t.Cleanup(release)
-	Until(t, func() bool {
-		return running("_Cfunc_go_upsert") &&
-			errors.Is(second(index.RangeSearch(soon(t), at(0), 1, nil)), context.DeadlineExceeded)
-	})
 	return release
+}
+
+// stallSave leaves a save waiting for its writer.
+func stallSave(t *testing.T, index *nearside.Index) (release func()) {
+	return stall(t, func(wait func()) error {
+		return index.SaveTo(ctx, writerFunc(func(p []byte) (int, error) {
+			wait()
+			return len(p), nil
+		}))
+	})
+}
+
+// jammedChanges returns an empty index that is being trained again, so that every change waits until release is called.
+func jammedChanges(t *testing.T, device nearside.Device) (index *nearside.Index, release func()) {
+	index = newIndex(t, 4, "PQ2x4", on(device))
+	OK(t, index.Train(ctx, Line(100)))
+	return index, stall(t, func(wait func()) error {
+		return index.Train(nearside.WithProgress(ctx, func(string, int64, int64) { wait() }), Line(100))
+	})
+}
+
+// jammedQueue returns an index whose small searches go to the library's queue, and wait there until release is called.
+// On the CPU that takes a running call for each of the processors that Go had when the index was made.
+func jammedQueue(t *testing.T, device nearside.Device) (index *nearside.Index, release func()) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	index = lineIndex(t, 100, "Flat", on(device))
+	stallSave(t, index)
+	stallSave(t, index)
+	resume, err := holdup.Queue(nearside.HandleOf(index))
+	OK(t, err)
+	var once sync.Once
+	release = func() { once.Do(resume) }
+	t.Cleanup(release)
+	return index, release
 }
 
 // running reports whether some goroutine is in a function.
@@ -50,16 +77,6 @@ func running(function string) bool {
 	stacks := make([]byte, 1<<18)
 	return bytes.Contains(stacks[:runtime.Stack(stacks, true)], []byte(function))
 }
-
-// queueingIndex returns an index whose small searches go to the library's queue once it is jammed. On the CPU that
-// takes a call for each of the processors that Go had when the index was made.
-func queueingIndex(t *testing.T, device nearside.Device) *nearside.Index {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
-	return lineIndex(t, jammable, "Flat", on(device))
-}
-
-// jammable is enough rows that a save writes before it has finished reading them.
-const jammable = 200_000
 
 func soon(t *testing.T) context.Context {
 	limited, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
@@ -124,42 +141,61 @@ func TestAContextThatIsDoneStartsNothing(t *testing.T) {
 	Equal(t, index.Len(), 10)
 }
 
-func TestAWaitingCallGivesUpAtItsDeadline(t *testing.T) {
+func TestASaveHoldsUpNoChangeAndMissesIt(t *testing.T) {
 	OnEachDevice(t, func(t *testing.T, device nearside.Device) {
-		index := lineIndex(t, jammable, "Flat", on(device))
-		release := jam(t, index)
-		fails(t, index.Add(soon(t), at(-1), nil), context.DeadlineExceeded, "")
-		fails(t, second(index.Search(soon(t), Line(100), 1, nil)), nearside.ErrDeadlinePassed, "")
+		index := lineIndex(t, 100, "Flat", on(device))
+		var file bytes.Buffer
+		release := stall(t, func(wait func()) error {
+			return index.SaveTo(ctx, writerFunc(func(p []byte) (int, error) {
+				wait()
+				return file.Write(p)
+			}))
+		})
+		OK(t, index.Upsert(ctx, at(500), []int64{7}))
+		finds(t, index, 500, nil, 7)
 		release()
-		Equal(t, index.Len(), jammable)
+		saved, err := nearside.LoadFrom(ctx, &file, on(device))
+		OK(t, err)
+		defer saved.Close()
+		finds(t, saved, 500, nil, 99)
 	})
 }
 
-func TestACallOnAThreadGivesUpWhenItsContextIsCancelled(t *testing.T) {
+// givesUp checks that a call which cannot finish soon ends at its deadline, and when its context is cancelled.
+func givesUp(t *testing.T, call func(context.Context) error) {
+	t.Helper()
+	err := call(soon(t))
+	fails(t, err, context.DeadlineExceeded, "")
+	fails(t, err, nearside.ErrDeadlinePassed, "")
+	cancellable, cancel := context.WithCancel(ctx)
+	time.AfterFunc(20*time.Millisecond, cancel)
+	err = call(cancellable)
+	fails(t, err, context.Canceled, "")
+	fails(t, err, nearside.ErrCancelled, "")
+}
+
+func TestAWaitingChangeGivesUpWithItsContext(t *testing.T) {
 	OnEachDevice(t, func(t *testing.T, device nearside.Device) {
-		index := lineIndex(t, jammable, "Flat", on(device))
-		release := jam(t, index)
-		for _, call := range []func(context.Context) error{
-			func(ctx context.Context) error { return index.Add(ctx, at(-1), nil) },
-			func(ctx context.Context) error { return index.Upsert(ctx, at(-1), []int64{5}) },
-			func(ctx context.Context) error { return second(index.Search(ctx, Line(100), 1, nil)) },
-			func(ctx context.Context) error { return second(index.RangeSearch(ctx, at(0), 1, nil)) },
-		} {
-			cancellable, cancel := context.WithCancel(ctx)
-			time.AfterFunc(20*time.Millisecond, cancel)
-			err := call(cancellable)
-			fails(t, err, context.Canceled, "")
-			fails(t, err, nearside.ErrCancelled, "")
-		}
+		index, release := jammedChanges(t, device)
+		givesUp(t, func(ctx context.Context) error { return index.Add(ctx, at(1), nil) })
+		givesUp(t, func(ctx context.Context) error { return index.Upsert(ctx, at(1), []int64{0}) })
+		finds(t, index, 1, nil, -1)
 		release()
-		Equal(t, index.Len(), jammable)
-		finds(t, index, 5, nil, 5)
+		Equal(t, index.Len(), 0)
 	})
+}
+
+func TestALongSearchGivesUpWithItsContext(t *testing.T) {
+	const rows = 200_000
+	index, queries := lineIndex(t, rows, "Flat", on(nearside.CPU)), Line(5*rows)
+	givesUp(t, func(ctx context.Context) error { return second(index.Search(ctx, queries, 1, nil)) })
+	givesUp(t, func(ctx context.Context) error { return second(index.RangeSearch(ctx, queries, 1, nil)) })
+	finds(t, index, 5, nil, 5)
 }
 
 func TestASearchFromTheIndexsOwnCallbackIsRefusedAlsoUnderLoad(t *testing.T) {
 	previous := runtime.GOMAXPROCS(1) // The save alone makes this index busy enough to queue small searches.
-	index := lineIndex(t, jammable, "Flat", on(nearside.CPU))
+	index := lineIndex(t, 100, "Flat", on(nearside.CPU))
 	runtime.GOMAXPROCS(previous)
 	var inner error
 	var once sync.Once
@@ -172,8 +208,7 @@ func TestASearchFromTheIndexsOwnCallbackIsRefusedAlsoUnderLoad(t *testing.T) {
 
 func TestAQueuedSearchGivesUpBehindOneThatNeverWould(t *testing.T) {
 	OnEachDevice(t, func(t *testing.T, device nearside.Device) {
-		index := queueingIndex(t, device)
-		release := jam(t, index)
+		index, release := jammedQueue(t, device)
 		answered := make(chan struct{})
 		go func() {
 			defer close(answered)
@@ -191,9 +226,8 @@ func TestAQueuedSearchGivesUpBehindOneThatNeverWould(t *testing.T) {
 }
 
 func TestAFullQueueIsBusy(t *testing.T) {
-	index := queueingIndex(t, nearside.Auto)
+	index, _ := jammedQueue(t, nearside.Auto)
 	OK(t, index.SetQueueLimit(1))
-	jam(t, index)
 	// Each search that is cancelled stays queued.
 	Until(t, func() bool {
 		cancellable, cancel := context.WithCancel(ctx)
@@ -204,15 +238,13 @@ func TestAFullQueueIsBusy(t *testing.T) {
 
 func TestWaitingGoroutinesDoNotEachHoldAThread(t *testing.T) {
 	const callers = 2000
-	index := lineIndex(t, jammable, "Flat", on(nearside.CPU))
-	release := jam(t, index)
+	index, release := jammedChanges(t, nearside.CPU)
 	before := pprof.Lookup("threadcreate").Count()
 	var started atomic.Int64
 	Together(callers+1, func(i int) {
 		if i < callers {
 			started.Add(1)
-			vector, err := index.Reconstruct(int64(i))
-			Equal(t, []any{vector, err}, []any{at(float32(i)), nil})
+			Equal(t, index.Add(ctx, at(float32(i)), nil), nil)
 			return
 		}
 		defer release()
@@ -221,6 +253,7 @@ func TestWaitingGoroutinesDoNotEachHoldAThread(t *testing.T) {
 		}
 		fails(t, index.Add(soon(t), at(-1), nil), context.DeadlineExceeded, "")
 	})
+	Equal(t, index.Len(), callers)
 	if made := pprof.Lookup("threadcreate").Count() - before; made > callers/2 {
 		t.Errorf("%d callers made %d threads", callers, made)
 	}

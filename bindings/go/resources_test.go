@@ -38,7 +38,8 @@ func TestReserveTakesTheEstimateAndTrimGivesItBack(t *testing.T) {
 		OK(t, err)
 		OK(t, index.Reserve(100_000))
 		held := statistics(t, resources)
-		Equal(t, []uint64{held.Device.Rows.LiveBytes, held.Host.Rows.LiveBytes}, []uint64{deviceBytes, hostBytes})
+		Equal(t, held.Device.Rows.LiveBytes+held.Device.IDs.LiveBytes, deviceBytes)
+		Equal(t, held.Host.Rows.LiveBytes+held.Host.IDs.LiveBytes, hostBytes)
 		OK(t, index.Trim())
 		rows := memoryOf(t, resources, device).Rows
 		if rows.PeakBytes < 100_000*4*4 || rows.LiveBytes >= rows.PeakBytes {

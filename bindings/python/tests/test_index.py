@@ -161,7 +161,8 @@ def test_reserving_takes_what_was_estimated(device):
 
     def held():
         statistics = resources.statistics()
-        return sum(memory.live_by_purpose["rows"] for memory in (statistics.device, statistics.host))
+        purposes = (statistics.device.live_by_purpose, statistics.host.live_by_purpose)
+        return sum(live["rows"] + live["ids"] for live in purposes)
 
     estimate = index.estimate(10_000)
     index.reserve(10_000)

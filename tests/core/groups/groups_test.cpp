@@ -55,12 +55,11 @@ TEST_F(TwoMembers, ASearchDoesNotWaitForAChangeThatOneMemberHoldsUp) {
   const auto shards = group(Group::Mode::shards);
   std::promise<void> entered;
   std::promise<void> released;
-  std::once_flag once;
-  second->on_change = [&] {
-    std::call_once(once, [&] {
-      entered.set_value();
-      released.get_future().wait();
-    });
+  std::atomic<bool> held = false;
+  second->on_change = [&] {  // A search patches its tables, so it comes here too.
+    if (held.exchange(true)) return;
+    entered.set_value();
+    released.get_future().wait();
   };
   const Labels ids = {0, 9};
   std::jthread writer([&] { shards->upsert(rows_of({20, 21}), ids.data(), {}); });

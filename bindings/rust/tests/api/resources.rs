@@ -43,7 +43,7 @@ fn a_budget_refuses_what_does_not_fit_until_it_is_lifted() {
         index.reserve(100_000).unwrap();
         let (estimate, reserved) = (index.estimate(100_000).unwrap(), held(&resources, device));
         let bytes = if device == Device::Cpu { estimate.host_bytes } else { estimate.device_bytes };
-        assert_eq!((reserved.budget, reserved.rows.live_bytes), (None, bytes as u64));
+        assert_eq!((reserved.budget, reserved.rows.live_bytes + reserved.ids.live_bytes), (None, bytes as u64));
         assert_fails!(resources.set_budget(memory, 1 << 20), OverBudget, "budget");
         index.trim().unwrap();
         resources.set_budget(memory, 1 << 20).unwrap();
