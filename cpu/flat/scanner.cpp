@@ -11,9 +11,16 @@
 namespace nearside::cpu {
 namespace {
 
-/// A block has at most this many rows and values, so that threads share the work evenly and soon see a deadline.
+/// A block has at most about this many rows and values, so that threads share the work evenly and soon see a deadline.
 constexpr int kBlockRows = 2048;
 constexpr int kBlockValues = 1 << 22;
+/// In sorted data nearly every row of a block may beat the limit, so a block is a small share of the rows.
+constexpr uint32_t kMinBlocks = 128;
+/// Narrow tiles are too short for the hardware's prefetcher to reach full speed, which one query on 400,000 x 128
+/// showed as 4.5 ms against 2.9 ms. Codes that fit the second-level cache need no help.
+constexpr int kMaxPrefetchedDim = 256;
+constexpr int64_t kCachedCodes = 1 << 20;
+constexpr uint32_t kStripsAhead = 2;
 /// Screening is not worth it for a mask that keeps less than one row in this many.
 constexpr int kSparsestMask = 8;
 /// Nor is it where more than one row in this many survives, since scattered rows are slower to score than all.
@@ -67,8 +74,9 @@ struct Scanner::Offsets {
 
 size_t Scanner::bytes(int dim, size_t tile, size_t own_keys) { return Offsets(dim, tile, own_keys).end; }
 
-uint32_t Scanner::block_rows(int dim) {
-  return round_up(std::min(kBlockRows, kBlockValues / std::max(dim, 1)), kTileRows);
+uint32_t Scanner::block_rows(const StoreView& store) {
+  const auto most = static_cast<uint32_t>(std::min(kBlockRows, kBlockValues / std::max(store.geometry.dim, 1)));
+  return round_up(std::clamp(store.rows / kMinBlocks, 1U, most), kWindowRows);
 }
 
 Scanner::Scanner(const Kernels& kernels, const StoreView& store, const Search& search, size_t tile, size_t own_keys,
@@ -92,6 +100,7 @@ void Scanner::load(int64_t first, int64_t count) {
   const int dim = store_.geometry.dim;
   const auto kept = static_cast<size_t>(std::min<int64_t>(search_.k, store_.rows));
   first_query_ = first;
+  scanned_ = 0;
   queries_ = {queries_.data(), static_cast<size_t>(count)};
   for (size_t i = 0; i < queries_.size(); ++i) {
     const int64_t index = first + static_cast<int64_t>(i);
@@ -108,15 +117,19 @@ void Scanner::load(int64_t first, int64_t count) {
 }
 
 void Scanner::scan(size_t block) {
-  const uint32_t rows = block_rows(store_.geometry.dim);
+  const uint32_t rows = block_rows(store_);
   const auto begin = static_cast<uint32_t>(block * rows);
   const uint32_t end = begin + std::min(rows, store_.rows - begin);
   for (uint32_t first = begin, count = 0; first < end; first += count) {
     // A block is quick for a few queries, but with a whole tile of them and a large k it can take a tenth of a second.
     if (first == begin || queries_.size() > kScoredTogether) search_.options.check_deadline();
-    count = std::min(kWindowRows, end - first);
-    if (count > kTileRows && codes_at(first).header().centre_id != codes_at(first + kTileRows).header().centre_id)
-      count = kTileRows;
+    count = std::min(kWindowRows - first % kWindowRows, end - first);
+    // The screen needs k results for its limit, so the window that finds them is short.
+    if (search_.k > scanned_)
+      count = static_cast<uint32_t>(std::min<int64_t>(count, round_up(search_.k - scanned_, kStripRows)));
+    if (codes_at(first).header().centre_id != codes_at(first + count - 1).header().centre_id)
+      count = kTileRows - first % kTileRows;
+    scanned_ += count;
     scan_window(first, count);
   }
 }
@@ -128,6 +141,16 @@ Scanner::WindowMask Scanner::select(const uint32_t* mask, uint32_t first, Window
     first += kStripRows;
   }
   return rows;
+}
+
+void Scanner::prefetch_strip(uint32_t first) const {
+  if (first >= store_.rows) return;
+  const TileCodes codes = codes_at(first);
+  const auto strip = static_cast<int>(first % kTileRows / kStripRows);
+  // The line before the first strip is the header.
+  for (const int8_t* line = codes.codes(strip) - kCacheLine; line < codes.codes(strip + 1); line += kCacheLine) {
+    __builtin_prefetch(line, 0, 2);
+  }
 }
 
 void Scanner::scan_window(uint32_t first, uint32_t count) {
@@ -156,8 +179,12 @@ void Scanner::scan_window(uint32_t first, uint32_t count) {
     if (will_screen(query, codes, count)) std::swap(active_[screened_count_++], active_[active_count_ - 1]);
   }
   if (active_count_ == 0) return;
+  const int dim = store_.geometry.dim;
+  const bool prefetches = screened_count_ > 0 && dim <= kMaxPrefetchedDim && int64_t{store_.rows} * dim > kCachedCodes;
   for (uint32_t word = 0; word < rows.size(); ++word) {
-    if (rows[word] != 0) scan_strip(first + word * kStripRows, word, rows[word]);
+    if (rows[word] == 0) continue;
+    if (prefetches) prefetch_strip(first + (word + kStripsAhead) * kStripRows);
+    scan_strip(first + word * kStripRows, word, rows[word]);
   }
   for (size_t i = 0; i < screened_count_; ++i) judge_screen(active(i));
 }

@@ -14,7 +14,7 @@ class Scanner {
   /// The memory for `tile` queries, with room for `own_keys` results each. A whole number of cache lines.
   static size_t bytes(int dim, size_t tile, size_t own_keys);
   /// The slots that one call of scan() covers: a whole number of tiles.
-  static uint32_t block_rows(int dim);
+  static uint32_t block_rows(const StoreView& store);
   /// With no keys of its own, a scanner keeps its results in the search's labels.
   Scanner(const Kernels& kernels, const StoreView& store, const Search& search, size_t tile, size_t own_keys,
           std::byte* memory);
@@ -56,8 +56,9 @@ class Scanner {
   TileCodes codes_at(uint32_t slot) const { return {store_.tiles[slot / kTileRows].codes, store_.geometry.dim}; }
   /// Keeps those of a window's `rows` whose keys are in the mask.
   WindowMask select(const uint32_t* mask, uint32_t first, WindowMask rows) const;
-  /// The slots start a tile, and have one centre.
+  /// The slots start a strip, and have one centre.
   void scan_window(uint32_t first, uint32_t count);
+  void prefetch_strip(uint32_t first) const;
   bool will_screen(Query& query, const TileCodes& codes, uint32_t count);
   static void judge_screen(Query& query);
   /// `word` is the strip's place in its window, and `rows` are those that any query may find.
@@ -71,6 +72,7 @@ class Scanner {
   const uint32_t* shared_mask_;
   size_t own_keys_;
   int64_t first_query_ = 0;
+  int64_t scanned_ = 0;  ///< Slots, since load().
   std::span<Query> queries_;
   float* values_ = nullptr;
   int8_t* codes_ = nullptr;

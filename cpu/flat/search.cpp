@@ -114,7 +114,7 @@ void search_tiles(const Kernels& kernels, const StoreView& store, const Search& 
     scanners.emplace_back(kernels, store, search, static_cast<size_t>(plan.tile), plan.keys,
                           scratch.data() + i * plan.bytes);
   }
-  const BlockOrder order(ceil_div(size_t{store.rows}, Scanner::block_rows(shape.dim)));
+  const BlockOrder order(ceil_div(size_t{store.rows}, Scanner::block_rows(store)));
   if (!plan.by_rows) return share_tiles(scanners, order, shape.queries, plan.tile, accounts);
   for (int64_t first = 0; first < shape.queries; first += plan.tile) {
     share_rows(scanners, order, first, std::min(plan.tile, shape.queries - first), accounts);

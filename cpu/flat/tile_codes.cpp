@@ -65,9 +65,7 @@ class TileEncoder {
     uint32_t kept = 0;
     if (const TileCodes old(previous_, dim_); continues(tile) && old.header().centre_id == codes.header().centre_id) {
       kept = run_.first;
-      const auto strips = static_cast<int>(ceil_div(kept, kStripRows));
-      std::copy_n(old.terms(0), strips, codes.terms(0));
-      std::copy(old.codes(0), old.codes(strips), codes.codes(0));
+      std::copy(old.codes(0), old.codes(static_cast<int>(ceil_div(kept, kStripRows))), codes.codes(0));
     }
     const auto first = static_cast<uint32_t>(tile * kTileRows);
     for (uint32_t i = kept; i < std::min<uint32_t>(run_.end - first, kTileRows); ++i) {
@@ -108,10 +106,7 @@ class TileEncoder {
 
   void encode_row(const TileCodes& codes, int strip, size_t lane, const float* values) const {
     StripTerms& terms = *codes.terms(strip);
-    if (lane == 0) {  // The kernels read whole strips.
-      terms = {};
-      std::fill(codes.codes(strip), codes.codes(strip + 1), 0);
-    }
+    if (lane == 0) std::fill(codes.codes(strip), codes.codes(strip + 1), 0);  // The kernels read whole strips.
     const Rounding rounded =
         kernels_.round_to_codes({values, codes.centre(), 1, dim_}, codes.codes(strip) + lane * kGroup, kGroupBytes);
     const double norm = norm_from(rounded.squared_norm);

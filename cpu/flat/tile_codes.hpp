@@ -7,7 +7,8 @@
 
 namespace nearside::cpu {
 
-/// A view of one tile's block: a header, the terms and the codes of each strip, and a copy of the centre.
+/// A view of one tile's block: a header, the codes and then the terms of each strip, and a copy of the centre. A screen
+/// reads it in that order.
 class TileCodes {
  public:
   struct alignas(kCacheLine) Header {
@@ -18,11 +19,12 @@ class TileCodes {
   static constexpr int kStrips = kTileRows / kStripRows;
 
   TileCodes(int8_t* block, int dim) : block_(block), dim_(dim) {}
-  static size_t bytes(int dim) { return round_up(codes_offset(dim, kStrips) + sizeof(float) * dim, kCacheLine); }
+  static size_t bytes(int dim) { return round_up(strip_offset(dim, kStrips) + sizeof(float) * dim, kCacheLine); }
 
   Header& header() const { return *reinterpret_cast<Header*>(block_); }
-  StripTerms* terms(int strip) const { return reinterpret_cast<StripTerms*>(block_ + sizeof(Header)) + strip; }
-  int8_t* codes(int strip) const { return block_ + codes_offset(dim_, strip); }
+
+  StripTerms* terms(int strip) const { return reinterpret_cast<StripTerms*>(codes(strip + 1)) - 1; }
+  int8_t* codes(int strip) const { return block_ + strip_offset(dim_, strip); }
   float* centre() const { return reinterpret_cast<float*>(codes(kStrips)); }
   Strip strip(int number) const { return {codes(number), terms(number), ceil_div(dim_, kGroup)}; }
 
@@ -31,8 +33,8 @@ class TileCodes {
   bool prepare(const Kernels& kernels, Metric metric, const float* values, ScreenQuery& query) const;
 
  private:
-  static size_t codes_offset(int dim, int strip) {
-    return sizeof(Header) + kStrips * sizeof(StripTerms) + kGroupBytes * ceil_div(dim, kGroup) * strip;
+  static size_t strip_offset(int dim, int strip) {
+    return sizeof(Header) + (sizeof(StripTerms) + kGroupBytes * ceil_div(dim, kGroup)) * strip;
   }
 
   int8_t* block_;

@@ -161,6 +161,7 @@ TEST(Filter, IsUploadedAgainOnlyForNewRows) {
 void expect_all_or_nothing(const char* description, const std::function<void(Index&)>& change, const Labels& after) {
   const auto spy = std::make_shared<SpyBackend>();
   const auto index = make_line(description, spy, 64);
+  index->read([](const Engine& engine) { engine.ids().find(Labels{7}); });  // The table of ids then stays.
   const size_t live = spy->accounts().usage(Pool::host).live;
   for (int doomed = 0;; ++doomed) {
     int calls = 0;

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/base/ranking.hpp"
-#include "cpu/flat/block.hpp"
+#include "cpu/flat/tile_codes.hpp"
 #include "tests/support/datasets.hpp"
 
 namespace nearside::cpu {
@@ -33,21 +33,23 @@ void multiply(Matrix& matrix, float factor) {
   for (float& value : matrix.values) value *= factor;
 }
 
-/// A block of a data set's rows, with each query that is in range prepared for it.
+/// A tile of a data set's rows, with each query that is in range prepared for it.
 class Screened {
  public:
   Screened(const Kernels& kernels, Metric metric, const Dataset& data)
       : kernels_(kernels),
         metric_(metric),
         data_(data),
-        block_(std::make_shared<Accounts>(), {data.base.dim, metric, &kernels},
-               round_up(static_cast<int>(data.base.rows), kStripRows)),
+        memory_(std::make_shared<Accounts>(), Purpose::rows, TileCodes::bytes(data.base.dim)),
+        tile_(memory_.at<int8_t>(0), data.base.dim),
         codes_(data.queries.rows, std::vector<int8_t>(round_up(data.base.dim, kGroup))) {
-    std::ranges::copy(data.base.values, block_.row(0));
-    block_.grow(static_cast<int>(data.base.rows));
+    const int dim = data.base.dim;
+    std::vector<float> rows = data.base.values;
+    const Tile tile{memory_.at<int8_t>(0), rows.data()};
+    encode_tiles(kernels, {{{dim, dim, dim}, metric, {&tile, 1}, 0, static_cast<uint32_t>(data.base.rows)}, {}}, {});
     for (int64_t q = 0; q < data.queries.rows; ++q) {
       ScreenQuery query{.codes = codes_[q].data()};
-      if (!block_.prepare(data.queries.row(q), query)) continue;
+      if (!tile_.prepare(kernels, metric, data.queries.row(q), query)) continue;
       queries_.push_back(query);
       values_.push_back(data.queries.row(q));
     }
@@ -57,7 +59,7 @@ class Screened {
   float cost(size_t q, int row) const { return plain_cost(metric_, values_[q], data_.base.row(row), data_.base.dim); }
 
   float bound(size_t q, int row) const {
-    const Strip strip = block_.strip(row - row % kStripRows);
+    const Strip strip = tile_.strip(row / kStripRows);
     const size_t lane = row % kStripRows;
     int32_t product = 0;
     for (int i = 0; i < data_.base.dim; ++i) {
@@ -75,7 +77,7 @@ class Screened {
       all.push_back(&queries_[q]);
     }
     std::vector<uint32_t> words(all.size());
-    kernels_.screen(block_.strip(row - row % kStripRows), all, words.data());
+    kernels_.screen(tile_.strip(row / kStripRows), all, words.data());
     return std::ranges::count_if(words, [&](uint32_t word) { return (word >> (row % kStripRows) & 1U) != 0; });
   }
 
@@ -83,7 +85,8 @@ class Screened {
   const Kernels& kernels_;
   Metric metric_;
   const Dataset& data_;
-  Block block_;
+  HostMemory memory_;
+  TileCodes tile_;
   std::vector<std::vector<int8_t>> codes_;
   std::vector<ScreenQuery> queries_;
   std::vector<const float*> values_;
@@ -243,7 +246,7 @@ TEST_P(CpuKernels, BoundHoldsWhenTheCodesAreExact) {
     for (const float step : {0x1p-80F, 1.0F, 4097.0F}) {
       Dataset data{Matrix(64, dim), Matrix(12, dim)};
       support::reshape::each_row(data, [&](float* x, int64_t i) {
-        if (i % 8 == 0) return;  // These rows choose the centre, which is then 0.
+        if (i < 32 && i % 2 == 0) return;  // These rows choose the centre, which is then 0.
         for (int j = 0; j < dim; ++j) x[j] = step * static_cast<float>(j == 0 ? 127 : 100 + random.below(28));
       });
       EXPECT_EQ(expect_bound_holds(data), 24);
