@@ -1,5 +1,6 @@
 #include "gpu/ivf/lists.hpp"
 #include "core/quantize/codecs.hpp"
+#include "gpu/codes/stored_codes.hpp"
 #include "gpu/dense/dense.hpp"
 #include "gpu/device/ordered_call.hpp"
 #include "gpu/device/waiting_call.hpp"
@@ -138,7 +139,8 @@ class DeviceLists final : public ListOperations {
   }
 
   void search(const Lists& lists, const ListScan& scan, const Search& search) override {
-    ProbedLists method(gpu_, lists, scan);
+    ProbedLists probed(gpu_, lists, scan);
+    StoredCodes method(gpu_, lists, scan, probed);
     SearchTarget target;
     target.store = {nullptr, scan.rows, Geometry::of(lists.view.quantizer.dim), lists.view.metric, {}, scan.keys};
     target.max_results = static_cast<uint32_t>(std::min<uint64_t>(scan.rows, uint64_t{scan.max_pages} * kPageRows));

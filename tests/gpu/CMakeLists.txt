@@ -1,6 +1,6 @@
 add_subdirectory(resources)
 add_subdirectory(buffers)
 if(NEARSIDE_CUDA)
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp device/*.cpp flat/*.cpp ivf/*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp codes/*.cpp device/*.cpp flat/*.cpp ivf/*.cpp)
   nearside_test(gpu_test SOURCES ${sources} LIBRARIES nearside_cpu nearside_gpu nearside_fake_runtime)
 endif()
