@@ -22,7 +22,8 @@ endfunction()
 # CUDA loads a unit when the first of its kernels runs, so each holds what is used together.
 add_kernels(flat flat/exact flat/few flat/prepare flat/refine select/slot_masks store/encode store/move_rows)
 add_kernels(screen flat/screen)
-add_kernels(list ivf/list_probes ivf/list_rank ivf/list_rows ivf/list_screen)
+add_kernels(list ivf/int8_screen ivf/list_choice ivf/list_probes ivf/list_rank ivf/list_rows ivf/list_screen
+  ivf/list_selection)
 add_kernels(training dense/cross dense/dense dense/group select/pick)
 
 # No kernel tells a card apart from the PTX on its left, so one pass of nvcc's front end serves both.

@@ -147,6 +147,9 @@ struct ListScan {
   /// If set, the distinct lists of each query, padded with -1, in place of those with the best centroids.
   const int64_t* chosen = nullptr;
   HammingFilter hamming = {};  ///< Only for product codes, and with `chosen`.
+  ProbeBudget budget = {};  ///< Only with masks, and with neither `limit` nor `chosen`.
+  uint32_t pages = 0;  ///< In all lists.
+  uint32_t entries = 0;  ///< Of the directory.
 };
 
 /// Vectors to turn into codes.
@@ -173,7 +176,9 @@ class ListOperations {
  public:
   virtual ~ListOperations() = default;
 
-  /// Returns the index in x.data of the first value that is out of range, if any.
+  /// The ListsView::int8_width of lists with these codes.
+virtual int int8_width(const CodeFormat& /*format*/) const { return 0; }
+/// Returns the index in x.data of the first value that is out of range, if any.
   virtual std::optional<size_t> encode(const Encoding& encoding, const CallOptions& options) = 0;
   /// Decodes dense codes. With `centroids`, adds to each the one that `labels` names.
   virtual void decode(const QuantizerView& quantizer, const uint8_t* codes, const StoreView* centroids,

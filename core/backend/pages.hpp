@@ -13,7 +13,7 @@ namespace nearside {
 inline constexpr uint32_t kPageRows = 32;
 
 struct alignas(16) Page {
-  uint8_t* data;  ///< For L2 the rows' biases, and then their codes.
+  uint8_t* data;  ///< For L2 the rows' biases, then their codes, and then their int8 copy if there is one.
   uint32_t list;
   float radius;  ///< At least the distance from the list's centroid to each row.
 };
@@ -28,6 +28,11 @@ struct alignas(8) DirectoryEntry {
   uint32_t live;  ///< A bit for each row.
 };
 
+/// Of a page's int8 copy: a bias, a scale and `width` codes for each row.
+NEARSIDE_ANYWHERE constexpr size_t int8_page_bytes(int width) {
+  return width > 0 ? kPageRows * (2 * sizeof(float) + width) : 0;
+}
+
 struct ListsView {
   QuantizerView quantizer;
   Metric metric = Metric::l2;
@@ -39,9 +44,13 @@ struct ListsView {
   /// The point about which queries are screened, padded like a vector: the centroids' mean for L2, and otherwise 0.
   const float* origin = nullptr;
   float centroid_norm = 0;  ///< At least the length of each centroid.
+  int int8_width = 0;  ///< Codes of a row in its page's int8 copy; 0 if there is none.
+  /// For an int8 copy under the inner product: 1 over the length of each centroid, or 0 if that is out of range.
+  const float* inverse_norms = nullptr;
 
   NEARSIDE_ANYWHERE size_t header_bytes() const { return metric == Metric::l2 ? sizeof(float) * kPageRows : 0; }
-  NEARSIDE_ANYWHERE size_t page_bytes() const { return header_bytes() + kPageRows * quantizer.stored_bytes(); }
+  NEARSIDE_ANYWHERE size_t int8_offset() const { return header_bytes() + kPageRows * quantizer.stored_bytes(); }
+NEARSIDE_ANYWHERE size_t page_bytes() const { return int8_offset() + int8_page_bytes(int8_width); }
   NEARSIDE_ANYWHERE uint32_t* keys_of(uint32_t page) const { return keys + size_t{page} * kPageRows; }
   /// For y = row - centroid, each is y * (y + 2 (centroid - origin)).
   NEARSIDE_ANYWHERE static float* biases(const Page& page) { return reinterpret_cast<float*>(page.data); }
@@ -60,6 +69,13 @@ struct ScanLimit {
     if (before >= rows) return 0;
     return whole_lists || size < rows - before ? size : static_cast<uint32_t>(rows - before);
   }
+};
+
+/// How far a query probes under a mask. It takes whole lists, in the order of their centroids, until the live rows that
+/// the mask keeps in them are as many as the live rows of its first `nprobe` lists, or are `max_rows`.
+struct ProbeBudget {
+  uint32_t max_rows = 0;  ///< 0 if queries take only their first `nprobe` lists.
+  uint32_t all_rows = 0;  ///< A mask that keeps no more live rows than this has them all scanned.
 };
 
 /// Passes over the rows whose codes differ from the query's own in `ht` bits or more.
@@ -115,11 +131,13 @@ struct ListBound {
     return fabsf(distance) <= kMaxLength * kMaxLength && floor >= -FLT_MAX ? floor : -INFINITY;
   }
 
+ NEARSIDE_ANYWHERE static float relative_rounding(int dim) { return 0x1p-15F + 4 * distance_rounding(dim); }
+
  private:
   NEARSIDE_ANYWHERE static float distance_rounding(int dim) {
     return static_cast<float>(ceil_div(dim, kPartialSums) + 8) * 0x1p-24F;
   }
-  NEARSIDE_ANYWHERE static float relative_rounding(int dim) { return 0x1p-15F + 4 * distance_rounding(dim); }
+  
 };
 
 }  // namespace nearside

@@ -2,6 +2,7 @@
 #include "gpu/ivf/decoders.cuh"
 #include "gpu/ivf/page_bounds.cuh"
 #include "gpu/select/rescorer.cuh"
+#include "gpu/ivf/query_pages.cuh"
 
 namespace nearside::gpu {
 namespace {
@@ -34,11 +35,12 @@ struct ListScorer {
     uint32_t order[kRows];
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      const Page page = lists.pages[slots[r] / kPageRows];
-      rows[r] = {&decoder, lists.code(page, slots[r] % kPageRows),
+      const uint32_t slot = search.selections.slots != nullptr ? __ldg(search.selections.slots + slots[r]) : slots[r];
+const Page page = lists.pages[slot / kPageRows];
+      rows[r] = {&decoder, lists.code(page, slot % kPageRows),
                  residual ? search.context.store.row(page.list) : nullptr};
       prefetch_row(rows[r].code, lists.quantizer.stored_bytes(), rows_at_once);
-      order[r] = __ldg(lists.keys + slots[r]);
+      order[r] = __ldg(lists.keys + slot);
     }
     float distances[kRows][1];
     octet_distances<cuda::std::is_same_v<Decoder, FloatDecoder> ? 4 : 2>(lists.metric, rows, {query},
@@ -48,94 +50,126 @@ struct ListScorer {
   }
 };
 
-/// The pages of one query's lists.
-class QueryPages {
- public:
-  __device__ QueryPages(const ListSearch& search, uint32_t query)
-      : search_(search),
-        plan_(search.plan + size_t{query} * search.probes),
-        mask_(search.context.queries.mask(query)),
-        count_(plan_[search.probes - 1].end) {}
-
-  __device__ uint32_t count() const { return count_; }
-
-  /// Returns the pool's number for a page, and keeps of `rows` those that are to be scanned and that the filters keep.
-  template <bool kHamming>
-  __device__ uint32_t find(uint32_t number, uint32_t& rows) const {
-    if (rows == 0) return 0;
-    uint32_t low = 0;
-    for (uint32_t high = search_.probes - 1; low < high;) {
-      const uint32_t middle = (low + high) / 2;
-      if (plan_[middle].end > number) {
-        high = middle;
-      } else {
-        low = middle + 1;
-      }
-    }
-    const Probe probe = plan_[low];
-    const uint32_t last = (probe.rows - 1) / kPageRows;
-    const uint32_t index = last - (probe.end - 1 - number);
-    const auto [page, live] = search_.lists.directory[probe.directory + index];
-    rows &= live;
-    if (index == last) rows &= ~0U >> (kRowBits - (probe.rows - 1) % kPageRows);
-    if constexpr (kHamming) {
-      rows = search_.hamming.keep(search_.lists, search_.lists.pages[page], plan_ + low - search_.plan, rows);
-    }
-    if (mask_ == nullptr) return page;
-    const uint32_t* keys = search_.lists.keys_of(page);
+/// Those of a page's `rows` that are live and that the query's filters keep.
+template <bool kHamming>
+__device__ uint32_t kept_rows(const ListSearch& search, uint32_t query, const QueryPages::Found& found, uint32_t rows) {
+  const ListsView& lists = search.lists;
+  const uint32_t page = found.entry.page;
+  rows &= found.entry.live;
+  if constexpr (kHamming) rows = search.hamming.keep(lists, lists.pages[page], found.probe, rows);
+  const auto keep = [&](auto is_wanted) {
     for (uint32_t rest = rows; rest != 0; rest &= rest - 1) {
-      const uint32_t key = __ldg(keys + __ffs(static_cast<int>(rest)) - 1);
-      if ((__ldg(mask_ + key / 32) >> key % 32 & 1) == 0) rows ^= rest & -rest;
+      if (!is_wanted(__ffs(static_cast<int>(rest)) - 1)) rows ^= rest & -rest;
     }
-    return page;
+  };
+  if (const uint32_t* mask = search.context.queries.mask(query)) {
+    keep([&](uint32_t row) { return is_kept(lists, found.entry, row, mask); });
   }
-
- private:
-  const ListSearch& search_;
-  const Probe* plan_;
-  const uint32_t* mask_;
-  uint32_t count_;
-};
-
-/// About the `rank`-th least bound of the pages' best rows, or more.
-__device__ uint32_t pivot_of(const PageBounds* bounds, uint32_t count, uint64_t rank) {
-  if (rank > count) return ~0U;
-  return block_ceiling(count, static_cast<uint32_t>(rank), [&](uint32_t i) { return bounds[i].best; });
+  // Gathered rows come from all lists, and not only from those that the query probes.
+  if (const Key cutoff = search.selections.slots != nullptr ? search.selections.cutoffs[query] : kNoKey; cutoff != kNoKey) {
+    keep([&](uint32_t row) {
+      const uint32_t list = lists.pages[search.selections.slots[page * kPageRows + row] / kPageRows].list;
+      return (Key{search.centroid_costs[size_t{query} * search.stored_lists() + list]} << 32 | list) <= cutoff;
+    });
+  }
+  return rows;
 }
 
 __device__ uint32_t cost_bits(Key key) { return static_cast<uint32_t>(key >> 32); }
 
+/// Hands the fp16 screen those of a query's lists in which many whole pages are within `limit`.
+__device__ void defer(const ListSearch& search, uint32_t query, const QueryPages& pages, uint32_t limit) {
+  constexpr uint32_t kPagesPerWholePage = 4;
+  if (threadIdx.x == 0) search.query_plans[query].deferred = true;
+  for (uint32_t number = threadIdx.x; number < pages.probes(); number += blockDim.x) {
+    const size_t at = size_t{query} * search.probes + number;
+    const Probe probe = search.plan[at];
+    const uint32_t count = pages_for(probe.rows);
+    uint32_t whole = 0;
+#pragma unroll 4
+    for (uint32_t i = probe.end - count; i < probe.end; ++i) whole += rows_within(pages.bounds()[i], limit, false) == ~0U;
+    const bool again = whole > 0 && kPagesPerWholePage * whole >= count;
+    search.plan[at].ticket = again ? atomicAdd(search.deferred_counts + search.probed[at], 1) : kNoTicket;
+  }
+}
+
+/// The pages of a query that one block ranks: every gridDim.x-th.
+struct Slice {
+  uint32_t count;
+  const PageBounds* bounds;
+
+  __device__ explicit Slice(const QueryPages& pages)
+      : count((pages.count() + gridDim.x - 1 - blockIdx.x) / gridDim.x), bounds(pages.bounds()) {}
+
+  __device__ static uint32_t number(uint32_t i) { return i * gridDim.x + blockIdx.x; }
+
+  /// About the `rank`-th least bound of the pages' best rows, or more.
+  __device__ uint32_t pivot(uint64_t rank) const {
+    if (rank > count) return ~0U;
+    return block_ceiling(count, static_cast<uint32_t>(rank), [&](uint32_t i) { return bounds[number(i)].best; });
+  }
+
+  /// Bit j is set if page `first + j * blockDim.x` exists and has a row within `limit`.
+  __device__ uint32_t within(uint32_t first, uint32_t limit) const {
+    constexpr uint32_t kInFlight = 8;
+    uint32_t hits = 0;
+    for (uint32_t done = 0; done < 32 && first + done * blockDim.x < count; done += kInFlight) {
+#pragma unroll
+      for (uint32_t j = done; j < done + kInFlight; ++j) {
+        const uint32_t i = first + j * blockDim.x;
+        const uint32_t best = bounds != nullptr ? bounds[number(min(i, count - 1))].best : 0;
+        hits |= static_cast<uint32_t>(i < count && (best & ~kRowBits) <= limit) << j;
+      }
+    }
+    return hits;
+  }
+};
+
 template <typename Decoder, bool kHamming>
 __global__ __launch_bounds__(kMaxThreads, 4) void rank_lists_kernel(const __grid_constant__ ListSearch search) {
+  constexpr uint32_t kMaxWholePages = 12;  // Beside those that k calls for, before a query is deferred.
   await_previous_kernel();
   __shared__ BestKeys::State best_state;
   __shared__ RescorerState rescorer_state;
   const uint32_t query = blockIdx.y;
+  if (search.only_deferred && !search.query_plans[query].deferred) return;
   const SearchContext& context = search.context;
   const QueryPages pages(search, query);
-  const PageBounds* bounds = search.bounds != nullptr ? search.bounds + size_t{query} * search.max_pages : nullptr;
+  const Slice slice(pages);
+  const PageBounds* bounds = slice.bounds;
   BestKeys best(search.keys, best_state);
-  const float* vector = context.queries.vectors + size_t{query} * search.lists.quantizer.pitch();
-  Rescorer rescorer(ListScorer<Decoder>{search, vector, Decoder(search.lists.quantizer)}, best, rescorer_state);
+  Rescorer rescorer(ListScorer<Decoder>{search, search.vector(query), Decoder(search.lists.quantizer)}, best, rescorer_state);
   best.reset();
 
   // Each round scores the rows whose bounds lie above the last round's ceiling and within its own. With k results, the
   // worst is the final ceiling. The first ceiling is only an estimate, so that round takes at most two rows a page.
   const uint32_t k = search.keys.k;
   uint32_t done = 0;
+  uint32_t whole_pages = 0;
   for (uint64_t rank = k + k / 8 + 1, round = 0;; rank *= 4, ++round) {
     const bool estimated = bounds != nullptr && best.limit() == kNoKey;
-    const uint32_t ceiling = estimated ? max(pivot_of(bounds, pages.count(), rank), done) : ~0U;
-    for (uint32_t first = 0; first < pages.count(); first += gridDim.x * blockDim.x) {
-      const uint32_t number = first + threadIdx.x * gridDim.x + blockIdx.x;
-      uint32_t rows = number < pages.count() ? ~0U : 0;
-      if (rows != 0 && bounds != nullptr) {
-        const PageBounds own = bounds[number];
-        rows = rows_within(own, min(ceiling, cost_bits(best.limit())), round == 0);
-        if (rows != 0 && round > 0) rows &= ~rows_within(own, done, round == 1);
+    const uint32_t ceiling = estimated ? max(slice.pivot(rank), done) : ~0U;
+    const auto limit = [&] { return min(ceiling, cost_bits(best.limit())); };
+    const bool may_defer = search.deferred_counts != nullptr && bounds != nullptr && !estimated;
+    for (uint32_t first = threadIdx.x; first - threadIdx.x < slice.count; first += 32 * blockDim.x) {
+      for (uint32_t hits = slice.within(first, limit()); __syncthreads_or(hits != 0) != 0; hits &= hits - 1) {
+        const uint32_t number = Slice::number(first + (__ffs(static_cast<int>(hits)) - 1) * blockDim.x);
+        uint32_t rows = hits != 0 ? ~0U : 0;
+        if (rows != 0 && bounds != nullptr) {
+          const PageBounds own = bounds[number];
+          rows = rows_within(own, limit(), round == 0);
+          if (rows != 0 && round > 0) rows &= ~rows_within(own, done, round == 1);
+        }
+        if (may_defer && (whole_pages += __syncthreads_count(__popc(rows) > 2)) > kMaxWholePages + k / 2) {
+          return defer(search, query, pages, limit());
+        }
+        QueryPages::Found found{};
+        if (rows != 0) {
+          found = pages.find(number);
+          rows = kept_rows<kHamming>(search, query, found, rows);
+        }
+        rescorer.offer(found.entry.page, rows);
       }
-      const uint32_t page = pages.find<kHamming>(number, rows);
-      rescorer.offer(page, rows);
     }
     rescorer.flush();
     if (bounds == nullptr || (round > 0 && ceiling == ~0U)) break;

@@ -1,7 +1,8 @@
 #include "gpu/ivf/list_rows.hpp"
 
-#include "core/quantize/codecs.hpp"
 #include "gpu/device/grid.cuh"
+#include "gpu/ivf/int8_page.cuh"
+#include "gpu/ivf/list_rows.cuh"
 
 namespace nearside::gpu {
 namespace {
@@ -22,14 +23,9 @@ __global__ void pack_codes_kernel(PackCodes pack) {
   }
 }
 
-__device__ float row_value(const QuantizerView& quantizer, const uint8_t* code, const float* base, int i) {
-  const float value = decode_value(quantizer, code, i);
-  return base != nullptr ? __fadd_rn(value, base[i]) : value;
-}
 
-__device__ void decode_row(const QuantizerView& quantizer, const uint8_t* code, const float* base, float* out) {
-  for (int i = lane_id(); i < quantizer.dim; i += kWarpSize) out[i] = row_value(quantizer, code, base, i);
-}
+
+
 
 __global__ void unpack_codes_kernel(UnpackCodes unpack) {
   const int64_t row = item_of_warp();
@@ -54,8 +50,7 @@ __device__ void copy_code(const uint8_t* from, uint8_t* to, size_t bytes, size_t
   }
 }
 
-/// The bits of floats that are not negative keep their order.
-__device__ void raise(float& radius, float value) { atomicMax(reinterpret_cast<int*>(&radius), __float_as_int(value)); }
+
 
 struct PlaceArguments {
   Slots slots;
@@ -87,6 +82,18 @@ __global__ void place_rows_kernel(const __grid_constant__ PlaceArguments place) 
   lists.keys[place.slots.numbers[i]] = place.keys[i];
   if (lists.metric == Metric::l2) ListsView::biases(page)[row] = static_cast<float>(squares + 2 * across);
   raise(page.radius, length_from(squares));
+}
+
+/// Follows place_rows_kernel, for float32 rows.
+__global__ __launch_bounds__(4 * kWarpSize) void place_int8_kernel(const __grid_constant__ Slots slots) {
+  if (item_with_floats() >= slots.count) return;
+  const ListsView& lists = slots.lists;
+  const uint32_t slot = slots.numbers[item_with_floats()];
+  const Page page = lists.pages[slot / kPageRows];
+  const auto* vector = reinterpret_cast<const float*>(lists.code(page, slot % kPageRows));
+  const bool takes_share = lists.inverse_norms != nullptr && lists.inverse_norms[page.list] > 0;
+  write_int8_row(lists, lists.int8_width, vector, slots.centroids.row(page.list), takes_share,
+                 {page.data + lists.int8_offset()}, slot % kPageRows, floats_of_warp(2 * lists.int8_width));
 }
 
 struct ReadArguments {
@@ -126,8 +133,10 @@ __global__ void move_slots_kernel(const __grid_constant__ MoveArguments all) {
   const uint32_t row = move.to % kPageRows;
   copy_code(lists.code(from, old_row), lists.code(to, row), lists.quantizer.stored_bytes(),
             lists.quantizer.stored_bytes());
-  if (lane_id() != 0) return;
-  lists.keys[move.to] = lists.keys[move.from];
+  if (lists.int8_width > 0) {
+copy_int8_row(lists.int8_width, {from.data + lists.int8_offset()}, old_row, {to.data + lists.int8_offset()}, row);
+}
+if (lane_id() != 0) return; lists.keys[move.to] = lists.keys[move.from];
   if (lists.metric == Metric::l2) ListsView::biases(to)[row] = ListsView::biases(from)[old_row];
   raise(to.radius, from.radius);
 }
@@ -148,6 +157,9 @@ void launch_unpack_codes(const KernelQueue& queue, const UnpackCodes& unpack) {
 
 void launch_place_rows(const KernelQueue& queue, const Slots& slots, const uint8_t* codes, const uint32_t* keys) {
   queue.launch(place_rows_kernel, warp_each(slots.count), {slots, codes, keys});
+if (const int width = slots.lists.int8_width; width > 0) {
+queue.launch(place_int8_kernel, warps_with_floats(slots.count, 2 * width), slots);
+}
 }
 
 void launch_read_rows(const KernelQueue& queue, const Slots& slots, const SlotContents& out) {

@@ -1,13 +1,12 @@
-// A block takes four pages of a list and some of the queries that probe it. The queries pass through shared memory.
+// The fp16 screen. A block takes four pages of a list and some of the queries that probe it. The queries pass through shared memory.
 // Each warp decodes its page straight into the registers that the tensor cores read: lane 4g + t holds rows g, g + 8,
 // ... at dimensions 4t to 4t + 3 and 16 further on. It ends with the products of queries g and g + 8 of each team with
 // rows 8j + 2t and 8j + 2t + 1.
 #include <cuda_pipeline.h>
 #include "gpu/ivf/decoders.cuh"
 #include "gpu/ivf/half_scale.cuh"
-#include "gpu/ivf/list_search.hpp"
 #include "gpu/ivf/page_bounds.cuh"
-#include "gpu/ptx/warp.cuh"
+#include "gpu/ivf/query_pages.cuh"
 
 namespace nearside::gpu {
 namespace {
@@ -15,7 +14,7 @@ namespace {
 constexpr int kThreads = kScreenPages * kWarpSize;
 constexpr int kRowRuns = kPageRows / 8;
 constexpr int kQuad = 4;
-constexpr float kExcluded = 0x1p126F;  // The bias of a row that cannot be a result. It stays finite in any sum.
+
 
 /// Two stages of the block's queries, each as [step][query][lane of a quad].
 template <int kTeams>
@@ -63,15 +62,17 @@ class QueryStages {
 template <typename Decoder>
 class PageReader {
  public:
-  /// Past `rows` it repeats the last.
-  __device__ PageReader(const ListSearch& search, const Page& page, uint32_t rows)
-      : decoder_(search.lists.quantizer),
+  /// In place of a row that is not `live` it reads one that is, or else the first.
+  __device__ PageReader(const ListSearch& search, const Page& page, uint32_t live) : decoder_(search.lists.quantizer),
         centroid_(search.context.store.row(page.list)),
         last_(search.lists.quantizer.pitch() - 4),
         residual_(search.lists.residual),
         scale_(page.radius) {
 #pragma unroll
-    for (int j = 0; j < kRowRuns; ++j) codes_[j] = search.lists.code(page, min(8U * j + lane_id() / kQuad, rows - 1));
+    for (int j = 0; j < kRowRuns; ++j) {
+const uint32_t row = 8 * j + lane_id() / kQuad;
+codes_[j] = search.lists.code(page, (live >> row & 1) != 0 ? row : max(__ffs(static_cast<int>(live)) - 1, 0));
+}
   }
 
   /// Past the pitch it repeats the last dimensions, where the queries have zeros.
@@ -113,26 +114,23 @@ __device__ void multiply(float (&sums)[4], uint2 upper, uint2 lower, uint2 rows)
 __device__ int row_of(int j, int which) { return 8 * j + 2 * (lane_id() % kQuad) + which; }
 
 /// The lane's row's bias, or kExcluded if it is absent, dead or masked. Per-query masks are applied in ranking.
-__device__ float bias_of(const ListSearch& search, const Page& page, const DirectoryEntry& entry, uint32_t rows) {
-  if (lane_id() >= rows || (entry.live >> lane_id() & 1) == 0) return kExcluded;
-  if (const uint32_t* mask = search.context.queries.shared_mask) {
-    const uint32_t key = __ldg(search.lists.keys_of(entry.page) + lane_id());
-    if ((__ldg(mask + key / 32) >> key % 32 & 1) == 0) return kExcluded;
-  }
-  return search.lists.metric == Metric::l2 ? __ldg(ListsView::biases(page) + lane_id()) : 0.0F;
+__device__ float bias_of(const ListSearch& search, const Page& page, const DirectoryEntry& entry) {
+if (!is_kept(search.lists, entry, lane_id(), search.context.queries.shared_mask)) return kExcluded;
+return search.lists.metric == Metric::l2 ? __ldg(ListsView::biases(page) + lane_id()) : 0.0F;
 }
 
 template <typename Decoder, int kTeams>
 __global__ __launch_bounds__(kThreads,
                              kTeams == 2 ? 4 : 3) void screen_lists_kernel(const __grid_constant__ ListSearch search) {
-  using Stages = QueryStages<kTeams>;
+  await_previous_kernel();
+using Stages = QueryStages<kTeams>;
   __shared__ typename Stages::Memory stage_memory;
   __shared__ Visit visits[Stages::kQueries];
   __shared__ HalfQuery sides[Stages::kQueries];
   const ListsView& lists = search.lists;
   const int steps = search.half_width() / kHalfStep;
   const int upper = lane_id() / kQuad;
-  const uint32_t items = search.visit_counts[search.list_count() + 1];
+  const uint32_t items = search.visit_counts[search.list_count + 1];
 
   for (uint32_t number = blockIdx.x; number < items; number += gridDim.x) {
     const ScreenItem item = search.items[number];
@@ -141,18 +139,17 @@ __global__ __launch_bounds__(kThreads,
     // A warp with no page of its own looks at the first, and only helps to copy.
     const bool idle = (uint64_t{item.first_page} + warp_id()) * kPageRows >= head.rows;
     const uint32_t index = item.first_page + (idle ? 0 : warp_id());
-    const uint32_t rows = min(head.rows - index * kPageRows, kPageRows);
-    const DirectoryEntry entry = lists.directory[head.first + index];
-    Page page = lists.pages[entry.page];
+    const DirectoryEntry entry = entry_of(lists, head.first, head.rows, index);
+Page page = lists.pages[entry.page];
     page.radius = __shfl_sync(kAllLanes, page.radius, 0);  // An add may raise it meanwhile, and all uses must agree.
     __syncthreads();
     if (threadIdx.x < item.visits) visits[threadIdx.x] = own;
     __syncthreads();
     const Stages stages(search, visits, item.visits, stage_memory);
     stages.fetch(0);
-    PageReader<Decoder> reader(search, page, rows);
+    PageReader<Decoder> reader(search, page, entry.live);
     if (!idle) reader.load(0);
-    const float own_bias = bias_of(search, page, entry, rows);
+    const float own_bias = bias_of(search, page, entry);
     if (threadIdx.x < item.visits) sides[threadIdx.x] = search.half_queries[own.query];
 
     float sums[kTeams][kRowRuns][4] = {};
@@ -189,17 +186,16 @@ __global__ __launch_bounds__(kThreads,
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const float weight = factor * sides[team * kTeamQueries + upper + 8 * half].unscale;
-#pragma unroll
-        for (int j = 0; j < 2 * kRowRuns; ++j) {
-          least[half].take(fmaf(sums[team][j / 2][2 * half + j % 2], weight, biases[j / 2][j % 2]),
-                           row_of(j / 2, j % 2));
-        }
-      }
-      // Even lanes finish the upper query, and odd ones the lower.
+const auto value = [&](int j, int which) {
+  return tagged(fmaf(sums[team][j][2 * half + which], weight, biases[j][which]), row_of(j, which));
+};
+least[half] = LeastThree::of(value(0, 0), value(0, 1), value(1, 0), value(1, 1));
+least[half].merge(LeastThree::of(value(2, 0), value(2, 1), value(3, 0), value(3, 1)));
+}
+// Even lanes finish the upper query, and odd ones the lower.
       const bool odd = lane_id() % 2 != 0;
-      LeastThree mine = least[0].unless(odd, least[1]);
-      mine.merge(least[1].unless(odd, least[0]).from_lane(1));
-      mine.merge(mine.from_lane(2));
+      LeastThree mine = exchange(least[0], least[1], 1);
+mine.merge(mine.from_lane(2));
       const uint32_t query = team * kTeamQueries + upper + (odd ? 8 : 0);
       if (lane_id() % kQuad >= 2 || query >= item.visits || index >= visits[query].pages) continue;
       const Visit visit = visits[query];
@@ -211,12 +207,12 @@ __global__ __launch_bounds__(kThreads,
 
 }  // namespace
 
-void launch_screen_lists(const KernelQueue& queue, const ListSearch& search) {
+void launch_screen_halves(const KernelQueue& queue, const ListSearch& search) {
   const auto kernel = with_decoder(search.lists.quantizer, [&](auto tag) {
     using Decoder = typename decltype(tag)::type;
-    return search.teams == 4 ? screen_lists_kernel<Decoder, 4> : screen_lists_kernel<Decoder, 2>;
+    return search.item_shape.visits == 4 * kTeamQueries ? screen_lists_kernel<Decoder, 4> : screen_lists_kernel<Decoder, 2>;
   });
-  queue.launch(kernel, {search.screen_blocks, 1, kThreads, 0}, search);
+  queue.launch_dependent(kernel, {search.item_shape.blocks, 1, kThreads, 0}, search);
 }
 
 }  // namespace nearside::gpu

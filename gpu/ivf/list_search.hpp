@@ -1,8 +1,8 @@
-// A search of inverted lists, once the centroids have named each query's lists.
+// A search of inverted lists.
 //
-// For a batch, `invert` groups the queries by list, and `screen` decodes each page once for many queries, multiplies
-// on tensor cores and notes each pair's three best bounds. `rank` then scores in float32 the rows that those do not
-// rule out. A small call skips the first two, and `rank` scores every row.
+// Each query's lists come from an exact search of the centroids, or from `rank_centroids` and `choose_lists`, which
+// are quicker for a few queries and can probe on under a filter. A screen then notes three bounds for each query and
+// page, and `rank_lists` scores in float32 the rows that those do not rule out.
 #pragma once
 
 #include "core/backend/pages.hpp"
@@ -11,16 +11,38 @@
 
 namespace nearside::gpu {
 
-inline constexpr uint32_t kScreenPages = 4;   ///< Of one list, in a block of the screen.
-inline constexpr uint32_t kTeamQueries = 16;  ///< In one tensor-core instruction.
-inline constexpr int kHalfStep = 32;          ///< Dimensions that the screen takes at a time.
+inline constexpr uint32_t kScreenPages = 4;   ///< Of one list, in a block of the fp16 screen.
+inline constexpr uint32_t kTeamQueries = 16;  ///< In one fp16 tensor-core instruction.
+inline constexpr int kHalfStep = 32;          ///< Dimensions that the fp16 screen takes at a time.
+
+inline constexpr int kInt8Step = 64;              ///< Dimensions that the int8 screens take at a time.
+inline constexpr int kMaxInt8Width = 3072;        ///< Wider queries would not fit shared memory in useful numbers.
+inline constexpr uint32_t kInt8TeamQueries = 8;   ///< In one int8 tensor-core instruction.
+inline constexpr uint32_t kInt8PassQueries = 32;  ///< Whose products with a page a warp holds at once.
+inline constexpr uint32_t kMaxInt8ItemPages = 64;
+inline constexpr size_t kInt8StaticBytes = 5 << 10;  ///< Shared memory of the int8 screen by list, beside its visits.
+inline constexpr uint32_t kScanWarps = 4;         ///< In a block of the int8 screen by query.
+
+enum class ListScreen : int {
+  none,           ///< Every row is scored.
+  half,           ///< Pages are decoded to fp16, once for many of the queries that probe them.
+  int8_by_list,   ///< The pages' int8 copies, likewise.
+  int8_by_query,  ///< Each query reads the int8 copies of its own lists.
+};
 
 /// One probed list of one query. The pages of a query's lists are numbered consecutively from 0.
 struct alignas(16) Probe {
   uint32_t directory;  ///< Index of the list's first page in the page directory.
   uint32_t rows;       ///< To scan.
   uint32_t end;        ///< The number after that of its last page.
-  uint32_t ticket;     ///< Its place among the visits to the list.
+  uint32_t ticket;     ///< Its place among the visits to the list, or kNoTicket if no screen is to take it.
+};
+inline constexpr uint32_t kNoTicket = ~0U;
+
+struct alignas(16) QueryPlan {
+  uint32_t probes;
+  uint32_t pages;  ///< With more than ListSearch::max_pages, the query is not screened.
+  bool deferred;   ///< The int8 screen left too many rows, and the fp16 one is to look again.
 };
 
 /// A Probe inverted: one query that probes a given list.
@@ -31,7 +53,7 @@ struct alignas(16) Visit {
   float distance;  ///< To the centroid.
 };
 
-/// The work of one block of the screen.
+/// The work of one block of a screen by list.
 struct alignas(16) ScreenItem {
   uint32_t list;
   uint32_t first_page;
@@ -39,9 +61,36 @@ struct alignas(16) ScreenItem {
   uint32_t visits;
 };
 
+/// How a screen by list is cut into items.
+struct ItemShape {
+  uint32_t pages = 0;
+  uint32_t visits = 0;
+  uint32_t threads = 0;
+  uint32_t blocks = 0;
+};
+
 struct HalfQuery {
   float unscale;  ///< From the half-precision values back to query - origin.
   ListBound bound;
+};
+
+struct alignas(16) Int8Query {
+  float scale;   ///< From the 16-bit codes back to query - origin, rotated.
+  float length;  ///< At least that of query - origin.
+  ListBound bound;
+};
+
+/// Where the int8 screens find each page's copy.
+struct Int8Pages {
+  Page* pages = nullptr;
+  size_t offset = 0;  ///< In a page's data.
+  int width = 0;
+  const float* inverse_norms = nullptr;  ///< As in a ListsView.
+
+  /// A query's codes are two planes of bytes, high and low.
+  NEARSIDE_ANYWHERE uint32_t query_bytes() const { return 2 * width; }
+  /// Shared memory for each visit of an item: its codes, padded against bank conflicts, and its side of the bound.
+  NEARSIDE_ANYWHERE uint32_t visit_bytes() const { return query_bytes() + 16 + 32; }
 };
 
 /// Lower bounds on a query's costs in a page. All zeros rules out nothing.
@@ -50,29 +99,72 @@ struct alignas(8) PageBounds {
   uint32_t others;  ///< How far above it the second and third are, in 13 bits each, and the second's row.
 };
 
+/// The live rows that each of a batch's different masks keeps, as lists that the screens and the ranking take in place
+/// of the stored ones. Either each mask has every list, without the pages that it leaves empty, or its rows are
+/// gathered into one list of full pages.
+struct Selections {
+  uint32_t capacity = 0;  ///< Masks; 0 if the search does not probe on.
+  uint32_t entries = 0;   ///< Of the directory, for each mask.
+  uint32_t splits = 1;    ///< Warps that share a stored list.
+
+  // Null where all queries have one mask.
+  uint32_t* leaders = nullptr;  ///< For each query, the first with its mask.
+  uint32_t* numbers = nullptr;  ///< For each leader, that of its mask.
+  const uint32_t** masks = nullptr;
+
+  // These are adjacent, and zero at the start.
+  uint32_t* totals = nullptr;     ///< The rows of each mask, and then the number of masks.
+  uint32_t* rows = nullptr;       ///< [mask][stored list]
+  uint32_t* live_rows = nullptr;  ///< Of each stored list.
+  ListHead* heads = nullptr;
+  Page* pages = nullptr;  ///< Of gathered rows, if they are screened.
+  size_t zeroed_bytes = 0;
+
+  DirectoryEntry* directory = nullptr;
+  uint32_t* slots = nullptr;  ///< If set, rows are gathered, and this has the stored slot of each.
+  uint8_t* copies = nullptr;  ///< The data of `pages`.
+  Key* cutoffs = nullptr;     ///< For gathered rows: the key of the last centroid whose list each query probes.
+
+  NEARSIDE_ANYWHERE uint32_t number_of(uint32_t query) const { return leaders != nullptr ? numbers[leaders[query]] : 0; }
+};
+
 struct ListSearch {
   SearchContext context;  ///< Its store holds the centroids.
   ListsView lists;
+  uint32_t list_count = 0;  ///< Of `lists.heads`.
   ScanLimit limit;
   HammingFilter hamming;  ///< Its codes start with those of this batch.
-  uint32_t probes = 0;
-  uint32_t max_pages = 0;
+  uint32_t nprobe = 0;
+  ProbeBudget budget;
+  Selections selections;
+
+  float* query_squares = nullptr;      ///< The squared length of query - origin, or NaN if the query is not finite.
+  uint32_t* centroid_costs = nullptr;  ///< [query][stored list], in ordered bits. Null if nothing ranks the centroids.
+
+  uint32_t probes = 0;        ///< The most that a query can have.
   int64_t* probed = nullptr;  ///< [query][probe], like the next two.
   float* probe_distances = nullptr;
   Probe* plan = nullptr;
+  QueryPlan* query_plans = nullptr;
   bool measure = false;  ///< Whether `probe_distances` must still be computed, in the lists' metric.
 
-  // Null if nothing is screened.
+  // Each of these is null unless a screen needs it.
+  uint32_t max_pages = 0;
   PageBounds* bounds = nullptr;  ///< max_pages for each query.
   uint16_t* halves = nullptr;    ///< half_width() for each query.
   HalfQuery* half_queries = nullptr;
-  uint32_t* visit_counts = nullptr;  ///< For each list, and then the totals of visits and items. Zero at the start.
-  uint32_t* first_visits = nullptr;  ///< For each list, like the next.
+  Int8Pages int8;
+  uint8_t* planes = nullptr;  ///< For each query and four dimensions, their high bytes and then their low ones.
+  Int8Query* int8_queries = nullptr;
+  uint32_t* visit_counts = nullptr;     ///< For each list, and then the totals of visits and items. Zero at the start.
+  uint32_t* deferred_counts = nullptr;  ///< The same for the fp16 screen, if queries may be deferred. It follows them.
+  uint32_t* first_visits = nullptr;     ///< For each list, like the next.
   uint32_t* first_items = nullptr;
   Visit* visits = nullptr;
   ScreenItem* items = nullptr;
-  uint32_t teams = 0;  ///< Groups of kTeamQueries queries per item: 2 or 4.
-  uint32_t screen_blocks = 0;
+  ItemShape item_shape;
+  bool only_deferred = false;
+  uint32_t prefetch = 0;  // TEMPORARY
 
   uint32_t slices = 1;  ///< Blocks that rank for one query.
   uint32_t rank_threads = 0;
@@ -80,12 +172,33 @@ struct ListSearch {
   MergeBuffer merge_buffer;
 
   NEARSIDE_ANYWHERE int half_width() const { return round_up(lists.quantizer.dim, kHalfStep); }
-  NEARSIDE_ANYWHERE uint32_t list_count() const { return context.store.rows; }
+  NEARSIDE_ANYWHERE uint32_t stored_lists() const { return context.store.rows; }
+  NEARSIDE_ANYWHERE float* vector(uint32_t query) const {
+    return context.queries.vectors + size_t{query} * lists.quantizer.pitch();
+  }
 };
 
+/// Some consecutive queries of a batch.
+struct QueryPiece {
+  ListSearch search;
+  Rows source;  ///< With no data, the batch's vectors have them already.
+  uint32_t first = 0;
+};
+
+/// Writes the queries' vectors, squares and codes. The first piece also clears the counts of visits.
+void launch_code_queries(const KernelQueue& queue, const QueryPiece& piece);
+void launch_rank_centroids(const KernelQueue& queue, const QueryPiece& piece);
+/// Fills `search.selections` from the stored lists.
+void launch_select_rows(const KernelQueue& queue, const ListSearch& search);
+/// Writes `probed` and `probe_distances`, in any order, and then does what launch_plan_probes does.
+void launch_choose_lists(const KernelQueue& queue, const ListSearch& search);
 void launch_plan_probes(const KernelQueue& queue, const ListSearch& search);
 void launch_invert_probes(const KernelQueue& queue, const ListSearch& search);
-void launch_screen_lists(const KernelQueue& queue, const ListSearch& search);
+void launch_screen_halves(const KernelQueue& queue, const ListSearch& search);
+/// `max_shared_bytes` must be the same in every call for a device.
+void launch_screen_by_list(const KernelQueue& queue, const ListSearch& search, size_t max_shared_bytes);
+/// The blocks must leave no warp more than 32 of `max_pages` pages.
+void launch_screen_by_query(const KernelQueue& queue, const ListSearch& search, uint32_t blocks_per_query);
 void launch_rank_lists(const KernelQueue& queue, const ListSearch& search);
 
 }  // namespace nearside::gpu

@@ -9,14 +9,28 @@ namespace nearside::gpu {
 inline constexpr uint32_t kRowBits = kPageRows - 1;
 inline constexpr int kGapShift = 18;  ///< A gap keeps its exponent and 5 bits of its mantissa.
 
+inline constexpr float kExcluded = 0x1p126F;  ///< The value of a row that cannot be a result. It stays finite in any sum.
+
+/// A value with its row, or any other bits, in place of its last 5.
+__device__ inline float tagged(float value, uint32_t tag) {
+  return __uint_as_float((__float_as_uint(value) & ~kRowBits) | tag);
+}
+
 /// The three least of some finite values, each with its row in place of its last 5 bits.
 struct LeastThree {
   float first = kInfinity;
   float second = kInfinity;
   float third = kInfinity;
 
+/// Of four tagged values.
+  __device__ static LeastThree of(float a, float b, float c, float d) {
+    const float greater_low = fmaxf(fminf(a, b), fminf(c, d));
+    const float lesser_high = fminf(fmaxf(a, b), fmaxf(c, d));
+    return {fminf(fminf(a, b), fminf(c, d)), fminf(greater_low, lesser_high), fmaxf(greater_low, lesser_high)};
+  }
+
   __device__ void take(float value, uint32_t row) {
-    value = __uint_as_float((__float_as_uint(value) & ~kRowBits) | row);
+    value = tagged(value, row);
     third = fminf(third, fmaxf(second, value));
     second = fminf(second, fmaxf(first, value));
     first = fminf(first, value);
@@ -46,6 +60,14 @@ struct LeastThree {
             gap(second) << kGapShift | gap(third) << 5 | (__float_as_uint(second) & kRowBits)};
   }
 };
+
+/// Merges the lanes that differ in `bit`. The lower one gets the result for `lower`, and the other that for `upper`.
+__device__ inline LeastThree exchange(const LeastThree& lower, const LeastThree& upper, int bit) {
+  const bool is_upper = (lane_id() & bit) != 0;
+  LeastThree own = lower.unless(is_upper, upper);
+  own.merge(upper.unless(is_upper, lower).from_lane(bit));
+  return own;
+}
 
 /// A bit for each row whose cost may be at most `limit`, which is in ordered bits. With `named_only`, among the
 /// two rows that have bounds of their own.
