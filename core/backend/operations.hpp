@@ -147,9 +147,15 @@ struct ListScan {
   /// If set, the distinct lists of each query, padded with -1, in place of those with the best centroids.
   const int64_t* chosen = nullptr;
   HammingFilter hamming = {};  ///< Only for product codes, and with `chosen`.
-  ProbeBudget budget = {};  ///< Only with masks, and with neither `limit` nor `chosen`.
-  uint32_t pages = 0;  ///< In all lists.
-  uint32_t entries = 0;  ///< Of the directory.
+  ProbeBudget budget = {};     ///< Only with masks, and with neither `limit` nor `chosen`.
+  uint32_t pages = 0;          ///< In all lists.
+  uint32_t entries = 0;        ///< Of the directory.
+
+  /// At least the rows that one query can find. A budget's last list may take it past its `probes` lists' rows.
+  uint32_t max_scanned() const {
+    return static_cast<uint32_t>(
+        std::min(uint64_t{rows}, uint64_t{max_pages} * kPageRows * (budget.max_rows > 0 ? 2 : 1)));
+  }
 };
 
 /// Vectors to turn into codes.
@@ -177,8 +183,8 @@ class ListOperations {
   virtual ~ListOperations() = default;
 
   /// The ListsView::int8_width of lists with these codes.
-virtual int int8_width(const CodeFormat& /*format*/) const { return 0; }
-/// Returns the index in x.data of the first value that is out of range, if any.
+  virtual int int8_width(const CodeFormat& /*format*/) const { return 0; }
+  /// Returns the index in x.data of the first value that is out of range, if any.
   virtual std::optional<size_t> encode(const Encoding& encoding, const CallOptions& options) = 0;
   /// Decodes dense codes. With `centroids`, adds to each the one that `labels` names.
   virtual void decode(const QuantizerView& quantizer, const uint8_t* codes, const StoreView* centroids,

@@ -44,13 +44,13 @@ struct ListsView {
   /// The point about which queries are screened, padded like a vector: the centroids' mean for L2, and otherwise 0.
   const float* origin = nullptr;
   float centroid_norm = 0;  ///< At least the length of each centroid.
-  int int8_width = 0;  ///< Codes of a row in its page's int8 copy; 0 if there is none.
+  int int8_width = 0;       ///< Codes of a row in its page's int8 copy; 0 if there is none.
   /// For an int8 copy under the inner product: 1 over the length of each centroid, or 0 if that is out of range.
   const float* inverse_norms = nullptr;
 
   NEARSIDE_ANYWHERE size_t header_bytes() const { return metric == Metric::l2 ? sizeof(float) * kPageRows : 0; }
   NEARSIDE_ANYWHERE size_t int8_offset() const { return header_bytes() + kPageRows * quantizer.stored_bytes(); }
-NEARSIDE_ANYWHERE size_t page_bytes() const { return int8_offset() + int8_page_bytes(int8_width); }
+  NEARSIDE_ANYWHERE size_t page_bytes() const { return int8_offset() + int8_page_bytes(int8_width); }
   NEARSIDE_ANYWHERE uint32_t* keys_of(uint32_t page) const { return keys + size_t{page} * kPageRows; }
   /// For y = row - centroid, each is y * (y + 2 (centroid - origin)).
   NEARSIDE_ANYWHERE static float* biases(const Page& page) { return reinterpret_cast<float*>(page.data); }
@@ -131,13 +131,12 @@ struct ListBound {
     return fabsf(distance) <= kMaxLength * kMaxLength && floor >= -FLT_MAX ? floor : -INFINITY;
   }
 
- NEARSIDE_ANYWHERE static float relative_rounding(int dim) { return 0x1p-15F + 4 * distance_rounding(dim); }
+  NEARSIDE_ANYWHERE static float relative_rounding(int dim) { return 0x1p-15F + 4 * distance_rounding(dim); }
 
  private:
   NEARSIDE_ANYWHERE static float distance_rounding(int dim) {
     return static_cast<float>(ceil_div(dim, kPartialSums) + 8) * 0x1p-24F;
   }
-  
 };
 
 }  // namespace nearside

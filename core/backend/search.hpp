@@ -14,7 +14,8 @@ namespace nearside {
 /// index. With neither member set, every key is in it.
 struct RowMask {
   const uint32_t* host = nullptr;
-  const uint32_t* resident = nullptr;  ///< In the back end's memory.
+  const uint32_t* resident = nullptr;     ///< In the back end's memory.
+  std::optional<uint32_t> selected = {};  ///< At least the number of live keys in it, if that is known.
 };
 
 constexpr size_t mask_words(int64_t rows) { return static_cast<size_t>(round_up(rows, 128) / 32); }

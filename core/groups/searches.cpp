@@ -30,6 +30,7 @@ void Group::search_member(size_t number, const Search& search) const {
       std::vector<uint32_t>& words = translated[mask];
       if (words.empty()) words = rows.member_mask(mask, keys);
       masks[query].host = words.data();
+      if (masks.size() == 1) masks[query].selected = count_members(words);
     }
     Search own = search;
     own.masks = masks;

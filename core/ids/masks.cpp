@@ -33,6 +33,18 @@ void invert(std::span<uint32_t> mask, int64_t size) {
   clear_from(mask, size);
 }
 
+uint32_t count_members(std::span<const uint32_t> mask) {
+  uint32_t count = 0;
+  for (uint32_t bits : mask) {  // In this form a compiler counts several words at once, whatever the processor.
+    bits -= bits >> 1 & 0x55555555;
+    bits = (bits & 0x33333333) + (bits >> 2 & 0x33333333);
+    bits = (bits + (bits >> 4)) & 0x0F0F0F0F;
+    bits += bits >> 8;
+    count += (bits + (bits >> 16)) & 0x3F;
+  }
+  return count;
+}
+
 std::vector<int64_t> members_of(std::span<const uint32_t> mask) {
   std::vector<int64_t> members;
   for (int64_t word = 0; word < std::ssize(mask); ++word) {

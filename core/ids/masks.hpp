@@ -35,6 +35,8 @@ constexpr uint32_t low_bits(int64_t count) { return static_cast<uint32_t>((uint6
 void clear_from(std::span<uint32_t> mask, int64_t position);
 /// Turns a mask of `size` positions into that of the other positions.
 void invert(std::span<uint32_t> mask, int64_t size);
+uint32_t count_members(std::span<const uint32_t> mask);
+
 /// The members of a mask, ascending.
 std::vector<int64_t> members_of(std::span<const uint32_t> mask);
 std::vector<RankedWord> rank_words(std::span<const uint32_t> mask);

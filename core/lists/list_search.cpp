@@ -1,8 +1,10 @@
 // The part of ListStore that codes vectors and searches.
 #include <array>
 #include <charconv>
+#include <numeric>
 
 #include "core/backend/unfit_value.hpp"
+#include "core/ids/masks.hpp"
 #include "core/lists/list_store.hpp"
 
 namespace nearside {
@@ -107,45 +109,119 @@ std::vector<uint8_t> ListStore::query_codes(const Search& search, std::span<cons
   return codes;
 }
 
-void ListStore::scan(const Search& search, uint32_t nprobe, const ScanLimit& limit, std::span<const int64_t> chosen,
-                     const HammingFilter& hamming) const {
+ListStore::Pinned ListStore::pin(bool outlives_call) const {
+  Pinned pinned{centroids().pin(outlives_call), {model_->view, {}}};
+  pinned.lists.centroids = pinned.centroids.view;
+  pinned.tables = table_.pin(pinned.lists.view, outlives_call);
+  return pinned;
+}
+
+ListScan ListStore::scan_of(uint32_t nprobe, const ScanLimit& limit, bool probes_on) const {
+  ListScan scan{.rows = static_cast<uint32_t>(size_ + table_.dead()),
+                .keys = static_cast<uint32_t>(keys_),
+                .probes = nprobe,
+                .max_pages = table_.max_pages(nprobe),
+                .limit = probes_on ? ScanLimit() : limit,
+                .pages = table_.pool().used(),
+                .entries = table_.directory_size()};
+  if (probes_on) {
+    const uint64_t most = std::min<uint64_t>(limit.rows, size_);
+    const uint64_t usual = static_cast<uint64_t>(size_) * nprobe / table_.count();
+    scan.budget = {static_cast<uint32_t>(most), static_cast<uint32_t>(std::min(most, usual))};
+  }
+  return scan;
+}
+
+void ListStore::run(const Search& search, ListScan scan, std::span<const int64_t> chosen) const {
   const Temporary<int64_t> resident(backend(), chosen.size(), search.options);
   if (!chosen.empty()) backend().copy(resident.data(), chosen.data(), chosen.size_bytes(), search.options);
-  const TileStore::Pinned pinned = centroids().pin(search.may_outlive_call());
-  Lists lists{model_->view, pinned.view};
-  const auto tables = table_.pin(lists.view, search.may_outlive_call());
-  const ListScan what{static_cast<uint32_t>(size_ + table_.dead()),
-                      static_cast<uint32_t>(keys_),
-                      nprobe,
-                      table_.max_pages(nprobe),
-                      limit,
-                      resident.data(),
-                      hamming};
-  backend().lists().search(lists, what, search);
+  scan.chosen = resident.data();
+  backend().lists().search(pin(search.may_outlive_call()).lists, scan, search);
+}
+
+std::vector<uint32_t> ListStore::selected_sizes(const RowMask& mask, const CallOptions& options) const {
+  const std::vector<uint32_t> copied =
+      download(backend(), mask.resident, mask.resident != nullptr ? mask_words(keys_) : 0, options);
+  const uint32_t* words = mask.resident != nullptr ? copied.data() : mask.host;
+  std::vector<uint32_t> sizes(table_.count());
+  Reader reader(*this);
+  for (CodedRows rows; !(rows = reader.next(size_, /*with_codes=*/false)).lists.empty(); options.check_deadline()) {
+    for (size_t i = 0; i < rows.keys.size(); ++i) sizes[rows.lists[i]] += has_position(words, rows.keys[i]) ? 1 : 0;
+  }
+  return sizes;
+}
+
+std::vector<int64_t> ListStore::lists_for(const Search& search, const ListScan& scan) const {
+  const bool probes_on = scan.budget.max_rows > 0;
+  const size_t width = probes_on ? table_.count() : scan.probes;
+  std::vector<int64_t> ordered(search.queries.count * width);
+  centroids().search({.queries = search.queries,
+                      .k = static_cast<int64_t>(width),
+                      .labels = ordered.data(),
+                      .options = search.options});
+  if (!probes_on) return ordered;
+
+  const std::vector<uint32_t> selected = selected_sizes(search.masks[0], search.options);
+  const bool takes_all = std::reduce(selected.begin(), selected.end()) <= scan.budget.all_rows;
+  size_t longest = 1;
+  for (int64_t query = 0; query < search.queries.count; ++query) {
+    const std::span own = std::span(ordered).subspan(query * width, width);
+    if (own[0] < 0) continue;
+    int64_t left = 0;
+    for (const int64_t list : own.first(scan.probes)) left += list_size(list);
+    left = takes_all ? size_ : std::min<int64_t>(left, scan.budget.max_rows);
+    size_t taken = 0;
+    for (size_t i = 0; i < width && left > 0; ++i) {
+      left -= selected[own[i]];
+      if (selected[own[i]] > 0) own[taken++] = own[i];
+    }
+    std::ranges::fill(own.subspan(taken), -1);
+    longest = std::max(longest, taken);
+  }
+  for (size_t i = 0; i < search.queries.count * longest; ++i) ordered[i] = ordered[i / longest * width + i % longest];
+  ordered.resize(search.queries.count * longest);
+  return ordered;
 }
 
 void ListStore::search_lists(const Search& search, int64_t nprobe, const ScanLimit& limit, uint32_t ht,
                              std::span<const int64_t> chosen) const {
   const auto probed = static_cast<uint32_t>(std::min<int64_t>(nprobe, table_.count()));
-  if (ht == 0) return scan(search, probed, limit, chosen, {});
-  const size_t query_bytes = probed * (sizeof(float) * dim() + kSlotBytes);
-  chunks_of(backend(), search.queries.count, query_bytes).for_each([&](int64_t first, int64_t count) {
-    const Search part = search.slice(first, count);
-    std::vector<int64_t> lists(count * probed);
-    if (chosen.empty()) {
-      Search nearest;
-      nearest.queries = part.queries;
-      nearest.k = probed;
-      nearest.labels = lists.data();
-      nearest.options = search.options;
-      centroids().search(nearest);
-    } else {
-      std::copy_n(&chosen[first * probed], lists.size(), lists.begin());
+  const bool limited = limit.rows < static_cast<uint64_t>(size_ + table_.dead());
+  const bool may_probe_on = chosen.empty() && (probed < table_.count() || limited);
+  const auto words_of = [](const RowMask& mask) { return mask.resident != nullptr ? mask.resident : mask.host; };
+  const auto is_masked = [&](const RowMask& mask) { return words_of(mask) != nullptr; };
+  // A limit may stop a query with no mask within a list, which a budget cannot. And lists_for() takes one mask.
+  const auto differ = [&](const RowMask& a, const RowMask& b) {
+    return ht > 0 ? words_of(a) != words_of(b) : limited && is_masked(a) != is_masked(b);
+  };
+  if (may_probe_on && std::ranges::adjacent_find(search.masks, differ) != search.masks.end()) {
+    for (auto first = search.masks.begin(); first != search.masks.end();) {
+      const auto end =
+          std::find_if(first, search.masks.end(), [&](const RowMask& mask) { return differ(*first, mask); });
+      search_lists(search.slice(first - search.masks.begin(), end - first), nprobe, limit, ht);
+      first = end;
     }
-    const std::vector<uint8_t> codes = query_codes(part, lists);
-    const Temporary<uint8_t> resident(backend(), codes.size(), search.options);
-    backend().copy(resident.data(), codes.data(), codes.size(), search.options);
-    scan(part, probed, limit, lists, {ht, resident.data()});
+    return;
+  }
+  const ListScan scan =
+      scan_of(probed, limited ? limit : ScanLimit(), may_probe_on && std::ranges::any_of(search.masks, is_masked));
+  if (ht == 0) return run(search, scan, chosen);
+
+  const size_t max_lists = scan.budget.max_rows > 0 ? table_.count() : probed;
+  chunks_of(backend(), search.queries.count, max_lists * kSlotBytes).for_each([&](int64_t first, int64_t count) {
+    const Search part = search.slice(first, count);
+    const std::vector<int64_t> found = chosen.empty() ? lists_for(part, scan) : std::vector<int64_t>();
+    const std::span lists = chosen.empty() ? std::span(found) : chosen.subspan(first * probed, count * probed);
+    const auto width = static_cast<uint32_t>(lists.size() / count);
+    ListScan given = scan_of(width, scan.limit, /*probes_on=*/false);
+    chunks_of(backend(), count, width * (sizeof(float) * dim() + kSlotBytes)).for_each([&](int64_t at, int64_t some) {
+      const std::span own = lists.subspan(at * width, some * width);
+      const std::vector<uint8_t> codes = query_codes(part.slice(at, some), own);
+      const Temporary<uint8_t> resident(backend(), codes.size(), search.options);
+      backend().copy(resident.data(), codes.data(), codes.size(), search.options);
+      given.hamming = {ht, resident.data()};
+      run(part.slice(at, some), given, own);
+    });
   });
 }
 

@@ -9,12 +9,19 @@ namespace nearside {
 
 namespace {
 
-size_t constant_bytes(const Quantizer& encoder) {
-  return sizeof(float) * (encoder.format.pitch() + encoder.type->table_size(encoder.format));
+/// But for its tables, and for what depends on the centroids.
+ListsView view_for(Backend& backend, Metric metric, const CodeFormat& format) {
+  ListsView view;
+  view.quantizer = {format, nullptr};
+  view.metric = metric;
+  view.int8_width = backend.lists().int8_width(format);
+  return view;
 }
 
-/// Returns the origin, padded, and sets the view's bound on the centroids' lengths.
-std::vector<float> survey(const TileStore& centroids, ListsView& view) {
+bool has_inverse_norms(const ListsView& view) { return view.int8_width > 0 && view.metric != Metric::l2; }
+
+/// Returns the origin, padded. Sets the view's bound on the centroids' lengths, and their inverses if it has those.
+std::vector<float> survey(const TileStore& centroids, ListsView& view, std::vector<float>& inverse_norms) {
   const int dim = view.quantizer.dim;
   std::vector<double> sums(view.quantizer.pitch());
   std::vector<float> chunk;
@@ -24,8 +31,11 @@ std::vector<float> survey(const TileStore& centroids, ListsView& view) {
     centroids.read(run_of(first, count), chunk.data());
     const DefaultFloatMode mode;
     for (const float* row = chunk.data(); row != chunk.data() + chunk.size(); row += dim) {
-      longest =
-          std::max(longest, std::transform_reduce(row, row + dim, 0.0, std::plus(), [](double x) { return x * x; }));
+      const double squares = std::transform_reduce(row, row + dim, 0.0, std::plus(), [](double x) { return x * x; });
+      longest = std::max(longest, squares);
+      if (const double length = std::sqrt(squares); has_inverse_norms(view)) {
+        inverse_norms.push_back(length >= kMinLength && length <= kMaxLength ? static_cast<float>(1 / length) : 0);
+      }
       if (view.metric == Metric::l2) std::transform(row, row + dim, sums.begin(), sums.begin(), std::plus());
     }
   });
@@ -101,15 +111,16 @@ ListStore::ListStore(Metric metric, const TileStore& centroids, Quantizer encode
     : model_([&] {
         auto model = std::make_shared<Model>(Model{centroids, std::move(encoder)});
         model->charge = charge_host(centroids.backend(), Purpose::rows, sizeof(float) * model->encoder.trained.size());
-        ListsView& view = model->view;
-        view.quantizer = {model->encoder.format, nullptr};
-        view.metric = metric;
+        ListsView& view = model->view = view_for(*centroids.backend(), metric, model->encoder.format);
         view.residual = residual;
-        std::vector<float> constants = survey(centroids, view);
+        std::vector<float> inverse_norms;
+        std::vector<float> constants = survey(centroids, view, inverse_norms);
         std::ranges::copy(model->encoder.tables(), std::back_inserter(constants));
+        std::ranges::copy(inverse_norms, std::back_inserter(constants));
         model->constants = resident_copy<float>(*centroids.backend(), constants, Purpose::rows);
         view.origin = model->constants->as<float>();
         view.quantizer.tables = view.origin + view.quantizer.pitch();
+        if (!inverse_norms.empty()) view.inverse_norms = view.origin + constants.size() - inverse_norms.size();
         return model;
       }()),
       table_(centroids.backend(), static_cast<uint32_t>(centroids.size()), model_->view.page_bytes()) {}
@@ -122,12 +133,12 @@ ListStore ListStore::with_one_list(const std::shared_ptr<Backend>& backend, Metr
 }
 
 Footprint ListStore::footprint(Backend& backend, Metric metric, int64_t lists, const Quantizer& encoder, int64_t rows) {
-  ListsView view;
-  view.quantizer = {encoder.format, nullptr};
-  view.metric = metric;
+  const ListsView view = view_for(backend, metric, encoder.format);
+  const size_t constants =
+      encoder.format.pitch() + encoder.type->table_size(encoder.format) + (has_inverse_norms(view) ? lists : 0);
   return ListTable::footprint(static_cast<uint32_t>(lists), view.page_bytes(), rows) +
          TileStore::footprint(backend, encoder.format.dim, lists) +
-         Footprint{constant_bytes(encoder), sizeof(float) * encoder.trained_size()};
+         Footprint{sizeof(float) * constants, sizeof(float) * encoder.trained_size()};
 }
 
 std::vector<uint32_t> ListStore::list_sizes() const {

@@ -77,6 +77,15 @@ class ListStore final : public RowStore {
   /// `chosen` is empty, or as in a ListScan but on the host. `ht` is that of a HammingFilter.
   void search_lists(const Search& search, int64_t nprobe, const ScanLimit& limit, uint32_t ht,
                     std::span<const int64_t> chosen = {}) const;
+  /// What a back end searches, for as long as this lasts.
+  struct Pinned {
+    TileStore::Pinned centroids;
+    Lists lists;
+    std::array<std::shared_ptr<const void>, 2> tables = {};
+  };
+  Pinned pin(bool outlives_call) const;
+  /// With `probes_on`, `limit` becomes part of a ProbeBudget.
+  ListScan scan_of(uint32_t nprobe, const ScanLimit& limit, bool probes_on) const;
   StoreStatistics statistics() const override { return {table_.pool().used(), table_.dead(), merged_}; }
 
  private:
@@ -85,7 +94,7 @@ class ListStore final : public RowStore {
     TileStore centroids;
     Quantizer encoder;
     Charge charge = {};
-    std::unique_ptr<Buffer> constants = nullptr;  ///< The origin, and then the quantizer's tables.
+    std::unique_ptr<Buffer> constants = nullptr;  ///< The origin, the quantizer's tables and any inverse norms.
     ListsView view = {};                          ///< But for the tables of the lists.
   };
   /// The place of each key. It is worked out when first needed.
@@ -115,8 +124,11 @@ class ListStore final : public RowStore {
                       const CallOptions& options, const CodedVisit& visit) const;
   /// The code of each query in each of its `lists`, as a HammingFilter takes them but on the host.
   std::vector<uint8_t> query_codes(const Search& search, std::span<const int64_t> lists) const;
-  void scan(const Search& search, uint32_t nprobe, const ScanLimit& limit, std::span<const int64_t> chosen,
-            const HammingFilter& hamming) const;
+  void run(const Search& search, ListScan scan, std::span<const int64_t> chosen) const;
+  /// The lists of each query that a scan takes, padded with -1 to one length. It waits for the device.
+  std::vector<int64_t> lists_for(const Search& search, const ListScan& scan) const;
+  /// The live rows that a mask keeps in each list.
+  std::vector<uint32_t> selected_sizes(const RowMask& mask, const CallOptions& options) const;
   CodedRows read_slots(std::span<const uint32_t> slots, bool with_codes) const;
   std::vector<Place> places_of(std::span<const int64_t> keys, const CallOptions& options = {}) const;
   /// Null unless the table is there and right.

@@ -47,6 +47,7 @@ class ListTable {
   uint32_t slot(Place place) const { return entry(place).page * kPageRows + place.row % kPageRows; }
   bool is_live(Place place) const { return (entry(place).live >> place.row % kPageRows & 1) != 0; }
   int64_t dead() const { return dead_; }
+  uint32_t directory_size() const { return static_cast<uint32_t>(directory_.size()); }
   const BlockPool& pool() const { return pool_; }
   /// At least the pages of the `lists` longest.
   uint32_t max_pages(uint32_t lists) const;

@@ -2,10 +2,10 @@
 
 namespace nearside {
 
-Mirrored<uint32_t>::Resident Filter::mask(const Engine& engine, bool outlives_call) const {
+Filter::Mask Filter::mask(const Engine& engine, bool outlives_call) const {
   const RowIds& ids = engine.ids();
   const int64_t keys = ids.keys().end();
-  if (keys == 0) return nullptr;
+  if (keys == 0) return {};
   const int64_t renumbered = ids.values() != nullptr ? 0 : ids.keys().dead();
   std::unique_lock lock(mutex_);
   Mirrored<uint32_t> words = words_;
@@ -14,28 +14,33 @@ Mirrored<uint32_t>::Resident Filter::mask(const Engine& engine, bool outlives_ca
     std::vector<int64_t> tail(stale ? 0 : keys - first);
     for (int64_t i = 0; i < std::ssize(tail); ++i) tail[i] = ids.id_of(first + i);
     const std::vector<uint32_t> fresh = stale ? ids.mask(*selector_) : selector_->mask({keys - first, tail.data()});
+    uint32_t selected = stale ? 0 : selected_;
+    for (size_t i = first / 32; !stale && i < words.size(); ++i) selected -= count_ones(words[i]);
     words.reserve(engine.backend(), mask_words(keys), Purpose::filters, /*ahead=*/true);
     words.resize(mask_words(keys));
     words.fill(first / 32, fresh.size(), [&](size_t i) { return fresh[i - first / 32]; });
     words_ = words;
+    selected_ = selected + count_members(fresh);
     epoch_ = ids.epoch();
     renumbered_ = renumbered;
     keys_ = keys;
   }
+  const uint32_t selected = selected_;
   lock.unlock();
-  return words.resident(outlives_call);
+  return {words.resident(outlives_call), selected};
 }
 
 Masks::Masks(const Selection& selection, const Engine& engine, bool outlives_call) {
   if (selection.selector) {
     words_ = engine.ids().mask(*selection.selector);
-    masks_.push_back({.host = words_.data()});
+    masks_.push_back({.host = words_.data(), .selected = count_members(words_)});
   }
   masks_.reserve(selection.filters.size());
   for (const auto& filter : selection.filters) {
     auto& resident = resident_[filter.get()];
-    if (filter && !resident) resident = filter->mask(engine, outlives_call);
-    masks_.push_back({.resident = resident.get()});
+    if (filter && !resident.words) resident = filter->mask(engine, outlives_call);
+    masks_.push_back(resident.words ? RowMask{.resident = resident.words.get(), .selected = resident.selected}
+                                    : RowMask());
   }
 }
 

@@ -21,15 +21,21 @@ class Filter {
   Filter(uint64_t owner, const Selector& selector) : owner_(owner), selector_(selector.snapshot()) {}
 
   uint64_t owner() const { return owner_; }
+  struct Mask {
+    Mirrored<uint32_t>::Resident words;
+    uint32_t selected = 0;  ///< As in a RowMask.
+  };
+
   /// The mask for a snapshot of the owner; null if that has no rows. Only the keys that are new since the last call are
   /// tested, unless ids have changed: by a compaction, or by a removal where they are positions.
-  Mirrored<uint32_t>::Resident mask(const Engine& engine, bool outlives_call) const;
+  Mask mask(const Engine& engine, bool outlives_call) const;
 
  private:
   uint64_t owner_;
   SelectorPtr selector_;
   mutable std::mutex mutex_;
   mutable Mirrored<uint32_t> words_;
+  mutable uint32_t selected_ = 0;
   // What the words are right for.
   mutable uint64_t epoch_ = 0;
   mutable int64_t renumbered_ = 0;
@@ -53,7 +59,7 @@ class Masks {
 
  private:
   std::vector<uint32_t> words_;
-  std::unordered_map<const Filter*, Mirrored<uint32_t>::Resident> resident_;
+  std::unordered_map<const Filter*, Filter::Mask> resident_;
   std::vector<RowMask> masks_;
 };
 

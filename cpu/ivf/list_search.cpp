@@ -5,11 +5,12 @@
 #include <atomic>
 #include <bit>
 
-#include "core/base/bump_allocator.hpp"
 #include "core/ids/masks.hpp"
 #include "cpu/base/best.hpp"
 #include "cpu/base/convert.hpp"
 #include "cpu/base/tasks.hpp"
+#include "cpu/ivf/list_plan.hpp"
+#include "cpu/ivf/probe_on.hpp"
 #include "cpu/ivf/query_table.hpp"
 #include "cpu/simd/code_loops.hpp"
 
@@ -18,100 +19,26 @@ namespace {
 
 static_assert(kPageRows == kStripRows);
 
-constexpr double kValuesPerThread = 1 << 18;
-constexpr size_t kTileBytes = size_t{8} << 20;
-constexpr size_t kTeam = 16;               // Queries that are scored together.
-constexpr uint32_t kDecodedValues = 4096;  // At a time, so that they stay in the first-level cache.
-constexpr int64_t kTabledTile = 64;
+constexpr size_t kTeam = 16;                         // Queries that are scored together.
+constexpr uint32_t kDecodedValues = 4096;            // At a time, so that they stay in the first-level cache.
 constexpr size_t kValuesPerCheck = size_t{1} << 22;  // Between two looks at the deadline.
 
-struct Visit {
-  uint32_t list;
-  uint32_t query;
-  uint32_t rows;
-};
-
-struct ListPlan {
-  int threads = 1;
-  bool by_pages = false;  ///< Whether the threads share out the pages for all queries, or else the tiles.
-  bool tabled = false;
-  int64_t tile = 1;
-  size_t keys = 0;  ///< For each query.
-
-  size_t likely_keys() const { return tabled ? keys + keys / 8 + 2 : 0; }
-};
-
-/// A thread's scratch.
-struct Scratch {
-  Scratch(const ListsView& view, const ListScan& scan, const ListPlan& plan, std::byte* block) {
-    BumpAllocator arena(block);
-    const auto tile = static_cast<size_t>(plan.tile);
-    const auto dim = static_cast<size_t>(view.quantizer.dim);
-    queries = arena.take<float>(tile * dim);
-    probed = arena.take<int64_t>(tile * scan.probes);
-    probe_distances = arena.take<float>(tile * scan.probes);
-    visits = arena.take<Visit>(plan.tabled ? 0 : tile * scan.probes);
-    keys = arena.take<Key>(tile * plan.keys);
-    best = arena.take<Best>(tile);
-    likely = arena.take<Key>(plan.likely_keys());
-    decoded = arena.take<float>(has_codec<Float32Codec>(view.quantizer) ? 0 : kPageRows * dim);
-    table = arena.take<std::byte>(plan.tabled ? QueryTable::bytes(view.quantizer) : 0);
-    bytes = arena.used();
-  }
-
-  float* queries;
-  int64_t* probed;
-  float* probe_distances;
-  Visit* visits;
-  Key* keys;
-  Best* best;
-  Key* likely;
-  float* decoded;
-  std::byte* table;
-  size_t bytes;
-};
-
-ListPlan make_plan(const ListsView& view, int64_t lists, const ListScan& scan, const Search& search, size_t room) {
-  const int64_t queries = search.queries.count;
-  const double rows = std::min<double>(scan.rows, double{kPageRows} * scan.max_pages);
-  ListPlan plan;
-  plan.keys = std::clamp<size_t>(static_cast<size_t>(rows), 1, search.k);
-  const bool product = has_codec<ProductCodec>(view.quantizer);
-  // Scalar codes are quicker to decode once for a list that many queries visit.
-  plan.tabled = QueryTable::serves(view) && (product || queries * scan.probes < 4 * lists);
-  const double values =
-      static_cast<double>(queries) * rows * (plan.tabled && product ? 4 * view.quantizer.fields : view.quantizer.dim);
-  // Each thread that shares a query fills that query's table for itself.
-  const double table = plan.tabled && product ? static_cast<double>(view.quantizer.levels()) * view.quantizer.dim : 0;
-  plan.threads = static_cast<int>(std::clamp<double>(values / (kValuesPerThread + table), 1, parallel_width()));
-  const size_t query_bytes = sizeof(float) * view.quantizer.dim + 24 * size_t{scan.probes} + sizeof(Key) * plan.keys;
-  int64_t max_tile = plan.tabled ? kTabledTile : static_cast<int64_t>(std::max<size_t>(kTileBytes / query_bytes, 1));
-  for (;;) {
-    plan.by_pages = queries < plan.threads && queries <= max_tile;
-    plan.tile = plan.by_pages ? queries : ceil_div(queries, round_up(ceil_div(queries, max_tile), plan.threads));
-    // The rest is left to the search of the centroids, and to calls that run beside this one.
-    if (Scratch(view, scan, plan, nullptr).bytes * plan.threads <= room / 4) return plan;
-    if (plan.tile == 1 && plan.threads == 1) return plan;
-    if (plan.tile > 1) {
-      max_tile = plan.tile / 2;
-    } else {
-      plan.threads /= 2;
-    }
-  }
-}
+constexpr size_t kSelectionBytes = size_t{64} << 20;
+constexpr uint32_t kAllLists = UINT32_MAX;  // In a ListVisit.
 
 class ListScanner {
  public:
   ListScanner(const Kernels& kernels, TileOperations& tiles, const Lists& lists, const ListScan& scan,
-              const Search& search, const ListPlan& plan, std::byte* block)
+              const Search& search, const Selections* selections, const ListPlan& plan, std::byte* block)
       : kernels_(kernels),
         tiles_(tiles),
         view_(lists.view),
         centroids_(lists.centroids),
         scan_(scan),
         search_(search),
+        selections_(selections),
         plan_(plan),
-        space_(view_, scan, plan, block) {}
+        space_(view_, plan, block) {}
 
   /// Converts a tile of queries and finds their lists.
   void load(int64_t first, int64_t count) {
@@ -119,17 +46,23 @@ class ListScanner {
     count_ = static_cast<uint32_t>(count);
     Search nearest;
     nearest.queries = search_.queries.slice(first, count);
-    nearest.k = scan_.probes;
+    nearest.k = plan_.probes;
     nearest.labels = space_.probed;
     nearest.distances = space_.probe_distances;
     nearest.options = search_.options;
     if (scan_.chosen != nullptr) {
       std::copy_n(scan_.chosen + first * scan_.probes, count * scan_.probes, space_.probed);
-    } else {
+    } else if (selections_ == nullptr || !plan_.packed || !selections_->all_take_all()) {
       tiles_.search(centroids_, nearest);
+    } else {
+      std::fill_n(space_.probed, count * plan_.probes, 0);
     }
     for (uint32_t query = 0; query < count_; ++query) {
-      if (is_finite(nearest.queries, query)) convert(nearest.queries, query, vector(query));
+      if (is_finite(nearest.queries, query)) {
+        convert(nearest.queries, query, vector(query));
+      } else if (scan_.chosen == nullptr) {
+        space_.probed[size_t{query} * plan_.probes] = -1;
+      }
     }
   }
 
@@ -180,16 +113,33 @@ class ListScanner {
 
   float* vector(uint32_t query) const { return space_.queries + size_t{query} * view_.quantizer.dim; }
 
-  /// Calls visit(probe, list, rows) for each list of a query that has rows to scan.
+  bool has_lists(uint32_t query) const { return space_.probed[size_t{query} * plan_.probes] >= 0; }
+
+  /// Calls visit(list, rows, distance to its centroid) for each list of a query that has rows to scan.
   template <typename Each>
-  void for_each_probe(uint32_t query, Each visit) const {
+  void for_each_probe(uint32_t query, Each visit) {
+    if (selections_ != nullptr) return probe_on(query, visit);
     uint64_t before = 0;
-    for (size_t probe = size_t{query} * scan_.probes; probe < (query + size_t{1}) * scan_.probes; ++probe) {
+    for (size_t probe = size_t{query} * plan_.probes; probe < (query + size_t{1}) * plan_.probes; ++probe) {
       if (space_.probed[probe] < 0) return;
       const auto list = static_cast<uint32_t>(space_.probed[probe]);
-      if (const uint32_t rows = scan_.limit.share(before, view_.heads[list].rows)) visit(probe, list, rows);
+      if (const uint32_t rows = scan_.limit.share(before, view_.heads[list].rows))
+        visit(list, rows, space_.probe_distances[probe]);
       before += view_.heads[list].rows;
     }
+  }
+
+  /// The same, by the rule of ProbeBudget and in no fixed order.
+  template <typename Each>
+  void probe_on(uint32_t query, Each visit) {
+    if (!has_lists(query)) return;
+    const size_t first = size_t{query} * plan_.probes;
+    const ProbeOn walk{kernels_, {view_, centroids_}, scan_, (*selections_)[selections_->number_of(first_ + query)]};
+    for (const Key key : walk.lists(vector(query), {space_.probed + first, plan_.probes},
+                                    space_.probe_distances + first, space_.further)) {
+      visit(position_of(key), view_.heads[position_of(key)].rows, distance_of(centroids_.metric, key));
+    }
+    spend(centroids_.rows);
   }
 
   /// Calls visit(page, first, live) for this thread's pages among the first `rows` of a list. Neighbours stay together.
@@ -197,7 +147,9 @@ class ListScanner {
   void for_each_page(uint32_t list, uint32_t rows, Each visit) {
     constexpr uint32_t kRun = 4;
     for (uint64_t first = 0; first < rows; first += kPageRows) {
-      if (turn_++ / kRun % shares_ != share_) continue;
+      // Probing on leaves the order of the lists open, so threads cannot then count turns.
+      const uint64_t turn = selections_ != nullptr ? view_.heads[list].first + first / kPageRows : turn_++;
+      if (turn / kRun % shares_ != share_) continue;
       const DirectoryEntry* entry = view_.directory + view_.heads[list].first + first / kPageRows;
       if (first + kPageRows < rows)
         prefetch(view_.pages[entry[1].page].data, std::min(view_.page_bytes(), kBytesAhead));
@@ -241,16 +193,18 @@ class ListScanner {
     return picked;
   }
 
+  void decode_row(Picked& picked, size_t i, const float* base) const {
+    picked.vectors[i] = reinterpret_cast<const float*>(picked.codes[i]);
+    if (space_.decoded == nullptr) return;
+    float* out = space_.decoded + i * view_.quantizer.dim;
+    kernels_.decode(view_.quantizer, picked.codes[i], base, out);
+    picked.vectors[i] = out;
+  }
+
   Picked decode(const Page& page, uint32_t rows) const {
     Picked picked = pick(page, rows);
     const float* base = base_of(page);
-    for (size_t i = 0; i < picked.count; ++i) {
-      picked.vectors[i] = reinterpret_cast<const float*>(picked.codes[i]);
-      if (space_.decoded == nullptr) continue;
-      float* out = space_.decoded + i * view_.quantizer.dim;
-      kernels_.decode(view_.quantizer, picked.codes[i], base, out);
-      picked.vectors[i] = out;
-    }
+    for (size_t i = 0; i < picked.count; ++i) decode_row(picked, i, base);
     return picked;
   }
 
@@ -267,35 +221,99 @@ class ListScanner {
   }
 
   void scan_by_list() {
-    Visit* end = space_.visits;
+    ListVisit* end = space_.visits;
     for (uint32_t query = 0; query < count_; ++query) {
-      for_each_probe(query, [&](size_t, uint32_t list, uint32_t rows) { *end++ = {list, query, rows}; });
+      if (end + plan_.more_lists >= space_.visits + plan_.max_visits())
+        scan_visits({space_.visits, std::exchange(end, space_.visits)});
+      const uint32_t selection = plan_.packed ? selections_->number_of(first_ + query) : 0;
+      if (plan_.packed && (*selections_)[selection].takes_all) {
+        if (has_lists(query)) *end++ = {kAllLists, query, UINT32_MAX, selection};
+        continue;
+      }
+      for_each_probe(query, [&](uint32_t list, uint32_t rows, float) { *end++ = {list, query, rows, selection}; });
     }
-    if (count_ > 1) std::ranges::sort(space_.visits, end, {}, &Visit::list);
-    for (const Visit* begin = space_.visits; begin != end;) {
-      const uint32_t list = begin->list;
-      const std::span visits(begin, std::find_if(begin, static_cast<const Visit*>(end),
-                                                 [&](const Visit& visit) { return visit.list != list; }));
-      const uint32_t rows = std::ranges::max(visits, {}, &Visit::rows).rows;
-      for_each_page(list, rows, [&](const Page& page, uint32_t first, uint32_t live) {
+    scan_visits({space_.visits, end});
+  }
+
+  void scan_visits(std::span<ListVisit> all) {
+    const auto group_of = [](const ListVisit& visit) { return uint64_t{visit.list} << 32 | visit.selection; };
+
+    if (count_ > 1) std::ranges::sort(all, {}, group_of);
+    while (!all.empty()) {
+      const std::span<const ListVisit> visits(all.begin(), std::ranges::find_if(all, [&](const ListVisit& visit) {
+                                                return group_of(visit) != group_of(all[0]);
+                                              }));
+      all = all.subspan(visits.size());
+      if (plan_.packed) {
+        scan_packed(visits);
+        continue;
+      }
+      const uint32_t rows = std::ranges::max(visits, {}, &ListVisit::rows).rows;
+      for_each_page(visits[0].list, rows, [&](const Page& page, uint32_t first, uint32_t live) {
         scan_page(page, first, live & first_rows(rows - first), visits);
       });
-      begin += visits.size();
     }
   }
 
-  /// `stored` has the live rows that any of the visits reaches.
-  void scan_page(const Page& page, uint32_t first, uint32_t stored, std::span<const Visit> visits) {
+  /// Scores the rows that one mask keeps in one list, or in all.
+  void scan_packed(std::span<const ListVisit> visits) {
+    const SelectedRows& selection = (*selections_)[visits[0].selection];
+    const bool all = visits[0].list == kAllLists;
+    Picked packed;
+    const auto flush = [&] {
+      spend(packed.count * visits.size());
+      counts_bits() ? count_packed_bits(packed, visits) : score(packed, visits, [](const ListVisit&) { return ~0U; });
+      packed.count = 0;
+    };
+    for (uint32_t list = all ? 0 : visits[0].list; list < (all ? centroids_.rows : visits[0].list + 1); ++list) {
+      const ListHead head = view_.heads[list];
+      for (uint64_t first = 0; first < head.rows && selection.rows(list) > 0; first += kPageRows) {
+        const size_t entry = head.first + first / kPageRows;
+        uint32_t rows = selection.kept(entry);
+        if (rows == 0 || entry % shares_ != share_) continue;
+        const Page& page = view_.pages[view_.directory[entry].page];
+        for (; rows != 0; rows &= rows - 1) {
+          const size_t at = packed.count++;
+          packed.codes[at] = view_.code(page, std::countr_zero(rows));
+          packed.keys[at] = keys_of(page)[std::countr_zero(rows)];
+          packed.bits[at] = 1;
+          prefetch(packed.codes[at], view_.quantizer.stored_bytes());
+          if (!counts_bits()) decode_row(packed, at, base_of(page));
+          if (packed.count == kPageRows) flush();
+        }
+      }
+    }
+    flush();
+  }
+
+  void count_packed_bits(const Picked& packed, std::span<const ListVisit> visits) {
+    for (const ListVisit& visit : visits) {
+      std::array<float, kPageRows> distances;
+      for (size_t i = 0; i < packed.count; ++i) {
+        kernels_.hamming(bits_of(visit.query), packed.codes[i], view_.quantizer.stored_bytes(), 1, &distances[i]);
+      }
+      offer(visit.query, packed, distances.data(), ~0U);
+    }
+  }
+
+  bool counts_bits() const { return search_.queries.element == Element::bit && view_.quantizer.dim % 8 == 0; }
+  const uint8_t* bits_of(uint32_t query) const {
+    return reinterpret_cast<const uint8_t*>(search_.queries.row(first_ + query));
+  }
+
+  void scan_page(const Page& page, uint32_t first, uint32_t stored, std::span<const ListVisit> visits) {
     spend(kPageRows * visits.size());
-    if (search_.queries.element == Element::bit && view_.quantizer.dim % 8 == 0)
-      return count_bits(page, first, stored, visits);
+    if (counts_bits()) return count_bits(page, first, stored, visits);
     const bool one_mask = (search_.masks.size() == 1 && scan_.hamming.ht == 0) || visits.size() == 1;
 
     const uint32_t rows = one_mask ? allowed(visits[0].query, page, stored) : stored;
     if (visits.size() == 1 && has_code_distances(view_.quantizer)) return score_codes(page, rows, visits[0].query);
     const uint32_t step = std::clamp<uint32_t>(kDecodedValues / view_.quantizer.dim / 4 * 4, 4, kPageRows);
     for (uint32_t row = 0; row < kPageRows; row += step) {
-      score(page, first, decode(page, rows & first_rows(step) << row), visits, one_mask);
+      score(decode(page, rows & first_rows(step) << row), visits, [&](const ListVisit& visit) {
+        const uint32_t own = visit.rows > first ? rows & first_rows(visit.rows - first) : 0;
+        return one_mask ? own : allowed(visit.query, page, own);
+      });
     }
   }
 
@@ -307,12 +325,12 @@ class ListScanner {
     offer(query, picked, distances.data(), rows);
   }
 
-  void count_bits(const Page& page, uint32_t first, uint32_t live, std::span<const Visit> visits) {
-    for (const Visit& visit : visits) {
+  void count_bits(const Page& page, uint32_t first, uint32_t live, std::span<const ListVisit> visits) {
+    for (const ListVisit& visit : visits) {
       const uint32_t count = visit.rows > first ? std::min(visit.rows - first, kPageRows) : 0;
       std::array<float, kPageRows> distances;
-      kernels_.hamming(reinterpret_cast<const uint8_t*>(search_.queries.row(first_ + visit.query)), view_.code(page, 0),
-                       view_.quantizer.stored_bytes(), count, distances.data());
+      kernels_.hamming(bits_of(visit.query), view_.code(page, 0), view_.quantizer.stored_bytes(), count,
+                       distances.data());
       Best& best = space_.best[visit.query];
       const float limit = best.limit();
       uint32_t rows = 0;
@@ -324,24 +342,25 @@ class ListScanner {
     }
   }
 
-  void score(const Page& page, uint32_t first, const Picked& decoded, std::span<const Visit> visits, bool one_mask) {
+  /// rows_of(visit) gives the bits of the rows that it may find.
+  template <typename RowsOf>
+  void score(const Picked& decoded, std::span<const ListVisit> visits, RowsOf rows_of) {
     for (size_t at = 0; at < visits.size() && decoded.count > 0; at += kTeam) {
       const std::span team = visits.subspan(at, std::min(kTeam, visits.size() - at));
       std::array<const float*, kTeam> vectors;
-      std::ranges::transform(team, vectors.begin(), [&](const Visit& visit) { return vector(visit.query); });
+      std::ranges::transform(team, vectors.begin(), [&](const ListVisit& visit) { return vector(visit.query); });
       std::array<float, kTeam * kStripRows> distances;
       kernels_.distances(view_.metric, view_.quantizer.dim, {vectors.data(), team.size()},
                          {decoded.vectors.data(), decoded.count}, distances.data());
       for (size_t i = 0; i < team.size(); ++i) {
-        const uint32_t rows = team[i].rows > first ? first_rows(team[i].rows - first) : 0;
-        offer(team[i].query, decoded, &distances[i * kStripRows], one_mask ? rows : allowed(team[i].query, page, rows));
+        offer(team[i].query, decoded, &distances[i * kStripRows], rows_of(team[i]));
       }
     }
   }
 
   /// Scores the rows with the least bounds, a few more than k. Only near ties call for a second pass.
   void scan_by_table(uint32_t query) {
-    if (space_.probed[size_t{query} * scan_.probes] < 0) return;
+    if (!has_lists(query)) return;
     spend(view_.quantizer.levels());
     const QueryTable table(kernels_, view_, vector(query), space_.table);
     const uint32_t first_turn = turn_;
@@ -369,8 +388,7 @@ class ListScanner {
   void screen_by_table(uint32_t query, const QueryTable& table, const Best& judge, Take take) {
     const float* values = vector(query);
     const float factor = ListBound::factor(view_.metric);
-    for_each_probe(query, [&](size_t probe, uint32_t list, uint32_t rows) {
-      float distance = space_.probe_distances[probe];
+    for_each_probe(query, [&](uint32_t list, uint32_t rows, float distance) {
       if (const float* centroid = centroids_.row(list); scan_.chosen != nullptr || centroids_.metric != view_.metric) {
         kernels_.distances(view_.metric, view_.quantizer.dim, {&values, 1}, {&centroid, 1}, &distance);
       }
@@ -403,8 +421,9 @@ class ListScanner {
   const StoreView& centroids_;
   const ListScan& scan_;
   const Search& search_;
+  const Selections* selections_;  ///< Null unless queries probe on.
   const ListPlan& plan_;
-  Scratch space_;
+  ListScratch space_;
   int64_t first_ = 0;
   uint32_t count_ = 0;
   uint32_t share_ = 0;
@@ -414,23 +433,26 @@ class ListScanner {
   size_t unchecked_values_ = 0;
 };
 
-}  // namespace
-
-void search_lists(const Kernels& kernels, TileOperations& tiles, const Lists& lists, const ListScan& scan,
-                  const Search& search, ScratchGate& gate, Accounts& accounts) {
+void scan_lists(const Kernels& kernels, TileOperations& tiles, const Lists& lists, const ListScan& scan,
+                const Search& search, Selections* selections, ScratchGate& gate, Accounts& accounts) {
+  const double share = selections != nullptr ? selections->share(scan.rows) : 1;
+  const size_t words = selections != nullptr ? selections->size() * SelectedRows::size(lists, scan) : 0;
   ListPlan plan;
   size_t bytes = 0;
   const ScratchGate::Lease scratch = gate.lease(
       [&](size_t room) {
-        plan = make_plan(lists.view, lists.centroids.rows, scan, search, room);
-        bytes = Scratch(lists.view, scan, plan, nullptr).bytes;
-        return bytes * plan.threads;
+        plan = plan_lists(lists.view, lists.centroids.rows, scan, search, share, room);
+        bytes = ListScratch(lists.view, plan, nullptr).bytes;
+        return bytes * plan.threads + sizeof(uint32_t) * words;
       },
       search.options);
+  if (selections != nullptr) {
+    selections->open(lists, scan, reinterpret_cast<uint32_t*>(scratch.data() + bytes * plan.threads), search.options);
+  }
   std::vector<ListScanner> scanners;
   scanners.reserve(plan.threads);
   for (int i = 0; i < plan.threads; ++i) {
-    scanners.emplace_back(kernels, tiles, lists, scan, search, plan, scratch.data() + i * bytes);
+    scanners.emplace_back(kernels, tiles, lists, scan, search, selections, plan, scratch.data() + i * bytes);
   }
   const int64_t queries = search.queries.count;
   if (plan.by_pages) {
@@ -449,6 +471,20 @@ void search_lists(const Kernels& kernels, TileOperations& tiles, const Lists& li
       scanners[i].finish(accounts);
     }
   });
+}
+
+}  // namespace
+
+void search_lists(const Kernels& kernels, TileOperations& tiles, const Lists& lists, const ListScan& scan,
+                  const Search& search, ScratchGate& gate, Accounts& accounts) {
+  if (scan.budget.max_rows == 0) return scan_lists(kernels, tiles, lists, scan, search, nullptr, gate, accounts);
+  const size_t bytes = std::min(kSelectionBytes, accounts.room(Pool::host) / 4);
+  const size_t max_masks = std::max<size_t>(bytes / sizeof(uint32_t) / SelectedRows::size(lists, scan), 1);
+  for (int64_t first = 0; first < search.queries.count;) {
+    Selections selections(search.slice(first, search.queries.count - first), max_masks);
+    scan_lists(kernels, tiles, lists, scan, search.slice(first, selections.queries()), &selections, gate, accounts);
+    first += selections.queries();
+  }
 }
 
 }  // namespace nearside::cpu

@@ -14,8 +14,10 @@ constexpr int kMaxScreenWarps = 8;
 constexpr int kPassTeams = kInt8PassQueries / kInt8TeamQueries;
 constexpr int kStepPieces = 2 * kInt8Step / sizeof(uint4);  // Of a query.
 
-
-struct PageRef { uint8_t* copy; DirectoryEntry entry; float radius;
+struct PageRef {
+  uint8_t* copy;
+  DirectoryEntry entry;
+  float radius;
 
   __device__ static PageRef of(const Int8Pages& int8, const DirectoryEntry& entry) {
     const Page page = int8.pages[entry.page];
@@ -45,15 +47,15 @@ struct RowSide {
 
 // By list. A block takes a run of a list's pages, and holds some of the queries that probe it in shared memory. Each
 // warp streams its own pages straight into the registers that the tensor cores read. The 16 rows of an instruction's
-// first operand are the high and the low planes of 8 queries. Instruction j has the page's row 8 (g / 2) + 2j + g % 2 as
-// column g, so that the lane ends with query g's products with rows 8t to 8t + 7.
+// first operand are the high and the low planes of 8 queries. Instruction j has the page's row 8 (g / 2) + 2j + g % 2
+// as column g, so that the lane ends with query g's products with rows 8t to 8t + 7.
 
 struct alignas(16) VisitSide {
   Int8Side side;
   float distance;
   ListBound bound;
   uint32_t pages;  ///< From the item's first page on, like the next.
-uint32_t first_bound;
+  uint32_t first_bound;
 };
 static_assert(sizeof(VisitSide) == 32, "Int8Pages::visit_bytes() counts it");
 
@@ -61,29 +63,37 @@ struct alignas(16) RowSides {
   float biases[kPageRows];
   float scales[kPageRows];
   uint32_t tags[kPageRows];
-float error;  ///< The greatest of the rows'.
+  float error;  ///< The greatest of the rows'.
 };
 
-/// The codes of one step of a page.
-struct StepRef {
+/// A lane's share of a page's codes.
+struct LaneCodes {
   const uint8_t* codes;
-  uint32_t live;
+  uint32_t live;  ///< Bit 2j is for its row of instruction j.
 
-  __device__ static StepRef first_of(const PageRef& page) { return {Int8Page{page.copy}.codes(), page.entry.live}; }
-  __device__ StepRef ahead(uint32_t steps) const { return {codes + steps * kStepStride, live}; }
+  __device__ explicit LaneCodes(const PageRef& page) {
+    const uint32_t row = lane_id() / 8 * 8 + lane_id() / 4 % 2;
+    codes = Int8Page{page.copy}.codes() + (row * kInt8Step + lane_id() % 4 * 16);
+    live = page.entry.live >> row;
+  }
 
-  __device__ void load(uint4 (&rows)[kLaneRows]) const {
-    const uint32_t first = lane_id() / 8 * 8 + lane_id() / 4 % 2;
-    const auto* pieces = reinterpret_cast<const uint4*>(codes + first * kInt8Step) + lane_id() % 4;
+  /// Loads a step, and moves on to the next.
+  __device__ void load(uint4 (&rows)[kLaneRows]) {
 #pragma unroll
     for (int j = 0; j < kLaneRows; ++j) {
-      if ((live >> first & 1 << 2 * j) != 0) rows[j] = __ldg(pieces + 2 * j * kInt8Step / sizeof(uint4));
+      if ((live & 1 << 2 * j) != 0) rows[j] = __ldg(reinterpret_cast<const uint4*>(codes + 2 * j * kInt8Step));
     }
-  }
-  __device__ void prefetch() const {
-    if ((live >> lane_id() & 1) != 0) asm volatile("prefetch.global.L2 [%0];" ::"l"(codes + lane_id() * kInt8Step));
+    codes += kStepStride;
   }
 };
+
+/// Starts bringing the first steps of a page into L2.
+__device__ void prefetch_steps(const PageRef& page, uint32_t steps) {
+  if ((page.entry.live >> lane_id() & 1) == 0) return;
+  const uint8_t* codes = Int8Page{page.copy}.codes() + lane_id() * kInt8Step;
+#pragma unroll 1
+  for (; steps > 0; --steps, codes += kStepStride) asm volatile("prefetch.global.L2 [%0];" ::"l"(codes));
+}
 
 __device__ void multiply_planes(int (&sums)[4], const uint4& planes, uint32_t low, uint32_t high) {
   asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
@@ -98,32 +108,33 @@ struct Pass {
   const VisitSide* visits;  ///< The lane's first.
   const RowSides& sides;
   uint32_t steps;
-  StepRef page;
-  StepRef following;  ///< The first step of the next pass.
-  uint32_t prefetch;
+  const PageRef& page;
+  const PageRef& following;  ///< That of the next pass.
 
-  /// `rows` has the page's first step, and is left with `following`.
+  /// `rows` has the page's first step, and is left with that of the following.
   template <int kTeams>
   __device__ void run(uint4 (&rows)[kLaneRows], LeastThree (&least)[kPassTeams]) const {
     int sums[kTeams][kLaneRows][4] = {};
-#pragma unroll 1
-    for (uint32_t step = 0; step < steps; ++step) {
-      const uint4 now[kLaneRows] = {rows[0], rows[1], rows[2], rows[3]};
-      (step + 1 < steps ? page.ahead(step + 1) : following).load(rows);
-      if (const uint32_t later = step + prefetch; prefetch > 0) {
-        (later < steps ? page.ahead(later) : following.ahead(min(later - steps, steps - 1))).prefetch();
-      }
+    const auto multiply_step = [&](const uint4* own) {
 #pragma unroll
-      for (int team = 0; team < kTeams; ++team) {
-        const uint4* own = planes + team * kInt8TeamQueries * stride + step * kStepPieces;
+      for (int team = 0; team < kTeams; ++team, own += kInt8TeamQueries * stride) {
         const uint4 first = own[0];
         const uint4 second = own[1];
 #pragma unroll
-        for (int j = 0; j < kLaneRows; ++j) multiply_planes(sums[team][j], first, now[j].x, now[j].y);
+        for (int j = 0; j < kLaneRows; ++j) multiply_planes(sums[team][j], first, rows[j].x, rows[j].y);
 #pragma unroll
-        for (int j = 0; j < kLaneRows; ++j) multiply_planes(sums[team][j], second, now[j].z, now[j].w);
+        for (int j = 0; j < kLaneRows; ++j) multiply_planes(sums[team][j], second, rows[j].z, rows[j].w);
       }
+    };
+    multiply_step(planes);
+    LaneCodes codes(page);
+    codes.codes += kStepStride;
+#pragma unroll 1
+    for (uint32_t step = 1; step < steps; ++step) {
+      codes.load(rows);
+      multiply_step(planes + step * kStepPieces);
     }
+    LaneCodes(following).load(rows);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int at = lane_id() % 4 * 2 + half;
@@ -134,11 +145,12 @@ struct Pass {
       for (int team = 0; team < kTeams; ++team) {
         const Int8Side side = visits[team * kInt8TeamQueries].side;
         const auto value = [&](int row, float scale, float bias, uint32_t tag) {
-          const int (&both)[4] = sums[team][2 * half + row / 2];
+          const int(&both)[4] = sums[team][2 * half + row / 2];
           return tagged(side.value(join_planes(both[row % 2], both[2 + row % 2]), scale, sides.error, bias), tag);
         };
-        const LeastThree four = LeastThree::of(value(0, scales.x, biases.x, tags.x), value(1, scales.y, biases.y, tags.y),
-                                               value(2, scales.z, biases.z, tags.z), value(3, scales.w, biases.w, tags.w));
+        const LeastThree four =
+            LeastThree::of(value(0, scales.x, biases.x, tags.x), value(1, scales.y, biases.y, tags.y),
+                           value(2, scales.z, biases.z, tags.z), value(3, scales.w, biases.w, tags.w));
         if (half == 0) least[team] = four;
         if (half == 1) least[team].merge(four);
       }
@@ -147,7 +159,8 @@ struct Pass {
 };
 
 /// With the whole block, puts an item's visits and pages in shared memory. Pages with no rows follow those.
-__device__ void stage_item(const ListSearch& search, const ScreenItem& item, VisitSide* sides, uint4* planes, PageRef* pages) {
+__device__ void stage_item(const ListSearch& search, const ScreenItem& item, VisitSide* sides, uint4* planes,
+                           PageRef* pages) {
   const uint32_t pieces = search.int8.query_bytes() / sizeof(uint4);
   const Visit* visits = search.visits + item.first_visit;
   const Visit own = visits[min(threadIdx.x, item.visits - 1)];
@@ -165,23 +178,29 @@ __device__ void stage_item(const ListSearch& search, const ScreenItem& item, Vis
   }
   __pipeline_commit();
   if (threadIdx.x < kMaxInt8ItemPages + kMaxScreenWarps) {
-pages[threadIdx.x] = has_page ? PageRef::of(search.int8, entry_of(search.lists, head.first, head.rows, index)) : PageRef{};
-}
-if (threadIdx.x < item.visits) { const Int8Query query = search.int8_queries[own.query];
-    sides[threadIdx.x] = {Int8Side::of(search, query, item.list, own.distance), own.distance, query.bound, own.pages - min(own.pages, item.first_page), own.query * search.max_pages + own.first + item.first_page};
+    pages[threadIdx.x] =
+        has_page ? PageRef::of(search.int8, entry_of(search.lists, head.first, head.rows, index)) : PageRef{};
+  }
+  if (threadIdx.x < item.visits) {
+    const Int8Query query = search.int8_queries[own.query];
+    sides[threadIdx.x] = {Int8Side::of(search, query, item.list, own.distance), own.distance, query.bound,
+                          own.pages - min(own.pages, item.first_page),
+                          own.query * search.max_pages + own.first + item.first_page};
   }
   __pipeline_wait_prior(0);
   __syncthreads();
 }
 
-__global__ __launch_bounds__(kMaxScreenWarps* kWarpSize, 2) void screen_by_list_kernel(const __grid_constant__ ListSearch search) {
+__global__ __launch_bounds__(kMaxScreenWarps* kWarpSize,
+                             2) void screen_by_list_kernel(const __grid_constant__ ListSearch search) {
   await_previous_kernel();
   extern __shared__ VisitSide visit_sides[];
   __shared__ RowSides row_sides[kMaxScreenWarps];
-__shared__ PageRef pages[kMaxInt8ItemPages + kMaxScreenWarps];
+  __shared__ PageRef pages[kMaxInt8ItemPages + kMaxScreenWarps];
   static_assert(sizeof row_sides + sizeof pages <= kInt8StaticBytes);
-auto* planes = reinterpret_cast<uint4*>(visit_sides + search.item_shape.visits);
+  auto* planes = reinterpret_cast<uint4*>(visit_sides + search.item_shape.visits);
   const uint32_t stride = search.int8.query_bytes() / sizeof(uint4) + 1;
+  const uint32_t steps = static_cast<uint32_t>(search.int8.width) / kInt8Step;
   const uint32_t warps = blockDim.x / kWarpSize;
   const uint32_t* mask = search.context.queries.shared_mask;  // A mask for each query is applied in ranking.
   RowSides& sides = row_sides[warp_id()];
@@ -189,18 +208,20 @@ auto* planes = reinterpret_cast<uint4*>(visit_sides + search.item_shape.visits);
   for (uint32_t number = blockIdx.x; number < search.visit_counts[search.list_count + 1]; number += gridDim.x) {
     const ScreenItem item = search.items[number];
     stage_item(search, item, visit_sides, planes, pages);
-uint4 rows[kLaneRows] = {};
-StepRef::first_of(pages[warp_id()]).load(rows);
-RowSide row = RowSide::of(search, pages[warp_id()], lane_id(), mask);
+    uint4 rows[kLaneRows] = {};
+    LaneCodes(pages[warp_id()]).load(rows);
+    if (search.prefetch > 0) prefetch_steps(pages[warp_id()], steps);
+    RowSide row = RowSide::of(search, pages[warp_id()], lane_id(), mask);
 
-for (uint32_t index = warp_id(); pages[index].copy != nullptr; index += warps) {
-__syncwarp();
+    for (uint32_t index = warp_id(); pages[index].copy != nullptr; index += warps) {
+      __syncwarp();
       sides.biases[lane_id()] = row.bias;
       sides.scales[lane_id()] = row.scale();
       sides.tags[lane_id()] = row.tag(lane_id());
       sides.error = static_cast<float>(__reduce_max_sync(kAllLanes, row.error()));
       __syncwarp();
       row = RowSide::of(search, pages[index + warps], lane_id(), mask);
+      prefetch_steps(pages[index + warps], min(steps, search.prefetch));
 
       for (uint32_t first = 0; first < item.visits; first += kInt8PassQueries) {
         const uint32_t left = item.visits - first;
@@ -208,10 +229,10 @@ __syncwarp();
         const Pass pass{planes + own * stride + lane_id() % 4 * 2,
                         stride,
                         visit_sides + own,
-                        sides, static_cast<uint32_t>(search.int8.width / kInt8Step),
-                        StepRef::first_of(pages[index]),
-                        StepRef::first_of(pages[left > kInt8PassQueries ? index : index + warps]),
-                        search.prefetch};
+                        sides,
+                        steps,
+                        pages[index],
+                        pages[left > kInt8PassQueries ? index : index + warps]};
         LeastThree least[kPassTeams];
         if (left > 3 * kInt8TeamQueries) {
           pass.run<4>(rows, least);
@@ -224,7 +245,7 @@ __syncwarp();
         }
         // Lane t of a quad finishes team t.
         const LeastThree three = exchange(exchange(least[0], least[1], 1), exchange(least[2], least[3], 1), 2);
-        
+
         if (const uint32_t visit = own + lane_id() % 4 * kInt8TeamQueries; visit < item.visits) {
           const VisitSide side = visit_sides[visit];
           const PageBounds bounds = three.bounds(side.bound.floor(search.lists, side.distance, pages[index].radius));
@@ -253,7 +274,9 @@ __device__ int multiply_page(const PageRef& page, const uint4* planes, int steps
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const uint4 query = __ldg(planes + min(first + i / 2, steps - 1) * kStepPieces + lane_id() % 4 * 2 + i % 2);
-      const auto dot = [](uint32_t a, uint32_t b, int sum) { return __dp4a(static_cast<int>(a), static_cast<int>(b), sum); };
+      const auto dot = [](uint32_t a, uint32_t b, int sum) {
+        return __dp4a(static_cast<int>(a), static_cast<int>(b), sum);
+      };
 #pragma unroll
       for (int j = 0; j < kLaneRows; ++j) {
         const uint4& row = rows[i / 2][j];
@@ -281,7 +304,8 @@ __device__ LeastThree least_of_lanes(float value) {
   return {from_ordered_bits(first), from_ordered_bits(second), from_ordered_bits(third)};
 }
 
-__global__ __launch_bounds__(kScanWarps* kWarpSize, 5) void screen_by_query_kernel(const __grid_constant__ ListSearch search) {
+__global__ __launch_bounds__(kScanWarps* kWarpSize,
+                             5) void screen_by_query_kernel(const __grid_constant__ ListSearch search) {
   await_previous_kernel();
   const uint32_t number = blockIdx.y;
   const QueryPages pages(search, number);
@@ -325,8 +349,8 @@ void launch_screen_by_list(const KernelQueue& queue, const ListSearch& search, s
 }
 
 void launch_screen_by_query(const KernelQueue& queue, const ListSearch& search, uint32_t blocks_per_query) {
-  queue.launch_dependent(screen_by_query_kernel, {blocks_per_query, search.context.queries.count, kScanWarps * kWarpSize, 0},
-                         search);
+  queue.launch_dependent(screen_by_query_kernel,
+                         {blocks_per_query, search.context.queries.count, kScanWarps * kWarpSize, 0}, search);
 }
 
 }  // namespace nearside::gpu

@@ -48,7 +48,8 @@ __global__ __launch_bounds__(kPlainThreads, 2) void rank_centroids_kernel(const 
       const uint32_t list = own + pair % kRows;
       const uint32_t query = first_query + pair / kRows;
       if (pair >= kRows * kQueries || list >= store.rows || query >= count) continue;
-      search.centroid_costs[size_t{piece.first + query} * store.rows + list] = make_key(store.metric, distance, 0) >> 32;
+      search.centroid_costs[size_t{piece.first + query} * store.rows + list] =
+          make_key(store.metric, distance, 0) >> 32;
     }
   }
 }
@@ -86,7 +87,8 @@ class ListOrder {
   };
 
   /// With null `costs`, the lists are in the order of their numbers.
-  __device__ ListOrder(const uint32_t* costs, uint32_t lists, State& state) : costs_(costs), lists_(lists), state_(state) {}
+  __device__ ListOrder(const uint32_t* costs, uint32_t lists, State& state)
+      : costs_(costs), lists_(lists), state_(state) {}
 
   /// Calls visit(key) for this thread's lists from `low` to `high`.
   template <typename Visit>
@@ -180,7 +182,8 @@ __global__ __launch_bounds__(kChoiceThreads) void choose_lists_kernel(const __gr
   const Selections& selections = search.selections;
   const uint32_t mask = selections.number_of(query);
   const uint32_t* selected = selections.capacity > 0 ? selections.rows + size_t{mask} * lists : nullptr;
-  const ListOrder order(search.centroid_costs != nullptr ? search.centroid_costs + size_t{query} * lists : nullptr, lists, state);
+  const ListOrder order(search.centroid_costs != nullptr ? search.centroid_costs + size_t{query} * lists : nullptr,
+                        lists, state);
   const float squares = search.query_squares[query];
   const bool takes_all = selected != nullptr && selections.totals[mask] <= search.budget.all_rows;
   const Key cutoff = isnan(squares) ? kBeforeAllLists : takes_all ? kNoKey : last_list(search, order, selected);
@@ -202,7 +205,8 @@ __global__ __launch_bounds__(kChoiceThreads) void choose_lists_kernel(const __gr
     probe(mask, search.lists.metric == Metric::l2 ? squares : 0);  // The centroid of gathered rows is the origin.
   }
   __syncthreads();
-  plan_query<kChoiceThreads>(search, query, probes, [&](uint32_t value, uint32_t& all) { return order.scan(value, all); });
+  plan_query<kChoiceThreads>(search, query, probes,
+                             [&](uint32_t value, uint32_t& all) { return order.scan(value, all); });
 }
 
 }  // namespace

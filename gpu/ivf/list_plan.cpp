@@ -2,80 +2,291 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 
 namespace nearside::gpu {
+
+long knob(const char* name, long otherwise) {  // TEMPORARY
+  const char* value = std::getenv(name);
+  return value != nullptr ? std::atol(value) : otherwise;
+}
+
 namespace {
 
-constexpr uint32_t kRankBlocksPerSm = 4;  // From the __launch_bounds__ of rank_lists_kernel.
+// From the __launch_bounds__ of rank_lists_kernel and the int8 screens.
+constexpr uint32_t kRankBlocksPerSm = 4;
+constexpr uint32_t kMaxRankThreads = 256;
+constexpr uint32_t kByListThreadsPerSm = 512;
+constexpr uint32_t kByQueryWarpsPerSm = 20;
 
 // Chosen limits.
 constexpr size_t kListBatchBytes = size_t{128} << 20;  // A batch's queries, or its results.
 constexpr double kMaxUnscreenedFloats = 5e10;  // Scanned per batch, since the deadline is checked only between batches.
 constexpr size_t kCoarseRoomDivisor = 4;       // The coarse search may take a quarter of the scratch.
 constexpr int64_t kShrinkQuarters = 3;         // A batch that does not fit is retried at three quarters of its size.
+constexpr int kMinInt8Dim = 32;                // Below it, the copy would be over half the size of the rows.
+constexpr size_t kMaxInt8SharedBytes = size_t{104} << 10;  // Leaves room for two blocks on a multiprocessor.
 
-// The rest are empirical, tuned on an H100 with the programs in bench/gpu.
+// The rest are empirical, tuned on an H100 with the programs in bench/gpu. "Floats" are those of the rows that a
+// batch scans, counted for each query. For scale, 240 MB take 80 us at 3.0 TB/s.
+
+// Batches.
 constexpr int64_t kMaxListBatch = 16'384;
-constexpr size_t kPieceBytes = size_t{4} << 20;  // Queries uploaded while earlier ones run the coarse search.
-constexpr uint32_t kMinPiece = 2'816;            // The least cap on such a piece, in queries.
-constexpr size_t kMaxScreenBlocks = 16'384;
-constexpr double kMinScreenedFloats = 6e7;  // Per batch. For scale, 240 MB of float32 take 80 us at 3.0 TB/s.
-constexpr uint32_t kMinScreenedBatch = 48;  // Smaller batches are screened only with kMinScreenedVisits.
+constexpr size_t kUploadBytes = size_t{4} << 20;  // Queries uploaded while earlier ones run the coarse search.
+constexpr uint32_t kMinPiece = 2'816;             // The least cap on such a piece, in queries.
+
+// Choosing lists from all the distances.
+constexpr uint32_t kMaxChoosingBatch = 256;
+constexpr uint32_t kMaxChoosingLists = 65'536;
+constexpr double kMaxChoosingFloats = 8e6;  // Of the centroids, which should stay in L2.
+constexpr double kMaxChoosingWork = 4.5e8;  // Those times the queries.
+
+// Screens.
+constexpr double kMinHalfFloats = 6e7;
+constexpr double kMinInt8Floats = 1.5e7;
+constexpr double kMinSharedFloats = 6e7;    // The reads that a screen by list must save, to pay for its launches.
+constexpr double kMinDeferredFloats = 1e9;  // From here on, four idle launches are a small share of the time.
+constexpr uint32_t kMinScreenedBatch = 48;  // Smaller batches are screened in fp16 only with kMinScreenedVisits.
 constexpr double kMinScreenedVisits = 3;    // Mean queries that probe a list.
-constexpr double kMaxTwoTeamVisits = 12;    // Above this mean, a screen block takes four teams.
-constexpr double kListFloatsPerKey = 8;   // Merging one key costs about as much as scanning this many floats.
+constexpr double kMaxTwoTeamVisits = 12;    // Above this mean, a block of the fp16 screen takes four teams.
+constexpr double kMinRowsPerPage = 4;       // That a mask keeps, for a screen that shares no page among queries.
+constexpr uint32_t kMaxScreenBlocks = 16'384;
+constexpr uint32_t kDeferredBlocksPerSm = 8;
+constexpr int kMaxTwoPassWidth = 256;  // The pages of a multiprocessor's warps stay in L1 for a second pass.
+constexpr double kItemsPerBlock = 8;   // Of those that run at once, so that the last wave is a small part.
+constexpr uint32_t kScanWaves = 4;
 
-double scanned_floats(const ListShape& shape) {
-  return static_cast<double>(shape.scan.max_pages) * kPageRows * shape.search.geometry.pitch;
+// Ranking.
+constexpr double kListFloatsPerKey = 8;  // Merging one key costs about as much as scanning this many floats.
+constexpr uint32_t kMaxScreenedSlices = 16;
+constexpr uint32_t kSlicePagesPerResult = 16;
+
+// Nanoseconds of the whole card.
+constexpr double kScoredFloatNs = 1e-3;
+constexpr double kVisitNs = 0.1;
+constexpr double kPageVisitNs = 0.015;
+constexpr double kPageVisitCodeNs = 2.5e-4;
+constexpr double kGatheredCodeNs = 5e-3;
+constexpr double kGatherLaunchesNs = 2e4;
+
+/// Whether every mask is known to have all its rows scanned, so that no centroid need be looked at.
+bool takes_all_rows(const ListShape& shape) {
+  return shape.masks.count > 0 && shape.masks.most <= shape.scan.budget.all_rows;
 }
 
-/// Query teams per screen block, or 0 to skip the screen. The screen costs four more launches and ranks a query in one
-/// block, which small batches earn back only if they share lists.
-uint32_t teams_for(const ListShape& shape, uint32_t batch) {
-  if (shape.scan.hamming.ht > 0) return 0;  // Polysemous filtering would reject most of the best-bounded rows.
-  const double visits = static_cast<double>(batch) * shape.scan.probes / shape.lists;
-  if (scanned_floats(shape) * batch < kMinScreenedFloats || (batch < kMinScreenedBatch && visits < kMinScreenedVisits))
-    return 0;
-  return visits <= kMaxTwoTeamVisits ? 2 : 4;
-}
+uint32_t gathered_pages(const ListShape& shape) { return std::max(ceil_div(shape.masks.most, kPageRows), 1U); }
 
-/// More slices shorten the scan, but one block merges k keys from each.
-uint32_t slices_for(const ListShape& shape, const Card& card, uint32_t batch) {
-  const auto balance = static_cast<uint32_t>(std::sqrt(scanned_floats(shape) / kListFloatsPerKey / shape.search.k));
-  return std::max(std::min({balance, shape.scan.max_pages, kRankBlocksPerSm * card.multiprocessors / batch}), 1U);
-}
+/// The lists that a batch's kernels see, and a high estimate of what one query scans in them.
+struct Load {
+  uint32_t masks;
+  size_t lists;
+  uint32_t max_probes;
+  size_t all_pages;
+  double probes;
+  double pages;
+  double rows;
+  double visits;  ///< To a list, on average.
+  double floats;
 
-ListPlan plan_batch(const ListShape& shape, const Card& card, uint32_t batch, size_t room) {
-  ListPlan plan;
-  plan.batch = batch;
-  plan.teams = teams_for(shape, batch);
-  plan.slices = plan.teams > 0 ? 1 : slices_for(shape, card, batch);
-  int64_t piece = batch;
-  if (const size_t bytes = shape.search.staged_query_bytes; bytes > 0) {
-    const int64_t most = std::max<int64_t>(static_cast<int64_t>(kPieceBytes / bytes), kMinPiece);
-    piece = ceil_div(piece, ceil_div(piece, most));
+  Load(const ListShape& shape, uint32_t batch, bool gathers)
+      : masks(std::min(shape.masks.count, batch)),
+        lists(size_t{gathers ? 1 : shape.lists} * std::max(masks, 1U)),
+        max_probes(shape.scan.probes),
+        all_pages(size_t{gathers ? gathered_pages(shape) : shape.scan.pages} * std::max(masks, 1U)),
+        probes(shape.scan.probes),
+        pages(shape.scan.max_pages),
+        rows(pages * kPageRows) {
+    if (masks > 0) {
+      const double kept = std::max(shape.masks.mean, 1.0);
+      const double share = kept / std::max<double>(shape.scan.rows, kept);
+      rows = std::min(rows, kept);
+      max_probes = gathers ? 1 : std::clamp(shape.masks.most, 1U, shape.lists);
+      probes = std::min<double>(probes / share, max_probes);
+      pages = gathers ? gathered_pages(shape)
+                      : std::min<double>(pages / share, shape.scan.pages) * (1 - std::pow(1 - share, kPageRows));
+    }
+    visits = batch * probes / static_cast<double>(lists);
+    floats = batch * rows * shape.search.geometry.pitch;
   }
-  plan.centroid_shape = {shape.search.geometry, shape.lists, piece, shape.scan.probes};
-  plan.centroid_plan = plan_search(plan.centroid_shape, card, room / kCoarseRoomDivisor);
-  return plan;
+};
+
+ListScreen screen_for(const ListShape& shape, const Load& load, uint32_t batch) {
+  // Polysemous filtering would reject most of the best-bounded rows.
+  if (shape.scan.hamming.ht > 0 || takes_all_rows(shape)) return ListScreen::none;
+  const bool shared = load.visits >= kMinScreenedVisits;
+  if (!shared && load.rows < kMinRowsPerPage * load.pages) return ListScreen::none;
+  // A screen costs launches and ranks a query in few blocks, which small batches earn back only with int8.
+  const bool large = shared || batch >= kMinScreenedBatch;
+  if (shape.int8_width == 0) return large && load.floats >= kMinHalfFloats ? ListScreen::half : ListScreen::none;
+  if (load.floats < kMinInt8Floats || (!large && load.pages < 2.0 * shape.search.k)) return ListScreen::none;
+  const double repeated = 1 + std::expm1(-load.visits) / load.visits;  // The share of visits that are not the first.
+  return repeated * load.floats >= kMinSharedFloats ? ListScreen::int8_by_list : ListScreen::int8_by_query;
+}
+
+/// Narrow masks leave few rows in a page, and then it is quicker to screen all their rows, packed, for every query.
+bool gathering_pays(const ListShape& shape, const Load& load, ListScreen screen, uint32_t batch) {
+  const int width = round_up(shape.search.geometry.dim, kInt8Step);
+  const double page_visit = kPageVisitNs + kPageVisitCodeNs * width;
+  const double listed = screen == ListScreen::none ? load.floats * kScoredFloatNs
+                                                   : batch * (load.pages * page_visit + load.probes * kVisitNs);
+  const double gathered = kGatherLaunchesNs + batch * page_visit * gathered_pages(shape) +
+                          kGatheredCodeNs * width * load.masks * shape.masks.most;
+  return width <= kMaxInt8Width && gathered < listed;
+}
+
+ListPath quickest_path(const ListShape& shape, uint32_t batch, bool may_gather) {
+  const Load load(shape, batch, /*gathers=*/false);
+  ListPath path{.screen = screen_for(shape, load, batch)};
+  path.screen = static_cast<ListScreen>(knob("LISTS_SCREEN", static_cast<long>(path.screen)));  // TEMPORARY
+  if (load.masks > 0) {
+    path.chooses = true;
+    if (may_gather && knob("LISTS_GATHER", gathering_pays(shape, load, path.screen, batch))) {
+      return {ListScreen::int8_by_list, true, true};
+    }
+    path.gathers = may_gather && takes_all_rows(shape);
+  } else if (shape.scan.chosen == nullptr && shape.scan.limit.rows == UINT64_MAX) {
+    const double floats = static_cast<double>(shape.lists) * shape.search.geometry.pitch;
+    path.chooses = batch <= kMaxChoosingBatch && shape.lists <= kMaxChoosingLists && floats <= kMaxChoosingFloats &&
+                   floats * batch <= kMaxChoosingWork;
+    path.chooses = knob("LISTS_CHOOSE", path.chooses);  // TEMPORARY
+  }
+  path.defers =
+      path.screen == ListScreen::int8_by_list && load.visits >= kMinScreenedVisits && load.floats >= kMinDeferredFloats;
+  path.defers &= knob("LISTS_DEFER", 1);  // TEMPORARY
+  return path;
+}
+
+/// A list has an item for each run of its pages and each full group of visits, and for one group more.
+size_t max_items(const Load& load, const ListPlan& plan, const ItemShape& items) {
+  if (items.pages == 0) return 0;
+  const size_t runs = size_t{plan.batch} * (plan.max_pages / items.pages + std::min(load.max_probes, plan.max_pages));
+  return std::max<size_t>(std::min(load.all_pages / items.pages + load.lists, runs) + runs / items.visits, 1);
+}
+
+ItemShape int8_items_for(const Load& load, const Card& card, const ListPlan& plan) {
+  const uint32_t visit_bytes = Int8Pages{.width = plan.int8_width}.visit_bytes();
+  const auto fitting = static_cast<uint32_t>(max_int8_shared_bytes(card) / visit_bytes);
+  const uint32_t passes = plan.int8_width <= kMaxTwoPassWidth && load.visits > kInt8TeamQueries ? 2 : 1;
+  ItemShape items;
+  items.visits = std::min<uint32_t>(knob("LISTS_PASSES", passes) * kInt8PassQueries,
+                                    fitting / kInt8TeamQueries * kInt8TeamQueries);
+  items.threads =
+      3 * items.visits * visit_bytes > kMaxInt8SharedBytes ? kByListThreadsPerSm / 2 : kByListThreadsPerSm / 4;
+  items.threads = knob("LISTS_THREADS", items.threads);  // TEMPORARY
+  const double page_reads = plan.batch * load.pages / std::clamp<double>(load.visits, 1, items.visits);
+  const double blocks = card.multiprocessors * (kByListThreadsPerSm / items.threads);
+  const uint32_t warps = items.threads / kPageRows;
+  items.pages =
+      static_cast<uint32_t>(std::clamp<double>(page_reads / (kItemsPerBlock * blocks), warps, kMaxInt8ItemPages));
+  items.pages = knob("LISTS_PAGES", items.pages / warps * warps);
+  return items;
+}
+
+uint32_t slices_for(const ListShape& shape, const Load& load, const Card& card, const ListPlan& plan) {
+  if (plan.path.defers) return 1;
+  // Few rows survive a screen, unless the data is rough. Then they should not all fall to one multiprocessor.
+  if (plan.path.screen != ListScreen::none) {
+    const auto ample = static_cast<uint32_t>(load.pages / kSlicePagesPerResult / shape.search.k);
+    return knob("LISTS_SLICES", std::clamp(std::min(ample, card.multiprocessors / plan.batch), 1U, kMaxScreenedSlices));
+  }
+  // More slices shorten the scan, but one block merges k keys from each.
+  const double balance = std::sqrt(load.floats / plan.batch / kListFloatsPerKey / shape.search.k);
+  const auto useful = static_cast<uint32_t>(std::min(balance, load.pages));
+  return std::max(std::min(useful, kRankBlocksPerSm * card.multiprocessors / plan.batch), 1U);
+}
+
+Selections take_selections(BumpAllocator& arena, const ListShape& shape, const ListPlan& plan, const Load& load) {
+  constexpr uint32_t kPagesPerWarp = 16;
+  const bool gathers = plan.path.gathers;
+  Selections selections{.capacity = load.masks,
+                        .entries = gathers ? gathered_pages(shape) : shape.scan.entries,
+                        .splits = shape.scan.pages / shape.lists / kPagesPerWarp + 1};
+  if (shape.search.mask_table) {
+    selections.leaders = arena.take<uint32_t>(plan.batch);
+    selections.numbers = arena.take<uint32_t>(plan.batch);
+    selections.masks = arena.take<const uint32_t*>(load.masks);
+  }
+  const size_t entries = size_t{load.masks} * selections.entries;
+  const size_t copies = gathers && plan.int8_width > 0 ? entries : 0;
+  const size_t start = arena.used();
+  selections.totals = arena.take<uint32_t>(load.masks + 1);
+  selections.rows = arena.take<uint32_t>(size_t{load.masks} * shape.lists);
+  selections.live_rows = arena.take<uint32_t>(shape.lists);
+  selections.heads = arena.take<ListHead>(load.lists);
+  selections.pages = arena.take<Page>(copies);
+  selections.zeroed_bytes = arena.used() - start;
+  selections.directory = arena.take<DirectoryEntry>(entries);
+  selections.slots = arena.take<uint32_t>(gathers ? entries * kPageRows : 0);
+  selections.copies = arena.take<uint8_t>(copies * int8_page_bytes(plan.int8_width));
+  selections.cutoffs = arena.take<Key>(gathers ? plan.batch : 0);
+  return selections;
 }
 
 }  // namespace
+
+int int8_width_for(int dim) { return dim >= kMinInt8Dim && dim <= kMaxInt8Width ? round_up(dim, kInt8Step) : 0; }
+
+size_t max_int8_shared_bytes(const Card& card) {
+  return std::min(card.shared_bytes - kInt8StaticBytes, kMaxInt8SharedBytes);
+}
+
+ListPlan plan_list_path(const ListShape& shape, const Card& card, const ListPath& path, uint32_t batch, size_t room) {
+  const Load load(shape, batch, path.gathers);
+  ListPlan plan;
+  plan.path = path;
+  plan.batch = plan.piece = batch;
+  if (const size_t bytes = shape.search.staged_query_bytes; bytes > 0) {
+    plan.piece = ceil_div(batch, ceil_div(batch, std::max(static_cast<uint32_t>(kUploadBytes / bytes), kMinPiece)));
+  }
+  if (!path.chooses) {
+    plan.centroid_shape = {shape.search.geometry, shape.lists, plan.piece, shape.scan.probes};
+    plan.centroid_plan = plan_search(plan.centroid_shape, card, room / kCoarseRoomDivisor);
+    plan.piece = plan.centroid_plan.batch;
+  }
+  // Under a mask the estimate is no bound, so it gets a margin.
+  const double pages =
+      load.masks > 0 && !path.gathers ? std::min<double>(1.25 * load.pages + 64, shape.scan.pages) : load.pages;
+  plan.max_pages = path.screen != ListScreen::none ? std::max(static_cast<uint32_t>(pages), 1U) : 0;
+  if (path.screen == ListScreen::int8_by_list || path.screen == ListScreen::int8_by_query) {
+    plan.int8_width = round_up(shape.search.geometry.dim, kInt8Step);
+  }
+  if (path.screen == ListScreen::int8_by_query) {
+    const double at_once = kScanWaves * kByQueryWarpsPerSm * card.multiprocessors;
+    const auto turns = static_cast<uint32_t>(std::clamp<double>(batch * load.pages / at_once, 1, kPageRows / 2));
+    plan.scan_blocks = ceil_div(plan.max_pages, kScanWarps * static_cast<uint32_t>(knob("LISTS_TURNS", turns)));
+  }
+  const auto with_blocks = [&](ItemShape items, size_t most) {
+    items.blocks = static_cast<uint32_t>(std::min(max_items(load, plan, items), most));
+    return items;
+  };
+  if (path.screen == ListScreen::int8_by_list)
+    plan.int8_items = with_blocks(int8_items_for(load, card, plan), knob("LISTS_BLOCKS", kMaxScreenBlocks));
+  if (path.screen == ListScreen::half || path.defers) {
+    plan.half_items = with_blocks({kScreenPages, kTeamQueries * (load.visits <= kMaxTwoTeamVisits ? 2 : 4)},
+                                  path.defers ? kDeferredBlocksPerSm * card.multiprocessors : kMaxScreenBlocks);
+  }
+  plan.slices = slices_for(shape, load, card, plan);
+  plan.rank_threads = knob("LISTS_RANK", std::min(plan_refine_threads(card, batch, shape.search.k), kMaxRankThreads));
+  return plan;
+}
 
 ListPlan plan_lists(const ListShape& shape, const Card& card, size_t room) {
   const size_t query_bytes = std::max(shape.search.geometry.row_bytes(), shape.search.staged_result_bytes);
   int64_t most = std::clamp<int64_t>(static_cast<int64_t>(kListBatchBytes / query_bytes), 1, kMaxListBatch);
   if (shape.scan.hamming.ht > 0) {
-    const double affordable = kMaxUnscreenedFloats / std::max(scanned_floats(shape), 1.0);
+    const double affordable = kMaxUnscreenedFloats / std::max(Load(shape, 1, /*gathers=*/false).floats, 1.0);
     most = static_cast<int64_t>(std::clamp(affordable, 1.0, static_cast<double>(most)));
   }
+  const auto fits = [&](const ListPlan& plan) { return ListWorkspace(shape, plan, nullptr).bytes <= room; };
+  const size_t gathered_page_bytes = int8_page_bytes(round_up(shape.search.geometry.dim, kInt8Step));
+  const bool may_gather = gathered_pages(shape) * gathered_page_bytes <= room / 2;
   for (;;) {
-    const int64_t batch = ceil_div(shape.search.queries, ceil_div(shape.search.queries, most));
-    ListPlan plan = plan_batch(shape, card, static_cast<uint32_t>(batch), room);
-    const auto bytes = [&] { return ListWorkspace(shape, plan, nullptr).bytes; };
-    if (bytes() <= room) return plan;
+    const auto batch = static_cast<uint32_t>(ceil_div(shape.search.queries, ceil_div(shape.search.queries, most)));
+    ListPlan plan = plan_list_path(shape, card, quickest_path(shape, batch, may_gather), batch, room);
+    if (fits(plan)) return plan;
     if (batch == 1) {
-      for (plan.teams = 0; plan.slices > 1 && bytes() > room;) plan.slices /= 2;
+      plan = plan_list_path(shape, card, {.chooses = shape.masks.count > 0}, 1, room);
+      while (plan.slices > 1 && !fits(plan)) plan.slices /= 2;
       return plan;
     }
     most = batch * kShrinkQuarters / 4;
@@ -84,43 +295,56 @@ ListPlan plan_lists(const ListShape& shape, const Card& card, size_t room) {
 
 ListWorkspace::ListWorkspace(const ListShape& shape, const ListPlan& plan, std::byte* block) {
   BumpAllocator arena(block);
+  const Load load(shape, plan.batch, plan.path.gathers);
   const size_t batch = plan.batch;
-  const size_t pairs = batch * shape.scan.probes;
+  const size_t pairs = batch * load.max_probes;
   staging = Staging(arena, shape.search, plan.batch, plan.batch);
-  staging.piece = plan.centroid_plan.batch;
-  vectors = arena.take<float>(batch * shape.search.geometry.pitch);
+  staging.piece = plan.piece;
+  search.list_count = static_cast<uint32_t>(load.lists);
   search.limit = shape.scan.limit;
-  search.probes = shape.scan.probes;
-  search.max_pages = shape.scan.max_pages;
+  search.nprobe = shape.scan.probes;
+  search.budget = shape.scan.budget;
+  search.probes = load.max_probes;
+  search.max_pages = plan.max_pages;
+  search.int8.width = plan.int8_width;
+  search.slices = plan.slices;
+  search.rank_threads = plan.rank_threads;
+  search.prefetch = knob("LISTS_PREFETCH", 6);  // TEMPORARY
+
+  if (load.masks > 0) search.selections = take_selections(arena, shape, plan, load);
+  search.context.queries.vectors = arena.take<float>(batch * shape.search.geometry.pitch);
+  search.query_squares = arena.take<float>(batch);
+  const bool needs_costs = !takes_all_rows(shape) || (plan.path.screen != ListScreen::none && !plan.path.gathers);
+  search.centroid_costs = arena.take<uint32_t>(plan.path.chooses && needs_costs ? batch * shape.lists : 0);
   search.probed = arena.take<int64_t>(pairs);
   search.probe_distances = arena.take<float>(pairs);
+  if (plan.half_items.pages > 0) {
+    search.halves = arena.take<uint16_t>(batch * round_up(shape.search.geometry.dim, kHalfStep));
+    search.half_queries = arena.take<HalfQuery>(batch);
+  }
+  search.planes = arena.take<uint8_t>(batch * search.int8.query_bytes());
+  search.int8_queries = arena.take<Int8Query>(plan.int8_width > 0 ? batch : 0);
+  const size_t items = std::max(max_items(load, plan, plan.int8_items), max_items(load, plan, plan.half_items));
+  search.visit_counts = arena.take<uint32_t>(items > 0 ? (load.lists + 2) * (plan.path.defers ? 2 : 1) : 0);
+  if (plan.path.defers && block != nullptr) search.deferred_counts = search.visit_counts + load.lists + 2;
 
   BumpAllocator after_centroids = arena;  // The rest reuses the coarse search's memory.
-  centroid_block = arena.take<std::byte>(Workspace(plan.centroid_shape, plan.centroid_plan, nullptr).bytes);
+  if (!plan.path.chooses) {
+    centroid_block = arena.take<std::byte>(Workspace(plan.centroid_shape, plan.centroid_plan, nullptr).bytes);
+  }
   const size_t with_centroids = arena.used();
   arena = after_centroids;
   search.plan = arena.take<Probe>(pairs);
-  search.slices = plan.slices;
+  search.query_plans = arena.take<QueryPlan>(batch);
   search.keys = take_keys(arena, KeySpace::of(shape.search.k, kRescoreBurst), batch * plan.slices);
-  search.teams = plan.teams;
-  if (plan.teams == 0) {
-    search.merge_buffer = {arena.take<Key>(plan.slices > 1 ? batch * plan.slices * shape.search.k : 0),
-                           arena.take<uint32_t>(batch * MergeBuffer::kCounters)};
-  } else {
-    search.bounds = arena.take<PageBounds>(std::max<size_t>(batch * shape.scan.max_pages, 1));
-    search.halves = arena.take<uint16_t>(batch * round_up(shape.search.geometry.dim, kHalfStep));
-    search.half_queries = arena.take<HalfQuery>(batch);
-    search.visit_counts = arena.take<uint32_t>(shape.lists + size_t{2});
-    search.first_visits = arena.take<uint32_t>(shape.lists);
-    search.first_items = arena.take<uint32_t>(shape.lists);
-    search.visits = arena.take<Visit>(pairs);
-    // A list has an item for each run of its pages and each full group of visits, and for one group more.
-    constexpr uint32_t kRunRows = kScreenPages * kPageRows;
-    const size_t runs_of_query = shape.scan.max_pages / kScreenPages + shape.scan.probes;
-    const size_t runs = std::min<size_t>(shape.scan.rows / kRunRows + shape.lists, batch * runs_of_query);
-    const size_t items = runs + batch * runs_of_query / (size_t{plan.teams} * kTeamQueries);
+  search.merge_buffer = {arena.take<Key>(plan.slices > 1 ? batch * plan.slices * shape.search.k : 0),
+                         arena.take<uint32_t>(batch * MergeBuffer::kCounters)};
+  search.bounds = arena.take<PageBounds>(batch * plan.max_pages);
+  if (items > 0) {
+    search.first_visits = arena.take<uint32_t>(load.lists);
+    search.first_items = arena.take<uint32_t>(load.lists);
+    search.visits = arena.take<Visit>(batch * std::min(load.max_probes, plan.max_pages));
     search.items = arena.take<ScreenItem>(items);
-    search.screen_blocks = static_cast<uint32_t>(std::min<size_t>(items, kMaxScreenBlocks));
   }
   bytes = std::max(arena.used(), with_centroids);
 }

@@ -7,22 +7,53 @@
 
 namespace nearside::gpu {
 
+/// The masks of a search that probes on.
+struct MaskShape {
+  uint32_t count = 0;  ///< Of different ones, with no mask as one more.
+  uint32_t most = 0;   ///< At least the live rows that any keeps.
+  double mean = 0;     ///< About those that a query's keeps.
+};
+
 struct ListShape {
   SearchShape search;
   uint32_t lists = 0;
   ListScan scan;
+  int int8_width = 0;  ///< As in a ListsView.
+  MaskShape masks = {};
+};
+
+/// The kernels that a search runs.
+struct ListPath {
+  ListScreen screen = ListScreen::none;
+  bool chooses = false;  ///< Whether choose_lists picks the lists, or else a search of the centroids.
+  bool gathers = false;  ///< Whether each mask's rows become one list. Only with no screen, or the int8 one by list.
+  bool defers = false;   ///< Whether the fp16 screen follows the int8 one by list.
 };
 
 struct ListPlan {
+  ListPath path;
   uint32_t batch = 1;
-  uint32_t teams = 0;   ///< Groups of kTeamQueries queries per screen block; 0 skips the screen.
-  uint32_t slices = 1;  ///< Blocks that rank for one query.
+  uint32_t piece = 1;      ///< Queries that are uploaded and find their lists at a time.
+  uint32_t max_pages = 0;  ///< Of a query that is screened.
+  int int8_width = 0;      ///< 0 if no screen reads int8.
+  ItemShape int8_items;
+  ItemShape half_items;
+  uint32_t scan_blocks = 0;  ///< For each query, in the int8 screen by query.
+  uint32_t slices = 1;       ///< Blocks that rank for one query.
+  uint32_t rank_threads = 0;
   SearchShape centroid_shape;
-  SearchPlan centroid_plan;  ///< The coarse search, which splits `batch` into smaller batches.
+  SearchPlan centroid_plan;  ///< Unless the path chooses.
 };
+
+/// The ListsView::int8_width of float32 rows of `dim` dimensions.
+int int8_width_for(int dim);
+/// The most dynamic shared memory that a plan gives the int8 screen by list.
+size_t max_int8_shared_bytes(const Card& card);
 
 /// The quickest plan whose workspace fits `room` bytes, or if none does the smallest.
 ListPlan plan_lists(const ListShape& shape, const Card& card, size_t room);
+/// The plan for one path and batch. Of `room` it heeds only the share of the centroids' search.
+ListPlan plan_list_path(const ListShape& shape, const Card& card, const ListPath& path, uint32_t batch, size_t room);
 
 /// The scratch of one IVF search.
 struct ListWorkspace {
@@ -32,8 +63,9 @@ struct ListWorkspace {
   size_t bytes = 0;
   Staging staging;
   std::byte* centroid_block = nullptr;  ///< For a Workspace.
-  float* vectors = nullptr;
-  ListSearch search;  ///< Its sizes and scratch.
+  ListSearch search;                    ///< Its sizes and scratch.
 };
+
+long knob(const char* name, long otherwise);  // TEMPORARY
 
 }  // namespace nearside::gpu

@@ -37,10 +37,11 @@ NEARSIDE_ANYWHERE size_t counts_to_clear(const QueryPiece& piece) {
   return (search.list_count + size_t{2}) * (search.deferred_counts != nullptr ? 2 : 1);
 }
 
-__global__ __launch_bounds__(4 * kWarpSize) void code_queries_kernel(const __grid_constant__ QueryPiece piece) {
+__global__ __launch_bounds__(4 * kWarpSize, 5) void code_queries_kernel(const __grid_constant__ QueryPiece piece) {
   await_previous_kernel();
   const ListSearch& search = piece.search;
-  for (size_t i = size_t{blockIdx.x} * blockDim.x + threadIdx.x; i < counts_to_clear(piece); i += gridDim.x * blockDim.x) {
+  for (size_t i = size_t{blockIdx.x} * blockDim.x + threadIdx.x; i < counts_to_clear(piece);
+       i += gridDim.x * blockDim.x) {
     search.visit_counts[i] = 0;
   }
   if (item_with_floats() >= piece.source.count) return;
@@ -58,7 +59,8 @@ __global__ __launch_bounds__(4 * kWarpSize) void code_queries_kernel(const __gri
   squares = lanes_sum(squares);
   if (lane_id() == 0) search.query_squares[query] = finite ? static_cast<float>(squares) : NAN;
   if (search.halves != nullptr) write_halves(search, query, length_from(squares));
-  if (search.planes != nullptr) write_int8_query(search, query, length_from(squares), floats_of_warp(search.int8.width));
+  if (search.planes != nullptr)
+    write_int8_query(search, query, length_from(squares), floats_of_warp(search.int8.width));
 }
 
 __global__ __launch_bounds__(kPlainThreads) void plan_probes_kernel(const __grid_constant__ ListSearch search) {
@@ -66,10 +68,11 @@ __global__ __launch_bounds__(kPlainThreads) void plan_probes_kernel(const __grid
   using Scan = cub::WarpScan<uint32_t>;
   __shared__ Scan::TempStorage scans[kPlainThreads / kWarpSize];
   if (item_of_warp() >= search.context.queries.count) return;
-  plan_query<kWarpSize>(search, static_cast<uint32_t>(item_of_warp()), search.probes, [&](uint32_t value, uint32_t& all) {
-    Scan(scans[warp_id()]).InclusiveSum(value, value, all);
-    return value;
-  });
+  plan_query<kWarpSize>(search, static_cast<uint32_t>(item_of_warp()), search.probes,
+                        [&](uint32_t value, uint32_t& all) {
+                          Scan(scans[warp_id()]).InclusiveSum(value, value, all);
+                          return value;
+                        });
 }
 
 __device__ uint32_t page_runs(const ListSearch& search, uint32_t list) {
@@ -85,7 +88,8 @@ __global__ void allot_kernel(const __grid_constant__ ListSearch search) {
   if (visits == 0) return;
   uint32_t* totals = search.visit_counts + search.list_count;
   search.first_visits[list] = atomicAdd(totals, visits);
-  search.first_items[list] = atomicAdd(totals + 1, page_runs(search, list) * ceil_div(visits, search.item_shape.visits));
+  search.first_items[list] =
+      atomicAdd(totals + 1, page_runs(search, list) * ceil_div(visits, search.item_shape.visits));
 }
 
 NEARSIDE_ANYWHERE uint32_t invert_threads(const ListSearch& search) {
@@ -137,7 +141,8 @@ void launch_plan_probes(const KernelQueue& queue, const ListSearch& search) {
 
 void launch_invert_probes(const KernelQueue& queue, const ListSearch& search) {
   queue.launch_dependent(allot_kernel, thread_each(search.list_count), search);
-  queue.launch_dependent(invert_kernel, thread_each(size_t{search.context.queries.count} * invert_threads(search)), search);
+  queue.launch_dependent(invert_kernel, thread_each(size_t{search.context.queries.count} * invert_threads(search)),
+                         search);
 }
 
 }  // namespace nearside::gpu

@@ -1,8 +1,8 @@
 // Scores the rows of a query's lists in float32, and writes the best.
 #include "gpu/ivf/decoders.cuh"
 #include "gpu/ivf/page_bounds.cuh"
-#include "gpu/select/rescorer.cuh"
 #include "gpu/ivf/query_pages.cuh"
+#include "gpu/select/rescorer.cuh"
 
 namespace nearside::gpu {
 namespace {
@@ -36,7 +36,7 @@ struct ListScorer {
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       const uint32_t slot = search.selections.slots != nullptr ? __ldg(search.selections.slots + slots[r]) : slots[r];
-const Page page = lists.pages[slot / kPageRows];
+      const Page page = lists.pages[slot / kPageRows];
       rows[r] = {&decoder, lists.code(page, slot % kPageRows),
                  residual ? search.context.store.row(page.list) : nullptr};
       prefetch_row(rows[r].code, lists.quantizer.stored_bytes(), rows_at_once);
@@ -58,6 +58,7 @@ __device__ uint32_t kept_rows(const ListSearch& search, uint32_t query, const Qu
   rows &= found.entry.live;
   if constexpr (kHamming) rows = search.hamming.keep(lists, lists.pages[page], found.probe, rows);
   const auto keep = [&](auto is_wanted) {
+#pragma unroll 1
     for (uint32_t rest = rows; rest != 0; rest &= rest - 1) {
       if (!is_wanted(__ffs(static_cast<int>(rest)) - 1)) rows ^= rest & -rest;
     }
@@ -66,7 +67,8 @@ __device__ uint32_t kept_rows(const ListSearch& search, uint32_t query, const Qu
     keep([&](uint32_t row) { return is_kept(lists, found.entry, row, mask); });
   }
   // Gathered rows come from all lists, and not only from those that the query probes.
-  if (const Key cutoff = search.selections.slots != nullptr ? search.selections.cutoffs[query] : kNoKey; cutoff != kNoKey) {
+  if (const Key cutoff = search.selections.slots != nullptr ? search.selections.cutoffs[query] : kNoKey;
+      cutoff != kNoKey) {
     keep([&](uint32_t row) {
       const uint32_t list = lists.pages[search.selections.slots[page * kPageRows + row] / kPageRows].list;
       return (Key{search.centroid_costs[size_t{query} * search.stored_lists() + list]} << 32 | list) <= cutoff;
@@ -78,7 +80,8 @@ __device__ uint32_t kept_rows(const ListSearch& search, uint32_t query, const Qu
 __device__ uint32_t cost_bits(Key key) { return static_cast<uint32_t>(key >> 32); }
 
 /// Hands the fp16 screen those of a query's lists in which many whole pages are within `limit`.
-__device__ void defer(const ListSearch& search, uint32_t query, const QueryPages& pages, uint32_t limit) {
+__device__ __noinline__ void defer(const ListSearch& search, uint32_t query, uint32_t limit) {
+  const QueryPages pages(search, query);
   constexpr uint32_t kPagesPerWholePage = 4;
   if (threadIdx.x == 0) search.query_plans[query].deferred = true;
   for (uint32_t number = threadIdx.x; number < pages.probes(); number += blockDim.x) {
@@ -87,7 +90,8 @@ __device__ void defer(const ListSearch& search, uint32_t query, const QueryPages
     const uint32_t count = pages_for(probe.rows);
     uint32_t whole = 0;
 #pragma unroll 4
-    for (uint32_t i = probe.end - count; i < probe.end; ++i) whole += rows_within(pages.bounds()[i], limit, false) == ~0U;
+    for (uint32_t i = probe.end - count; i < probe.end; ++i)
+      whole += rows_within(pages.bounds()[i], limit, false) == ~0U;
     const bool again = whole > 0 && kPagesPerWholePage * whole >= count;
     search.plan[at].ticket = again ? atomicAdd(search.deferred_counts + search.probed[at], 1) : kNoTicket;
   }
@@ -113,13 +117,15 @@ struct Slice {
   __device__ uint32_t within(uint32_t first, uint32_t limit) const {
     constexpr uint32_t kInFlight = 8;
     uint32_t hits = 0;
-    for (uint32_t done = 0; done < 32 && first + done * blockDim.x < count; done += kInFlight) {
+#pragma unroll 1
+    for (uint32_t done = 0; done < 32 && first < count; done += kInFlight) {
+      uint32_t some = 0;
 #pragma unroll
-      for (uint32_t j = done; j < done + kInFlight; ++j) {
-        const uint32_t i = first + j * blockDim.x;
-        const uint32_t best = bounds != nullptr ? bounds[number(min(i, count - 1))].best : 0;
-        hits |= static_cast<uint32_t>(i < count && (best & ~kRowBits) <= limit) << j;
+      for (uint32_t j = 0; j < kInFlight; ++j, first += blockDim.x) {
+        const uint32_t best = bounds != nullptr && first < count ? bounds[number(first)].best : 0;
+        some |= static_cast<uint32_t>(first < count && (best & ~kRowBits) <= limit) << j;
       }
+      hits |= some << done;
     }
     return hits;
   }
@@ -138,7 +144,8 @@ __global__ __launch_bounds__(kMaxThreads, 4) void rank_lists_kernel(const __grid
   const Slice slice(pages);
   const PageBounds* bounds = slice.bounds;
   BestKeys best(search.keys, best_state);
-  Rescorer rescorer(ListScorer<Decoder>{search, search.vector(query), Decoder(search.lists.quantizer)}, best, rescorer_state);
+  Rescorer rescorer(ListScorer<Decoder>{search, search.vector(query), Decoder(search.lists.quantizer)}, best,
+                    rescorer_state);
   best.reset();
 
   // Each round scores the rows whose bounds lie above the last round's ceiling and within its own. With k results, the
@@ -161,7 +168,7 @@ __global__ __launch_bounds__(kMaxThreads, 4) void rank_lists_kernel(const __grid
           if (rows != 0 && round > 0) rows &= ~rows_within(own, done, round == 1);
         }
         if (may_defer && (whole_pages += __syncthreads_count(__popc(rows) > 2)) > kMaxWholePages + k / 2) {
-          return defer(search, query, pages, limit());
+          return defer(search, query, limit());
         }
         QueryPages::Found found{};
         if (rows != 0) {

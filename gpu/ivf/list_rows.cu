@@ -23,10 +23,6 @@ __global__ void pack_codes_kernel(PackCodes pack) {
   }
 }
 
-
-
-
-
 __global__ void unpack_codes_kernel(UnpackCodes unpack) {
   const int64_t row = item_of_warp();
   if (row >= unpack.out.count) return;
@@ -49,8 +45,6 @@ __device__ void copy_code(const uint8_t* from, uint8_t* to, size_t bytes, size_t
     copy(to);
   }
 }
-
-
 
 struct PlaceArguments {
   Slots slots;
@@ -85,7 +79,7 @@ __global__ void place_rows_kernel(const __grid_constant__ PlaceArguments place) 
 }
 
 /// Follows place_rows_kernel, for float32 rows.
-__global__ __launch_bounds__(4 * kWarpSize) void place_int8_kernel(const __grid_constant__ Slots slots) {
+__global__ __launch_bounds__(4 * kWarpSize, 5) void place_int8_kernel(const __grid_constant__ Slots slots) {
   if (item_with_floats() >= slots.count) return;
   const ListsView& lists = slots.lists;
   const uint32_t slot = slots.numbers[item_with_floats()];
@@ -134,9 +128,10 @@ __global__ void move_slots_kernel(const __grid_constant__ MoveArguments all) {
   copy_code(lists.code(from, old_row), lists.code(to, row), lists.quantizer.stored_bytes(),
             lists.quantizer.stored_bytes());
   if (lists.int8_width > 0) {
-copy_int8_row(lists.int8_width, {from.data + lists.int8_offset()}, old_row, {to.data + lists.int8_offset()}, row);
-}
-if (lane_id() != 0) return; lists.keys[move.to] = lists.keys[move.from];
+    copy_int8_row(lists.int8_width, {from.data + lists.int8_offset()}, old_row, {to.data + lists.int8_offset()}, row);
+  }
+  if (lane_id() != 0) return;
+  lists.keys[move.to] = lists.keys[move.from];
   if (lists.metric == Metric::l2) ListsView::biases(to)[row] = ListsView::biases(from)[old_row];
   raise(to.radius, from.radius);
 }
@@ -157,9 +152,9 @@ void launch_unpack_codes(const KernelQueue& queue, const UnpackCodes& unpack) {
 
 void launch_place_rows(const KernelQueue& queue, const Slots& slots, const uint8_t* codes, const uint32_t* keys) {
   queue.launch(place_rows_kernel, warp_each(slots.count), {slots, codes, keys});
-if (const int width = slots.lists.int8_width; width > 0) {
-queue.launch(place_int8_kernel, warps_with_floats(slots.count, 2 * width), slots);
-}
+  if (const int width = slots.lists.int8_width; width > 0) {
+    queue.launch(place_int8_kernel, warps_with_floats(slots.count, 2 * width), slots);
+  }
 }
 
 void launch_read_rows(const KernelQueue& queue, const Slots& slots, const SlotContents& out) {

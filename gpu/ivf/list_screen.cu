@@ -1,5 +1,6 @@
-// The fp16 screen. A block takes four pages of a list and some of the queries that probe it. The queries pass through shared memory.
-// Each warp decodes its page straight into the registers that the tensor cores read: lane 4g + t holds rows g, g + 8,
+// The fp16 screen. A block takes four pages of a list and some of the queries that probe it. The queries pass through
+// shared memory. Each warp decodes its page straight into the registers that the tensor cores read: lane 4g + t holds
+// rows g, g + 8,
 // ... at dimensions 4t to 4t + 3 and 16 further on. It ends with the products of queries g and g + 8 of each team with
 // rows 8j + 2t and 8j + 2t + 1.
 #include <cuda_pipeline.h>
@@ -14,7 +15,6 @@ namespace {
 constexpr int kThreads = kScreenPages * kWarpSize;
 constexpr int kRowRuns = kPageRows / 8;
 constexpr int kQuad = 4;
-
 
 /// Two stages of the block's queries, each as [step][query][lane of a quad].
 template <int kTeams>
@@ -63,16 +63,17 @@ template <typename Decoder>
 class PageReader {
  public:
   /// In place of a row that is not `live` it reads one that is, or else the first.
-  __device__ PageReader(const ListSearch& search, const Page& page, uint32_t live) : decoder_(search.lists.quantizer),
+  __device__ PageReader(const ListSearch& search, const Page& page, uint32_t live)
+      : decoder_(search.lists.quantizer),
         centroid_(search.context.store.row(page.list)),
         last_(search.lists.quantizer.pitch() - 4),
         residual_(search.lists.residual),
         scale_(page.radius) {
 #pragma unroll
     for (int j = 0; j < kRowRuns; ++j) {
-const uint32_t row = 8 * j + lane_id() / kQuad;
-codes_[j] = search.lists.code(page, (live >> row & 1) != 0 ? row : max(__ffs(static_cast<int>(live)) - 1, 0));
-}
+      const uint32_t row = 8 * j + lane_id() / kQuad;
+      codes_[j] = search.lists.code(page, (live >> row & 1) != 0 ? row : max(__ffs(static_cast<int>(live)) - 1, 0));
+    }
   }
 
   /// Past the pitch it repeats the last dimensions, where the queries have zeros.
@@ -115,15 +116,15 @@ __device__ int row_of(int j, int which) { return 8 * j + 2 * (lane_id() % kQuad)
 
 /// The lane's row's bias, or kExcluded if it is absent, dead or masked. Per-query masks are applied in ranking.
 __device__ float bias_of(const ListSearch& search, const Page& page, const DirectoryEntry& entry) {
-if (!is_kept(search.lists, entry, lane_id(), search.context.queries.shared_mask)) return kExcluded;
-return search.lists.metric == Metric::l2 ? __ldg(ListsView::biases(page) + lane_id()) : 0.0F;
+  if (!is_kept(search.lists, entry, lane_id(), search.context.queries.shared_mask)) return kExcluded;
+  return search.lists.metric == Metric::l2 ? __ldg(ListsView::biases(page) + lane_id()) : 0.0F;
 }
 
 template <typename Decoder, int kTeams>
 __global__ __launch_bounds__(kThreads,
                              kTeams == 2 ? 4 : 3) void screen_lists_kernel(const __grid_constant__ ListSearch search) {
   await_previous_kernel();
-using Stages = QueryStages<kTeams>;
+  using Stages = QueryStages<kTeams>;
   __shared__ typename Stages::Memory stage_memory;
   __shared__ Visit visits[Stages::kQueries];
   __shared__ HalfQuery sides[Stages::kQueries];
@@ -140,7 +141,7 @@ using Stages = QueryStages<kTeams>;
     const bool idle = (uint64_t{item.first_page} + warp_id()) * kPageRows >= head.rows;
     const uint32_t index = item.first_page + (idle ? 0 : warp_id());
     const DirectoryEntry entry = entry_of(lists, head.first, head.rows, index);
-Page page = lists.pages[entry.page];
+    Page page = lists.pages[entry.page];
     page.radius = __shfl_sync(kAllLanes, page.radius, 0);  // An add may raise it meanwhile, and all uses must agree.
     __syncthreads();
     if (threadIdx.x < item.visits) visits[threadIdx.x] = own;
@@ -186,16 +187,16 @@ Page page = lists.pages[entry.page];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const float weight = factor * sides[team * kTeamQueries + upper + 8 * half].unscale;
-const auto value = [&](int j, int which) {
-  return tagged(fmaf(sums[team][j][2 * half + which], weight, biases[j][which]), row_of(j, which));
-};
-least[half] = LeastThree::of(value(0, 0), value(0, 1), value(1, 0), value(1, 1));
-least[half].merge(LeastThree::of(value(2, 0), value(2, 1), value(3, 0), value(3, 1)));
-}
-// Even lanes finish the upper query, and odd ones the lower.
+        const auto value = [&](int j, int which) {
+          return tagged(fmaf(sums[team][j][2 * half + which], weight, biases[j][which]), row_of(j, which));
+        };
+        least[half] = LeastThree::of(value(0, 0), value(0, 1), value(1, 0), value(1, 1));
+        least[half].merge(LeastThree::of(value(2, 0), value(2, 1), value(3, 0), value(3, 1)));
+      }
+      // Even lanes finish the upper query, and odd ones the lower.
       const bool odd = lane_id() % 2 != 0;
       LeastThree mine = exchange(least[0], least[1], 1);
-mine.merge(mine.from_lane(2));
+      mine.merge(mine.from_lane(2));
       const uint32_t query = team * kTeamQueries + upper + (odd ? 8 : 0);
       if (lane_id() % kQuad >= 2 || query >= item.visits || index >= visits[query].pages) continue;
       const Visit visit = visits[query];
@@ -210,7 +211,8 @@ mine.merge(mine.from_lane(2));
 void launch_screen_halves(const KernelQueue& queue, const ListSearch& search) {
   const auto kernel = with_decoder(search.lists.quantizer, [&](auto tag) {
     using Decoder = typename decltype(tag)::type;
-    return search.item_shape.visits == 4 * kTeamQueries ? screen_lists_kernel<Decoder, 4> : screen_lists_kernel<Decoder, 2>;
+    return search.item_shape.visits == 4 * kTeamQueries ? screen_lists_kernel<Decoder, 4>
+                                                        : screen_lists_kernel<Decoder, 2>;
   });
   queue.launch_dependent(kernel, {search.item_shape.blocks, 1, kThreads, 0}, search);
 }

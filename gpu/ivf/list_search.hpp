@@ -21,7 +21,7 @@ inline constexpr uint32_t kInt8TeamQueries = 8;   ///< In one int8 tensor-core i
 inline constexpr uint32_t kInt8PassQueries = 32;  ///< Whose products with a page a warp holds at once.
 inline constexpr uint32_t kMaxInt8ItemPages = 64;
 inline constexpr size_t kInt8StaticBytes = 5 << 10;  ///< Shared memory of the int8 screen by list, beside its visits.
-inline constexpr uint32_t kScanWarps = 4;         ///< In a block of the int8 screen by query.
+inline constexpr uint32_t kScanWarps = 4;            ///< In a block of the int8 screen by query.
 
 enum class ListScreen : int {
   none,           ///< Every row is scored.
@@ -125,7 +125,9 @@ struct Selections {
   uint8_t* copies = nullptr;  ///< The data of `pages`.
   Key* cutoffs = nullptr;     ///< For gathered rows: the key of the last centroid whose list each query probes.
 
-  NEARSIDE_ANYWHERE uint32_t number_of(uint32_t query) const { return leaders != nullptr ? numbers[leaders[query]] : 0; }
+  NEARSIDE_ANYWHERE uint32_t number_of(uint32_t query) const {
+    return leaders != nullptr ? numbers[leaders[query]] : 0;
+  }
 };
 
 struct ListSearch {

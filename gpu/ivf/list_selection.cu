@@ -82,7 +82,8 @@ __global__ __launch_bounds__(kPlainThreads) void select_rows_kernel(const __grid
     const uint32_t live = __reduce_add_sync(kAllLanes, __popc(entry.live));
     if (blockIdx.y == 0 && lane_id() == 0) atomicAdd(selections.live_rows + list, live);
     for (uint32_t number = blockIdx.y; number < masks; number += gridDim.y) {
-      const uint32_t* mask = selections.masks != nullptr ? selections.masks[number] : search.context.queries.shared_mask;
+      const uint32_t* mask =
+          selections.masks != nullptr ? selections.masks[number] : search.context.queries.shared_mask;
       uint32_t words[kSelectPages];
 #pragma unroll
       for (uint32_t j = 0; j < kSelectPages; ++j) {
@@ -109,7 +110,7 @@ __global__ void list_gathered_kernel(const __grid_constant__ Selections selectio
 }
 
 /// Gives gathered rows of any code an int8 copy about the origin, a warp for each.
-__global__ __launch_bounds__(4 * kWarpSize) void copy_gathered_kernel(const __grid_constant__ ListSearch search) {
+__global__ __launch_bounds__(4 * kWarpSize, 5) void copy_gathered_kernel(const __grid_constant__ ListSearch search) {
   const ListsView& lists = search.lists;
   const Selections& selections = search.selections;
   const size_t number = item_with_floats();

@@ -3,79 +3,20 @@
 #include "gpu/dense/dense.hpp"
 #include "gpu/device/ordered_call.hpp"
 #include "gpu/device/waiting_call.hpp"
-#include "gpu/flat/batch_kernels.hpp"
-#include "gpu/ivf/list_plan.hpp"
 #include "gpu/ivf/list_rows.hpp"
-#include "gpu/select/search_driver.hpp"
+#include "gpu/ivf/probed_lists.hpp"
 #include "gpu/store/move_rows.hpp"
 
 namespace nearside::gpu {
 namespace {
 
-class ProbedLists final : public SearchMethod {
- public:
-  ProbedLists(Gpu& gpu, const Lists& lists, const ListScan& scan)
-      : gpu_(gpu), lists_(lists.view), centroids_(lists.centroids), scan_(scan) {}
-
-  size_t plan(const SearchShape& shape, size_t room) override {
-    plan_ = plan_lists(shape_of(shape), gpu_.card, room);
-    return ListWorkspace(shape_of(shape), plan_, nullptr).bytes;
-  }
-
-  Staging start(const SearchShape& shape, std::byte* block) override {
-    space_.emplace(shape_of(shape), plan_, block);
-    centroid_space_.emplace(plan_.centroid_shape, plan_.centroid_plan, space_->centroid_block);
-    return space_->staging;
-  }
-
-  void accept(const KernelQueue& queue, const Rows& piece, uint32_t offset) override {
-    const size_t first = size_t{offset} * scan_.probes;
-    SearchContext nearest{centroids_, centroid_space_->queries, {}, nullptr};
-    nearest.queries.count = static_cast<uint32_t>(piece.count);
-    nearest.queries.vectors = space_->vectors + size_t{offset} * centroids_.geometry.pitch;
-    nearest.results.distances = {space_->search.probe_distances + first, scan_.probes};
-    nearest.results.labels = {space_->search.probed + first, scan_.probes};
-    const BatchKernels kernels(gpu_, queue, plan_.centroid_plan, *centroid_space_, nearest);
-    scan_.chosen != nullptr ? kernels.prepare(piece) : kernels.run(piece);
-  }
-
-  void answer(const KernelQueue& queue, const SearchContext& batch, int64_t first) override {
-    ListSearch search = space_->search;
-    search.context = batch;
-    search.context.store = centroids_;
-    search.context.queries.vectors = space_->vectors;
-    search.lists = lists_;
-    search.measure = scan_.chosen != nullptr || centroids_.metric != lists_.metric;
-    if (scan_.chosen != nullptr) search.probed = const_cast<int64_t*>(scan_.chosen) + first * scan_.probes;
-    search.hamming = scan_.hamming;
-    if (scan_.hamming.ht > 0) search.hamming.codes += first * scan_.probes * lists_.quantizer.bytes();
-    search.rank_threads = std::min(plan_refine_threads(gpu_.card, batch.queries.count, search.keys.k), 256U);
-    const bool screened = search.bounds != nullptr;
-    if (screened) queue.runtime.fill(search.visit_counts, 0, sizeof(uint32_t) * (centroids_.rows + 2), queue.stream);
-    const KernelQueue ends = screened ? queue : gpu_.overlapping(queue);
-    launch_plan_probes(ends, search);
-    if (screened) {
-      launch_invert_probes(queue, search);
-      launch_screen_lists(queue, search);
-    }
-    launch_rank_lists(ends, search);
-  }
-
- private:
-  ListShape shape_of(const SearchShape& shape) const { return {shape, centroids_.rows, scan_}; }
-
-  Gpu& gpu_;
-  const ListsView& lists_;
-  StoreView centroids_;
-  ListScan scan_;
-  ListPlan plan_;
-  std::optional<ListWorkspace> space_;
-  std::optional<Workspace> centroid_space_;
-};
-
 class DeviceLists final : public ListOperations {
  public:
   explicit DeviceLists(Gpu& gpu) : gpu_(gpu) {}
+
+  int int8_width(const CodeFormat& format) const override {
+    return has_codec<Float32Codec>(format) ? int8_width_for(format.dim) : 0;
+  }
 
   std::optional<size_t> encode(const Encoding& job, const CallOptions& options) override {
     constexpr uint32_t kNoValue = ~0U;
@@ -138,12 +79,8 @@ class DeviceLists final : public ListOperations {
   }
 
   void search(const Lists& lists, const ListScan& scan, const Search& search) override {
-    ProbedLists method(gpu_, lists, scan);
-    SearchTarget target;
-    target.store = {nullptr, scan.rows, Geometry::of(lists.view.quantizer.dim), lists.view.metric, {}, scan.keys};
-    target.max_results = static_cast<uint32_t>(std::min<uint64_t>(scan.rows, uint64_t{scan.max_pages} * kPageRows));
-    target.ordered = scan.chosen != nullptr;
-    run_search(gpu_, target, method, search);
+    ProbedLists probed(gpu_, lists, scan, search.masks);
+    run_search(gpu_, probed.target(), probed, search);
   }
 
  private:

@@ -9,7 +9,8 @@ namespace nearside::gpu {
 inline constexpr uint32_t kRowBits = kPageRows - 1;
 inline constexpr int kGapShift = 18;  ///< A gap keeps its exponent and 5 bits of its mantissa.
 
-inline constexpr float kExcluded = 0x1p126F;  ///< The value of a row that cannot be a result. It stays finite in any sum.
+inline constexpr float kExcluded =
+    0x1p126F;  ///< The value of a row that cannot be a result. It stays finite in any sum.
 
 /// A value with its row, or any other bits, in place of its last 5.
 __device__ inline float tagged(float value, uint32_t tag) {
@@ -22,7 +23,7 @@ struct LeastThree {
   float second = kInfinity;
   float third = kInfinity;
 
-/// Of four tagged values.
+  /// Of four tagged values.
   __device__ static LeastThree of(float a, float b, float c, float d) {
     const float greater_low = fmaxf(fminf(a, b), fminf(c, d));
     const float lesser_high = fminf(fmaxf(a, b), fmaxf(c, d));

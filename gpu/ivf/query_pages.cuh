@@ -18,7 +18,8 @@ __device__ inline DirectoryEntry entry_of(const ListsView& lists, uint32_t first
 }
 
 /// Whether a row of a page is live, and is in a mask that may be null.
-__device__ inline bool is_kept(const ListsView& lists, const DirectoryEntry& entry, uint32_t row, const uint32_t* mask) {
+__device__ inline bool is_kept(const ListsView& lists, const DirectoryEntry& entry, uint32_t row,
+                               const uint32_t* mask) {
   if ((entry.live >> row & 1) == 0) return false;
   if (mask == nullptr) return true;
   const uint32_t key = __ldg(lists.keys_of(entry.page) + row);
@@ -73,14 +74,18 @@ class QueryPages {
   };
 
   __device__ QueryPages(const ListSearch& search, uint32_t query)
-      : search_(search), query_(query), probes_(search.query_plans[query].probes), count_(search.query_plans[query].pages) {}
+      : search_(search),
+        query_(query),
+        probes_(search.query_plans[query].probes),
+        count_(search.query_plans[query].pages) {}
 
   __device__ uint32_t probes() const { return probes_; }
   __device__ uint32_t count() const { return count_; }
   /// Null if the query is not screened.
   __device__ PageBounds* bounds() const {
-    return search_.bounds != nullptr && count_ <= search_.max_pages ? search_.bounds + size_t{query_} * search_.max_pages
-                                                                    : nullptr;
+    return search_.bounds != nullptr && count_ <= search_.max_pages
+               ? search_.bounds + size_t{query_} * search_.max_pages
+               : nullptr;
   }
 
   __device__ Found find(uint32_t number) const {

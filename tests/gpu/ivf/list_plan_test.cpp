@@ -15,6 +15,15 @@ ListShape even_lists(int dim, uint32_t rows, uint32_t lists, uint32_t nprobe, in
   shape.scan.rows = rows;
   shape.scan.probes = nprobe;
   shape.scan.max_pages = nprobe * ceil_div(rows / lists, kPageRows);
+  shape.scan.pages = shape.scan.entries = lists * ceil_div(rows / lists, kPageRows);
+  shape.int8_width = int8_width_for(dim);
+  return shape;
+}
+
+/// With one mask that keeps `kept` rows.
+ListShape masked(ListShape shape, uint32_t kept) {
+  shape.scan.budget = {shape.scan.rows, shape.scan.rows / shape.lists * shape.scan.probes};
+  shape.masks = {1, kept, static_cast<double>(kept)};
   return shape;
 }
 
@@ -23,21 +32,39 @@ size_t scratch_of(const ListShape& shape, const ListPlan& plan) { return ListWor
 TEST(ListPlans, ScreenABatchAndSpreadALoneQueryOverBlocks) {
   for (const Card& card : kListCards) {
     const ListPlan lone = plan_lists(even_lists(128, 1'000'000, 4096, 32, 1, 10), card, kPlenty);
-    EXPECT_EQ(lone.teams, 0U);
+    EXPECT_EQ(lone.path.screen, ListScreen::none);
+    EXPECT_TRUE(lone.path.chooses);
     EXPECT_GT(lone.slices, 1U);
     EXPECT_LE(lone.slices, 4 * card.multiprocessors);
     const ListPlan batch = plan_lists(even_lists(128, 1'000'000, 4096, 32, 10'000, 10), card, kPlenty);
-    EXPECT_EQ(batch.teams, 4U);
+    EXPECT_EQ(batch.path.screen, ListScreen::int8_by_list);
+    EXPECT_TRUE(batch.path.defers);
     EXPECT_EQ(batch.slices, 1U);
     EXPECT_EQ(batch.batch, 10'000U);
     EXPECT_LT(batch.centroid_plan.batch, batch.batch) << "the upload should overlap with choosing lists";
   }
 }
 
+TEST(ListPlans, ScreenByQueryUnlessQueriesShareLists) {
+  const auto screen = [](const ListShape& shape) { return plan_lists(shape, kListCards[0], kPlenty).path.screen; };
+  EXPECT_EQ(screen(even_lists(384, 10'000'000, 16'384, 256, 1, 10)), ListScreen::int8_by_query);
+  EXPECT_EQ(screen(even_lists(128, 10'000'000, 16'384, 256, 256, 10)), ListScreen::int8_by_list);
+  EXPECT_EQ(screen(even_lists(16, 10'000'000, 16'384, 256, 256, 10)), ListScreen::half);
+}
+
+TEST(ListPlans, GatherTheRowsOfNarrowMasksOnly) {
+  const ListShape shape = even_lists(128, 10'000'000, 16'384, 32, 10'000, 10);
+  EXPECT_FALSE(plan_lists(masked(shape, 5'000'000), kListCards[0], kPlenty).path.gathers);
+  EXPECT_TRUE(plan_lists(masked(shape, 100'000), kListCards[0], kPlenty).path.gathers);
+  const ListPlan narrow = plan_lists(masked(shape, 1'000), kListCards[0], kPlenty);
+  EXPECT_TRUE(narrow.path.gathers);
+  EXPECT_LT(scratch_of(masked(shape, 1'000), narrow), size_t{32} << 20) << "no centroid needs a distance";
+}
+
 TEST(ListPlans, NeverScreenUnderAHammingFilter) {
   ListShape shape = even_lists(128, 1'000'000, 4096, 32, 10'000, 10);
   shape.scan.hamming.ht = 20;
-  EXPECT_EQ(plan_lists(shape, kListCards[0], kPlenty).teams, 0U);
+  EXPECT_EQ(plan_lists(shape, kListCards[0], kPlenty).path.screen, ListScreen::none);
 }
 
 TEST(ListPlans, FitTheirRoomUnlessOneQueryDoesNot) {
@@ -51,8 +78,9 @@ TEST(ListPlans, FitTheirRoomUnlessOneQueryDoesNot) {
             const ListPlan plan = plan_lists(shape, card, room);
             ASSERT_GE(plan.batch, 1U);
             ASSERT_LE(plan.batch, queries);
-            ASSERT_LE(plan.centroid_plan.batch, plan.batch);
-            ASSERT_TRUE(scratch_of(shape, plan) <= room || (plan.batch == 1 && plan.slices == 1 && plan.teams == 0));
+            ASSERT_LE(plan.piece, plan.batch);
+            ASSERT_TRUE(scratch_of(shape, plan) <= room ||
+                        (plan.batch == 1 && plan.slices == 1 && plan.path.screen == ListScreen::none));
           }
         }
       }

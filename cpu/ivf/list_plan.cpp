@@ -1,0 +1,80 @@
+#include "cpu/ivf/list_plan.hpp"
+
+#include "core/base/bump_allocator.hpp"
+#include "core/base/parallel.hpp"
+#include "core/quantize/codecs.hpp"
+#include "cpu/ivf/query_table.hpp"
+#include "cpu/simd/kernels.hpp"
+
+namespace nearside::cpu {
+namespace {
+
+constexpr double kListValuesPerThread = 1 << 18;
+constexpr size_t kQueryTileBytes = size_t{8} << 20;
+constexpr int64_t kTabledTile = 64;
+
+// Under masks.
+constexpr double kMinPagedShare = 0.25;         // Of rows kept, for the scans that take whole pages.
+constexpr double kProbeMargin = 1.5;            // Over the lists that a query is likely to need.
+constexpr int64_t kListsPerSearchedProbe = 16;  // With more probes, it is quicker to rank every centroid.
+
+}  // namespace
+
+ListScratch::ListScratch(const ListsView& view, const ListPlan& plan, std::byte* block) {
+  BumpAllocator arena(block);
+  const auto tile = static_cast<size_t>(plan.tile);
+  const auto dim = static_cast<size_t>(view.quantizer.dim);
+  queries = arena.take<float>(tile * dim);
+  probed = arena.take<int64_t>(tile * plan.probes);
+  probe_distances = arena.take<float>(tile * plan.probes);
+  visits = arena.take<ListVisit>(plan.max_visits());
+  further = arena.take<Key>(plan.more_lists);
+  keys = arena.take<Key>(tile * plan.keys);
+  best = arena.take<Best>(tile);
+  likely = arena.take<Key>(plan.likely_keys());
+  decoded = arena.take<float>(has_codec<Float32Codec>(view.quantizer) ? 0 : kPageRows * dim);
+  table = arena.take<std::byte>(plan.tabled ? QueryTable::bytes(view.quantizer) : 0);
+  bytes = arena.used();
+}
+
+ListPlan plan_lists(const ListsView& view, int64_t lists, const ListScan& scan, const Search& search, double share,
+                    size_t room) {
+  const int64_t queries = search.queries.count;
+  const double rows = std::min<double>(scan.rows * share, double{kPageRows} * scan.max_pages);
+  ListPlan plan;
+  plan.keys = std::clamp<size_t>(scan.max_scanned(), 1, search.k);
+  plan.visits = plan.probes = scan.probes;
+  if (scan.budget.max_rows > 0) {
+    plan.more_lists = lists;
+    const double likely = std::min<double>(kProbeMargin * scan.probes / share, lists);
+    plan.visits = share * scan.rows <= scan.budget.all_rows ? 1 : static_cast<size_t>(likely);
+    if (likely * kListsPerSearchedProbe <= lists) plan.probes = static_cast<uint32_t>(likely);
+  }
+  const bool product = has_codec<ProductCodec>(view.quantizer);
+  // Scalar codes are quicker to decode once for a list that many queries visit.
+  plan.tabled = QueryTable::serves(view) && (product || queries * scan.probes < 4 * lists) && share >= kMinPagedShare;
+  plan.packed = share < kMinPagedShare;
+  const double values =
+      static_cast<double>(queries) * rows * (plan.tabled && product ? 4 * view.quantizer.fields : view.quantizer.dim);
+  // Each thread that shares a query fills that query's table for itself.
+  const double table = plan.tabled && product ? static_cast<double>(view.quantizer.levels()) * view.quantizer.dim : 0;
+  plan.threads = static_cast<int>(std::clamp<double>(values / (kListValuesPerThread + table), 1, parallel_width()));
+  const size_t query_bytes = sizeof(float) * view.quantizer.dim + (sizeof(int64_t) + sizeof(float)) * plan.probes +
+                             sizeof(ListVisit) * plan.visits + sizeof(Key) * plan.keys;
+  int64_t max_tile =
+      plan.tabled ? kTabledTile : static_cast<int64_t>(std::max<size_t>(kQueryTileBytes / query_bytes, 1));
+  for (;;) {
+    plan.by_pages = queries < plan.threads && queries <= max_tile;
+    plan.tile = plan.by_pages ? queries : ceil_div(queries, round_up(ceil_div(queries, max_tile), plan.threads));
+    // The rest is left to the search of the centroids, and to calls that run beside this one.
+    if (ListScratch(view, plan, nullptr).bytes * plan.threads <= room / 4) return plan;
+    if (plan.tile == 1 && plan.threads == 1) return plan;
+    if (plan.tile > 1) {
+      max_tile = plan.tile / 2;
+    } else {
+      plan.threads /= 2;
+    }
+  }
+}
+
+}  // namespace nearside::cpu

@@ -1,0 +1,126 @@
+#include "gpu/ivf/probed_lists.hpp"
+
+#include <unordered_set>
+
+#include "gpu/flat/batch_kernels.hpp"
+
+namespace nearside::gpu {
+namespace {
+
+/// Larger batches gain nothing from launching a kernel before the last has ended.
+constexpr uint32_t kMaxOverlappedBatch = 1024;
+
+MaskShape shape_of(std::span<const RowMask> masks, uint32_t rows) {
+  MaskShape shape;
+  std::unordered_set<const uint32_t*> different;
+  for (const RowMask& mask : masks) {
+    different.insert(mask.resident != nullptr ? mask.resident : mask.host);
+    const uint32_t kept = std::min(mask.selected.value_or(rows), rows);
+    shape.most = std::max(shape.most, kept);
+    shape.mean += kept / static_cast<double>(masks.size());
+  }
+  shape.count = static_cast<uint32_t>(different.size());
+  return shape;
+}
+
+}  // namespace
+
+ProbedLists::ProbedLists(Gpu& gpu, const Lists& lists, const ListScan& scan, std::span<const RowMask> masks,
+                         std::optional<ListPath> path)
+    : gpu_(gpu), lists_(lists), shape_{{}, lists.centroids.rows, scan, lists.view.int8_width}, path_(path) {
+  if (scan.budget.max_rows > 0) shape_.masks = shape_of(masks, scan.rows);
+}
+
+SearchTarget ProbedLists::target() const {
+  const ListScan& scan = shape_.scan;
+  SearchTarget target;
+  target.store = {nullptr, scan.rows, Geometry::of(lists_.view.quantizer.dim), lists_.view.metric, {}, scan.keys};
+  target.max_results = scan.max_scanned();
+  target.ordered = scan.chosen != nullptr;
+  return target;
+}
+
+size_t ProbedLists::plan(const SearchShape& shape, size_t room) {
+  shape_.search = shape;
+  plan_ = path_ ? plan_list_path(shape_, gpu_.card, *path_, static_cast<uint32_t>(shape.queries), room)
+                : plan_lists(shape_, gpu_.card, room);
+  return ListWorkspace(shape_, plan_, nullptr).bytes;
+}
+
+Staging ProbedLists::start(const SearchShape& /*shape*/, std::byte* block) {
+  ListSearch& search = space_.emplace(shape_, plan_, block).search;
+  search.context.store = lists_.centroids;
+  search.lists = lists_.view;
+  search.int8 = plan_.path.gathers ? Int8Pages{search.selections.pages, 0, plan_.int8_width}
+                                   : Int8Pages{lists_.view.pages, lists_.view.int8_offset(), plan_.int8_width,
+                                               lists_.view.inverse_norms};
+  search.measure =
+      !plan_.path.gathers && (shape_.scan.chosen != nullptr || lists_.centroids.metric != lists_.view.metric);
+  if (!plan_.path.chooses) centroid_space_.emplace(plan_.centroid_shape, plan_.centroid_plan, space_->centroid_block);
+  return space_->staging;
+}
+
+void ProbedLists::accept(const KernelQueue& queue, const Rows& piece, uint32_t offset) {
+  const ListSearch& search = space_->search;
+  QueryPiece queries{search, piece, offset};
+  if (plan_.path.chooses) {
+    launch_code_queries(queue, queries);
+    if (search.centroid_costs != nullptr) launch_rank_centroids(gpu_.overlapping(queue), queries);
+    return;
+  }
+  const size_t first = size_t{offset} * search.probes;
+  SearchContext nearest{lists_.centroids, centroid_space_->queries, {}, nullptr};
+  nearest.queries.count = static_cast<uint32_t>(piece.count);
+  nearest.queries.vectors = search.vector(offset);
+  nearest.results.distances = {search.probe_distances + first, search.probes};
+  nearest.results.labels = {search.probed + first, search.probes};
+  const BatchKernels kernels(gpu_, queue, plan_.centroid_plan, *centroid_space_, nearest);
+  shape_.scan.chosen != nullptr ? kernels.prepare(piece) : kernels.run(piece);
+  queries.source.data = nullptr;
+  if (plan_.path.screen != ListScreen::none) launch_code_queries(gpu_.overlapping(queue), queries);
+}
+
+void ProbedLists::answer(const KernelQueue& queue, const SearchContext& batch, int64_t first) {
+  const ListScan& scan = shape_.scan;
+  ListSearch search = space_->search;
+  search.context = batch;
+  search.context.store = lists_.centroids;
+  search.context.queries.vectors = space_->search.context.queries.vectors;
+  if (scan.chosen != nullptr) search.probed = const_cast<int64_t*>(scan.chosen) + first * scan.probes;
+  search.hamming = scan.hamming;
+  if (scan.hamming.ht > 0) search.hamming.codes += first * scan.probes * lists_.view.quantizer.bytes();
+  if (const Selections& selections = search.selections; selections.capacity > 0) {
+    if (first == 0 || selections.masks != nullptr) launch_select_rows(queue, search);
+    search.lists.heads = selections.heads;
+    search.lists.directory = selections.directory;
+    search.context.queries.shared_mask = nullptr;
+    search.context.queries.masks = nullptr;
+  }
+  const KernelQueue next =
+      knob("LISTS_PDL", batch.queries.count <= kMaxOverlappedBatch) ? gpu_.overlapping(queue) : queue;
+  plan_.path.chooses ? launch_choose_lists(next, search) : launch_plan_probes(next, search);
+  screen_and_rank(next, search);
+}
+
+void ProbedLists::screen_and_rank(const KernelQueue& queue, ListSearch& search) const {
+  const ListScreen screen = plan_.path.screen;
+  if (screen == ListScreen::int8_by_query) launch_screen_by_query(queue, search, plan_.scan_blocks);
+  if (screen == ListScreen::int8_by_list) {
+    search.item_shape = plan_.int8_items;
+    launch_invert_probes(queue, search);
+    launch_screen_by_list(queue, search, max_int8_shared_bytes(gpu_.card));
+  }
+  if (plan_.path.defers) {
+    launch_rank_lists(queue, search);
+    search.visit_counts = std::exchange(search.deferred_counts, nullptr);
+    search.only_deferred = true;
+  }
+  if (screen == ListScreen::half || plan_.path.defers) {
+    search.item_shape = plan_.half_items;
+    launch_invert_probes(queue, search);
+    launch_screen_halves(queue, search);
+  }
+  launch_rank_lists(queue, search);
+}
+
+}  // namespace nearside::gpu
