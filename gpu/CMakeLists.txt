@@ -23,7 +23,8 @@ endfunction()
 add_kernels(flat flat/exact flat/few flat/prepare flat/refine select/slot_masks store/encode store/move_rows)
 add_kernels(screen flat/screen flat/tiled_scan)
 add_kernels(cell flat/cell_order flat/cell_screen flat/cell_visits)
-add_kernels(list ivf/list_probes ivf/list_rank ivf/list_rows ivf/list_screen)
+add_kernels(list ivf/int8_screen ivf/list_choice ivf/list_probes ivf/list_rank ivf/list_rows ivf/list_screen
+  ivf/list_selection)
 add_kernels(code codes/code_prepare codes/code_rank codes/code_screen)
 add_kernels(training dense/cross dense/dense dense/group select/pick)
 
