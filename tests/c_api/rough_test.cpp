@@ -7,9 +7,9 @@ namespace nearside::abi {
 namespace {
 
 /// An IDMap2 index, and the rows that it should have in the order that decides ties.
-class Modelled {
+class RoughModel {
  public:
-  Modelled(Index index, Measure measure, int dim) : index_(std::move(index)), measure_(measure), rows_(0, dim) {}
+  RoughModel(Index index, Measure measure, int dim) : index_(std::move(index)), measure_(measure), rows_(0, dim) {}
 
   void append(const Matrix& rows) {
     const Ids ids = run_of(next_id_, rows.rows);
@@ -90,7 +90,7 @@ TEST_P(Rough, EveryKindEqualsThePlainLoopThroughAddsUpsertsAndRemovals) {
     SCOPED_TRACE(testing::Message() << generator.name << ", d " << dim << ", measure " << static_cast<int>(measure));
     const int64_t rows = scaled(8'000);
     const Dataset data = support::make_dataset(generator, {rows + 1'000, dim, scaled(16)}, random.bits());
-    Modelled model(empty_index(dim, measure, "IDMap2,"), measure, dim);
+    RoughModel model(empty_index(dim, measure, "IDMap2,"), measure, dim);
     model.append(data.base.slice(0, rows));
     model.check(data.queries, 10);
     model.check(data.queries.slice(0, 1), 5);
@@ -111,7 +111,7 @@ TEST_P(Rough, MixedKindsEqualThePlainLoopAsTheDataDrifts) {
   Random random(setting("NEARSIDE_SEED", 2));
   for (const Measure measure : {Measure::l2, Measure::inner_product}) {
     const int dim = on_gpu() ? 96 : 8;
-    Modelled model(empty_index(dim, measure, "IDMap2,"), measure, dim);
+    RoughModel model(empty_index(dim, measure, "IDMap2,"), measure, dim);
     Matrix queries(0, dim);
     for (int era = 0; era < 8; ++era) {
       const support::Generator& generator =
