@@ -4,8 +4,8 @@
 #include <span>
 #include <variant>
 
-#include "core/indexes/store_engine.hpp"
 #include "core/lists/list_store.hpp"
+#include "core/serving/store_engine.hpp"
 
 namespace nearside {
 

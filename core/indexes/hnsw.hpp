@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/graph/graph_walk.hpp"
-#include "core/indexes/store_engine.hpp"
+#include "core/serving/store_engine.hpp"
 
 namespace nearside {
 

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "core/indexes/store_engine.hpp"
 #include "core/lists/list_store.hpp"
+#include "core/serving/store_engine.hpp"
 
 namespace nearside {
 

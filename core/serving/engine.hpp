@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "core/ids/row_ids.hpp"
-#include "core/serving/records.hpp"
+#include "core/store/records.hpp"
 #include "core/store/tile_store.hpp"
 
 namespace nearside {
