@@ -6,7 +6,7 @@
 #include "c_api/faiss/ivf_handle.hpp"
 #include "c_api/support/arguments.hpp"
 #include "core/backend/caller_arrays.hpp"
-#include "core/indexes/ivf_subsets.hpp"
+#include "core/indexes/ivf.hpp"
 #include "core/quantize/kmeans.hpp"
 #include "faiss/c_api/IndexBinaryIVF_c.h"
 #include "faiss/c_api/IndexIVFFlat_c.h"

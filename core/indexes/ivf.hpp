@@ -122,6 +122,9 @@ class Ivf final : public CodedEngine {
   DirectMap direct_map_ = DirectMap::none;
 };
 
+/// A predicate for the rows that faiss_IndexIVF_copy_subset_to() copies. The index must be trained.
+Ivf::Wanted subset_of(const Ivf& ivf, int type, int64_t a1, int64_t a2);
+
 /// Whether the ids are 0, 1, 2, ... in some order.
 bool is_permutation_of_positions(std::span<const int64_t> ids);
 

@@ -234,12 +234,21 @@ TEST_P(Stopping, NoCallbackCanWaitForASearchThatItHoldsUp) {
   EXPECT_EQ(shared.label, 7);
 
   const Index lists = trained("IVF2,PQ2x2", rows);
+  // Training holds up no search, so an earlier search's callback does.
+  std::promise<void> release;
+  std::future<void> released = release.get_future();
+  const auto hold = [](void* context, nearside_status, const char*) {
+    static_cast<std::future<void>*>(context)->wait();
+  };
+  idx_t earlier = -1;
+  must(nearside_index_submit_with_callback(lists, 1, rows.row(0), 1, nullptr, &earlier, nullptr, hold, &released));
   Request request;
   const Reentering options([&] {
     if (request == nullptr) must(nearside_index_submit(lists, 1, rows.row(0), 1, nullptr, &label, {}, request.out()));
     expect_invalid(nearside_request_wait(request), "a callback cannot use an index");
   });
-  must(nearside_index_train(lists, rows.rows, rows.row(0), &options));
+  EXPECT_EQ(nearside_index_train(lists, rows.rows, rows.row(0), &options), NEARSIDE_OK);
+  release.set_value();
   must(nearside_request_wait(request));
 }
 
