@@ -181,9 +181,9 @@ void add_benchmarks(Shelf& shelf, int device, const std::string& description, in
   if (!largest || description.starts_with("IDMap")) return;
 
   for (const std::string beside : {"nothing", "write", "batch", "batch+write", "save", "save+write"}) {
-    add("query_beside/" + beside, gpu ? 400 : 200, [=](benchmark::State& state, LiveIndex& index) {
+    add("query_beside/" + beside, gpu ? 300 : 200, [=](benchmark::State& state, LiveIndex& index) {
       std::vector<std::function<void()>> tasks;
-      if (beside.starts_with("batch")) tasks.emplace_back([&] { index.search(gpu ? 50'000 : 2'000); });
+      if (beside.starts_with("batch")) tasks.emplace_back([&] { index.search(gpu ? 20'000 : 2'000); });
       if (beside.starts_with("save")) tasks.emplace_back([&] { index.save(); });
       if (beside.ends_with("write")) {
         tasks.emplace_back([&] {

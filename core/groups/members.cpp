@@ -170,18 +170,20 @@ void Group::attach(std::shared_ptr<Link> link, Origin origin) {
 std::shared_ptr<Group::Link> Group::detach(const Index& index) {
   const auto found = std::ranges::find(members_, &index, [](const Member& member) { return &member.index(); });
   require(found != members_.end(), member_noun(), " is not in the index");
-  const Member leaving = *found;
-  leaving.link->current_snapshot = 0;
+  const bool takes_rows = mode_ == Mode::shards || members_.size() == 1;
+  const std::vector<int64_t> keys = takes_rows ? found->placement.rows.group_keys() : std::vector<int64_t>();
+  std::shared_ptr<Link> link = found->link;
+  link->current_snapshot = 0;
   {
     const std::lock_guard lock(members_mutex_);
     members_.erase(found);
   }
-  if (leaving.placement.rows.live() > 0 && (mode_ == Mode::shards || members_.empty())) {
+  if (!keys.empty()) {
     const bool keep = std::ranges::any_of(members_, [](const Member& member) { return member.placement.labelled; });
-    ids_.erase(leaving.placement.rows.group_keys(), keep ? IdPolicy::keep_ids : IdPolicy::renumber);
+    ids_.erase(keys, keep ? IdPolicy::keep_ids : IdPolicy::renumber);
   }
   follow_members();
-  return leaving.link;
+  return link;
 }
 
 void Group::set_successive(bool successive) {
