@@ -294,14 +294,43 @@ TEST_P(HammingFilter, KeepsTheCodesThatAreFewerBitsAway) {
       EXPECT_NE(expected.labels, unfiltered.labels);
       expect_same(search(index, queries, 30), expected);
       expect_same(search(copy_to(index, NEARSIDE_DEVICE_CPU, resources), queries, 30), expected);
-      expect_same(search_among(index, queries, 30, select_range(0, 200)),
-                  nearest(measure, vectors_of(index), queries, 30,
-                          [&](int64_t query, int64_t row) { return row < 200 && passes(query, row); }));
+      // A filter as narrow as this makes a query probe every list.
+      const Found among = search_among(index, queries, 30, select_range(0, 120));
+      if (skipped > 0) adjust(index, "nprobe=3");
+      expect_same(among, skipped > 0
+                             ? search_among(index, queries, 30, select_range(0, 120))
+                             : nearest(measure, vectors_of(index), queries, 30,
+                                       [&](int64_t query, int64_t row) { return row < 120 && passes(query, row); }));
+      if (skipped > 0) adjust(index, "nprobe=1");
       for (const int off : {0, 8 * (bytes - skipped), 2'048}) {
         adjust(index, "ht=3,ht=" + std::to_string(off));
         expect_same(search(index, queries, 30), unfiltered);
       }
     }
+  }
+}
+
+TEST_P(HammingFilter, ProbesOnUnderAFilterAsOtherSearchesDo) {
+  const Matrix rows = gaussian_matrix(2'000, 8, 6);
+  Matrix queries = gaussian_matrix(9, 8, 7);
+  queries.row(4)[3] = NAN;
+  const Index index = filled("IVF20,PQ4x4", rows);
+  const std::array filters{prepare(index, select_range(0, 50)), prepare(index, select_range(0, 700))};
+  const std::array<const nearside_filter*, 9> each{filters[0], filters[1], filters[1], nullptr, filters[1],
+                                                   filters[1], filters[0], nullptr,    nullptr};
+  Options options;
+  options.filters = each.data();
+  options.filter_count = each.size();
+  const auto found = [&](const std::string& settings, int64_t query) {
+    adjust(index, settings);
+    const Ids labels = part_of(search(index, queries, rows.rows, options), query, 1, rows.rows).labels;
+    return std::set(labels.begin(), labels.end());
+  };
+  for (int64_t query = 0; query < queries.rows; ++query) {
+    std::set<idx_t> expected;
+    std::ranges::set_intersection(found("nprobe=2,ht=0", query), found("nprobe=20,ht=8", query),
+                                  std::inserter(expected, expected.end()));
+    EXPECT_EQ(found("nprobe=2,ht=8", query), expected) << query;
   }
 }
 

@@ -2,6 +2,8 @@
 #include <gmock/gmock.h>
 
 #include <map>
+#include <numeric>
+#include <set>
 
 #include "tests/c_api/approximate.hpp"
 
@@ -22,14 +24,32 @@ class Oracle {
     }
   }
 
-  Found find(const Matrix& queries, int64_t k, int64_t probes, const support::Filter& allowed = {}) const {
+  /// Under a filter it probes on, until it has seen as many rows that are allowed as its `probes` lists hold.
+  Found find(const Matrix& queries, int64_t k, int64_t probes, const support::Filter& allowed = {},
+             int64_t max_codes = INT64_MAX) const {
     if (!ivf_) return nearest(measure_of(index_), vectors_, queries, k, allowed);
     const FaissIndex* quantizer = faiss_IndexIVF_quantizer(index_);
     const int64_t lists = faiss_Index_ntotal(quantizer);
-    const Found probed = nearest(measure_of(quantizer), vectors_of(quantizer), queries, std::min(probes, lists));
+    probes = std::min(probes, lists);
+    const Found order = nearest(measure_of(quantizer), vectors_of(quantizer), queries, lists);
     std::vector<bool> open(queries.rows * lists);
-    for (int64_t i = 0; i < std::ssize(probed.labels); ++i) {
-      if (probed.labels[i] >= 0) open[i / probed.k * lists + probed.labels[i]] = true;
+    for (int64_t query = 0; query < queries.rows; ++query) {
+      const std::span own = std::span(order.labels).subspan(query * lists, lists);
+      if (own[0] < 0) continue;
+      Ids sizes(lists);
+      Ids selected(lists);
+      for (int64_t row = 0; row < vectors_.rows; ++row) {
+        ++sizes[lists_[row]];
+        selected[lists_[row]] += !allowed || allowed(query, row) ? 1 : 0;
+      }
+      int64_t left = 0;
+      for (const idx_t list : own.first(probes)) left += sizes[list];
+      const int64_t usual = std::min(vectors_.rows * probes / lists, max_codes);
+      left = std::reduce(selected.begin(), selected.end()) <= usual ? INT64_MAX : std::min(left, max_codes);
+      for (const idx_t list : own) {
+        open[query * lists + list] = left > 0;
+        left -= selected[list];
+      }
     }
     return nearest(measure_of(index_), vectors_, queries, k, [&](int64_t query, int64_t row) {
       return open[query * lists + lists_[row]] && (!allowed || allowed(query, row));
@@ -201,30 +221,82 @@ TEST_P(Lists, KeepTheCentroidsThatTheyWereGiven) {
   EXPECT_THAT(search(index, points({49, 1e6}), 2).labels, ElementsAre(49, 48, -1, -1));
 }
 
-TEST_P(Lists, AreExactUnderFiltersThatKeepAnyShare) {
+TEST_P(Lists, ProbeOnUnderFiltersThatKeepAnyShare) {
   const Dataset data = make_dataset("clusters", {6'000, 32, batch_for(3'000, 32)}, 8);
   const Matrix few = data.queries.slice(0, 20);
-  for (const std::string code : {"Flat", "PQ8x4"}) {
-    const Index index = filled("IVF8," + code, data.base);
+  constexpr std::array kShares{0.0, 0.001, 0.05, 0.2, 0.5, 0.99};
+  for (const auto& [description, measure] : {std::pair{"IVF8,Flat", Measure::l2},
+                                             {"IVF300,Flat", Measure::inner_product},
+                                             {"IVF200,SQ8", Measure::l2},
+                                             {"IVF8,PQ8x4", Measure::inner_product},
+                                             {"IVF60,PQ8x4", Measure::l2}}) {
+    SCOPED_TRACE(description);
+    const Index index = filled(description, data.base, measure);
     faiss_IndexIVF_set_nprobe(index, 4);
     const Oracle oracle(index);
     std::vector<Bitmap> bitmaps;
     std::vector<Filter> filters;
-    for (const double share : {0.0, 0.001, 0.05, 0.5, 0.99}) {
+    for (const double share : kShares) {
       const Bitmap& bitmap = bitmaps.emplace_back(data.base.rows, share, 1);
       filters.push_back(prepare(index, bitmap.selector()));
-      const Found expected = oracle.find(few, 10, 4, [&](int64_t, int64_t row) { return bitmap.has(row); });
+      const auto allowed = [&](int64_t, int64_t row) { return bitmap.has(row); };
+      const Found expected = oracle.find(few, 10, 4, allowed);
       expect_same(part_of(search_among(index, data.queries, 10, bitmap.selector()), 0, few.rows, 10), expected);
       expect_same(search_with(index, few.slice(0, 1), 10, probing(4, 0, bitmap.selector())),
                   part_of(expected, 0, 1, 10));
+      expect_same(search_with(index, few, 100, probing(4, 50, bitmap.selector())),
+                  oracle.find(few, 100, 4, allowed, 50));
     }
+    // Every seventh query has no filter.
     std::vector<const nearside_filter*> each(data.queries.rows);
-    for (size_t query = 0; query < each.size(); ++query) each[query] = filters[query % filters.size()];
+    for (size_t query = 0; query < each.size(); ++query) each[query] = query % 7 < 6 ? +filters[query % 7] : nullptr;
     Options options;
     options.filters = each.data();
     options.filter_count = each.size();
-    expect_same(part_of(search(index, data.queries, 10, options), 0, few.rows, 10),
-                oracle.find(few, 10, 4, [&](int64_t query, int64_t row) { return bitmaps[query % 5].has(row); }));
+    const auto allowed = [&](int64_t query, int64_t row) { return query % 7 == 6 || bitmaps[query % 7].has(row); };
+    expect_same(part_of(search(index, data.queries, 10, options), 0, few.rows, 10), oracle.find(few, 10, 4, allowed));
+    const Parameters limited = probing(4, 50);
+    options.params = limited;
+    options.filter_count = few.rows;
+    const Found found = search(index, few, 100, options);
+    expect_same(part_of(found, 6, 1, 100), search_with(index, few.slice(6, 1), 100, limited));
+    expect_same(part_of(found, 7, 6, 100), oracle.find(few.slice(7, 6), 100, 4, allowed, 50));
+  }
+}
+
+TEST_P(Lists, FindASmallTenantsNeighbours) {
+  Dataset data = make_dataset("gaussian", {20'000, 16, 40}, 1);
+  Random random(2);
+  support::reshape::around_centres(data, random, 200, 0.3F);
+  const Index index = filled("IVF128,Flat", data.base);
+  adjust(index, "nprobe=8");
+  const double unfiltered = recall(search(index, data.queries, 10), nearest(Measure::l2, data.base, data.queries, 10));
+  for (const int64_t members : {15, 800, 5'000}) {
+    std::set<idx_t> ids;
+    while (std::ssize(ids) < members) ids.insert(random.below(data.base.rows));
+    const Found found = search_among(index, data.queries, 10, select_ids({ids.begin(), ids.end()}));
+    const Found truth =
+        nearest(Measure::l2, data.base, data.queries, 10, [&](int64_t, int64_t row) { return ids.contains(row); });
+    EXPECT_GE(recall(found, truth), std::max(unfiltered, 0.9)) << members;
+    EXPECT_THAT(found.labels, testing::Each(testing::Ge(0))) << members;
+  }
+}
+
+// A copy has no dead rows and other pages, and is on the CPU.
+TEST_P(Lists, ProbeOnByLiveRowsAloneAndAsFarAsATenantLies) {
+  const Dataset data = make_dataset("best_last", {8'000, 32, on_gpu() ? 1'500 : 12}, 1);
+  for (const std::string description : {"IVF100,Flat", "IDMap,IVF100,PQ8x4", "IVF100,SQ6,RFlat"}) {
+    SCOPED_TRACE(description);
+    const Index index = trained(description, data.base);
+    add(index, data.base, description.starts_with("IDMap") ? run_of(0, data.base.rows) : Ids());
+    adjust(index, "nprobe=3");
+    remove_ids(index, Bitmap(data.base.rows, 0.1, 1).selector());
+    const Index copy = copy_to(index, NEARSIDE_DEVICE_CPU, resources);
+    for (const idx_t end : {200, 250, 900, 5'000}) {
+      const Found found = search_among(index, data.queries, 10, select_range(0, end));
+      EXPECT_THAT(found.labels, testing::Each(testing::Ge(0)));
+      expect_same(found, search_among(copy, data.queries, 10, select_range(0, end)));
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 /*
  * What all IVF indexes can do. Each vector is in the list of its nearest centroid, and a search scans the lists of the
  * query's `nprobe` nearest. Within those it is exact, for the vectors as faiss_Index_reconstruct() gives them.
+ * Under a selector it probes on, until it has scanned as many selected vectors as those lists hold in all.
  *
  * Vectors that are added with no ids get some that no vector has: those from ntotal on, or from past the greatest id
  * if that is more. Where they would pass INT64_MAX, they are the least free ones from ntotal on.
