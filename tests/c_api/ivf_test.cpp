@@ -132,6 +132,25 @@ TEST_P(IvfIds, OfBitsFollowThoseThatWereGiven) {
   EXPECT_THAT(labels, ElementsAre(2, 0, 3));
 }
 
+TEST_P(IvfIds, OfBitsAreAllFoundUnderANarrowSelector) {
+  Random random(1);
+  std::vector<uint8_t> rows(size_t{1'000} * 4);
+  for (uint8_t& byte : rows) byte = static_cast<uint8_t>(random.bits());
+  Parameters parameters;
+  const Selector few = select_range(100, 145);
+  must(faiss_SearchParametersIVF_new_with(parameters.out(), few, 1, 0));
+  const auto found_by = [&](const char* description) {
+    Owned<FaissIndexBinary, faiss_IndexBinary_free> index;
+    must(faiss_index_binary_factory(index.out(), 32, description));
+    must(faiss_IndexBinary_train(index, 1'000, rows.data()));
+    must(faiss_IndexBinary_add(index, 1'000, rows.data()));
+    std::pair found{Ids(30), std::vector<int32_t>(30)};
+    must(faiss_IndexBinary_search_with_params(index, 3, rows.data(), 10, parameters, found.second.data(), found.first.data()));
+    return found;
+  };
+  EXPECT_EQ(found_by("BIVF20"), found_by("BIVF1"));
+}
+
 NEARSIDE_ON_BOTH_BACKENDS(IvfIds);
 
 class CodeValues : public OnTrained {};
