@@ -259,31 +259,37 @@ class ListScanner {
   void scan_packed(std::span<const ListVisit> visits) {
     const SelectedRows& selection = (*selections_)[visits[0].selection];
     const bool all = visits[0].list == kAllLists;
-    Picked packed;
-    const auto flush = [&] {
-      spend(packed.count * visits.size());
-      counts_bits() ? count_packed_bits(packed, visits) : score(packed, visits, [](const ListVisit&) { return ~0U; });
-      packed.count = 0;
-    };
+    std::array<uint32_t, kPageRows> slots;
+    size_t count = 0;
     for (uint32_t list = all ? 0 : visits[0].list; list < (all ? centroids_.rows : visits[0].list + 1); ++list) {
       const ListHead head = view_.heads[list];
-      for (uint64_t first = 0; first < head.rows && selection.rows(list) > 0; first += kPageRows) {
-        const size_t entry = head.first + first / kPageRows;
+      const size_t end = selection.rows(list) > 0 ? head.first + ceil_div(size_t{head.rows}, kPageRows) : 0;
+      for (size_t entry = head.first; entry < end; ++entry) {
         uint32_t rows = selection.kept(entry);
         if (rows == 0 || entry % shares_ != share_) continue;
-        const Page& page = view_.pages[view_.directory[entry].page];
         for (; rows != 0; rows &= rows - 1) {
-          const size_t at = packed.count++;
-          packed.codes[at] = view_.code(page, std::countr_zero(rows));
-          packed.keys[at] = keys_of(page)[std::countr_zero(rows)];
-          packed.bits[at] = 1;
-          prefetch(packed.codes[at], view_.quantizer.stored_bytes());
-          if (!counts_bits()) decode_row(packed, at, base_of(page));
-          if (packed.count == kPageRows) flush();
+          slots[count++] = view_.directory[entry].page * kPageRows + std::countr_zero(rows);
+          if (count == kPageRows) score_slots({slots.data(), std::exchange(count, 0)}, visits);
         }
       }
     }
-    flush();
+    score_slots({slots.data(), count}, visits);
+  }
+
+  /// The rows lie apart, so all are asked for before any is read.
+  void score_slots(std::span<const uint32_t> slots, std::span<const ListVisit> visits) {
+    spend(slots.size() * visits.size());
+    Picked packed;
+    for (const uint32_t slot : slots) {
+      packed.codes[packed.count] = view_.code(view_.pages[slot / kPageRows], slot % kPageRows);
+      packed.keys[packed.count] = view_.keys[slot];
+      packed.bits[packed.count++] = 1;
+    }
+    for (size_t i = 0; i < packed.count; ++i)
+      prefetch(packed.codes[i], std::min(view_.quantizer.stored_bytes(), kBytesAhead));
+    if (counts_bits()) return count_packed_bits(packed, visits);
+    for (size_t i = 0; i < packed.count; ++i) decode_row(packed, i, base_of(view_.pages[slots[i] / kPageRows]));
+    score(packed, visits, [](const ListVisit&) { return ~0U; });
   }
 
   void count_packed_bits(const Picked& packed, std::span<const ListVisit> visits) {

@@ -7,13 +7,13 @@
 #include "core/backend/host_results.hpp"
 #include "core/ids/masks.hpp"
 #include "cpu/base/tasks.hpp"
+#include "cpu/simd/code_loops.hpp"
 
 namespace nearside::cpu {
 namespace {
 
 constexpr uint32_t kUnknownRows = UINT32_MAX;
-/// A mask with at most this many times ProbeBudget::all_rows sends a query to a good share of the lists.
-constexpr uint64_t kNarrowMaskFactor = 8;
+constexpr size_t kPagesAhead = 8;  // Whose keys are on their way, since the pages of a list lie apart.
 
 /// Calls visit(entry, live) for each page of a list, with the entry's index in the directory.
 template <typename Visit>
@@ -53,7 +53,13 @@ uint32_t SelectedRows::rows(uint32_t list) const {
   const std::atomic_ref known(rows_[list]);
   if (const uint32_t rows = known.load(std::memory_order_acquire); rows != kUnknownRows) return rows;
   uint32_t rows = 0;
+  size_t fetched = view_->heads[list].first;
+  const size_t end = mask_ != nullptr ? fetched + ceil_div(size_t{view_->heads[list].rows}, kPageRows) : 0;
   for_each_entry(*view_, list, [&](size_t entry, uint32_t live) {
+    for (; fetched < std::min(entry + kPagesAhead, end); ++fetched) {
+      const uint32_t* keys = view_->keys_of(view_->directory[fetched].page);
+      prefetch(reinterpret_cast<const uint8_t*>(keys), sizeof(uint32_t) * kPageRows);
+    }
     if (mask_ != nullptr) live = rows_in_mask(view_->keys_of(view_->directory[entry].page), live, mask_);
     std::atomic_ref(kept_[entry]).store(live, std::memory_order_relaxed);
     if (live != 0) rows += std::popcount(live);
@@ -94,10 +100,12 @@ void Selections::open(const Lists& lists, const ListScan& scan, uint32_t* memory
   for (const Mask& mask : masks_) {
     selections_.emplace_back(lists, mask.words, memory + selections_.size() * SelectedRows::size(lists, scan));
   }
+  // A mask this narrow sends one query through more lists than each thread has to count if all share the work.
+  const uint64_t narrow = uint64_t{all_rows} * parallel_width();
   for_each_run(std::ssize(masks_) * count, items_per_task(scan.rows / count + 1), [&](int64_t first, int64_t end) {
     options.check_deadline();
     for (int64_t i = first; i < end; ++i) {
-      if (masks_[i / count].selected <= kNarrowMaskFactor * all_rows) selections_[i / count].rows(i % count);
+      if (masks_[i / count].selected <= narrow) selections_[i / count].rows(i % count);
     }
   });
   for_each_index(std::ssize(masks_), 1, [&](int64_t number) {

@@ -145,7 +145,8 @@ TEST_P(IvfIds, OfBitsAreAllFoundUnderANarrowSelector) {
     must(faiss_IndexBinary_train(index, 1'000, rows.data()));
     must(faiss_IndexBinary_add(index, 1'000, rows.data()));
     std::pair found{Ids(30), std::vector<int32_t>(30)};
-    must(faiss_IndexBinary_search_with_params(index, 3, rows.data(), 10, parameters, found.second.data(), found.first.data()));
+    must(faiss_IndexBinary_search_with_params(index, 3, rows.data(), 10, parameters, found.second.data(),
+                                              found.first.data()));
     return found;
   };
   EXPECT_EQ(found_by("BIVF20"), found_by("BIVF1"));
