@@ -25,7 +25,7 @@ struct alignas(8) ListHead {
 
 struct alignas(8) DirectoryEntry {
   uint32_t page;
-  uint32_t live;  ///< A bit for each row.
+  uint32_t live;  ///< A bit for each row. Those past the end of the list are set, so that an add need not.
 };
 
 /// Of a page's int8 copy: a bias, a scale and `width` codes for each row.

@@ -53,6 +53,8 @@ struct Search {
   const int64_t* host_ids = nullptr;       ///< naming.ids on the host.
   const UserDistance* distance = nullptr;  ///< In place of the metric. Only for a GPU's tiles.
   float metric_argument = 0;
+  bool unscreened =
+      false;  ///< Asks for every row to be scored, which takes a GPU no further kernels and little scratch.
   SearchParams params = {};
   CallOptions options = {};
   /// Addresses that are known to be host memory, so that no layer has to ask CUDA about them again.

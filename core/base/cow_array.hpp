@@ -63,18 +63,13 @@ class CowArray {
   }
 
   /// The reference lasts until the array is next copied.
-  T& edit(size_t i) {
-    if (owner_.load(std::memory_order_relaxed) == 0) owner_.store(unique_stamp(), std::memory_order_relaxed);
-    Link* link = &root_;
-    for (int level = depth_; level > 0; --level) link = own<Link>(*link, kFanOut) + branch_of(i, level);
-    return own<T>(*link, page_items() * width_)[offset_of(i)];
-  }
+  T& edit(size_t i) { return *edit_run(i, 1); }
   /// Sets the items from `first` on to value(i), for a width of 1. They must exist.
   template <typename Value>
   void fill(size_t first, size_t count, Value value) {
     for (size_t i = first; i < first + count;) {
       const size_t end = std::min(first + count, (i | (page_items() - 1)) + 1);
-      for (T* item = &edit(i); i < end; ++i) *item++ = value(i);
+      for (T* item = edit_run(i, end - i); i < end; ++i) *item++ = value(i);
     }
   }
   void push_back(const T& value) {
@@ -96,11 +91,12 @@ class CowArray {
     size_ = size;
   }
 
-  /// Calls visit(first, count) for each page of items that both have, but may not share. It skips shared subtrees.
+  /// Calls visit(first, count) for runs of items, each within a page, that cover all where the two may differ up to the
+  /// end of the shorter. It skips shared subtrees, and the rest of a page that was copied from the other's and edited.
   template <typename Visit>
   void for_each_difference(const CowArray& other, Visit visit) const {
     const int depth = std::min(depth_, other.depth_);
-    compare(first_node_at(depth), other.first_node_at(depth), depth, 0, std::min(size_, other.size_), visit);
+    compare(first_link_at(depth), other.first_link_at(depth), depth, 0, std::min(size_, other.size_), visit);
   }
 
  private:
@@ -111,6 +107,8 @@ class CowArray {
   struct Link {
     std::shared_ptr<void> node;  ///< kFanOut links, or a page.
     uint64_t owner = 0;          ///< The array that has this stamp may edit the node in place.
+    uint64_t source = 0;         ///< The owner of the node that it was copied from, or 0.
+    uint32_t edited = 0;         ///< A bit for each 32nd of a page that has been edited since.
   };
 
   static const void* child(const void* branch, size_t i) {
@@ -120,29 +118,54 @@ class CowArray {
   size_t offset_of(size_t i) const { return (i & (page_items() - 1)) * width_; }
   size_t branch_of(size_t i, int level) const { return i >> (page_bits_ + (level - 1) * kFanOutBits) & (kFanOut - 1); }
 
+  int part_bits() const { return std::max(page_bits_ - 5, 0); }
+
+  /// The items lie in one page.
+  T* edit_run(size_t first, size_t count) {
+    if (owner_.load(std::memory_order_relaxed) == 0) owner_.store(unique_stamp(), std::memory_order_relaxed);
+    Link* link = &root_;
+    for (int level = depth_; level > 0; --level) link = own<Link>(*link, kFanOut) + branch_of(first, level);
+    T* items = own<T>(*link, page_items() * width_) + offset_of(first);
+    const size_t at = first & (page_items() - 1);
+    link->edited |= static_cast<uint32_t>((uint64_t{2} << ((at + count - 1) >> part_bits())) -
+                                          (uint64_t{1} << (at >> part_bits())));
+    return items;
+  }
+
   template <typename Item>
   Item* own(Link& link, size_t count) {
     if (const uint64_t owner = owner_.load(std::memory_order_relaxed); link.owner != owner) {
-      std::shared_ptr<Item[]> copy = std::make_shared<Item[]>(count);
+      auto copy = link.node ? std::make_shared_for_overwrite<Item[]>(count) : std::make_shared<Item[]>(count);
       if (link.node) std::copy_n(static_cast<const Item*>(link.node.get()), count, copy.get());
-      link = {std::move(copy), owner};
+      link = {std::move(copy), owner, link.owner};
     }
     return static_cast<Item*>(link.node.get());
   }
 
-  const void* first_node_at(int level) const {
-    const void* node = root_.node.get();
-    for (int above = depth_; above > level; --above) node = child(node, 0);
-    return node;
+  static const Link& branch(const Link& link, size_t i) {
+    return link.node ? static_cast<const Link*>(link.node.get())[i] : link;
+  }
+
+  const Link& first_link_at(int level) const {
+    const Link* link = &root_;
+    for (int above = depth_; above > level; --above) link = &branch(*link, 0);
+    return *link;
   }
 
   template <typename Visit>
-  void compare(const void* ours, const void* theirs, int level, size_t first, size_t end, Visit& visit) const {
-    if (ours == theirs || first >= end) return;
-    if (level == 0) return visit(first, std::min(page_items(), end - first));
-    for (size_t i = 0; i < kFanOut; ++i) {
-      compare(child(ours, i), child(theirs, i), level - 1, first + (i << (page_bits_ + (level - 1) * kFanOutBits)), end,
-              visit);
+  void compare(const Link& ours, const Link& theirs, int level, size_t first, size_t end, Visit& visit) const {
+    if (ours.node == theirs.node || first >= end) return;
+    if (level > 0) {
+      for (size_t i = 0; i < kFanOut; ++i)
+        compare(branch(ours, i), branch(theirs, i), level - 1, first + (i << (page_bits_ + (level - 1) * kFanOutBits)),
+                end, visit);
+      return;
+    }
+    if (!ours.node || ours.source != theirs.owner) return visit(first, std::min(page_items(), end - first));
+    for (uint64_t parts = ours.edited; parts != 0; parts &= parts + (parts & -parts)) {
+      const int part = std::countr_zero(parts);
+      const size_t start = first + (size_t{1} << part_bits()) * part;
+      if (start < end) visit(start, std::min((size_t{1} << part_bits()) * std::countr_one(parts >> part), end - start));
     }
   }
 

@@ -307,7 +307,8 @@ CodedRows ListStore::Reader::next(int64_t limit, bool with_codes, std::vector<Pl
       next_ = {next_.list + 1, 0};
       continue;
     }
-    const DirectoryEntry entry = table.entry(next_);
+    DirectoryEntry entry = table.entry(next_);
+    entry.live &= low_bits(std::min(table.rows(next_.list) - next_.row / kPageRows * kPageRows, kPageRows));
     do {
       if ((entry.live >> next_.row % kPageRows & 1) == 0) continue;
       slots.push_back(entry.page * kPageRows + next_.row % kPageRows);

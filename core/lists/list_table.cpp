@@ -67,7 +67,7 @@ uint32_t ListTable::live_rows(uint32_t list) const {
   uint32_t live = 0;
   for (uint32_t page = 0; page < pages_for(rows(list)); ++page)
     live += std::popcount(entry({list, page * kPageRows}).live);
-  return live;
+  return live - (pages_for(rows(list)) * kPageRows - rows(list));
 }
 
 uint32_t ListTable::max_pages(uint32_t lists) const {
@@ -158,7 +158,9 @@ void ListTable::copy_page(Place place, Edits& edits) {
   const uint32_t page = open_page(place.list, edits);
   const uint32_t old = std::exchange(edit_entry(place).page, page);
   const uint32_t count = std::min(rows(place.list) - place.row / kPageRows * kPageRows, kPageRows);
-  for (uint32_t row = 0; row < count; ++row) edits.moves.push_back({old * kPageRows + row, page * kPageRows + row});
+  edits.moves.resize(edits.moves.size() + count);
+  const std::span moves = std::span(edits.moves).last(count);
+  for (uint32_t row = 0; row < count; ++row) moves[row] = {old * kPageRows + row, page * kPageRows + row};
   pool_.retire(old);
 }
 
@@ -237,16 +239,10 @@ void ListTable::Appender::finish() {
   ends.reserve(touched_.size());
   for (const uint32_t list : touched_) ends.push_back({list, tail(list).rows});
   table_.make_room(ends);
-  const auto rows_from = [&](Place first) {
-    return low_bits(std::min(tail(first.list).rows - first.row / kPageRows * kPageRows, kPageRows)) &
-           ~low_bits(first.row % kPageRows);
-  };
-  for (const auto& [first, page] : opened_) table_.edit_entry(first) = {page, rows_from(first)};
-  for (const Place& end : ends) {
-    if (const Place first{end.list, table_.rows(end.list)}; first.row % kPageRows != 0)
-      table_.edit_entry(first).live |= rows_from(first);
-    table_.set_rows(end.list, end.row);
-  }
+  for (const auto& [first, page] : opened_) table_.edit_entry(first) = {page, ~0U};
+  for (const Place& end : ends) table_.set_rows(end.list, end.row);
+  table_.heads_.free_old_versions();
+  table_.directory_.free_old_versions();
 }
 
 void ListTable::kill(std::vector<Place> places) {
@@ -266,11 +262,11 @@ bool ListTable::fill_holes(bool patient, Edits& edits, std::vector<Relocation>& 
   std::map<Place, Copy> copies;  // By each page's first row.
   const auto page_of = [](Place place) { return Place{place.list, place.row / kPageRows * kPageRows}; };
   const size_t max_copies =
-      pool_.offer(std::min(holes_.size(), ceil_div(kMergePieceBytes, pool_.block_bytes())), patient);
+      pool_.offer(std::min(holes_.size(), ceil_div(2 * kMergePieceBytes, pool_.block_bytes())), patient);
   cover_pool(/*ahead=*/true);
   const auto drop_last = [&](uint32_t list) {
     const Place last{list, rows(list) - 1};
-    edit_entry(last).live &= ~(1U << last.row % kPageRows);
+    if (!is_live(last)) edit_entry(last).live |= 1U << last.row % kPageRows;
     if (last.row % kPageRows == 0) {
       pool_.retire(entry(last).page);
       copies.erase(last);
@@ -302,6 +298,7 @@ bool ListTable::fill_holes(bool patient, Edits& edits, std::vector<Relocation>& 
   const bool progressed = left < holes_.size() || dead_ < dead_before;
   dead_ > 0 ? holes_.resize(left) : static_cast<void>(holes_ = CowArray<Place>());
 
+  edits.moves.reserve(edits.moves.size() + copies.size() * kPageRows);
   for (const auto& [first, copy] : copies) {
     const size_t start = edits.moves.size();
     copy_page(first, edits);

@@ -170,10 +170,15 @@ void Index::store(const Rows& rows, const int64_t* ids, const CallOptions& optio
 
 int64_t Index::remove(const Selector& selector) {
   std::vector<int64_t> keys;
-  change({}, [&](Engine& engine) {
-    keys = engine.ids().select(selector);
-    if (!keys.empty()) engine.remove(keys, IdPolicy::keep_ids);
-  });
+  const auto attempt = [&](bool merging) {
+    change({}, [&](Engine& engine) {
+      keys = engine.ids().select(selector);
+      if (!keys.empty()) engine.remove(keys, IdPolicy::keep_ids);
+      // Within the change, the first piece edits the pages of the tables that the removal has just copied.
+      if (merging && engine.wants_merge(MergeGoal::routine) && engine.merge(MergeGoal::routine)) ++shared_->merges;
+    });
+  };
+  if (!if_memory_allows([&] { attempt(/*merging=*/true); })) attempt(/*merging=*/false);
   return std::ssize(keys);
 }
 

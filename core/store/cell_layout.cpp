@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include <bit>
 #include "core/base/float_mode.hpp"
 
 namespace nearside {
@@ -21,8 +22,8 @@ constexpr float kTighter = 6;      // How much better than that a new cell serve
 constexpr float kReach = 3;        // Of a cell, against its farthest sampled row.
 constexpr float kBadlyServed = 16;
 
-constexpr size_t kProbes = 1024;      // Rows that are looked at before the whole sample is.
-constexpr size_t kMinMembers = 6;     // Sampled rows of a cell.
+constexpr size_t kMinStrays = 3;   // Among the probes, unless one is badly served. Ordinary data has a few by chance.
+constexpr size_t kMinMembers = 6;  // Sampled rows of a cell.
 constexpr double kMinCellRows = 384;  // Fewer would leave too much of its tiles empty.
 /// Cells cost a search some launches. They pay once this share of the rows would otherwise survive the screen.
 constexpr double kMinSurvivors = 1.0 / 2000;
@@ -134,9 +135,9 @@ bool pays(std::span<const Cluster> clusters, size_t sampled) {
 }  // namespace
 
 uint32_t CellLayout::bin_of(const CellChoice& choice) const {
-  if (choice.cell > 0) return kRootBins + choice.cell;
-  const auto octaves = [](float ratio) {
-    return static_cast<uint32_t>(std::min<int>(std::ilogb(ratio) / 2 + 1, kRootBins / 2 - 1));
+  if (choice.cell > 0) return kRootBins + std::min(choice.cell, cells() - 1);
+  const auto octaves = [](float ratio) {  // At least 1, so this is its exponent.
+    return std::min(((std::bit_cast<uint32_t>(ratio) >> 23) - 127) / 2 + 1, kRootBins / 2 - 1);
   };
   if (choice.distance > kTypicalHigh * typical()) return octaves(choice.distance / (kTypicalHigh * typical()));
   if (choice.distance < kTypicalLow * typical())
@@ -187,13 +188,15 @@ std::optional<CellLayout> CellLayout::with_better_root(const RowSample& sample) 
   return fitted;
 }
 
-std::optional<CellLayout> CellLayout::with_more_cells(const RowSample& sample, const Neighbours& neighbours,
-                                                      const std::vector<bool>& occupied) const {
+std::optional<CellLayout> CellLayout::with_more_cells(const Survey& survey, const std::vector<bool>& occupied) const {
   const DefaultFloatMode mode;
   std::vector<size_t> members;
-  std::vector<Stray> strays = find_strays(table(), sample, neighbours(std::min(sample.size(), kProbes)), members);
-  if (strays.empty()) return std::nullopt;
-  if (sample.size() > kProbes) strays = find_strays(table(), sample, neighbours(sample.size()), members);
+  Neighbourhoods seen = survey(kProbes);
+  std::vector<Stray> strays = find_strays(table(), seen.rows, seen.distances, members);
+  if (strays.size() < kMinStrays && std::ranges::none_of(strays, &Stray::badly)) return std::nullopt;
+  seen = survey(SIZE_MAX);
+  const RowSample& sample = seen.rows;
+  strays = find_strays(table(), sample, seen.distances, members);
   const size_t min_members = std::max(
       kMinMembers,
       static_cast<size_t>(kMinCellRows * static_cast<double>(sample.size()) / static_cast<double>(sample.stored)));

@@ -29,11 +29,18 @@ class CellLayout {
   /// Enough that the root's centre is off by a small share of the spread.
   static constexpr int64_t kRootSampleRows = 256;
   static constexpr int kNeighbours = 8;
+  static constexpr size_t kProbes = 1024;    ///< Rows that are looked at before the whole sample is.
   static constexpr uint32_t kRootBins = 64;  ///< Bin 0 has the typical distances, and the rows not yet sorted.
   static constexpr uint32_t kBins = kRootBins + kMaxCells;
 
-  /// For each of a sample's first `count` rows, its squared distances to the kNeighbours + 1 nearest, itself included.
-  using Neighbours = std::function<std::vector<float>(size_t count)>;
+  /// The first rows of a sample, and for each its squared distances to the kNeighbours + 1 nearest of the whole sample,
+  /// itself included.
+  struct Neighbourhoods {
+    RowSample rows;
+    std::vector<float> distances;
+  };
+  /// Gives up to `count` rows.
+  using Survey = std::function<Neighbourhoods(size_t count)>;
 
   CellLayout() = default;
   /// From the values of its table.
@@ -54,8 +61,7 @@ class CellLayout {
 
   /// With more cells, if some rows lie so close together, for their distance from their centre, that codes cannot
   /// separate them. It closes cells that few rows are in, and reuses those that are not `occupied`.
-  std::optional<CellLayout> with_more_cells(const RowSample& sample, const Neighbours& neighbours,
-                                            const std::vector<bool>& occupied) const;
+  std::optional<CellLayout> with_more_cells(const Survey& survey, const std::vector<bool>& occupied) const;
 
  private:
   /// The median squared distance from the root's centre. It takes the place of the root's reach.

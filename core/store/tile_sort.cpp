@@ -38,26 +38,47 @@ void TileStore::survey() {
   const auto bytes = static_cast<size_t>(count * row_bytes);
   if (8 * bytes > std::min(backend_->room(), backend_->accounts().room(Pool::host))) return;
   const Charge charge = charge_host(backend_, Purpose::scratch, bytes);
-  const RowSample drawn = sample(count);
+  const std::vector<const float*> drawn = draw(count);
   if (drawn.size() <= CellLayout::kNeighbours) return;
+  const auto first_rows = [&](size_t most) {
+    return download_rows(std::span(drawn).first(std::min(most, drawn.size())));
+  };
   if (backend_->device() == Backend::kCpu) {  // Its codes do not depend on the root.
-    if (auto fitted = (layout_ ? layout_->host : CellLayout()).with_better_root(drawn)) set_layout(std::move(*fitted));
+    if (auto fitted =
+            (layout_ ? layout_->host : CellLayout()).with_better_root(first_rows(CellLayout::kRootSampleRows)))
+      set_layout(std::move(*fitted));
   }
 
-  const Rows rows = Rows::dense(drawn.values.data(), static_cast<int64_t>(drawn.size()), geometry_.pitch);
-  const TileStore among = of(backend_, rows, Metric::l2);
-  const auto neighbours = [&](size_t first_rows) {
+  // The sample is a store of its own, in one allocation.
+  std::vector<Tile> table(ceil_div(drawn.size(), kTileRows));
+  const size_t table_bytes = round_up(sizeof(Tile) * table.size(), 256);
+  const size_t tile_bytes = row_pool_.block_bytes() + code_pool_.block_bytes();
+  const std::unique_ptr<Buffer> memory =
+      backend_->make_buffer(table_bytes + table.size() * tile_bytes, Purpose::scratch);
+  for (size_t i = 0; i < table.size(); ++i) {
+    int8_t* start = memory->as<int8_t>() + table_bytes + i * tile_bytes;
+    table[i] = {start + row_pool_.block_bytes(), reinterpret_cast<float*>(start)};
+  }
+  memory->write(0, std::as_bytes(std::span(table)));
+  const TileRun run{geometry_, Metric::l2, table, 0, static_cast<uint32_t>(drawn.size())};
+  backend_->tiles().copy(drawn, run, nullptr);
+  backend_->tiles().encode({run, centering()}, {});
+  const auto neighbours = [&](size_t most) {
     constexpr int64_t kEach = CellLayout::kNeighbours + 1;
-    std::vector<float> distances(first_rows * kEach);
-    std::vector<int64_t> labels(distances.size());
-    Search nearest{rows.slice(0, static_cast<int64_t>(first_rows)), kEach, distances.data(), labels.data()};
+    CellLayout::Neighbourhoods found{first_rows(most), {}};
+    found.distances.resize(found.rows.size() * kEach);
+    std::vector<int64_t> labels(found.distances.size());
+    Search nearest{Rows::dense(found.rows.values.data(), static_cast<int64_t>(found.rows.size()), geometry_.dim), kEach,
+                   found.distances.data(), labels.data()};
+    nearest.queries.stride = geometry_.row_bytes();
     nearest.note_host_arrays();
-    among.search(nearest);
-    return distances;
+    nearest.unscreened = most == CellLayout::kProbes;
+    backend_->tiles().search({memory->as<Tile>(), run.end, geometry_, Metric::l2, centering(), run.end}, nearest);
+    return found;
   };
   std::vector<bool> occupied(kMaxCells);
   for (size_t tile = 0; tile < tiles_.size() && outside_root_ > 0; ++tile) occupied[tile_cells_[tile]] = true;
-  std::optional<CellLayout> more = layout_->host.with_more_cells(drawn, neighbours, occupied);
+  std::optional<CellLayout> more = layout_->host.with_more_cells(neighbours, occupied);
   if (!more) return;
   set_layout(std::move(*more));
   reserve_tables(slots_, keys_, /*ahead=*/false);

@@ -239,7 +239,7 @@ Centering TileStore::centering() const {
                  : Centering();
 }
 
-RowSample TileStore::sample(int64_t count) const {
+std::vector<const float*> TileStore::draw(int64_t count) const {
   std::vector<const float*> rows;
   for (uint32_t i = 0; i < std::min<int64_t>(count, slots_); ++i) {
     // Multiples of the golden ratio are spread evenly, however many are taken.
@@ -247,6 +247,10 @@ RowSample TileStore::sample(int64_t count) const {
     if ((live_[slot / 32] >> slot % 32 & 1) != 0) rows.push_back(address_of(slot));
   }
   if (rows.empty()) rows.push_back(address_of(slots_ - 1));
+  return rows;
+}
+
+RowSample TileStore::download_rows(std::span<const float* const> rows) const {
   RowSample drawn{std::vector<float>(rows.size() * geometry_.pitch), geometry_, size()};
   backend_->tiles().copy(rows, {Geometry::of(geometry_.pitch), metric_, {}}, drawn.values.data());
   return drawn;
@@ -256,7 +260,7 @@ bool TileStore::refit(size_t old_tiles) {
   rows_until_refit_ = size();
   const bool first = !layout_ || layout_->host.empty();
   std::optional<CellLayout> fitted =
-      (first ? CellLayout() : layout_->host).with_better_root(sample(CellLayout::kRootSampleRows));
+      (first ? CellLayout() : layout_->host).with_better_root(download_rows(draw(CellLayout::kRootSampleRows)));
   if (!fitted) return false;
   if (first) {
     set_layout(std::move(*fitted));

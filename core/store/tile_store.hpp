@@ -123,7 +123,8 @@ class TileStore final : public RowStore {
   /// Appends `count` slots, for `keys` or with none for the next keys. The pools have the blocks free.
   void append(int64_t count, std::span<const int64_t> keys, const Fill& fill, const CallOptions& options);
   /// About `count` live rows, spread evenly.
-  RowSample sample(int64_t count) const;
+  std::vector<const float*> draw(int64_t count) const;
+  RowSample download_rows(std::span<const float* const> rows) const;
   /// Fits the root to a sample of the rows. Returns whether it took a new one, which old codes do not suit.
   bool refit(size_t old_tiles);
   void set_layout(CellLayout layout);

@@ -100,6 +100,7 @@ uint32_t cached_tiles(const SearchShape& shape, const Card& card) {
 
 /// A screen costs launches, which small jobs do not earn back, and cannot narrow a large share of the rows.
 Path quickest_path(const SearchShape& shape, const Card& card) {
+  if (shape.unscreened) return Path::exact;
   // Too dense for int8 codes about one centre.
   if (shape.geometry.dim <= kMaxDenseDim && shape.rows > kDenseRows && shape.cells == 1) return Path::exact;
   if (shape.k > shape.rows / (shape.queries > kFewQueries ? kTensorRowsPerResult : kFewRowsPerResult))

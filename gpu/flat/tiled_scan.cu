@@ -21,18 +21,38 @@ constexpr int kTiledStages = 3;
 /// The queries and then the rows. The piece more puts adjacent vectors in different banks.
 using Stage = float4[2 * kProductQueries][kStagePieces + 1];
 
-/// The halves of tiles that a block scans. They come in a scrambled order, so that a limit is soon good even if the
-/// rows get better and better.
-struct Slice {
-  uint32_t halves;  ///< Of the store.
-  uint32_t first;
-  uint32_t count;
-
-  __device__ uint32_t first_slot(uint32_t i) const {
+/// The halves of tiles that a block scans, one after another. They come in a scrambled order, so that a limit is soon
+/// good even if the rows get better and better.
+class Slice {
+ public:
+  /// Part `number` of `parts`.
+  __device__ Slice(uint32_t rows, uint64_t number, uint32_t parts) : halves_(ceil_div(rows, kBlockRows)) {
     constexpr uint64_t kPrime = 2'654'435'761;  // More than the halves, so it has no factor in common with them.
-    return static_cast<uint32_t>((first + i) * kPrime % halves) * kBlockRows;
+    const uint64_t first = number * halves_ / parts;
+    left_ = static_cast<uint32_t>((number + 1) * halves_ / parts - first);
+    step_ = static_cast<uint32_t>(kPrime % halves_);
+    half_ = static_cast<uint32_t>(first * kPrime % halves_);
   }
+
+  __device__ bool done() const { return left_ == 0; }
+  /// That of some half of the store even when it is done.
+  __device__ uint32_t first_slot() const { return half_ * kBlockRows; }
+  __device__ uint32_t next_first_slot() const {
+    return (half_ + step_ < halves_ ? half_ + step_ : half_ + step_ - halves_) * kBlockRows;
+  }
+  __device__ void advance() {
+    half_ = next_first_slot() / kBlockRows;
+    --left_;
+  }
+
+ private:
+  uint32_t halves_;
+  uint32_t left_;
+  uint32_t step_;
+  uint32_t half_;
 };
+
+__device__ float4 swapped(const float4& four) { return {four.y, four.x, four.w, four.z}; }
 
 /// Copies stage after stage into shared memory, with the whole block.
 class Feeder {
@@ -43,7 +63,8 @@ class Feeder {
         stages_(stages),
         steps_(ceil_div(store.geometry.pitch, kPartialSums)),
         inverse_((1U << 28) / steps_ + 1),
-        sources_{queries[0], queries[1]} {
+        sources_{queries[0], queries[1]},
+        tile_(store.tiles[slice.first_slot() / kTileRows].rows) {
     for (int i = 0; i + 1 < kTiledStages; ++i) fetch();
   }
 
@@ -52,6 +73,13 @@ class Feeder {
   /// Waits for the next stage, and starts to overwrite the one before.
   __device__ const Stage& advance() {
     __pipeline_wait_prior(kTiledStages - 2);
+// A float4 lies in four aligned registers. Unswapped, the two operands of each subtraction would be in one bank.
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      float4& own = stages_[writing_ + 1 == kTiledStages ? 0 : writing_ + 1][threadIdx.x / kStagePieces + i * kCopiers]
+                           [threadIdx.x % kStagePieces];
+      own = swapped(own);
+    }
     __syncthreads();
     fetch();
     return stages_[writing_];
@@ -61,12 +89,14 @@ class Feeder {
   static constexpr int kCopiers = kTiledThreads / kStagePieces;
 
   __device__ void fetch() {
-    if (half_ < slice_.count) {
+    if (!slice_.done()) {
       const int vector = threadIdx.x / kStagePieces;
       if (step_ == 0) {
-        const uint32_t first = slice_.first_slot(half_);
 #pragma unroll
-        for (int i = 0; i < 2; ++i) sources_[2 + i] = store_.row(min(first + vector + i * kCopiers, store_.rows - 1));
+        for (int i = 0; i < 2; ++i)
+          sources_[2 + i] = tile_ + min(slice_.first_slot() + vector + i * kCopiers, store_.rows - 1) % kTileRows *
+                                        store_.geometry.pitch;
+        tile_ = store_.tiles[slice_.next_first_slot() / kTileRows].rows;
       }
       const int number = step_ * kStagePieces + threadIdx.x % kStagePieces;
       const int sums = static_cast<int>(number * inverse_ >> 28);
@@ -83,7 +113,7 @@ class Feeder {
       }
       if (++step_ == steps_) {
         step_ = 0;
-        ++half_;
+        slice_.advance();
       }
     }
     __pipeline_commit();
@@ -96,7 +126,7 @@ class Feeder {
   int steps_;         ///< The pieces of four sums, and so the stages of a vector.
   uint32_t inverse_;  ///< For dividing by that.
   const float* sources_[4];
-  uint32_t half_ = 0;
+  const float* tile_;  ///< The rows of the next half's tile, looked up ahead.
   int step_ = 0;
   int writing_ = 0;
 };
@@ -112,7 +142,7 @@ __device__ void add_piece(const float4* queries, const float4* rows, float4 (&su
   for (int r = 0; r < kOwn; ++r) x[r] = rows[kWarpSize / 2 * r * kPitch];
 #pragma unroll
   for (int c = 0; c < kOwn; ++c) {
-    const float4 q = queries[2 * c * kPitch];
+    const float4 q = swapped(queries[2 * c * kPitch]);
 #pragma unroll
     for (int r = 0; r < kOwn; ++r) {
       const float4 sum = kFirst ? float4{} : sums[c][r];
@@ -215,17 +245,20 @@ __device__ __noinline__ void prune_list(Key* keys, WarpList& list, uint32_t k, u
 }
 
 template <Metric kMetric, int kSteps>
-__device__ void scan_slice(const ExactScan& scan, Feeder& feeder, const Slice& slice, WarpList* lists, Key* keys) {
+__device__ void scan_slice(const ExactScan& scan, Feeder& feeder, Slice slice, WarpList* lists, Key* keys) {
   const StoreView& store = scan.context.store;
   const KeySpace& space = scan.tiled.keys;
-  for (uint32_t half = 0; half < slice.count; ++half) {
-    const uint32_t first = slice.first_slot(half);
+  for (; !slice.done(); slice.advance()) {
+    const uint32_t first = slice.first_slot();
     uint32_t order[kOwn];
 #pragma unroll
-    for (int r = 0; r < kOwn; ++r) order[r] = store.key(min(first + own_row(r), store.rows - 1));
+    for (int r = 0; r < kOwn; ++r)
+      order[r] = store.key_offsets != nullptr ? store.key_offsets[min(first + own_row(r), store.rows - 1)] : 0;
     float distances[kOwn][kOwn];
     score_half<kMetric, kSteps>(feeder, distances);
 
+#pragma unroll
+    for (int r = 0; r < kOwn; ++r) order[r] += first + own_row(r);
     bool full = false;
 #pragma unroll
     for (int c = 0; c < kOwn; ++c) {
@@ -272,14 +305,13 @@ __global__ __launch_bounds__(kTiledThreads, 1) void tiled_scan_kernel(const __gr
   const QueryView& queries = scan.context.queries;
   const uint32_t teams = ceil_div(count, kProductQueries);
   const uint32_t slices = tiled.slices(count, store.tile_count());
-  const uint32_t halves = ceil_div(store.rows, kBlockRows);
+
   Key* keys = tiled.keys.scratch + size_t{blockIdx.x} * kProductQueries * tiled.keys.capacity;
 
   for (uint32_t item = blockIdx.x; item < teams * slices; item += gridDim.x) {
     const uint32_t first = item % teams * kProductQueries;
     const auto query_at = [&](uint32_t i) { return scan.only.numbers[min(first + i, count - 1)]; };
-    const auto start_of = [&](uint64_t slice) { return static_cast<uint32_t>(slice * halves / slices); };
-    const Slice slice{halves, start_of(item / teams), start_of(item / teams + 1) - start_of(item / teams)};
+    const Slice slice(store.rows, item / teams, slices);
     __syncthreads();
     // A limit of 0 admits no key, which suits the queries that pad the last team.
     if (threadIdx.x < kProductQueries)

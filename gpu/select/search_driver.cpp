@@ -138,7 +138,8 @@ class SearchCall {
             .staged_mask_words = mask_words(store_.keys),
             .slot_mask_words = mask_words(store_.rows),
             .slot_masks = store_.translates_masks() ? staged.size() + resident.size() : 0,
-            .cells = store_.cells};
+            .cells = store_.cells,
+            .unscreened = search_.unscreened};
   }
 
   /// While a batch runs, the results of the one before go down and the queries of the one after come up. Two sets of

@@ -24,6 +24,7 @@ struct SearchShape {
   size_t slot_masks = 0;  ///< The different masks whose keys must be turned into slots.
 
   uint32_t cells = 1;
+  bool unscreened = false;
 
   uint32_t tiles() const { return ceil_div(rows, kTileRows); }
 };

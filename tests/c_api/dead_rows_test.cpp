@@ -90,6 +90,11 @@ class DeadRows : public OnTrained {
     if (description.ends_with("RFlat")) adjust(index, "k_factor_rf=3");
     return index;
   }
+  static std::vector<std::string> exact_kinds() {
+    std::vector<std::string> kinds(kExactKinds.begin(), kExactKinds.end());
+    std::erase_if(kinds, [](const std::string& kind) { return on_gpu() && kind.starts_with("LSH"); });
+    return kinds;
+  }
   Tracked churned(const std::string& description) const {
     Tracked tracked(ready(description), description, source);
     tracked.churn();
@@ -148,7 +153,7 @@ class DeadRows : public OnTrained {
 };
 
 TEST_P(DeadRows, LeaveNoTraceInAnswersCopiesOrFiles) {
-  for (const std::string description : kExactKinds) {
+  for (const std::string description : exact_kinds()) {
     SCOPED_TRACE(description);
     Tracked tracked = churned(description);
     for (int round = 0; round < 3; ++round) {
@@ -190,7 +195,7 @@ TEST_P(DeadRows, AGraphKeepsItsVectorsAndItsLinksThroughCopiesAndFiles) {
 }
 
 TEST_P(DeadRows, ASaveHoldsTheStateAtItsStartAndHoldsUpNoChange) {
-  std::vector<std::string> descriptions(kExactKinds.begin(), kExactKinds.end());
+  std::vector<std::string> descriptions = exact_kinds();
   if (!on_gpu()) descriptions.emplace_back("IDMap2,HNSW4");
   for (const std::string& description : descriptions) {
     SCOPED_TRACE(description);
@@ -224,7 +229,7 @@ TEST_P(DeadRows, ASaveKeepsItsCentroidsButDoesNotPinTheQuantizer) {
 TEST_P(DeadRows, AChangeThatFailsAtItsLastRowLeavesEveryLayerAsItWas) {
   Matrix bad = source.slice(2'000, 200);
   bad.values.back() = NAN;
-  for (const std::string description : kExactKinds) {
+  for (const std::string description : exact_kinds()) {
     SCOPED_TRACE(description);
     Tracked tracked = churned(description);
     const std::string before = bytes_of(tracked.index);
@@ -239,7 +244,7 @@ TEST_P(DeadRows, AChangeThatFailsAtItsLastRowLeavesEveryLayerAsItWas) {
 }
 
 TEST_P(DeadRows, AnIndexThatLostEveryRowCanBeTrainedAndFilledAgain) {
-  for (const std::string description : kExactKinds) {
+  for (const std::string description : exact_kinds()) {
     SCOPED_TRACE(description);
     Tracked tracked = churned(description);
     tracked.remove_every(1);

@@ -59,7 +59,7 @@ TEST(CowArray, AnEditCopiesOnePage) {
   array.edit(777'777) = 0;
   size_t differing = 0;
   array.for_each_difference(before, [&](size_t /*first*/, size_t count) { differing += count; });
-  EXPECT_EQ(differing, 256);
+  EXPECT_EQ(differing, 8);
   EXPECT_EQ(before[777'777], 777'777);
 }
 

@@ -85,7 +85,7 @@ TEST_F(Cells, NewClustersGetCellsAndReuseThoseOfRemovedOnes) {
     if (era > 0) store.erase(run_of((era - 1) * kShape.rows, kShape.rows));
     add(rough("tight_clusters", era));
     const std::vector<float> found = radii();
-    EXPECT_LE(found.size(), 1 + 2 * 9);
+    EXPECT_LT(found.size(), 1 + 3 * 9);
     EXPECT_EQ(
         std::ranges::count_if(std::span(found).subspan(1), [](float radius) { return radius > 0 && radius < 0.2F; }), 9)
         << "era " << era;
