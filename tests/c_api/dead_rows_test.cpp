@@ -153,7 +153,7 @@ class DeadRows : public OnTrained {
 };
 
 TEST_P(DeadRows, LeaveNoTraceInAnswersCopiesOrFiles) {
-  for (const std::string description : exact_kinds()) {
+  for (const std::string& description : exact_kinds()) {
     SCOPED_TRACE(description);
     Tracked tracked = churned(description);
     for (int round = 0; round < 3; ++round) {
@@ -229,7 +229,7 @@ TEST_P(DeadRows, ASaveKeepsItsCentroidsButDoesNotPinTheQuantizer) {
 TEST_P(DeadRows, AChangeThatFailsAtItsLastRowLeavesEveryLayerAsItWas) {
   Matrix bad = source.slice(2'000, 200);
   bad.values.back() = NAN;
-  for (const std::string description : exact_kinds()) {
+  for (const std::string& description : exact_kinds()) {
     SCOPED_TRACE(description);
     Tracked tracked = churned(description);
     const std::string before = bytes_of(tracked.index);
@@ -244,7 +244,7 @@ TEST_P(DeadRows, AChangeThatFailsAtItsLastRowLeavesEveryLayerAsItWas) {
 }
 
 TEST_P(DeadRows, AnIndexThatLostEveryRowCanBeTrainedAndFilledAgain) {
-  for (const std::string description : exact_kinds()) {
+  for (const std::string& description : exact_kinds()) {
     SCOPED_TRACE(description);
     Tracked tracked = churned(description);
     tracked.remove_every(1);

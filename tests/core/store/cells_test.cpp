@@ -1,6 +1,6 @@
 // Which data gets cells, and what sorting does to a store.
 #include "core/store/tile_store.hpp"
-#include "tests/core/spy_backend.hpp"
+#include "cpu/backend.hpp"
 #include "tests/support/rough.hpp"
 
 namespace nearside::test {
@@ -42,8 +42,8 @@ class Cells : public testing::Test {
     return radii;
   }
 
-  std::shared_ptr<SpyBackend> spy = std::make_shared<SpyBackend>();
-  TileStore store{spy, kShape.dim, Metric::l2};
+  std::shared_ptr<Backend> backend = cpu::make_backend(std::make_shared<Accounts>());
+  TileStore store{backend, kShape.dim, Metric::l2};
 };
 
 TEST_F(Cells, OrdinaryDataStaysAsItWasAdded) {
@@ -96,10 +96,10 @@ TEST_F(Cells, SortingIsPutOffWhileTheBudgetIsFull) {
   const support::Matrix rows = rough("tight_clusters");
   add(rows.slice(0, 6'000));
   store.reserve(rows.rows + 10 * kTileRows);
-  spy->accounts().set_budget(Pool::host, spy->accounts().usage(Pool::host).live + 100'000);
+  backend->accounts().set_budget(Pool::host, backend->accounts().usage(Pool::host).live + 100'000);
   add(rows.slice(6'000, 6'000));
   EXPECT_EQ(store.values(), rows.values);
-  spy->accounts().set_budget(Pool::host, kUnlimited);
+  backend->accounts().set_budget(Pool::host, kUnlimited);
   add(rows.slice(0, 1));
   EXPECT_FALSE(store.wants_merge(MergeGoal::routine));
 }
