@@ -16,7 +16,7 @@ constexpr int64_t kMinCodeBatch = 32;                 // With less room, the lis
 // Empirical, on an H100.
 constexpr double kMinCodeWork = 2e7;         // Stored values times queries. Less is scanned sooner than it is screened.
 constexpr uint32_t kPagesPerResult = 8;      // With fewer, many pages hold two results, and are scored whole.
-constexpr int64_t kStagedCodeBatch = 2'304;  // Small enough that the next one comes up meanwhile.
+constexpr int64_t kStagedCodeBatch = 2'112;  // The next one comes up meanwhile, and ranking takes one wave.
 constexpr int64_t kResidentCodeBatch = 9'216;
 constexpr uint32_t kRankSlicesPerSm = 2;
 constexpr double kValuesPerMergedKey = 8;  // Merging one key costs about as much as scanning this many values.
@@ -79,11 +79,9 @@ CodeWorkspace::CodeWorkspace(const SearchShape& shape, const CodePlan& plan, std
   BumpAllocator arena(block);
   const size_t batch = plan.batch;
   const size_t each = tile_queries(plan.element);
-  const size_t padded = plan.screened ? round_up(batch, 6 * each) : batch;
+  const size_t padded = plan.screened ? round_up(batch, kMaxQueryTiles * each) : batch;
   staging = Staging(arena, shape, plan.first_batch, plan.batch);
   search.element = plan.element;
-  if (const char* mode = std::getenv("HALF_MODE")) search.mode = static_cast<uint32_t>(atoi(mode));  // TEMPORARY
-  if (search.mode >= 2) search.max_tiles = 2;                                                        // TEMPORARY
   search.strips = ceil_div(shape.rows, kStripRows);
   search.row_bytes = shape.geometry.pitch * (plan.element == CodeElement::byte ? 1 : 2);
   search.context.queries.vectors = arena.take<float>(batch * shape.geometry.pitch);
@@ -92,8 +90,8 @@ CodeWorkspace::CodeWorkspace(const SearchShape& shape, const CodePlan& plan, std
   if (plan.screened) {
     search.strip_terms = arena.take<StripTerms>(search.strips);
     search.query_codes = arena.take<uint8_t>(padded / each * search.stages() * kQueryTileBytes);
-    search.bounds = arena.take<TwoBounds>(batch * search.page_count());
-    search.strip_bounds = arena.take<float>(batch * search.strips);
+    search.bounds = arena.take<GridBounds>(batch * search.page_count());
+    search.strip_bounds = arena.take<uint32_t>(batch * search.strips);
   }
   search.slices = plan.slices;
   search.keys = take_keys(arena, KeySpace::of(shape.k, kRescoreBurst), batch * plan.slices);

@@ -54,7 +54,7 @@ class QueryCoder {
       : search_(search), vector_(vector), dim_(vector != nullptr ? search.lists.quantizer.dim : 0) {
     const uint32_t each = tile_queries(search.element);
     tile_ = search.query_codes + size_t{query / each} * search.stages() * kQueryTileBytes;
-    line_ = search.element == CodeElement::byte ? query % each / 8 * 16 + query % 8 : query % each;
+    line_ = each == kQueryTileSize ? query % each : query % each / 8 * 16 + query % 8;
   }
 
   __device__ QueryTerms write() const {
@@ -103,11 +103,13 @@ class QueryCoder {
     double lost = 0;
 #pragma unroll 4
     for (int i = lane_id(); i < search_.stages() * kLineBytes / 2; i += kWarpSize) {
-      const double value = length <= kMaxLength ? centred(i) : 0;
-      const __half half = __float2half_rn(static_cast<float>(value * up));
-      const __nv_bfloat16 brain = __float2bfloat16_rn(static_cast<float>(value * up));
-      *reinterpret_cast<uint16_t*>(place(line_, 2 * i)) = f16 ? __half_as_ushort(half) : __bfloat16_as_ushort(brain);
-      const double rest = value - unit * (f16 ? __half2float(half) : __bfloat162float(brain));
+      double rest = length <= kMaxLength ? centred(i) : 0;
+      for (uint32_t line = line_; line <= line_ + (f16 ? 0 : 8); line += 8) {
+        const __half half = __float2half_rn(static_cast<float>(rest * up));
+        const __nv_bfloat16 brain = __float2bfloat16_rn(static_cast<float>(rest * up));
+        *reinterpret_cast<uint16_t*>(place(line, 2 * i)) = f16 ? __half_as_ushort(half) : __bfloat16_as_ushort(brain);
+        rest -= unit * (f16 ? __half2float(half) : __bfloat162float(brain));
+      }
       lost += rest * rest;
     }
     const double adding = (dim_ + 64) * 0x1p-22 * length;

@@ -15,17 +15,17 @@ struct CodeRow {
   const float* centroid;
   const uint8_t* code;
 
-  static constexpr int kUnroll = kElement == CodeElement::byte ? 2 : 4;  ///< What the registers allow.
-
   __device__ float4 four(int i) const {
     const float4 x = decoded(i);
     const float4 c = query_values(centroid, i);
     return {__fadd_rn(x.x, c.x), __fadd_rn(x.y, c.y), __fadd_rn(x.z, c.z), __fadd_rn(x.w, c.w)};
   }
 
+  /// An octet reads too little at a time to keep DRAM busy, so its loads bring more into L2.
   __device__ float4 decoded(int i) const {
     if constexpr (kElement == CodeElement::byte) {
-      const uint32_t bytes = __ldg(reinterpret_cast<const uint32_t*>(code + i));
+      uint32_t bytes = 0;
+      asm("ld.global.nc.L2::256B.u32 %0, [%1];" : "=r"(bytes) : "l"(code + i));
       // Putting a byte into the mantissa of 2^23 is quicker than converting it.
       const auto field = [&](uint32_t j) {
         return __uint_as_float(__byte_perm(bytes, 0x4B000000U, 0x7440 + j)) - 0x1p23F;
@@ -35,7 +35,8 @@ struct CodeRow {
       return {fmaf(field(0), step.x, offset.x), fmaf(field(1), step.y, offset.y), fmaf(field(2), step.z, offset.z),
               fmaf(field(3), step.w, offset.w)};
     } else {
-      const uint2 bits = __ldg(reinterpret_cast<const uint2*>(code + 2 * i));
+      uint2 bits;
+      asm("ld.global.nc.L2::256B.v2.u32 {%0, %1}, [%2];" : "=r"(bits.x), "=r"(bits.y) : "l"(code + 2 * i));
       const auto one = [](uint32_t word) {
         const auto half = static_cast<uint16_t>(word);
         return kElement == CodeElement::f16 ? __half2float(__ushort_as_half(half)) : __uint_as_float(word << 16);
@@ -54,6 +55,7 @@ template <CodeElement kElement>
 struct CodeScorer {
   const CodeSearch& search;
   const float* query;
+  const float* centroid = search.context.store.row(0);
 
   template <int kRows>
   __device__ void score(const uint32_t (&places)[kRows], Key (&keys)[kRows], uint32_t rows_at_once) const {
@@ -63,12 +65,12 @@ struct CodeScorer {
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       const ListedPage page = search.pages[places[r] / kPageRows];
-      rows[r] = {&lists.quantizer, search.context.store.row(0), page.codes + places[r] % kPageRows * search.row_bytes};
+      rows[r] = {&lists.quantizer, centroid, page.codes + places[r] % kPageRows * search.row_bytes};
       prefetch_row(rows[r].code, search.row_bytes, rows_at_once);
       order[r] = __ldg(lists.keys_of(page.number) + places[r] % kPageRows);
     }
     float distances[kRows][1];
-    octet_distances<CodeRow<kElement>::kUnroll>(lists.metric, rows, {query}, lists.quantizer.pitch(), distances);
+    octet_distances<2>(lists.metric, rows, {query}, lists.quantizer.pitch(), distances);
 #pragma unroll
     for (int r = 0; r < kRows; ++r) keys[r] = make_key(lists.metric, distances[r][0], order[r]);
   }
@@ -87,9 +89,8 @@ class PageRanking {
   __device__ uint32_t ceiling(uint64_t rank) const {
     if (rank > search_.page_count()) return ~0U;
     const bool coarse = 4 * rank <= search_.strips;
-    const uint32_t found =
-        block_ceiling(coarse ? search_.strips : search_.page_count(), static_cast<uint32_t>(rank),
-                      [&](uint32_t i) { return ordered_bits(*(coarse ? strips_ + i : &pages_[i].least)); });
+    const uint32_t found = block_ceiling(coarse ? search_.strips : search_.page_count(), static_cast<uint32_t>(rank),
+                                         [&](uint32_t i) { return *(coarse ? strips_ + i : &pages_[i].best); });
     return found < ordered_bits(kExcludedBias / 2) ? found : ~0U;
   }
 
@@ -118,7 +119,7 @@ class PageRanking {
   }
 
  private:
-  static constexpr uint32_t kChunk = 4096;
+  static constexpr uint32_t kChunk = 2048;
   static constexpr uint32_t kInFlight = 8;
 
   struct Hits {
@@ -132,13 +133,13 @@ class PageRanking {
     if (threadIdx.x == 0) hits.count = 0;
     __syncthreads();
     for (uint32_t i = threadIdx.x; i < count; i += kInFlight * blockDim.x) {
-      float bounds[kInFlight];
+      uint32_t bounds[kInFlight];
 #pragma unroll
       for (uint32_t j = 0; j < kInFlight; ++j) bounds[j] = strips_[first + min(i + j * blockDim.x, count - 1) * step];
 #pragma unroll
       for (uint32_t j = 0; j < kInFlight; ++j) {
         const uint32_t own = i + j * blockDim.x;
-        if (own < count && ordered_bits(bounds[j]) <= limit) hits.strips[atomicAdd(&hits.count, 1)] = own;
+        if (own < count && bounds[j] <= (limit | (kPageRows - 1))) hits.strips[atomicAdd(&hits.count, 1)] = own;
       }
     }
     __syncthreads();
@@ -157,14 +158,23 @@ class PageRanking {
   }
 
   const CodeSearch& search_;
-  const TwoBounds* pages_;
-  const float* strips_;
+  const GridBounds* pages_;
+  const uint32_t* strips_;
   const uint32_t* mask_;  ///< The query's own; the shared one is in the pages.
 };
 
 /// The page's best row, if its bound is within `limit`.
-__device__ uint32_t named_row(const TwoBounds& bounds, uint32_t limit) {
-  return ordered_bits(bounds.least) <= limit ? 1U << __float_as_uint(bounds.others) % kPageRows : 0;
+__device__ uint32_t named_row(const GridBounds& bounds, uint32_t limit) {
+  return bounds.least() <= limit ? bounds.named_row() : 0;
+}
+
+/// A bit for each row whose bound is within `limit`.
+__device__ uint32_t rows_within(const GridBounds& bounds, uint32_t limit) {
+  if (bounds.least() > limit) return 0;
+  const auto within = [&](float gap) {
+    return !(__fadd_rd(from_ordered_bits(bounds.least()), gap) > from_ordered_bits(limit));
+  };
+  return within(bounds.run_gap()) ? ~0U : within(bounds.row_gap()) ? bounds.named_runs() : bounds.named_row();
 }
 
 template <CodeElement kElement>
@@ -188,11 +198,9 @@ __global__ __launch_bounds__(kMaxCodeRankThreads, 4) void rank_codes_kernel(cons
     if (sliced || !last) best.reset(best.limit());
     if (!last) ceiling = ranking.ceiling(rank);
     const auto limit = [&] { return last ? worst() : min(ceiling, worst()); };
-    const auto pick = [&](TwoBounds page) {
-      uint32_t rows = named_row(page, limit());
-      if (!last || rows == 0) return rows;
-      if (ordered_bits(fmaxf(page.others, -kInfinity)) <= worst()) rows = ~0U;
-      return sliced ? rows : rows & ~named_row(page, ceiling);
+    const auto pick = [&](GridBounds page) {
+      if (!last) return named_row(page, limit());
+      return rows_within(page, worst()) & ~(sliced ? 0 : named_row(page, ceiling));
     };
     const uint32_t before = rescorer.scored();
     ranking.sweep(last ? blockIdx.x : 0, last ? gridDim.x : 1, sliced && !last ? 4 * rank : search.strips, limit, pick,
@@ -244,8 +252,8 @@ __global__ __launch_bounds__(kCodeScanThreads,
     for (uint32_t r = 0; r < kRows; ++r)
       rows[r] = {&lists.quantizer, centroid, page.codes + row_for(first_row + r) * search.row_bytes};
     float distances[kRows][1];
-    octet_distances<CodeRow<kElement>::kUnroll>(lists.metric, rows, {vector_of(search, 0)}, lists.quantizer.pitch(),
-                                                distances);
+    octet_distances<kElement == CodeElement::byte ? 2 : 4>(lists.metric, rows, {vector_of(search, 0)},
+                                                           lists.quantizer.pitch(), distances);
 #pragma unroll
     for (uint32_t r = 0; r < kRows; ++r) {
       if (lane_id() % kOctetLanes == r && (allowed >> own_row & 1) != 0)

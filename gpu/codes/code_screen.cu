@@ -23,7 +23,7 @@ struct Stage {
 
 struct ScreenMemory {
   Stage stages[kRingStages];
-  StripTerms terms[kTermStages];  ///< Each comes with the last stage of its strip.
+  StripTerms terms[kTermStages];  ///< Each comes with the first stage of its strip.
   uint64_t filled[kRingStages];
   uint64_t emptied[kRingStages];
   uint64_t terms_read[kTermStages];
@@ -75,12 +75,12 @@ __device__ T gathered(uint32_t word, uint32_t first) {
   return whole;
 }
 
-/// Copies `kBytes`, or writes as many zeros and reads nothing.
+/// Copies `kBytes`, or if `wanted` is 0 writes as many zeros and reads nothing.
 template <uint32_t kBytes>
-__device__ void copy_piece(uint32_t to, const void* from, bool wanted) {
+__device__ void copy_piece(uint32_t to, const void* from, uint32_t wanted) {
 #define NEARSIDE_COPY(cache)                                                                                       \
   asm volatile("{ .reg .pred skip; setp.eq.b32 skip, %3, 0; cp.async." cache " [%0], [%1], %2, skip; }" ::"r"(to), \
-               "l"(from), "n"(kBytes), "r"(int{wanted})                                                            \
+               "l"(from), "n"(kBytes), "r"(wanted)                                                                 \
                : "memory")
   if constexpr (kBytes == 16) NEARSIDE_COPY("cg.shared.global.L2::256B");
   if constexpr (kBytes < 16) NEARSIDE_COPY("ca.shared.global.L2::256B");
@@ -101,7 +101,7 @@ __device__ void copy_page(const ListedPage page, uint32_t which, uint32_t row_by
     const uint32_t own = to + swizzled(which * 128 + row / 2 * 8 + warp_id() % kGroupWarps * 2 + row % 2, at);
 #pragma unroll
     for (uint32_t more = 0; more < kPageRows; more += max(kRowStep, 2U), from += max(kRowStep, 2U) * row_bytes) {
-      copy_piece<kBytes>(own + more / 2 * 8 * kLineBytes, from, (allowed >> more & 1) != 0);
+      copy_piece<kBytes>(own + more / 2 * 8 * kLineBytes, from, allowed & 1U << more);
     }
   }
 }
@@ -118,7 +118,12 @@ __device__ void produce(const ScreenCodes& screen, ScreenMemory& memory) {
   };
   Item item(screen);
   for (uint32_t count = 0, next = fetch(item.strip); item.strip < search.strips;) {
-    const auto [strip, block, turn] = item;
+    if (thread < sizeof(StripTerms) / 16) {
+      barrier_at(memory.terms_read[item.turn % kTermStages]).wait(item.turn / kTermStages % 2 ^ 1);
+      copy_piece<16>(shared_address(&memory.terms[item.turn % kTermStages]) + 16 * thread,
+                     reinterpret_cast<const uint4*>(search.strip_terms + item.strip) + thread, 1);
+    }
+    const uint32_t first = item.block * screen.query_tiles;
     const uint32_t words = next;
     item.advance(screen);
     next = fetch(item.strip);
@@ -130,7 +135,6 @@ __device__ void produce(const ScreenCodes& screen, ScreenMemory& memory) {
       if (thread == 0) {
         cuda::ptx::mbarrier_arrive_expect_tx(cuda::ptx::sem_release, cuda::ptx::scope_cta, cuda::ptx::space_shared,
                                              filled.pointer(), screen.query_tiles * kQueryTileBytes);
-        const uint32_t first = block * screen.query_tiles;
 #pragma unroll 1
         for (uint32_t tile = 0; tile < screen.query_tiles; ++tile) {
           asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
@@ -147,79 +151,93 @@ __device__ void produce(const ScreenCodes& screen, ScreenMemory& memory) {
         copy_page<kBytes>(gathered<ListedPage>(words, 4 * which), which, search.row_bytes, stage * kLineBytes,
                           shared_address(memory.stages[slot].rows));
       }
-      if (stage + 1 == screen.stages && thread < sizeof(StripTerms) / 16) {
-        barrier_at(memory.terms_read[turn % kTermStages]).wait(turn / kTermStages % 2 ^ 1);
-        copy_piece<16>(shared_address(&memory.terms[turn % kTermStages]) + 16 * thread,
-                       reinterpret_cast<const uint4*>(search.strip_terms + strip) + thread, true);
-      }
       asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(filled.address) : "memory");
     }
   }
   asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
-__device__ float with_last_bits(float value, uint32_t bits) {
-  uint32_t both = 0;  // (a & b) | c, which the compiler would make two instructions.
-  asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(both) : "r"(__float_as_uint(value)), "r"(~(kPageRows - 1)), "r"(bits));
-  return __uint_as_float(both);
+/// The bits of `ones` under `mask` and those of `zeros` elsewhere, in one instruction where the compiler takes two.
+__device__ uint32_t select_bits(uint32_t mask, uint32_t ones, uint32_t zeros) {
+  uint32_t both = 0;
+  asm("lop3.b32 %0, %1, %2, %3, 0xE2;" : "=r"(both) : "r"(ones), "r"(mask), "r"(zeros));
+  return both;
 }
 
-/// The two least of some values, each with a number in place of its last 5 bits.
-struct LeastTwo {
+/// The three least of some values, each with a number in place of its last 5 bits.
+struct LeastNumbered {
   float first;
   float second;
+  float third;
 
+  /// `turn` counts from 0.
   __device__ void take(int turn, float value, uint32_t number) {
-    value = with_last_bits(value, number);
+    value = float_of(select_bits(~(kPageRows - 1), bits_of(value), number));
+    if (turn > 1) third = turn == 2 ? fmaxf(second, value) : fminf(third, fmaxf(second, value));
     if (turn > 0) second = turn == 1 ? fmaxf(first, value) : fminf(second, fmaxf(first, value));
     first = turn == 0 ? value : fminf(first, value);
   }
 };
 
-/// The page's rows are taken as a grid of 8 by 4. The least line and the least column cross at the best row, and every
-/// other row lies in another line or another column. That takes half the steps of finding the two least directly.
+/// Of the lane's query `half`, or of its only query's two parts.
 template <CodeElement kElement>
-__device__ TwoBounds bounds_of(const WideProducts& products, int half, int which, const QueryTerms& query,
-                               const StripTerms& strip) {
+__device__ float product_at(const uint32_t* own, int half) {
+  if constexpr (kElement == CodeElement::f16) return float_of(own[2 * half]);
+  if constexpr (kElement == CodeElement::bf16) return float_of(own[0]) + float_of(own[2]);
+  return fmaf(__int2float_rn(static_cast<int>(own[0])), 256, __int2float_rn(static_cast<int>(own[2])));
+}
+
+/// The page's rows are a grid of 8 runs by 4 columns. The least run and the least column cross at the best row, and
+/// every other row lies in another run or another column. That takes half the steps of ranking the rows themselves.
+template <CodeElement kElement>
+__device__ GridBounds bounds_of(const WideProducts& products, int half, int which, const QueryTerms& query,
+                                const StripTerms& strip) {
   const int quad_lane = lane_id() % 4;
-  LeastTwo lines{};
+  LeastNumbered runs{};
   float column_least[4];
 #pragma unroll
-  for (int line = 0; line < 8; ++line) {
+  for (int run = 0; run < 8; ++run) {
     float values[4];
     asm volatile("ld.volatile.shared.v4.f32 {%0, %1, %2, %3}, [%4];"  // Keeping them for the other query would spill.
                  : "=f"(values[0]), "=f"(values[1]), "=f"(values[2]), "=f"(values[3])
-                 : "r"(shared_address(strip.biases[which][line][quad_lane])));
+                 : "r"(shared_address(strip.biases[which][run][quad_lane])));
 #pragma unroll
     for (int column = 0; column < 4; ++column) {
-      const uint32_t* own = products + 64 * which + 8 * line + column / 2 * 4 + column % 2;
-      const float product = kElement == CodeElement::byte ? fmaf(__int2float_rn(static_cast<int>(own[0])), 256,
-                                                                 __int2float_rn(static_cast<int>(own[2])))
-                                                          : __uint_as_float(own[2 * half]);
+      const float product = product_at<kElement>(products + 64 * which + 8 * run + column / 2 * 4 + column % 2, half);
       values[column] = fmaf(product, query.weight, values[column]);
-      column_least[column] = line == 0 ? values[column] : fminf(column_least[column], values[column]);
+      column_least[column] = run == 0 ? values[column] : fminf(column_least[column], values[column]);
     }
-    lines.take(line, fminf(fminf(values[0], values[1]), fminf(values[2], values[3])), 4 * line);
+    runs.take(run, fminf(fminf(values[0], values[1]), fminf(values[2], values[3])), 4 * run);
   }
-  LeastTwo columns{};
+  LeastNumbered columns{};
 #pragma unroll
   for (int column = 0; column < 4; ++column) columns.take(column, column_least[column], column);
-  const uint32_t row = (__float_as_uint(lines.first) | __float_as_uint(columns.first)) % kPageRows;
   const float floor = __fmaf_rd(-query.per_radius, strip.radii[2 * quad_lane + which], query.base);
-  const float others = __fadd_rd(floor, fminf(lines.second, columns.second));
-  return {fmaxf(__fadd_rd(floor, lines.first), -kInfinity),  // Which turns NaN into minus infinity.
-          with_last_bits(__fmaf_rd(fabsf(others), -0x1p-17F, others), row)};
+  const float least = fmaxf(__fadd_rd(floor, runs.first), -kInfinity);  // Which turns NaN into minus infinity.
+  const uint32_t row_gap = bits_of(__fsub_rd(fminf(runs.second, columns.second), runs.first));
+  const uint32_t run_gap = bits_of(__fsub_rd(runs.third, runs.first));
+  return {select_bits(~(kPageRows - 1), ordered_bits(least), bits_of(runs.first) | bits_of(columns.first)),
+          select_bits(0xFFFC0000, row_gap, select_bits(~(kPageRows - 1), run_gap >> 13, bits_of(runs.second)))};
 }
 
-template <CodeElement kElement, int kMode>
+/// The warpgroups take the tensor cores in turn. Left to share them, they would all reach their epilogues at once.
+__device__ void await_turn(uint32_t tile) {
+  asm volatile("bar.sync %0, %1;" ::"r"(1 + tile), "n"(2 * kGroupThreads) : "memory");
+}
+__device__ void pass_turn(uint32_t tile, uint32_t tiles) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(tile + 1 < tiles ? 2 + tile : 1), "n"(2 * kGroupThreads) : "memory");
+}
+
+template <CodeElement kElement>
 __device__ void consume(const ScreenCodes& screen, ScreenMemory& memory, uint32_t tile) {
   constexpr int kOwnQueries = tile_queries(kElement) / kWarpSize;
   const CodeSearch& search = screen.search;
+  const bool in_turn = screen.query_tiles > 1 && !(screen.variant & 1);
   const auto release = [](const uint64_t& barrier) {
     __syncwarp();
     if (lane_id() == 0) barrier_at(barrier).arrive();
   };
-  WideProducts products;
+  if (in_turn && tile + 1 == screen.query_tiles) pass_turn(tile, screen.query_tiles);
   uint32_t count = 0;
   for (Item item(screen); item.strip < search.strips; item.advance(screen)) {
     const auto [strip, block, turn] = item;
@@ -230,52 +248,42 @@ __device__ void consume(const ScreenCodes& screen, ScreenMemory& memory, uint32_
     for (int half = 0; half < kOwnQueries; ++half) {
       words[half] = reinterpret_cast<const uint32_t*>(search.query_terms + first + 8 * half)[lane_id() % 4];
     }
-    if (kMode < 2)
-      for (uint32_t& product : products) product = 0;
-#pragma unroll 1
-    for (uint32_t stage = 0; stage == 0 || stage < screen.stages; ++stage, ++count) {
+    WideProducts products = {};
+    const auto multiply = [&](auto is_first) {
       const uint32_t slot = count % kRingStages;
-      barrier_at(memory.filled[slot]).wait(count / kRingStages % 2);
-      if (!(screen.variant & 1))
-        cuda::ptx::fence_proxy_async(
-            cuda::ptx::space_shared);  // cp.async does not write by the proxy that wgmma reads by.
-      multiply_lines<kElement, kMode>(products, shared_address(memory.stages[slot].queries[tile]),
-                                      shared_address(memory.stages[slot].rows), kMode >= 2 && stage == 0);
-      if (kMode == 3) {
-        asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
-        if (stage > 0) release(memory.emptied[(count - 1) % kRingStages]);
-        continue;
-      }
-      await_products(products);  // The other warpgroups keep the tensor cores busy.
-      release(memory.emptied[slot]);
-    }
-    if (kMode == 3) {
+      barrier_at(memory.filled[slot]).wait(count++ / kRingStages % 2);
+      cuda::ptx::fence_proxy_async(cuda::ptx::space_shared);  // cp.async writes by another proxy than wgmma reads by.
+      if (in_turn) await_turn(tile);
+      multiply_lines<kElement, is_first>(products, shared_address(memory.stages[slot].queries[tile]),
+                                         shared_address(memory.stages[slot].rows));
+      if (in_turn) pass_turn(tile, screen.query_tiles);
       await_products(products);
-      release(memory.emptied[(count - 1) % kRingStages]);
-    }
-    if (!(screen.variant & 2))
+      release(memory.emptied[slot]);
+    };
+    multiply(cuda::std::true_type());
+#pragma unroll 1
+    for (uint32_t stage = 1; stage < screen.stages; ++stage) multiply(cuda::std::false_type());
 #pragma unroll
-      for (int half = 0; half < kOwnQueries; ++half) {
-        const auto terms = gathered<QueryTerms>(words[half], lane_id() / 4 * 4);
-        const TwoBounds even = bounds_of<kElement>(products, half, 0, terms, memory.terms[turn % kTermStages]);
-        const TwoBounds odd = bounds_of<kElement>(products, half, 1, terms, memory.terms[turn % kTermStages]);
-        const float least = across_lanes<4>(fminf(even.least, odd.least), [](float a, float b) { return fminf(a, b); });
-        if (first + 8 * half >= search.context.queries.count) continue;
-        const size_t at = size_t{first + 8 * half} * search.strips + strip;
-        if (!(screen.variant & 4))
-          __stcs(reinterpret_cast<float4*>(search.bounds + at * kStripPages) + lane_id() % 4,
-                 {even.least, even.others, odd.least, odd.others});
-        if (lane_id() % 4 == 0) search.strip_bounds[at] = least;
-      }
+    for (int half = 0; half < kOwnQueries; ++half) {
+      const auto terms = gathered<QueryTerms>(words[half], lane_id() / 4 * 4);
+      const GridBounds even = bounds_of<kElement>(products, half, 0, terms, memory.terms[turn % kTermStages]);
+      const GridBounds odd = bounds_of<kElement>(products, half, 1, terms, memory.terms[turn % kTermStages]);
+      const uint32_t best = across_lanes<4>(min(even.best, odd.best), [](uint32_t a, uint32_t b) { return min(a, b); });
+      if (first + 8 * half >= search.context.queries.count) continue;
+      const size_t at = size_t{first + 8 * half} * search.strips + strip;
+      __stcs(reinterpret_cast<uint4*>(search.bounds + at * kStripPages) + lane_id() % 4,
+             {even.best, even.gaps, odd.best, odd.gaps});
+      if (lane_id() % 4 == 0) search.strip_bounds[at] = best;
+    }
     release(memory.terms_read[turn % kTermStages]);
   }
+  if (in_turn && tile == 0) await_turn(tile);  // Leaves no barrier half reached.
 }
 
 #endif
 
-template <CodeElement kElement, int kMode = 0>
-__global__ __launch_bounds__(kMode >= 2 ? 384 : kScreenThreads,
-                             1) void screen_codes_kernel(const __grid_constant__ ScreenCodes screen) {
+template <CodeElement kElement>
+__global__ __launch_bounds__(kScreenThreads, 1) void screen_codes_kernel(const __grid_constant__ ScreenCodes screen) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(1024) uint8_t screen_memory[];
   auto& memory = *reinterpret_cast<ScreenMemory*>(screen_memory);
@@ -288,17 +296,16 @@ __global__ __launch_bounds__(kMode >= 2 ? 384 : kScreenThreads,
   __syncthreads();
   await_previous_kernel();
   const uint32_t group = __shfl_sync(kAllLanes, threadIdx.x / kGroupThreads, 0);  // So that it is known as uniform.
-  if (group == (kMode >= 2 ? 2 : kMaxQueryTiles)) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(
-        kMode >= 2 ? 40 : 32));  // The block starts with 128 registers a thread.
+  if (group == kMaxQueryTiles) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");  // The block starts with 128 registers a thread.
     if (screen.search.row_bytes % 16 == 0) {
       produce<16>(screen, memory);
     } else {
       produce<kElement == CodeElement::byte ? 4 : 8>(screen, memory);
     }
   } else if (group < screen.query_tiles) {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kMode >= 2 ? 232 : 160));
-    consume<kElement, kMode>(screen, memory, group);
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 160;");
+    consume<kElement>(screen, memory, group);
   }
 #else
   __trap();
@@ -308,10 +315,7 @@ __global__ __launch_bounds__(kMode >= 2 ? 384 : kScreenThreads,
 }  // namespace
 
 void launch_screen_codes(const KernelQueue& queue, const CodeSearch& search, uint32_t multiprocessors) {
-  const auto kernel = search.mode == 3                      ? screen_codes_kernel<CodeElement::f16, 3>
-                      : search.mode == 1                    ? screen_codes_kernel<CodeElement::f16, 1>
-                      : search.mode == 2                    ? screen_codes_kernel<CodeElement::f16, 2>
-                      : search.element == CodeElement::f16  ? screen_codes_kernel<CodeElement::f16>
+  const auto kernel = search.element == CodeElement::f16    ? screen_codes_kernel<CodeElement::f16>
                       : search.element == CodeElement::bf16 ? screen_codes_kernel<CodeElement::bf16>
                                                             : screen_codes_kernel<CodeElement::byte>;
   const char* variant = std::getenv("HALF_VARIANT");
@@ -325,7 +329,7 @@ void launch_screen_codes(const KernelQueue& queue, const CodeSearch& search, uin
                            ceil_div(1U << 31, search.query_blocks()),
                            variant ? uint32_t(atoi(variant)) : 0U};
   queue.runtime.load_kernel(reinterpret_cast<const void*>(kernel), sizeof(ScreenMemory));
-  queue.launch_dependent(kernel, {blocks, 1, search.mode >= 2 ? 384 : kScreenThreads, sizeof(ScreenMemory)}, screen);
+  queue.launch_dependent(kernel, {blocks, 1, kScreenThreads, sizeof(ScreenMemory)}, screen);
 }
 
 }  // namespace nearside::gpu

@@ -1,11 +1,12 @@
 // A search of every row of one list whose codes are float16, bfloat16 or bytes. docs/exactness.md derives the bound.
 //
 // `prepare` codes the queries and looks up the pages. `screen` multiplies the codes, as they are stored, on Hopper's
-// tensor cores and notes two bounds for each query and page. `rank` scores in float32 the rows that those do not rule
+// tensor cores and notes three bounds for each query and page. `rank` scores in float32 the rows that those do not rule
 // out. A single query takes `scan` in place of the last two, which scores every row.
 #pragma once
 
 #include "core/backend/pages.hpp"
+#include "core/base/float_bits.hpp"
 #include "gpu/device/kernel_queue.hpp"
 #include "gpu/select/search_context.hpp"
 
@@ -23,9 +24,9 @@ inline constexpr uint32_t kCodeScanThreads = 256;
 inline constexpr uint32_t kCodeScanBlocksPerSm = 3;
 inline constexpr float kExcludedBias = 0x1p126F;  ///< Of a row that cannot be a result. It stays finite in any sum.
 
-/// Against bytes a query is two 8-bit digits, which take a line of the query tile each.
+/// A byte or a bfloat16 is too coarse for a query, which then has a high and a low part in lines 8 apart.
 NEARSIDE_ANYWHERE constexpr uint32_t tile_queries(CodeElement element) {
-  return element == CodeElement::byte ? kQueryTileSize / 2 : kQueryTileSize;
+  return element == CodeElement::f16 ? kQueryTileSize : kQueryTileSize / 2;
 }
 
 /// Where byte `at` of a line lies under wgmma's 128-byte swizzle.
@@ -54,17 +55,25 @@ struct alignas(16) QueryTerms {
   uint32_t finite;  ///< 0 if the query has NaN or infinity.
 };
 
-/// Lower bounds on a query's costs in a page.
-struct alignas(8) TwoBounds {
-  float least;
-  float others;  ///< For all rows but the one that its last 5 bits name. NaN stands for minus infinity.
+/// Lower bounds on a query's costs in a page, whose rows are taken as 8 runs of 4. A gap is the top bits of a float32,
+/// to be added to the least bound. A bound of NaN stands for minus infinity.
+struct alignas(8) GridBounds {
+  uint32_t best;  ///< ordered_bits() of the least, with the *named* row in place of the last 5 bits.
+  uint32_t gaps;  ///< From the top: a signed gap of 14 bits, one of 13, and the first row of a *second* run.
+
+  NEARSIDE_ANYWHERE uint32_t least() const { return best & ~(kPageRows - 1); }
+  NEARSIDE_ANYWHERE uint32_t named_row() const { return 1U << best % kPageRows; }
+  /// The named row's run and the second run.
+  NEARSIDE_ANYWHERE uint32_t named_runs() const { return 0xFU << (best & 28) | 0xFU << (gaps & 28); }
+  /// For all rows but the named one, and for all but the named runs.
+  NEARSIDE_ANYWHERE float row_gap() const { return float_of(gaps & 0xFFFC0000); }
+  NEARSIDE_ANYWHERE float run_gap() const { return float_of((gaps & 0x3FFE0) << 13); }
 };
 
 struct CodeSearch {
   SearchContext context;  ///< Its store holds the centroid, to which each code is added.
   ListsView lists;
   CodeElement element = CodeElement::f16;
-  uint32_t max_tiles = kMaxQueryTiles, mode = 0;  // TEMPORARY
   uint32_t strips = 0;
   uint32_t row_bytes = 0;
   ListedPage* pages = nullptr;  ///< Of whole strips.
@@ -72,9 +81,9 @@ struct CodeSearch {
 
   // Null if nothing is screened.
   StripTerms* strip_terms = nullptr;
-  uint8_t* query_codes = nullptr;  ///< [query tile][stage][kQueryTileBytes].
-  TwoBounds* bounds = nullptr;     ///< [query][page].
-  float* strip_bounds = nullptr;   ///< [query][strip]: the least of its pages'.
+  uint8_t* query_codes = nullptr;    ///< [query tile][stage][kQueryTileBytes].
+  GridBounds* bounds = nullptr;      ///< [query][page].
+  uint32_t* strip_bounds = nullptr;  ///< [query][strip]: the least `best` of its pages.
 
   uint32_t slices = 1;  ///< Blocks that rank or scan for one query.
   KeySpace keys;
@@ -83,7 +92,7 @@ struct CodeSearch {
   NEARSIDE_ANYWHERE uint32_t stages() const { return ceil_div(row_bytes, kLineBytes); }
   NEARSIDE_ANYWHERE uint32_t page_count() const { return strips * kStripPages; }
   NEARSIDE_ANYWHERE uint32_t query_blocks() const {
-    return ceil_div(context.queries.count, max_tiles * tile_queries(element));
+    return ceil_div(context.queries.count, kMaxQueryTiles * tile_queries(element));
   }
   /// In each block of queries. The last block is padded to as many.
   NEARSIDE_ANYWHERE uint32_t query_tiles() const {

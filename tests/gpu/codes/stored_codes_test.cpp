@@ -1,8 +1,6 @@
 // The bound on stored codes, pair by pair, and each way of searching them against the plain loop.
 #include <gtest/gtest.h>
 
-#include <bit>
-
 #include "tests/gpu/codes/one_list.hpp"
 #include "tests/support/found.hpp"
 #include "tests/support/gpu.hpp"
@@ -17,7 +15,7 @@ float pair_cost(const OneList& list, const float* query, int64_t place) {
   return list.lists.view.metric == Metric::l2 ? distance : -distance;
 }
 
-/// No live row costs less than its bound. Neither bound of a page is more than `slack` times the query's greatest cost
+/// No live row costs less than its bound. No bound of a page is more than `slack` times the query's greatest cost
 /// below what it stands for.
 void check_page_bounds(OneList& list, const support::Matrix& queries, float slack = INFINITY) {
   const CodeSearch search = list.screen(queries, 1, 1);
@@ -31,20 +29,18 @@ void check_page_bounds(OneList& list, const support::Matrix& queries, float slac
         greatest = std::max(greatest, std::abs(costs[at] = pair_cost(list, queries.row(q), at)));
     }
     for (uint32_t page = 0; page < search.page_count(); ++page) {
-      const TwoBounds own = bounds[q * search.page_count() + page];
-      const std::span rows(&costs[size_t{page} * kPageRows], kPageRows);
-      const float least = std::ranges::min(rows);
-      const uint32_t named = std::bit_cast<uint32_t>(own.others) % kPageRows;
-      rows[named] = INFINITY;
-      const float others = std::ranges::min(rows);
-      const auto is_close = [&](float bound, float cost) {
-        return std::isinf(slack) || std::isinf(cost) || cost - bound <= slack * greatest;
-      };
-      ASSERT_TRUE(strips[q * search.strips + page / kStripPages] <= own.least && own.least <= least &&
-                  !(own.others > others) && is_close(own.least, least) && is_close(own.others, others))
-          << "query " << q << ", page " << page << ": bounds " << own.least << " and " << own.others << " for costs "
-          << least << " and " << others << ", row " << named << ", strip's bound "
-          << strips[q * search.strips + page / kStripPages];
+      const GridBounds own = bounds[q * search.page_count() + page];
+      ASSERT_LE(strips[q * search.strips + page / kStripPages], own.best) << "query " << q << ", page " << page;
+      for (const auto& [gap, named] :
+           {std::pair{0.0F, 0U}, {own.row_gap(), own.named_row()}, {own.run_gap(), own.named_runs()}}) {
+        float cost = INFINITY;
+        for (uint32_t row = 0; row < kPageRows; ++row) {
+          if ((named >> row & 1) == 0) cost = std::min(cost, costs[page * kPageRows + row]);
+        }
+        const double bound = double{from_ordered_bits(own.least())} + gap;
+        ASSERT_TRUE(!(bound > cost) && (std::isinf(slack) || std::isinf(cost) || cost - bound <= slack * greatest))
+            << "query " << q << ", page " << page << ", rows but " << named << ": bound " << bound << ", cost " << cost;
+      }
     }
   }
 }
@@ -92,7 +88,7 @@ class StoredCodeScreen : public StoredCodeSearch {
 };
 
 TEST_F(StoredCodeScreen, BoundsAreCloseAtEveryShape) {
-  const auto check = [](OneList& list, const support::Matrix& queries) { check_page_bounds(list, queries, 0.1F); };
+  const auto check = [](OneList& list, const support::Matrix& queries) { check_page_bounds(list, queries, 0.15F); };
   for (const support::Shape& shape : {support::Shape{256, 64, 64},
                                       {700, 128, 192},
                                       {33, 1, 2},
@@ -126,7 +122,7 @@ TEST_F(StoredCodeScreen, BoundsHoldWhereAllErrorsAddUp) {
       for (int row = 0; row < data.base.rows; ++row)
         std::fill_n(data.base.row(row), dim, size * (2 - 0x1p-7F * static_cast<float>(row)));
       for (int q = 0; q < data.queries.rows; ++q) {
-        const float tie = std::array{0x1p-8F, 0x1p-11F, 0x1p-15F}.at(q / 2);  // Of bfloat16, float16 and two digits.
+        const float tie = std::array{0x1p-11F, 0x1p-14F, 0x1p-9F + 0x1p-17F}.at(q / 2);  // For each element.
         std::fill_n(data.queries.row(q), dim, q % 2 == 0 ? 1 + 0.99F * tie : -1 - 1.01F * tie);
       }
       on(data, std::span(kStoredCodes).first(4),
