@@ -158,8 +158,8 @@ struct ListScan {
 
   /// At least the rows that one query can find. A budget's last list may take it past its `probes` lists' rows.
   uint32_t max_scanned() const {
-    return static_cast<uint32_t>(
-        std::min(uint64_t{rows}, uint64_t{max_pages} * kPageRows * (budget.max_rows > 0 ? 2 : 1)));
+    const uint64_t probed = uint64_t{max_pages} * kPageRows * (budget.max_rows > 0 ? 2 : 1);
+    return static_cast<uint32_t>(std::clamp<uint64_t>(probed, budget.all_rows, rows));
   }
 };
 

@@ -101,7 +101,7 @@ void Selections::open(const Lists& lists, const ListScan& scan, uint32_t* memory
     selections_.emplace_back(lists, mask.words, memory + selections_.size() * SelectedRows::size(lists, scan));
   }
   // A mask this narrow sends one query through more lists than each thread has to count if all share the work.
-  const uint64_t narrow = uint64_t{all_rows} * parallel_width();
+  const uint64_t narrow = std::max<uint64_t>(all_rows, uint64_t{scan.rows} * scan.probes / count * parallel_width());
   for_each_run(std::ssize(masks_) * count, items_per_task(scan.rows / count + 1), [&](int64_t first, int64_t end) {
     options.check_deadline();
     for (int64_t i = first; i < end; ++i) {

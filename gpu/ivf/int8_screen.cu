@@ -11,6 +11,7 @@ namespace {
 
 constexpr int kLaneRows = 4;
 constexpr int kMaxScreenWarps = 8;
+constexpr uint32_t kPrefetchedSteps = 2;
 constexpr int kPassTeams = kInt8PassQueries / kInt8TeamQueries;
 constexpr int kStepPieces = 2 * kInt8Step / sizeof(uint4);  // Of a query.
 
@@ -92,7 +93,9 @@ __device__ void prefetch_steps(const PageRef& page, uint32_t steps) {
   if ((page.entry.live >> lane_id() & 1) == 0) return;
   const uint8_t* codes = Int8Page{page.copy}.codes() + lane_id() * kInt8Step;
 #pragma unroll 1
-  for (; steps > 0; --steps, codes += kStepStride) asm volatile("prefetch.global.L2 [%0];" ::"l"(codes));
+  for (steps = min(steps, kPrefetchedSteps); steps > 0; --steps, codes += kStepStride) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(codes));
+  }
 }
 
 __device__ void multiply_planes(int (&sums)[4], const uint4& planes, uint32_t low, uint32_t high) {
@@ -210,7 +213,7 @@ __global__ __launch_bounds__(kMaxScreenWarps* kWarpSize,
     stage_item(search, item, visit_sides, planes, pages);
     uint4 rows[kLaneRows] = {};
     LaneCodes(pages[warp_id()]).load(rows);
-    if (search.prefetch > 0) prefetch_steps(pages[warp_id()], steps);
+    prefetch_steps(pages[warp_id()], steps);
     RowSide row = RowSide::of(search, pages[warp_id()], lane_id(), mask);
 
     for (uint32_t index = warp_id(); pages[index].copy != nullptr; index += warps) {
@@ -221,7 +224,7 @@ __global__ __launch_bounds__(kMaxScreenWarps* kWarpSize,
       sides.error = static_cast<float>(__reduce_max_sync(kAllLanes, row.error()));
       __syncwarp();
       row = RowSide::of(search, pages[index + warps], lane_id(), mask);
-      prefetch_steps(pages[index + warps], min(steps, search.prefetch));
+      prefetch_steps(pages[index + warps], steps);
 
       for (uint32_t first = 0; first < item.visits; first += kInt8PassQueries) {
         const uint32_t left = item.visits - first;

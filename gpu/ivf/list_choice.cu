@@ -16,19 +16,25 @@ struct CachedRow {
   __device__ float4 four(int i) const { return query_values(values, i); }
 };
 
+/// The queries of a piece that need all their distances.
+struct Unsettled {
+  const uint32_t* listed;
+  uint32_t first;
+  uint32_t count;
+
+  __device__ Unsettled(const ListSearch& search, uint32_t from, uint32_t all)
+      : listed(search.near.unsettled), first(from), count(listed != nullptr ? listed[0] : all) {}
+  __device__ uint32_t operator[](uint32_t i) const { return listed != nullptr ? listed[1 + i] : first + i; }
+};
+
 /// An octet takes kRows centroids and kQueries queries, kRounds times over.
 template <int kRows, int kQueries, int kRounds>
-__global__ __launch_bounds__(kPlainThreads, 2) void rank_centroids_kernel(const __grid_constant__ QueryPiece piece) {
-  await_previous_kernel();
-  const ListSearch& search = piece.search;
+__device__ void rank_some_centroids(const ListSearch& search, const Unsettled& queries, uint32_t first_query,
+                                    uint32_t first) {
   const StoreView& store = search.context.store;
-  const auto count = static_cast<uint32_t>(piece.source.count);
-  const uint32_t teams = ceil_div(count, kQueries);
-  const uint32_t first_query = static_cast<uint32_t>(item_of_warp()) % teams * kQueries;
-  uint32_t first = static_cast<uint32_t>(item_of_warp()) / teams * (kRounds * kOctetsPerWarp * kRows);
   const float* vectors[kQueries];
 #pragma unroll
-  for (int c = 0; c < kQueries; ++c) vectors[c] = search.vector(piece.first + min(first_query + c, count - 1));
+  for (int c = 0; c < kQueries; ++c) vectors[c] = search.vector(queries[min(first_query + c, queries.count - 1)]);
 #pragma unroll 1
   for (int round = 0; round < kRounds && first < store.rows; ++round, first += kOctetsPerWarp * kRows) {
     const uint32_t own = first + lane_id() / kOctetLanes * kRows;
@@ -47,18 +53,36 @@ __global__ __launch_bounds__(kPlainThreads, 2) void rank_centroids_kernel(const 
       }
       const uint32_t list = own + pair % kRows;
       const uint32_t query = first_query + pair / kRows;
-      if (pair >= kRows * kQueries || list >= store.rows || query >= count) continue;
-      search.centroid_costs[size_t{piece.first + query} * store.rows + list] =
-          make_key(store.metric, distance, 0) >> 32;
+      if (pair >= kRows * kQueries || list >= store.rows || query >= queries.count) continue;
+      search.centroid_costs[size_t{queries[query]} * store.rows + list] = make_key(store.metric, distance, 0) >> 32;
     }
   }
 }
 
+constexpr int kRankingBlocksPerSm = 2;
+
+/// Neighbouring warps take the same centroids.
 template <int kRows, int kQueries, int kRounds>
-void launch_ranking(const KernelQueue& queue, const QueryPiece& piece) {
+__global__ __launch_bounds__(kPlainThreads,
+                             kRankingBlocksPerSm) void rank_centroids_kernel(const __grid_constant__ QueryPiece piece) {
+  constexpr uint32_t kRun = kRounds * kOctetsPerWarp * kRows;
+  await_previous_kernel();
+  const Unsettled queries(piece.search, piece.first, static_cast<uint32_t>(piece.source.count));
+  const uint32_t teams = ceil_div(queries.count, kQueries);
+  const uint32_t items = teams * ceil_div(piece.search.stored_lists(), kRun);
+  for (auto item = static_cast<uint32_t>(item_of_warp()); item < items;
+       item += gridDim.x * (kPlainThreads / kWarpSize)) {
+    rank_some_centroids<kRows, kQueries, kRounds>(piece.search, queries, item % teams * kQueries, item / teams * kRun);
+  }
+}
+
+template <int kRows, int kQueries, int kRounds>
+void launch_ranking(const KernelQueue& queue, const QueryPiece& piece, uint32_t multiprocessors) {
+  constexpr uint32_t kMaxWaves = 8;
   const size_t runs = ceil_div(piece.search.stored_lists(), kRounds * kOctetsPerWarp * kRows);
-  queue.launch_dependent(rank_centroids_kernel<kRows, kQueries, kRounds>,
-                         warp_each(runs * ceil_div(piece.source.count, kQueries)), piece);
+  LaunchShape shape = warp_each(runs * ceil_div(piece.source.count, kQueries));
+  shape.blocks_x = std::min(shape.blocks_x, kMaxWaves * kRankingBlocksPerSm * multiprocessors);
+  queue.launch_dependent(rank_centroids_kernel<kRows, kQueries, kRounds>, shape, piece);
 }
 
 constexpr int kBinBits = 10;
@@ -173,11 +197,10 @@ __device__ Key last_list(const ListSearch& search, const ListOrder& order, const
   return rows > 0 ? order.cutoff(min(rows, search.budget.max_rows), selected) : kBeforeAllLists;
 }
 
-__global__ __launch_bounds__(kChoiceThreads) void choose_lists_kernel(const __grid_constant__ ListSearch search) {
-  await_previous_kernel();
+/// With the whole block.
+__device__ void choose_lists(const ListSearch& search, uint32_t query) {
   __shared__ ListOrder::State state;
   __shared__ uint32_t probes;
-  const uint32_t query = blockIdx.x;
   const uint32_t lists = search.stored_lists();
   const Selections& selections = search.selections;
   const uint32_t mask = selections.number_of(query);
@@ -190,36 +213,92 @@ __global__ __launch_bounds__(kChoiceThreads) void choose_lists_kernel(const __gr
 
   if (threadIdx.x == 0) probes = 0;
   __syncthreads();
-  const auto probe = [&](uint32_t list, float distance) {
-    const size_t at = size_t{query} * search.probes + atomicAdd(&probes, 1);
-    search.probed[at] = list;
-    search.probe_distances[at] = distance;
-  };
-  if (selections.slots == nullptr) {
-    order.each_within(0, cutoff, [&](Key key) {
-      if (selected != nullptr && __ldg(selected + position_of(key)) == 0) return;
-      probe(mask * lists + position_of(key), distance_of(search.context.store.metric, key));
-    });
-  } else if (threadIdx.x == 0 && cutoff != kBeforeAllLists) {
-    selections.cutoffs[query] = cutoff;
-    probe(mask, search.lists.metric == Metric::l2 ? squares : 0);  // The centroid of gathered rows is the origin.
-  }
+  const size_t first = size_t{query} * search.probes;
+  order.each_within(0, selections.slots == nullptr ? cutoff : kBeforeAllLists, [&](Key key) {
+    if (selected != nullptr && __ldg(selected + position_of(key)) == 0) return;
+    if (const uint32_t probe = atomicAdd(&probes, 1); probe < search.probes) {
+      search.probed[first + probe] = mask * lists + position_of(key);
+      search.probe_distances[first + probe] = distance_of(search.context.store.metric, key);
+    }
+  });
   __syncthreads();
-  plan_query<kChoiceThreads>(search, query, probes,
+  // A query with no room for its probes goes through all the pages of its mask, as one does through gathered rows.
+  const bool crowded = probes > search.probes;
+  const bool one_list = crowded || (selections.slots != nullptr && cutoff != kBeforeAllLists);
+  if (threadIdx.x == 0 && selected != nullptr) selections.cutoffs[query] = one_list ? cutoff : kNoKey;
+  if (threadIdx.x == 0 && one_list) {
+    if (crowded)
+      selections.heads[search.list_count + mask] = {mask * selections.entries, selections.entries * kPageRows};
+    search.probed[first] = crowded ? search.list_count + mask : mask;
+    search.probe_distances[first] = search.lists.metric == Metric::l2 ? squares : 0;  // To the origin.
+  }
+  plan_query<kChoiceThreads>(search, query, one_list ? 1 : probes, !crowded,
                              [&](uint32_t value, uint32_t& all) { return order.scan(value, all); });
+  __syncthreads();
+}
+
+__global__ __launch_bounds__(kChoiceThreads) void choose_lists_kernel(const __grid_constant__ ListSearch search) {
+  await_previous_kernel();
+  const Unsettled queries(search, 0, search.context.queries.count);
+  for (uint32_t i = blockIdx.x; i < queries.count; i += gridDim.x) choose_lists(search, queries[i]);
+}
+
+/// A warp takes a query.
+__global__ __launch_bounds__(kPlainThreads) void take_near_lists_kernel(const __grid_constant__ ListSearch search) {
+  await_previous_kernel();
+  if (item_of_warp() >= search.context.queries.count) return;
+  const auto query = static_cast<uint32_t>(item_of_warp());
+  const Selections& selections = search.selections;
+  const NearLists& near = search.near;
+  const int64_t* lists = near.lists + size_t{query} * near.count;
+  const uint32_t mask = selections.number_of(query);
+  const uint32_t first_list = mask * search.stored_lists();
+  const bool finite = lists[0] >= 0;
+  uint32_t budget = 0;
+  for (uint32_t i = lane_id(); finite && i < search.nprobe; i += kWarpSize) budget += selections.live_rows[lists[i]];
+  budget = min(lanes_sum(budget), search.budget.max_rows);
+
+  uint32_t probes = 0;
+  uint32_t seen = 0;
+  for (uint32_t i = lane_id(); i - lane_id() < near.count && seen < budget; i += kWarpSize) {
+    const uint32_t rows = i < near.count ? selections.rows[first_list + lists[i]] : 0;
+    uint32_t all = 0;
+    const bool taken = seen + scan_lanes(rows, all) - rows < budget && rows > 0;
+    const uint32_t lanes = __ballot_sync(kAllLanes, taken);
+    if (taken) {
+      const size_t at = size_t{query} * search.probes + probes + __popc(lanes & ((1U << lane_id()) - 1));
+      search.probed[at] = first_list + lists[i];
+      search.probe_distances[at] = near.distances[size_t{query} * near.count + i];
+    }
+    probes += __popc(lanes);
+    seen += all;
+  }
+  if (finite && (seen < budget || selections.totals[mask] <= search.budget.all_rows)) {
+    if (lane_id() == 0) near.unsettled[1 + atomicAdd(near.unsettled, 1)] = query;
+    return;
+  }
+  selections.cutoffs[query] = kNoKey;
+  __syncwarp();
+  plan_query<kWarpSize>(search, query, probes, /*may_screen=*/true, scan_lanes);
 }
 
 }  // namespace
 
-void launch_rank_centroids(const KernelQueue& queue, const QueryPiece& piece) {
+void launch_rank_centroids(const KernelQueue& queue, const QueryPiece& piece, uint32_t multiprocessors) {
   constexpr int64_t kMinTeamQueries = 3;
   constexpr int64_t kMinRoundQueries = 256;
-  if (piece.source.count < kMinTeamQueries) return launch_ranking<2, 1, 1>(queue, piece);
-  piece.source.count < kMinRoundQueries ? launch_ranking<4, 4, 1>(queue, piece) : launch_ranking<4, 4, 4>(queue, piece);
+  if (piece.source.count < kMinTeamQueries) return launch_ranking<2, 1, 1>(queue, piece, multiprocessors);
+  if (piece.source.count < kMinRoundQueries) return launch_ranking<4, 4, 1>(queue, piece, multiprocessors);
+  launch_ranking<4, 4, 4>(queue, piece, multiprocessors);
 }
 
-void launch_choose_lists(const KernelQueue& queue, const ListSearch& search) {
-  queue.launch_dependent(choose_lists_kernel, {search.context.queries.count, 1, kChoiceThreads, 0}, search);
+void launch_choose_lists(const KernelQueue& queue, const ListSearch& search, uint32_t multiprocessors) {
+  const uint32_t blocks = std::min(search.context.queries.count, multiprocessors);
+  queue.launch_dependent(choose_lists_kernel, {blocks, 1, kChoiceThreads, 0}, search);
+}
+
+void launch_take_near_lists(const KernelQueue& queue, const ListSearch& search) {
+  queue.launch_dependent(take_near_lists_kernel, warp_each(search.context.queries.count), search);
 }
 
 }  // namespace nearside::gpu

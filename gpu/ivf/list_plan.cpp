@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <unordered_set>
 
 namespace nearside::gpu {
 
@@ -39,12 +40,20 @@ constexpr uint32_t kMinPiece = 2'816;             // The least cap on such a pie
 constexpr uint32_t kMaxChoosingBatch = 256;
 constexpr uint32_t kMaxChoosingLists = 65'536;
 constexpr double kMaxChoosingFloats = 8e6;  // Of the centroids, which should stay in L2.
-constexpr double kMaxChoosingWork = 4.5e8;  // Those times the queries.
+constexpr double kMaxChoosingWork = 1.5e8;  // Those times the queries.
+
+// Probing on.
+constexpr double kNearMargin = 1.4;  // Over the lists that a query is likely to need, with kSpareProbes more.
+constexpr double kRoomMargin = 4;
+constexpr double kSpareProbes = 8;
+constexpr double kListsPerNearProbe = 24;            // With more probes, it is quicker to compute every distance.
+constexpr size_t kMaxAmpleProbes = size_t{1} << 20;  // A batch this small has room for each query to probe every list.
 
 // Screens.
 constexpr double kMinHalfFloats = 6e7;
 constexpr double kMinInt8Floats = 1.5e7;
-constexpr double kMinSharedFloats = 6e7;    // The reads that a screen by list must save, to pay for its launches.
+constexpr double kMinSharedFloats = 4e7;    // The reads that a screen by list must save, to pay for its launches.
+constexpr double kMinSharedShare = 0.2;     // Of all reads, since it streams less evenly.
 constexpr double kMinDeferredFloats = 1e9;  // From here on, four idle launches are a small share of the time.
 constexpr uint32_t kMinScreenedBatch = 48;  // Smaller batches are screened in fp16 only with kMinScreenedVisits.
 constexpr double kMinScreenedVisits = 3;    // Mean queries that probe a list.
@@ -58,8 +67,8 @@ constexpr uint32_t kScanWaves = 4;
 
 // Ranking.
 constexpr double kListFloatsPerKey = 8;  // Merging one key costs about as much as scanning this many floats.
-constexpr uint32_t kMaxScreenedSlices = 16;
-constexpr uint32_t kSlicePagesPerResult = 16;
+constexpr uint32_t kMaxDeferredSlices = 64;
+constexpr uint32_t kDeferredPagesPerResult = 2;
 
 // Nanoseconds of the whole card.
 constexpr double kScoredFloatNs = 1e-3;
@@ -88,11 +97,11 @@ struct Load {
   double visits;  ///< To a list, on average.
   double floats;
 
-  Load(const ListShape& shape, uint32_t batch, bool gathers)
+  Load(const ListShape& shape, uint32_t batch, const ListPath& path)
       : masks(std::min(shape.masks.count, batch)),
-        lists(size_t{gathers ? 1 : shape.lists} * std::max(masks, 1U)),
+        lists(size_t{path.gathers ? 1 : shape.lists} * std::max(masks, 1U)),
         max_probes(shape.scan.probes),
-        all_pages(size_t{gathers ? gathered_pages(shape) : shape.scan.pages} * std::max(masks, 1U)),
+        all_pages(size_t{path.gathers ? gathered_pages(shape) : shape.scan.pages} * std::max(masks, 1U)),
         probes(shape.scan.probes),
         pages(shape.scan.max_pages),
         rows(pages * kPageRows) {
@@ -100,10 +109,12 @@ struct Load {
       const double kept = std::max(shape.masks.mean, 1.0);
       const double share = kept / std::max<double>(shape.scan.rows, kept);
       rows = std::min(rows, kept);
-      max_probes = gathers ? 1 : std::clamp(shape.masks.most, 1U, shape.lists);
+      max_probes = path.gathers ? 1
+                                : std::min(std::clamp(shape.masks.most, std::max(path.near_probes, 1U), shape.lists),
+                                           path.max_probes);
       probes = std::min<double>(probes / share, max_probes);
-      pages = gathers ? gathered_pages(shape)
-                      : std::min<double>(pages / share, shape.scan.pages) * (1 - std::pow(1 - share, kPageRows));
+      pages = path.gathers ? gathered_pages(shape)
+                           : std::min<double>(pages / share, shape.scan.pages) * (1 - std::pow(1 - share, kPageRows));
     }
     visits = batch * probes / static_cast<double>(lists);
     floats = batch * rows * shape.search.geometry.pitch;
@@ -118,9 +129,13 @@ ListScreen screen_for(const ListShape& shape, const Load& load, uint32_t batch) 
   // A screen costs launches and ranks a query in few blocks, which small batches earn back only with int8.
   const bool large = shared || batch >= kMinScreenedBatch;
   if (shape.int8_width == 0) return large && load.floats >= kMinHalfFloats ? ListScreen::half : ListScreen::none;
-  if (load.floats < kMinInt8Floats || (!large && load.pages < 2.0 * shape.search.k)) return ListScreen::none;
+  // Queries favour long lists, but seldom probe only the longest.
+  const double mean_pages = static_cast<double>(shape.scan.pages) * shape.scan.probes / shape.lists;
+  const double floats = load.floats * std::sqrt(mean_pages / std::max(shape.scan.max_pages, 1U));
+  if (floats < kMinInt8Floats || (!large && load.pages < 2.0 * shape.search.k)) return ListScreen::none;
   const double repeated = 1 + std::expm1(-load.visits) / load.visits;  // The share of visits that are not the first.
-  return repeated * load.floats >= kMinSharedFloats ? ListScreen::int8_by_list : ListScreen::int8_by_query;
+  return repeated >= kMinSharedShare && repeated * floats >= kMinSharedFloats ? ListScreen::int8_by_list
+                                                                              : ListScreen::int8_by_query;
 }
 
 /// Narrow masks leave few rows in a page, and then it is quicker to screen all their rows, packed, for every query.
@@ -135,20 +150,27 @@ bool gathering_pays(const ListShape& shape, const Load& load, ListScreen screen,
 }
 
 ListPath quickest_path(const ListShape& shape, uint32_t batch, bool may_gather) {
-  const Load load(shape, batch, /*gathers=*/false);
+  const Load load(shape, batch, {});
   ListPath path{.screen = screen_for(shape, load, batch)};
   path.screen = static_cast<ListScreen>(knob("LISTS_SCREEN", static_cast<long>(path.screen)));  // TEMPORARY
-  if (load.masks > 0) {
-    path.chooses = true;
-    if (may_gather && knob("LISTS_GATHER", gathering_pays(shape, load, path.screen, batch))) {
-      return {ListScreen::int8_by_list, true, true};
-    }
-    path.gathers = may_gather && takes_all_rows(shape);
-  } else if (shape.scan.chosen == nullptr && shape.scan.limit.rows == UINT64_MAX) {
-    const double floats = static_cast<double>(shape.lists) * shape.search.geometry.pitch;
-    path.chooses = batch <= kMaxChoosingBatch && shape.lists <= kMaxChoosingLists && floats <= kMaxChoosingFloats &&
-                   floats * batch <= kMaxChoosingWork;
+  const double centroid_floats = static_cast<double>(shape.lists) * shape.search.geometry.pitch;
+  const bool few_distances = batch <= kMaxChoosingBatch && shape.lists <= kMaxChoosingLists &&
+                             centroid_floats <= kMaxChoosingFloats && centroid_floats * batch <= kMaxChoosingWork;
+  if (load.masks == 0) {
+    path.chooses = few_distances && shape.scan.chosen == nullptr && shape.scan.limit.rows == UINT64_MAX;
     path.chooses = knob("LISTS_CHOOSE", path.chooses);  // TEMPORARY
+  } else if (may_gather && knob("LISTS_GATHER", gathering_pays(shape, load, path.screen, batch))) {
+    return {ListScreen::int8_by_list, true, true};
+  } else if (takes_all_rows(shape)) {
+    return {ListScreen::none, true, may_gather};
+  } else {
+    path.chooses = true;
+    const double near = std::max<double>(kNearMargin * load.probes + kSpareProbes, shape.scan.probes);
+    if (knob("LISTS_NEAR", !few_distances && near * kListsPerNearProbe <= shape.lists))
+      path.near_probes = static_cast<uint32_t>(near);
+    if (size_t{batch} * shape.lists > kMaxAmpleProbes && shape.scan.entries <= UINT32_MAX / kPageRows) {
+      path.max_probes = static_cast<uint32_t>(std::max(kRoomMargin * (shape.masks.most_probes + kSpareProbes), near));
+    }
   }
   path.defers =
       path.screen == ListScreen::int8_by_list && load.visits >= kMinScreenedVisits && load.floats >= kMinDeferredFloats;
@@ -171,7 +193,7 @@ ItemShape int8_items_for(const Load& load, const Card& card, const ListPlan& pla
   items.visits = std::min<uint32_t>(knob("LISTS_PASSES", passes) * kInt8PassQueries,
                                     fitting / kInt8TeamQueries * kInt8TeamQueries);
   items.threads =
-      3 * items.visits * visit_bytes > kMaxInt8SharedBytes ? kByListThreadsPerSm / 2 : kByListThreadsPerSm / 4;
+      2 * items.visits * visit_bytes > kMaxInt8SharedBytes ? kByListThreadsPerSm / 2 : kByListThreadsPerSm / 4;
   items.threads = knob("LISTS_THREADS", items.threads);  // TEMPORARY
   const double page_reads = plan.batch * load.pages / std::clamp<double>(load.visits, 1, items.visits);
   const double blocks = card.multiprocessors * (kByListThreadsPerSm / items.threads);
@@ -182,13 +204,15 @@ ItemShape int8_items_for(const Load& load, const Card& card, const ListPlan& pla
   return items;
 }
 
+/// Few rows survive a screen, unless the data is rough. Then they should not all fall to one multiprocessor.
+uint32_t deferred_slices_for(const ListShape& shape, const Load& load, const Card& card, const ListPlan& plan) {
+  const auto ample = static_cast<uint32_t>(load.pages / kDeferredPagesPerResult / shape.search.k);
+  const uint32_t slices =
+      std::min({ample, kDeferredBlocksPerSm * card.multiprocessors / plan.batch, kMaxDeferredSlices});
+  return knob("LISTS_SLICES", slices > 1 ? slices : plan.path.defers ? 1 : 0);
+}
+
 uint32_t slices_for(const ListShape& shape, const Load& load, const Card& card, const ListPlan& plan) {
-  if (plan.path.defers) return 1;
-  // Few rows survive a screen, unless the data is rough. Then they should not all fall to one multiprocessor.
-  if (plan.path.screen != ListScreen::none) {
-    const auto ample = static_cast<uint32_t>(load.pages / kSlicePagesPerResult / shape.search.k);
-    return knob("LISTS_SLICES", std::clamp(std::min(ample, card.multiprocessors / plan.batch), 1U, kMaxScreenedSlices));
-  }
   // More slices shorten the scan, but one block merges k keys from each.
   const double balance = std::sqrt(load.floats / plan.batch / kListFloatsPerKey / shape.search.k);
   const auto useful = static_cast<uint32_t>(std::min(balance, load.pages));
@@ -212,17 +236,32 @@ Selections take_selections(BumpAllocator& arena, const ListShape& shape, const L
   selections.totals = arena.take<uint32_t>(load.masks + 1);
   selections.rows = arena.take<uint32_t>(size_t{load.masks} * shape.lists);
   selections.live_rows = arena.take<uint32_t>(shape.lists);
-  selections.heads = arena.take<ListHead>(load.lists);
+  selections.heads = arena.take<ListHead>(load.lists + load.masks);
+  selections.directory = arena.take<DirectoryEntry>(entries);
   selections.pages = arena.take<Page>(copies);
   selections.zeroed_bytes = arena.used() - start;
-  selections.directory = arena.take<DirectoryEntry>(entries);
   selections.slots = arena.take<uint32_t>(gathers ? entries * kPageRows : 0);
   selections.copies = arena.take<uint8_t>(copies * int8_page_bytes(plan.int8_width));
-  selections.cutoffs = arena.take<Key>(gathers ? plan.batch : 0);
+  selections.cutoffs = arena.take<Key>(plan.batch);
   return selections;
 }
 
 }  // namespace
+
+MaskShape mask_shape(std::span<const RowMask> masks, const ListScan& scan, uint32_t lists) {
+  MaskShape shape;
+  std::unordered_set<const uint32_t*> different;
+  for (const RowMask& mask : masks) {
+    different.insert(mask.resident != nullptr ? mask.resident : mask.host);
+    const uint32_t kept = std::clamp(mask.selected.value_or(scan.rows), 1U, scan.rows);
+    shape.most = std::max(shape.most, kept);
+    shape.mean += kept / static_cast<double>(masks.size());
+    const double probes = kept > scan.budget.all_rows ? static_cast<double>(scan.probes) * scan.rows / kept : kept;
+    shape.most_probes = std::clamp<double>(probes, shape.most_probes, lists);
+  }
+  shape.count = static_cast<uint32_t>(different.size());
+  return shape;
+}
 
 int int8_width_for(int dim) { return dim >= kMinInt8Dim && dim <= kMaxInt8Width ? round_up(dim, kInt8Step) : 0; }
 
@@ -231,15 +270,16 @@ size_t max_int8_shared_bytes(const Card& card) {
 }
 
 ListPlan plan_list_path(const ListShape& shape, const Card& card, const ListPath& path, uint32_t batch, size_t room) {
-  const Load load(shape, batch, path.gathers);
+  const Load load(shape, batch, path);
   ListPlan plan;
   plan.path = path;
   plan.batch = plan.piece = batch;
   if (const size_t bytes = shape.search.staged_query_bytes; bytes > 0) {
     plan.piece = ceil_div(batch, ceil_div(batch, std::max(static_cast<uint32_t>(kUploadBytes / bytes), kMinPiece)));
   }
-  if (!path.chooses) {
-    plan.centroid_shape = {shape.search.geometry, shape.lists, plan.piece, shape.scan.probes};
+  if (path.searches_centroids()) {
+    plan.centroid_shape = {shape.search.geometry, shape.lists, plan.piece,
+                           std::max(path.near_probes, shape.scan.probes)};
     plan.centroid_plan = plan_search(plan.centroid_shape, card, room / kCoarseRoomDivisor);
     plan.piece = plan.centroid_plan.batch;
   }
@@ -265,7 +305,11 @@ ListPlan plan_list_path(const ListShape& shape, const Card& card, const ListPath
     plan.half_items = with_blocks({kScreenPages, kTeamQueries * (load.visits <= kMaxTwoTeamVisits ? 2 : 4)},
                                   path.defers ? kDeferredBlocksPerSm * card.multiprocessors : kMaxScreenBlocks);
   }
-  plan.slices = slices_for(shape, load, card, plan);
+  if (path.screen == ListScreen::none) {
+    plan.slices = slices_for(shape, load, card, plan);
+  } else {
+    plan.deferred_slices = deferred_slices_for(shape, load, card, plan);
+  }
   plan.rank_threads = knob("LISTS_RANK", std::min(plan_refine_threads(card, batch, shape.search.k), kMaxRankThreads));
   return plan;
 }
@@ -274,7 +318,7 @@ ListPlan plan_lists(const ListShape& shape, const Card& card, size_t room) {
   const size_t query_bytes = std::max(shape.search.geometry.row_bytes(), shape.search.staged_result_bytes);
   int64_t most = std::clamp<int64_t>(static_cast<int64_t>(kListBatchBytes / query_bytes), 1, kMaxListBatch);
   if (shape.scan.hamming.ht > 0) {
-    const double affordable = kMaxUnscreenedFloats / std::max(Load(shape, 1, /*gathers=*/false).floats, 1.0);
+    const double affordable = kMaxUnscreenedFloats / std::max(Load(shape, 1, {}).floats, 1.0);
     most = static_cast<int64_t>(std::clamp(affordable, 1.0, static_cast<double>(most)));
   }
   const auto fits = [&](const ListPlan& plan) { return ListWorkspace(shape, plan, nullptr).bytes <= room; };
@@ -295,7 +339,7 @@ ListPlan plan_lists(const ListShape& shape, const Card& card, size_t room) {
 
 ListWorkspace::ListWorkspace(const ListShape& shape, const ListPlan& plan, std::byte* block) {
   BumpAllocator arena(block);
-  const Load load(shape, plan.batch, plan.path.gathers);
+  const Load load(shape, plan.batch, plan.path);
   const size_t batch = plan.batch;
   const size_t pairs = batch * load.max_probes;
   staging = Staging(arena, shape.search, plan.batch, plan.batch);
@@ -309,13 +353,15 @@ ListWorkspace::ListWorkspace(const ListShape& shape, const ListPlan& plan, std::
   search.int8.width = plan.int8_width;
   search.slices = plan.slices;
   search.rank_threads = plan.rank_threads;
-  search.prefetch = knob("LISTS_PREFETCH", 6);  // TEMPORARY
+  search.defers = plan.deferred_slices > 0;
 
   if (load.masks > 0) search.selections = take_selections(arena, shape, plan, load);
   search.context.queries.vectors = arena.take<float>(batch * shape.search.geometry.pitch);
   search.query_squares = arena.take<float>(batch);
-  const bool needs_costs = !takes_all_rows(shape) || (plan.path.screen != ListScreen::none && !plan.path.gathers);
-  search.centroid_costs = arena.take<uint32_t>(plan.path.chooses && needs_costs ? batch * shape.lists : 0);
+  if (const size_t near = batch * plan.path.near_probes; near > 0) {
+    search.near = {plan.path.near_probes, arena.take<int64_t>(near), arena.take<float>(near),
+                   arena.take<uint32_t>(batch + 1)};
+  }
   search.probed = arena.take<int64_t>(pairs);
   search.probe_distances = arena.take<float>(pairs);
   if (plan.half_items.pages > 0) {
@@ -329,15 +375,18 @@ ListWorkspace::ListWorkspace(const ListShape& shape, const ListPlan& plan, std::
   if (plan.path.defers && block != nullptr) search.deferred_counts = search.visit_counts + load.lists + 2;
 
   BumpAllocator after_centroids = arena;  // The rest reuses the coarse search's memory.
-  if (!plan.path.chooses) {
+  if (plan.path.searches_centroids()) {
     centroid_block = arena.take<std::byte>(Workspace(plan.centroid_shape, plan.centroid_plan, nullptr).bytes);
   }
   const size_t with_centroids = arena.used();
   arena = after_centroids;
+  const bool needs_costs = !takes_all_rows(shape) || (plan.path.screen != ListScreen::none && !plan.path.gathers);
+  search.centroid_costs = arena.take<uint32_t>(plan.path.chooses && needs_costs ? batch * shape.lists : 0);
+  const size_t slices = std::max(plan.slices, plan.deferred_slices);
   search.plan = arena.take<Probe>(pairs);
   search.query_plans = arena.take<QueryPlan>(batch);
-  search.keys = take_keys(arena, KeySpace::of(shape.search.k, kRescoreBurst), batch * plan.slices);
-  search.merge_buffer = {arena.take<Key>(plan.slices > 1 ? batch * plan.slices * shape.search.k : 0),
+  search.keys = take_keys(arena, KeySpace::of(shape.search.k, kRescoreBurst), batch * slices);
+  search.merge_buffer = {arena.take<Key>(slices > 1 ? batch * slices * shape.search.k : 0),
                          arena.take<uint32_t>(batch * MergeBuffer::kCounters)};
   search.bounds = arena.take<PageBounds>(batch * plan.max_pages);
   if (items > 0) {

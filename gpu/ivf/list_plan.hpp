@@ -9,10 +9,12 @@ namespace nearside::gpu {
 
 /// The masks of a search that probes on.
 struct MaskShape {
-  uint32_t count = 0;  ///< Of different ones, with no mask as one more.
-  uint32_t most = 0;   ///< At least the live rows that any keeps.
-  double mean = 0;     ///< About those that a query's keeps.
+  uint32_t count = 0;      ///< Of different ones, with no mask as one more.
+  uint32_t most = 0;       ///< At least the live rows that any keeps.
+  double mean = 0;         ///< About those that a query's keeps.
+  double most_probes = 0;  ///< About the lists that a query takes, under the mask for which they are most.
 };
+MaskShape mask_shape(std::span<const RowMask> masks, const ListScan& scan, uint32_t lists);
 
 struct ListShape {
   SearchShape search;
@@ -28,6 +30,12 @@ struct ListPath {
   bool chooses = false;  ///< Whether choose_lists picks the lists, or else a search of the centroids.
   bool gathers = false;  ///< Whether each mask's rows become one list. Only with no screen, or the int8 one by list.
   bool defers = false;   ///< Whether the fp16 screen follows the int8 one by list.
+
+  // Under masks whose rows are not gathered.
+  uint32_t near_probes = 0;  ///< If not 0, the lists that a search of the centroids finds before any are chosen.
+  uint32_t max_probes = UINT32_MAX;  ///< That a query has room for. At least `near_probes`.
+
+  bool searches_centroids() const { return !chooses || near_probes > 0; }
 };
 
 struct ListPlan {
@@ -38,11 +46,12 @@ struct ListPlan {
   int int8_width = 0;      ///< 0 if no screen reads int8.
   ItemShape int8_items;
   ItemShape half_items;
-  uint32_t scan_blocks = 0;  ///< For each query, in the int8 screen by query.
-  uint32_t slices = 1;       ///< Blocks that rank for one query.
+  uint32_t scan_blocks = 0;      ///< For each query, in the int8 screen by query.
+  uint32_t slices = 1;           ///< Blocks that rank for one query.
+  uint32_t deferred_slices = 0;  ///< The same for a deferred query; 0 if none is deferred.
   uint32_t rank_threads = 0;
   SearchShape centroid_shape;
-  SearchPlan centroid_plan;  ///< Unless the path chooses.
+  SearchPlan centroid_plan;  ///< If the path searches them.
 };
 
 /// The ListsView::int8_width of float32 rows of `dim` dimensions.

@@ -1,5 +1,4 @@
 // Codes the queries, turns each query's lists into pages, and each list's queries into work for a screen.
-#include <cub/warp/warp_scan.cuh>
 
 #include "gpu/device/grid.cuh"
 #include "gpu/device/read_row.cuh"
@@ -47,6 +46,7 @@ __global__ __launch_bounds__(4 * kWarpSize, 5) void code_queries_kernel(const __
   if (item_with_floats() >= piece.source.count) return;
   const auto number = static_cast<uint32_t>(item_with_floats());
   const uint32_t query = piece.first + number;
+  if (query == 0 && search.near.unsettled != nullptr) *search.near.unsettled = 0;
   const int pitch = search.lists.quantizer.pitch();
   const bool finite = piece.source.data == nullptr || read_row<true>(piece.source, number, search.vector(query), pitch);
   __syncwarp();
@@ -65,14 +65,8 @@ __global__ __launch_bounds__(4 * kWarpSize, 5) void code_queries_kernel(const __
 
 __global__ __launch_bounds__(kPlainThreads) void plan_probes_kernel(const __grid_constant__ ListSearch search) {
   await_previous_kernel();
-  using Scan = cub::WarpScan<uint32_t>;
-  __shared__ Scan::TempStorage scans[kPlainThreads / kWarpSize];
   if (item_of_warp() >= search.context.queries.count) return;
-  plan_query<kWarpSize>(search, static_cast<uint32_t>(item_of_warp()), search.probes,
-                        [&](uint32_t value, uint32_t& all) {
-                          Scan(scans[warp_id()]).InclusiveSum(value, value, all);
-                          return value;
-                        });
+  plan_query<kWarpSize>(search, static_cast<uint32_t>(item_of_warp()), search.probes, /*may_screen=*/true, scan_lanes);
 }
 
 __device__ uint32_t page_runs(const ListSearch& search, uint32_t list) {

@@ -66,11 +66,11 @@ __device__ uint32_t kept_rows(const ListSearch& search, uint32_t query, const Qu
   if (const uint32_t* mask = search.context.queries.mask(query)) {
     keep([&](uint32_t row) { return is_kept(lists, found.entry, row, mask); });
   }
-  // Gathered rows come from all lists, and not only from those that the query probes.
-  if (const Key cutoff = search.selections.slots != nullptr ? search.selections.cutoffs[query] : kNoKey;
-      cutoff != kNoKey) {
+  const Selections& selections = search.selections;
+  if (const Key cutoff = selections.cutoffs != nullptr ? selections.cutoffs[query] : kNoKey; cutoff != kNoKey) {
     keep([&](uint32_t row) {
-      const uint32_t list = lists.pages[search.selections.slots[page * kPageRows + row] / kPageRows].list;
+      const uint32_t list =
+          lists.pages[selections.slots != nullptr ? selections.slots[page * kPageRows + row] / kPageRows : page].list;
       return (Key{search.centroid_costs[size_t{query} * search.stored_lists() + list]} << 32 | list) <= cutoff;
     });
   }
@@ -79,11 +79,14 @@ __device__ uint32_t kept_rows(const ListSearch& search, uint32_t query, const Qu
 
 __device__ uint32_t cost_bits(Key key) { return static_cast<uint32_t>(key >> 32); }
 
-/// Hands the fp16 screen those of a query's lists in which many whole pages are within `limit`.
+/// Leaves a query to the next ranking. The fp16 screen, if one follows, gets those of its lists in which enough whole
+/// pages are within `limit`: the more queries share a list, the less it costs each.
 __device__ __noinline__ void defer(const ListSearch& search, uint32_t query, uint32_t limit) {
   const QueryPages pages(search, query);
-  constexpr uint32_t kPagesPerWholePage = 4;
+  constexpr uint32_t kMinPagesPerWholePage = 4;
+  constexpr uint32_t kMaxPagesPerWholePage = 32;
   if (threadIdx.x == 0) search.query_plans[query].deferred = true;
+  if (search.deferred_counts == nullptr) return;
   for (uint32_t number = threadIdx.x; number < pages.probes(); number += blockDim.x) {
     const size_t at = size_t{query} * search.probes + number;
     const Probe probe = search.plan[at];
@@ -92,7 +95,8 @@ __device__ __noinline__ void defer(const ListSearch& search, uint32_t query, uin
 #pragma unroll 4
     for (uint32_t i = probe.end - count; i < probe.end; ++i)
       whole += rows_within(pages.bounds()[i], limit, false) == ~0U;
-    const bool again = whole > 0 && kPagesPerWholePage * whole >= count;
+    const uint32_t visits = whole > 0 ? search.visit_counts[search.probed[at]] : 0;
+    const bool again = whole > 0 && whole * min(max(visits / 2, kMinPagesPerWholePage), kMaxPagesPerWholePage) >= count;
     search.plan[at].ticket = again ? atomicAdd(search.deferred_counts + search.probed[at], 1) : kNoTicket;
   }
 }
@@ -133,7 +137,7 @@ struct Slice {
 
 template <typename Decoder, bool kHamming>
 __global__ __launch_bounds__(kMaxThreads, 4) void rank_lists_kernel(const __grid_constant__ ListSearch search) {
-  constexpr uint32_t kMaxWholePages = 12;  // Beside those that k calls for, before a query is deferred.
+  constexpr uint32_t kMaxWholePages = 8;  // Beside those that k calls for, before a query is deferred.
   await_previous_kernel();
   __shared__ BestKeys::State best_state;
   __shared__ RescorerState rescorer_state;
@@ -153,11 +157,11 @@ __global__ __launch_bounds__(kMaxThreads, 4) void rank_lists_kernel(const __grid
   const uint32_t k = search.keys.k;
   uint32_t done = 0;
   uint32_t whole_pages = 0;
-  for (uint64_t rank = k + k / 8 + 1, round = 0;; rank *= 4, ++round) {
+  for (uint64_t rank = max(k + k / 8 + 1, blockDim.x / kOctetLanes), round = 0;; rank *= 4, ++round) {
     const bool estimated = bounds != nullptr && best.limit() == kNoKey;
     const uint32_t ceiling = estimated ? max(slice.pivot(rank), done) : ~0U;
     const auto limit = [&] { return min(ceiling, cost_bits(best.limit())); };
-    const bool may_defer = search.deferred_counts != nullptr && bounds != nullptr && !estimated;
+    const bool may_defer = search.defers && (search.deferred_counts == nullptr || (bounds != nullptr && !estimated));
     for (uint32_t first = threadIdx.x; first - threadIdx.x < slice.count; first += 32 * blockDim.x) {
       for (uint32_t hits = slice.within(first, limit()); __syncthreads_or(hits != 0) != 0; hits &= hits - 1) {
         const uint32_t number = Slice::number(first + (__ffs(static_cast<int>(hits)) - 1) * blockDim.x);

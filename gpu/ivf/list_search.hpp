@@ -41,8 +41,9 @@ inline constexpr uint32_t kNoTicket = ~0U;
 
 struct alignas(16) QueryPlan {
   uint32_t probes;
-  uint32_t pages;  ///< With more than ListSearch::max_pages, the query is not screened.
-  bool deferred;   ///< The int8 screen left too many rows, and the fp16 one is to look again.
+  uint32_t pages;
+  bool screened;
+  bool deferred;  ///< Too many rows survived, so it is ranked again: by more blocks, or after the fp16 screen.
 };
 
 /// A Probe inverted: one query that probes a given list.
@@ -116,18 +117,27 @@ struct Selections {
   uint32_t* totals = nullptr;     ///< The rows of each mask, and then the number of masks.
   uint32_t* rows = nullptr;       ///< [mask][stored list]
   uint32_t* live_rows = nullptr;  ///< Of each stored list.
-  ListHead* heads = nullptr;
+  ListHead* heads = nullptr;      ///< Followed by one for each mask that spans all its entries.
+  DirectoryEntry* directory = nullptr;
   Page* pages = nullptr;  ///< Of gathered rows, if they are screened.
   size_t zeroed_bytes = 0;
 
-  DirectoryEntry* directory = nullptr;
   uint32_t* slots = nullptr;  ///< If set, rows are gathered, and this has the stored slot of each.
   uint8_t* copies = nullptr;  ///< The data of `pages`.
-  Key* cutoffs = nullptr;     ///< For gathered rows: the key of the last centroid whose list each query probes.
+  /// For a query whose one list has rows from all the stored ones: the key of the last centroid that it probes.
+  Key* cutoffs = nullptr;
 
   NEARSIDE_ANYWHERE uint32_t number_of(uint32_t query) const {
     return leaders != nullptr ? numbers[leaders[query]] : 0;
   }
+};
+
+/// Each query's best centroids, in order. Under a wide mask they are usually all that it needs.
+struct NearLists {
+  uint32_t count = 0;
+  int64_t* lists = nullptr;  ///< [query][count], like the next.
+  float* distances = nullptr;
+  uint32_t* unsettled = nullptr;  ///< The number of queries that need more, which is zero at the start, and then those.
 };
 
 struct ListSearch {
@@ -139,11 +149,12 @@ struct ListSearch {
   uint32_t nprobe = 0;
   ProbeBudget budget;
   Selections selections;
+  NearLists near;
 
   float* query_squares = nullptr;      ///< The squared length of query - origin, or NaN if the query is not finite.
   uint32_t* centroid_costs = nullptr;  ///< [query][stored list], in ordered bits. Null if nothing ranks the centroids.
 
-  uint32_t probes = 0;        ///< The most that a query can have.
+  uint32_t probes = 0;        ///< The most that a query has room for.
   int64_t* probed = nullptr;  ///< [query][probe], like the next two.
   float* probe_distances = nullptr;
   Probe* plan = nullptr;
@@ -159,14 +170,14 @@ struct ListSearch {
   uint8_t* planes = nullptr;  ///< For each query and four dimensions, their high bytes and then their low ones.
   Int8Query* int8_queries = nullptr;
   uint32_t* visit_counts = nullptr;     ///< For each list, and then the totals of visits and items. Zero at the start.
-  uint32_t* deferred_counts = nullptr;  ///< The same for the fp16 screen, if queries may be deferred. It follows them.
+  uint32_t* deferred_counts = nullptr;  ///< The same for the fp16 screen, if that is to follow. They are adjacent.
   uint32_t* first_visits = nullptr;     ///< For each list, like the next.
   uint32_t* first_items = nullptr;
   Visit* visits = nullptr;
   ScreenItem* items = nullptr;
   ItemShape item_shape;
+  bool defers = false;
   bool only_deferred = false;
-  uint32_t prefetch = 0;  // TEMPORARY
 
   uint32_t slices = 1;  ///< Blocks that rank for one query.
   uint32_t rank_threads = 0;
@@ -187,13 +198,16 @@ struct QueryPiece {
   uint32_t first = 0;
 };
 
-/// Writes the queries' vectors, squares and codes. The first piece also clears the counts of visits.
+/// Writes the queries' vectors, squares and codes. The first piece also clears the counters.
 void launch_code_queries(const KernelQueue& queue, const QueryPiece& piece);
-void launch_rank_centroids(const KernelQueue& queue, const QueryPiece& piece);
+/// With NearLists, this and launch_choose_lists take only the unsettled queries, and `piece` is the whole batch.
+void launch_rank_centroids(const KernelQueue& queue, const QueryPiece& piece, uint32_t multiprocessors);
 /// Fills `search.selections` from the stored lists.
 void launch_select_rows(const KernelQueue& queue, const ListSearch& search);
 /// Writes `probed` and `probe_distances`, in any order, and then does what launch_plan_probes does.
-void launch_choose_lists(const KernelQueue& queue, const ListSearch& search);
+void launch_choose_lists(const KernelQueue& queue, const ListSearch& search, uint32_t multiprocessors);
+/// The same for the queries whose NearLists are enough.
+void launch_take_near_lists(const KernelQueue& queue, const ListSearch& search);
 void launch_plan_probes(const KernelQueue& queue, const ListSearch& search);
 void launch_invert_probes(const KernelQueue& queue, const ListSearch& search);
 void launch_screen_halves(const KernelQueue& queue, const ListSearch& search);

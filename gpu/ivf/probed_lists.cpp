@@ -1,7 +1,5 @@
 #include "gpu/ivf/probed_lists.hpp"
 
-#include <unordered_set>
-
 #include "gpu/flat/batch_kernels.hpp"
 
 namespace nearside::gpu {
@@ -10,25 +8,12 @@ namespace {
 /// Larger batches gain nothing from launching a kernel before the last has ended.
 constexpr uint32_t kMaxOverlappedBatch = 1024;
 
-MaskShape shape_of(std::span<const RowMask> masks, uint32_t rows) {
-  MaskShape shape;
-  std::unordered_set<const uint32_t*> different;
-  for (const RowMask& mask : masks) {
-    different.insert(mask.resident != nullptr ? mask.resident : mask.host);
-    const uint32_t kept = std::min(mask.selected.value_or(rows), rows);
-    shape.most = std::max(shape.most, kept);
-    shape.mean += kept / static_cast<double>(masks.size());
-  }
-  shape.count = static_cast<uint32_t>(different.size());
-  return shape;
-}
-
 }  // namespace
 
 ProbedLists::ProbedLists(Gpu& gpu, const Lists& lists, const ListScan& scan, std::span<const RowMask> masks,
                          std::optional<ListPath> path)
     : gpu_(gpu), lists_(lists), shape_{{}, lists.centroids.rows, scan, lists.view.int8_width}, path_(path) {
-  if (scan.budget.max_rows > 0) shape_.masks = shape_of(masks, scan.rows);
+  if (scan.budget.max_rows > 0) shape_.masks = mask_shape(masks, scan, shape_.lists);
 }
 
 SearchTarget ProbedLists::target() const {
@@ -56,28 +41,33 @@ Staging ProbedLists::start(const SearchShape& /*shape*/, std::byte* block) {
                                                lists_.view.inverse_norms};
   search.measure =
       !plan_.path.gathers && (shape_.scan.chosen != nullptr || lists_.centroids.metric != lists_.view.metric);
-  if (!plan_.path.chooses) centroid_space_.emplace(plan_.centroid_shape, plan_.centroid_plan, space_->centroid_block);
+  if (plan_.path.searches_centroids())
+    centroid_space_.emplace(plan_.centroid_shape, plan_.centroid_plan, space_->centroid_block);
   return space_->staging;
 }
 
 void ProbedLists::accept(const KernelQueue& queue, const Rows& piece, uint32_t offset) {
   const ListSearch& search = space_->search;
   QueryPiece queries{search, piece, offset};
-  if (plan_.path.chooses) {
+  if (!plan_.path.searches_centroids()) {
     launch_code_queries(queue, queries);
-    if (search.centroid_costs != nullptr) launch_rank_centroids(gpu_.overlapping(queue), queries);
+    if (search.centroid_costs != nullptr)
+      launch_rank_centroids(gpu_.overlapping(queue), queries, gpu_.card.multiprocessors);
     return;
   }
-  const size_t first = size_t{offset} * search.probes;
+  const NearLists found =
+      plan_.path.chooses ? search.near : NearLists{search.probes, search.probed, search.probe_distances};
+  const size_t first = size_t{offset} * found.count;
   SearchContext nearest{lists_.centroids, centroid_space_->queries, {}, nullptr};
   nearest.queries.count = static_cast<uint32_t>(piece.count);
   nearest.queries.vectors = search.vector(offset);
-  nearest.results.distances = {search.probe_distances + first, search.probes};
-  nearest.results.labels = {search.probed + first, search.probes};
+  nearest.results.distances = {found.distances + first, found.count};
+  nearest.results.labels = {found.lists + first, found.count};
   const BatchKernels kernels(gpu_, queue, plan_.centroid_plan, *centroid_space_, nearest);
   shape_.scan.chosen != nullptr ? kernels.prepare(piece) : kernels.run(piece);
   queries.source.data = nullptr;
-  if (plan_.path.screen != ListScreen::none) launch_code_queries(gpu_.overlapping(queue), queries);
+  if (plan_.path.screen != ListScreen::none || plan_.path.chooses)
+    launch_code_queries(gpu_.overlapping(queue), queries);
 }
 
 void ProbedLists::answer(const KernelQueue& queue, const SearchContext& batch, int64_t first) {
@@ -98,7 +88,13 @@ void ProbedLists::answer(const KernelQueue& queue, const SearchContext& batch, i
   }
   const KernelQueue next =
       knob("LISTS_PDL", batch.queries.count <= kMaxOverlappedBatch) ? gpu_.overlapping(queue) : queue;
-  plan_.path.chooses ? launch_choose_lists(next, search) : launch_plan_probes(next, search);
+  const uint32_t multiprocessors = gpu_.card.multiprocessors;
+  if (search.near.count > 0) {
+    launch_take_near_lists(next, search);
+    if (search.centroid_costs != nullptr)
+      launch_rank_centroids(next, {search, {.count = batch.queries.count}}, multiprocessors);
+  }
+  plan_.path.chooses ? launch_choose_lists(next, search, multiprocessors) : launch_plan_probes(next, search);
   screen_and_rank(next, search);
 }
 
@@ -110,16 +106,18 @@ void ProbedLists::screen_and_rank(const KernelQueue& queue, ListSearch& search) 
     launch_invert_probes(queue, search);
     launch_screen_by_list(queue, search, max_int8_shared_bytes(gpu_.card));
   }
-  if (plan_.path.defers) {
-    launch_rank_lists(queue, search);
-    search.visit_counts = std::exchange(search.deferred_counts, nullptr);
-    search.only_deferred = true;
-  }
-  if (screen == ListScreen::half || plan_.path.defers) {
+  const auto screen_halves = [&] {
     search.item_shape = plan_.half_items;
     launch_invert_probes(queue, search);
     launch_screen_halves(queue, search);
-  }
+  };
+  if (screen == ListScreen::half) screen_halves();
+  launch_rank_lists(queue, search);
+  if (!std::exchange(search.defers, false)) return;
+  search.only_deferred = true;
+  search.slices = plan_.deferred_slices;
+  search.visit_counts = search.deferred_counts;
+  if (plan_.path.defers) screen_halves();
   launch_rank_lists(queue, search);
 }
 

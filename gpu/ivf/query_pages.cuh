@@ -29,7 +29,7 @@ __device__ inline bool is_kept(const ListsView& lists, const DirectoryEntry& ent
 /// Writes a query's Probes and its QueryPlan, from the first `probes` of its lists. All kThreads threads of a warp or a
 /// block call it. scan(value, all) gives a thread the sum of the values up to its own, and sets the sum of all.
 template <uint32_t kThreads, typename Scan>
-__device__ void plan_query(const ListSearch& search, uint32_t query, uint32_t probes, Scan scan) {
+__device__ void plan_query(const ListSearch& search, uint32_t query, uint32_t probes, bool may_screen, Scan scan) {
   const uint32_t thread = threadIdx.x % kThreads;
   const size_t first = size_t{query} * search.probes;
   const auto running_sum = [&](uint32_t value, uint32_t& before) {
@@ -48,9 +48,10 @@ __device__ void plan_query(const ListSearch& search, uint32_t query, uint32_t pr
     const uint32_t end = running_sum(pages_for(rows), pages);
     if (probe < probes) search.plan[first + probe] = {head.first, rows, end, kNoTicket};
   }
-  if (thread == 0) search.query_plans[query] = {probes, pages, false};
+  const bool screened = may_screen && search.bounds != nullptr && pages <= search.max_pages;
+  if (thread == 0) search.query_plans[query] = {probes, pages, screened, false};
   if (thread < MergeBuffer::kCounters) search.merge_buffer.counters[query * MergeBuffer::kCounters + thread] = 0;
-  if (search.bounds == nullptr || pages > search.max_pages) return;
+  if (!screened) return;
 
   for (size_t at = first + thread; search.visit_counts != nullptr && at < first + probes; at += kThreads) {
     if (search.plan[at].rows > 0) search.plan[at].ticket = atomicAdd(search.visit_counts + search.probed[at], 1);
@@ -66,6 +67,17 @@ __device__ void plan_query(const ListSearch& search, uint32_t query, uint32_t pr
   }
 }
 
+/// The `scan` of plan_query for a warp.
+__device__ inline uint32_t scan_lanes(uint32_t value, uint32_t& all) {
+#pragma unroll
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    const uint32_t before = __shfl_up_sync(kAllLanes, value, distance);
+    if (lane_id() >= distance) value += before;
+  }
+  all = __shfl_sync(kAllLanes, value, kWarpSize - 1);
+  return value;
+}
+
 class QueryPages {
  public:
   struct Found {
@@ -74,25 +86,20 @@ class QueryPages {
   };
 
   __device__ QueryPages(const ListSearch& search, uint32_t query)
-      : search_(search),
-        query_(query),
-        probes_(search.query_plans[query].probes),
-        count_(search.query_plans[query].pages) {}
+      : search_(search), query_(query), plan_(search.query_plans[query]) {}
 
-  __device__ uint32_t probes() const { return probes_; }
-  __device__ uint32_t count() const { return count_; }
+  __device__ uint32_t probes() const { return plan_.probes; }
+  __device__ uint32_t count() const { return plan_.pages; }
   /// Null if the query is not screened.
   __device__ PageBounds* bounds() const {
-    return search_.bounds != nullptr && count_ <= search_.max_pages
-               ? search_.bounds + size_t{query_} * search_.max_pages
-               : nullptr;
+    return plan_.screened ? search_.bounds + size_t{query_} * search_.max_pages : nullptr;
   }
 
   __device__ Found find(uint32_t number) const {
     const size_t first = size_t{query_} * search_.probes;
     const Probe* plan = search_.plan + first;
     uint32_t low = 0;
-    for (uint32_t high = probes_ - 1; low < high;) {
+    for (uint32_t high = plan_.probes - 1; low < high;) {
       const uint32_t middle = (low + high) / 2;
       if (plan[middle].end > number) {
         high = middle;
@@ -108,8 +115,7 @@ class QueryPages {
  private:
   const ListSearch& search_;
   uint32_t query_;
-  uint32_t probes_;
-  uint32_t count_;
+  QueryPlan plan_;
 };
 
 }  // namespace nearside::gpu

@@ -44,8 +44,9 @@ class Oracle {
       }
       int64_t left = 0;
       for (const idx_t list : own.first(probes)) left += sizes[list];
-      const int64_t usual = std::min(vectors_.rows * probes / lists, max_codes);
-      left = std::reduce(selected.begin(), selected.end()) <= usual ? INT64_MAX : std::min(left, max_codes);
+      const int64_t usual = vectors_.rows * probes / lists;
+      const int64_t all = std::min(std::max(usual, std::min(8 * usual, vectors_.rows / 16)), max_codes);
+      left = std::reduce(selected.begin(), selected.end()) <= all ? INT64_MAX : std::min(left, max_codes);
       for (const idx_t list : own) {
         open[query * lists + list] = left > 0;
         left -= selected[list];
@@ -224,7 +225,7 @@ TEST_P(Lists, KeepTheCentroidsThatTheyWereGiven) {
 TEST_P(Lists, ProbeOnUnderFiltersThatKeepAnyShare) {
   const Dataset data = make_dataset("clusters", {6'000, 32, batch_for(3'000, 32)}, 8);
   const Matrix few = data.queries.slice(0, 20);
-  constexpr std::array kShares{0.0, 0.001, 0.05, 0.2, 0.5, 0.99};
+  constexpr std::array kShares{0.0, 0.02, 0.07, 0.2, 0.5, 0.99};
   for (const auto& [description, measure] : {std::pair{"IVF8,Flat", Measure::l2},
                                              {"IVF300,Flat", Measure::inner_product},
                                              {"IVF200,SQ8", Measure::l2},
@@ -292,7 +293,7 @@ TEST_P(Lists, ProbeOnByLiveRowsAloneAndAsFarAsATenantLies) {
     adjust(index, "nprobe=3");
     remove_ids(index, Bitmap(data.base.rows, 0.1, 1).selector());
     const Index copy = copy_to(index, NEARSIDE_DEVICE_CPU, resources);
-    for (const idx_t end : {200, 250, 900, 5'000}) {
+    for (const idx_t end : {200, 490, 520, 900, 5'000}) {
       const Found found = search_among(index, data.queries, 10, select_range(0, end));
       EXPECT_THAT(found.labels, testing::Each(testing::Ge(0)));
       expect_same(found, search_among(copy, data.queries, 10, select_range(0, end)));

@@ -141,8 +141,9 @@ class StoredLists {
       const auto wrong = std::ranges::mismatch(found.labels, truth.labels).in1;
       ASSERT_TRUE(wrong == found.labels.end() && found.distances == truth.distances)
           << "screen " << static_cast<int>(path.screen) << ", chooses " << path.chooses << ", gathers " << path.gathers
-          << ", defers " << path.defers << ", nprobe " << asked.nprobe << ", k " << asked.k << ", 1 in "
-          << testing::PrintToString(asked.kept_one_in) << ": result " << wrong - found.labels.begin();
+          << ", defers " << path.defers << ", near " << path.near_probes << ", nprobe " << asked.nprobe << ", k "
+          << asked.k << ", 1 in " << testing::PrintToString(asked.kept_one_in) << ": result "
+          << wrong - found.labels.begin();
     }
   }
 
@@ -177,8 +178,8 @@ class StoredLists {
       }
       uint64_t budget = 0;
       for (const int64_t list : own.first(asked.nprobe)) budget += store_.list_size(list);
-      const uint64_t usual = std::min<uint64_t>(store_.size() * asked.nprobe / lists, asked.max_codes);
-      budget = std::reduce(selected.begin(), selected.end()) <= usual ? UINT64_MAX : std::min(budget, asked.max_codes);
+      const uint32_t all = store_.scan_of(asked.nprobe, {asked.max_codes}, /*probes_on=*/true).budget.all_rows;
+      budget = std::reduce(selected.begin(), selected.end()) <= all ? UINT64_MAX : std::min(budget, asked.max_codes);
       uint64_t seen = 0;
       for (const int64_t list : own) {
         scanned[query * lists + list] = static_cast<char>(seen < budget);
@@ -264,6 +265,13 @@ class ListKernels : public testing::Test {
   static void check_masked(const StoredLists& stored, const ListCase& asked) {
     stored.check_results(paths(/*chooses=*/true), asked);
     stored.check_results(kGathering, asked);
+    // These leave some queries short of nearest lists, and of room for their probes.
+    std::vector<ListPath> cramped = paths(/*chooses=*/true);
+    for (ListPath& path : cramped) {
+      path.near_probes = 3 * asked.nprobe;
+      path.max_probes = 6 * asked.nprobe;
+    }
+    stored.check_results(cramped, asked);
   }
 
  private:
@@ -319,8 +327,8 @@ TEST_F(ListKernels, EveryPathEqualsThePlainLoopAtEveryKAndAfterRemovals) {
 TEST_F(ListKernels, EveryPathProbesOnAlikeOnEveryKindOfData) {
   for (const support::Generator& generator : support::kGenerators) {
     on(generator.name, {3'000, 40, 35}, 50, [](const StoredLists& stored) {
-      check_masked(stored, {.nprobe = 3, .kept_one_in = {6}});
-      check_masked(stored, {.nprobe = 2, .k = 40, .kept_one_in = {2, 0, 11, 500, 1'000'000}});
+      check_masked(stored, {.nprobe = 3, .kept_one_in = {3}});
+      check_masked(stored, {.nprobe = 2, .k = 40, .kept_one_in = {2, 0, 6, 11, 500, 1'000'000}});
     });
   }
 }
@@ -330,7 +338,7 @@ TEST_F(ListKernels, MasksOfEveryWidthEqualThePlainLoop) {
   data.queries.row(5)[7] = NAN;
   on(data, 1'500, [](const StoredLists& stored) {
     check_unmasked(stored, {.nprobe = 20});
-    for (const int kept_one_in : {1, 60, 200, 10'000'000})
+    for (const int kept_one_in : {1, 3, 14, 200, 10'000'000})
       check_masked(stored, {.nprobe = 20, .kept_one_in = {kept_one_in}});
     check_masked(stored, {.nprobe = 20, .k = 300, .kept_one_in = {4}, .max_codes = 100});
   });

@@ -23,7 +23,7 @@ ListShape even_lists(int dim, uint32_t rows, uint32_t lists, uint32_t nprobe, in
 /// With one mask that keeps `kept` rows.
 ListShape masked(ListShape shape, uint32_t kept) {
   shape.scan.budget = {shape.scan.rows, shape.scan.rows / shape.lists * shape.scan.probes};
-  shape.masks = {1, kept, static_cast<double>(kept)};
+  shape.masks = mask_shape(std::array{RowMask{.selected = kept}}, shape.scan, shape.lists);
   return shape;
 }
 
@@ -54,7 +54,10 @@ TEST(ListPlans, ScreenByQueryUnlessQueriesShareLists) {
 
 TEST(ListPlans, GatherTheRowsOfNarrowMasksOnly) {
   const ListShape shape = even_lists(128, 10'000'000, 16'384, 32, 10'000, 10);
-  EXPECT_FALSE(plan_lists(masked(shape, 5'000'000), kListCards[0], kPlenty).path.gathers);
+  const ListPlan wide = plan_lists(masked(shape, 5'000'000), kListCards[0], kPlenty);
+  EXPECT_FALSE(wide.path.gathers);
+  EXPECT_GT(wide.path.near_probes, 64U);
+  EXPECT_GE(wide.batch, 5'000U) << "each batch reads the rows again";
   EXPECT_TRUE(plan_lists(masked(shape, 100'000), kListCards[0], kPlenty).path.gathers);
   const ListPlan narrow = plan_lists(masked(shape, 1'000), kListCards[0], kPlenty);
   EXPECT_TRUE(narrow.path.gathers);
