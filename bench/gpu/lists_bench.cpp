@@ -21,9 +21,14 @@ class ListCalls {
       : description_(std::move(description)), dim_(dim), chunks_(chunks), training_chunks_(training_chunks) {
     const std::string name = std::to_string(chunks) + "Mx" + std::to_string(dim) + "/" + description_;
     add_benchmark(name + "/build", 1, [this](benchmark::State& state) { build(state); });
-    for (const auto& [n, probes] : {std::pair{kQueries, 8}, {kQueries, 32}, {kQueries, 128}, {1, 32}}) {
-      add_benchmark(name + "/n:" + std::to_string(n) + "/nprobe:" + std::to_string(probes), n > 1 ? 10 : kChecked,
+    for (const auto& [n, probes] : {std::pair{kQueries, 8}, {kQueries, 32}, {kQueries, 128}, {64, 32}, {1, 32}}) {
+      add_benchmark(name + "/n:" + std::to_string(n) + "/nprobe:" + std::to_string(probes),
+                    std::max<int64_t>(kChecked / n + 1, 10),
                     [this, n = n, probes = probes](benchmark::State& state) { search(state, n, probes); });
+    }
+    for (const int one_in : {2, 20, 100, 10'000}) {
+      add_benchmark(name + "/n:" + std::to_string(kQueries) + "/nprobe:32/one_in:" + std::to_string(one_in), 10,
+                    [this, one_in](benchmark::State& state) { search_among(state, one_in); });
     }
   }
 
@@ -82,6 +87,26 @@ class ListCalls {
     for (int64_t i = 0; i < kChecked * kK; ++i)
       hits += std::count(&found.labels[i / kK * kK], &found.labels[i / kK * kK] + kK, truth_[i]);
     state.counters["recall"] = static_cast<double>(hits) / (kChecked * kK);
+  }
+
+  /// With a bitmap that keeps every `one_in`-th id.
+  void search_among(benchmark::State& state, int one_in) {
+    load();
+    std::vector<uint8_t> bitmap(chunks_ * kChunkRows / 8);
+    for (size_t id = 0; id < 8 * bitmap.size(); id += one_in) bitmap[id / 8] |= 1U << id % 8;
+    const auto selector = own(faiss_IDSelector_free, [&](FaissIDSelector** made) {
+      return faiss_IDSelectorBitmap_new(made, bitmap.size(), bitmap.data());
+    });
+    const auto parameters = own(faiss_SearchParameters_free, [&](FaissSearchParameters** made) {
+      return faiss_SearchParametersIVF_new_with(made, selector.get(), 32, 0);
+    });
+    support::Found found(kQueries, kK);
+    measure(state, [&] {
+      return seconds_of([&] {
+        check(faiss_Index_search_with_params(index_.get(), kQueries, queries_.row(0), kK, parameters.get(),
+                                             found.distances.data(), found.labels.data()));
+      });
+    });
   }
 
   std::string description_;
