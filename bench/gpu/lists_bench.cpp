@@ -94,11 +94,11 @@ class ListCalls {
     load();
     std::vector<uint8_t> bitmap(chunks_ * kChunkRows / 8);
     for (size_t id = 0; id < 8 * bitmap.size(); id += one_in) bitmap[id / 8] |= 1U << id % 8;
-    const auto selector = own(faiss_IDSelector_free, [&](FaissIDSelector** made) {
+    const auto selector = own(faiss_IDSelectorBitmap_free, [&](FaissIDSelectorBitmap** made) {
       return faiss_IDSelectorBitmap_new(made, bitmap.size(), bitmap.data());
     });
     const auto parameters = own(faiss_SearchParameters_free, [&](FaissSearchParameters** made) {
-      return faiss_SearchParametersIVF_new_with(made, selector.get(), 32, 0);
+      return faiss_SearchParametersIVF_new_with(made, reinterpret_cast<FaissIDSelector*>(selector.get()), 32, 0);
     });
     support::Found found(kQueries, kK);
     measure(state, [&] {
