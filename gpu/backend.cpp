@@ -2,10 +2,12 @@
 
 #include "gpu/dense/operations.hpp"
 #include "gpu/device/card.hpp"
+#include "gpu/device/ordered_call.hpp"
 #include "gpu/device/waiting_call.hpp"
 #include "gpu/flat/prepare.hpp"
 #include "gpu/ivf/lists.hpp"
 #include "gpu/runtime/device.hpp"
+#include "gpu/select/slot_masks.hpp"
 #include "gpu/store/move_rows.hpp"
 #include "gpu/store/tiles.hpp"
 
@@ -74,6 +76,23 @@ class GpuBackend final : public Backend {
     WaitingCall call(*gpu_, /*ordered=*/false, {}, {patches.size_bytes()});
     launch_patch(call.queue(), call.send(patches), patches.size());
     call.finish();
+  }
+
+  bool mark(const IdTest& test, const int64_t* ids, int64_t count, uint32_t* words) override {
+    const auto word_count = static_cast<size_t>(ceil_div(count, 32));
+    // Every thread reads the test, so it must not stay in the mailbox.
+    OrderedCall call(*gpu_, {},
+                     {test.bitmap_bytes, sizeof(int64_t) * test.listed, sizeof(uint32_t) * test.list.size,
+                      sizeof(uint32_t) * word_count},
+                     /*ordered=*/false);
+    MarkIds job{test, ids, count, call.take<uint32_t>(word_count)};
+    job.test.bitmap = call.send(std::span(test.bitmap, test.bitmap_bytes));
+    job.test.list.ids = call.send(std::span(test.list.ids, test.listed));
+    job.test.list.slots = call.send(std::span(test.list.slots, test.list.size));
+    launch_mark_ids(call.queue(), job);
+    call->download(words, job.words, sizeof(uint32_t) * word_count);
+    call->finish();
+    return true;
   }
 
   bool on_device(const void* pointer) const override { return gpu_->holds(pointer); }

@@ -47,6 +47,7 @@ class DenseOperations;
 class HostMath;
 class ListOperations;
 class TileOperations;
+struct IdTest;
 
 /// A new value for one word of the back end's memory.
 struct Patch {
@@ -100,6 +101,12 @@ class Backend : public std::enable_shared_from_this<Backend> {
   virtual bool settle(bool wait) = 0;
   /// Complete on return, and ordered on none of the callers' streams.
   virtual void patch(std::span<const Patch> patches) = 0;
+
+  /// Sets the bit of each of `count` ids in its memory that passes a test, like patch() but on the host. False if it
+  /// leaves that to the caller.
+  virtual bool mark(const IdTest& /*test*/, const int64_t* /*ids*/, int64_t /*count*/, uint32_t* /*words*/) {
+    return false;
+  }
 
   /// Whether only the device can read or write `pointer`.
   virtual bool on_device(const void* pointer) const = 0;

@@ -7,6 +7,7 @@
 #include <span>
 #include <utility>
 #include <vector>
+#include "core/backend/id_test.hpp"
 
 namespace nearside {
 
@@ -20,8 +21,10 @@ class IdTable {
   explicit IdTable(size_t capacity) : slots_(2 * capacity + 1, kEmpty) {}
   static size_t bytes(size_t capacity) { return sizeof(uint32_t) * (2 * capacity + 1); }
 
+  IdSlots over(const int64_t* ids) const noexcept { return {ids, slots_.data(), slots_.size()}; }
+
   int64_t find(const int64_t* ids, int64_t id) const noexcept {
-    const uint32_t index = slots_[slot_of(ids, id)];
+    const uint32_t index = slots_[over(ids).slot_of(id)];
     return index != kEmpty ? index : kNotFound;
   }
 
@@ -30,27 +33,14 @@ class IdTable {
   void insert(const int64_t* ids, int64_t first, int64_t end, Repeated repeated) {
     constexpr int64_t kPrefetchDistance = 16;
     for (int64_t i = first; i < end; ++i) {
-      if (i + kPrefetchDistance < end) __builtin_prefetch(&slots_[home(ids[i + kPrefetchDistance])]);
-      const uint32_t earlier = std::exchange(slots_[slot_of(ids, ids[i])], static_cast<uint32_t>(i));
+      if (i + kPrefetchDistance < end) __builtin_prefetch(&slots_[over(ids).home(ids[i + kPrefetchDistance])]);
+      const uint32_t earlier = std::exchange(slots_[over(ids).slot_of(ids[i])], static_cast<uint32_t>(i));
       if (earlier != kEmpty) repeated(i, earlier);
     }
   }
 
  private:
-  static constexpr uint32_t kEmpty = UINT32_MAX;
-
-  size_t home(int64_t id) const noexcept {
-    // Two rounds, so that ids which differ only in their high bits, or by a fixed step, spread like any others.
-    uint64_t hash = static_cast<uint64_t>(id) * 0xD6E8FEB86659FD93U;
-    hash = (hash ^ (hash >> 32)) * 0xD6E8FEB86659FD93U;
-    return static_cast<size_t>((static_cast<__uint128_t>(hash) * slots_.size()) >> 64);
-  }
-  /// The slot that has the id, or the empty one where it would go.
-  size_t slot_of(const int64_t* ids, int64_t id) const noexcept {
-    size_t slot = home(id);
-    while (slots_[slot] != kEmpty && ids[slots_[slot]] != id) slot = slot + 1 == slots_.size() ? 0 : slot + 1;
-    return slot;
-  }
+  static constexpr uint32_t kEmpty = IdSlots::kEmpty;
 
   std::vector<uint32_t> slots_;
 };
@@ -61,6 +51,7 @@ class IdSet {
   explicit IdSet(std::span<const int64_t> ids);
 
   std::span<const int64_t> ids() const { return ids_; }
+  IdTest test() const { return {.list = table_.over(ids_.data()), .listed = ids_.size()}; }
   /// The sieve has 2 to this power bits.
   int sieve_bits() const { return sieve_bits_; }
   /// True for every member, and for about one other id in 32.

@@ -10,10 +10,14 @@
 
 namespace nearside {
 
+class Backend;
+
 /// The ids that a selector is tested on.
 struct IdView {
   int64_t count = 0;
   const int64_t* values = nullptr;  ///< Null for the ids 0, 1, 2, ...
+  Backend* backend = nullptr;
+  const int64_t* resident = nullptr;  ///< The same values in that back end's memory, if it is a GPU.
 };
 
 /// Refuses to let an index of `size` rows grow by `added` past kMaxRows.

@@ -116,7 +116,9 @@ RowIds::Upsert RowIds::plan_upsert(std::span<const int64_t> ids) const {
 }
 
 std::vector<uint32_t> RowIds::mask(const Selector& selector) const {
-  return column_ ? selector.mask({keys_.end(), values()}) : keys_.mask_of_keys(selector.mask({size()}));
+  if (!column_) return keys_.mask_of_keys(selector.mask({size()}));
+  return selector.mask(
+      {keys_.end(), values(), backend_.get(), column_->resident ? column_->resident->as<int64_t>() : nullptr});
 }
 
 std::vector<int64_t> RowIds::select(const Selector& selector) const {

@@ -38,6 +38,16 @@ void mark_words(IdView ids, std::span<uint32_t> words, WordOf word_of) {
   });
 }
 
+/// A GPU reads ids far faster than the host, which pays once there are many, and the test is small beside them.
+bool mark_on_device(const IdTest& test, IdView ids, std::span<uint32_t> words) {
+  constexpr int64_t kMinDeviceIds = 131'072;
+  bool marked = false;
+  if (ids.resident != nullptr && ids.count >= kMinDeviceIds && test.bytes() <= 2 * static_cast<size_t>(ids.count)) {
+    if_memory_allows([&] { marked = ids.backend->mark(test, ids.resident, ids.count, words.data()); });
+  }
+  return marked;
+}
+
 /// Whether there are 32 ids, each one more than the one before.
 bool is_run(Ids ids) {
   const auto id = [&](size_t i) { return static_cast<uint64_t>(ids[i]); };
@@ -117,7 +127,7 @@ std::vector<uint32_t> Selector::mask(IdView ids) const {
 }
 
 void RangeSelector::mark(IdView ids, std::span<uint32_t> words) const {
-  if (begin_ >= end_) return;
+  if (begin_ >= end_ || mark_on_device({.begin = begin_, .end = end_}, ids, words)) return;
   if (ids.values != nullptr) {
     const auto lowest = static_cast<uint64_t>(begin_);
     const uint64_t width = static_cast<uint64_t>(end_) - lowest;
@@ -139,6 +149,7 @@ void BatchSelector::mark(IdView ids, std::span<uint32_t> words) const {
     }
     return;
   }
+  if (mark_on_device(set_.test(), ids, words)) return;
   mark_words(ids, words, [this](Ids some) {
     // The sieve runs with no branch; only what passes it is looked up.
     uint32_t word = word_where(some, [this](int64_t id) { return set_.may_contain(id); });
@@ -155,7 +166,7 @@ SelectorPtr BitmapSelector::snapshot() const {
 }
 
 void BitmapSelector::mark(IdView ids, std::span<uint32_t> words) const {
-  if (bytes_.empty()) return;
+  if (bytes_.empty() || mark_on_device({.bitmap = bytes_.data(), .bitmap_bytes = bytes_.size()}, ids, words)) return;
   if (ids.values != nullptr)
     return mark_words(ids, words, [bytes = bytes_](Ids some) { return word_from_bitmap(bytes, some); });
   std::memcpy(words.data(), bytes_.data(), std::min(bytes_.size(), words.size_bytes()));

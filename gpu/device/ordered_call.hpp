@@ -12,9 +12,10 @@ namespace nearside::gpu {
 /// A lease on the call's stream, with one block of scratch that is handed out in pieces.
 class OrderedCall {
  public:
-  /// The scratch has room for pieces of these sizes.
-  OrderedCall(const Gpu& gpu, const CallOptions& options, std::initializer_list<size_t> pieces = {})
-      : lease_(gpu.lease(/*device_pointers=*/true, options)) {
+  /// The scratch has room for pieces of these sizes. Unless `ordered`, the stream is one of the lane's own.
+  OrderedCall(const Gpu& gpu, const CallOptions& options, std::initializer_list<size_t> pieces = {},
+              bool ordered = true)
+      : lease_(gpu.lease(ordered, options)) {
     make_room(pieces);
   }
 

@@ -22,7 +22,17 @@ __global__ void slot_masks_kernel(const __grid_constant__ SlotMasks masks) {
   }
 }
 
+__global__ void mark_ids_kernel(const __grid_constant__ MarkIds mark) {
+  const int64_t i = item_of_thread();
+  const uint32_t bits = __ballot_sync(kAllLanes, i < mark.count && mark.test.passes(mark.ids[i]));
+  if (lane_id() == 0 && i < mark.count) mark.words[item_of_warp()] = bits;
+}
+
 }  // namespace
+
+void launch_mark_ids(const KernelQueue& queue, const MarkIds& mark) {
+  queue.launch(mark_ids_kernel, thread_each(mark.count), mark);
+}
 
 void launch_slot_masks(const KernelQueue& queue, const SlotMasks& masks) {
   queue.launch(slot_masks_kernel, thread_each(size_t{masks.store.tile_count()} * kTileRows), masks);

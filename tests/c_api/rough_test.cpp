@@ -1,6 +1,7 @@
 // Exact search on rough data, which the index sorts into cells, while it changes.
 #include "tests/support/rough.hpp"
 
+#include <set>
 #include "tests/c_api/harness.hpp"
 
 namespace nearside::abi {
@@ -157,6 +158,30 @@ TEST_P(Rough, FewRowsSurviveTheScreen) {
       expect_same(part_of(found, 1'480, 20, 10), nearest(measure, data.base, data.queries.slice(1'480, 20), 10));
     }
   }
+}
+
+// Enough ids for a GPU to test them itself, and to gather the rows of the narrow selectors.
+TEST_P(Rough, SelectorsOverManyIdsKeepExactlyTheirRows) {
+  constexpr int64_t kRows = 140'001;
+  const Dataset data = support::make_dataset("gaussian", {kRows, on_gpu() ? 64 : 4, scaled(on_gpu() ? 800 : 3)}, 6);
+  Ids ids(kRows);
+  for (int64_t i = 0; i < kRows; ++i) ids[i] = (i * 7'919) % kRows * 3 - 1'000;
+  std::ranges::replace(ids, -1, -2);
+  const Index index = mapped(data.base, ids);
+  const Ids removed(ids.begin(), ids.begin() + 100);
+  remove_ids(index, select_ids(removed));
+  const auto check = [&](FaissIDSelector* selector, const std::function<bool(idx_t)>& has) {
+    const Found truth = nearest(Measure::l2, data.base, data.queries.slice(0, 3), 9,
+                                [&](int64_t, int64_t row) { return row >= 100 && has(ids[row]); });
+    expect_same(part_of(search_among(index, data.queries, 9, selector), 0, 3, 9), labelled(truth, ids));
+  };
+  check(select_range(-500, 2'000), [](idx_t id) { return id >= -500 && id < 2'000; });
+  for (const double share : {0.4, 0.003, 0.0}) {
+    const Bitmap kept(2 * kRows, share, 7);
+    check(kept.selector(), [&](idx_t id) { return id >= 0 && id < 2 * kRows && kept.has(id); });
+  }
+  const std::set<idx_t> listed(ids.begin() + 50, ids.begin() + 900);
+  check(select_ids({listed.begin(), listed.end()}), [&](idx_t id) { return listed.contains(id); });
 }
 
 // Every row is exactly as far from every query, though no two are equal.
