@@ -20,9 +20,9 @@ function(add_kernels unit)
   target_sources(nearside_gpu PRIVATE ${files})
 endfunction()
 # CUDA loads a unit when the first of its kernels runs, so each holds what is used together.
-add_kernels(flat flat/exact flat/few flat/prepare flat/refine select/slot_masks store/encode store/move_rows)
-add_kernels(screen flat/screen flat/tiled_scan)
-add_kernels(cell flat/cell_order flat/cell_screen flat/cell_visits)
+add_kernels(flat flat/exact flat/few screen/prepare flat/refine select/slot_masks store/encode store/move_rows)
+add_kernels(screen screen/screen flat/tiled_scan)
+add_kernels(cell screen/cell_order screen/cell_screen screen/cell_visits)
 add_kernels(list ivf/int8_screen ivf/list_choice ivf/list_probes ivf/list_rank ivf/list_rows ivf/list_screen
   ivf/list_selection)
 add_kernels(code codes/code_prepare codes/code_rank codes/code_screen)

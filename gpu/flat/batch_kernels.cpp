@@ -1,6 +1,6 @@
 #include "gpu/flat/batch_kernels.hpp"
 
-#include "gpu/flat/prepare.hpp"
+#include "gpu/screen/prepare.hpp"
 
 namespace nearside::gpu {
 

@@ -1,7 +1,7 @@
 #include "gpu/flat/distance_search.hpp"
 
 #include "gpu/buffers/program.hpp"
-#include "gpu/flat/prepare.hpp"
+#include "gpu/screen/prepare.hpp"
 #include "gpu/select/pick.hpp"
 #include "gpu/select/search_driver.hpp"
 

@@ -1,6 +1,6 @@
 #include "gpu/flat/few.hpp"
 
-#include "gpu/flat/bound.cuh"
+#include "gpu/screen/bound.cuh"
 #include "gpu/select/rescorer.cuh"
 
 namespace nearside::gpu {

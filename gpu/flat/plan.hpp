@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "gpu/device/card.hpp"
-#include "gpu/flat/screen.hpp"
+#include "gpu/screen/screen.hpp"
 #include "gpu/select/key_space.hpp"
 #include "gpu/select/staging.hpp"
 
@@ -13,7 +13,7 @@ namespace nearside::gpu {
 
 enum class Path {
   few,     ///< gpu/flat/few.hpp
-  tensor,  ///< gpu/flat/screen.hpp and refine.hpp, then exact.hpp for the slow queries
+  tensor,  ///< gpu/screen/screen.hpp and refine.hpp, then exact.hpp for the slow queries
   exact,   ///< gpu/flat/exact.hpp
 };
 

@@ -1,7 +1,7 @@
 #include "gpu/flat/refine.hpp"
 
 #include "gpu/device/grid.cuh"
-#include "gpu/flat/bound.cuh"
+#include "gpu/screen/bound.cuh"
 #include "gpu/select/rescorer.cuh"
 
 namespace nearside::gpu {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gpu/device/kernel_queue.hpp"
-#include "gpu/flat/screen.hpp"
+#include "gpu/screen/screen.hpp"
 #include "gpu/select/search_context.hpp"
 
 namespace nearside::gpu {

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "gpu/flat/batch_kernels.hpp"
-#include "gpu/flat/prepare.hpp"
+#include "gpu/screen/prepare.hpp"
 #include "gpu/select/search_driver.hpp"
 
 namespace nearside::gpu {

@@ -4,11 +4,11 @@
 #include <cstddef>
 
 #include "core/base/bump_allocator.hpp"
-#include "gpu/flat/cells.hpp"
 #include "gpu/flat/exact.hpp"
 #include "gpu/flat/few.hpp"
 #include "gpu/flat/plan.hpp"
 #include "gpu/flat/refine.hpp"
+#include "gpu/screen/cells.hpp"
 
 namespace nearside::gpu {
 

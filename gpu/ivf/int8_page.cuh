@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "gpu/flat/int8_encoder.cuh"
 #include "gpu/ivf/list_search.hpp"
+#include "gpu/screen/int8_encoder.cuh"
 
 namespace nearside::gpu {
 

@@ -1,7 +1,7 @@
 #include "gpu/store/encode.hpp"
 
-#include "gpu/flat/bound.cuh"
-#include "gpu/flat/int8_encoder.cuh"
+#include "gpu/screen/bound.cuh"
+#include "gpu/screen/int8_encoder.cuh"
 
 namespace nearside::gpu {
 namespace {

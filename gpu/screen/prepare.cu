@@ -1,7 +1,7 @@
-#include "gpu/flat/prepare.hpp"
+#include "gpu/screen/prepare.hpp"
 
 #include "gpu/device/read_row.cuh"
-#include "gpu/flat/query_coder.cuh"
+#include "gpu/screen/query_coder.cuh"
 
 namespace nearside::gpu {
 namespace {

@@ -2,7 +2,7 @@
 // cells that may hold its results, and it is coded about the centre of each.
 #pragma once
 
-#include "gpu/flat/screen.hpp"
+#include "gpu/screen/screen.hpp"
 #include "gpu/select/search_context.hpp"
 
 namespace nearside::gpu {

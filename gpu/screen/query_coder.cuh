@@ -3,8 +3,8 @@
 
 #include <cuda/std/array>
 
-#include "gpu/flat/bound.cuh"
-#include "gpu/flat/int8_encoder.cuh"
+#include "gpu/screen/bound.cuh"
+#include "gpu/screen/int8_encoder.cuh"
 
 namespace nearside::gpu {
 

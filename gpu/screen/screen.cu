@@ -1,7 +1,7 @@
 // The screen of a store with no cells. A block takes some query tiles and every `slices`-th row tile.
-#include "gpu/flat/screen.hpp"
+#include "gpu/screen/screen.hpp"
 
-#include "gpu/flat/screen_block.cuh"
+#include "gpu/screen/screen_block.cuh"
 
 namespace nearside::gpu {
 namespace {

@@ -3,9 +3,9 @@
 #pragma once
 
 #include <cuda/ptx>
-#include "gpu/flat/screen.hpp"
 #include "gpu/ptx/barrier.cuh"
 #include "gpu/ptx/warp.cuh"
+#include "gpu/screen/screen.hpp"
 
 namespace nearside::gpu {
 

@@ -4,8 +4,8 @@
 
 #include "gpu/device/distance.cuh"
 #include "gpu/device/grid.cuh"
-#include "gpu/flat/cells.hpp"
-#include "gpu/flat/query_coder.cuh"
+#include "gpu/screen/cells.hpp"
+#include "gpu/screen/query_coder.cuh"
 
 namespace nearside::gpu {
 namespace {

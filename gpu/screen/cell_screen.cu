@@ -1,5 +1,5 @@
 // The screen of a store with cells. Each block takes one CellItem after another, until none is left.
-#include "gpu/flat/screen_block.cuh"
+#include "gpu/screen/screen_block.cuh"
 
 namespace nearside::gpu {
 namespace {

@@ -2,8 +2,8 @@
 #include <cub/block/block_scan.cuh>
 
 #include "gpu/device/grid.cuh"
-#include "gpu/flat/cells.hpp"
-#include "gpu/flat/int8_encoder.cuh"
+#include "gpu/screen/cells.hpp"
+#include "gpu/screen/int8_encoder.cuh"
 #include "gpu/select/select.cuh"
 
 namespace nearside::gpu {

@@ -3,7 +3,7 @@
 // keep the tensor cores busy. With few query tiles and narrow rows, several warpgroups share a query tile.
 #pragma once
 
-#include "gpu/flat/screen_epilogues.cuh"
+#include "gpu/screen/screen_epilogues.cuh"
 
 namespace nearside::gpu {
 

@@ -2,8 +2,8 @@
 // there is time for about one instruction a product, so a group that holds nothing costs half of one.
 #pragma once
 
-#include "gpu/flat/bound.cuh"
-#include "gpu/flat/screen_loops.cuh"
+#include "gpu/screen/bound.cuh"
+#include "gpu/screen/screen_loops.cuh"
 
 namespace nearside::gpu {
 
