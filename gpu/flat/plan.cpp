@@ -36,8 +36,8 @@ constexpr uint32_t kDenseRows = 16'384;
 
 // Batches.
 constexpr size_t kMaxBatch = 8'192;
-constexpr size_t kMaxLaunchBoundBatch = 65'536;
-constexpr double kSmallStoreFloats = 16e6;  // 16 MB of int8 codes, which stay in L2.
+constexpr size_t kMaxLaunchBoundBatch = 20'480;  // Its scratch stays cached after training.
+constexpr double kSmallStoreFloats = 16e6;       // 16 MB of int8 codes, which stay in L2.
 constexpr uint32_t kBatchBlocks = 12;  // Query blocks: enough to share row tiles in L2, few enough to overlap copies.
 constexpr uint32_t kFirstBatchBlocks = 3;
 

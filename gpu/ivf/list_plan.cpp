@@ -2,15 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <unordered_set>
 
 namespace nearside::gpu {
-
-long knob(const char* name, long otherwise) {  // TEMPORARY
-  const char* value = std::getenv(name);
-  return value != nullptr ? std::atol(value) : otherwise;
-}
 
 namespace {
 
@@ -46,7 +40,7 @@ constexpr double kMaxChoosingWork = 1.5e8;  // Those times the queries.
 constexpr double kNearMargin = 1.4;  // Over the lists that a query is likely to need, with kSpareProbes more.
 constexpr double kRoomMargin = 4;
 constexpr double kSpareProbes = 8;
-constexpr double kListsPerNearProbe = 24;            // With more probes, it is quicker to compute every distance.
+constexpr double kListsPerNearProbe = 16;            // With more probes, it is quicker to compute every distance.
 constexpr size_t kMaxAmpleProbes = size_t{1} << 20;  // A batch this small has room for each query to probe every list.
 
 // Screens.
@@ -152,29 +146,26 @@ bool gathering_pays(const ListShape& shape, const Load& load, ListScreen screen,
 ListPath quickest_path(const ListShape& shape, uint32_t batch, bool may_gather) {
   const Load load(shape, batch, {});
   ListPath path{.screen = screen_for(shape, load, batch)};
-  path.screen = static_cast<ListScreen>(knob("LISTS_SCREEN", static_cast<long>(path.screen)));  // TEMPORARY
   const double centroid_floats = static_cast<double>(shape.lists) * shape.search.geometry.pitch;
   const bool few_distances = batch <= kMaxChoosingBatch && shape.lists <= kMaxChoosingLists &&
                              centroid_floats <= kMaxChoosingFloats && centroid_floats * batch <= kMaxChoosingWork;
+  const double near = kNearMargin * std::max<double>(load.probes, shape.scan.probes) + kSpareProbes;
+  const bool near_pays = !few_distances && !takes_all_rows(shape) && near * kListsPerNearProbe <= shape.lists;
   if (load.masks == 0) {
     path.chooses = few_distances && shape.scan.chosen == nullptr && shape.scan.limit.rows == UINT64_MAX;
-    path.chooses = knob("LISTS_CHOOSE", path.chooses);  // TEMPORARY
-  } else if (may_gather && knob("LISTS_GATHER", gathering_pays(shape, load, path.screen, batch))) {
+  } else if (may_gather && !near_pays && gathering_pays(shape, load, path.screen, batch)) {
     return {ListScreen::int8_by_list, true, true};
   } else if (takes_all_rows(shape)) {
     return {ListScreen::none, true, may_gather};
   } else {
     path.chooses = true;
-    const double near = std::max<double>(kNearMargin * load.probes + kSpareProbes, shape.scan.probes);
-    if (knob("LISTS_NEAR", !few_distances && near * kListsPerNearProbe <= shape.lists))
-      path.near_probes = static_cast<uint32_t>(near);
+    if (near_pays) path.near_probes = static_cast<uint32_t>(near);
     if (size_t{batch} * shape.lists > kMaxAmpleProbes && shape.scan.entries <= UINT32_MAX / kPageRows) {
       path.max_probes = static_cast<uint32_t>(std::max(kRoomMargin * (shape.masks.most_probes + kSpareProbes), near));
     }
   }
   path.defers =
       path.screen == ListScreen::int8_by_list && load.visits >= kMinScreenedVisits && load.floats >= kMinDeferredFloats;
-  path.defers &= knob("LISTS_DEFER", 1);  // TEMPORARY
   return path;
 }
 
@@ -190,17 +181,15 @@ ItemShape int8_items_for(const Load& load, const Card& card, const ListPlan& pla
   const auto fitting = static_cast<uint32_t>(max_int8_shared_bytes(card) / visit_bytes);
   const uint32_t passes = plan.int8_width <= kMaxTwoPassWidth && load.visits > kInt8TeamQueries ? 2 : 1;
   ItemShape items;
-  items.visits = std::min<uint32_t>(knob("LISTS_PASSES", passes) * kInt8PassQueries,
-                                    fitting / kInt8TeamQueries * kInt8TeamQueries);
+  items.visits = std::min<uint32_t>(passes * kInt8PassQueries, fitting / kInt8TeamQueries * kInt8TeamQueries);
   items.threads =
       2 * items.visits * visit_bytes > kMaxInt8SharedBytes ? kByListThreadsPerSm / 2 : kByListThreadsPerSm / 4;
-  items.threads = knob("LISTS_THREADS", items.threads);  // TEMPORARY
   const double page_reads = plan.batch * load.pages / std::clamp<double>(load.visits, 1, items.visits);
   const double blocks = card.multiprocessors * (kByListThreadsPerSm / items.threads);
   const uint32_t warps = items.threads / kPageRows;
   items.pages =
       static_cast<uint32_t>(std::clamp<double>(page_reads / (kItemsPerBlock * blocks), warps, kMaxInt8ItemPages));
-  items.pages = knob("LISTS_PAGES", items.pages / warps * warps);
+  items.pages -= items.pages % warps;
   return items;
 }
 
@@ -209,7 +198,7 @@ uint32_t deferred_slices_for(const ListShape& shape, const Load& load, const Car
   const auto ample = static_cast<uint32_t>(load.pages / kDeferredPagesPerResult / shape.search.k);
   const uint32_t slices =
       std::min({ample, kDeferredBlocksPerSm * card.multiprocessors / plan.batch, kMaxDeferredSlices});
-  return knob("LISTS_SLICES", slices > 1 ? slices : plan.path.defers ? 1 : 0);
+  return slices > 1 ? slices : plan.path.defers ? 1 : 0;
 }
 
 uint32_t slices_for(const ListShape& shape, const Load& load, const Card& card, const ListPlan& plan) {
@@ -293,14 +282,14 @@ ListPlan plan_list_path(const ListShape& shape, const Card& card, const ListPath
   if (path.screen == ListScreen::int8_by_query) {
     const double at_once = kScanWaves * kByQueryWarpsPerSm * card.multiprocessors;
     const auto turns = static_cast<uint32_t>(std::clamp<double>(batch * load.pages / at_once, 1, kPageRows / 2));
-    plan.scan_blocks = ceil_div(plan.max_pages, kScanWarps * static_cast<uint32_t>(knob("LISTS_TURNS", turns)));
+    plan.scan_blocks = ceil_div(plan.max_pages, kScanWarps * turns);
   }
   const auto with_blocks = [&](ItemShape items, size_t most) {
     items.blocks = static_cast<uint32_t>(std::min(max_items(load, plan, items), most));
     return items;
   };
   if (path.screen == ListScreen::int8_by_list)
-    plan.int8_items = with_blocks(int8_items_for(load, card, plan), knob("LISTS_BLOCKS", kMaxScreenBlocks));
+    plan.int8_items = with_blocks(int8_items_for(load, card, plan), kMaxScreenBlocks);
   if (path.screen == ListScreen::half || path.defers) {
     plan.half_items = with_blocks({kScreenPages, kTeamQueries * (load.visits <= kMaxTwoTeamVisits ? 2 : 4)},
                                   path.defers ? kDeferredBlocksPerSm * card.multiprocessors : kMaxScreenBlocks);
@@ -310,7 +299,7 @@ ListPlan plan_list_path(const ListShape& shape, const Card& card, const ListPath
   } else {
     plan.deferred_slices = deferred_slices_for(shape, load, card, plan);
   }
-  plan.rank_threads = knob("LISTS_RANK", std::min(plan_refine_threads(card, batch, shape.search.k), kMaxRankThreads));
+  plan.rank_threads = std::min(plan_refine_threads(card, batch, shape.search.k), kMaxRankThreads);
   return plan;
 }
 

@@ -75,6 +75,4 @@ struct ListWorkspace {
   ListSearch search;                    ///< Its sizes and scratch.
 };
 
-long knob(const char* name, long otherwise);  // TEMPORARY
-
 }  // namespace nearside::gpu

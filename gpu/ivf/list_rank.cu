@@ -79,24 +79,25 @@ __device__ uint32_t kept_rows(const ListSearch& search, uint32_t query, const Qu
 
 __device__ uint32_t cost_bits(Key key) { return static_cast<uint32_t>(key >> 32); }
 
-/// Leaves a query to the next ranking. The fp16 screen, if one follows, gets those of its lists in which enough whole
-/// pages are within `limit`: the more queries share a list, the less it costs each.
+/// Leaves a query to the next ranking. The fp16 screen, if one follows, gets those of its lists in which enough rows
+/// are within `limit`: the more queries share a list, the less it costs each.
 __device__ __noinline__ void defer(const ListSearch& search, uint32_t query, uint32_t limit) {
   const QueryPages pages(search, query);
-  constexpr uint32_t kMinPagesPerWholePage = 4;
-  constexpr uint32_t kMaxPagesPerWholePage = 32;
+  // Rows that the screen takes in the time of scoring one.
+  constexpr uint32_t kMinGain = 4;
+  constexpr uint32_t kMaxGain = 64;
   if (threadIdx.x == 0) search.query_plans[query].deferred = true;
   if (search.deferred_counts == nullptr) return;
   for (uint32_t number = threadIdx.x; number < pages.probes(); number += blockDim.x) {
     const size_t at = size_t{query} * search.probes + number;
     const Probe probe = search.plan[at];
     const uint32_t count = pages_for(probe.rows);
-    uint32_t whole = 0;
+    uint32_t rows = 0;
 #pragma unroll 4
     for (uint32_t i = probe.end - count; i < probe.end; ++i)
-      whole += rows_within(pages.bounds()[i], limit, false) == ~0U;
-    const uint32_t visits = whole > 0 ? search.visit_counts[search.probed[at]] : 0;
-    const bool again = whole > 0 && whole * min(max(visits / 2, kMinPagesPerWholePage), kMaxPagesPerWholePage) >= count;
+      rows += __popc(rows_within(pages.bounds()[i], limit, false));
+    const uint32_t visits = rows > kPageRows ? search.visit_counts[search.probed[at]] : 0;
+    const bool again = rows > kPageRows && rows >= probe.rows / min(max(visits / 2, kMinGain), kMaxGain);
     search.plan[at].ticket = again ? atomicAdd(search.deferred_counts + search.probed[at], 1) : kNoTicket;
   }
 }
@@ -137,7 +138,9 @@ struct Slice {
 
 template <typename Decoder, bool kHamming>
 __global__ __launch_bounds__(kMaxThreads, 4) void rank_lists_kernel(const __grid_constant__ ListSearch search) {
-  constexpr uint32_t kMaxWholePages = 8;  // Beside those that k calls for, before a query is deferred.
+  // A query is deferred once about this many rows survive.
+  constexpr uint64_t kBaseSurvivors = 256;
+  constexpr uint64_t kSurvivorsPerResult = 16;
   await_previous_kernel();
   __shared__ BestKeys::State best_state;
   __shared__ RescorerState rescorer_state;
@@ -156,7 +159,7 @@ __global__ __launch_bounds__(kMaxThreads, 4) void rank_lists_kernel(const __grid
   // worst is the final ceiling. The first ceiling is only an estimate, so that round takes at most two rows a page.
   const uint32_t k = search.keys.k;
   uint32_t done = 0;
-  uint32_t whole_pages = 0;
+  uint32_t survivors = 0;
   for (uint64_t rank = max(k + k / 8 + 1, blockDim.x / kOctetLanes), round = 0;; rank *= 4, ++round) {
     const bool estimated = bounds != nullptr && best.limit() == kNoKey;
     const uint32_t ceiling = estimated ? max(slice.pivot(rank), done) : ~0U;
@@ -171,8 +174,10 @@ __global__ __launch_bounds__(kMaxThreads, 4) void rank_lists_kernel(const __grid
           rows = rows_within(own, limit(), round == 0);
           if (rows != 0 && round > 0) rows &= ~rows_within(own, done, round == 1);
         }
-        if (may_defer && (whole_pages += __syncthreads_count(__popc(rows) > 2)) > kMaxWholePages + k / 2) {
-          return defer(search, query, limit());
+        if (may_defer) {
+          survivors += __syncthreads_count(rows != 0);
+          survivors += (kPageRows - 1) * __syncthreads_count(__popc(rows) > 2);
+          if (survivors > kBaseSurvivors + kSurvivorsPerResult * k) return defer(search, query, limit());
         }
         QueryPages::Found found{};
         if (rows != 0) {

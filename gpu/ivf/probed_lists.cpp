@@ -3,12 +3,6 @@
 #include "gpu/flat/batch_kernels.hpp"
 
 namespace nearside::gpu {
-namespace {
-
-/// Larger batches gain nothing from launching a kernel before the last has ended.
-constexpr uint32_t kMaxOverlappedBatch = 1024;
-
-}  // namespace
 
 ProbedLists::ProbedLists(Gpu& gpu, const Lists& lists, const ListScan& scan, std::span<const RowMask> masks,
                          std::optional<ListPath> path)
@@ -86,8 +80,7 @@ void ProbedLists::answer(const KernelQueue& queue, const SearchContext& batch, i
     search.context.queries.shared_mask = nullptr;
     search.context.queries.masks = nullptr;
   }
-  const KernelQueue next =
-      knob("LISTS_PDL", batch.queries.count <= kMaxOverlappedBatch) ? gpu_.overlapping(queue) : queue;
+  const KernelQueue next = gpu_.overlapping(queue);
   const uint32_t multiprocessors = gpu_.card.multiprocessors;
   if (search.near.count > 0) {
     launch_take_near_lists(next, search);

@@ -358,7 +358,7 @@ TEST_F(ListKernels, Int8NarrowsOrdinaryDataAtAnyScale) {
   for (const char* generator : {"gaussian", "clusters", "scale_1e12", "scale_1e_12", "wide_dimensions"}) {
     on(generator, {10'000, 128, 140}, 8, [](const StoredLists& stored) {
       for (const ListScreen screen : {ListScreen::int8_by_list, ListScreen::int8_by_query}) {
-        EXPECT_LT(stored.survivors({screen}, {.nprobe = 4}), 200U) << "screen " << static_cast<int>(screen);
+        EXPECT_LT(stored.survivors({screen}, {.nprobe = 4}), 600U) << "screen " << static_cast<int>(screen);
       }
     });
   }
