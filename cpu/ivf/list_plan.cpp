@@ -46,9 +46,9 @@ ListPlan plan_lists(const ListsView& view, int64_t lists, const ListScan& scan, 
   plan.visits = plan.probes = scan.probes;
   if (scan.budget.max_rows > 0) {
     plan.more_lists = lists;
-    const double likely = std::min<double>(kProbeMargin * scan.probes / share, lists);
+    const double likely = std::min(kProbeMargin * scan.probes / share, static_cast<double>(lists));
     plan.visits = share * scan.rows <= scan.budget.all_rows ? 1 : static_cast<size_t>(likely);
-    if (likely * kListsPerSearchedProbe <= lists) plan.probes = static_cast<uint32_t>(likely);
+    if (likely * kListsPerSearchedProbe <= static_cast<double>(lists)) plan.probes = static_cast<uint32_t>(likely);
   }
   const bool product = has_codec<ProductCodec>(view.quantizer);
   // Scalar codes are quicker to decode once for a list that many queries visit.

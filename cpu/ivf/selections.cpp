@@ -21,7 +21,7 @@ void for_each_entry(const ListsView& view, uint32_t list, Visit visit) {
   const ListHead head = view.heads[list];
   for (uint64_t first = 0; first < head.rows; first += kPageRows) {
     const size_t entry = head.first + first / kPageRows;
-    visit(entry, view.directory[entry].live & low_bits(std::min<int64_t>(head.rows - first, kPageRows)));
+    visit(entry, view.directory[entry].live & low_bits(std::min(head.rows - static_cast<uint32_t>(first), kPageRows)));
   }
 }
 

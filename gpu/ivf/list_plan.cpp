@@ -58,6 +58,7 @@ constexpr uint32_t kDeferredBlocksPerSm = 8;
 constexpr int kMaxTwoPassWidth = 256;  // The pages of a multiprocessor's warps stay in L1 for a second pass.
 constexpr double kItemsPerBlock = 8;   // Of those that run at once, so that the last wave is a small part.
 constexpr uint32_t kScanWaves = 4;
+constexpr double kMaxScanTurns = 16;  // Pages for a warp of the screen by query.
 
 // Ranking.
 constexpr double kListFloatsPerKey = 8;  // Merging one key costs about as much as scanning this many floats.
@@ -183,9 +184,9 @@ ItemShape int8_items_for(const Load& load, const Card& card, const ListPlan& pla
   ItemShape items;
   items.visits = std::min<uint32_t>(passes * kInt8PassQueries, fitting / kInt8TeamQueries * kInt8TeamQueries);
   items.threads =
-      2 * items.visits * visit_bytes > kMaxInt8SharedBytes ? kByListThreadsPerSm / 2 : kByListThreadsPerSm / 4;
+      size_t{2} * items.visits * visit_bytes > kMaxInt8SharedBytes ? kByListThreadsPerSm / 2 : kByListThreadsPerSm / 4;
   const double page_reads = plan.batch * load.pages / std::clamp<double>(load.visits, 1, items.visits);
-  const double blocks = card.multiprocessors * (kByListThreadsPerSm / items.threads);
+  const uint32_t blocks = card.multiprocessors * (kByListThreadsPerSm / items.threads);
   const uint32_t warps = items.threads / kPageRows;
   items.pages =
       static_cast<uint32_t>(std::clamp<double>(page_reads / (kItemsPerBlock * blocks), warps, kMaxInt8ItemPages));
@@ -281,7 +282,7 @@ ListPlan plan_list_path(const ListShape& shape, const Card& card, const ListPath
   }
   if (path.screen == ListScreen::int8_by_query) {
     const double at_once = kScanWaves * kByQueryWarpsPerSm * card.multiprocessors;
-    const auto turns = static_cast<uint32_t>(std::clamp<double>(batch * load.pages / at_once, 1, kPageRows / 2));
+    const auto turns = static_cast<uint32_t>(std::clamp<double>(batch * load.pages / at_once, 1, kMaxScanTurns));
     plan.scan_blocks = ceil_div(plan.max_pages, kScanWarps * turns);
   }
   const auto with_blocks = [&](ItemShape items, size_t most) {

@@ -74,7 +74,7 @@ struct ListCase {
 /// A data set in lists. The centroids are zeros, and some of its rows.
 class StoredLists {
  public:
-  StoredLists(std::shared_ptr<Gpu> gpu, support::Dataset data, Metric metric, int64_t lists, Quantizer encoder)
+  StoredLists(std::shared_ptr<Gpu> gpu, support::Dataset data, Metric metric, int64_t lists, const Quantizer& encoder)
       : gpu_(std::move(gpu)),
         data_(std::move(data)),
         measure_(metric == Metric::l2 ? support::Measure::l2 : support::Measure::inner_product),
