@@ -23,7 +23,7 @@ class ListCalls {
     add_benchmark(name + "/build", 1, [this](benchmark::State& state) { build(state); });
     for (const auto& [n, probes] : {std::pair{kQueries, 8}, {kQueries, 32}, {kQueries, 128}, {64, 32}, {1, 32}}) {
       add_benchmark(name + "/n:" + std::to_string(n) + "/nprobe:" + std::to_string(probes),
-                    std::max<int64_t>(kChecked / n + 1, 10),
+                    std::max(static_cast<int>(kChecked / n) + 1, 10),
                     [this, n = n, probes = probes](benchmark::State& state) { search(state, n, probes); });
     }
     for (const int one_in : {2, 20, 100, 10'000}) {
