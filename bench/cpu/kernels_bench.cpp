@@ -44,7 +44,8 @@ void screen(benchmark::State& state, const Kernels* kernels) {
   std::vector<uint32_t> survivors(kQueries);
   while (state.KeepRunning()) {
     const auto codes_at = [&](int slot) { return TileCodes(pinned.view.tiles[slot / kTileRows].codes, data.base.dim); };
-    for (int q = 0; q < kQueries; ++q) codes_at(0).prepare(*kernels, Metric::l2, data.queries.row(q), queries[q]);
+    for (int q = 0; q < kQueries; ++q)
+      codes_at(0).prepare(*kernels, Metric::l2, pinned.view.centering.centre, data.queries.row(q), queries[q]);
     for (int first = 0; first < kRows; first += kStripRows)
       kernels->screen(codes_at(first).strip(first % kTileRows / kStripRows), all, survivors.data());
   }
@@ -72,10 +73,7 @@ void encode(benchmark::State& state, const Kernels* kernels) {
   const TileRun run{pinned.view.geometry, Metric::l2, {pinned.view.tiles, pinned.view.tile_count()}, 0, kRows};
   while (state.KeepRunning()) {  // A tile at a time, which keeps it on one thread.
     for (size_t i = 0; i < run.tiles.size(); ++i) {
-      encode_tiles(*kernels,
-                   {{run.geometry, run.metric, run.tiles.subspan(i, 1), 0, kTileRows},
-                    {},
-                    i > 0 ? run.tiles[i - 1].codes : nullptr},
+      encode_tiles(*kernels, {{run.geometry, run.metric, run.tiles.subspan(i, 1), 0, kTileRows}, pinned.view.centering},
                    {});
     }
   }

@@ -40,9 +40,6 @@ void TileStore::survey() {
   const Charge charge = charge_host(backend_, Purpose::scratch, bytes);
   const RowSample drawn = sample(count);
   if (drawn.size() <= CellLayout::kNeighbours) return;
-  if (backend_->device() == Backend::kCpu) {  // Its codes do not depend on the root.
-    if (auto fitted = (layout_ ? layout_->host : CellLayout()).with_better_root(drawn)) set_layout(std::move(*fitted));
-  }
 
   const Rows rows = Rows::dense(drawn.values.data(), static_cast<int64_t>(drawn.size()), geometry_.pitch);
   const TileStore among = of(backend_, rows, Metric::l2);

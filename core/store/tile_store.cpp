@@ -11,8 +11,6 @@ size_t row_block_bytes(const Geometry& geometry) { return kTileRows * geometry.r
 size_t layout_bytes(const Geometry& geometry, uint32_t cells = 1) {
   return round_up(sizeof(float) * CellTable::size(cells, geometry.pitch), 256);
 }
-/// The CPU's screen picks a centre for each stretch of tiles by itself.
-bool needs_centering(const Backend& backend) { return backend.device() != Backend::kCpu; }
 
 }  // namespace
 
@@ -89,7 +87,7 @@ Footprint TileStore::footprint(Backend& backend, int dim, int64_t rows, bool rea
                         (read_by_key ? 2 : 1) * Mirrored<uint32_t>::bytes_for(slots);
   return BlockPool::footprint(row_block_bytes(geometry), tiles + (tiles > 1 ? 1 : 0)) +
          BlockPool::footprint(backend.tiles().code_bytes(geometry), tiles + 1 + (tiles > 1 ? 1 : 0)) +
-         Footprint{tables + (needs_centering(backend) ? layout_bytes(geometry) : 0), 0};
+         Footprint{tables + layout_bytes(geometry), 0};
 }
 
 TileStore::Image TileStore::image(const RowKeys& keys) const {
@@ -179,7 +177,7 @@ void TileStore::reserve(int64_t rows) {
   row_pool_.reserve(tiles + spare);
   code_pool_.reserve(tiles + spare + 1);  // The last tile's new codes are written beside its old ones.
   reserve_tables(rows, rows + keys_ - size(), /*ahead=*/false);
-  if (!layout_ && needs_centering(*backend_)) set_layout({});
+  if (!layout_) set_layout({});
 }
 
 void TileStore::tally(size_t tile, int sign) {
@@ -317,8 +315,8 @@ void TileStore::append(int64_t count, std::span<const int64_t> keys, const Fill&
   }
   if (reordered_ && !was_reordered) upload_keys();
 
-  const bool refitted = rows_until_refit_ <= 0 && needs_centering(*backend_) && refit(old_tiles);
-  encode_from(refitted ? 0 : first, before, previous, options);
+  const bool refitted = rows_until_refit_ <= 0 && refit(old_tiles);
+  encode_from(refitted ? 0 : first, before, refitted ? nullptr : previous, options);
 }
 
 void TileStore::write_from(Backend& reader, const RowSource& rows, std::span<const int64_t> keys,

@@ -17,6 +17,7 @@ class Best {
   bool full() const { return count_ == storage_.size(); }
   /// A key of greater cost would be turned away.
   float limit() const { return full() ? cost_of(storage_[0]) : std::numeric_limits<float>::infinity(); }
+  bool takes(Key key) const { return !full() || key < storage_[0]; }
   /// In no order, but for the greatest coming first once it is full.
   std::span<Key> keys() const { return storage_.first(count_); }
 

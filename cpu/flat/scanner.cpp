@@ -11,11 +11,8 @@
 namespace nearside::cpu {
 namespace {
 
-/// A block has at most about this many rows and values, so that threads share the work evenly and soon see a deadline.
-constexpr int kBlockRows = 2048;
-constexpr int kBlockValues = 1 << 22;
-/// In sorted data nearly every row of a block may beat the limit, so a block is a small share of the rows.
-constexpr uint32_t kMinBlocks = 128;
+/// Fewer rows are quicker to score than to prepare a query for.
+constexpr uint32_t kMinScreenedRows = 64;
 /// Narrow tiles are too short for the hardware's prefetcher to reach full speed, which one query on 400,000 x 128
 /// showed as 4.5 ms against 2.9 ms. Codes that fit the second-level cache need no help.
 constexpr int kMaxPrefetchedDim = 256;
@@ -35,10 +32,20 @@ constexpr int64_t kLongSort = 1'024;
 size_t values_stride(int dim) { return round_up(static_cast<size_t>(dim), kCacheLine / sizeof(float)); }
 size_t codes_stride(int dim) { return round_up(static_cast<size_t>(dim), kGroup); }
 
+bool is_sparse(int allowed, uint32_t slots) { return allowed * kSparsestMask < static_cast<int>(slots); }
+
 int count_rows(std::span<const uint32_t> words) {
   int count = 0;
   for (const uint32_t word : words) count += word == ~0U ? kStripRows : word != 0 ? std::popcount(word) : 0;
   return count;
+}
+
+template <typename Each>
+void for_each_slot(uint32_t first, std::span<const uint32_t> words, const Each& each) {
+  for (uint32_t word : words) {
+    for (; word != 0; word &= word - 1) each(first + std::countr_zero(word));
+    first += kStripRows;
+  }
 }
 
 /// Those of a strip's `rows` whose keys are in the mask, in a store that has key offsets.
@@ -74,15 +81,11 @@ struct Scanner::Offsets {
 
 size_t Scanner::bytes(int dim, size_t tile, size_t own_keys) { return Offsets(dim, tile, own_keys).end; }
 
-uint32_t Scanner::block_rows(const StoreView& store) {
-  const auto most = static_cast<uint32_t>(std::min(kBlockRows, kBlockValues / std::max(store.geometry.dim, 1)));
-  return round_up(std::clamp(store.rows / kMinBlocks, 1U, most), kWindowRows);
-}
-
-Scanner::Scanner(const Kernels& kernels, const StoreView& store, const Search& search, size_t tile, size_t own_keys,
-                 std::byte* memory)
+Scanner::Scanner(const Kernels& kernels, const StoreView& store, const TileOrder& order, const Search& search,
+                 size_t tile, size_t own_keys, std::byte* memory)
     : kernels_(kernels),
       store_(store),
+      order_(order),
       search_(search),
       shared_mask_(search.masks.size() == 1 ? host_mask(search, 0) : nullptr),
       own_keys_(own_keys) {
@@ -101,6 +104,7 @@ void Scanner::load(int64_t first, int64_t count) {
   const auto kept = static_cast<size_t>(std::min<int64_t>(search_.k, store_.rows));
   first_query_ = first;
   scanned_ = 0;
+  finite_count_ = 0;
   queries_ = {queries_.data(), static_cast<size_t>(count)};
   for (size_t i = 0; i < queries_.size(); ++i) {
     const int64_t index = first + static_cast<int64_t>(i);
@@ -112,25 +116,69 @@ void Scanner::load(int64_t first, int64_t count) {
     query.best = Best({keys, kept});
     query.limit = std::numeric_limits<float>::infinity();
     query.finite = is_finite(search_.queries, index);
-    if (query.finite) convert(search_.queries, index, query.values);
+    if (!query.finite) continue;
+    ++finite_count_;
+    convert(search_.queries, index, query.values);
+    if (store_.metric != Metric::l2) query.norm = std::sqrt(kernels_.wide_product(query.values, query.values, dim));
+  }
+  if (store_.cells > 1) choose_homes();
+}
+
+void Scanner::choose_homes() {
+  homes_.reset();
+  for (Query& query : queries_) {
+    Key nearest = kNoKey;
+    for (uint32_t cell = 0; query.finite && cell < store_.cells;) {
+      Batch centres;
+      for (; cell < store_.cells && centres.count < kStripRows; ++cell) {
+        if (!order_.has_tiles(cell)) continue;
+        centres.values[centres.count] = store_.centering_of(cell).centre;
+        centres.slots[centres.count++] = cell;
+      }
+      std::array<float, kStripRows> distances;
+      kernels_.distances(store_.metric, store_.geometry.dim, {&query.values, 1}, {centres.values.data(), centres.count},
+                         distances.data());
+      for (size_t i = 0; i < centres.count; ++i)
+        nearest = std::min(nearest, make_key(store_.metric, distances[i], centres.slots[i]));
+    }
+    if (nearest == kNoKey) continue;
+    query.home = position_of(nearest);
+    homes_[query.home] = true;
   }
 }
 
-void Scanner::scan(size_t block) {
-  const uint32_t rows = block_rows(store_);
-  const auto begin = static_cast<uint32_t>(block * rows);
-  const uint32_t end = begin + std::min(rows, store_.rows - begin);
-  for (uint32_t first = begin, count = 0; first < end; first += count) {
-    // A block is quick for a few queries, but with a whole tile of them and a large k it can take a tenth of a second.
-    if (first == begin || queries_.size() > kScoredTogether) search_.options.check_deadline();
-    count = std::min(kWindowRows - first % kWindowRows, end - first);
-    // The screen needs k results for its limit, so the window that finds them is short.
-    if (search_.k > scanned_)
-      count = static_cast<uint32_t>(std::min<int64_t>(count, round_up(search_.k - scanned_, kStripRows)));
-    if (codes_at(first).header().centre_id != codes_at(first + count - 1).header().centre_id)
-      count = kTileRows - first % kTileRows;
-    scanned_ += count;
-    scan_window(first, count);
+void Scanner::scan(size_t step) {
+  search_.options.check_deadline();
+  const bool home_round = step + order_.blocks() < steps();
+  for (auto [place, last] = order_.places(step % order_.blocks()); place < last;) {
+    const uint32_t tile = order_.tile_at(place++);
+    const uint32_t cell = store_.cell_of(tile);
+    if (home_round && !homes_[cell]) continue;
+    const bool pair = place < last && order_.tile_at(place) == tile + 1 && store_.cell_of(tile + 1) == cell;
+    place += pair ? 1 : 0;
+    const uint32_t end = std::min(tile * kTileRows + (pair ? kWindowRows : kTileRows), store_.rows);
+    for (uint32_t first = tile * kTileRows, count = 0; first < end; first += count) {
+      // A block is quick for a few queries, but with a whole tile of them and a large k it can take a tenth of a
+      // second.
+      if (queries_.size() > kScoredTogether) search_.options.check_deadline();
+      count = end - first;
+      // The screen needs k results for its limit, so the window that finds them is short.
+      if (search_.k > scanned_)
+        count = static_cast<uint32_t>(std::min<int64_t>(count, round_up(search_.k - scanned_, kStripRows)));
+      scanned_ += count;
+      scan_window({first, count, cell, home_round});
+    }
+  }
+  score_gathered();
+}
+
+/// Any limit that is read is some scanner's, so a lost update only costs time.
+void Scanner::share_limits(std::span<std::atomic<float>> limits) {
+  for (size_t i = 0; i < queries_.size(); ++i) {
+    float& own = queries_[i].limit;
+    const float shared = limits[i].load(std::memory_order_relaxed);
+    if (own < shared) limits[i].store(own, std::memory_order_relaxed);
+    own = std::min(own, shared);
   }
 }
 
@@ -147,13 +195,32 @@ void Scanner::prefetch_strip(uint32_t first) const {
   if (first >= store_.rows) return;
   const TileCodes codes = codes_at(first);
   const auto strip = static_cast<int>(first % kTileRows / kStripRows);
-  // The line before the first strip is the header.
+  // The line before the first strip is the shell.
   for (const int8_t* line = codes.codes(strip) - kCacheLine; line < codes.codes(strip + 1); line += kCacheLine) {
     __builtin_prefetch(line, 0, 2);
   }
 }
 
-void Scanner::scan_window(uint32_t first, uint32_t count) {
+bool Scanner::visits(Query& query, const Window& window) const {
+  if (!query.finite || !store_.sorted) return query.finite;
+  if ((query.home == window.cell) != window.home_round) return false;
+  if (std::exchange(query.measured_to, window.cell) != window.cell) {
+    const float* centre = store_.centering_of(window.cell).centre;
+    std::array<float, kStripRows> distance;
+    kernels_.distances(store_.metric, store_.geometry.dim, {&query.values, 1}, {&centre, 1}, distance.data());
+    query.bound = {store_.metric, store_.geometry.dim, distance[0], query.norm};
+    query.rest = query.next_rest = 0;
+  }
+  return !query.bound.rules_out(store_.metric, window.shell, query.limit);
+}
+
+void Scanner::scan_window(Window window) {
+  const uint32_t first = window.first;
+  const uint32_t count = window.count;
+  if (store_.sorted) {
+    window.shell = codes_at(first).shell().with(codes_at(first + count - 1).shell());
+    if (std::ranges::none_of(queries_, [&](Query& query) { return visits(query, window); })) return;
+  }
   WindowMask rows{};
   for (uint32_t i = 0; i < count; i += kStripRows) {
     rows[i / kStripRows] = low_bits(std::min<uint32_t>(count - i, kStripRows)) &
@@ -162,23 +229,29 @@ void Scanner::scan_window(uint32_t first, uint32_t count) {
   if (shared_mask_ != nullptr) rows = select(shared_mask_, first, rows);
   const int allowed_to_all = count_rows(rows);
   if (allowed_to_all == 0) return;
-  const TileCodes codes = codes_at(first);
+  const bool all_equal = store_.sorted && window.shell.outer == 0;
   active_count_ = screened_count_ = 0;
   const Query* last = nullptr;
   for (Query& query : queries_) {
+    if (!visits(query, window)) continue;
     query.allowed = allowed_to_all;
     if (query.mask != nullptr) {
       query.words = last != nullptr && last->mask == query.mask ? last->words : select(query.mask, first, rows);
       query.allowed = count_rows(query.words);
       last = &query;
     }
-    if (!query.finite || query.allowed == 0) continue;
-    query.seen += query.allowed;
+    if (query.allowed == 0) continue;
+    if (all_equal || query.norm == 0) {
+      offer_equal_rows(query, all_equal ? query.bound.distance() : 0, window,
+                       query.mask != nullptr ? query.words : rows);
+      continue;
+    }
     query.passed = 0;
     active_[active_count_++] = &query;
-    if (will_screen(query, codes, count)) std::swap(active_[screened_count_++], active_[active_count_ - 1]);
+    if (will_screen(query, window)) std::swap(active_[screened_count_++], active_[active_count_ - 1]);
   }
   if (active_count_ == 0) return;
+  if (active_count_ == finite_count_ && last == nullptr && is_sparse(allowed_to_all, count)) return gather(first, rows);
   const int dim = store_.geometry.dim;
   const bool prefetches = screened_count_ > 0 && dim <= kMaxPrefetchedDim && int64_t{store_.rows} * dim > kCachedCodes;
   for (uint32_t word = 0; word < rows.size(); ++word) {
@@ -189,14 +262,69 @@ void Scanner::scan_window(uint32_t first, uint32_t count) {
   for (size_t i = 0; i < screened_count_; ++i) judge_screen(active(i));
 }
 
-bool Scanner::will_screen(Query& query, const TileCodes& codes, uint32_t count) {
-  const uint64_t centre = codes.header().centre_id;
-  if (centre == 0 || !query.best.full() || query.allowed * kSparsestMask < static_cast<int>(count)) return false;
+void Scanner::offer_equal_rows(Query& query, float distance, Window& window, const WindowMask& rows) const {
+  if (cost_of(make_key(store_.metric, distance, 0)) > query.limit) return;
+  if (!window.least_key) {  // Dead slots can only lower it.
+    uint32_t least = store_.key(window.first);
+    const uint32_t end = store_.key_offsets != nullptr ? window.first + window.count : 0;
+#pragma omp simd reduction(min : least)
+    for (size_t slot = window.first; slot < end; ++slot) {
+      const uint32_t key = static_cast<uint32_t>(slot) + store_.key_offsets[slot];
+      least = least < key ? least : key;
+    }
+    window.least_key = least;
+  }
+  if (!query.best.takes(make_key(store_.metric, distance, *window.least_key))) return;
+  for_each_slot(window.first, rows,
+                [&](uint32_t slot) { query.offer(make_key(store_.metric, distance, store_.key(slot))); });
+}
+
+void Scanner::gather(uint32_t first, const WindowMask& rows) {
+  for_each_slot(first, rows, [&](uint32_t slot) {
+    gathered_.values[gathered_.count] = store_.row(slot);
+    gathered_.slots[gathered_.count] = slot;
+    if (++gathered_.count == kStripRows) score_gathered();
+  });
+}
+
+void Scanner::score_gathered() {
+  const size_t count = std::exchange(gathered_.count, 0);
+  const float sign = store_.metric == Metric::l2 ? 1 : -1;
+  for (auto next = queries_.begin(); count > 0 && next != queries_.end();) {
+    std::array<Query*, kScoredTogether> members;
+    std::array<const float*, kScoredTogether> query_values;
+    size_t size = 0;
+    for (; next != queries_.end() && size < kScoredTogether; ++next) {
+      if (!next->finite) continue;
+      members[size] = &*next;
+      query_values[size++] = next->values;
+    }
+    std::array<float, kScoredTogether * kStripRows> distances;
+    kernels_.distances(store_.metric, store_.geometry.dim, {query_values.data(), size},
+                       {gathered_.values.data(), count}, distances.data());
+    for (size_t m = 0; m < size; ++m) {
+      Query& query = *members[m];
+      query.scored += static_cast<int64_t>(count);
+      for (size_t r = 0; r < count; ++r) {
+        const float distance = distances[m * kStripRows + r];
+        if (!(sign * distance > query.limit))
+          query.offer(make_key(store_.metric, distance, store_.key(gathered_.slots[r])));
+      }
+    }
+  }
+}
+
+bool Scanner::will_screen(Query& query, const Window& window) const {
+  const bool has_limit = query.best.full() || query.limit < std::numeric_limits<float>::infinity();
+  if (store_.rows < kMinScreenedRows || !has_limit || is_sparse(query.allowed, window.count)) return false;
   if (query.rest > 0) {
     --query.rest;
   } else {
-    if (std::exchange(query.prepared_for, centre) != centre)
-      query.in_range = codes.prepare(kernels_, store_.metric, query.values, query);
+    if (std::exchange(query.prepared_for, window.cell) != window.cell) {
+      query.in_range =
+          codes_at(window.first)
+              .prepare(kernels_, store_.metric, store_.centering_of(window.cell).centre, query.values, query);
+    }
     if (query.in_range) return true;
   }
   query.unnarrowed += query.allowed;
@@ -265,8 +393,7 @@ void Scanner::score(uint32_t first, uint32_t rows, std::span<const size_t> membe
     for (size_t r = 0; r < count; ++r) {
       const float distance = distances[m * kStripRows + r];
       if (sign * distance > query.limit || (wanted_[members[m]] >> lanes[r] & 1U) == 0) continue;
-      query.best.offer(make_key(store_.metric, distance, store_.key(first + lanes[r])));
-      query.limit = query.best.limit();
+      query.offer(make_key(store_.metric, distance, store_.key(first + lanes[r])));
     }
   }
 }
@@ -276,7 +403,6 @@ void Scanner::merge(const Scanner& other) {
     Query& query = queries_[i];
     const Query& theirs = other.queries_[i];
     for (const Key key : theirs.best.keys()) query.best.offer(key);
-    query.seen += theirs.seen;
     query.scored += theirs.scored;
     query.unnarrowed += theirs.unnarrowed;
   }
@@ -290,7 +416,7 @@ void Scanner::finish(Accounts& accounts) {
     if (search_.k >= kLongSort) search_.options.check_deadline();
     query.best.write(search_, store_.metric, index++);
     scored += static_cast<uint64_t>(query.scored);
-    if (2 * query.unnarrowed > query.seen) ++slow;
+    if (2 * query.unnarrowed > store_.rows) ++slow;
   }
   accounts.count(Counter::survivors, scored);
   accounts.count(Counter::slow_path_queries, slow);

@@ -1,8 +1,9 @@
 #include "cpu/flat/search.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
-#include <numeric>
+#include <limits>
 #include <vector>
 
 #include "core/base/float_mode.hpp"
@@ -37,42 +38,31 @@ Plan make_plan(const SearchShape& shape, int threads, int64_t max_tile) {
   return plan;
 }
 
-/// Visits blocks in golden-ratio steps, so that good rows come early in sorted data too, and the limit falls.
-class BlockOrder {
- public:
-  explicit BlockOrder(size_t count) : count_(count), step_(count * 618 / 1000) {
-    while (std::gcd(step_, count_) != 1) ++step_;
-  }
-  size_t size() const { return count_; }
-  size_t operator[](size_t i) const { return i * step_ % count_; }
-
- private:
-  size_t count_;
-  size_t step_;
-};
-
-void share_tiles(std::span<Scanner> scanners, const BlockOrder& order, int64_t queries, int64_t tile,
-                 Accounts& accounts) {
+void share_tiles(std::span<Scanner> scanners, int64_t queries, int64_t tile, Accounts& accounts) {
   std::atomic<int64_t> next = 0;
   parallel_for(std::ssize(scanners), [&](int64_t thread) {
     const DefaultFloatMode mode;
     Scanner& scanner = scanners[static_cast<size_t>(thread)];
     for (int64_t first = next.fetch_add(tile); first < queries; first = next.fetch_add(tile)) {
       scanner.load(first, std::min(tile, queries - first));
-      for (size_t i = 0; i < order.size(); ++i) scanner.scan(order[i]);
+      for (size_t step = 0; step < scanner.steps(); ++step) scanner.scan(step);
       scanner.finish(accounts);
     }
   });
 }
 
-void share_rows(std::span<Scanner> scanners, const BlockOrder& order, int64_t first, int64_t count,
-                Accounts& accounts) {
+void share_rows(std::span<Scanner> scanners, int64_t first, int64_t count, Accounts& accounts) {
   std::atomic<size_t> next = 0;
+  std::array<std::atomic<float>, kMaxTile> limits;
+  std::fill_n(limits.begin(), count, std::numeric_limits<float>::infinity());
   parallel_for(std::ssize(scanners), [&](int64_t thread) {
     const DefaultFloatMode mode;
     Scanner& scanner = scanners[static_cast<size_t>(thread)];
     scanner.load(first, count);
-    for (size_t i = next++; i < order.size(); i = next++) scanner.scan(order[i]);
+    for (size_t step = next++; step < scanner.steps(); step = next++) {
+      scanner.scan(step);
+      scanner.share_limits(limits);
+    }
   });
   const DefaultFloatMode mode;
   for (const Scanner& other : scanners.subspan(1)) scanners[0].merge(other);
@@ -102,22 +92,25 @@ void search_tiles(const Kernels& kernels, const StoreView& store, const Search& 
                   Accounts& accounts) {
   const SearchShape shape{search.queries.count, store.rows, store.geometry.dim, search.k};
   Plan plan{};
+  size_t order_bytes = 0;
   const ScratchGate::Lease scratch = gate.lease(
       [&](size_t room) {
-        plan = plan_search(shape, parallel_width(), room);
-        return plan.total_bytes();
+        order_bytes = TileOrder::bytes(store);
+        if (order_bytes + Scanner::bytes(shape.dim, 1, 0) > room) order_bytes = 0;
+        plan = plan_search(shape, parallel_width(), room - order_bytes);
+        return order_bytes + plan.total_bytes();
       },
       search.options);
+  const TileOrder order(store, order_bytes > 0 ? reinterpret_cast<uint32_t*>(scratch.data()) : nullptr);
   std::vector<Scanner> scanners;
   scanners.reserve(static_cast<size_t>(plan.threads));
   for (size_t i = 0; i < static_cast<size_t>(plan.threads); ++i) {
-    scanners.emplace_back(kernels, store, search, static_cast<size_t>(plan.tile), plan.keys,
-                          scratch.data() + i * plan.bytes);
+    scanners.emplace_back(kernels, store, order, search, static_cast<size_t>(plan.tile), plan.keys,
+                          scratch.data() + order_bytes + i * plan.bytes);
   }
-  const BlockOrder order(ceil_div(size_t{store.rows}, Scanner::block_rows(store)));
-  if (!plan.by_rows) return share_tiles(scanners, order, shape.queries, plan.tile, accounts);
+  if (!plan.by_rows) return share_tiles(scanners, shape.queries, plan.tile, accounts);
   for (int64_t first = 0; first < shape.queries; first += plan.tile) {
-    share_rows(scanners, order, first, std::min(plan.tile, shape.queries - first), accounts);
+    share_rows(scanners, first, std::min(plan.tile, shape.queries - first), accounts);
   }
 }
 

@@ -2,21 +2,12 @@
 #include "cpu/flat/tile_codes.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <limits>
 
-#include "core/base/cow_array.hpp"
 #include "cpu/base/tasks.hpp"
 
 namespace nearside::cpu {
 namespace {
-
-/// Fewer rows are quicker to score than to prepare a query for.
-constexpr uint32_t kMinScreenedRows = 64;
-constexpr uint32_t kCentreSamples = 31;
-/// The centre is checked against the rows at tiles 1, 2, 4, ... and then once in this many. A query is prepared anew
-/// for each centre, which costs about as much as screening two tiles.
-constexpr uint64_t kTilesPerCheck = 32;
 
 /// Up to this norm, nothing in a bound or a distance overflows.
 constexpr double kLargestNorm = 0x1p56;
@@ -28,113 +19,78 @@ double relative_slack(int dim) { return (ceil_div(dim, kPartialSums) + 64) * 0x1
 
 double norm_from(double square) { return std::sqrt(square) + kMinFactor; }
 
-using CentreSample = std::array<const float*, kCentreSamples>;
+/// Covers the roundings of the terms in the product of a query and a centre.
+double centre_slack(int dim) { return (ceil_div(dim, kPartialSums) + 16) * 0x1p-24; }
 
-class TileEncoder {
- public:
-  TileEncoder(const Kernels& kernels, const TileEncoding& encoding)
-      : kernels_(kernels),
-        run_(encoding.run),
-        dim_(run_.geometry.dim),
-        // A run that starts with full tiles is coded afresh. The previous block is only read.
-        previous_(run_.first < kTileRows ? const_cast<int8_t*>(encoding.previous) : nullptr) {}
-
-  /// Writes a tile's header and centre, after those of the tile before it.
-  void choose_centre(size_t tile) const {
-    const TileCodes codes = codes_of(tile);
-    TileCodes::Header& header = codes.header() = {};
-    if (int8_t* before = tile > 0 ? run_.tiles[tile - 1].codes : previous_) {
-      const TileCodes inherited(before, dim_);
-      header = inherited.header();
-      header.ordinal += continues(tile) ? 0 : 1;
-      if (header.centre_id != 0) std::copy_n(inherited.centre(), dim_, codes.centre());
-    }
-    const auto first = static_cast<uint32_t>(tile * kTileRows);
-    const uint64_t span = std::clamp<uint64_t>(header.ordinal, 1, kTilesPerCheck);
-    const auto rows = static_cast<uint32_t>(std::min<uint64_t>(run_.end - first, span * kTileRows));
-    const bool due = std::has_single_bit(header.ordinal) || header.ordinal % kTilesPerCheck == 0;
-    if (header.centre_id == 0 ? rows < kMinScreenedRows : !due || rows < kTileRows) return;
-    CentreSample sample;
-    for (uint32_t i = 0; i < kCentreSamples; ++i) sample[i] = row(first + i * rows / kCentreSamples);
-    if (header.centre_id == 0 || !suits(codes.centre(), sample)) fit(codes, sample);
+/// Returns the row's squared distance from the centre.
+double encode_row(const Kernels& kernels, Metric metric, const Offset& row, const TileCodes& codes, uint32_t place) {
+  const auto strip = static_cast<int>(place / kStripRows);
+  const size_t lane = place % kStripRows;
+  StripTerms& terms = *codes.terms(strip);
+  if (lane == 0) std::fill(codes.codes(strip), codes.codes(strip + 1), 0);  // The kernels read whole strips.
+  const Rounding rounded = kernels.round_to_codes(row, codes.codes(strip) + lane * kGroup, kGroupBytes);
+  const double norm = norm_from(rounded.squared_norm);
+  if (norm > kLargestNorm) {
+    terms.bias[lane] = std::numeric_limits<float>::quiet_NaN();  // The row survives every screen.
+    return rounded.squared_norm;
   }
+  terms.bias[lane] = static_cast<float>(metric == Metric::l2 ? rounded.squared_norm
+                                                             : rounded.along_centre / codes.shell().centre_norm);
+  terms.scale[lane] = rounded.scale;
+  terms.norm[lane] = static_cast<float>(norm);
+  terms.error[lane] = static_cast<float>(norm_from(rounded.squared_error));
+  return rounded.squared_norm;
+}
 
-  void encode(size_t tile) const {
-    const TileCodes codes = codes_of(tile);
-    if (codes.header().centre_id == 0) return;
-    uint32_t kept = 0;
-    if (const TileCodes old(previous_, dim_); continues(tile) && old.header().centre_id == codes.header().centre_id) {
-      kept = run_.first;
-      std::copy(old.codes(0), old.codes(static_cast<int>(ceil_div(kept, kStripRows))), codes.codes(0));
-    }
-    const auto first = static_cast<uint32_t>(tile * kTileRows);
-    for (uint32_t i = kept; i < std::min<uint32_t>(run_.end - first, kTileRows); ++i) {
-      encode_row(codes, static_cast<int>(i / kStripRows), i % kStripRows, row(first + i));
-    }
+void encode_tile(const Kernels& kernels, const TileEncoding& encoding, size_t tile) {
+  const TileRun& run = encoding.run;
+  const int dim = run.geometry.dim;
+  const StoreView store{run.tiles.data(), run.end, run.geometry, run.metric, encoding.centering};
+  const float* centre = store.centering_of(encoding.cells.empty() ? 0 : encoding.cells[tile]).centre;
+  const TileCodes codes(run.tiles[tile].codes, dim);
+  Shell& shell = codes.shell();
+  const uint32_t kept = tile == 0 && run.first < kTileRows && encoding.previous != nullptr ? run.first : 0;
+  if (kept > 0) {
+    const int8_t* end = codes.codes(static_cast<int>(ceil_div(kept, kStripRows)));
+    std::copy_n(encoding.previous, end - run.tiles[tile].codes, run.tiles[tile].codes);
+  } else {
+    shell = {std::numeric_limits<double>::infinity(), 0, norm_from(kernels.wide_product(centre, centre, dim))};
   }
-
- private:
-  TileCodes codes_of(size_t tile) const { return {run_.tiles[tile].codes, dim_}; }
-  const float* row(uint32_t slot) const { return StoreView{run_.tiles.data(), run_.end, run_.geometry}.row(slot); }
-  /// Whether the previous block holds this tile's own codes so far.
-  bool continues(size_t tile) const { return tile == 0 && run_.first > 0 && previous_ != nullptr; }
-
-  /// Whether the centre is nearer to most rows than another row is. The best centre is at half that squared distance.
-  bool suits(const float* centre, const CentreSample& sample) const {
-    uint32_t nearer = 0;
-    for (uint32_t i = 0; i < kCentreSamples; ++i) {
-      const std::array others{centre, sample[(i + kCentreSamples / 2) % kCentreSamples]};
-      std::array<float, kStripRows> distances;
-      kernels_.distances(Metric::l2, dim_, {&sample[i], 1}, others, distances.data());
-      nearer += distances[0] <= distances[1] ? 1 : 0;
-    }
-    return 3 * nearer > 2 * kCentreSamples;
+  const auto first = static_cast<uint32_t>(tile * kTileRows);
+  for (uint32_t i = kept; i < std::min<uint32_t>(run.end - first, kTileRows); ++i) {
+    const double norm = std::sqrt(encode_row(kernels, run.metric, {store.row(first + i), centre, 1, dim}, codes, i));
+    shell = shell.with({norm, norm});
   }
-
-  /// The median in each dimension. Unlike a mean, it stays among the rows when a few are far off.
-  void fit(const TileCodes& codes, const CentreSample& sample) const {
-    float* centre = codes.centre();
-    std::array<float, kCentreSamples> column{};
-    for (int i = 0; i < dim_; ++i) {
-      std::ranges::transform(sample, column.begin(), [i](const float* values) { return values[i]; });
-      std::ranges::nth_element(column, column.begin() + kCentreSamples / 2);
-      centre[i] = column[kCentreSamples / 2];
-    }
-    codes.header().centre_id = unique_stamp();
-    codes.header().centre_norm = norm_from(kernels_.wide_product(centre, centre, dim_));
-  }
-
-  void encode_row(const TileCodes& codes, int strip, size_t lane, const float* values) const {
-    StripTerms& terms = *codes.terms(strip);
-    if (lane == 0) std::fill(codes.codes(strip), codes.codes(strip + 1), 0);  // The kernels read whole strips.
-    const Rounding rounded =
-        kernels_.round_to_codes({values, codes.centre(), 1, dim_}, codes.codes(strip) + lane * kGroup, kGroupBytes);
-    const double norm = norm_from(rounded.squared_norm);
-    if (norm > kLargestNorm) {
-      terms.bias[lane] = std::numeric_limits<float>::quiet_NaN();  // The row survives every screen.
-      return;
-    }
-    terms.bias[lane] = static_cast<float>(
-        run_.metric == Metric::l2 ? rounded.squared_norm : rounded.along_centre / codes.header().centre_norm);
-    terms.scale[lane] = rounded.scale;
-    terms.norm[lane] = static_cast<float>(norm);
-    terms.error[lane] = static_cast<float>(norm_from(rounded.squared_error));
-  }
-
-  const Kernels& kernels_;
-  const TileRun& run_;
-  int dim_;
-  int8_t* previous_;
-};
+  if (!encoding.norms.empty())
+    encoding.norms[tile] = static_cast<float>(std::min<double>(shell.outer, std::numeric_limits<float>::max()));
+}
 
 }  // namespace
 
-bool TileCodes::prepare(const Kernels& kernels, Metric metric, const float* values, ScreenQuery& query) const {
-  const double centre_norm = header().centre_norm;
+ShellBound::ShellBound(Metric metric, int dim, float distance, double query_norm)
+    : root_(metric == Metric::l2 ? std::sqrt(double{distance}) : query_norm),
+      distance_(distance),
+      slack_(static_cast<float>(relative_slack(dim))) {}
+
+bool ShellBound::rules_out(Metric metric, const Shell& shell, float limit) const {
+  constexpr double kRootOfSlack = 0x1p-60;
+  if (metric == Metric::l2) {
+    const double gap =
+        std::max(root_ - shell.outer, shell.inner - root_) - slack_ * (root_ + shell.outer) - kRootOfSlack;
+    return gap > 0 && gap * gap - kAbsoluteSlack > limit;
+  }
+  const double size = root_ * (shell.centre_norm + shell.outer);
+  return size <= kLargestNorm * kLargestNorm &&
+         -distance_ - root_ * shell.outer - slack_ * size - kAbsoluteSlack > limit;
+}
+
+bool TileCodes::prepare(const Kernels& kernels, Metric metric, const float* centre, const float* values,
+                        ScreenQuery& query) const {
+  const double centre_norm = shell().centre_norm;
   const bool l2 = metric == Metric::l2;
-  const double with_centre = l2 ? 0 : kernels.wide_product(values, centre(), dim_);
+  const double with_centre = l2 ? 0 : kernels.wide_product(values, centre, dim_);
   const double along_centre = with_centre / centre_norm;
-  const Offset offset{values, centre(), l2 ? 1 : along_centre / centre_norm, dim_, kernels.top_query_code};
+  const Offset offset{values, centre, l2 ? 1 : along_centre / centre_norm, dim_, kernels.top_query_code};
   const Rounding rounded = kernels.round_to_codes(offset, query.codes, kGroup);
   const double norm = norm_from(rounded.squared_norm);
   const double error = norm_from(rounded.squared_error);
@@ -143,7 +99,8 @@ bool TileCodes::prepare(const Kernels& kernels, Metric metric, const float* valu
 
   const double slack = relative_slack(dim_);
   const double factor = l2 ? -2 : -1;
-  const double base = l2 ? (1 - slack) * rounded.squared_norm : -with_centre - slack * whole_norm * centre_norm;
+  const double base =
+      l2 ? (1 - slack) * rounded.squared_norm : -with_centre - centre_slack(dim_) * whole_norm * centre_norm;
   query.code_sum = rounded.code_sum;
   query.base = static_cast<float>(base - kAbsoluteSlack);
   query.per_bias = static_cast<float>(l2 ? 1 - slack : -along_centre);
@@ -155,15 +112,9 @@ bool TileCodes::prepare(const Kernels& kernels, Metric metric, const float* valu
 
 void encode_tiles(const Kernels& kernels, const TileEncoding& encoding, const CallOptions& options) {
   const TileRun& run = encoding.run;
-  const TileEncoder encoder(kernels, encoding);
-  const DefaultFloatMode mode;
-  for (size_t tile = 0; tile < run.tiles.size(); ++tile) {
-    if (tile % kTilesPerCheck == 0) options.check_deadline();
-    encoder.choose_centre(tile);
-  }
   for_each_index(std::ssize(run.tiles), items_per_task(int64_t{kTileRows} * run.geometry.dim), [&](int64_t tile) {
     options.check_deadline();
-    encoder.encode(tile);
+    encode_tile(kernels, encoding, tile);
   });
 }
 

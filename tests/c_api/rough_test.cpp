@@ -143,7 +143,7 @@ TEST_P(Rough, ValuesOfEveryMagnitudeEqualThePlainLoopOnceSorted) {
 
 // More queries than a block of the screen takes, and enough tiles to go round its ring.
 TEST_P(Rough, FewRowsSurviveTheScreen) {
-  if (!on_gpu()) GTEST_SKIP() << "the CPU does not count its survivors";
+  if (!on_gpu()) GTEST_SKIP() << "tests/cpu has a smaller test of this";
   for (const support::Generator& generator : support::kRoughGenerators) {
     for (const auto& [measure, dim] : {std::pair{Measure::l2, 128}, {Measure::inner_product, 40}, {Measure::l2, 300}}) {
       SCOPED_TRACE(testing::Message() << generator.name << ", d " << dim);

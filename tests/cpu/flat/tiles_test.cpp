@@ -4,16 +4,14 @@
 #include <gtest/gtest.h>
 
 #include <cfenv>
-#include <set>
 #include <thread>
 #include <utility>
 
 #include "core/store/tile_store.hpp"
 #include "cpu/backend.hpp"
 #include "cpu/flat/search.hpp"
-#include "cpu/flat/tile_codes.hpp"
-#include "tests/support/datasets.hpp"
 #include "tests/support/found.hpp"
+#include "tests/support/rough.hpp"
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -30,6 +28,9 @@ using support::Measure;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using Mask = std::vector<uint32_t>;
+
+constexpr std::array kMeasures{std::pair{Metric::l2, Measure::l2},
+                               std::pair{Metric::inner_product, Measure::inner_product}};
 
 Rows rows_of(const Matrix& matrix) { return Rows::dense(matrix.values.data(), matrix.rows, matrix.dim); }
 bool has(const Mask& mask, int64_t i) { return (mask[i / 32] >> (i % 32) & 1U) != 0; }
@@ -54,6 +55,17 @@ class CpuStore : public testing::Test {
   void fill(const Matrix& base, Metric metric = Metric::l2) {
     store = std::make_unique<TileStore>(backend, base.dim, metric);
     store->write(rows_of(base), {}, {});
+  }
+  void fill_and_sort(const Matrix& base, Metric metric) {
+    fill(base, metric);
+    while (store->merge(MergeGoal::routine)) {
+    }
+  }
+  /// The rows that a search scores in float32, for each query.
+  uint64_t scored_by(const std::function<Found()>& search, const Found& want, int64_t queries) const {
+    const uint64_t before = accounts->read(Counter::survivors);
+    EXPECT_TRUE(same_bits(search(), want));
+    return (accounts->read(Counter::survivors) - before) / queries;
   }
   Found find(const Matrix& queries, int64_t k, Search search = {}) const {
     Found found(queries.rows, k);
@@ -87,7 +99,7 @@ TEST_F(CpuStore, EveryInstructionSetFindsWhatAPlainLoopFinds) {
         const TileStore::Pinned pinned = store->pin(false);
         const StoreView& view = pinned.view;
         const auto tiles = make_tile_operations(*kernels, accounts);
-        tiles->encode({{view.geometry, metric, {view.tiles, view.tile_count()}, 0, view.rows}, {}}, {});
+        tiles->encode({{view.geometry, metric, {view.tiles, view.tile_count()}, 0, view.rows}, view.centering}, {});
         Found found(data.queries.rows, 7);
         tiles->search(view, {rows_of(data.queries), 7, found.distances.data(), found.labels.data()});
         EXPECT_TRUE(same_bits(found, want)) << generator.name << ", " << kernels->name;
@@ -172,20 +184,43 @@ TEST_F(CpuStore, AddsOfAnySizeKeepTheCodesRightWhileTheDataDrifts) {
   }
 }
 
-TEST_F(CpuStore, TilesShareACentreUntilTheDataMoves) {
-  const auto centres = [&] {
-    const TileStore::Pinned pinned = store->pin(false);
-    std::set<uint64_t> ids;
-    for (const Tile& tile : std::span(pinned.view.tiles, pinned.view.tile_count()))
-      ids.insert(TileCodes(tile.codes, 32).header().centre_id);
-    return ids.size();
-  };
-  fill(Matrix(0, 32));
-  size_t expected = 0;
-  for (const char* name : {"gaussian", "far_offset"}) {
-    const Matrix base = make_dataset(name, {8192, 32, 0}, 6).base;
-    for (int64_t i = 0; i < base.rows; ++i) store->write(rows_of(base.slice(i, 1)), {}, {});
-    EXPECT_EQ(centres(), ++expected);
+TEST_F(CpuStore, FewRowsOfRoughDataAreScored) {
+  for (const auto& generator : support::kRoughGenerators) {
+    const Dataset data = make_dataset(generator, {20'000, 16, 12}, 6);
+    for (const auto& [metric, measure] : kMeasures) {
+      SCOPED_TRACE(testing::Message() << generator.name << ", metric " << static_cast<int>(metric));
+      fill_and_sort(data.base, metric);
+      EXPECT_LT(scored_by([&] { return find(data.queries, 5); }, nearest(measure, data.base, data.queries, 5), 12),
+                1'000);
+    }
+  }
+}
+
+TEST_F(CpuStore, EqualCostsAreSettledByKeyWithoutScoring) {
+  Dataset data = make_dataset("gaussian", {6'000, 8, 0}, 6);
+  for (int64_t i = 0; i < data.base.rows; i += 2) std::fill_n(data.base.row(i), 8, 0.0F);
+  const Matrix zero(1, 8);
+  support::Random random(6);
+  const Mask mask = random_mask(data.base.rows, 0.3F, random);
+  const RowMask shared{.host = mask.data()};
+  for (const auto& [metric, measure] : kMeasures) {
+    fill_and_sort(data.base, metric);
+    EXPECT_LT(scored_by([&] { return find(zero, 20); }, nearest(measure, data.base, zero, 20), 1), 200);
+    EXPECT_TRUE(same_bits(find(zero, 20, {.queries = {}, .masks = {&shared, 1}, .options = {}}),
+                          nearest(measure, data.base, zero, 20, [&](int64_t, int64_t i) { return has(mask, i); })));
+  }
+}
+
+TEST_F(CpuStore, CellsAreSearchedWithoutRoomToOrderTheirTiles) {
+  const Dataset data = make_dataset(
+      *std::ranges::find(support::kRoughGenerators, "tight_clusters", &support::Generator::name), {12'000, 8, 5}, 7);
+  const Found want = nearest(Measure::l2, data.base, data.queries, 9);
+  fill_and_sort(data.base, Metric::l2);
+  ASSERT_GT(store->pin(false).view.cells, 1);
+  const size_t least = live() + plan_search({5, 12'000, 8, 9}, 1, 0).total_bytes();
+  for (size_t spare = 0; spare < 4'000; spare += 200) {
+    accounts->set_budget(Pool::host, least + spare);
+    EXPECT_TRUE(same_bits(find(data.queries, 9), want)) << spare;
   }
 }
 

@@ -33,7 +33,18 @@ void multiply(Matrix& matrix, float factor) {
   for (float& value : matrix.values) value *= factor;
 }
 
-/// A tile of a data set's rows, with each query that is in range prepared for it.
+std::vector<float> median_of(const Matrix& matrix) {
+  std::vector<float> median(matrix.dim);
+  std::vector<float> column(matrix.rows);
+  for (int i = 0; i < matrix.dim; ++i) {
+    for (int64_t row = 0; row < matrix.rows; ++row) column[row] = matrix.row(row)[i];
+    std::ranges::nth_element(column, column.begin() + (matrix.rows - 1) / 2);
+    median[i] = column[(matrix.rows - 1) / 2];
+  }
+  return median;
+}
+
+/// A tile of a data set's rows, coded about their median, with each query that is in range prepared for it.
 class Screened {
  public:
   Screened(const Kernels& kernels, Metric metric, const Dataset& data)
@@ -42,14 +53,18 @@ class Screened {
         data_(data),
         memory_(std::make_shared<Accounts>(), Purpose::rows, TileCodes::bytes(data.base.dim)),
         tile_(memory_.at<int8_t>(0), data.base.dim),
+        centre_(median_of(data.base)),
         codes_(data.queries.rows, std::vector<int8_t>(round_up(data.base.dim, kGroup))) {
     const int dim = data.base.dim;
     std::vector<float> rows = data.base.values;
     const Tile tile{memory_.at<int8_t>(0), rows.data()};
-    encode_tiles(kernels, {{{dim, dim, dim}, metric, {&tile, 1}, 0, static_cast<uint32_t>(data.base.rows)}, {}}, {});
+    encode_tiles(kernels,
+                 {{{dim, dim, dim}, metric, {&tile, 1}, 0, static_cast<uint32_t>(data.base.rows)},
+                  {centre_.data(), centre_.data()}},
+                 {});
     for (int64_t q = 0; q < data.queries.rows; ++q) {
       ScreenQuery query{.codes = codes_[q].data()};
-      if (!tile_.prepare(kernels, metric, data.queries.row(q), query)) continue;
+      if (!tile_.prepare(kernels, metric, centre_.data(), data.queries.row(q), query)) continue;
       queries_.push_back(query);
       values_.push_back(data.queries.row(q));
     }
@@ -66,6 +81,24 @@ class Screened {
       product += queries_[q].codes[i] * strip.codes[i / kGroup * kGroupBytes + lane * kGroup + i % kGroup];
     }
     return lower_bound(queries_[q], *strip.terms, lane, product);
+  }
+
+  /// Whether the bound for all the rows rules them out for one of the data set's queries, in range or not.
+  bool rules_out(int64_t q, float limit) const {
+    const int dim = data_.base.dim;
+    const float* query = data_.queries.row(q);
+    const float* centre = centre_.data();
+    std::array<float, kStripRows> distance{};
+    kernels_.distances(metric_, dim, {&query, 1}, {&centre, 1}, distance.data());
+    return ShellBound(metric_, dim, distance[0], std::sqrt(kernels_.wide_product(query, query, dim)))
+        .rules_out(metric_, tile_.shell(), limit);
+  }
+
+  float least_cost(int64_t q) const {
+    float least = INFINITY;
+    for (int64_t row = 0; row < data_.base.rows; ++row)
+      least = std::min(least, plain_cost(metric_, data_.queries.row(q), data_.base.row(row), data_.base.dim));
+    return least;
   }
 
   /// For how many queries the kernel passes the row, given each one's limit.
@@ -87,6 +120,7 @@ class Screened {
   const Dataset& data_;
   HostMemory memory_;
   TileCodes tile_;
+  std::vector<float> centre_;
   std::vector<std::vector<int8_t>> codes_;
   std::vector<ScreenQuery> queries_;
   std::vector<const float*> values_;
@@ -131,6 +165,7 @@ class CpuKernels : public testing::TestWithParam<const Kernels*> {
       for (int row = 0; row < data.base.rows; ++row) {
         for (size_t q = 0; q < screened.queries(); ++q) broken += screened.bound(q, row) > screened.cost(q, row);
       }
+      for (int64_t q = 0; q < data.queries.rows; ++q) broken += screened.rules_out(q, screened.least_cost(q));
       EXPECT_EQ(broken, 0) << "metric " << static_cast<int>(metric) << ", dimension " << data.base.dim;
     }
     return in_range;
@@ -246,10 +281,44 @@ TEST_P(CpuKernels, BoundHoldsWhenTheCodesAreExact) {
     for (const float step : {0x1p-80F, 1.0F, 4097.0F}) {
       Dataset data{Matrix(64, dim), Matrix(12, dim)};
       support::reshape::each_row(data, [&](float* x, int64_t i) {
-        if (i < 32 && i % 2 == 0) return;  // These rows choose the centre, which is then 0.
+        if (i % 2 == 0) return;  // These rows choose the centre, which is then 0.
         for (int j = 0; j < dim; ++j) x[j] = step * static_cast<float>(j == 0 ? 127 : 100 + random.below(28));
       });
       EXPECT_EQ(expect_bound_holds(data), 24);
+    }
+  }
+}
+
+/// The query's product with the centre then dwarfs all other terms, so only its own slack covers the rounding.
+TEST_P(CpuKernels, BoundHoldsForRowsThatAllButEqualTheirCentre) {
+  for (const int dim : {3, 64, 5000}) {
+    Dataset data = support::make_dataset("gaussian", {64, dim, 30}, dim);
+    const Matrix centre = support::gaussian_matrix(1, dim, 7);
+    support::reshape::each_row(data, [&](float* x, int64_t) {
+      for (int j = 0; j < dim; ++j) x[j] = centre.row(0)[j] * (1 + 1e-7F * x[j]);
+    });
+    EXPECT_EQ(expect_bound_holds(data), 60);
+  }
+}
+
+/// The triangle inequality is an equality for points on one line.
+TEST_P(CpuKernels, ShellBoundIsReachedButNotPassedOnALine) {
+  support::Random random(6);
+  for (const int dim : {1, 7, 300, 5000}) {
+    const Matrix line = support::gaussian_matrix(1, dim, dim);
+    Dataset data{Matrix(3, dim), Matrix(40, dim)};
+    for (int64_t i = 0; i < 43; ++i) {
+      const float place = i < 3 ? static_cast<float>(i - 1) : 1.5F + 30 * random.uniform();
+      float* x = i < 3 ? data.base.row(i) : data.queries.row(i - 3);
+      for (int j = 0; j < dim; ++j) x[j] = place * line.row(0)[j];
+    }
+    for (const Metric metric : kMetrics) {
+      const Screened screened(kernels(), metric, data);
+      for (int64_t q = 0; q < data.queries.rows; ++q) {
+        const float least = screened.least_cost(q);
+        EXPECT_FALSE(screened.rules_out(q, least));
+        EXPECT_TRUE(screened.rules_out(q, least - 1e-3F * std::abs(least)));
+      }
     }
   }
 }
