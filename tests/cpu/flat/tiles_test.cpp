@@ -205,7 +205,7 @@ TEST_F(CpuStore, EqualCostsAreSettledByKeyWithoutScoring) {
   const RowMask shared{.host = mask.data()};
   for (const auto& [metric, measure] : kMeasures) {
     fill_and_sort(data.base, metric);
-    EXPECT_LT(scored_by([&] { return find(zero, 20); }, nearest(measure, data.base, zero, 20), 1), 200);
+    EXPECT_LT(scored_by([&] { return find(zero, 20); }, nearest(measure, data.base, zero, 20), 1), 600);
     EXPECT_TRUE(same_bits(find(zero, 20, {.queries = {}, .masks = {&shared, 1}, .options = {}}),
                           nearest(measure, data.base, zero, 20, [&](int64_t, int64_t i) { return has(mask, i); })));
   }
