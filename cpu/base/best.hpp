@@ -17,7 +17,8 @@ class Best {
   bool full() const { return count_ == storage_.size(); }
   /// A key of greater cost would be turned away.
   float limit() const { return full() ? cost_of(storage_[0]) : std::numeric_limits<float>::infinity(); }
-  bool takes(Key key) const { return !full() || key < storage_[0]; }
+  /// Only a lesser key would be taken.
+  Key worst() const { return full() ? storage_[0] : kNoKey; }
   /// In no order, but for the greatest coming first once it is full.
   std::span<Key> keys() const { return storage_.first(count_); }
 

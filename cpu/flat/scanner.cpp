@@ -131,15 +131,13 @@ void Scanner::choose_homes() {
     for (uint32_t cell = 0; query.finite && cell < store_.cells;) {
       Batch centres;
       for (; cell < store_.cells && centres.count < kStripRows; ++cell) {
-        if (!order_.has_tiles(cell)) continue;
-        centres.values[centres.count] = store_.centering_of(cell).centre;
-        centres.slots[centres.count++] = cell;
+        if (order_.has_tiles(cell)) centres.add(store_.centering_of(cell).centre, cell);
       }
       std::array<float, kStripRows> distances;
       kernels_.distances(store_.metric, store_.geometry.dim, {&query.values, 1}, {centres.values.data(), centres.count},
                          distances.data());
       for (size_t i = 0; i < centres.count; ++i)
-        nearest = std::min(nearest, make_key(store_.metric, distances[i], centres.slots[i]));
+        nearest = std::min(nearest, make_key(store_.metric, distances[i], centres.keys[i]));
     }
     if (nearest == kNoKey) continue;
     query.home = position_of(nearest);
@@ -274,22 +272,20 @@ void Scanner::offer_equal_rows(Query& query, float distance, Window& window, con
     }
     window.least_key = least;
   }
-  if (!query.best.takes(make_key(store_.metric, distance, *window.least_key))) return;
+  if (make_key(store_.metric, distance, *window.least_key) > query.best.worst()) return;
   for_each_slot(window.first, rows,
                 [&](uint32_t slot) { query.offer(make_key(store_.metric, distance, store_.key(slot))); });
 }
 
 void Scanner::gather(uint32_t first, const WindowMask& rows) {
   for_each_slot(first, rows, [&](uint32_t slot) {
-    gathered_.values[gathered_.count] = store_.row(slot);
-    gathered_.slots[gathered_.count] = slot;
-    if (++gathered_.count == kStripRows) score_gathered();
+    gathered_.add(store_.row(slot), store_.key(slot), 1U << gathered_.count);
+    if (gathered_.count == kStripRows) score_gathered();
   });
 }
 
 void Scanner::score_gathered() {
-  const size_t count = std::exchange(gathered_.count, 0);
-  const float sign = store_.metric == Metric::l2 ? 1 : -1;
+  const size_t count = gathered_.count;
   for (auto next = queries_.begin(); count > 0 && next != queries_.end();) {
     std::array<Query*, kScoredTogether> members;
     std::array<const float*, kScoredTogether> query_values;
@@ -303,15 +299,11 @@ void Scanner::score_gathered() {
     kernels_.distances(store_.metric, store_.geometry.dim, {query_values.data(), size},
                        {gathered_.values.data(), count}, distances.data());
     for (size_t m = 0; m < size; ++m) {
-      Query& query = *members[m];
-      query.scored += static_cast<int64_t>(count);
-      for (size_t r = 0; r < count; ++r) {
-        const float distance = distances[m * kStripRows + r];
-        if (!(sign * distance > query.limit))
-          query.offer(make_key(store_.metric, distance, store_.key(gathered_.slots[r])));
-      }
+      members[m]->scored += static_cast<int64_t>(count);
+      offer_scored(*members[m], gathered_, &distances[m * kStripRows], ~0U);
     }
   }
+  gathered_.count = 0;
 }
 
 bool Scanner::will_screen(Query& query, const Window& window) const {
@@ -371,30 +363,38 @@ void Scanner::scan_strip(uint32_t first, size_t word, uint32_t rows) {
 
 /// Scores `rows` for some of the active queries, and offers each the ones it wants.
 void Scanner::score(uint32_t first, uint32_t rows, std::span<const size_t> members) {
-  std::array<const float*, kStripRows> row_values;
-  std::array<uint32_t, kStripRows> lanes;
+  Batch batch;
   const float* strip = store_.row(first);
-  size_t count = 0;
-  for (; rows != 0; rows &= rows - 1, ++count) {
+  for (; rows != 0; rows &= rows - 1) {
     const int lane = std::countr_zero(rows);
-    lanes[count] = static_cast<uint32_t>(lane);
-    row_values[count] = strip + static_cast<ptrdiff_t>(lane) * store_.geometry.pitch;
+    batch.add(strip + static_cast<ptrdiff_t>(lane) * store_.geometry.pitch, store_.key(first + lane), 1U << lane);
   }
   std::array<const float*, kScoredTogether> query_values;
   for (size_t m = 0; m < members.size(); ++m) query_values[m] = active(members[m]).values;
 
   std::array<float, kScoredTogether * kStripRows> distances;
   kernels_.distances(store_.metric, store_.geometry.dim, {query_values.data(), members.size()},
-                     {row_values.data(), count}, distances.data());
+                     {batch.values.data(), batch.count}, distances.data());
+  for (size_t m = 0; m < members.size(); ++m)
+    offer_scored(active(members[m]), batch, &distances[m * kStripRows], wanted_[members[m]]);
+}
 
+/// Mostly no row is good enough, even where many tie, which a first pass finds without branches.
+void Scanner::offer_scored(Query& query, const Batch& rows, const float* distances, uint32_t wanted) const {
   const float sign = store_.metric == Metric::l2 ? 1 : -1;
-  for (size_t m = 0; m < members.size(); ++m) {
-    Query& query = active(members[m]);
-    for (size_t r = 0; r < count; ++r) {
-      const float distance = distances[m * kStripRows + r];
-      if (sign * distance > query.limit || (wanted_[members[m]] >> lanes[r] & 1U) == 0) continue;
-      query.offer(make_key(store_.metric, distance, store_.key(first + lanes[r])));
-    }
+  const float limit = query.limit;
+  const float worst_cost = cost_of(query.best.worst());
+  const uint32_t worst_key = position_of(query.best.worst());
+  uint32_t hopeful = 0;
+#pragma omp simd reduction(| : hopeful)
+  for (size_t r = 0; r < rows.count; ++r) {
+    const float cost = sign * distances[r];
+    const uint32_t loses_tie = (cost == worst_cost ? ~0U : 0U) & (rows.keys[r] > worst_key ? ~0U : 0U);
+    hopeful |= rows.bits[r] & ~loses_tie & (cost > limit ? 0U : ~0U);
+  }
+  hopeful &= wanted;
+  for (size_t r = 0; hopeful != 0 && r < rows.count; ++r) {
+    if ((hopeful & rows.bits[r]) != 0) query.offer(make_key(store_.metric, distances[r], rows.keys[r]));
   }
 }
 

@@ -77,8 +77,15 @@ class Scanner {
   /// Rows that are to be scored together.
   struct Batch {
     std::array<const float*, kStripRows> values;
-    std::array<uint32_t, kStripRows> slots;
+    std::array<uint32_t, kStripRows> keys;
+    std::array<uint32_t, kStripRows> bits;  ///< Of each in a word of wanted rows.
     size_t count = 0;
+
+    void add(const float* row, uint32_t key, uint32_t bit = 0) {
+      values[count] = row;
+      keys[count] = key;
+      bits[count++] = bit;
+    }
   };
 
   /// Where each array starts in a scanner's memory.
@@ -102,6 +109,7 @@ class Scanner {
   /// `word` is the strip's place in its window, and `rows` are those that any query may find.
   void scan_strip(uint32_t first, size_t word, uint32_t rows);
   void score(uint32_t first, uint32_t rows, std::span<const size_t> members);
+  void offer_scored(Query& query, const Batch& rows, const float* distances, uint32_t wanted) const;
   Query& active(size_t i) const { return static_cast<Query&>(*active_[i]); }
 
   const Kernels& kernels_;
