@@ -148,12 +148,11 @@ void search_batch(const Index& index, const BatchInput& input, const char* id_co
 nearside_status nearside_batch_pack(nearside_buffer** p_buffer, FaissStandardGpuResources* resources,
                                     const struct ArrowSchema* schema, const struct ArrowDeviceArray* batch,
                                     const nearside_buffer_options* options) {
-  return guarded_status([&] {
-    nearside_buffer*& out = pointee(p_buffer, "p_buffer");
+  return construct_status(p_buffer, "p_buffer", [&] {
     const auto self = unwrap_resources(resources);
     const gpu::Whereabouts where = checked_whereabouts(options);
     const ArrowBatch given(schema, batch, self, make_backend(Backend::kCpu, resources), where.stream);
-    hand_out<BufferHandle>(out, pack_batch(given, self, where));
+    return new_holder<BufferHandle>(pack_batch(given, self, where));
   });
 }
 

@@ -31,26 +31,23 @@ FaissIndexBinary* cast_binary(FaissIndexBinary* index, bool with_lists) {
 }  // namespace
 
 int faiss_index_binary_factory(FaissIndexBinary** p_index, int d, const char* description) {
-  return guarded([&] {
-    FaissIndexBinary*& out = pointee(p_index, "p_index");
+  return construct(p_index, "p_index", [&] {
     const int dim = checked_dim(d);
-    out = new_binary_handle(make_binary_index(&pointee(description, "description"), default_backend(), dim));
+    return new BinaryHandle(make_binary_index(&pointee(description, "description"), default_backend(), dim));
   });
 }
 
 int faiss_clone_index_binary(const FaissIndexBinary* index, FaissIndexBinary** p_out) {
-  return guarded([&] {
-    FaissIndexBinary*& out = pointee(p_out, "p_out");
+  return construct(p_out, "p_out", [&] {
     const Index& self = unwrap_binary(index);
-    out = new_binary_handle(self.copy_to({self.backend()}));
+    return new BinaryHandle(self.copy_to({self.backend()}));
   });
 }
 
 nearside_status nearside_binary_index_copy(FaissIndexBinary** p_index, const FaissIndexBinary* source, int device,
                                            FaissGpuResourcesProvider* resources) {
-  return guarded_status([&] {
-    FaissIndexBinary*& out = pointee(p_index, "p_index");
-    out = new_binary_handle(unwrap_binary(source, "source").copy_to({make_backend(device, resources)}));
+  return construct_status(p_index, "p_index", [&] {
+    return new BinaryHandle(unwrap_binary(source, "source").copy_to({make_backend(device, resources)}));
   });
 }
 

@@ -64,11 +64,10 @@ void copy_to_gpus(FaissGpuResourcesProvider* const* providers, std::span<const i
 }  // namespace
 
 int faiss_index_gpu_to_cpu(const FaissIndex* gpu_index, FaissIndex** p_out) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_out, "p_out");
+  return construct(p_out, "p_out", [&] {
     const Index& source = unwrap_index(gpu_index, "gpu_index");
     const bool on_cpu = source.engine().device() == Backend::kCpu;
-    out = new_index_handle(source.copy_to({on_cpu ? source.backend()->host() : make_backend(Backend::kCpu, nullptr)}));
+    return new IndexHandle(source.copy_to({on_cpu ? source.backend()->host() : make_backend(Backend::kCpu, nullptr)}));
   });
 }
 
@@ -109,10 +108,7 @@ int faiss_GpuIndexConfig_device(const FaissGpuIndexConfig* config) {
 }
 
 int faiss_GpuClonerOptions_new(FaissGpuClonerOptions** p_options) {
-  return guarded([&] {
-    FaissGpuClonerOptions*& out = pointee(p_options, "p_options");
-    out = wrap<FaissGpuClonerOptions>(new ClonerOptions);
-  });
+  return construct(p_options, "p_options", [&] { return new ClonerOptions; });
 }
 
 int faiss_GpuMultipleClonerOptions_new(FaissGpuMultipleClonerOptions** p_options) {

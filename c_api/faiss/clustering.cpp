@@ -123,10 +123,7 @@ int faiss_Clustering_new(FaissClustering** p_clustering, int d, int k) {
 
 int faiss_Clustering_new_with_params(FaissClustering** p_clustering, int d, int k,
                                      const FaissClusteringParameters* cp) {
-  return guarded([&] {
-    FaissClustering*& out = pointee(p_clustering, "p_clustering");
-    out = wrap<FaissClustering>(new Clustering(d, k, pointee(cp, "cp")));
-  });
+  return construct(p_clustering, "p_clustering", [&] { return new Clustering(d, k, pointee(cp, "cp")); });
 }
 
 void faiss_Clustering_free(FaissClustering* clustering) { destroy<Clustering>(clustering, "clustering"); }

@@ -16,12 +16,11 @@ constexpr Flat::Variant kNamed = Flat::Variant::named_for_metric;
 
 /// With no `d`, makes the index of Faiss's default constructors.
 int new_flat(FaissIndex** p_index, std::optional<idx_t> d, FaissMetricType metric, Flat::Variant variant) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_index, "p_index");
+  return construct(p_index, "p_index", [&] {
     const int dim = d ? checked_dim(*d) : 0;
     const Metric measure = checked_metric(metric);
     const std::shared_ptr<Backend> backend = default_backend();
-    out = new_index_handle(index_of<Flat>(is_screened(measure) ? backend : backend->host(), dim, measure, variant));
+    return new IndexHandle(index_of<Flat>(is_screened(measure) ? backend : backend->host(), dim, measure, variant));
   });
 }
 

@@ -24,11 +24,10 @@ IndexHandle& unwrap_map(IdMap::Variant variant, const FaissIndex* index) {
 }
 
 int new_map(IdMap::Variant variant, FaissIndex** p_index, FaissIndex* index) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_index, "p_index");
+  return construct(p_index, "p_index", [&] {
     auto& inner = unwrap<IndexHandle>(index, "index");
     auto wrapper = std::make_shared<Index>(std::make_unique<IdMap>(inner.index, variant));
-    out = wrap<FaissIndex>(new IndexHandle(std::move(wrapper), inner));
+    return new IndexHandle(std::move(wrapper), inner);
   });
 }
 

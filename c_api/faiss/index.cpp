@@ -24,10 +24,7 @@ void read_with(const Index& index, CallerArrays& arrays, Use use) {
 }  // namespace
 
 int faiss_SearchParameters_new(FaissSearchParameters** p_sp, FaissIDSelector* sel) {
-  return guarded([&] {
-    FaissSearchParameters*& out = pointee(p_sp, "p_sp");
-    out = wrap<FaissSearchParameters>(new ParametersHandle(sel));
-  });
+  return construct(p_sp, "p_sp", [&] { return new ParametersHandle(sel); });
 }
 
 void faiss_SearchParameters_free(FaissSearchParameters* obj) { destroy<ParametersHandle>(obj, "obj"); }
@@ -195,9 +192,8 @@ int faiss_Index_sa_decode(const FaissIndex* index, idx_t n, const uint8_t* bytes
 }
 
 int faiss_clone_index(const FaissIndex* index, FaissIndex** p_out) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_out, "p_out");
+  return construct(p_out, "p_out", [&] {
     const Index& self = unwrap_index(index);
-    out = new_index_handle(self.copy_to({.backend = self.backend(), .keep_groups = true}));
+    return new IndexHandle(self.copy_to({.backend = self.backend(), .keep_groups = true}));
   });
 }

@@ -30,10 +30,9 @@ void new_ivf(FaissIndex** p_index, FaissIndex* quantizer, Quantizer encoder, siz
 
 /// Makes an index with d = 0, as Faiss's default constructors do.
 int new_without_dimensions(FaissIndex** p_index, const Quantizer& encoder, bool with_lists) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_index, "p_index");
+  return construct(p_index, "p_index", [&] {
     const std::shared_ptr<Backend> backend = default_backend();
-    out = new_index_handle(with_lists ? index_of<Ivf>(backend, Ivf::Shape{encoder},
+    return new IndexHandle(with_lists ? index_of<Ivf>(backend, Ivf::Shape{encoder},
                                                       index_of<Flat>(backend, 0, Metric::l2, Flat::Variant::plain))
                                       : index_of<CodesIndex>(backend, encoder));
   });
@@ -152,9 +151,8 @@ void faiss_IndexIVFScalarQuantizer_set_own_fields(FaissIndexIVFScalarQuantizer* 
 
 int faiss_IndexScalarQuantizer_new_with(FaissIndexScalarQuantizer** p_index, idx_t d, FaissQuantizerType qt,
                                         FaissMetricType metric) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_index, "p_index");
-    out = new_index_handle(index_of<CodesIndex>(default_backend(), scalar_encoder(d, qt), checked_metric(metric)));
+  return construct(p_index, "p_index", [&] {
+    return new IndexHandle(index_of<CodesIndex>(default_backend(), scalar_encoder(d, qt), checked_metric(metric)));
   });
 }
 

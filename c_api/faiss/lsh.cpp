@@ -23,10 +23,9 @@ int faiss_IndexLSH_new(FaissIndexLSH** p_index, idx_t d, int nbits) {
 
 int faiss_IndexLSH_new_with_options(FaissIndexLSH** p_index, idx_t d, int nbits, int rotate_data,
                                     int train_thresholds) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_index, "p_index");
+  return construct(p_index, "p_index", [&] {
     const Lsh::Shape shape{nbits, rotate_data != 0, train_thresholds != 0, {}, {}};
-    out = new_index_handle(index_of<Lsh>(make_backend(Backend::kCpu, nullptr), checked_dim(d), shape));
+    return new IndexHandle(index_of<Lsh>(make_backend(Backend::kCpu, nullptr), checked_dim(d), shape));
   });
 }
 

@@ -14,10 +14,8 @@ using namespace nearside::c_api;
 
 namespace {
 
-struct RangeHandle : HandleOf<Kind::parameter_range> {
-  explicit RangeHandle(std::string called) : name(std::move(called)) {}
-  std::string name;
-};
+/// A range has a name, and never any values.
+using RangeHandle = Holder<Kind::parameter_range, std::string>;
 
 struct SpaceHandle : HandleOf<Kind::parameter_space> {
   size_t combinations() const { return ranges.empty() ? 1 : 0; }
@@ -103,14 +101,14 @@ int faiss_ParameterSpace_set_index_parameters_binary(const FaissParameterSpace* 
 int faiss_ParameterSpace_add_range(FaissParameterSpace* space, const char* name, FaissParameterRange** p_range) {
   return guarded([&] {
     auto& ranges = unwrap<SpaceHandle>(space, "space").ranges;
-    const auto found = std::ranges::find(ranges, &pointee(name, "name"), &RangeHandle::name);
-    RangeHandle& range = found != ranges.end() ? *found : ranges.emplace_back(name);
+    const auto found = std::ranges::find(ranges, &pointee(name, "name"), &RangeHandle::value);
+    RangeHandle& range = found != ranges.end() ? *found : ranges.emplace_back(std::in_place, name);
     if (p_range != nullptr) *p_range = wrap<FaissParameterRange>(&range);
   });
 }
 
 const char* faiss_ParameterRange_name(const FaissParameterRange* range) {
-  return guarded_value([&] { return unwrap<RangeHandle>(range, "range").name.c_str(); });
+  return guarded_value([&] { return unwrap<RangeHandle>(range, "range").value.c_str(); });
 }
 
 void faiss_ParameterRange_values(FaissParameterRange* range, double** p_values, size_t* p_size) {
@@ -152,6 +150,6 @@ void faiss_ParameterSpace_display(const FaissParameterSpace* space) {
   guarded([&] {
     const auto& self = unwrap<SpaceHandle>(space, "space");
     std::printf("%zu ranges, %zu combinations\n", self.ranges.size(), self.combinations());
-    for (const RangeHandle& range : self.ranges) std::printf("  %s\n", range.name.c_str());
+    for (const RangeHandle& range : self.ranges) std::printf("  %s\n", range.value.c_str());
   });
 }

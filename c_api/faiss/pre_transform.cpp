@@ -47,28 +47,25 @@ void prepend(IndexHandle& handle, FaissVectorTransform* ltrans) {
 
 int faiss_IndexPreTransform_new_with_transform(FaissIndexPreTransform** p_index, FaissVectorTransform* ltrans,
                                                FaissIndex* index) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_index, "p_index");
+  return construct(p_index, "p_index", [&] {
     auto& inner = unwrap<IndexHandle>(index, "index");
     auto handle = std::make_unique<IndexHandle>(inner.index, inner);
     prepend(*handle, ltrans);
-    out = wrap<FaissIndex>(handle.release());
+    return handle.release();
   });
 }
 
 int faiss_IndexPreTransform_new_with(FaissIndexPreTransform** p_index, FaissIndex* index) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_index, "p_index");
+  return construct(p_index, "p_index", [&] {
     auto& inner = unwrap<IndexHandle>(index, "index");
-    out = wrap<FaissIndex>(new IndexHandle(index_of<PreTransform>(std::vector<Transform>(), inner.index), inner));
+    return new IndexHandle(index_of<PreTransform>(std::vector<Transform>(), inner.index), inner);
   });
 }
 
 int faiss_IndexPreTransform_new(FaissIndexPreTransform** p_index) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_index, "p_index");
+  return construct(p_index, "p_index", [&] {
     const auto inner = index_of<Flat>(default_backend(), 0, Metric::l2, Flat::Variant::plain);
-    out = new_index_handle(index_of<PreTransform>(std::vector<Transform>(), inner));
+    return new IndexHandle(index_of<PreTransform>(std::vector<Transform>(), inner));
   });
 }
 

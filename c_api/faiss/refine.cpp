@@ -16,10 +16,9 @@ IndexHandle& unwrap_refined(const FaissIndex* index) {
 }  // namespace
 
 int faiss_IndexRefineFlat_new(FaissIndexRefineFlat** p_index, FaissIndex* base_index) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_index, "p_index");
+  return construct(p_index, "p_index", [&] {
     auto& base = unwrap<IndexHandle>(base_index, "base_index");
-    out = wrap<FaissIndex>(new IndexHandle(index_of<RefineIndex>(base.index, /*unit_length=*/false), base));
+    return new IndexHandle(index_of<RefineIndex>(base.index, /*unit_length=*/false), base);
   });
 }
 

@@ -17,7 +17,7 @@ const Backend& selector_backend() {
 
 template <typename Opaque, typename Make>
 int new_selector(Opaque** p_sel, Make make) {
-  return construct(p_sel, "p_sel", [&] { return new SelectorHandle(make()); });
+  return construct(p_sel, "p_sel", [&] { return new_holder<SelectorHandle>(make()); });
 }
 
 template <typename Opaque>

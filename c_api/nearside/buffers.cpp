@@ -59,18 +59,16 @@ void c_api::in_order(const nearside_order* order, const std::function<gpu::Point
 
 nearside_status nearside_buffer_new(nearside_buffer** p_buffer, FaissStandardGpuResources* resources, size_t bytes,
                                     const nearside_buffer_options* options) {
-  return guarded_status([&] {
-    nearside_buffer*& out = pointee(p_buffer, "p_buffer");
-    hand_out<BufferHandle>(out,
-                           gpu::Allocation::make(unwrap_resources(resources), bytes, checked_whereabouts(options)));
+  return construct_status(p_buffer, "p_buffer", [&] {
+    return new_holder<BufferHandle>(
+        gpu::Allocation::make(unwrap_resources(resources), bytes, checked_whereabouts(options)));
   });
 }
 
 nearside_status nearside_buffer_wrap(nearside_buffer** p_buffer, FaissStandardGpuResources* resources, void* data,
                                      size_t bytes, const nearside_buffer_options* options,
                                      nearside_release_callback release, void* context) {
-  return guarded_status([&] {
-    nearside_buffer*& out = pointee(p_buffer, "p_buffer");
+  return construct_status(p_buffer, "p_buffer", [&] {
     const auto self = unwrap_resources(resources);
     const nearside_buffer_options given = read_sized(options, "options");
     require(bytes <= PTRDIFF_MAX, "bytes is ", bytes, "; it must be at most ", PTRDIFF_MAX);
@@ -80,17 +78,16 @@ nearside_status nearside_buffer_wrap(nearside_buffer** p_buffer, FaissStandardGp
     where.read_only = given.read_only != 0;
     const gpu::Region region = gpu::Allocation::wrap(self, data, bytes, where);
     std::function<void()> notify = [=] { guarded([&] { release(context); }); };
-    hand_out<BufferHandle>(out, region);
+    auto* handle = new_holder<BufferHandle>(region);
     if (release != nullptr) region.owner->release.swap(notify);
+    return handle;
   });
 }
 
 nearside_status nearside_buffer_slice(nearside_buffer** p_slice, const nearside_buffer* buffer, size_t offset,
                                       size_t bytes) {
-  return guarded_status([&] {
-    nearside_buffer*& out = pointee(p_slice, "p_slice");
-    hand_out<BufferHandle>(out, unwrap_buffer(buffer).part(offset, bytes));
-  });
+  return construct_status(p_slice, "p_slice",
+                          [&] { return new_holder<BufferHandle>(unwrap_buffer(buffer).part(offset, bytes)); });
 }
 
 void nearside_buffer_free(nearside_buffer* buffer) { destroy<BufferHandle>(buffer, "buffer"); }
@@ -180,7 +177,7 @@ nearside_status nearside_buffer_migrate(nearside_buffer* buffer, int device, con
 }
 
 nearside_status nearside_buffer_reader_new(nearside_buffer_reader** p_reader, const nearside_buffer* buffer) {
-  return guarded_status([&] { hand_out<BufferReaderHandle>(pointee(p_reader, "p_reader"), unwrap_buffer(buffer)); });
+  return construct_status(p_reader, "p_reader", [&] { return new_holder<BufferReaderHandle>(unwrap_buffer(buffer)); });
 }
 
 nearside_status nearside_buffer_reader_read(nearside_buffer_reader* reader, void* to, size_t bytes, size_t* p_read) {
@@ -196,7 +193,8 @@ nearside_status nearside_buffer_reader_read(nearside_buffer_reader* reader, void
 nearside_status nearside_buffer_reader_slice(nearside_buffer_reader* reader, size_t bytes, nearside_buffer** p_slice) {
   return guarded_status([&] {
     nearside_buffer*& out = pointee(p_slice, "p_slice");
-    unwrap_cursor(reader).advance(bytes, [&](const gpu::Region& next) { hand_out<BufferHandle>(out, next); });
+    unwrap_cursor(reader).advance(
+        bytes, [&](const gpu::Region& next) { out = wrap<nearside_buffer>(new_holder<BufferHandle>(next)); });
   });
 }
 
@@ -211,7 +209,7 @@ nearside_status nearside_buffer_reader_tell(const nearside_buffer_reader* reader
 void nearside_buffer_reader_free(nearside_buffer_reader* reader) { destroy<BufferReaderHandle>(reader, "reader"); }
 
 nearside_status nearside_buffer_writer_new(nearside_buffer_writer** p_writer, nearside_buffer* buffer) {
-  return guarded_status([&] { hand_out<BufferWriterHandle>(pointee(p_writer, "p_writer"), unwrap_buffer(buffer)); });
+  return construct_status(p_writer, "p_writer", [&] { return new_holder<BufferWriterHandle>(unwrap_buffer(buffer)); });
 }
 
 nearside_status nearside_buffer_writer_set_buffer_size(nearside_buffer_writer* writer, size_t bytes) {

@@ -62,20 +62,18 @@ nearside_status nearside_resources_device_address(FaissStandardGpuResources* res
 
 nearside_status nearside_event_record(nearside_event** p_event, FaissStandardGpuResources* resources, int device,
                                       void* stream) {
-  return guarded_status([&] {
-    nearside_event*& out = pointee(p_event, "p_event");
-    hand_out<EventHandle>(out, gpu::Point::record(unwrap_resources(resources), device, stream));
+  return construct_status(p_event, "p_event", [&] {
+    return new_holder<EventHandle>(gpu::Point::record(unwrap_resources(resources), device, stream));
   });
 }
 
 nearside_status nearside_event_wrap(nearside_event** p_event, FaissStandardGpuResources* resources, int device,
                                     void* cuda_event) {
-  return guarded_status([&] {
-    nearside_event*& out = pointee(p_event, "p_event");
+  return construct_status(p_event, "p_event", [&] {
     const auto self = unwrap_resources(resources);
     require(cuda_event != nullptr, "cuda_event is NULL");
     self->device(device);
-    hand_out<EventHandle>(out, std::make_shared<gpu::Point>(self, device, cuda_event));
+    return new_holder<EventHandle>(std::make_shared<gpu::Point>(self, device, cuda_event));
   });
 }
 

@@ -25,10 +25,9 @@ IndexHandle& unwrap_group(Group::Mode mode, const FaissIndex* index) {
 }
 
 int new_group(Group::Mode mode, FaissIndex** p_index, idx_t d, bool successive) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_index, "p_index");
+  return construct(p_index, "p_index", [&] {
     const int dim = checked_dim(d);
-    out = new_index_handle(index_of<Group>(make_backend(Backend::kCpu, nullptr), dim, mode, successive));
+    return new IndexHandle(index_of<Group>(make_backend(Backend::kCpu, nullptr), dim, mode, successive));
   });
 }
 
@@ -143,13 +142,12 @@ FaissIndex* faiss_IndexReplicas_at(FaissIndexReplicas* index, int i) { return me
 
 nearside_status nearside_index_distribute(FaissIndex** p_index, const FaissIndex* source, int layout, size_t count,
                                           const int* devices, FaissGpuResourcesProvider* const* resources) {
-  return guarded_status([&] {
-    FaissIndex*& out = pointee(p_index, "p_index");
+  return construct_status(p_index, "p_index", [&] {
     const Index& whole = unwrap_index(source, "source");
     require(layout == NEARSIDE_SHARDS || layout == NEARSIDE_REPLICAS, "layout is ", layout,
             "; it must be NEARSIDE_SHARDS (0) or NEARSIDE_REPLICAS (1)");
     require(count >= 1 && count <= kMaxMembers, "count is ", count, "; it must be from 1 to ", kMaxMembers);
-    out = new_index_handle(distributed(whole, layout == NEARSIDE_SHARDS, {checked_array(devices, 1, "devices"), count},
+    return new IndexHandle(distributed(whole, layout == NEARSIDE_SHARDS, {checked_array(devices, 1, "devices"), count},
                                        resources, /*float16=*/false));
   });
 }

@@ -37,10 +37,9 @@ nearside_status nearside_index_new(FaissIndex** p_index, int d, const char* desc
 
 nearside_status nearside_index_copy(FaissIndex** p_index, const FaissIndex* source, int device,
                                     FaissGpuResourcesProvider* resources) {
-  return guarded_status([&] {
-    FaissIndex*& out = pointee(p_index, "p_index");
-    out =
-        new_index_handle(placed_on(device, unwrap_index(source, "source").copy_to({make_backend(device, resources)})));
+  return construct_status(p_index, "p_index", [&] {
+    return new IndexHandle(
+        placed_on(device, unwrap_index(source, "source").copy_to({make_backend(device, resources)})));
   });
 }
 

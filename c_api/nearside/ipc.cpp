@@ -21,17 +21,13 @@ std::string_view share_bytes(const void* bytes, size_t size) {
 }  // namespace
 
 nearside_status nearside_buffer_share(nearside_share** p_share, const nearside_buffer* buffer) {
-  return guarded_status([&] {
-    nearside_share*& out = pointee(p_share, "p_share");
-    hand_out<ShareHandle>(out, gpu::share_region(unwrap_buffer(buffer)));
-  });
+  return construct_status(p_share, "p_share",
+                          [&] { return new_holder<ShareHandle>(gpu::share_region(unwrap_buffer(buffer))); });
 }
 
 nearside_status nearside_index_share(nearside_share** p_share, const FaissIndex* index) {
-  return guarded_status([&] {
-    nearside_share*& out = pointee(p_share, "p_share");
-    hand_out<ShareHandle>(out, gpu::share_index(unwrap_index(index)));
-  });
+  return construct_status(p_share, "p_share",
+                          [&] { return new_holder<ShareHandle>(gpu::share_index(unwrap_index(index))); });
 }
 
 nearside_status nearside_share_bytes(const nearside_share* share, const void** p_bytes, size_t* p_size) {
@@ -47,17 +43,15 @@ void nearside_share_free(nearside_share* share) { destroy<ShareHandle>(share, "s
 
 nearside_status nearside_buffer_open(nearside_buffer** p_buffer, FaissStandardGpuResources* resources,
                                      const void* bytes, size_t size) {
-  return guarded_status([&] {
-    nearside_buffer*& out = pointee(p_buffer, "p_buffer");
-    hand_out<BufferHandle>(out, gpu::open_region(unwrap_resources(resources), share_bytes(bytes, size)));
+  return construct_status(p_buffer, "p_buffer", [&] {
+    return new_holder<BufferHandle>(gpu::open_region(unwrap_resources(resources), share_bytes(bytes, size)));
   });
 }
 
 nearside_status nearside_index_open(FaissIndex** p_index, FaissStandardGpuResources* resources, const void* bytes,
                                     size_t size) {
-  return guarded_status([&] {
-    FaissIndex*& out = pointee(p_index, "p_index");
-    out = new_index_handle(gpu::open_index(unwrap_resources(resources), share_bytes(bytes, size),
+  return construct_status(p_index, "p_index", [&] {
+    return new IndexHandle(gpu::open_index(unwrap_resources(resources), share_bytes(bytes, size),
                                            [&](int device) { return make_backend(device, resources); }));
   });
 }

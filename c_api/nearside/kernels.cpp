@@ -32,7 +32,7 @@ void compile_program(nearside_program** p_program, const std::string& source, co
     given.log(given.log_context, made.binary.empty() ? NEARSIDE_LOG_ERROR : NEARSIDE_LOG_WARNING, made.log.c_str());
   }
   require(!made.binary.empty(), "source does not compile for ", architecture, ":\n", made.log);
-  hand_out<ProgramHandle>(out, std::move(made.binary));
+  out = wrap<nearside_program>(new_holder<ProgramHandle>(std::move(made.binary)));
 }
 
 void launch_user_kernel(const gpu::UserKernel& kernel, const nearside_launch& given, const nearside_order* order) {
@@ -71,10 +71,9 @@ nearside_status nearside_program_compile(nearside_program** p_program, const cha
 }
 
 nearside_status nearside_program_load(nearside_program** p_program, const void* binary, size_t bytes) {
-  return guarded_status([&] {
-    nearside_program*& out = pointee(p_program, "p_program");
+  return construct_status(p_program, "p_program", [&] {
     require(binary != nullptr, "binary is NULL");
-    hand_out<ProgramHandle>(out, std::string(static_cast<const char*>(binary), bytes));
+    return new_holder<ProgramHandle>(std::string(static_cast<const char*>(binary), bytes));
   });
 }
 
@@ -91,12 +90,11 @@ void nearside_program_free(nearside_program* program) { destroy<ProgramHandle>(p
 
 nearside_status nearside_kernel_new(nearside_kernel** p_kernel, const nearside_program* program, const char* name,
                                     FaissStandardGpuResources* resources, int device) {
-  return guarded_status([&] {
-    nearside_kernel*& out = pointee(p_kernel, "p_kernel");
+  return construct_status(p_kernel, "p_kernel", [&] {
     auto found = unwrap<ProgramHandle>(program, "program")
                      .value.find(unwrap_resources(resources), device, &pointee(name, "name"));
     require(found.has_value(), "program has no kernel named ", name, "; declare it extern \"C\"");
-    hand_out<KernelHandle>(out, std::move(*found));
+    return new_holder<KernelHandle>(std::move(*found));
   });
 }
 
@@ -132,12 +130,11 @@ nearside_status nearside_distance_compile(nearside_program** p_program, const ch
 
 nearside_status nearside_distance_new(nearside_distance** p_distance, const nearside_program* program,
                                       FaissStandardGpuResources* resources, int device) {
-  return guarded_status([&] {
-    nearside_distance*& out = pointee(p_distance, "p_distance");
+  return construct_status(p_distance, "p_distance", [&] {
     auto found =
         unwrap<ProgramHandle>(program, "program").value.find(unwrap_resources(resources), device, gpu::kDistanceKernel);
     require(found.has_value(), "program was not made by nearside_distance_compile");
-    hand_out<DistanceHandle>(out, UserDistance{std::move(*found)});
+    return new_holder<DistanceHandle>(UserDistance{std::move(*found)});
   });
 }
 

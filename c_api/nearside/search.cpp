@@ -91,10 +91,8 @@ nearside_status nearside_index_range_search(const FaissIndex* index, idx_t n, co
 
 nearside_status nearside_filter_new(nearside_filter** p_filter, const FaissIndex* index,
                                     const FaissIDSelector* selector) {
-  return guarded_status([&] {
-    nearside_filter*& out = pointee(p_filter, "p_filter");
-    auto filter = unwrap_index(index).prepare(*unwrap_selector(selector, "selector"));
-    out = wrap<nearside_filter>(new FilterHandle(std::move(filter)));
+  return construct_status(p_filter, "p_filter", [&] {
+    return new_holder<FilterHandle>(unwrap_index(index).prepare(*unwrap_selector(selector, "selector")));
   });
 }
 
@@ -103,8 +101,7 @@ void nearside_filter_free(nearside_filter* filter) { destroy<FilterHandle>(filte
 nearside_status nearside_index_submit(const FaissIndex* index, idx_t n, const void* x, idx_t k, float* distances,
                                       idx_t* labels, const nearside_call_options* options,
                                       nearside_request** p_request) {
-  return guarded_status([&] {
-    nearside_request*& out = pointee(p_request, "p_request");
+  return construct_status(p_request, "p_request", [&] {
     auto request = std::make_unique<RequestHandle>();
     request->index = unwrap_index(index).weak_from_this();
     submit(index, n, x, k, distances, labels, options,
@@ -113,7 +110,7 @@ nearside_status nearside_index_submit(const FaissIndex* index, idx_t n, const vo
              outcome->message = message;
              outcome->finished.set();
            });
-    out = wrap<nearside_request>(request.release());
+    return request.release();
   });
 }
 

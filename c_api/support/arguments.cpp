@@ -139,7 +139,7 @@ Selection Options::selection(idx_t n) const {
   selection.filters.resize(count);
   for (size_t i = 0; i < count; ++i) {
     if (given_.filters[i] == nullptr) continue;
-    selection.filters[i] = unwrap<FilterHandle>(given_.filters[i], "an entry of options.filters").filter;
+    selection.filters[i] = unwrap<FilterHandle>(given_.filters[i], "an entry of options.filters").value;
   }
   return selection;
 }

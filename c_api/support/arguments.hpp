@@ -67,15 +67,6 @@ std::optional<void*> stream_in(const Struct& given, const char* name) {
   return given.use_stream != 0 ? std::optional(given.stream) : std::nullopt;
 }
 
-/// The body of a faiss_* constructor: checks the output called `name`, and then stores the new handle from `make`.
-template <typename Opaque, typename Make>
-int construct(Opaque** p_out, const char* name, Make make) noexcept {
-  return guarded([&] {
-    Opaque*& out = pointee(p_out, name);
-    out = wrap<Opaque>(make());
-  });
-}
-
 /// The body of an array getter with no status: outputs the span that `find` returns, or null and 0 if it throws.
 template <typename T, typename Find>
 void lend_array(T** p_data, const char* name, size_t* p_size, Find find) noexcept {

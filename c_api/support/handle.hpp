@@ -56,7 +56,7 @@ class Handle {
   uint64_t tag_;
 };
 
-/// `struct FilterHandle : HandleOf<Kind::filter> { ... };` Only one type may have each kind.
+/// `struct IndexHandle : HandleOf<Kind::index> { ... };` Only one type may have each kind.
 template <Kind kind>
 struct HandleOf : Handle {
   static constexpr Kind kKind = kind;
@@ -77,9 +77,24 @@ struct Holder : HandleOf<kind> {
   Value value;
 };
 
-template <typename Held, typename Opaque, typename... Arguments>
-void hand_out(Opaque*& out, Arguments&&... arguments) {
-  out = wrap<Opaque>(new Held(std::in_place, std::forward<Arguments>(arguments)...));
+template <typename Held, typename... Arguments>
+Held* new_holder(Arguments&&... arguments) {
+  return new Held(std::in_place, std::forward<Arguments>(arguments)...);
+}
+
+/// The body of a faiss_* constructor: checks the output called `name`, and then stores the new handle from `make`.
+template <typename Opaque, typename Make>
+int construct(Opaque** p_out, const char* name, Make make) noexcept {
+  return guarded([&] {
+    Opaque*& out = pointee(p_out, name);
+    out = wrap<Opaque>(make());
+  });
+}
+
+/// construct() for a nearside_* function.
+template <typename Opaque, typename Make>
+nearside_status construct_status(Opaque** p_out, const char* name, Make make) noexcept {
+  return construct(p_out, name, make) == 0 ? NEARSIDE_OK : nearside_last_status();
 }
 
 /// The object behind a C pointer, or null if it is null or of another kind.

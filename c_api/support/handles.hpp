@@ -57,10 +57,8 @@ struct BinaryHandle : HandleOf<Kind::binary_index> {
   std::atomic<bool> by_list = false;
 };
 
-struct SelectorHandle : HandleOf<Kind::selector> {
-  explicit SelectorHandle(SelectorPtr made) : selector(std::move(made)) {}
-  SelectorPtr selector;
-};
+using SelectorHandle = Holder<Kind::selector, SelectorPtr>;
+using FilterHandle = Holder<Kind::filter, std::shared_ptr<const Filter>>;
 
 struct ParametersHandle : HandleOf<Kind::search_parameters> {
   struct ForLists {
@@ -86,11 +84,6 @@ struct ParametersHandle : HandleOf<Kind::search_parameters> {
   std::optional<ForGraphs> graphs;
 };
 
-struct FilterHandle : HandleOf<Kind::filter> {
-  explicit FilterHandle(std::shared_ptr<const Filter> made) : filter(std::move(made)) {}
-  std::shared_ptr<const Filter> filter;
-};
-
 struct RangeResultHandle : HandleOf<Kind::range_result> {
   /// Replaces the hits, which are for at most `queries` queries. Pointers to `lims` stay valid.
   void fill(RangeHits hits);
@@ -110,12 +103,8 @@ inline Index& unwrap_binary(const FaissIndexBinary* index, const char* name = "i
   return *unwrap<BinaryHandle>(index, name).index;
 }
 
-inline FaissIndexBinary* new_binary_handle(std::shared_ptr<Index> index) {
-  return wrap<FaissIndexBinary>(new BinaryHandle(std::move(index)));
-}
-
 inline const SelectorPtr& unwrap_selector(const void* selector, const char* name) {
-  return unwrap<SelectorHandle>(selector, name).selector;
+  return unwrap<SelectorHandle>(selector, name).value;
 }
 
 inline FaissIndex* new_index_handle(std::shared_ptr<Index> index) {
