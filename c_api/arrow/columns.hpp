@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "core/backend/backend.hpp"
-#include "core/base/rows.hpp"
 #include "gpu/buffers/transfer.hpp"
 #include "nearside/arrow_abi.h"
 

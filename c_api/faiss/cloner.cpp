@@ -1,4 +1,5 @@
 // Copying indexes between devices, and the options for it.
+#include "c_api/support/arguments.hpp"
 #include "c_api/support/handles.hpp"
 #include "c_api/support/placement.hpp"
 #include "c_api/support/resources_handle.hpp"
@@ -92,8 +93,7 @@ int faiss_index_cpu_to_gpu_multiple_with_options(FaissGpuResourcesProvider* cons
                                                  const FaissIndex* index, const FaissGpuMultipleClonerOptions* options,
                                                  FaissGpuIndex** p_out) {
   return guarded([&] {
-    require(devices_size >= 1 && devices_size <= kMaxMembers, "devices_size is ", devices_size,
-            "; it must be from 1 to ", kMaxMembers);
+    checked_range(devices_size, 1, kMaxMembers, "devices_size");
     require(providers_vec_size == devices_size, "providers_vec_size is ", providers_vec_size,
             "; it must equal devices_size, ", devices_size);
     copy_to_gpus(&pointee(providers_vec, "providers_vec"), {&pointee(devices, "devices"), devices_size}, index, options,

@@ -30,11 +30,9 @@ constexpr FaissClusteringParameters kDefaults{25, 1, 0, 0, 0, 0, 0, 39, kPointsP
 struct Clustering : HandleOf<Kind::clustering> {
   Clustering(idx_t d, idx_t k, const FaissClusteringParameters& given)
       : dim(checked_dim(d)), clusters(k), params(given) {
-    require(k >= 1 && k <= kMaxClusters, "k is ", k, "; it must be from 1 to ", kMaxClusters);
-    require(params.niter >= 0 && params.niter <= kMaxRounds, "niter is ", params.niter, "; it must be from 0 to ",
-            kMaxRounds);
-    require(params.nredo >= 1 && params.nredo <= kMaxRounds, "nredo is ", params.nredo, "; it must be from 1 to ",
-            kMaxRounds);
+    checked_range(k, 1, kMaxClusters, "k");
+    checked_range(params.niter, 0, kMaxRounds, "niter");
+    checked_range(params.nredo, 1, kMaxRounds, "nredo");
     require(params.max_points_per_centroid >= 1, "max_points_per_centroid is ", params.max_points_per_centroid,
             "; it must be at least 1");
   }

@@ -14,17 +14,8 @@ namespace {
 
 constexpr int64_t kMaxLength = int64_t{1} << 30;
 
-/// The CPU's operations hold no memory and charge nothing, so one back end serves all calls.
-Backend& shared_host() {
-  static const auto& backend = *new std::shared_ptr(make_backend(Backend::kCpu, nullptr));
-  return *backend;
-}
-
 /// These functions return no status, so they take any length rather than only those of an index.
-int checked_length(int64_t d) {
-  require(d >= 0 && d <= kMaxLength, "d is ", d, "; it must be from 0 to ", kMaxLength);
-  return static_cast<int>(d);
-}
+int checked_length(int64_t d) { return static_cast<int>(checked_range(d, 0, kMaxLength, "d")); }
 
 void distances_to_rows(Metric metric, int dim, const float* query, const float* rows, int64_t count, int64_t stride,
                        float* out) {

@@ -29,11 +29,7 @@ FaissIndex* cast_named(FaissIndex* index, Metric metric) {
   return flat != nullptr && flat->variant() == kNamed && flat->metric() == metric ? index : nullptr;
 }
 
-const Index& unwrap_flat(const FaissIndex* index) {
-  const Index& self = unwrap_index(index);
-  require(engine_as<Flat>(index) != nullptr, "index is not a Flat index");
-  return self;
-}
+const Index& unwrap_flat(const FaissIndex* index) { return *unwrap_with_engine<Flat>(index, "a Flat").index; }
 
 }  // namespace
 

@@ -2,7 +2,6 @@
 #include "c_api/support/arguments.hpp"
 #include "c_api/support/handles.hpp"
 #include "core/backend/caller_arrays.hpp"
-#include "core/backend/row_source.hpp"
 #include "core/serving/row_math.hpp"
 #include "faiss/c_api/Index_c.h"
 #include "faiss/c_api/clone_index_c.h"

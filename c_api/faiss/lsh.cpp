@@ -10,9 +10,7 @@ using namespace nearside::c_api;
 namespace {
 
 const Lsh& unwrap_lsh(const FaissIndex* index) {
-  const auto* lsh = dynamic_cast<const Lsh*>(&unwrap_index(index).engine());
-  if (lsh == nullptr) fail(Status::invalid_argument, "index is not an LSH index");
-  return *lsh;
+  return static_cast<const Lsh&>(unwrap_with_engine<Lsh>(index, "an LSH").index->engine());
 }
 
 }  // namespace

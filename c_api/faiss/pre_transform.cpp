@@ -10,11 +10,7 @@ using namespace nearside::c_api;
 
 namespace {
 
-IndexHandle& unwrap_pre_transform(const FaissIndex* index) {
-  auto& handle = unwrap<IndexHandle>(index, "index");
-  require(engine_as<PreTransform>(index) != nullptr, "index is not a PreTransform index");
-  return handle;
-}
+IndexHandle& unwrap_chain(const FaissIndex* index) { return unwrap_with_engine<PreTransform>(index, "a PreTransform"); }
 
 size_t count_transforms(const Index& index) {
   size_t count = 0;
@@ -70,7 +66,7 @@ int faiss_IndexPreTransform_new(FaissIndexPreTransform** p_index) {
 }
 
 int faiss_IndexPreTransform_prepend_transform(FaissIndexPreTransform* index, FaissVectorTransform* ltrans) {
-  return guarded([&] { prepend(unwrap_pre_transform(index), ltrans); });
+  return guarded([&] { prepend(unwrap_chain(index), ltrans); });
 }
 
 void faiss_IndexPreTransform_free(FaissIndexPreTransform* obj) { faiss_Index_free(obj); }
@@ -80,13 +76,13 @@ FaissIndexPreTransform* faiss_IndexPreTransform_cast(FaissIndex* index) {
 }
 
 FaissIndex* faiss_IndexPreTransform_index(const FaissIndexPreTransform* index) {
-  return guarded_value([&] { return wrap<FaissIndex>(unwrap_pre_transform(index).inner); });
+  return guarded_value([&] { return wrap<FaissIndex>(unwrap_chain(index).inner); });
 }
 
 int faiss_IndexPreTransform_own_fields(const FaissIndexPreTransform* index) {
-  return guarded_value([&] { return unwrap_pre_transform(index).owns_inner.load(); });
+  return guarded_value([&] { return unwrap_chain(index).owns_inner.load(); });
 }
 
 void faiss_IndexPreTransform_set_own_fields(FaissIndexPreTransform* index, int own_fields) {
-  guarded([&] { unwrap_pre_transform(index).owns_inner = own_fields != 0; });
+  guarded([&] { unwrap_chain(index).owns_inner = own_fields != 0; });
 }

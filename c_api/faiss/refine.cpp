@@ -7,11 +7,7 @@ using namespace nearside::c_api;
 
 namespace {
 
-IndexHandle& unwrap_refined(const FaissIndex* index) {
-  auto& handle = unwrap<IndexHandle>(index, "index");
-  require(engine_as<RefineIndex>(index) != nullptr, "index is not an RFlat index");
-  return handle;
-}
+IndexHandle& unwrap_refined(const FaissIndex* index) { return unwrap_with_engine<RefineIndex>(index, "an RFlat"); }
 
 }  // namespace
 

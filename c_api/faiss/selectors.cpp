@@ -9,12 +9,6 @@ using namespace nearside::c_api;
 
 namespace {
 
-/// The back end that locates a selector's array and copies it to the host. Never destroyed, so it works at exit.
-const Backend& selector_backend() {
-  static const auto& backend = *new std::shared_ptr(make_backend(Backend::kCpu, nullptr));
-  return *backend;
-}
-
 template <typename Opaque, typename Make>
 int new_selector(Opaque** p_sel, Make make) {
   return construct(p_sel, "p_sel", [&] { return new_holder<SelectorHandle>(make()); });
@@ -62,7 +56,7 @@ int faiss_IDSelectorBatch_new(FaissIDSelectorBatch** p_sel, size_t n, const idx_
   return new_selector(p_sel, [&] {
     require(n <= kMaxRows, "n is ", n, "; the limit is ", kMaxRows);
     const auto count = static_cast<int64_t>(n);
-    CallerArrays arrays(selector_backend());
+    CallerArrays arrays(shared_host());
     const idx_t* ids = arrays.input(checked_array(indices, count, "indices"), count);
     SelectorPtr selector;
     arrays.run([&](const CallOptions& /*options*/) { selector = std::make_shared<BatchSelector>(std::span(ids, n)); });
@@ -83,7 +77,7 @@ int faiss_IDSelectorBitmap_new(FaissIDSelectorBitmap** p_sel, size_t n, const ui
     constexpr size_t kMaxBytes = size_t{1} << 60;  // One bit for each id that is not negative.
     require(n <= kMaxBytes, "n is ", n, "; the limit is ", kMaxBytes);
     const std::span bytes(checked_array(bitmap, static_cast<int64_t>(n), "bitmap"), n);
-    require(n == 0 || selector_backend().caller_memory()->locate(bitmap, Backend::kCpu).kind != Location::Kind::device,
+    require(n == 0 || shared_host().caller_memory()->locate(bitmap, Backend::kCpu).kind != Location::Kind::device,
             "bitmap is device memory; a selector borrows its bytes, so the host must be able to read them");
     return std::make_shared<BitmapSelector>(bytes);
   });

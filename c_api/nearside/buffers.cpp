@@ -31,8 +31,7 @@ T* checked_bytes(T* pointer, size_t bytes, const char* name) {
 
 gpu::Whereabouts c_api::checked_whereabouts(const nearside_buffer_options* options) {
   const nearside_buffer_options given = read_sized(options, "options");
-  require(given.kind >= 0 && given.kind <= NEARSIDE_BUFFER_HOST, "options.kind is ", given.kind,
-          "; it must be from 0 to ", int{NEARSIDE_BUFFER_HOST});
+  checked_range(given.kind, 0, NEARSIDE_BUFFER_HOST, "options.kind");
   require(given.use_stream == 0 || given.kind == NEARSIDE_BUFFER_DEVICE, "options.kind is ", given.kind,
           "; only device memory (0) can be bound to a stream");
   require(given.read_only == 0, "options.read_only is set; it is for wrapped memory");
@@ -139,8 +138,7 @@ nearside_status nearside_buffer_fill(nearside_buffer* buffer, size_t offset, siz
                                      size_t pattern_bytes, const nearside_order* order) {
   return guarded_status([&] {
     const gpu::Region range = unwrap_buffer(buffer).part(offset, bytes);
-    require(pattern_bytes >= 1 && pattern_bytes <= 128, "pattern_bytes is ", pattern_bytes,
-            "; it must be from 1 to 128");
+    checked_range(pattern_bytes, 1, 128, "pattern_bytes");
     require(bytes % pattern_bytes == 0, "bytes is ", bytes, "; it must be a multiple of ", pattern_bytes);
     const std::span unit(static_cast<const std::byte*>(checked_bytes(pattern, 1, "pattern")), pattern_bytes);
     in_order(order, [&](const gpu::Order& when) { return gpu::fill_region(range, unit, when); });
@@ -153,7 +151,7 @@ nearside_status nearside_buffer_map(nearside_buffer* buffer, size_t offset, size
     void*& host = pointee(p_host, "p_host");
     const gpu::Region range = unwrap_buffer(buffer).part(offset, bytes);
     require(bytes > 0, "bytes is 0; it must be at least 1");
-    require(access >= 1 && access <= NEARSIDE_MAP_READ_WRITE, "access is ", access, "; it must be from 1 to 3");
+    checked_range(access, 1, NEARSIDE_MAP_READ_WRITE, "access");
     in_order(order, [&](const gpu::Order& when) {
       host = gpu::map_region(range, (access & NEARSIDE_MAP_WRITE) != 0, when);
       return nullptr;

@@ -146,7 +146,7 @@ nearside_status nearside_index_distribute(FaissIndex** p_index, const FaissIndex
     const Index& whole = unwrap_index(source, "source");
     require(layout == NEARSIDE_SHARDS || layout == NEARSIDE_REPLICAS, "layout is ", layout,
             "; it must be NEARSIDE_SHARDS (0) or NEARSIDE_REPLICAS (1)");
-    require(count >= 1 && count <= kMaxMembers, "count is ", count, "; it must be from 1 to ", kMaxMembers);
+    checked_range(count, 1, kMaxMembers, "count");
     return new IndexHandle(distributed(whole, layout == NEARSIDE_SHARDS, {checked_array(devices, 1, "devices"), count},
                                        resources, /*float16=*/false));
   });

@@ -26,24 +26,9 @@ Deadline deadline_after(int64_t timeout_ns) {
 
 }  // namespace
 
-int checked_dim(idx_t d) {
-  require(d >= 1 && d <= kMaxDim, "d is ", d, "; it must be from 1 to ", kMaxDim);
-  return static_cast<int>(d);
-}
-
 Metric checked_metric(FaissMetricType metric) {
   require(is_metric(metric), "metric is ", static_cast<int>(metric), "; it must be a METRIC_* value");
   return static_cast<Metric>(metric);
-}
-
-int64_t checked_count(idx_t count, const char* name) {
-  require(count >= 0 && count <= kMaxRows, name, " is ", count, "; it must be from 0 to ", kMaxRows);
-  return count;
-}
-
-int64_t checked_k(idx_t k) {
-  require(k >= 1 && k <= kMaxK, "k is ", k, "; it must be from 1 to ", kMaxK);
-  return k;
 }
 
 void require_array(const void* pointer, int64_t count, size_t alignment, const char* name) {

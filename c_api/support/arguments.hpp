@@ -19,11 +19,18 @@
 
 namespace nearside::c_api {
 
-int checked_dim(idx_t d);
+/// Returns `value`, the argument called `name`, or throws unless it is from `least` to `most`.
+template <typename T>
+T checked_range(T value, std::type_identity_t<T> least, std::type_identity_t<T> most, const char* name) {
+  require(value >= least && value <= most, name, " is ", value, "; it must be from ", least, " to ", most);
+  return value;
+}
+
+inline int checked_dim(idx_t d) { return static_cast<int>(checked_range(d, 1, kMaxDim, "d")); }
+/// A number of vectors.
+inline int64_t checked_count(idx_t count, const char* name = "n") { return checked_range(count, 0, kMaxRows, name); }
+inline int64_t checked_k(idx_t k) { return checked_range(k, 1, kMaxK, "k"); }
 Metric checked_metric(FaissMetricType metric);
-/// A number of vectors, from 0 to kMaxRows.
-int64_t checked_count(idx_t count, const char* name = "n");
-int64_t checked_k(idx_t k);
 
 /// Refuses an array that is not empty and is null or misaligned. `count` is not negative.
 void require_array(const void* pointer, int64_t count, size_t alignment, const char* name);

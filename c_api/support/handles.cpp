@@ -1,6 +1,5 @@
 #include "c_api/support/handles.hpp"
 
-#include <algorithm>
 #include <numeric>
 
 #include "core/groups/group.hpp"

@@ -118,4 +118,12 @@ const Class* engine_as(const FaissIndex* index) noexcept {
   return handle != nullptr ? dynamic_cast<const Class*>(&handle->index->engine()) : nullptr;
 }
 
+/// The handle of an index whose engine is a `Class`. `kind` names the class in the refusal, as in "a Flat".
+template <typename Class>
+IndexHandle& unwrap_with_engine(const FaissIndex* index, const char* kind) {
+  auto& handle = unwrap<IndexHandle>(index, "index");
+  require(engine_as<Class>(index) != nullptr, "index is not ", kind, " index");
+  return handle;
+}
+
 }  // namespace nearside::c_api

@@ -67,6 +67,11 @@ std::shared_ptr<Backend> default_backend() {
   return device == NEARSIDE_DEVICE_AUTO ? on_best_device(shared_resources()) : on_gpu(shared_resources(), device);
 }
 
+Backend& shared_host() {
+  static const auto& backend = *new std::shared_ptr(make_backend(Backend::kCpu, nullptr));
+  return *backend;
+}
+
 std::shared_ptr<Index> placed_on(int device, std::shared_ptr<Index> index) {
   if (device < 0 || index->backend()->device() == device) return index;
   fail(Status::unsupported, "device is ", device, ", but HNSW, LSH and the metrics past L2 run only on the CPU");

@@ -14,6 +14,9 @@ std::shared_ptr<Backend> make_backend(int device, const FaissGpuResourcesProvide
 /// The back end that the environment variable NEARSIDE_DEVICE names.
 std::shared_ptr<Backend> default_backend();
 
+/// A CPU back end for calls that have no index and hold no memory. Never destroyed, so it works at exit.
+Backend& shared_host();
+
 /// Returns `index`, or throws if `device` is a GPU's number and the index stayed on the CPU.
 std::shared_ptr<Index> placed_on(int device, std::shared_ptr<Index> index);
 
