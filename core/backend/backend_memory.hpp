@@ -1,7 +1,6 @@
 // Arrays in a back end's memory, and work that is cut to fit it.
 #pragma once
 
-#include <algorithm>
 #include <memory>
 #include <span>
 #include <vector>

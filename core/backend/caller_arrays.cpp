@@ -22,21 +22,6 @@ CallerArrays::~CallerArrays() {
   }
 }
 
-Rows CallerArrays::input(Rows rows) {
-  if (rows.count > 0) rows.data = input(rows.row(0), rows.extent());
-  return rows;
-}
-
-Search CallerArrays::search(Search call) {
-  const int64_t results = call.queries.count * call.k;
-  call.queries = input(call.queries);
-  call.distances = output(call.distances, results);
-  call.labels = output(call.labels, results);
-  call.options = options();
-  if (!is_in_stream()) call.note_host_arrays();
-  return call;
-}
-
 void* CallerArrays::register_array(void* array, size_t bytes, Use use) {
   if (memory_ == nullptr || array == nullptr || bytes == 0) return array;
   const Location location = memory_->locate(array, device_);
@@ -59,19 +44,6 @@ CallerArrays::GpuOrdering& CallerArrays::ordering_for(int device) {
   const auto known = std::ranges::find(gpus_, device, &GpuOrdering::device);
   return known != gpus_.end() ? *known
                               : gpus_.emplace_back(GpuOrdering{device, memory_->order(device, options_.stream)});
-}
-
-bool CallerArrays::is_in_stream() const { return std::ranges::any_of(gpus_, &GpuOrdering::in_stream); }
-
-CallOptions CallerArrays::options() const {
-  CallOptions options = options_;
-  // The host has waited for the stream, which may be another GPU's.
-  if (!gpus_.empty() && !is_in_stream()) options.stream.reset();
-  return options;
-}
-
-void CallerArrays::hand_over() {
-  for (const GpuOrdering& each : gpus_) each.order->hand_over();
 }
 
 void CallerArrays::begin() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -39,9 +40,20 @@ class CallerArrays {
   T* output(T* data, int64_t count) {
     return static_cast<T*>(register_array(data, sizeof(T) * static_cast<size_t>(count), Use::output));
   }
-  Rows input(Rows rows);
+  Rows input(Rows rows) {
+    if (rows.count > 0) rows.data = input(rows.row(0), rows.extent());
+    return rows;
+  }
   /// Registers the queries and both outputs, and returns the search with its pointers and options replaced.
-  Search search(Search call);
+  Search search(Search call) {
+    const int64_t results = call.queries.count * call.k;
+    call.queries = input(call.queries);
+    call.distances = output(call.distances, results);
+    call.labels = output(call.labels, results);
+    call.options = options();
+    if (!is_in_stream()) call.note_host_arrays();
+    return call;
+  }
 
   /// Calls call(const CallOptions&) between begin() and finish().
   template <typename Call>
@@ -52,7 +64,9 @@ class CallerArrays {
   }
 
   /// Call this after registering the last array, if begin() and finish() will run on another thread.
-  void hand_over();
+  void hand_over() {
+    for (const GpuOrdering& each : gpus_) each.order->hand_over();
+  }
   /// Orders the call after the caller's queued work, and copies staged inputs to the host.
   void begin();
   /// Copies staged outputs back, and orders the caller's later work after the call.
@@ -78,8 +92,13 @@ class CallerArrays {
 
   void* register_array(void* array, size_t bytes, Use use);
   GpuOrdering& ordering_for(int device);
-  bool is_in_stream() const;
-  CallOptions options() const;
+  bool is_in_stream() const { return std::ranges::any_of(gpus_, &GpuOrdering::in_stream); }
+  CallOptions options() const {
+    CallOptions options = options_;
+    // The host has waited for the stream, which may be another GPU's.
+    if (!gpus_.empty() && !is_in_stream()) options.stream.reset();
+    return options;
+  }
 
   const CallerMemory* memory_;
   int device_;

@@ -1,7 +1,6 @@
 // Reading callers' arrays on the host, wherever they are, a bounded piece at a time.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>

@@ -4,17 +4,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <climits>
 #include <ctime>
-
-#include "core/base/threads.hpp"
 
 namespace nearside {
 namespace {
-
-constexpr int kLockAttempts = 64;
-/// Sleepers that each thread wakes. A level of the wake-up tree costs one wake-up latency, or several futex calls.
-constexpr int kFanOut = 6;
 
 /// std::atomic::wait has no deadline and cannot wake a given number of threads, hence the futex.
 void sleep_while_equal(std::atomic<uint32_t>& word, uint32_t value, const Deadline& deadline) noexcept {
@@ -28,37 +21,6 @@ void sleep_while_equal(std::atomic<uint32_t>& word, uint32_t value, const Deadli
 }
 
 }  // namespace
-
-std::unique_lock<std::mutex> lock_briefly(std::mutex& mutex) {
-  for (int attempt = 0; attempt < kLockAttempts; ++attempt) {
-    if (mutex.try_lock()) return {mutex, std::adopt_lock};
-    relax();
-  }
-  return std::unique_lock(mutex);
-}
-
-void Event::set() noexcept {
-  state_.fetch_or(kSet);
-  wake(kFanOut);
-}
-
-bool Event::wait(const Deadline& deadline) noexcept {
-  for (State seen = state(); (seen & kSet) == 0; seen = state()) {
-    if (has_passed(deadline)) return false;
-    wait_for_change(seen, deadline);
-  }
-  return true;
-}
-
-void Event::spin(std::chrono::nanoseconds patience) const noexcept {
-  const Clock::time_point until = Clock::now() + patience;
-  while (!is_set() && Clock::now() < until) relax();
-}
-
-void Event::nudge() noexcept {
-  state_.fetch_add(kNudge);
-  wake(INT_MAX);
-}
 
 void Event::wait_for_change(State seen, const Deadline& deadline) noexcept {
   if ((seen & kSet) != 0) return;

@@ -3,15 +3,24 @@
 
 #include <atomic>
 #include <chrono>
+#include <climits>
 #include <cstdint>
 #include <mutex>
 
 #include "core/base/call_options.hpp"
+#include "core/base/threads.hpp"
 
 namespace nearside {
 
 /// Locks a mutex that is only ever held for a moment, spinning briefly before it sleeps.
-std::unique_lock<std::mutex> lock_briefly(std::mutex& mutex);
+inline std::unique_lock<std::mutex> lock_briefly(std::mutex& mutex) {
+  constexpr int kLockAttempts = 64;
+  for (int attempt = 0; attempt < kLockAttempts; ++attempt) {
+    if (mutex.try_lock()) return {mutex, std::adopt_lock};
+    relax();
+  }
+  return std::unique_lock(mutex);
+}
 
 /// A one-shot event. It must outlive the call to set() as well as every wait.
 ///
@@ -22,21 +31,38 @@ class Event {
   using State = uint32_t;
 
   bool is_set() const noexcept { return (state() & kSet) != 0; }
-  void set() noexcept;
+  void set() noexcept {
+    state_.fetch_or(kSet);
+    wake(kFanOut);
+  }
   /// Whether the event was set by the deadline.
-  bool wait(const Deadline& deadline = {}) noexcept;
+  bool wait(const Deadline& deadline = {}) noexcept {
+    for (State seen = state(); (seen & kSet) == 0; seen = state()) {
+      if (has_passed(deadline)) return false;
+      wait_for_change(seen, deadline);
+    }
+    return true;
+  }
   /// Polls for at most `patience`, which saves the time that a sleeping core takes to wake.
-  void spin(std::chrono::nanoseconds patience) const noexcept;
+  void spin(std::chrono::nanoseconds patience) const noexcept {
+    const Clock::time_point until = Clock::now() + patience;
+    while (!is_set() && Clock::now() < until) relax();
+  }
 
   State state() const noexcept { return state_.load(); }
   /// Ends every wait_for_change() without setting the event.
-  void nudge() noexcept;
+  void nudge() noexcept {
+    state_.fetch_add(kNudge);
+    wake(INT_MAX);
+  }
   /// Waits until the event is set or nudged after state() gave `seen`, or until the deadline.
   void wait_for_change(State seen, const Deadline& deadline) noexcept;
 
  private:
   static constexpr State kSet = 1;
   static constexpr State kNudge = 2;
+  /// Sleepers that each thread wakes. A level of the tree costs one wake-up latency, or several futex calls.
+  static constexpr int kFanOut = 6;
   void wake(int threads) noexcept;
 
   std::atomic<State> state_{0};

@@ -4,12 +4,6 @@
 
 namespace nearside::cpu {
 
-HostMemory::HostMemory(std::shared_ptr<Accounts> accounts, Purpose purpose, size_t bytes)
-    : charge_(std::move(accounts), Pool::host, purpose, bytes),
-      bytes_(static_cast<std::byte*>(::operator new (bytes, std::align_val_t{kCacheLine}, std::nothrow))) {
-  if (!bytes_) fail(Status::out_of_memory, "the host could not allocate ", bytes, " bytes");
-}
-
 void require_room(const std::shared_ptr<Accounts>& accounts, Purpose purpose, size_t bytes) {
   if (bytes > accounts->room(Pool::host)) {
     const Charge refusal(accounts, Pool::host, purpose, bytes);
@@ -18,18 +12,6 @@ void require_room(const std::shared_ptr<Accounts>& accounts, Purpose purpose, si
   sysinfo(&machine);
   const size_t total = (machine.totalram + machine.totalswap) * machine.mem_unit;
   if (bytes > total) fail(Status::out_of_memory, bytes, " bytes are more than the host's ", total, " bytes of memory");
-}
-
-ScratchGate::Lease::Lease(ScratchGate& gate, size_t bytes)
-    : gate_(gate), memory_(std::in_place, gate.accounts_, Purpose::scratch, bytes) {
-  ++gate_.leases_;
-}
-
-ScratchGate::Lease::~Lease() {
-  memory_.reset();
-  const std::lock_guard lock(gate_.mutex_);
-  --gate_.leases_;
-  gate_.returned_.notify_all();
 }
 
 ScratchGate::Lease ScratchGate::lease(const std::function<size_t(size_t)>& fit, const CallOptions& options) {

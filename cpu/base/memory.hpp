@@ -21,7 +21,11 @@ inline constexpr size_t kCacheLine = 64;
 class HostMemory {
  public:
   /// Throws over_budget or out_of_memory.
-  HostMemory(std::shared_ptr<Accounts> accounts, Purpose purpose, size_t bytes);
+  HostMemory(std::shared_ptr<Accounts> accounts, Purpose purpose, size_t bytes)
+      : charge_(std::move(accounts), Pool::host, purpose, bytes),
+        bytes_(static_cast<std::byte*>(::operator new (bytes, std::align_val_t{kCacheLine}, std::nothrow))) {
+    if (!bytes_) fail(Status::out_of_memory, "the host could not allocate ", bytes, " bytes");
+  }
 
   template <typename T>
   T* at(size_t offset) const {
@@ -44,14 +48,22 @@ class ScratchGate {
  public:
   class Lease {
    public:
-    ~Lease();
+    ~Lease() {
+      memory_.reset();
+      const std::lock_guard lock(gate_.mutex_);
+      --gate_.leases_;
+      gate_.returned_.notify_all();
+    }
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
     std::byte* data() const { return memory_->at<std::byte>(0); }
 
    private:
     friend class ScratchGate;
-    Lease(ScratchGate& gate, size_t bytes);
+    Lease(ScratchGate& gate, size_t bytes)
+        : gate_(gate), memory_(std::in_place, gate.accounts_, Purpose::scratch, bytes) {
+      ++gate_.leases_;
+    }
     ScratchGate& gate_;
     std::optional<HostMemory> memory_;
   };
