@@ -1,5 +1,5 @@
-#include "cpu/dense/blas.hpp"
-
+// The matrix work of training, done by OpenBLAS and its LAPACK. The library is loaded on first use: linking it would
+// start its threads in every process.
 #include <dlfcn.h>
 #include <pthread.h>
 
@@ -11,6 +11,7 @@
 
 #include "core/base/parallel.hpp"
 #include "core/base/threads.hpp"
+#include "cpu/dense/dense.hpp"
 
 namespace nearside::cpu {
 namespace {
@@ -131,7 +132,38 @@ Eigenpairs eigenpairs(std::vector<double> vectors, int size) {
   return {std::move(values), std::move(vectors)};
 }
 
+class BlasMath final : public HostMath {
+  void distances(Metric metric, int dim, const float* query, Vectors rows, float* out) const override {
+    kernels_->distances(metric, dim, {&query, 1}, rows, out);
+  }
+
+  std::vector<float> orthonormalise(std::span<const float> matrix, int rows, int columns,
+                                    const CallOptions& options) const override {
+    return run_stoppably(static_cast<double>(matrix.size()) * std::min(rows, columns), options,
+                         [copy = std::vector(matrix.begin(), matrix.end()), rows, columns]() mutable {
+                           return nearest_orthonormal(std::move(copy), rows, columns);
+                         });
+  }
+
+  std::vector<float> diagonalise(std::span<float> matrix, int size, const CallOptions& options) const override {
+    const Eigenpairs pairs = run_stoppably(static_cast<double>(matrix.size()) * size, options,
+                                           [copy = std::vector<double>(matrix.begin(), matrix.end()), size]() mutable {
+                                             return eigenpairs(std::move(copy), size);
+                                           });
+    const auto width = static_cast<size_t>(size);
+    for (size_t i = 0; i < width; ++i) std::copy_n(&pairs.vectors[(width - 1 - i) * width], width, &matrix[i * width]);
+    return {pairs.values.rbegin(), pairs.values.rend()};
+  }
+
+  const Kernels* kernels_ = supported_kernels().front();
+};
+
 }  // namespace
+
+const HostMath& host_math() {
+  static const BlasMath math;
+  return math;
+}
 
 /// Works through blocks of the inputs' rows and of the product's, each of some tens of milliseconds.
 std::vector<float> cross(const Dense& left, const Dense& right, const CallOptions& options) {
@@ -151,23 +183,6 @@ std::vector<float> cross(const Dense& left, const Dense& right, const CallOption
     }
   }
   return product;
-}
-
-std::vector<float> orthonormalise(std::span<const float> matrix, int rows, int columns, const CallOptions& options) {
-  return run_stoppably(static_cast<double>(matrix.size()) * std::min(rows, columns), options,
-                       [copy = std::vector(matrix.begin(), matrix.end()), rows, columns]() mutable {
-                         return nearest_orthonormal(std::move(copy), rows, columns);
-                       });
-}
-
-std::vector<float> diagonalise(std::span<float> matrix, int size, const CallOptions& options) {
-  const Eigenpairs pairs = run_stoppably(static_cast<double>(matrix.size()) * size, options,
-                                         [copy = std::vector<double>(matrix.begin(), matrix.end()), size]() mutable {
-                                           return eigenpairs(std::move(copy), size);
-                                         });
-  const auto width = static_cast<size_t>(size);
-  for (size_t i = 0; i < width; ++i) std::copy_n(&pairs.vectors[(width - 1 - i) * width], width, &matrix[i * width]);
-  return {pairs.values.rbegin(), pairs.values.rend()};
 }
 
 }  // namespace nearside::cpu

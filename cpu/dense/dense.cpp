@@ -3,7 +3,6 @@
 
 #include "cpu/base/convert.hpp"
 #include "cpu/base/tasks.hpp"
-#include "cpu/dense/blas.hpp"
 #include "cpu/dense/dense.hpp"
 #include "cpu/flat/store.hpp"
 #include "cpu/simd/code_loops.hpp"
@@ -168,27 +167,7 @@ class HostDense final : public DenseOperations {
   const Kernels& kernels_;
 };
 
-class BlasMath final : public HostMath {
-  void distances(Metric metric, int dim, const float* query, Vectors rows, float* out) const override {
-    kernels_->distances(metric, dim, {&query, 1}, rows, out);
-  }
-  std::vector<float> orthonormalise(std::span<const float> matrix, int rows, int columns,
-                                    const CallOptions& options) const override {
-    return cpu::orthonormalise(matrix, rows, columns, options);
-  }
-  std::vector<float> diagonalise(std::span<float> matrix, int size, const CallOptions& options) const override {
-    return cpu::diagonalise(matrix, size, options);
-  }
-
-  const Kernels* kernels_ = supported_kernels().front();
-};
-
 }  // namespace
-
-const HostMath& host_math() {
-  static const BlasMath math;
-  return math;
-}
 
 std::unique_ptr<DenseOperations> make_dense_operations(const Kernels& kernels) {
   return std::make_unique<HostDense>(kernels);

@@ -1,4 +1,4 @@
-#include "gpu/dense/cross.hpp"
+#include "gpu/dense/dense.hpp"
 #include "gpu/device/grid.cuh"
 
 namespace nearside::gpu {

@@ -52,6 +52,23 @@ struct NearestCodewords {
 };
 void launch_nearest_codewords(const KernelQueue& queue, const NearestCodewords& nearest);
 
+/// Sorts points by cluster.
+struct Grouping {
+  Assignment assignment;
+  uint32_t* sizes = nullptr;  ///< Zero at the start.
+  uint32_t* order = nullptr;
+
+  // Scratch. Each array has an entry per point and subspace.
+  uint32_t* clusters = nullptr;
+  uint32_t* sorted_clusters = nullptr;
+  uint32_t* points = nullptr;
+  std::byte* sorting = nullptr;
+  size_t sorting_bytes = 0;
+};
+/// Temporary storage that CUB's radix sort needs on the current device.
+size_t sorting_bytes(const Assignment& assignment);
+void launch_grouping(const KernelQueue& queue, const Grouping& grouping);
+
 struct Average {
   Dense x;
   int parts = 1;
@@ -69,5 +86,25 @@ struct PartialSums {
   double* sums = nullptr;  ///< kTotalSums of them.
 };
 void launch_partial_sums(const KernelQueue& queue, const PartialSums& sums);
+
+/// The product of one tall matrix's transpose with another. cuBLAS has this product, but it cannot start where the
+/// driver must compile everything from PTX.
+/// The rows are cut into slices, each of which writes a product of its own. Those are then added in order.
+struct Cross {
+  Dense left;
+  Dense right;
+  float* products = nullptr;  ///< [slice][left.dim][right.dim]. The first ends up as the sum.
+
+  static constexpr int kTileSide = 64;  ///< A block computes this many rows and columns of a product.
+
+  NEARSIDE_ANYWHERE int tiles() const { return ceil_div(left.dim, kTileSide) * ceil_div(right.dim, kTileSide); }
+  /// About 1,024 blocks fill any card several times over. A slice has at least 256 rows.
+  NEARSIDE_ANYWHERE int slices() const {
+    const int64_t most = ceil_div(left.count, 256);
+    return static_cast<int>(most < 1024 / tiles() ? most : ceil_div(1024, tiles()));
+  }
+  NEARSIDE_ANYWHERE size_t values() const { return static_cast<size_t>(left.dim) * right.dim; }
+};
+void launch_cross(const KernelQueue& queue, const Cross& cross);
 
 }  // namespace nearside::gpu

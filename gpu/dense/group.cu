@@ -1,8 +1,7 @@
-#include "gpu/dense/group.hpp"
-
 #include <bit>
 #include <cub/device/device_radix_sort.cuh>
 
+#include "gpu/dense/dense.hpp"
 #include "gpu/device/grid.cuh"
 #include "gpu/runtime/cuda_error.hpp"
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "gpu/dense/cross.hpp"
-#include "gpu/dense/group.hpp"
 #include "gpu/dense/operations.hpp"
 #include "gpu/device/ordered_call.hpp"
 #include "gpu/store/store.hpp"

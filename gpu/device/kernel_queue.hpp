@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdint>
-
 #include "gpu/runtime/runtime.hpp"
 
 namespace nearside::gpu {
