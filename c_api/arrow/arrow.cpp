@@ -4,7 +4,6 @@
 
 #include "c_api/arrow/columns.hpp"
 #include "c_api/support/buffer_handles.hpp"
-#include "c_api/support/handles.hpp"
 #include "c_api/support/placement.hpp"
 #include "gpu/backend.hpp"
 

@@ -101,12 +101,6 @@ ArrowLayout ArrowLayout::of(std::string_view format, std::string_view column) {
   fail(Status::unsupported, "column \"", column, "\" has the format \"", format, "\", which is not supported");
 }
 
-int64_t ArrowLayout::buffer_count() const {
-  if (form == Form::null) return 0;
-  if (form == Form::fields || form == Form::fixed_list) return 1;
-  return form == Form::bytes ? 3 : 2;
-}
-
 ArrowSlice::ArrowSlice(const ArrowSchema* of, const ArrowArray* in, int64_t start, std::optional<int64_t> count)
     : schema(of), array(in) {
   require(schema != nullptr && schema->release != nullptr && schema->format != nullptr,
@@ -130,16 +124,6 @@ ArrowSlice::ArrowSlice(const ArrowSchema* of, const ArrowArray* in, int64_t star
   require(children >= 0 && schema->n_children == children && array->n_children == children &&
               (children == 0 || (schema->children != nullptr && array->children != nullptr)),
           "column \"", name, "\" has ", array->n_children, " children; its type has ", children);
-}
-
-ArrowSlice ArrowSlice::child(int64_t number) const {
-  return {schema->children[number], array->children[number], first * layout.width, length * layout.width};
-}
-
-const std::byte* ArrowSlice::buffer(int number, int64_t offset, int64_t bytes) const {
-  if (bytes == 0) return nullptr;
-  require(array->buffers[number] != nullptr, "buffer ", number, " of column \"", name, "\" is NULL");
-  return static_cast<const std::byte*>(array->buffers[number]) + offset;
 }
 
 ArrowBatch::ArrowBatch(const ArrowSchema* schema, const ArrowDeviceArray* batch,

@@ -19,7 +19,11 @@ struct ArrowLayout {
 
   /// Throws unsupported, naming the column.
   static ArrowLayout of(std::string_view format, std::string_view column);
-  int64_t buffer_count() const;
+  int64_t buffer_count() const {
+    if (form == Form::null) return 0;
+    if (form == Form::fields || form == Form::fixed_list) return 1;
+    return form == Form::bytes ? 3 : 2;
+  }
 };
 
 /// A range of the elements of a validated array.
@@ -28,9 +32,15 @@ struct ArrowSlice {
   ArrowSlice(const ArrowSchema* of, const ArrowArray* in, int64_t start, std::optional<int64_t> count);
 
   /// The matching range of a child of a struct or a fixed-size list.
-  ArrowSlice child(int64_t number) const;
+  ArrowSlice child(int64_t number) const {
+    return {schema->children[number], array->children[number], first * layout.width, length * layout.width};
+  }
   /// The address of byte `offset` in buffer `number`. Throws if the buffer is null, unless `bytes` is 0.
-  const std::byte* buffer(int number, int64_t offset, int64_t bytes) const;
+  const std::byte* buffer(int number, int64_t offset, int64_t bytes) const {
+    if (bytes == 0) return nullptr;
+    require(array->buffers[number] != nullptr, "buffer ", number, " of column \"", name, "\" is NULL");
+    return static_cast<const std::byte*>(array->buffers[number]) + offset;
+  }
   bool may_have_nulls() const {
     return layout.buffer_count() > 0 && array->null_count != 0 && array->buffers[0] != nullptr;
   }

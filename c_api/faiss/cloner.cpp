@@ -1,6 +1,5 @@
 // Copying indexes between devices, and the options for it.
 #include "c_api/support/arguments.hpp"
-#include "c_api/support/handles.hpp"
 #include "c_api/support/placement.hpp"
 #include "c_api/support/resources_handle.hpp"
 #include "core/groups/group.hpp"

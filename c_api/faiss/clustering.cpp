@@ -1,7 +1,6 @@
 #include <cmath>
 
 #include "c_api/support/arguments.hpp"
-#include "c_api/support/handles.hpp"
 #include "c_api/support/placement.hpp"
 #include "core/backend/backend_memory.hpp"
 #include "core/backend/caller_arrays.hpp"

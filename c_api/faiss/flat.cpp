@@ -1,6 +1,5 @@
 #include "core/indexes/flat.hpp"
 #include "c_api/support/arguments.hpp"
-#include "c_api/support/handles.hpp"
 #include "c_api/support/placement.hpp"
 #include "core/backend/caller_arrays.hpp"
 #include "core/serving/row_math.hpp"

@@ -1,6 +1,5 @@
 #include "core/indexes/id_map.hpp"
 #include "c_api/support/arguments.hpp"
-#include "c_api/support/handles.hpp"
 #include "faiss/c_api/MetaIndexes_c.h"
 
 using namespace nearside;

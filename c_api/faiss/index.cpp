@@ -1,6 +1,5 @@
 // The functions that every index has.
 #include "c_api/support/arguments.hpp"
-#include "c_api/support/handles.hpp"
 #include "core/backend/caller_arrays.hpp"
 #include "core/serving/row_math.hpp"
 #include "faiss/c_api/Index_c.h"

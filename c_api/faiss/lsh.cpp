@@ -1,6 +1,5 @@
 #include "core/indexes/lsh.hpp"
 #include "c_api/support/arguments.hpp"
-#include "c_api/support/handles.hpp"
 #include "c_api/support/placement.hpp"
 #include "faiss/c_api/IndexLSH_c.h"
 

@@ -6,7 +6,6 @@
 #include <string>
 
 #include "c_api/support/arguments.hpp"
-#include "c_api/support/handles.hpp"
 #include "faiss/c_api/AutoTune_c.h"
 
 using namespace nearside;

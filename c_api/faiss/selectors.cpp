@@ -1,5 +1,4 @@
 #include "c_api/support/arguments.hpp"
-#include "c_api/support/handles.hpp"
 #include "c_api/support/placement.hpp"
 #include "core/backend/caller_arrays.hpp"
 #include "faiss/c_api/impl/AuxIndexStructures_c.h"

@@ -3,7 +3,6 @@
 #include <exception>
 
 #include "c_api/support/arguments.hpp"
-#include "c_api/support/handles.hpp"
 #include "c_api/support/placement.hpp"
 #include "core/backend/caller_arrays.hpp"
 #include "faiss/c_api/VectorTransform_c.h"

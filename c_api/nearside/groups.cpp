@@ -1,7 +1,6 @@
 // Shards and replicas, under both families of names.
 
 #include "c_api/support/arguments.hpp"
-#include "c_api/support/handles.hpp"
 #include "c_api/support/placement.hpp"
 #include "core/backend/caller_arrays.hpp"
 #include "core/groups/group.hpp"

@@ -2,7 +2,6 @@
 #include "nearside/index.h"
 
 #include "c_api/support/arguments.hpp"
-#include "c_api/support/handles.hpp"
 #include "c_api/support/placement.hpp"
 #include "core/indexes/factory.hpp"
 #include "core/indexes/refine.hpp"

@@ -2,7 +2,6 @@
 
 #include "c_api/nearside/shared_index.hpp"
 #include "c_api/support/buffer_handles.hpp"
-#include "c_api/support/handles.hpp"
 #include "c_api/support/placement.hpp"
 #include "gpu/buffers/share.hpp"
 

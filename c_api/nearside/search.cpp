@@ -2,7 +2,6 @@
 #include "nearside/search.h"
 
 #include "c_api/support/arguments.hpp"
-#include "c_api/support/handles.hpp"
 
 using namespace nearside;
 using namespace nearside::c_api;

@@ -1,7 +1,6 @@
 #include "nearside/training.h"
 
 #include "c_api/support/arguments.hpp"
-#include "c_api/support/handles.hpp"
 #include "core/backend/caller_arrays.hpp"
 #include "core/indexes/tuner.hpp"
 

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "c_api/support/handles.hpp"
 #include "core/indexes/refine.hpp"
 #include "nearside/training.h"
 
@@ -50,10 +49,6 @@ Options::Options(const nearside_call_options* options, bool takes_reduction) {
   const double factor = given_.rerank_factor;
   require(factor == 0 || (factor >= 1 && factor <= kMaxRerankFactor), "options.rerank_factor is ", factor,
           "; it must be 0, or from 1 to ", kMaxRerankFactor);
-}
-
-bool Options::advance(const char* stage, int64_t done, int64_t total) const {
-  return given_.progress == nullptr || given_.progress(given_.progress_context, stage, done, total) == 0;
 }
 
 std::optional<Ranks> Options::ranks() const {

@@ -9,11 +9,10 @@
 #include <optional>
 #include <span>
 
-#include "c_api/support/handle.hpp"
+#include "c_api/support/handles.hpp"
 #include "core/backend/backend.hpp"
 #include "core/quantize/kmeans.hpp"
 #include "core/serving/filter.hpp"
-#include "core/serving/index.hpp"
 #include "faiss/c_api/Index_c.h"
 #include "nearside/search.h"
 
@@ -117,7 +116,9 @@ class Options final : private Progress {
   Selection selection(idx_t n) const;
 
  private:
-  bool advance(const char* stage, int64_t done, int64_t total) const override;
+  bool advance(const char* stage, int64_t done, int64_t total) const override {
+    return given_.progress == nullptr || given_.progress(given_.progress_context, stage, done, total) == 0;
+  }
 
   nearside_call_options given_{};
   std::optional<Interrupt> interrupt_;

@@ -1,14 +1,16 @@
 // The objects behind the ABI's opaque pointers. Each starts with a tag, so that a wrong kind is refused, not used.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <cstring>
 #include <utility>
 
 #include "c_api/support/guard.hpp"
 
 namespace nearside::c_api {
 
-/// One for each family of handles. Add a name to handle.cpp with each.
+/// One for each family of handles. Add a name to kKindNames with each.
 enum class Kind : uint32_t {
   index,
   selector,
@@ -37,6 +39,16 @@ enum class Kind : uint32_t {
   distance,
 };
 
+inline constexpr std::array kKindNames{
+    "an index",          "an id selector", "search parameters",  "a range search result",
+    "a prepared filter", "a request",      "cloner options",     "a resources provider",
+    "GPU resources",     "a clustering",   "a parameter space",  "a parameter range",
+    "a binary index",    "a transform",    "a scalar quantizer", "a reader",
+    "a writer",          "an event",       "a buffer",           "a buffer reader",
+    "a buffer writer",   "a share",        "a program",          "a kernel",
+    "a distance",
+};
+
 /// The base of every handle type, which also declares `static constexpr Kind kKind`. See HandleOf.
 class Handle {
  public:
@@ -44,15 +56,34 @@ class Handle {
   Handle& operator=(const Handle&) = delete;
 
   /// Whether `pointer` is a handle of that kind. False for null.
-  static bool is(const void* pointer, Kind kind) noexcept;
+  static bool is(const void* pointer, Kind kind) noexcept {
+    return pointer != nullptr && kind_at(pointer) == static_cast<uint64_t>(kind);
+  }
   /// Throws invalid_argument, naming the argument and both kinds, unless is(pointer, kind).
-  static void expect(const void* pointer, Kind kind, const char* name);
+  static void expect(const void* pointer, Kind kind, const char* name) {
+    if (is(pointer, kind)) return;
+    const char* wanted = kKindNames[static_cast<size_t>(kind)];
+    require(pointer != nullptr, name, " is NULL; it must be ", wanted);
+    const uint64_t found = kind_at(pointer);
+    fail(Status::invalid_argument, name, " is ",
+         found < kKindNames.size() ? kKindNames[found] : "not a Nearside handle", "; it must be ", wanted);
+  }
 
  protected:
-  explicit Handle(Kind kind) noexcept;
+  explicit Handle(Kind kind) noexcept : tag_(kFirstTag + static_cast<uint64_t>(kind)) {}
   ~Handle() = default;
 
  private:
+  /// Tags count up from a value that other memory is unlikely to hold.
+  static constexpr uint64_t kFirstTag = 0x4E65'6172'7369'6400;
+
+  /// The kind's number, which is past the last kind if `pointer` is not a handle.
+  static uint64_t kind_at(const void* pointer) noexcept {
+    uint64_t tag = 0;
+    std::memcpy(&tag, pointer, sizeof tag);
+    return tag - kFirstTag;
+  }
+
   uint64_t tag_;
 };
 

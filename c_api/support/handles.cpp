@@ -21,23 +21,9 @@ IndexHandle::IndexHandle(std::shared_ptr<Index> whole) : index(std::move(whole))
   }
 }
 
-IndexHandle::~IndexHandle() {
-  if (!owns_inner) return;
-  delete inner;
-  for (const IndexHandle* member : members) delete member;
-  for (const TransformHandle* transform : transforms) delete transform;
-}
-
 BinaryHandle::BinaryHandle(std::shared_ptr<Index> whole) : index(std::move(whole)) {
   if (const Ivf* ivf = layer_of<Ivf>(*index)) quantizer = new BinaryHandle(ivf->quantizer());
 }
-
-BinaryHandle::~BinaryHandle() {
-  if (owns_quantizer) delete quantizer;
-}
-
-ParametersHandle::ParametersHandle(const FaissIDSelector* sel)
-    : given(sel), selector(sel != nullptr ? unwrap_selector(sel, "sel") : nullptr) {}
 
 void RangeResultHandle::fill(RangeHits hits) {
   // Go and Rust make slices of these, which may be empty but not null.

@@ -32,7 +32,12 @@ struct IndexHandle : HandleOf<Kind::index> {
   explicit IndexHandle(std::shared_ptr<Index> whole);
   /// Borrows `wrapped` as the inner handle.
   IndexHandle(std::shared_ptr<Index> wrapper, IndexHandle& wrapped) : index(std::move(wrapper)), inner(&wrapped) {}
-  ~IndexHandle();
+  ~IndexHandle() {
+    if (!owns_inner) return;
+    delete inner;
+    for (const IndexHandle* member : members) delete member;
+    for (const TransformHandle* transform : transforms) delete transform;
+  }
 
   std::shared_ptr<Index> index;
   IndexHandle* inner = nullptr;
@@ -47,7 +52,9 @@ struct IndexHandle : HandleOf<Kind::index> {
 struct BinaryHandle : HandleOf<Kind::binary_index> {
   /// Makes and owns a handle for the quantizer, if there is one.
   explicit BinaryHandle(std::shared_ptr<Index> whole);
-  ~BinaryHandle();
+  ~BinaryHandle() {
+    if (owns_quantizer) delete quantizer;
+  }
 
   std::shared_ptr<Index> index;
   BinaryHandle* quantizer = nullptr;
@@ -76,7 +83,8 @@ struct ParametersHandle : HandleOf<Kind::search_parameters> {
   };
 
   /// `sel` may be null.
-  explicit ParametersHandle(const FaissIDSelector* sel);
+  explicit ParametersHandle(const FaissIDSelector* sel)
+      : given(sel), selector(sel != nullptr ? unwrap<SelectorHandle>(sel, "sel").value : nullptr) {}
 
   const FaissIDSelector* given;
   SelectorPtr selector;
