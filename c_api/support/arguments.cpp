@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "c_api/support/handles.hpp"
 #include "core/indexes/refine.hpp"
 #include "nearside/training.h"
 

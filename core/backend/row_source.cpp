@@ -2,35 +2,10 @@
 
 #include <algorithm>
 
-#include "core/backend/backend_memory.hpp"
 #include "core/backend/host_copy.hpp"
 #include "core/backend/unfit_value.hpp"
 
 namespace nearside {
-
-RowSource RowSource::through(const Stage& stage) const {
-  RowSource longer = *this;
-  if (stage.dim_out() == 0 && stages_.empty() && !rows_.unit_length) {
-    longer.rows_.unit_length = true;
-  } else {
-    longer.stages_.push_back(stage);
-  }
-  return longer;
-}
-
-int RowSource::dim() const {
-  int dim = rows_.dim;
-  for (const Stage& stage : stages_) dim = stage.dim_out() > 0 ? stage.dim_out() : dim;
-  return dim;
-}
-
-int RowSource::widest() const {
-  int widest = rows_.dim;
-  for (const Stage& stage : stages_) widest = std::max(widest, stage.dim_out());
-  return widest;
-}
-
-size_t RowSource::row_bytes() const { return sizeof(float) * (dim() + (stages_.empty() ? 0 : 2 * widest())); }
 
 void RowSource::read(Backend& backend, int64_t first, const Dense& out, NotFinite policy,
                      const CallOptions& options) const {
@@ -48,8 +23,8 @@ void RowSource::read(Backend& backend, int64_t first, const Dense& out, NotFinit
   for (const Stage& stage : stages_) {
     const Dense before = now;
     now.data = now.data == halves.data() ? halves.data() + half : halves.data();
-    if (stage.dim_out() > 0) now.dim = stage.dim_out();
     if (stage.dim_out() > 0) {
+      now.dim = stage.dim_out();
       dense.transform(before, stage, now.data, options);
     } else {
       Rows scaled = before.rows();

@@ -1,6 +1,7 @@
 // Vectors on their way into an index, which reads them a chunk at a time through the transforms in front of it.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <span>
 #include <vector>
@@ -16,14 +17,26 @@ class RowSource {
   enum class NotFinite { refuse, pass };
 
   RowSource(const Rows& rows) : rows_(rows) {}  // Implicit, since most sources are no more than that.
-  RowSource through(const Stage& stage) const;
+  RowSource through(const Stage& stage) const {
+    RowSource longer = *this;
+    if (stage.dim_out() == 0 && stages_.empty() && !rows_.unit_length) {
+      longer.rows_.unit_length = true;
+    } else {
+      longer.stages_.push_back(stage);
+    }
+    return longer;
+  }
 
   int64_t count() const { return rows_.count; }
-  int dim() const;
+  int dim() const {
+    int dim = rows_.dim;
+    for (const Stage& stage : stages_) dim = stage.dim_out() > 0 ? stage.dim_out() : dim;
+    return dim;
+  }
   /// The rows, if a back end can read them as they are.
   const Rows* direct() const { return stages_.empty() ? &rows_ : nullptr; }
   /// What read() takes for each row, with its output.
-  size_t row_bytes() const;
+  size_t row_bytes() const { return sizeof(float) * (dim() + (stages_.empty() ? 0 : 2 * widest())); }
 
   /// Writes rows from `first` on to the back end's memory.
   void read(Backend& backend, int64_t first, const Dense& out, NotFinite policy, const CallOptions& options) const;
@@ -41,7 +54,11 @@ class RowSource {
   }
 
  private:
-  int widest() const;
+  int widest() const {
+    int widest = rows_.dim;
+    for (const Stage& stage : stages_) widest = std::max(widest, stage.dim_out());
+    return widest;
+  }
 
   Rows rows_;
   std::vector<Stage> stages_;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <optional>
 
 #include "core/backend/backend_memory.hpp"
 #include "core/backend/host_copy.hpp"

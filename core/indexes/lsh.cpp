@@ -1,7 +1,6 @@
 #include "core/indexes/lsh.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/backend/host_charge.hpp"
 #include "core/backend/host_copy.hpp"

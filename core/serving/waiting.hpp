@@ -1,10 +1,15 @@
 // Ways for threads to wait that keep system calls off the path of a small search.
 #pragma once
 
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <chrono>
 #include <climits>
 #include <cstdint>
+#include <ctime>
 #include <mutex>
 
 #include "core/base/call_options.hpp"
@@ -56,14 +61,33 @@ class Event {
     wake(INT_MAX);
   }
   /// Waits until the event is set or nudged after state() gave `seen`, or until the deadline.
-  void wait_for_change(State seen, const Deadline& deadline) noexcept;
+  void wait_for_change(State seen, const Deadline& deadline) noexcept {
+    if ((seen & kSet) != 0) return;
+    sleepers_.fetch_add(1);
+    while (state() == seen && !has_passed(deadline)) sleep_while_equal(seen, deadline);
+    sleepers_.fetch_sub(1);
+    if (is_set()) wake(kFanOut);
+  }
 
  private:
   static constexpr State kSet = 1;
   static constexpr State kNudge = 2;
   /// Sleepers that each thread wakes. A level of the tree costs one wake-up latency, or several futex calls.
   static constexpr int kFanOut = 6;
-  void wake(int threads) noexcept;
+
+  /// std::atomic::wait has no deadline and cannot wake a given number of threads, hence the futex.
+  void sleep_while_equal(State value, const Deadline& deadline) noexcept {
+    timespec until{};  // On CLOCK_MONOTONIC, which is Clock's.
+    if (deadline) {
+      const int64_t ns = std::chrono::nanoseconds(deadline->time_since_epoch()).count();
+      until = {ns / std::nano::den, ns % std::nano::den};
+    }
+    syscall(SYS_futex, &state_, FUTEX_WAIT_BITSET_PRIVATE, value, deadline ? &until : nullptr, nullptr,
+            FUTEX_BITSET_MATCH_ANY);
+  }
+  void wake(int threads) noexcept {
+    if (sleepers_.load() > 0) syscall(SYS_futex, &state_, FUTEX_WAKE_PRIVATE, threads);
+  }
 
   std::atomic<State> state_{0};
   std::atomic<int> sleepers_{0};

@@ -1,6 +1,8 @@
 // Memory that is charged to Pool::host.
 #pragma once
 
+#include <sys/sysinfo.h>
+
 #include <condition_variable>
 #include <cstddef>
 #include <functional>
@@ -41,7 +43,15 @@ class HostMemory {
 };
 
 /// Refuses at once a total that the budget or the machine cannot hold. Linux would grant it piece by piece.
-void require_room(const std::shared_ptr<Accounts>& accounts, Purpose purpose, size_t bytes);
+inline void require_room(const std::shared_ptr<Accounts>& accounts, Purpose purpose, size_t bytes) {
+  if (bytes > accounts->room(Pool::host)) {
+    const Charge refusal(accounts, Pool::host, purpose, bytes);
+  }
+  struct sysinfo machine {};
+  sysinfo(&machine);
+  const size_t total = (machine.totalram + machine.totalswap) * machine.mem_unit;
+  if (bytes > total) fail(Status::out_of_memory, bytes, " bytes are more than the host's ", total, " bytes of memory");
+}
 
 /// Makes a search that finds the budget taken by other searches wait for one of them, instead of failing.
 class ScratchGate {
@@ -71,7 +81,20 @@ class ScratchGate {
   explicit ScratchGate(std::shared_ptr<Accounts> accounts) : accounts_(std::move(accounts)) {}
 
   /// Leases `fit(room)` bytes. `fit` returns more than the room only if it cannot do with less.
-  Lease lease(const std::function<size_t(size_t)>& fit, const CallOptions& options);
+  Lease lease(const std::function<size_t(size_t)>& fit, const CallOptions& options) {
+    for (;;) {
+      options.check_deadline();
+      std::unique_lock lock(mutex_);
+      const size_t room = accounts_->room(Pool::host);
+      const size_t bytes = fit(room);
+      if (bytes <= room || leases_ == 0) return {*this, bytes};
+      if (const Deadline wake = options.next_poll(options.deadline)) {
+        returned_.wait_until(lock, *wake);
+      } else {
+        returned_.wait(lock);
+      }
+    }
+  }
 
  private:
   std::shared_ptr<Accounts> accounts_;
