@@ -38,6 +38,8 @@ int new_without_dimensions(FaissIndex** p_index, const Quantizer& encoder, bool 
   });
 }
 
+FaissIndex* cast_to(Family family, FaissIndex* index) { return is_a(family, index) ? index : nullptr; }
+
 size_t lists_of(Family family, const FaissIndex* index) {
   return guarded_value([&] { return static_cast<size_t>(unwrap_ivf(family, index).nlist()); });
 }
@@ -70,7 +72,7 @@ void set_own_fields(Family family, FaissIndex* index, int own_fields) {
 }  // namespace
 
 void faiss_IndexIVF_free(FaissIndexIVF* obj) { faiss_Index_free(obj); }
-FaissIndexIVF* faiss_IndexIVF_cast(FaissIndex* index) { return is_a(Family::ivf, index) ? index : nullptr; }
+FaissIndexIVF* faiss_IndexIVF_cast(FaissIndex* index) { return cast_to(Family::ivf, index); }
 size_t faiss_IndexIVF_nlist(const FaissIndexIVF* index) { return lists_of(Family::ivf, index); }
 size_t faiss_IndexIVF_nprobe(const FaissIndexIVF* index) { return probes_of(Family::ivf, index); }
 void faiss_IndexIVF_set_nprobe(FaissIndexIVF* index, size_t nprobe) { set_probes(Family::ivf, index, nprobe); }
@@ -94,9 +96,7 @@ int faiss_IndexIVFFlat_new_with_metric(FaissIndexIVFFlat** p_index, FaissIndex* 
 }
 
 void faiss_IndexIVFFlat_free(FaissIndexIVFFlat* obj) { faiss_Index_free(obj); }
-FaissIndexIVFFlat* faiss_IndexIVFFlat_cast(FaissIndex* index) {
-  return is_a(Family::ivf_flat, index) ? index : nullptr;
-}
+FaissIndexIVFFlat* faiss_IndexIVFFlat_cast(FaissIndex* index) { return cast_to(Family::ivf_flat, index); }
 size_t faiss_IndexIVFFlat_nlist(const FaissIndexIVFFlat* index) { return lists_of(Family::ivf_flat, index); }
 size_t faiss_IndexIVFFlat_nprobe(const FaissIndexIVFFlat* index) { return probes_of(Family::ivf_flat, index); }
 void faiss_IndexIVFFlat_set_nprobe(FaissIndexIVFFlat* index, size_t nprobe) {
@@ -128,7 +128,7 @@ int faiss_IndexIVFScalarQuantizer_new_with_metric(FaissIndexIVFScalarQuantizer**
 
 void faiss_IndexIVFScalarQuantizer_free(FaissIndexIVFScalarQuantizer* obj) { faiss_Index_free(obj); }
 FaissIndexIVFScalarQuantizer* faiss_IndexIVFScalarQuantizer_cast(FaissIndex* index) {
-  return is_a(Family::ivf_scalar, index) ? index : nullptr;
+  return cast_to(Family::ivf_scalar, index);
 }
 size_t faiss_IndexIVFScalarQuantizer_nlist(const FaissIndexIVFScalarQuantizer* index) {
   return lists_of(Family::ivf_scalar, index);
@@ -157,9 +157,7 @@ int faiss_IndexScalarQuantizer_new_with(FaissIndexScalarQuantizer** p_index, idx
 }
 
 void faiss_IndexScalarQuantizer_free(FaissIndexScalarQuantizer* obj) { faiss_Index_free(obj); }
-FaissIndexScalarQuantizer* faiss_IndexScalarQuantizer_cast(FaissIndex* index) {
-  return is_a(Family::scalar, index) ? index : nullptr;
-}
+FaissIndexScalarQuantizer* faiss_IndexScalarQuantizer_cast(FaissIndex* index) { return cast_to(Family::scalar, index); }
 
 int faiss_IndexIVFFlat_new(FaissIndexIVFFlat** p_index) {
   return new_without_dimensions(p_index, Quantizer::floats(0), true);

@@ -13,25 +13,24 @@ using namespace nearside::c_api;
 namespace {
 
 /// With no `device`, where the environment says.
-void new_index(FaissIndex** p_index, int d, const char* description, FaissMetricType metric, std::optional<int> device,
-               const FaissGpuResourcesProvider* resources) {
-  FaissIndex*& out = pointee(p_index, "p_index");
+IndexHandle* new_index(int d, const char* description, FaissMetricType metric, std::optional<int> device,
+                       const FaissGpuResourcesProvider* resources) {
   const int dim = checked_dim(d);
   const Recipe recipe = parse_description(&pointee(description, "description"), dim);
   const Metric measure = checked_metric(metric);
   const std::shared_ptr<Backend> backend = device ? make_backend(*device, resources) : default_backend();
-  out = new_index_handle(placed_on(device.value_or(NEARSIDE_DEVICE_AUTO), make_index(recipe, backend, measure)));
+  return new IndexHandle(placed_on(device.value_or(NEARSIDE_DEVICE_AUTO), make_index(recipe, backend, measure)));
 }
 
 }  // namespace
 
 int faiss_index_factory(FaissIndex** p_index, int d, const char* description, FaissMetricType metric) {
-  return guarded([&] { new_index(p_index, d, description, metric, std::nullopt, nullptr); });
+  return construct(p_index, "p_index", [&] { return new_index(d, description, metric, std::nullopt, nullptr); });
 }
 
 nearside_status nearside_index_new(FaissIndex** p_index, int d, const char* description, FaissMetricType metric,
                                    int device, FaissGpuResourcesProvider* resources) {
-  return guarded_status([&] { new_index(p_index, d, description, metric, device, resources); });
+  return construct_status(p_index, "p_index", [&] { return new_index(d, description, metric, device, resources); });
 }
 
 nearside_status nearside_index_copy(FaissIndex** p_index, const FaissIndex* source, int device,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <memory>
 #include <vector>
 
@@ -28,7 +29,16 @@ class CallerArrays {
   CallerArrays(const CallerArrays&) = delete;
   CallerArrays& operator=(const CallerArrays&) = delete;
   /// After a failed call, still orders the caller's streams after whatever it queued.
-  ~CallerArrays();
+  ~CallerArrays() {
+    if (!begun_) return;
+    for (const GpuOrdering& each : gpus_) {
+      try {
+        if (each.wait_after) each.order->wait({});
+        if (each.in_stream) each.order->end();
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the call's own failure is the one to report.
+      }
+    }
+  }
 
   /// Each returns the pointer that the call should use for `count` elements. Null stays null.
   template <typename T>
@@ -68,11 +78,35 @@ class CallerArrays {
     for (const GpuOrdering& each : gpus_) each.order->hand_over();
   }
   /// Orders the call after the caller's queued work, and copies staged inputs to the host.
-  void begin();
+  void begin() {
+    for (const GpuOrdering& each : gpus_) {
+      each.order->begin();
+      if (each.wait_before) each.order->wait(options_);
+    }
+    for (const StagedArray& each : staged_) {
+      for (size_t done = 0; each.use == Use::input && done < each.bytes; done += kStagingChunkBytes) {
+        options_.check_deadline();
+        each.order->copy(&each.copy[done], static_cast<const std::byte*>(each.array) + done,
+                         std::min(kStagingChunkBytes, each.bytes - done));
+      }
+    }
+    begun_ = true;
+  }
   /// Copies staged outputs back, and orders the caller's later work after the call.
-  void finish();
+  void finish() {
+    for (const StagedArray& each : staged_) {
+      if (each.use == Use::output) each.order->copy(each.array, each.copy.get(), each.bytes);
+    }
+    for (const GpuOrdering& each : gpus_) {
+      if (each.wait_after) each.order->wait({});
+      if (each.in_stream) each.order->end();
+    }
+    begun_ = false;
+  }
 
  private:
+  /// A copy to pageable memory moves this much in about 10 ms, after which the deadline is checked.
+  static constexpr size_t kStagingChunkBytes = size_t{64} << 20;
   enum class Use { input, output };
   /// The stream synchronisation that the call needs on one GPU.
   struct GpuOrdering {
@@ -90,8 +124,28 @@ class CallerArrays {
     std::unique_ptr<std::byte[]> copy;
   };
 
-  void* register_array(void* array, size_t bytes, Use use);
-  GpuOrdering& ordering_for(int device);
+  void* register_array(void* array, size_t bytes, Use use) {
+    if (memory_ == nullptr || array == nullptr || bytes == 0) return array;
+    const Location location = memory_->locate(array, device_);
+    if (location.kind == Location::Kind::host) return array;
+    const bool on_gpu = device_ != Backend::kCpu;
+    GpuOrdering& owner = ordering_for(on_gpu && location.kind != Location::Kind::device ? device_ : location.device);
+    if (location.kind != Location::Kind::pinned && owner.device == device_) {
+      owner.in_stream = true;
+      // A caller who names no stream has no reason to wait for one before the host overwrites an input.
+      owner.wait_after |= location.kind == Location::Kind::managed && (use == Use::output || !options_.stream);
+      return array;
+    }
+    owner.wait_before = true;
+    if (location.kind == Location::Kind::pinned) return array;
+    staged_.push_back({array, bytes, use, owner.order.get(), std::make_unique_for_overwrite<std::byte[]>(bytes)});
+    return staged_.back().copy.get();
+  }
+  GpuOrdering& ordering_for(int device) {
+    const auto known = std::ranges::find(gpus_, device, &GpuOrdering::device);
+    return known != gpus_.end() ? *known
+                                : gpus_.emplace_back(GpuOrdering{device, memory_->order(device, options_.stream)});
+  }
   bool is_in_stream() const { return std::ranges::any_of(gpus_, &GpuOrdering::in_stream); }
   CallOptions options() const {
     CallOptions options = options_;

@@ -10,9 +10,8 @@
 
 #include <cfloat>
 #include <cstdint>
-#include <cstring>
 
-#include "core/base/rows.hpp"
+#include "core/base/float_bits.hpp"
 
 namespace nearside {
 
@@ -24,16 +23,12 @@ inline constexpr Key kNoKey = ~Key{0};
 
 /// Maps floats to integers of the same order.
 NEARSIDE_ANYWHERE inline uint32_t ordered_bits(float value) {
-  uint32_t bits = 0;
-  memcpy(&bits, &value, sizeof bits);
+  const uint32_t bits = bits_of(value);
   return (bits >> 31) != 0 ? ~bits : bits | 0x80000000U;
 }
 
 NEARSIDE_ANYWHERE inline float from_ordered_bits(uint32_t ordered) {
-  const uint32_t bits = (ordered >> 31) != 0 ? ordered & 0x7FFFFFFFU : ~ordered;
-  float value = 0;
-  memcpy(&value, &bits, sizeof value);
-  return value;
+  return float_of((ordered >> 31) != 0 ? ordered & 0x7FFFFFFFU : ~ordered);
 }
 
 /// Lower costs are better. Both zeros are one cost, and an inner product that overflowed to NaN is the worst, infinity.

@@ -150,10 +150,6 @@ void BatchSelector::mark(IdView ids, std::span<uint32_t> words) const {
   });
 }
 
-SelectorPtr BitmapSelector::snapshot() const {
-  return std::make_shared<BitmapSelector>(std::vector<uint8_t>(bytes_.begin(), bytes_.end()));
-}
-
 void BitmapSelector::mark(IdView ids, std::span<uint32_t> words) const {
   if (bytes_.empty()) return;
   if (ids.values != nullptr)

@@ -73,7 +73,9 @@ class BitmapSelector final : public Selector {
   bool contains(int64_t id) const override {
     return id >= 0 && static_cast<size_t>(id / 8) < bytes_.size() && ((bytes_[id / 8] >> (id % 8)) & 1) != 0;
   }
-  SelectorPtr snapshot() const override;
+  SelectorPtr snapshot() const override {
+    return std::make_shared<BitmapSelector>(std::vector<uint8_t>(bytes_.begin(), bytes_.end()));
+  }
   void mark(IdView ids, std::span<uint32_t> words) const override;
 
  private:

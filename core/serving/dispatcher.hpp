@@ -23,9 +23,6 @@ using Completion = std::function<void(const std::exception_ptr&)>;
 /// nothing is queued, though perhaps on its own thread, which is why that thread is never joined.
 class Dispatcher {
  public:
-  Dispatcher() = default;
-  Dispatcher(const Dispatcher&) = delete;
-  Dispatcher& operator=(const Dispatcher&) = delete;
   ~Dispatcher();
 
   /// Throws busy if `queue_limit` searches are waiting. `done` is called if and only if this returns.
