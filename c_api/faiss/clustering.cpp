@@ -37,7 +37,31 @@ struct Clustering : HandleOf<Kind::clustering> {
   }
 
   void train(Index& index, idx_t n, const void* x, const Options& options);
-  KMeansRun run(const Index& index, const Rows& rows, const Ranks* ranks, const CallOptions& options) const;
+  KMeansRun run(const Index& index, const Rows& rows, const Ranks* ranks, const CallOptions& options) const {
+    const InUse mark = index.mark_in_use();  // A callback cannot free the index.
+    const int64_t total =
+        ranks != nullptr ? checked_count(ranks->totals<idx_t>({rows.count})[0], "the sum of n") : rows.count;
+    require(total >= clusters, ranks != nullptr ? "the sum of n" : "n", " is ", total, ", too few for ", clusters,
+            " centroids; give at least one vector for each, and better 40 or more");
+    // Each rank samples in proportion to its share of the vectors.
+    const double share = static_cast<double>(rows.count) / static_cast<double>(total);
+    const auto most =
+        static_cast<int64_t>(std::ceil(share * static_cast<double>(clusters * params.max_points_per_centroid)));
+    Backend& backend = *index.backend();
+    Random random(params.seed >= 0 ? params.seed : Clock::now().time_since_epoch().count());
+    CallerArrays arrays(backend, options);
+    const Rows vectors = arrays.input(rows);
+    std::optional<Sample> points;
+    arrays.run([&](const CallOptions& call) { points = Sample::draw(backend, vectors, most, random, call); });
+    const KMeansSettings settings{clusters,
+                                  params.niter,
+                                  index.metric(),
+                                  params.spherical != 0,
+                                  params.int_centroids != 0,
+                                  params.frozen_centroids != 0 && !centroids.empty(),
+                                  ranks};
+    return best_kmeans(backend, points.value().dense(), centroids, settings, params.nredo, random, options);
+  }
 
   int dim;
   int64_t clusters;
@@ -45,32 +69,6 @@ struct Clustering : HandleOf<Kind::clustering> {
   std::vector<float> centroids;
   std::vector<FaissClusteringIterationStats> rounds;
 };
-
-KMeansRun Clustering::run(const Index& index, const Rows& rows, const Ranks* ranks, const CallOptions& options) const {
-  const InUse mark = index.mark_in_use();  // A callback cannot free the index.
-  const int64_t total =
-      ranks != nullptr ? checked_count(ranks->totals<idx_t>({rows.count})[0], "the sum of n") : rows.count;
-  require(total >= clusters, ranks != nullptr ? "the sum of n" : "n", " is ", total, ", too few for ", clusters,
-          " centroids; give at least one vector for each, and better 40 or more");
-  // Each rank samples in proportion to its share of the vectors.
-  const double share = static_cast<double>(rows.count) / static_cast<double>(total);
-  const auto most =
-      static_cast<int64_t>(std::ceil(share * static_cast<double>(clusters * params.max_points_per_centroid)));
-  Backend& backend = *index.backend();
-  Random random(params.seed >= 0 ? params.seed : Clock::now().time_since_epoch().count());
-  CallerArrays arrays(backend, options);
-  const Rows vectors = arrays.input(rows);
-  std::optional<Sample> points;
-  arrays.run([&](const CallOptions& call) { points = Sample::draw(backend, vectors, most, random, call); });
-  const KMeansSettings settings{clusters,
-                                params.niter,
-                                index.metric(),
-                                params.spherical != 0,
-                                params.int_centroids != 0,
-                                params.frozen_centroids != 0 && !centroids.empty(),
-                                ranks};
-  return best_kmeans(backend, points.value().dense(), centroids, settings, params.nredo, random, options);
-}
 
 void Clustering::train(Index& index, idx_t n, const void* x, const Options& options) {
   require(index.dim() == dim, "index has ", index.dim(), " dimensions; it must have d = ", dim);

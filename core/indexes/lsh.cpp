@@ -1,6 +1,7 @@
 #include "core/indexes/lsh.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/backend/host_charge.hpp"
 #include "core/backend/host_copy.hpp"
