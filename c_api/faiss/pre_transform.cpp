@@ -10,11 +10,7 @@ using namespace nearside::c_api;
 
 namespace {
 
-IndexHandle& unwrap_pre_transform(const FaissIndex* index) {
-  auto& handle = unwrap<IndexHandle>(index, "index");
-  require(engine_as<PreTransform>(index) != nullptr, "index is not a PreTransform index");
-  return handle;
-}
+IndexHandle& unwrap_chain(const FaissIndex* index) { return unwrap_with_engine<PreTransform>(index, "a PreTransform"); }
 
 size_t count_transforms(const Index& index) {
   size_t count = 0;
@@ -46,33 +42,30 @@ void prepend(IndexHandle& handle, FaissVectorTransform* ltrans) {
 
 int faiss_IndexPreTransform_new_with_transform(FaissIndexPreTransform** p_index, FaissVectorTransform* ltrans,
                                                FaissIndex* index) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_index, "p_index");
+  return construct(p_index, "p_index", [&] {
     auto& inner = unwrap<IndexHandle>(index, "index");
     auto handle = std::make_unique<IndexHandle>(inner.index, inner);
     prepend(*handle, ltrans);
-    out = wrap<FaissIndex>(handle.release());
+    return handle.release();
   });
 }
 
 int faiss_IndexPreTransform_new_with(FaissIndexPreTransform** p_index, FaissIndex* index) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_index, "p_index");
+  return construct(p_index, "p_index", [&] {
     auto& inner = unwrap<IndexHandle>(index, "index");
-    out = wrap<FaissIndex>(new IndexHandle(index_of<PreTransform>(std::vector<Transform>(), inner.index), inner));
+    return new IndexHandle(index_of<PreTransform>(std::vector<Transform>(), inner.index), inner);
   });
 }
 
 int faiss_IndexPreTransform_new(FaissIndexPreTransform** p_index) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_index, "p_index");
+  return construct(p_index, "p_index", [&] {
     const auto inner = index_of<Flat>(default_backend(), 0, Metric::l2, Flat::Variant::plain);
-    out = new_index_handle(index_of<PreTransform>(std::vector<Transform>(), inner));
+    return new IndexHandle(index_of<PreTransform>(std::vector<Transform>(), inner));
   });
 }
 
 int faiss_IndexPreTransform_prepend_transform(FaissIndexPreTransform* index, FaissVectorTransform* ltrans) {
-  return guarded([&] { prepend(unwrap_pre_transform(index), ltrans); });
+  return guarded([&] { prepend(unwrap_chain(index), ltrans); });
 }
 
 void faiss_IndexPreTransform_free(FaissIndexPreTransform* obj) { faiss_Index_free(obj); }
@@ -82,13 +75,13 @@ FaissIndexPreTransform* faiss_IndexPreTransform_cast(FaissIndex* index) {
 }
 
 FaissIndex* faiss_IndexPreTransform_index(const FaissIndexPreTransform* index) {
-  return guarded_value([&] { return wrap<FaissIndex>(unwrap_pre_transform(index).inner); });
+  return guarded_value([&] { return wrap<FaissIndex>(unwrap_chain(index).inner); });
 }
 
 int faiss_IndexPreTransform_own_fields(const FaissIndexPreTransform* index) {
-  return guarded_value([&] { return unwrap_pre_transform(index).owns_inner.load(); });
+  return guarded_value([&] { return unwrap_chain(index).owns_inner.load(); });
 }
 
 void faiss_IndexPreTransform_set_own_fields(FaissIndexPreTransform* index, int own_fields) {
-  guarded([&] { unwrap_pre_transform(index).owns_inner = own_fields != 0; });
+  guarded([&] { unwrap_chain(index).owns_inner = own_fields != 0; });
 }

@@ -9,21 +9,27 @@
 #include <optional>
 #include <span>
 
-#include "c_api/support/handle.hpp"
+#include "c_api/support/handles.hpp"
 #include "core/backend/backend.hpp"
 #include "core/quantize/kmeans.hpp"
 #include "core/serving/filter.hpp"
-#include "core/serving/index.hpp"
 #include "faiss/c_api/Index_c.h"
 #include "nearside/search.h"
 
 namespace nearside::c_api {
 
-int checked_dim(idx_t d);
+/// Returns `value`, the argument called `name`, or throws unless it is from `least` to `most`.
+template <typename T>
+T checked_range(T value, std::type_identity_t<T> least, std::type_identity_t<T> most, const char* name) {
+  require(value >= least && value <= most, name, " is ", value, "; it must be from ", least, " to ", most);
+  return value;
+}
+
+inline int checked_dim(idx_t d) { return static_cast<int>(checked_range(d, 1, kMaxDim, "d")); }
+/// A number of vectors.
+inline int64_t checked_count(idx_t count, const char* name = "n") { return checked_range(count, 0, kMaxRows, name); }
+inline int64_t checked_k(idx_t k) { return checked_range(k, 1, kMaxK, "k"); }
 Metric checked_metric(FaissMetricType metric);
-/// A number of vectors, from 0 to kMaxRows.
-int64_t checked_count(idx_t count, const char* name = "n");
-int64_t checked_k(idx_t k);
 
 /// Refuses an array that is not empty and is null or misaligned. `count` is not negative.
 void require_array(const void* pointer, int64_t count, size_t alignment, const char* name);
@@ -65,15 +71,6 @@ template <typename Struct>
 std::optional<void*> stream_in(const Struct& given, const char* name) {
   require(given.use_stream != 0 || given.stream == nullptr, name, ".stream is set, but ", name, ".use_stream is 0");
   return given.use_stream != 0 ? std::optional(given.stream) : std::nullopt;
-}
-
-/// The body of a faiss_* constructor: checks the output called `name`, and then stores the new handle from `make`.
-template <typename Opaque, typename Make>
-int construct(Opaque** p_out, const char* name, Make make) noexcept {
-  return guarded([&] {
-    Opaque*& out = pointee(p_out, name);
-    out = wrap<Opaque>(make());
-  });
 }
 
 /// The body of an array getter with no status: outputs the span that `find` returns, or null and 0 if it throws.
@@ -119,7 +116,9 @@ class Options final : private Progress {
   Selection selection(idx_t n) const;
 
  private:
-  bool advance(const char* stage, int64_t done, int64_t total) const override;
+  bool advance(const char* stage, int64_t done, int64_t total) const override {
+    return given_.progress == nullptr || given_.progress(given_.progress_context, stage, done, total) == 0;
+  }
 
   nearside_call_options given_{};
   std::optional<Interrupt> interrupt_;
