@@ -39,15 +39,6 @@ class Mirrored : public CowArray<T> {
              eager);
   }
 
-  /// Frees the pages of the versions that replicas had before. A writer that changes many pages calls it, so that
-  /// searches do not have to.
-  void free_old_versions() {
-    if (!pool_) return;
-    std::vector<CowArray<T>> old;
-    if (const std::unique_lock lock(pool_->mutex, std::try_to_lock); lock) old.swap(pool_->replaced);
-    pool_->has_collector = true;
-  }
-
   /// `outlives_call` says that queued kernels may read it after the pointer is gone.
   Resident resident(bool outlives_call) const {
     if (this->size() == 0) return nullptr;
@@ -131,7 +122,6 @@ class Mirrored : public CowArray<T> {
         backend->patch(patches);
       }
       replica.contents = version;
-      if (has_collector && replaced.size() < kMaxReplicas) replaced.push_back(old);
     }
 
     const std::shared_ptr<Backend> backend;
@@ -140,8 +130,6 @@ class Mirrored : public CowArray<T> {
     std::mutex mutex;
     std::condition_variable released;
     std::list<Replica> replicas;
-    std::vector<CowArray<T>> replaced;
-    std::atomic<bool> has_collector = false;
   };
 
   std::shared_ptr<Pool> pool_;

@@ -130,9 +130,11 @@ struct Lists {
   StoreView centroids;  ///< Its slots are the numbers of the lists.
 };
 
+/// Of rows that lie within one page at each end.
 struct Move {
   uint32_t from;
   uint32_t to;
+  uint32_t count = 1;
 };
 
 /// What to read from some slots. Each is dense, and may be null. All are in host memory, or else the vectors alone in
@@ -177,7 +179,7 @@ struct Encoding {
 /// Writes to slots that no search reads, in the order of these members.
 struct Placement {
   std::span<const Patch> patches = {};  ///< They open the new pages.
-  std::span<const Move> moves = {};     ///< Each copies a row from one slot to another.
+  std::span<const Move> moves = {};     ///< Each copies rows from some slots to others.
   const uint8_t* codes = nullptr;       ///< Dense, one for each of `slots`.
   std::span<const uint32_t> slots = {};
   std::span<const uint32_t> keys = {};

@@ -257,7 +257,7 @@ void ListStore::permute_keys(std::span<const int64_t> keys) {
 void ListStore::apply(const ListTable::Edits& edits) {
   if (edits.moves.empty()) return;
   with_pages([&](const Lists& lists) { backend().lists().place(lists, {edits.patches, edits.moves}, {}); });
-  merged_ += std::ssize(edits.moves);
+  for (const Move& move : edits.moves) merged_ += move.count;
 }
 
 bool ListStore::merge(MergeGoal goal) {

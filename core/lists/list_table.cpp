@@ -48,10 +48,11 @@ size_t directory_for(uint32_t lists, size_t pages) { return directory_capacity(p
 ListTable::ListTable(const std::shared_ptr<Backend>& backend, uint32_t lists, size_t page_bytes)
     : backend_(backend),
       charge_(std::make_shared<Charge>(charge_host(backend, Purpose::rows, lists * kHostBytesPerList))),
-      pool_(backend, page_bytes) {
+      pool_(backend, page_bytes),
+      shrunk_at_(std::make_shared<std::vector<uint64_t>>(lists)) {
   heads_.allocate(backend, lists, Purpose::rows);
   heads_.resize(lists);
-  info_.resize(lists);
+  rooms_.resize(lists);
 }
 
 Footprint ListTable::footprint(uint32_t lists, size_t page_bytes, int64_t rows) {
@@ -131,8 +132,9 @@ void ListTable::clear() {
   static_cast<CowArray<ListHead>&>(heads_) = CowArray<ListHead>();
   heads_.resize(lists);
   directory_ = {};
-  info_ = CowArray<ListInfo>();
-  info_.resize(lists);
+  rooms_ = CowArray<uint32_t>();
+  shrunk_at_ = std::make_shared<std::vector<uint64_t>>(lists);
+  rooms_.resize(lists);
   holes_ = CowArray<Place>();
   dead_ = 0;
   census_ = {};
@@ -155,13 +157,22 @@ uint32_t ListTable::open_page(uint32_t list, Edits& edits) {
 }
 
 void ListTable::copy_page(Place place, Edits& edits) {
+  std::array<uint32_t, kPageRows> sources{};
+  std::iota(sources.begin(), sources.end(), entry(place).page * kPageRows);
+  copy_page(place, sources, edits);
+}
+
+void ListTable::copy_page(Place place, std::span<const uint32_t> sources, Edits& edits) {
   const uint32_t page = open_page(place.list, edits);
-  const uint32_t old = std::exchange(edit_entry(place).page, page);
+  pool_.retire(std::exchange(edit_entry(place).page, page));
   const uint32_t count = std::min(rows(place.list) - place.row / kPageRows * kPageRows, kPageRows);
-  edits.moves.resize(edits.moves.size() + count);
-  const std::span moves = std::span(edits.moves).last(count);
-  for (uint32_t row = 0; row < count; ++row) moves[row] = {old * kPageRows + row, page * kPageRows + row};
-  pool_.retire(old);
+  for (uint32_t row = 0; row < count; ++row) {
+    if (row > 0 && sources[row] == sources[row - 1] + 1 && sources[row] % kPageRows != 0) {
+      ++edits.moves.back().count;
+    } else {
+      edits.moves.push_back({sources[row], page * kPageRows + row});
+    }
+  }
 }
 
 void ListTable::make_room(std::span<const Place> ends) {
@@ -172,9 +183,9 @@ void ListTable::make_room(std::span<const Place> ends) {
     directory_.resize(first + room);
     directory_.fill(first, entries.size(), [&](size_t i) { return entries[i - first]; });
     heads_.edit(list).first = static_cast<uint32_t>(first);
-    info_.edit(list).room = room;
+    rooms_.edit(list) = room;
   };
-  const auto is_cramped = [&](const Place& end) { return pages_for(end.row) > info_[end.list].room; };
+  const auto is_cramped = [&](const Place& end) { return pages_for(end.row) > rooms_[end.list]; };
   size_t size = directory_.size();
   for (const Place& end : ends) size += is_cramped(end) ? room_for(pages_for(end.row)) : 0;
   if (size <= directory_.capacity()) {
@@ -191,7 +202,7 @@ void ListTable::make_room(std::span<const Place> ends) {
   directory_.reserve(backend_, directory_capacity(std::reduce(rooms.begin(), rooms.end(), size_t{0}), count()),
                      Purpose::rows, /*ahead=*/false);
   for (uint32_t list = 0; list < count(); ++list) {
-    if (rooms[list] + info_[list].room > 0) move_run(old, list, rooms[list]);
+    if (rooms[list] + rooms_[list] > 0) move_run(old, list, rooms[list]);
   }
 }
 
@@ -212,7 +223,7 @@ std::vector<uint32_t> ListTable::Appender::append(std::span<const int64_t> lists
       touched_.push_back(list);
       end.planned = end.rows = table_.rows(list);
       if (end.rows % kPageRows != 0) end.page = table_.entry({list, end.rows}).page;
-      if (end.rows % kPageRows != 0 && table_.info_[list].shrunk_at > oldest_reader) still_read.push_back(list);
+      if (end.rows % kPageRows != 0 && (*table_.shrunk_at_)[list] > oldest_reader) still_read.push_back(list);
     }
     opened += end.planned++ % kPageRows == 0 ? 1 : 0;
   }
@@ -220,7 +231,7 @@ std::vector<uint32_t> ListTable::Appender::append(std::span<const int64_t> lists
   table_.cover_pool(/*ahead=*/true);
   for (const uint32_t list : still_read) {
     table_.copy_page({list, tail(list).rows}, edits);
-    table_.info_.edit(list).shrunk_at = 0;
+
     tail(list).page = table_.entry({list, tail(list).rows}).page;
   }
   std::vector<uint32_t> slots(lists.size());
@@ -241,8 +252,6 @@ void ListTable::Appender::finish() {
   table_.make_room(ends);
   for (const auto& [first, page] : opened_) table_.edit_entry(first) = {page, ~0U};
   for (const Place& end : ends) table_.set_rows(end.list, end.row);
-  table_.heads_.free_old_versions();
-  table_.directory_.free_old_versions();
 }
 
 void ListTable::kill(std::vector<Place> places) {
@@ -264,15 +273,15 @@ bool ListTable::fill_holes(bool patient, Edits& edits, std::vector<Relocation>& 
   const size_t max_copies =
       pool_.offer(std::min(holes_.size(), ceil_div(2 * kMergePieceBytes, pool_.block_bytes())), patient);
   cover_pool(/*ahead=*/true);
-  const auto drop_last = [&](uint32_t list) {
+  const auto drop_last = [&](uint32_t list, bool live) {
     const Place last{list, rows(list) - 1};
-    if (!is_live(last)) edit_entry(last).live |= 1U << last.row % kPageRows;
+    if (!live) edit_entry(last).live |= 1U << last.row % kPageRows;
     if (last.row % kPageRows == 0) {
       pool_.retire(entry(last).page);
       copies.erase(last);
     }
     set_rows(list, last.row);
-    info_.edit(list).shrunk_at = pool_.version();
+    (*shrunk_at_)[list] = pool_.version();
     --dead_;
   };
 
@@ -281,31 +290,34 @@ bool ListTable::fill_holes(bool patient, Edits& edits, std::vector<Relocation>& 
   for (; left > 0 && holes_.size() - left < kPieceHoles; --left) {
     const Place hole = holes_[left - 1];
     if (hole.row >= rows(hole.list) || is_live(hole)) continue;
-    while (hole.row < rows(hole.list) && !is_live({hole.list, rows(hole.list) - 1})) drop_last(hole.list);
-    if (hole.row >= rows(hole.list)) continue;
-    if (!copies.contains(page_of(hole))) {
-      if (copies.size() >= max_copies) break;
-      Copy& copy = copies[page_of(hole)] = {entry(hole).page, {}};
-      std::iota(copy.sources.begin(), copy.sources.end(), copy.old_page * kPageRows);
-    }
+    while (hole.row < rows(hole.list) && !is_live({hole.list, rows(hole.list) - 1}))
+      drop_last(hole.list, /*live=*/false);
     const Place last{hole.list, rows(hole.list) - 1};
+    if (hole.row >= last.row + 1) continue;
+    const auto [copy, is_new] = copies.try_emplace(page_of(hole));
+    if (is_new && copies.size() > max_copies) {
+      copies.erase(copy);
+      break;
+    }
+    DirectoryEntry& own = edit_entry(hole);
+    if (is_new) {
+      copy->second.old_page = own.page;
+      std::iota(copy->second.sources.begin(), copy->second.sources.end(), own.page * kPageRows);
+    }
     const auto copied = copies.find(page_of(last));
-    copies[page_of(hole)].sources[hole.row % kPageRows] =
+    copy->second.sources[hole.row % kPageRows] =
         copied != copies.end() ? copied->second.sources[last.row % kPageRows] : slot(last);
-    edit_entry(hole).live |= 1U << hole.row % kPageRows;
-    drop_last(hole.list);
+    own.live |= 1U << hole.row % kPageRows;
+    drop_last(hole.list, /*live=*/true);
   }
   const bool progressed = left < holes_.size() || dead_ < dead_before;
   dead_ > 0 ? holes_.resize(left) : static_cast<void>(holes_ = CowArray<Place>());
 
-  edits.moves.reserve(edits.moves.size() + copies.size() * kPageRows);
   for (const auto& [first, copy] : copies) {
-    const size_t start = edits.moves.size();
-    copy_page(first, edits);
-    for (uint32_t row = 0; start + row < edits.moves.size(); ++row) {
-      uint32_t& from = edits.moves[start + row].from;
-      if (std::exchange(from, copy.sources[row]) != copy.sources[row])
-        relocations.push_back({from, {first.list, first.row + row}});
+    copy_page(first, copy.sources, edits);
+    for (uint32_t row = 0, count = std::min(rows(first.list) - first.row, kPageRows); row < count; ++row) {
+      if (copy.sources[row] != copy.old_page * kPageRows + row)
+        relocations.push_back({copy.sources[row], {first.list, first.row + row}});
     }
   }
   return progressed;
@@ -314,7 +326,7 @@ bool ListTable::fill_holes(bool patient, Edits& edits, std::vector<Relocation>& 
 bool ListTable::give_back_memory(Edits& edits) {
   const uint32_t end = pool_.trimmed_capacity();
   if (end == pool_.capacity()) return false;
-  const size_t max_moves = kPageRows * ceil_div(4 * kMergePieceBytes, pool_.block_bytes());
+  const size_t max_moves = ceil_div(4 * kMergePieceBytes, pool_.block_bytes());
   for (uint32_t list = 0; list < count(); ++list) {
     for (uint32_t row = 0; row < rows(list); row += kPageRows) {
       if (entry({list, row}).page < end) continue;

@@ -70,11 +70,6 @@ class ListTable {
   void renumber(const std::function<void(std::span<uint32_t>)>& renumber);
 
  private:
-  struct ListInfo {
-    uint32_t room = 0;       ///< Entries of the directory.
-    uint64_t shrunk_at = 0;  ///< The version in which it last lost a row. Older ones still read past its end.
-  };
-
   DirectoryEntry& edit_entry(Place place) { return directory_.edit(heads_[place.list].first + place.row / kPageRows); }
   void set_rows(uint32_t list, uint32_t rows);
   /// Sees that the page table and the keys have room for every page of the pool.
@@ -83,6 +78,8 @@ class ListTable {
   uint32_t open_page(uint32_t list, Edits& edits);
   /// Gives a list a copy of the page that holds `place`.
   void copy_page(Place place, Edits& edits);
+  /// The same, with the rows of other slots in some of its own.
+  void copy_page(Place place, std::span<const uint32_t> sources, Edits& edits);
   /// Sees that each list has room for the pages of the rows that are given beside it.
   void make_room(std::span<const Place> ends);
 
@@ -94,7 +91,10 @@ class ListTable {
   size_t entries_ = 0;  ///< The pages that those two may be written for.
   Mirrored<ListHead> heads_;
   Mirrored<DirectoryEntry> directory_;
-  CowArray<ListInfo> info_;
+  CowArray<uint32_t> rooms_;  ///< Each list's entries of the directory.
+  /// The version in which each list last lost a row. Older ones still read past its end. Only the original uses it, and
+  /// after a rollback it merely makes an add copy a page that it need not.
+  std::shared_ptr<std::vector<uint64_t>> shrunk_at_;
   CowArray<Place> holes_;  ///< The next to fill is last. Some may be gone.
   int64_t dead_ = 0;
   std::array<uint32_t, 256> census_{};  ///< How many lists have about each number of pages.

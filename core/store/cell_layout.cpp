@@ -134,15 +134,21 @@ bool pays(std::span<const Cluster> clusters, size_t sampled) {
 
 }  // namespace
 
-uint32_t CellLayout::bin_of(const CellChoice& choice) const {
-  if (choice.cell > 0) return kRootBins + std::min(choice.cell, cells() - 1);
-  const auto octaves = [](float ratio) {  // At least 1, so this is its exponent.
-    return std::min(((std::bit_cast<uint32_t>(ratio) >> 23) - 127) / 2 + 1, kRootBins / 2 - 1);
-  };
-  if (choice.distance > kTypicalHigh * typical()) return octaves(choice.distance / (kTypicalHigh * typical()));
-  if (choice.distance < kTypicalLow * typical())
-    return kRootBins / 2 + octaves(kTypicalLow * typical() / choice.distance);
-  return 0;
+void CellLayout::find_bins(std::span<const CellChoice> choices, std::span<uint32_t> bins) const {
+  // The bits of a float are nearly its logarithm. A factor of 2 in distance is 2 in the exponent of its square.
+  constexpr int kOctaveBits = 24;
+  const auto low = std::bit_cast<uint32_t>(kTypicalLow * typical());
+  const auto high = std::bit_cast<uint32_t>(kTypicalHigh * typical());
+  const uint32_t last_cell = cells() - 1;
+  std::ranges::transform(choices, bins.begin(), [=](const CellChoice& choice) {
+    const auto bits = std::bit_cast<uint32_t>(choice.distance);
+    const uint32_t longer =
+        std::min(((bits - high) >> kOctaveBits) + 1, kRootBins / 2 - 1) * static_cast<uint32_t>(bits > high);
+    const uint32_t shorter =
+        std::min(((low - bits) >> kOctaveBits) + kRootBins / 2, kRootBins - 1) * static_cast<uint32_t>(bits < low);
+    const auto in_cell = static_cast<uint32_t>(choice.cell > 0);
+    return in_cell * (kRootBins + std::min(choice.cell, last_cell)) + (1 - in_cell) * (longer + shorter);
+  });
 }
 
 bool CellLayout::needs_sorting(float norm) const {

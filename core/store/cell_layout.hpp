@@ -52,7 +52,7 @@ class CellLayout {
   CellTable table() const { return {values_.data(), cells(), pitch_}; }
 
   static uint32_t cell_of(uint32_t bin) { return bin < kRootBins ? 0 : bin - kRootBins; }
-  uint32_t bin_of(const CellChoice& choice) const;
+  void find_bins(std::span<const CellChoice> choices, std::span<uint32_t> bins) const;
   /// Whether new rows, the farthest of which is `norm` from the root's centre, may belong in other bins than 0.
   bool needs_sorting(float norm) const;
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include <cstring>
 #include "core/backend/host_charge.hpp"
 #include "core/base/metrics.hpp"
 #include "core/store/tile_store.hpp"
@@ -13,6 +14,9 @@ namespace {
 constexpr int64_t kMinSortedRows = 4096;
 /// A survey follows each time that one row in this many is new.
 constexpr int64_t kSurveyShare = 8;
+/// After one that found nothing, a small store waits for half its rows, up to this many, since a survey would cost it
+/// more than the adds.
+constexpr int64_t kQuietRows = 65'536;
 constexpr int64_t kRowsPerSampled = 8;
 constexpr int64_t kMaxSampledRows = 8192;  // This finds a cluster of a thousandth of the rows.
 constexpr int64_t kMaxSampledBytes = int64_t{32} << 20;
@@ -25,6 +29,24 @@ struct TileStore::SortedRows {
   std::vector<const float*> addresses;
   std::vector<uint32_t> keys;
   std::vector<uint32_t> bins;
+
+  explicit SortedRows(size_t most_tiles) {
+    addresses.reserve(most_tiles * kTileRows);
+    keys.reserve(most_tiles * kTileRows);
+    bins.reserve(most_tiles * kTileRows);
+  }
+  void resize(size_t rows, uint32_t bin) {
+    addresses.resize(rows);
+    keys.resize(rows);
+    bins.resize(rows, bin);
+  }
+  /// Moves `count` rows back to an earlier place.
+  void shift(size_t from, size_t to, size_t count) {
+    const auto move = [&](auto& all) { std::memmove(all.data() + to, all.data() + from, count * sizeof all[0]); };
+    move(addresses);
+    move(keys);
+    move(bins);
+  }
 };
 
 bool TileStore::may_sort() const {
@@ -32,7 +54,7 @@ bool TileStore::may_sort() const {
 }
 
 void TileStore::survey() {
-  rows_until_survey_ = size() / kSurveyShare;
+  rows_until_survey_ = std::max(size() / kSurveyShare, std::min(size() / 2, kQuietRows));
   const auto row_bytes = static_cast<int64_t>(geometry_.row_bytes());
   const int64_t count = std::min({size() / kRowsPerSampled, kMaxSampledRows, kMaxSampledBytes / row_bytes});
   const auto bytes = static_cast<size_t>(count * row_bytes);
@@ -75,6 +97,7 @@ void TileStore::survey() {
   for (size_t tile = 0; tile < tiles_.size() && outside_root_ > 0; ++tile) occupied[tile_cells_[tile]] = true;
   std::optional<CellLayout> more = layout_->host.with_more_cells(neighbours, occupied);
   if (!more) return;
+  rows_until_survey_ = size() / kSurveyShare;
   set_layout(std::move(*more));
   reserve_tables(slots_, keys_, /*ahead=*/false);
   for (size_t tile = 0; tile < tiles_.size(); ++tile) set_unsorted(tile, true);
@@ -91,12 +114,14 @@ void TileStore::collect_rows(size_t tile, SortedRows& rows) const {
   key_offsets_.read(tile * kTileRows, std::span(offsets).first(written_rows(tile)));
   const auto live = live_words(tile);
   const float* first = tiles_[tile].rows;
+  size_t count = rows.keys.size();
+  rows.resize(count + kTileRows, blocks_[tile].bin);
   for (uint32_t row = 0; row < kTileRows; ++row) {
-    if (!has_position(live.data(), row)) continue;
-    rows.addresses.push_back(first + size_t{row} * geometry_.pitch);
-    rows.keys.push_back(static_cast<uint32_t>(tile * kTileRows) + row + offsets[row]);
+    rows.addresses[count] = first + size_t{row} * geometry_.pitch;
+    rows.keys[count] = static_cast<uint32_t>(tile * kTileRows) + row + offsets[row];
+    count += has_position(live.data(), row) ? 1 : 0;
   }
-  rows.bins.resize(rows.keys.size(), blocks_[tile].bin);
+  rows.resize(count, 0);
   rows.tiles.push_back(tile);
 }
 
@@ -113,41 +138,42 @@ bool TileStore::sort_rows() {
 
   // New tiles are the last. One that is not full always takes part, so that all are full afterwards.
   const size_t full_tiles = slots_ / kTileRows;
-  SortedRows seen;
+  SortedRows rows(std::min<size_t>(piece, unsorted_) + layout.cells() + 8);
   std::vector<size_t> ends{0};
-  for (size_t tile = tiles_.size(), left = unsorted_; tile-- > 0 && left > 0 && seen.tiles.size() < piece;) {
+  for (size_t tile = tiles_.size(), left = unsorted_; tile-- > 0 && left > 0 && rows.tiles.size() < piece;) {
     left -= blocks_[tile].unsorted ? 1 : 0;
     if (!blocks_[tile].unsorted && tile < full_tiles) continue;
-    collect_rows(tile, seen);
-    ends.push_back(seen.keys.size());
+    collect_rows(tile, rows);
+    ends.push_back(rows.keys.size());
   }
-  std::vector<CellChoice> choices(seen.keys.size());
+  std::vector<CellChoice> choices(rows.keys.size());
   if (!choices.empty())
-    backend_->tiles().place(seen.addresses, {layout_->memory->as<float>(), layout.cells(), geometry_.pitch}, choices);
-  std::ranges::transform(choices, seen.bins.begin(), [&](const CellChoice& choice) { return layout.bin_of(choice); });
+    backend_->tiles().place(rows.addresses, {layout_->memory->as<float>(), layout.cells(), geometry_.pitch}, choices);
+  layout.find_bins(choices, rows.bins);
 
-  SortedRows moving;
-  std::vector<bool> touched(CellLayout::kBins);
-  for (size_t i = 0; i < seen.tiles.size(); ++i) {
-    const size_t tile = seen.tiles[i];
-    const auto own = [&](const auto& all) { return std::span(all).subspan(ends[i], ends[i + 1] - ends[i]); };
-    if (tile < full_tiles && std::ranges::count(own(seen.bins), blocks_[tile].bin) == std::ssize(own(seen.bins))) {
-      set_unsorted(tile, false);
+  // A tile whose rows are all in their bin stays as it is.
+  const std::vector<size_t> seen = std::exchange(rows.tiles, {});
+  size_t moving = 0;
+  for (size_t i = 0; i < seen.size(); ++i) {
+    const auto bins = std::span(rows.bins).subspan(ends[i], ends[i + 1] - ends[i]);
+    if (seen[i] < full_tiles && std::ranges::count(bins, blocks_[seen[i]].bin) == std::ssize(bins)) {
+      set_unsorted(seen[i], false);
       continue;
     }
-    moving.tiles.push_back(tile);
-    std::ranges::copy(own(seen.addresses), std::back_inserter(moving.addresses));
-    std::ranges::copy(own(seen.keys), std::back_inserter(moving.keys));
-    std::ranges::copy(own(seen.bins), std::back_inserter(moving.bins));
+    rows.tiles.push_back(seen[i]);
+    if (moving < ends[i]) rows.shift(ends[i], moving, bins.size());
+    moving += bins.size();
   }
-  if (moving.tiles.empty() || moving.tiles.back() == full_tiles) return true;
-  for (const uint32_t bin : moving.bins) touched[bin] = true;
+  rows.resize(moving, 0);
+  if (rows.tiles.empty() || rows.tiles.back() == full_tiles) return true;
+  std::array<bool, CellLayout::kBins> touched{};
+  for (const uint32_t bin : rows.bins) touched[bin] = true;
   for (uint32_t bin = 0; bin < CellLayout::kBins; ++bin) {
-    if (touched[bin] && padded_[bin] > 0 && std::ranges::count(moving.tiles, padded_[bin] - 1) == 0)
-      collect_rows(padded_[bin] - 1, moving);
+    if (touched[bin] && padded_[bin] > 0 && std::ranges::count(rows.tiles, padded_[bin] - 1) == 0)
+      collect_rows(padded_[bin] - 1, rows);
   }
-  if (moving.tiles.size() + std::ranges::count(touched, true) > affordable) return false;
-  replace_tiles(moving);
+  if (rows.tiles.size() + std::ranges::count(touched, true) > affordable) return false;
+  replace_tiles(rows);
   if (!wants_sorting()) upload_keys();
   return true;
 }

@@ -30,14 +30,15 @@ std::optional<size_t> find_outside(const ValueRange& range, const Dense& x) {
 }
 
 void move_rows(const ListsView& view, std::span<const Move> moves) {
-  for_each_index(std::ssize(moves), items_per_task(view.quantizer.dim), [&](int64_t i) {
-    const auto [old_slot, slot] = moves[i];
+  for_each_index(std::ssize(moves), items_per_task(int64_t{kPageRows} * view.quantizer.dim), [&](int64_t i) {
+    const auto [old_slot, slot, count] = moves[i];
     Page& from = view.pages[old_slot / kPageRows];
     Page& to = view.pages[slot / kPageRows];
-    std::copy_n(view.code(from, old_slot % kPageRows), view.quantizer.stored_bytes(), view.code(to, slot % kPageRows));
-    view.keys[slot] = view.keys[old_slot];
+    std::copy_n(view.code(from, old_slot % kPageRows), count * view.quantizer.stored_bytes(),
+                view.code(to, slot % kPageRows));
+    std::copy_n(view.keys + old_slot, count, view.keys + slot);
     if (view.metric == Metric::l2)
-      ListsView::biases(to)[slot % kPageRows] = ListsView::biases(from)[old_slot % kPageRows];
+      std::copy_n(ListsView::biases(from) + old_slot % kPageRows, count, ListsView::biases(to) + slot % kPageRows);
     raise(to.radius, std::atomic_ref(from.radius));
   });
 }

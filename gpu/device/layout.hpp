@@ -56,6 +56,7 @@ NEARSIDE_ANYWHERE constexpr int row_of_slot(int slot) { return slot % 8 / 2 * 32
 enum class QueryKind : int {
   ordinary,
   too_large,   ///< The bound could overflow, so every row is scored.
+  zero,        ///< Its inner product with every row is 0, so every row is scored.
   not_finite,  ///< Finds nothing. The queries that pad a query_tile are of this kind too.
 };
 

@@ -75,8 +75,7 @@ void BatchKernels::refine() const {
 }
 
 void BatchKernels::exact_scan() const {
-  if (space_.exact.tiled.takes(context_.queries.count)) launch_tiled_scan(queue_, for_batch(space_.exact));
-  launch_exact_scan(queue_, for_batch(space_.exact));
+  (space_.exact.tiled.blocks > 0 ? launch_tiled_scan : launch_exact_scan)(queue_, for_batch(space_.exact));
 }
 
 Screen BatchKernels::cell_screen(const CellItems& work) const {

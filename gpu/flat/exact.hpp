@@ -13,15 +13,12 @@ inline constexpr uint32_t kProductQueries =
     64;  ///< Of a block of the tiled scan, like the rows that it takes at a time.
 inline constexpr uint32_t kMinProductQueries = kProductQueries / 2;
 
-/// The exact scan as a tiled matrix product, for many queries at once. It leaves each query's best keys from each slice
-/// of the rows in `pool`, and launch_exact_scan() then only merges those.
+/// The exact scan as a tiled matrix product, for kMinProductQueries or more of a screen's slow queries.
 struct TiledScan {
   uint32_t blocks = 0;     ///< 0 if there is none.
   uint32_t max_items = 0;  ///< Teams of kProductQueries times slices. No fewer than the teams.
   KeySpace keys;           ///< In scratch, a list for each query of a block.
-  MergeBuffer pool;        ///< max_items * kProductQueries * k keys.
-
-  NEARSIDE_ANYWHERE bool takes(uint32_t queries) const { return blocks > 0 && queries >= kMinProductQueries; }
+  MergeBuffer pool;        ///< max_items * kProductQueries * k keys. A counter for each query, and then for each team.
 
   /// The fewest slices that leave few blocks idle in the last round.
   NEARSIDE_ANYWHERE uint32_t slices(uint32_t queries, uint32_t tiles) const {
@@ -49,6 +46,7 @@ struct ExactScan {
 };
 /// Must precede the first tiled scan on the current device.
 void load_tiled_scan(Runtime& runtime);
+/// It scans fewer queries as launch_exact_scan() does, in teams of kExactTeam.
 void launch_tiled_scan(const KernelQueue& queue, const ExactScan& scan);
 void launch_exact_scan(const KernelQueue& queue, const ExactScan& scan);
 

@@ -215,7 +215,9 @@ void plan_exact(const SearchShape& shape, const Card& card, SearchPlan& plan) {
 
 /// Not for short rows, whose distances it would mostly spend on zeros.
 void plan_tiled(const SearchShape& shape, const Card& card, SearchPlan& plan) {
-  if (plan.batch < kMinProductQueries || shape.k > kMaxTiledK || shape.geometry.pitch < kPartialSums / 2) return;
+  if (plan.batch < kMinProductQueries || plan.exact_keys.lists != kExactTeam || shape.k > kMaxTiledK ||
+      shape.geometry.pitch < kPartialSums / 2)
+    return;
   plan.tiled_blocks = card.multiprocessors;
   plan.max_survivors -= kBaseSurvivors - kBaseTiledSurvivors;
   const size_t affordable = kTiledPoolBytes / (sizeof(Key) * kProductQueries * shape.k);
@@ -238,6 +240,7 @@ bool shrink(const SearchShape& shape, SearchPlan& plan, size_t room) {
   } else if (plan.exact_blocks > 1 || plan.exact_keys.lists > 1) {
     plan.exact_blocks = std::max(plan.exact_blocks / 2, 1U);
     plan.exact_keys.lists = 1;
+    plan.tiled_blocks = 0;
   } else {
     return false;
   }
@@ -263,11 +266,9 @@ SearchPlan plan_path(const SearchShape& shape, const Card& card, Path path) {
     plan.refine_blocks = std::min(shape.tiles(), card.multiprocessors);
     return plan;
   }
-  if (path == Path::tensor) {
-    plan_tensor(shape, card, plan);
-    plan_tiled(shape, card, plan);
-  }
+  if (path == Path::tensor) plan_tensor(shape, card, plan);
   plan_exact(shape, card, plan);
+  if (path == Path::tensor) plan_tiled(shape, card, plan);
   return plan;
 }
 

@@ -36,6 +36,18 @@ __global__ __launch_bounds__(kPlainThreads) void estimate_thresholds_kernel(Thre
   estimate.thresholds[query] = bounds.kind == QueryKind::ordinary ? threshold : kInfinity;
 }
 
+/// By one thread.
+__device__ void leave_to_exact_scan(const Refine& refine, uint32_t query) {
+  const SlowQueries& slow = refine.slow;
+  if (refine.context.queries.bounds[query].kind == QueryKind::zero && refine.context.queries.masks == nullptr) {
+    const uint32_t place = atomicAdd(slow.zero_count, 1);
+    slow.zeros[place] = query;
+    if (place > 0) return;
+  }
+  slow.numbers[atomicAdd(slow.count, 1)] = query;
+  add_now(refine.context.statistics, kSlowPathQueries, 1);
+}
+
 /// Whether the rows of a query's candidates are worth counting. If not, they are at most four times the limit.
 __device__ bool may_be_too_many(const Refine& refine, uint32_t candidates) {
   return candidates > refine.max_survivors / (kGroupRows / 4);
@@ -96,9 +108,8 @@ __global__ __launch_bounds__(512, 2) void refine_kernel(const __grid_constant__ 
   best.reset();
   if (prove(refine, query, best, rescorer)) {
     best.write(context.results, context.store.metric, query);
-  } else {
-    if (threadIdx.x == 0) refine.slow.numbers[atomicAdd(refine.slow.count, 1)] = query;
-    add_to(context.statistics, kSlowPathQueries, 1);
+  } else if (threadIdx.x == 0) {
+    leave_to_exact_scan(refine, query);
   }
   add_to(context.statistics, kSurvivors, rescorer.scored());
 }
@@ -150,8 +161,7 @@ __global__ __launch_bounds__(kPlainThreads, 4) void refine_nearest_kernel(const 
                                                score_threshold(bounds, best) >= refine.candidates.thresholds[query]);
   if (proved) write_keys(context.results, context.store.metric, query, lane_id(), kWarpSize, &best, best != kNoKey);
   if (lane_id() != 0) return;
-  if (!proved) refine.slow.numbers[atomicAdd(refine.slow.count, 1)] = query;
-  add_now(context.statistics, kSlowPathQueries, proved ? 0 : 1);
+  if (!proved) leave_to_exact_scan(refine, query);
   add_now(context.statistics, kSurvivors, scored);
 }
 

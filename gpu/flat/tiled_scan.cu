@@ -4,9 +4,7 @@
 // Vectors pass through shared memory in pieces of four floats, ordered so that a thread needs only four of a pair's 32
 // partial sums at a time: first the pieces of sums 0 to 3, then those of sums 4 to 7, and so on.
 #include <cuda_pipeline.h>
-
-#include "gpu/device/distance.cuh"
-#include "gpu/flat/exact.hpp"
+#include "gpu/flat/team_scan.cuh"
 
 namespace nearside::gpu {
 namespace {
@@ -293,6 +291,27 @@ __device__ void scan_slice(const ExactScan& scan, Feeder& feeder, Slice slice, W
   }
 }
 
+/// Apart from the kernel, so that its registers are allotted for the tiles alone.
+__device__ __noinline__ void scan_few(const ExactScan& scan, uint32_t count) {
+  scan_by_teams<kExactTeam>(scan, count, min(gridDim.x, scan.blocks));
+}
+
+/// The last block to finish a slice of a team writes the team's results.
+__device__ __noinline__ void finish_team(const ExactScan& scan, uint32_t first, uint32_t end, uint32_t slices) {
+  __shared__ BestKeys::State state;
+  const MergeBuffer& pool = scan.tiled.pool;
+  __syncthreads();
+  cuda::atomic_ref<uint32_t, cuda::thread_scope_device> finished(
+      pool.counters[scan.context.queries.count + first / kProductQueries]);
+  if (__syncthreads_or(threadIdx.x == 0 && finished.fetch_add(1, cuda::memory_order_acq_rel) + 1 == slices) == 0)
+    return;
+  for (uint32_t i = first; i < end; ++i) {
+    BestKeys best(KeySpace{scan.keys.k, scan.keys.capacity}, state);  // One list fits in shared memory.
+    best.start_from(pool.keys + size_t{i} * slices * scan.keys.k, __ldcg(pool.counters + i));
+    write_results(scan, best, scan.only.numbers[i]);
+  }
+}
+
 template <Metric kMetric>
 __global__ __launch_bounds__(kTiledThreads, 1) void tiled_scan_kernel(const __grid_constant__ ExactScan scan) {
   await_previous_kernel();
@@ -300,7 +319,9 @@ __global__ __launch_bounds__(kTiledThreads, 1) void tiled_scan_kernel(const __gr
   __shared__ WarpList lists[kProductQueries];
   const TiledScan& tiled = scan.tiled;
   const uint32_t count = *scan.only.count;
-  if (!tiled.takes(count)) return;
+  if (count == 0) return;
+  static_assert(kTiledThreads == kScanThreads);
+  if (count < kMinProductQueries) return scan_few(scan, count);
   const StoreView& store = scan.context.store;
   const QueryView& queries = scan.context.queries;
   const uint32_t teams = ceil_div(count, kProductQueries);
@@ -333,6 +354,7 @@ __global__ __launch_bounds__(kTiledThreads, 1) void tiled_scan_kernel(const __gr
       for (uint32_t i = lane_id(); i < held; i += kWarpSize)
         tiled.pool.keys[size_t{first + query} * slices * tiled.keys.k + start + i] = own[i];
     }
+    finish_team(scan, first, min(first + kProductQueries, count), slices);
   }
 }
 

@@ -88,10 +88,11 @@ Workspace::Workspace(const SearchShape& shape, const SearchPlan& plan, std::byte
 
   const size_t before_counters = arena.used();
   const uint32_t merge_slots = plan.path == Path::few ? plan.batch : exact_merge_slots(plan);
-  counters = arena.take<uint32_t>(1);
+  counters = arena.take<uint32_t>(2);
   auto* merge_counters = arena.take<uint32_t>(size_t{merge_slots} * MergeBuffer::kCounters);
   auto* query_counters = arena.take<uint32_t>(plan.path == Path::exact ? 0 : plan.batch);
-  auto* pool_counters = arena.take<uint32_t>(plan.tiled_blocks > 0 ? plan.batch : 0);
+  auto* pool_counters =
+      arena.take<uint32_t>(plan.tiled_blocks > 0 ? plan.batch + ceil_div(plan.batch, kProductQueries) : 0);
   if (has_cells && plan.path == Path::tensor) {
     cells.facts = arena.take<CellFacts>(shape.cells);
     cells.made_count = arena.take<uint32_t>(1);
@@ -110,7 +111,8 @@ Workspace::Workspace(const SearchShape& shape, const SearchPlan& plan, std::byte
     bytes = arena.used();
     return;
   }
-  const SlowQueries slow{arena.take<uint32_t>(plan.path == Path::tensor ? plan.batch : 0), counters};
+  const size_t listed = plan.path == Path::tensor ? plan.batch : 0;
+  const SlowQueries slow{arena.take<uint32_t>(listed), counters, arena.take<uint32_t>(listed), counters + 1};
   BumpAllocator after_screen = arena;  // The exact scan starts once the screen is done with its memory.
   exact = take_exact(after_screen, plan);
   exact.merge_buffer.counters = merge_counters;

@@ -117,10 +117,14 @@ struct MoveArguments {
   size_t count;
 };
 
+/// A warp takes a row that a move may have.
 __global__ void move_slots_kernel(const __grid_constant__ MoveArguments all) {
-  if (item_of_warp() >= all.count) return;
+  if (item_of_warp() / kPageRows >= all.count) return;
   const ListsView& lists = all.lists;
-  const Move move = all.moves[item_of_warp()];
+  const Move run = all.moves[item_of_warp() / kPageRows];
+  const auto offset = static_cast<uint32_t>(item_of_warp() % kPageRows);
+  if (offset >= run.count) return;
+  const Move move{run.from + offset, run.to + offset};
   const Page& from = lists.pages[move.from / kPageRows];
   Page& to = lists.pages[move.to / kPageRows];
   const uint32_t old_row = move.from % kPageRows;
@@ -162,7 +166,7 @@ void launch_read_rows(const KernelQueue& queue, const Slots& slots, const SlotCo
 }
 
 void launch_move_slots(const KernelQueue& queue, const ListsView& lists, const Move* moves, size_t count) {
-  queue.launch(move_slots_kernel, warp_each(count), {lists, moves, count});
+  queue.launch(move_slots_kernel, warp_each(count * kPageRows), {lists, moves, count});
 }
 
 }  // namespace nearside::gpu

@@ -28,9 +28,14 @@ __global__ __launch_bounds__(kWarps* kWarpSize, kMany ? 8 : 4) void prepare_quer
 
   float* vector = queries.vectors + size_t{query} * geometry.pitch;
   const bool finite = query < queries.count && read_row<!kMany>(prepare.source, query, vector, geometry.pitch);
-  const QueryBounds bounds =
-      queries.codes != nullptr ? code_or_clear(prepare.store, vector, finite, queries.codes, query, segments[warp_id()])
-                               : unscreened(finite ? QueryKind::ordinary : QueryKind::not_finite);
+  QueryBounds bounds = queries.codes != nullptr
+                           ? code_or_clear(prepare.store, vector, finite, queries.codes, query, segments[warp_id()])
+                           : unscreened(finite ? QueryKind::ordinary : QueryKind::not_finite);
+  if (finite && prepare.store.metric == Metric::inner_product) {
+    bool zero = true;
+    for (int i = lane_id(); zero && i < geometry.dim; i += kWarpSize) zero = vector[i] == 0;
+    if (__all_sync(kAllLanes, zero)) bounds.kind = QueryKind::zero;
+  }
   if (lane_id() == 0) queries.bounds[query] = bounds;
 }
 

@@ -128,6 +128,11 @@ class BestKeys {
     write_keys(results, metric, query, threadIdx.x, blockDim.x, keys_, min(held, k_));
   }
 
+  /// With a warp, after write(): the same results for another query.
+  __device__ void write_again(const ResultView& results, Metric metric, uint32_t query) const {
+    write_keys(results, metric, query, lane_id(), kWarpSize, keys_, min(state_.count, k_));
+  }
+
  private:
   static constexpr int kInFlight = 6;
   static constexpr uint32_t kFewKeys = 128;  ///< Every list has room for twice as many.

@@ -19,7 +19,10 @@ struct SearchContext {
 /// Queries that are left to the exact scan.
 struct SlowQueries {
   uint32_t* numbers = nullptr;
-  uint32_t* count = nullptr;  ///< Zero at the start.
+  uint32_t* count = nullptr;  ///< Zero at the start, like the other count.
+  /// Under one mask, queries of QueryKind::zero have one answer. Only the first of them is among the `numbers`.
+  uint32_t* zeros = nullptr;
+  uint32_t* zero_count = nullptr;
 };
 
 }  // namespace nearside::gpu

@@ -43,7 +43,7 @@ class DeviceTiles final : public TileOperations {
   std::optional<int64_t> ingest(const Rows& rows, const TileRun& run, const CallOptions& options) override {
     const TraceRange range("nearside write");
     const bool staged = !gpu_.holds(rows.data);
-    const Chunks chunks(rows.count, 2 * rows.row_bytes(), gpu_.modest_scratch());
+    const Chunks chunks(rows.count, 2 * rows.row_bytes(), std::min(gpu_.modest_scratch(), kChunkBytes));
     const bool at_once = staged && std::cmp_greater_equal(chunks.size(), rows.count);
     WaitingCall call(gpu_, !staged, options,
                      {run.tiles.size_bytes(), sizeof kNoRow, at_once ? rows.count * rows.row_bytes() : 0});

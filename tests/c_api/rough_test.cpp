@@ -190,7 +190,7 @@ TEST_P(Rough, RowsThatAllTieComeInOrder) {
   for (const int dim : {24, 128, 333}) {
     Matrix rows(scaled(6'000), dim);
     for (float& value : rows.values) value = random.below(2) == 0 ? 1 : -1;
-    const Matrix queries(scaled(30), dim);
+    const Matrix queries(scaled(30), dim);  // Under the inner product, they all share one scan.
     for (const Measure measure : {Measure::l2, Measure::inner_product}) {
       const Index index = flat(rows, measure);
       const Found truth = nearest(measure, rows, queries.slice(0, 1), 300);
