@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 #include "core/quantize/codecs.hpp"
 
@@ -13,9 +12,9 @@ namespace {
 constexpr size_t kCodeBatchBytes = size_t{64} << 20;  // A batch's queries, or its results.
 constexpr int64_t kMinCodeBatch = 32;                 // With less room, the lists' own screen does as well.
 
-// Empirical, on an H100.
+// Estimates for Hopper.
 constexpr double kMinCodeWork = 2e7;         // Stored values times queries. Less is scanned sooner than it is screened.
-constexpr uint32_t kPagesPerResult = 8;      // With fewer, many pages hold two results, and are scored whole.
+constexpr uint32_t kPagesPerResult = 8;      // With fewer, many pages hold several results, and are scored whole.
 constexpr int64_t kStagedCodeBatch = 2'112;  // The next one comes up meanwhile, and ranking takes one wave.
 constexpr int64_t kResidentCodeBatch = 9'216;
 constexpr uint32_t kRankSlicesPerSm = 2;
@@ -54,14 +53,10 @@ std::optional<CodeElement> element_of(const CodeFormat& format) {
 std::optional<CodePlan> plan_codes(const SearchShape& shape, CodeElement element, const Card& card, size_t room) {
   const auto fits = [&](const CodePlan& plan) { return CodeWorkspace(shape, plan, nullptr).bytes <= room; };
   if (shape.rows == 0) return std::nullopt;
-  const char* way = std::getenv("HALF_WAY");    // TEMPORARY
-  if (way && *way == 'o') return std::nullopt;  // TEMPORARY
-  if (!(way && *way == 's'))                    // TEMPORARY
-    if (shape.queries == 1) {
-      const CodePlan scan{.element = element,
-                          .slices = code_slices(shape, kCodeScanBlocksPerSm * card.multiprocessors)};
-      return fits(scan) ? std::optional(scan) : std::nullopt;
-    }
+  if (shape.queries == 1) {
+    const CodePlan scan{.element = element, .slices = code_slices(shape, kCodeScanBlocksPerSm * card.multiprocessors)};
+    return fits(scan) ? std::optional(scan) : std::nullopt;
+  }
   if (card.loop != MainLoop::hopper || shape.k > shape.rows / kPageRows / kPagesPerResult ||
       stored_values(shape) * static_cast<double>(shape.queries) < kMinCodeWork) {
     return std::nullopt;

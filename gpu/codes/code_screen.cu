@@ -1,7 +1,8 @@
 // A block takes one strip and one block of queries after another. A producer warpgroup copies 128 bytes of each row and
 // query at a time into a ring in shared memory, and a warpgroup for each query tile multiplies them. Rows are placed so
 // that lane t of a quad ends with the products of pages 2t and 2t + 1, whole.
-#include <cstdlib>
+
+#include <cuda/std/type_traits>
 
 #include "gpu/codes/wide_product.cuh"
 #include "gpu/ptx/barrier.cuh"
@@ -38,7 +39,6 @@ struct ScreenCodes {
   uint32_t strip_step;  ///< The grid's size is strip_step * query_blocks + block_step.
   uint32_t block_step;
   uint32_t inverse_blocks;  ///< 2^31 / query_blocks, rounded up. A division would keep Item out of uniform registers.
-  uint32_t variant;
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -220,24 +220,14 @@ __device__ GridBounds bounds_of(const WideProducts& products, int half, int whic
           select_bits(0xFFFC0000, row_gap, select_bits(~(kPageRows - 1), run_gap >> 13, bits_of(runs.second)))};
 }
 
-/// The warpgroups take the tensor cores in turn. Left to share them, they would all reach their epilogues at once.
-__device__ void await_turn(uint32_t tile) {
-  asm volatile("bar.sync %0, %1;" ::"r"(1 + tile), "n"(2 * kGroupThreads) : "memory");
-}
-__device__ void pass_turn(uint32_t tile, uint32_t tiles) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(tile + 1 < tiles ? 2 + tile : 1), "n"(2 * kGroupThreads) : "memory");
-}
-
 template <CodeElement kElement>
 __device__ void consume(const ScreenCodes& screen, ScreenMemory& memory, uint32_t tile) {
   constexpr int kOwnQueries = tile_queries(kElement) / kWarpSize;
   const CodeSearch& search = screen.search;
-  const bool in_turn = screen.query_tiles > 1 && !(screen.variant & 1);
   const auto release = [](const uint64_t& barrier) {
     __syncwarp();
     if (lane_id() == 0) barrier_at(barrier).arrive();
   };
-  if (in_turn && tile + 1 == screen.query_tiles) pass_turn(tile, screen.query_tiles);
   uint32_t count = 0;
   for (Item item(screen); item.strip < search.strips; item.advance(screen)) {
     const auto [strip, block, turn] = item;
@@ -253,11 +243,9 @@ __device__ void consume(const ScreenCodes& screen, ScreenMemory& memory, uint32_
       const uint32_t slot = count % kRingStages;
       barrier_at(memory.filled[slot]).wait(count++ / kRingStages % 2);
       cuda::ptx::fence_proxy_async(cuda::ptx::space_shared);  // cp.async writes by another proxy than wgmma reads by.
-      if (in_turn) await_turn(tile);
       multiply_lines<kElement, is_first>(products, shared_address(memory.stages[slot].queries[tile]),
                                          shared_address(memory.stages[slot].rows));
-      if (in_turn) pass_turn(tile, screen.query_tiles);
-      await_products(products);
+      await_products(products);  // The other warpgroups keep the tensor cores busy.
       release(memory.emptied[slot]);
     };
     multiply(cuda::std::true_type());
@@ -277,7 +265,6 @@ __device__ void consume(const ScreenCodes& screen, ScreenMemory& memory, uint32_
     }
     release(memory.terms_read[turn % kTermStages]);
   }
-  if (in_turn && tile == 0) await_turn(tile);  // Leaves no barrier half reached.
 }
 
 #endif
@@ -318,7 +305,6 @@ void launch_screen_codes(const KernelQueue& queue, const CodeSearch& search, uin
   const auto kernel = search.element == CodeElement::f16    ? screen_codes_kernel<CodeElement::f16>
                       : search.element == CodeElement::bf16 ? screen_codes_kernel<CodeElement::bf16>
                                                             : screen_codes_kernel<CodeElement::byte>;
-  const char* variant = std::getenv("HALF_VARIANT");
   const uint32_t blocks = std::min(search.strips * search.query_blocks(), multiprocessors);
   const ScreenCodes screen{search,
                            search.stages(),
@@ -326,8 +312,7 @@ void launch_screen_codes(const KernelQueue& queue, const CodeSearch& search, uin
                            search.query_tiles(),
                            blocks / search.query_blocks(),
                            blocks % search.query_blocks(),
-                           ceil_div(1U << 31, search.query_blocks()),
-                           variant ? uint32_t(atoi(variant)) : 0U};
+                           ceil_div(1U << 31, search.query_blocks())};
   queue.runtime.load_kernel(reinterpret_cast<const void*>(kernel), sizeof(ScreenMemory));
   queue.launch_dependent(kernel, {blocks, 1, kScreenThreads, sizeof(ScreenMemory)}, screen);
 }
