@@ -143,7 +143,8 @@ class CowArray {
   }
 
   static const Link& branch(const Link& link, size_t i) {
-    return link.node ? static_cast<const Link*>(link.node.get())[i] : link;
+    static const Link kNone;
+    return link.node ? static_cast<const Link*>(link.node.get())[i] : kNone;
   }
 
   const Link& first_link_at(int level) const {
