@@ -32,7 +32,7 @@ NEARSIDE_API nearside_status nearside_buffer_share(nearside_share** p_share, con
 
 /**
  * Shares the vectors that a GPU index holds now. It must be Flat, alone or after IDMap, IDMap2 or L2norm; any other
- * gets NEARSIDE_UNSUPPORTED. The share never changes: the index's next change first copies its vectors.
+ * gets NEARSIDE_UNSUPPORTED. The share is a snapshot, which the index's later changes do not reach.
  */
 NEARSIDE_API nearside_status nearside_index_share(nearside_share** p_share, const FaissIndex* index);
 
