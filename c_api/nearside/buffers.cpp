@@ -31,8 +31,7 @@ T* checked_bytes(T* pointer, size_t bytes, const char* name) {
 
 gpu::Whereabouts c_api::checked_whereabouts(const nearside_buffer_options* options) {
   const nearside_buffer_options given = read_sized(options, "options");
-  require(given.kind >= 0 && given.kind <= NEARSIDE_BUFFER_HOST, "options.kind is ", given.kind,
-          "; it must be from 0 to ", int{NEARSIDE_BUFFER_HOST});
+  checked_range(given.kind, 0, NEARSIDE_BUFFER_HOST, "options.kind");
   require(given.use_stream == 0 || given.kind == NEARSIDE_BUFFER_DEVICE, "options.kind is ", given.kind,
           "; only device memory (0) can be bound to a stream");
   require(given.read_only == 0, "options.read_only is set; it is for wrapped memory");
@@ -59,18 +58,16 @@ void c_api::in_order(const nearside_order* order, const std::function<gpu::Point
 
 nearside_status nearside_buffer_new(nearside_buffer** p_buffer, FaissStandardGpuResources* resources, size_t bytes,
                                     const nearside_buffer_options* options) {
-  return guarded_status([&] {
-    nearside_buffer*& out = pointee(p_buffer, "p_buffer");
-    hand_out<BufferHandle>(out,
-                           gpu::Allocation::make(unwrap_resources(resources), bytes, checked_whereabouts(options)));
+  return construct_status(p_buffer, "p_buffer", [&] {
+    return new_holder<BufferHandle>(
+        gpu::Allocation::make(unwrap_resources(resources), bytes, checked_whereabouts(options)));
   });
 }
 
 nearside_status nearside_buffer_wrap(nearside_buffer** p_buffer, FaissStandardGpuResources* resources, void* data,
                                      size_t bytes, const nearside_buffer_options* options,
                                      nearside_release_callback release, void* context) {
-  return guarded_status([&] {
-    nearside_buffer*& out = pointee(p_buffer, "p_buffer");
+  return construct_status(p_buffer, "p_buffer", [&] {
     const auto self = unwrap_resources(resources);
     const nearside_buffer_options given = read_sized(options, "options");
     require(bytes <= PTRDIFF_MAX, "bytes is ", bytes, "; it must be at most ", PTRDIFF_MAX);
@@ -80,17 +77,16 @@ nearside_status nearside_buffer_wrap(nearside_buffer** p_buffer, FaissStandardGp
     where.read_only = given.read_only != 0;
     const gpu::Region region = gpu::Allocation::wrap(self, data, bytes, where);
     std::function<void()> notify = [=] { guarded([&] { release(context); }); };
-    hand_out<BufferHandle>(out, region);
+    auto* handle = new_holder<BufferHandle>(region);
     if (release != nullptr) region.owner->release.swap(notify);
+    return handle;
   });
 }
 
 nearside_status nearside_buffer_slice(nearside_buffer** p_slice, const nearside_buffer* buffer, size_t offset,
                                       size_t bytes) {
-  return guarded_status([&] {
-    nearside_buffer*& out = pointee(p_slice, "p_slice");
-    hand_out<BufferHandle>(out, unwrap_buffer(buffer).part(offset, bytes));
-  });
+  return construct_status(p_slice, "p_slice",
+                          [&] { return new_holder<BufferHandle>(unwrap_buffer(buffer).part(offset, bytes)); });
 }
 
 void nearside_buffer_free(nearside_buffer* buffer) { destroy<BufferHandle>(buffer, "buffer"); }
@@ -142,8 +138,7 @@ nearside_status nearside_buffer_fill(nearside_buffer* buffer, size_t offset, siz
                                      size_t pattern_bytes, const nearside_order* order) {
   return guarded_status([&] {
     const gpu::Region range = unwrap_buffer(buffer).part(offset, bytes);
-    require(pattern_bytes >= 1 && pattern_bytes <= 128, "pattern_bytes is ", pattern_bytes,
-            "; it must be from 1 to 128");
+    checked_range(pattern_bytes, 1, 128, "pattern_bytes");
     require(bytes % pattern_bytes == 0, "bytes is ", bytes, "; it must be a multiple of ", pattern_bytes);
     const std::span unit(static_cast<const std::byte*>(checked_bytes(pattern, 1, "pattern")), pattern_bytes);
     in_order(order, [&](const gpu::Order& when) { return gpu::fill_region(range, unit, when); });
@@ -156,7 +151,7 @@ nearside_status nearside_buffer_map(nearside_buffer* buffer, size_t offset, size
     void*& host = pointee(p_host, "p_host");
     const gpu::Region range = unwrap_buffer(buffer).part(offset, bytes);
     require(bytes > 0, "bytes is 0; it must be at least 1");
-    require(access >= 1 && access <= NEARSIDE_MAP_READ_WRITE, "access is ", access, "; it must be from 1 to 3");
+    checked_range(access, 1, NEARSIDE_MAP_READ_WRITE, "access");
     in_order(order, [&](const gpu::Order& when) {
       host = gpu::map_region(range, (access & NEARSIDE_MAP_WRITE) != 0, when);
       return nullptr;
@@ -180,7 +175,7 @@ nearside_status nearside_buffer_migrate(nearside_buffer* buffer, int device, con
 }
 
 nearside_status nearside_buffer_reader_new(nearside_buffer_reader** p_reader, const nearside_buffer* buffer) {
-  return guarded_status([&] { hand_out<BufferReaderHandle>(pointee(p_reader, "p_reader"), unwrap_buffer(buffer)); });
+  return construct_status(p_reader, "p_reader", [&] { return new_holder<BufferReaderHandle>(unwrap_buffer(buffer)); });
 }
 
 nearside_status nearside_buffer_reader_read(nearside_buffer_reader* reader, void* to, size_t bytes, size_t* p_read) {
@@ -196,7 +191,8 @@ nearside_status nearside_buffer_reader_read(nearside_buffer_reader* reader, void
 nearside_status nearside_buffer_reader_slice(nearside_buffer_reader* reader, size_t bytes, nearside_buffer** p_slice) {
   return guarded_status([&] {
     nearside_buffer*& out = pointee(p_slice, "p_slice");
-    unwrap_cursor(reader).advance(bytes, [&](const gpu::Region& next) { hand_out<BufferHandle>(out, next); });
+    unwrap_cursor(reader).advance(
+        bytes, [&](const gpu::Region& next) { out = wrap<nearside_buffer>(new_holder<BufferHandle>(next)); });
   });
 }
 
@@ -211,7 +207,7 @@ nearside_status nearside_buffer_reader_tell(const nearside_buffer_reader* reader
 void nearside_buffer_reader_free(nearside_buffer_reader* reader) { destroy<BufferReaderHandle>(reader, "reader"); }
 
 nearside_status nearside_buffer_writer_new(nearside_buffer_writer** p_writer, nearside_buffer* buffer) {
-  return guarded_status([&] { hand_out<BufferWriterHandle>(pointee(p_writer, "p_writer"), unwrap_buffer(buffer)); });
+  return construct_status(p_writer, "p_writer", [&] { return new_holder<BufferWriterHandle>(unwrap_buffer(buffer)); });
 }
 
 nearside_status nearside_buffer_writer_set_buffer_size(nearside_buffer_writer* writer, size_t bytes) {

@@ -27,24 +27,9 @@ Deadline deadline_after(int64_t timeout_ns) {
 
 }  // namespace
 
-int checked_dim(idx_t d) {
-  require(d >= 1 && d <= kMaxDim, "d is ", d, "; it must be from 1 to ", kMaxDim);
-  return static_cast<int>(d);
-}
-
 Metric checked_metric(FaissMetricType metric) {
   require(is_metric(metric), "metric is ", static_cast<int>(metric), "; it must be a METRIC_* value");
   return static_cast<Metric>(metric);
-}
-
-int64_t checked_count(idx_t count, const char* name) {
-  require(count >= 0 && count <= kMaxRows, name, " is ", count, "; it must be from 0 to ", kMaxRows);
-  return count;
-}
-
-int64_t checked_k(idx_t k) {
-  require(k >= 1 && k <= kMaxK, "k is ", k, "; it must be from 1 to ", kMaxK);
-  return k;
 }
 
 void require_array(const void* pointer, int64_t count, size_t alignment, const char* name) {
@@ -66,10 +51,6 @@ Options::Options(const nearside_call_options* options, bool takes_reduction) {
   const double factor = given_.rerank_factor;
   require(factor == 0 || (factor >= 1 && factor <= kMaxRerankFactor), "options.rerank_factor is ", factor,
           "; it must be 0, or from 1 to ", kMaxRerankFactor);
-}
-
-bool Options::advance(const char* stage, int64_t done, int64_t total) const {
-  return given_.progress == nullptr || given_.progress(given_.progress_context, stage, done, total) == 0;
 }
 
 std::optional<Ranks> Options::ranks() const {
@@ -140,7 +121,7 @@ Selection Options::selection(idx_t n) const {
   selection.filters.resize(count);
   for (size_t i = 0; i < count; ++i) {
     if (given_.filters[i] == nullptr) continue;
-    selection.filters[i] = unwrap<FilterHandle>(given_.filters[i], "an entry of options.filters").filter;
+    selection.filters[i] = unwrap<FilterHandle>(given_.filters[i], "an entry of options.filters").value;
   }
   return selection;
 }

@@ -32,7 +32,12 @@ struct IndexHandle : HandleOf<Kind::index> {
   explicit IndexHandle(std::shared_ptr<Index> whole);
   /// Borrows `wrapped` as the inner handle.
   IndexHandle(std::shared_ptr<Index> wrapper, IndexHandle& wrapped) : index(std::move(wrapper)), inner(&wrapped) {}
-  ~IndexHandle();
+  ~IndexHandle() {
+    if (!owns_inner) return;
+    delete inner;
+    for (const IndexHandle* member : members) delete member;
+    for (const TransformHandle* transform : transforms) delete transform;
+  }
 
   std::shared_ptr<Index> index;
   IndexHandle* inner = nullptr;
@@ -47,7 +52,9 @@ struct IndexHandle : HandleOf<Kind::index> {
 struct BinaryHandle : HandleOf<Kind::binary_index> {
   /// Makes and owns a handle for the quantizer, if there is one.
   explicit BinaryHandle(std::shared_ptr<Index> whole);
-  ~BinaryHandle();
+  ~BinaryHandle() {
+    if (owns_quantizer) delete quantizer;
+  }
 
   std::shared_ptr<Index> index;
   BinaryHandle* quantizer = nullptr;
@@ -57,10 +64,8 @@ struct BinaryHandle : HandleOf<Kind::binary_index> {
   std::atomic<bool> by_list = false;
 };
 
-struct SelectorHandle : HandleOf<Kind::selector> {
-  explicit SelectorHandle(SelectorPtr made) : selector(std::move(made)) {}
-  SelectorPtr selector;
-};
+using SelectorHandle = Holder<Kind::selector, SelectorPtr>;
+using FilterHandle = Holder<Kind::filter, std::shared_ptr<const Filter>>;
 
 struct ParametersHandle : HandleOf<Kind::search_parameters> {
   struct ForLists {
@@ -78,17 +83,13 @@ struct ParametersHandle : HandleOf<Kind::search_parameters> {
   };
 
   /// `sel` may be null.
-  explicit ParametersHandle(const FaissIDSelector* sel);
+  explicit ParametersHandle(const FaissIDSelector* sel)
+      : given(sel), selector(sel != nullptr ? unwrap<SelectorHandle>(sel, "sel").value : nullptr) {}
 
   const FaissIDSelector* given;
   SelectorPtr selector;
   std::optional<ForLists> lists;
   std::optional<ForGraphs> graphs;
-};
-
-struct FilterHandle : HandleOf<Kind::filter> {
-  explicit FilterHandle(std::shared_ptr<const Filter> made) : filter(std::move(made)) {}
-  std::shared_ptr<const Filter> filter;
 };
 
 struct RangeResultHandle : HandleOf<Kind::range_result> {
@@ -110,12 +111,8 @@ inline Index& unwrap_binary(const FaissIndexBinary* index, const char* name = "i
   return *unwrap<BinaryHandle>(index, name).index;
 }
 
-inline FaissIndexBinary* new_binary_handle(std::shared_ptr<Index> index) {
-  return wrap<FaissIndexBinary>(new BinaryHandle(std::move(index)));
-}
-
 inline const SelectorPtr& unwrap_selector(const void* selector, const char* name) {
-  return unwrap<SelectorHandle>(selector, name).selector;
+  return unwrap<SelectorHandle>(selector, name).value;
 }
 
 inline FaissIndex* new_index_handle(std::shared_ptr<Index> index) {
@@ -136,6 +133,14 @@ template <typename Class>
 const Class* engine_as(const FaissIndex* index) noexcept {
   const IndexHandle* handle = try_unwrap<IndexHandle>(index);
   return handle != nullptr ? dynamic_cast<const Class*>(&handle->index->engine()) : nullptr;
+}
+
+/// The handle of an index whose engine is a `Class`. `kind` names the class in the refusal, as in "a Flat".
+template <typename Class>
+IndexHandle& unwrap_with_engine(const FaissIndex* index, const char* kind) {
+  auto& handle = unwrap<IndexHandle>(index, "index");
+  require(engine_as<Class>(index) != nullptr, "index is not ", kind, " index");
+  return handle;
 }
 
 }  // namespace nearside::c_api

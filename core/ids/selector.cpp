@@ -161,10 +161,6 @@ void BatchSelector::mark(IdView ids, std::span<uint32_t> words) const {
   });
 }
 
-SelectorPtr BitmapSelector::snapshot() const {
-  return std::make_shared<BitmapSelector>(std::vector<uint8_t>(bytes_.begin(), bytes_.end()));
-}
-
 void BitmapSelector::mark(IdView ids, std::span<uint32_t> words) const {
   if (bytes_.empty() || mark_on_device({.bitmap = bytes_.data(), .bitmap_bytes = bytes_.size()}, ids, words)) return;
   if (ids.values != nullptr)
