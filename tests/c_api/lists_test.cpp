@@ -12,7 +12,6 @@ namespace nearside::abi {
 namespace {
 
 using support::make_dataset;
-using support::Shape;
 using testing::ElementsAre;
 
 /// What an index whose ids are 0, 1, ... must find, worked out from its vectors, lists and centroids.
