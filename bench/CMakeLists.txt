@@ -1,8 +1,10 @@
 find_package(benchmark REQUIRED)
 
-add_executable(live_bench live_bench.cpp)
-target_include_directories(live_bench PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(live_bench PRIVATE nearside benchmark::benchmark)
+foreach(program IN ITEMS durable_bench live_bench)
+  add_executable(${program} ${program}.cpp)
+  target_include_directories(${program} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${program} PRIVATE nearside benchmark::benchmark)
+endforeach()
 
 add_subdirectory(cpu)
 if(NEARSIDE_CUDA)

@@ -80,7 +80,7 @@ void run_build(const Options& options) {
   VectorFile vectors(options.vectors);
   vectors.require_rows();
   Index::IdSource ids = options.ids.empty() ? nullptr : ids_in(options.ids, vectors);
-  OutputFile output(options.output, {options.vectors, options.ids});
+  check_index_output(options.output, {options.vectors, options.ids});
 
   const std::string description = full_description(options);
   Index index(vectors.dim(), description, options.measure == Measure::l2 ? METRIC_L2 : METRIC_INNER_PRODUCT,
@@ -102,7 +102,7 @@ void run_build(const Options& options) {
     train(index, vectors, train_rows);
   }
   index.add(vectors, ids);
-  index.save(output);
+  index.save(options.output);
 
   Report{{{"description", Value::words(description)},
           {"vectors", Value::whole(index.size())},

@@ -104,26 +104,14 @@ class Index {
     return best;
   }
 
-  void save(OutputFile& file) const {
-    struct Sink {
-      OutputFile& file;
-      std::exception_ptr failure;
-    } sink{file, nullptr};
-    const auto write = [](void* context, const void* bytes, size_t size) {
-      Sink& to = *static_cast<Sink*>(context);
-      try {
-        to.file.write({static_cast<const char*>(bytes), size});
-      } catch (...) {
-        to.failure = std::current_exception();
-      }
-      return to.failure ? 1 : 0;
-    };
+  void save(const std::string& path) const {
     Progress progress;
     const nearside_call_options options = progress.call_options();
-    const nearside_status status = nearside_index_write(handle(), write, &sink, &options);
-    if (sink.failure) std::rethrow_exception(sink.failure);
-    check(status);
-    file.commit();
+    if (nearside_index_save(handle(), path.c_str(), &options) != NEARSIDE_OK) {
+      std::string_view cause = faiss_get_last_error();
+      if (cause.starts_with("writing failed")) cause.remove_prefix(cause.rfind(": ") + 2);  // It names the file too.
+      fail("cannot write ", path, ": ", cause);
+    }
   }
 
  private:

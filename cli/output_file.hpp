@@ -32,7 +32,10 @@ inline void remove_drafts_and_end(int signal) {
 
 inline std::string resolved(std::string_view path) {
   std::error_code error;
-  const std::filesystem::path whole = std::filesystem::weakly_canonical(std::filesystem::absolute(path), error);
+  std::filesystem::path whole = std::filesystem::absolute(path);
+  constexpr int kMaxLinks = 40;  // As in Linux. A link is followed even if its target is yet to be made.
+  for (int i = 0; i < kMaxLinks && is_symlink(whole, error); ++i) whole = whole.parent_path() / read_symlink(whole);
+  whole = weakly_canonical(whole, error);
   if (error) fail("cannot reach ", path, ": ", error.message());
   return whole;
 }
@@ -51,18 +54,34 @@ inline mode_t permissions_for(const std::string& path) {
   return old.st_mode & 0777;
 }
 
-/// Writes a hidden temporary file (the draft), which commit() renames over the target. Otherwise it is removed.
+/// Refuses an output that is one of `others`, the other files of the command.
+inline void refuse_overlap(const std::string& path, std::initializer_list<std::string_view> others) {
+  for (const std::string_view other : others) {
+    if (!other.empty() && resolved(other) == resolved(path)) {
+      fail("the output ", path, " would replace ", other, ", which this command also uses; give it another name");
+    }
+  }
+}
+
+/// Throws before the work, and not after it, if the library will not be able to save an index there.
+inline void check_index_output(const std::string& path, std::initializer_list<std::string_view> others) {
+  permissions_for(path);
+  refuse_overlap(path, others);
+  const std::filesystem::path target = resolved(path);
+  if (access(target.parent_path().c_str(), W_OK | X_OK) != 0 ||
+      (access(target.c_str(), W_OK) != 0 && errno != ENOENT)) {
+    fail_to("write", path);
+  }
+}
+
+/// For results. Writes a hidden temporary file (the draft), which commit() renames over the target. Otherwise it is
+/// removed.
 class OutputFile {
  public:
-  /// Refuses to replace any of `others`, the other files of the command.
   OutputFile(std::string path, std::initializer_list<std::string_view> others) : path_(std::move(path)) {
     const mode_t permissions = permissions_for(path_);
+    refuse_overlap(path_, others);
     target_ = resolved(path_);
-    for (const std::string_view other : others) {
-      if (!other.empty() && resolved(other) == target_) {
-        fail("the output ", path_, " would replace ", other, ", which this command also uses; give it another name");
-      }
-    }
     listed_ = &drafts.at(std::find(drafts.begin(), drafts.end(), nullptr) - drafts.begin());
     draft_ = std::filesystem::path(target_).replace_filename(".nearside-XXXXXX");
     *listed_ = draft_.c_str();
@@ -73,7 +92,6 @@ class OutputFile {
     }
     fchmod(descriptor_->number(), permissions);  // Fails on file systems that have no permissions.
   }
-
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
 

@@ -36,15 +36,11 @@ std::string settings_of(const nearside_tuning& found) {
 }  // namespace
 
 void run_tune(const Options& options) {
-  std::optional<OutputFile> output;
-  if (!options.output.empty()) {
-    output.emplace(options.output,
-                   std::initializer_list<std::string_view>{options.queries, options.vectors, options.ids});
-  }
+  if (!options.output.empty()) check_index_output(options.output, {options.queries, options.vectors, options.ids});
   const Trial trial(options);
   const nearside_tuning found = find_settings(trial, options);
   const bool reached = found.recall >= options.recall;
-  if (reached && output) trial.index.save(*output);
+  if (reached && !options.output.empty()) trial.index.save(options.output);
 
   Report{{{"settings", Value::words(settings_of(found))},
           {"recall", Value::real(found.recall, 4)},
@@ -53,7 +49,7 @@ void run_tune(const Options& options) {
           {"device", Value::words(device_name(trial.index.device()))}}}
       .print(options.json);
   if (!reached) {
-    fail("no settings reach a recall of ", options.recall, output ? ", so nothing was written" : "",
+    fail("no settings reach a recall of ", options.recall, !options.output.empty() ? ", so nothing was written" : "",
          "; build the index with longer codes or with RFlat");
   }
 }

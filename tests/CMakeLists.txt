@@ -18,6 +18,7 @@ endfunction()
 add_subdirectory(c_api)
 add_subdirectory(core)
 add_subdirectory(cpu)
+add_subdirectory(durable)
 add_subdirectory(formats)
 add_subdirectory(gpu)
 configure_file(.clang-tidy .clang-tidy COPYONLY)  # For the joined sources of a unity build.

@@ -71,6 +71,12 @@ static inline outcome go_index_trim(FaissIndex* index) { return outcome_of(nears
 static inline outcome go_index_statistics(const FaissIndex* index, nearside_index_counts* counts) {
   return outcome_of(nearside_index_statistics(index, counts));
 }
+static inline outcome go_normalizes(const FaissIndex* index, int* normalizes) {
+  return outcome_of(nearside_index_normalizes(index, normalizes));
+}
+static inline outcome go_set_log_limit(FaissIndex* index, size_t bytes) {
+  return outcome_of(nearside_index_set_log_limit(index, bytes));
+}
 static inline outcome go_reset(FaissIndex* index) { return outcome_of(faiss_Index_reset(index)); }
 static inline outcome go_warm_up(const FaissIndex* index, idx_t n, idx_t k) {
   return outcome_of(nearside_index_warm_up(index, n, k));
@@ -214,6 +220,10 @@ static inline outcome go_binary_set_parameter(FaissIndexBinary* index, const cha
 outcome nearside_go_train(FaissIndex* index, idx_t n, const uint8_t* x, nearside_call_options options, uintptr_t call);
 outcome nearside_go_tune(FaissIndex* index, idx_t n, const uint8_t* x, idx_t k, double recall, const FaissIndex* exact,
                          nearside_tuning* tuning, nearside_call_options options, uintptr_t call);
+outcome nearside_go_open(FaissIndex** out, const char* path, int d, const char* description, FaissMetricType metric,
+                         int device, FaissStandardGpuResources* resources, nearside_call_options options,
+                         uintptr_t call);
+outcome nearside_go_checkpoint(FaissIndex* index, nearside_call_options options, uintptr_t call);
 // With no `path`, these two use the call's writer or reader.
 outcome nearside_go_save(const FaissIndex* index, const char* path, nearside_call_options options, uintptr_t call);
 outcome nearside_go_load(FaissIndex** out, const char* path, int device, FaissStandardGpuResources* resources,

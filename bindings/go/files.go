@@ -8,8 +8,8 @@ import (
 	"io"
 )
 
-// Save writes the index to a file in Faiss's format. A failure leaves the old file whole. Searches go on meanwhile,
-// and changes wait.
+// Save writes the index to a file in Faiss's format, with a checksum. A failure leaves the old file whole. Searches
+// and changes go on meanwhile.
 func (x *Index) Save(ctx context.Context, path string) error {
 	name, err := cString("path", path)
 	if err != nil {
@@ -18,7 +18,7 @@ func (x *Index) Save(ctx context.Context, path string) error {
 	return x.save(&longCall{ctx: ctx}, name)
 }
 
-// SaveTo is Save to a writer, whose own calls on the index get ErrInvalidArgument.
+// SaveTo is Save to a writer, with no checksum. The writer's own calls on the index get ErrInvalidArgument.
 func (x *Index) SaveTo(ctx context.Context, w io.Writer) error {
 	return x.save(&longCall{ctx: ctx, writer: w}, nil)
 }

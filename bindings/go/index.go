@@ -122,6 +122,13 @@ func (x *Index) KeepsIDs() bool {
 	return C.go_keeps_ids(x.handle) != 0
 }
 
+// Normalizes reports whether the index is open and scales vectors to unit length, so that its inner product is the
+// cosine.
+func (x *Index) Normalizes() bool {
+	var normalizes C.int
+	return x.life.call(func() C.outcome { return C.go_normalizes(x.handle, &normalizes) }) == nil && normalizes != 0
+}
+
 // rows are vectors whose length has been checked.
 type rows struct {
 	data    *C.uint8_t

@@ -54,3 +54,14 @@ outcome nearside_go_load(FaissIndex** out, const char* path, int device, FaissSt
   if (path) return outcome_of(nearside_index_load(out, path, device, resources, reporting(&options, call)));
   return outcome_of(nearside_index_read(out, get, (void*)call, device, resources, reporting(&options, call)));
 }
+
+outcome nearside_go_open(FaissIndex** out, const char* path, int d, const char* description, FaissMetricType metric,
+                         int device, FaissStandardGpuResources* resources, nearside_call_options options,
+                         uintptr_t call) {
+  return outcome_of(
+      nearside_index_open_durable(out, path, d, description, metric, device, resources, reporting(&options, call)));
+}
+
+outcome nearside_go_checkpoint(FaissIndex* index, nearside_call_options options, uintptr_t call) {
+  return outcome_of(nearside_index_checkpoint(index, reporting(&options, call)));
+}

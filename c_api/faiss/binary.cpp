@@ -187,7 +187,10 @@ size_t faiss_IndexBinaryIVF_nprobe(const FaissIndexBinaryIVF* index) {
 }
 
 void faiss_IndexBinaryIVF_set_nprobe(FaissIndexBinaryIVF* index, size_t value) {
-  guarded([&] { binary_lists(index).nprobe.set(value); });
+  guarded([&] {
+    const Ivf& ivf = binary_lists(index);
+    unwrap_binary(index).configure([&] { ivf.nprobe.set(value); });
+  });
 }
 
 size_t faiss_IndexBinaryIVF_max_codes(const FaissIndexBinaryIVF* index) {

@@ -57,7 +57,7 @@ void copy_to_gpus(FaissGpuResourcesProvider* const* providers, std::span<const i
       devices.size() > 1
           ? distributed(source, chosen.shard, devices, providers, chosen.half_vectors)
           : placed_on(devices[0], source.copy_to({make_backend(devices[0], providers[0]), chosen.half_vectors}));
-  if (chosen.reserved_vectors > 0) copy->write([&](Engine& engine) { engine.reserve(chosen.reserved_vectors); });
+  if (chosen.reserved_vectors > 0) copy->tend([&](Engine& engine) { engine.reserve(chosen.reserved_vectors); });
   out = new_index_handle(copy);
 }
 

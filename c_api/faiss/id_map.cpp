@@ -51,7 +51,9 @@ void lend_ids(IdMap::Variant variant, FaissIndex* index, idx_t** p_id_map, size_
     for (std::optional<std::span<idx_t>> ids;;) {
       self.compact();
       self.read([&](const Engine& engine) {
-        if (engine.ids().keys().dead() == 0) ids = static_cast<const IdMap&>(engine).lend_ids();
+        if (engine.ids().keys().dead() > 0) return;
+        self.watch(engine.ids());
+        ids = static_cast<const IdMap&>(engine).lend_ids();
       });
       if (ids) return *ids;
     }

@@ -48,7 +48,10 @@ size_t probes_of(Family family, const FaissIndex* index) {
 }
 
 void set_probes(Family family, FaissIndex* index, size_t nprobe) {
-  guarded([&] { unwrap_ivf(family, index).nprobe.set(nprobe); });
+  guarded([&] {
+    const Ivf& ivf = unwrap_ivf(family, index);
+    unwrap_index(index).configure([&] { ivf.nprobe.set(nprobe); });
+  });
 }
 
 FaissIndex* quantizer_of(Family family, const FaissIndex* index) {

@@ -30,8 +30,8 @@ void set_one(Target& handle, std::string_view name, double value) {
     handle.verbose = value != 0;
     return;
   }
-  require(handle.index->engine().set_parameter(name, name == "k_factor_rf" ? std::trunc(value) : value),
-          "the setting \"", shortened(name),
+  require(handle.index->set_parameter(name, name == "k_factor_rf" ? std::trunc(value) : value), "the setting \"",
+          shortened(name),
           "\" does not apply to this index; IVF has nprobe and max_codes, PQ ht, RFlat k_factor_rf, and HNSW efSearch");
 }
 

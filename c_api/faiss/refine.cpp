@@ -42,5 +42,5 @@ float faiss_IndexRefineFlat_k_factor(const FaissIndexRefineFlat* index) {
 }
 
 void faiss_IndexRefineFlat_set_k_factor(FaissIndexRefineFlat* index, float k_factor) {
-  guarded([&] { unwrap_refined(index).index->engine().set_parameter("k_factor_rf", k_factor); });
+  guarded([&] { unwrap_refined(index).index->set_parameter("k_factor_rf", k_factor); });
 }

@@ -3,7 +3,7 @@
 #include "c_api/support/arguments.hpp"
 #include "c_api/support/handles.hpp"
 #include "c_api/support/placement.hpp"
-#include "core/files/records.hpp"
+#include "core/durable/named_files.hpp"
 
 using namespace nearside;
 using namespace nearside::c_api;
@@ -30,16 +30,22 @@ Input input_by(Read read, const CallOptions& options) {
   return {fill, std::nullopt, options};
 }
 
-Input input_from(const char* fname) { return Input::of_file(&pointee(fname, "fname"), {}); }
-Input input_from(FILE* f) { return Input::of_stream(&pointee(f, "f"), {}); }
-Input input_from(FaissIOReader* io_reader) {
+std::shared_ptr<Index> index_from(const char* fname, Holds holds) {
+  return load_index(&pointee(fname, "fname"), default_backend(), holds, {});
+}
+
+std::shared_ptr<Index> index_from(FILE* f, Holds holds) {
+  return load_index(&pointee(f, "f"), default_backend(), holds);
+}
+
+std::shared_ptr<Index> index_from(FaissIOReader* io_reader, Holds holds) {
   const auto read = unwrap<ReaderHandle>(io_reader, "io_reader").value;
-  return input_by([read](void* bytes, size_t size) { return read(bytes, 1, size); }, {});
+  Input input = input_by([read](void* bytes, size_t size) { return read(bytes, 1, size); }, {});
+  return read_index(input, default_backend(), holds);
 }
 
 void write_to(const char* fname, const Index& index, Holds holds, const CallOptions& options = {}) {
-  Output::to_file(&pointee(fname, "the file's name"), options,
-                  [&](Output& output) { write_index(output, index, holds); });
+  save_index(index, &pointee(fname, "the file's name"), holds, options);
 }
 
 void write_to(FILE* f, const Index& index, Holds holds) {
@@ -60,21 +66,19 @@ template <typename From, typename Opaque>
 int read_from(From from, Opaque** p_out) {
   constexpr bool kBinary = std::is_same_v<Opaque, FaissIndexBinary>;
   return construct(p_out, "p_out", [&] {
-    Input input = input_from(from);
     return new std::conditional_t<kBinary, BinaryHandle, IndexHandle>(
-        read_index(input, default_backend(), kBinary ? Holds::bits : Holds::floats));
+        index_from(from, kBinary ? Holds::bits : Holds::floats));
   });
 }
 
-template <typename Open>
+template <typename Read>
 nearside_status read_placed(FaissIndex** p_index, int device, FaissGpuResourcesProvider* resources,
-                            const nearside_call_options* options, Open open) {
+                            const nearside_call_options* options, Read read) {
   return guarded_status([&] {
     FaissIndex*& out = pointee(p_index, "p_index");
     const Options given(options);
     given.call().check_deadline();
-    Input input = open(given.long_call());
-    out = new_index_handle(placed_on(device, read_index(input, make_backend(device, resources), Holds::floats)));
+    out = new_index_handle(placed_on(device, read(make_backend(device, resources), given.long_call())));
   });
 }
 
@@ -144,7 +148,7 @@ int faiss_read_index_binary_custom(FaissIOReader* io_reader, int /*io_flags*/, F
 
 int faiss_read_VectorTransform_fname(const char* fname, FaissVectorTransform** p_out) {
   return construct(p_out, "p_out", [&] {
-    Input input = input_from(fname);
+    Input input = Input::of_file(&pointee(fname, "fname"), {});
     return new TransformHandle(read_transform(input));
   });
 }
@@ -156,7 +160,9 @@ nearside_status nearside_index_save(const FaissIndex* index, const char* path, c
 nearside_status nearside_index_load(FaissIndex** p_index, const char* path, int device,
                                     FaissGpuResourcesProvider* resources, const nearside_call_options* options) {
   return read_placed(p_index, device, resources, options,
-                     [&](const CallOptions& call) { return Input::of_file(&pointee(path, "path"), call); });
+                     [&](const std::shared_ptr<Backend>& backend, const CallOptions& call) {
+                       return load_index(&pointee(path, "path"), backend, Holds::floats, call);
+                     });
 }
 
 nearside_status nearside_index_write(const FaissIndex* index, nearside_write_callback write, void* context,
@@ -177,8 +183,10 @@ nearside_status nearside_index_write(const FaissIndex* index, nearside_write_cal
 
 nearside_status nearside_index_read(FaissIndex** p_index, nearside_read_callback read, void* context, int device,
                                     FaissGpuResourcesProvider* resources, const nearside_call_options* options) {
-  return read_placed(p_index, device, resources, options, [&](const CallOptions& call) {
-    require(read != nullptr, "read is NULL");
-    return input_by([&](void* bytes, size_t size) { return read(context, bytes, size); }, call);
-  });
+  return read_placed(
+      p_index, device, resources, options, [&](const std::shared_ptr<Backend>& backend, const CallOptions& call) {
+        require(read != nullptr, "read is NULL");
+        Input input = input_by([&](void* bytes, size_t size) { return read(context, bytes, size); }, call);
+        return read_index(input, backend, Holds::floats);
+      });
 }

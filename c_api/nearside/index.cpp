@@ -48,6 +48,11 @@ nearside_status nearside_index_device(const FaissIndex* index, int* p_device) {
   return guarded_status([&] { pointee(p_device, "p_device") = unwrap_index(index).engine().device(); });
 }
 
+nearside_status nearside_index_normalizes(const FaissIndex* index, int* p_normalizes) {
+  return guarded_status(
+      [&] { pointee(p_normalizes, "p_normalizes") = unwrap_index(index).snapshot()->ranks_by_cosine() ? 1 : 0; });
+}
+
 nearside_status nearside_index_estimate(const FaissIndex* index, idx_t n, size_t* p_device_bytes,
                                         size_t* p_host_bytes) {
   return guarded_status([&] {
@@ -62,7 +67,7 @@ nearside_status nearside_index_estimate(const FaissIndex* index, idx_t n, size_t
 nearside_status nearside_index_reserve(FaissIndex* index, idx_t n) {
   return guarded_status([&] {
     Index& self = unwrap_index(index);
-    if (checked_count(n) > 0) self.write([&](Engine& engine) { engine.reserve(n); });
+    if (checked_count(n) > 0) self.tend([&](Engine& engine) { engine.reserve(n); });
   });
 }
 
@@ -71,7 +76,7 @@ nearside_status nearside_index_rerank_on_host(FaissIndex* index, int on_host) {
     Index* layer = &unwrap_index(index);
     require(layer_of<RefineIndex>(*layer) != nullptr, "index neither is nor wraps an RFlat index");
     while (dynamic_cast<const RefineIndex*>(&layer->engine()) == nullptr) layer = layer->engine().inner().get();
-    layer->write([&](Engine& engine) { static_cast<RefineIndex&>(engine).keep_on_host(on_host != 0); });
+    layer->tend([&](Engine& engine) { static_cast<RefineIndex&>(engine).keep_on_host(on_host != 0); });
   });
 }
 

@@ -39,7 +39,7 @@ nearside_status nearside_index_tune(FaissIndex* index, idx_t n, const void* x, i
                                     const FaissIndex* exact, nearside_tuning* result,
                                     const nearside_call_options* options) {
   return guarded_status([&] {
-    const Index& self = unwrap_index(index);
+    Index& self = unwrap_index(index);
     const size_t size = size_to_fill(result, "result");
     const Options given(options);
     CallOptions reporting = given.long_call();
@@ -54,8 +54,10 @@ nearside_status nearside_index_tune(FaissIndex* index, idx_t n, const void* x, i
     });
     *result = {size, static_cast<size_t>(found.probes), found.rerank_factor, found.recall, found.seconds};
     if (found.recall < recall) return;
-    if (found.probes > 0) self.engine().set_parameter("nprobe", static_cast<double>(found.probes));
-    if (found.probes > 0) self.engine().set_parameter("max_codes", 0);
-    if (found.rerank_factor > 0) self.engine().set_parameter("k_factor_rf", found.rerank_factor);
+    self.configure([&] {
+      if (found.probes > 0) self.engine().set_parameter("nprobe", static_cast<double>(found.probes));
+      if (found.probes > 0) self.engine().set_parameter("max_codes", 0);
+      if (found.rerank_factor > 0) self.engine().set_parameter("k_factor_rf", found.rerank_factor);
+    });
   });
 }

@@ -23,6 +23,8 @@ IndexHandle::IndexHandle(std::shared_ptr<Index> whole) : index(std::move(whole))
 }
 
 IndexHandle::~IndexHandle() {
+  // A submitted search may keep the index for longer. A wrapper that was refused still has its inner handle's.
+  if (index && (inner == nullptr || inner->index != index)) index->close_journal();
   if (!owns_inner) return;
   delete inner;
   for (const IndexHandle* member : members) delete member;

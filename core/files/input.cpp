@@ -1,5 +1,6 @@
 #include "core/files/input.hpp"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -59,9 +60,25 @@ Input Input::of_stream(std::FILE* stream, const CallOptions& options) {
 Input Input::of_file(const std::string& path, const CallOptions& options) {
   File opened(std::fopen(path.c_str(), "rbe"));
   check_io(opened != nullptr, "could not open ", path, " for reading");
+  return of_own_stream(std::move(opened), options);
+}
+
+Input Input::of_own_stream(File opened, const CallOptions& options) {
   Input input = of_stream(opened.get(), options);
   input.read_ = [file = std::shared_ptr(std::move(opened)), read = input.read_](auto bytes) { return read(bytes); };
   return input;
+}
+
+Input Input::of_file(const Descriptor& file, const CallOptions& options) {
+  const int copy = fcntl(file.number(), F_DUPFD_CLOEXEC, 0);
+  File opened(fdopen(copy, "rb"));
+  if (opened == nullptr && copy >= 0) close(copy);
+  check_io(opened != nullptr, "could not open ", file.name().native(), " for reading");
+  return of_own_stream(std::move(opened), options);
+}
+
+void Input::finish() const {
+  if (size_ > offset_) options_.report("reading", static_cast<int64_t>(*size_), static_cast<int64_t>(*size_));
 }
 
 bool Input::expect(uint64_t count, size_t item_bytes, const char* what) const {

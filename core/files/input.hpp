@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "core/backend/backend.hpp"
+#include "core/files/descriptor.hpp"
+#include "core/files/system.hpp"
 
 namespace nearside {
 
@@ -24,8 +26,14 @@ class Input {
   /// Reads from the stream's current position, with no read-ahead.
   static Input of_stream(std::FILE* stream, const CallOptions& options);
   static Input of_file(const std::string& path, const CallOptions& options);
+  /// Reads a regular file from its start.
+  static Input of_file(const Descriptor& file, const CallOptions& options);
 
   uint64_t offset() const { return offset_; }
+  bool is_sized() const { return size_.has_value(); }
+  const CallOptions& options() const { return options_; }
+  /// Gives the last report of progress, if the file goes on past the index.
+  void finish() const;
   /// Throws corrupt_file if `count` items cannot fit in the rest of the file. Returns whether its size is known.
   bool expect(uint64_t count, size_t item_bytes, const char* what) const;
   void fill(std::span<std::byte> bytes, const char* what);
@@ -82,6 +90,8 @@ class Input {
 
  private:
   static constexpr size_t kStepBytes = size_t{4} << 20;
+
+  static Input of_own_stream(File opened, const CallOptions& options);
 
   Read read_;
   std::optional<uint64_t> size_;

@@ -19,11 +19,9 @@ class Output {
 
   /// Calls `produce` once, then flushes the stream.
   static void to_stream(std::FILE* stream, const CallOptions& options, const std::function<void(Output&)>& produce);
-  /// Calls `produce` once. A regular file is replaced atomically, after the new one is synced to disk.
-  static void to_file(const std::string& path, const CallOptions& options, const std::function<void(Output&)>& produce);
 
   /// Gives the last report of progress.
-  void finish() const;
+  void finish(size_t trailer_bytes = 0) const;
 
   void put_bytes(std::span<const std::byte> bytes);
   void put_tag(std::string_view tag) { put_bytes(std::as_bytes(std::span(tag))); }

@@ -23,6 +23,7 @@ enum class Holds { floats, bits };
 std::shared_ptr<Index> read_index(Input& input, const std::shared_ptr<Backend>& backend, Holds holds);
 /// Writes the index as of its last change, with no dead rows. It neither waits for a change nor delays one.
 void write_index(Output& output, const Index& index, Holds holds);
+void write_index(Output& output, const Engine& snapshot, Holds holds);
 
 Transform read_transform(Input& input);
 /// Passes over the record of a transform that is not used, whatever its dimensions.

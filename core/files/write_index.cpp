@@ -320,7 +320,9 @@ class RecordWriter {
 
 void write_index(Output& output, const Index& index, Holds holds) {
   const InUse mark = index.mark_in_use();
-  RecordWriter(output, holds).write(*index.snapshot());
+  write_index(output, *index.snapshot(), holds);
 }
+
+void write_index(Output& output, const Engine& snapshot, Holds holds) { RecordWriter(output, holds).write(snapshot); }
 
 }  // namespace nearside

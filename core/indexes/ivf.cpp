@@ -379,6 +379,13 @@ std::unique_ptr<Engine> Ivf::copy_to(const Destination& to) const {
   return copy;
 }
 
+void add_to_lists(Index& index, const Rows& rows, const int64_t* ids, std::span<const int64_t> lists) {
+  index.store(rows, ids, {}, {.kind = Change::Kind::add, .lists = lists},
+              [&](Engine& engine, const Rows& vectors, std::span<const int64_t> labels, const CallOptions& call) {
+                static_cast<Ivf&>(engine).add_to_lists(vectors, labels, lists, call);
+              });
+}
+
 Ivf::Wanted subset_of(const Ivf& ivf, int type, int64_t a1, int64_t a2) {
   require(type >= 0 && type <= 4, "subset_type is ", type, "; it must be from 0 to 4");
   if (type == 0) return [=](int64_t, int64_t, int64_t id) { return id >= a1 && id < a2; };

@@ -122,6 +122,9 @@ class Ivf final : public CodedEngine {
   DirectMap direct_map_ = DirectMap::none;
 };
 
+/// Index::add() for an IVF index, into the lists named, which are on the host.
+void add_to_lists(Index& index, const Rows& rows, const int64_t* ids, std::span<const int64_t> lists);
+
 /// A predicate for the rows that faiss_IndexIVF_copy_subset_to() copies. The index must be trained.
 Ivf::Wanted subset_of(const Ivf& ivf, int type, int64_t a1, int64_t a2);
 

@@ -41,10 +41,34 @@ Index::Index(std::unique_ptr<Engine> engine)
 }
 
 Index::~Index() {
+  close_journal();
   while (!shared_->lock.try_lock_until({})) {  // Only an interrupt ends that wait.
   }
   std::erase(shared_->layers, this);
   shared_->lock.unlock();
+}
+
+void Index::attach(const std::function<std::unique_ptr<Journal>(VersionPtr)>& make,
+                   std::span<const std::shared_ptr<Index>> parts) {
+  Version version{{}, changes()};
+  for (Index* layer : shared_->layers) version.layers.emplace_back(layer, layer->snapshot());
+  journal_ = make(std::make_shared<const Version>(std::move(version)));
+  shared_->journal = journal_.get();
+  for (const std::shared_ptr<Index>& part : parts) part->shared_->keeper = weak_from_this();
+}
+
+void Index::close_journal() noexcept {
+  if (journal() == nullptr) return;
+  freeze();
+  while (!shared_->lock.try_lock_until({})) {
+  }
+  if (journal() != nullptr) journal_->close();
+  shared_->journal = nullptr;
+  shared_->lock.unlock();
+}
+
+void Index::watch(const RowIds& ids) const {
+  if (Journal* journal = shared_->journal) journal->watch(ids);
 }
 
 std::shared_ptr<const Engine> Index::snapshot() const {
@@ -62,7 +86,13 @@ void Index::require_trained(const Engine& engine) {
 }
 
 void Index::require_writable() const {
-  if (shared_->frozen) fail(Status::unsupported, "index is read-only; a copy of it can be changed");
+  if (shared_->frozen)
+    fail(Status::unsupported, "index is read-only", journal_ ? ", since it is closed" : "",
+         "; a copy of it can be changed");
+  if (const std::shared_ptr<Index> keeper = shared_->keeper.lock();
+      keeper && keeper->shared_->writer != std::this_thread::get_id()) {
+    fail(Status::unsupported, "the quantizer of a durable index changes only as that index is trained");
+  }
 }
 
 Engine& Index::changing() {
@@ -75,33 +105,77 @@ Engine& Index::changing() {
   return *engine_;
 }
 
-void Index::write(const std::function<void(Engine&)>& use, const Deadline& deadline) {
+void Index::write(const std::function<void(Engine&)>& use, const CallOptions& options, const Change* logged) {
   require_writable();
-  Transaction transaction(*this, deadline);
+  Journal::Wait wait;
+  {
+    Transaction transaction(*this, options.deadline);
+    require_writable();  // Again, since it may have been closed meanwhile.
+    use(*engine_);
+    transaction.prepare();
+    wait = transaction.record(logged, options);
+  }
+  try {
+    if (wait) wait();
+  } catch (...) {
+    try {
+      const Transaction undoing(*this, {});  // It starts by undoing the changes that have failed.
+    } catch (const Error&) {                 // The wait was interrupted, so the next transaction does.
+    }
+    throw;
+  }
+}
+
+void Index::tend(const std::function<void(Engine&)>& use) {
+  require_writable();
+  Transaction transaction(*this, {});
   use(*engine_);
   transaction.commit();
 }
 
-void Index::change(const CallOptions& options, const std::function<void(Engine&)>& apply) {
+void Index::configure(const std::function<void()>& set) {
+  if (const std::shared_ptr<Index> keeper = shared_->keeper.lock()) return keeper->configure(set);
+  if (shared_->journal == nullptr) return set();
+  const Change logged{Change::Kind::settings};
+  write([&](Engine& /*engine*/) { set(); }, {}, &logged);
+}
+
+bool Index::set_parameter(std::string_view name, double value) {
+  bool applies = false;
+  configure([&] { applies = engine_->set_parameter(name, value); });
+  return applies;
+}
+
+void Index::change(const CallOptions& options, const std::function<void(Engine&)>& apply, const Change* logged) {
   options.check_deadline();
   write(
       [&](Engine& /*engine*/) {
         if (owner_ != 0) fail(Status::unsupported, "index is inside another; change it through that one");
         apply(changing());
       },
-      options.deadline);
+      options, logged);
   merge(MergeGoal::routine, options);
 }
 
 void Index::change_both(Index& a, Index& b, const std::function<void(Engine&, Engine&)>& apply) {
   require(a.shared_ != b.shared_, "the two indexes are one and the same");
+  if (a.shared_->journal != nullptr && b.shared_->journal != nullptr) {
+    fail(Status::unsupported,
+         "two durable indexes cannot change as one; copy the vectors, and then reset their source");
+  }
+
   Transaction first(a.serial_ < b.serial_ ? a : b, {});
   Transaction second(a.serial_ < b.serial_ ? b : a, {});
+  a.require_writable();
+  b.require_writable();
   if (a.owner_ != 0 || b.owner_ != 0) fail(Status::unsupported, "index is inside another; change it through that one");
   apply(a.changing(), b.changing());
   first.prepare();
-  second.commit();
-  first.publish();
+  second.prepare();
+  // Only a durable index can still fail.
+  const bool first_is_durable = (a.serial_ < b.serial_ ? a : b).shared_->journal != nullptr;
+  (first_is_durable ? first : second).record(nullptr, {});
+  (first_is_durable ? second : first).record(nullptr, {});
 }
 
 void Index::merge(MergeGoal goal, const CallOptions& options) {
@@ -127,6 +201,7 @@ void Index::merge(MergeGoal goal, const CallOptions& options) {
 
 void Index::train(const Rows& rows, const CallOptions& options) {
   options.check_deadline();
+  if (shared_->journal != nullptr && size() > 0) return;  // Spares the checkpoint.
   CallerArrays arrays(*backend(), options);
   const Rows vectors = arrays.input(rows);
   arrays.run([&](const CallOptions& call) {
@@ -134,24 +209,24 @@ void Index::train(const Rows& rows, const CallOptions& options) {
         [&](Engine& engine) {
           if (engine.size() == 0) engine.train(vectors, call);
         },
-        call.deadline);
+        call);
   });
 }
 
 void Index::add(const Rows& rows, const int64_t* ids, const CallOptions& options) {
   require_room(size(), rows.count);
-  store(rows, ids, options, &Engine::add);
+  store(rows, ids, options, {Change::Kind::add}, &Engine::add);
 }
 
 void Index::upsert(const Rows& rows, const int64_t* ids, const CallOptions& options) {
-  store(rows, ids, options,
+  store(rows, ids, options, {Change::Kind::upsert},
         [](Engine& engine, const Rows& vectors, std::span<const int64_t> labels, const CallOptions& call) {
           require_distinct(labels);
           engine.upsert(vectors, labels, call);
         });
 }
 
-void Index::store(const Rows& rows, const int64_t* ids, const CallOptions& options, const Store& apply) {
+void Index::store(const Rows& rows, const int64_t* ids, const CallOptions& options, Change logged, const Store& apply) {
   if (rows.count == 0) return;
   require_trained();
   CallerArrays arrays(*backend(), options);
@@ -160,7 +235,12 @@ void Index::store(const Rows& rows, const int64_t* ids, const CallOptions& optio
   arrays.run([&](const CallOptions& call) {
     const HostCopy labels(*backend(), readable, ids != nullptr ? rows.count : 0, call);
     refuse_padding_id(labels.span());
-    const auto attempt = [&] { change(call, [&](Engine& engine) { apply(engine, vectors, labels.span(), call); }); };
+    logged.rows = vectors;
+    logged.ids = labels.span();
+    const auto attempt = [&] {
+      change(
+          call, [&](Engine& engine) { apply(engine, vectors, labels.span(), call); }, &logged);
+    };
     if (!snapshot()->wants_upkeep(MergeGoal::reclaim)) return attempt();
     if (if_memory_allows(attempt)) return;
     merge(MergeGoal::reclaim, call);
@@ -170,26 +250,38 @@ void Index::store(const Rows& rows, const int64_t* ids, const CallOptions& optio
 
 int64_t Index::remove(const Selector& selector) {
   std::vector<int64_t> keys;
+  std::vector<int64_t> ids;
+  Change logged{Change::Kind::remove};
   const auto attempt = [&](bool merging) {
-    change({}, [&](Engine& engine) {
-      keys = engine.ids().select(selector);
-      if (!keys.empty()) engine.remove(keys, IdPolicy::keep_ids);
-      // Within the change, the first piece edits the pages of the tables that the removal has just copied.
-      if (merging && engine.wants_merge(MergeGoal::routine) && engine.merge(MergeGoal::routine)) ++shared_->merges;
-    });
+    change(
+        {},
+        [&](Engine& engine) {
+          keys = engine.ids().select(selector);
+          if (shared_->journal != nullptr) {  // Keys do not survive a file, and ids do.
+            ids.resize(keys.size());
+            std::ranges::transform(keys, ids.begin(), [&](int64_t key) { return engine.ids().id_of(key); });
+            logged.ids = ids;
+          }
+          if (!keys.empty()) engine.remove(keys, IdPolicy::keep_ids);
+          // Within the change, the first piece edits the pages of the tables that the removal has just copied.
+          if (merging && engine.wants_merge(MergeGoal::routine) && engine.merge(MergeGoal::routine)) ++shared_->merges;
+        },
+        &logged);
   };
   if (!if_memory_allows([&] { attempt(/*merging=*/true); })) attempt(/*merging=*/false);
   return std::ssize(keys);
 }
 
 void Index::clear() {
-  change({}, [](Engine& engine) { engine.clear(); });
+  const Change logged{Change::Kind::clear};
+  change(
+      {}, [](Engine& engine) { engine.clear(); }, &logged);
 }
 
 void Index::trim() {
   require_writable();
   merge(MergeGoal::trim);
-  write([](Engine& engine) { engine.trim(); });
+  tend([](Engine& engine) { engine.trim(); });
 }
 
 void Index::compact() {

@@ -2,12 +2,14 @@
 
 #include <atomic>
 #include <shared_mutex>
+#include <thread>
 
 #include "core/base/reentry.hpp"
 #include "core/serving/batcher.hpp"
 #include "core/serving/dispatcher.hpp"
 #include "core/serving/engine.hpp"
 #include "core/serving/filter.hpp"
+#include "core/serving/journal.hpp"
 #include "core/serving/range_search.hpp"
 #include "core/serving/rw_lock.hpp"
 
@@ -54,7 +56,8 @@ class Index : public std::enable_shared_from_this<Index> {
   /// A change that stores a caller's rows. Calls apply(engine, rows, ids, options) once the back end can read the rows,
   /// with the ids checked and on the host. If memory is short, it frees dead rows and calls it again.
   using Store = std::function<void(Engine&, const Rows&, std::span<const int64_t>, const CallOptions&)>;
-  void store(const Rows& rows, const int64_t* ids, const CallOptions& options, const Store& apply);
+  /// `logged` says what it does, but for the rows and the ids.
+  void store(const Rows& rows, const int64_t* ids, const CallOptions& options, Change logged, const Store& apply);
   /// Returns how many rows went.
   int64_t remove(const Selector& selector);
   void clear();
@@ -91,16 +94,36 @@ class Index : public std::enable_shared_from_this<Index> {
     const InUse mark = mark_in_use();
     if (!shared_->lock.try_lock_shared_until(deadline)) give_up();
     const std::shared_lock lock(shared_->lock, std::adopt_lock);
-    use(engine());
+    Journal* journal = shared_->journal;
+    use(journal == nullptr || journal->settle() ? engine() : *snapshot());
   }
   /// Calls use(Engine&) and publishes the result. It may not change the rows; change() may.
-  void write(const std::function<void(Engine&)>& use, const Deadline& deadline = {});
-  void change(const CallOptions& options, const std::function<void(Engine&)>& apply);
+  /// A durable index logs `logged`, which `use` may fill in, and with none writes its whole file.
+  void write(const std::function<void(Engine&)>& use, const CallOptions& options = {}, const Change* logged = nullptr);
+  void change(const CallOptions& options, const std::function<void(Engine&)>& apply, const Change* logged = nullptr);
+  /// write() for what changes no answer and nothing that a file holds, such as reserving.
+  void tend(const std::function<void(Engine&)>& use);
+  /// Calls set(), which changes settings of this index that a file may hold. Only a durable index takes its lock.
+  void configure(const std::function<void()>& set);
+  /// Engine::set_parameter() within configure().
+  bool set_parameter(std::string_view name, double value);
   /// Calls apply(Engine&, Engine&) as one change of two indexes that share no lock.
   static void change_both(Index& a, Index& b, const std::function<void(Engine&, Engine&)>& apply);
 
+  /// Makes an index that no other thread knows yet durable. `parts` are the other indexes that its file holds, which
+  /// then change only within its own changes.
+  void attach(const std::function<std::unique_ptr<Journal>(VersionPtr)>& make,
+              std::span<const std::shared_ptr<Index>> parts);
+  /// Null unless it is the outermost layer of a durable index.
+  Journal* journal() const { return shared_->journal != nullptr ? journal_.get() : nullptr; }
+  /// Closes the files of a durable index, which is read-only from then on.
+  void close_journal() noexcept;
+  /// Within read(): notes that a caller may write these ids in place.
+  void watch(const RowIds& ids) const;
+
  private:
   friend class SubIndex;
+  friend struct Version;
 
   /// A wrapper and the indexes inside it have one of these, so a change through one handle is whole through the others.
   struct Shared {
@@ -114,6 +137,9 @@ class Index : public std::enable_shared_from_this<Index> {
     std::atomic<uint64_t> merges = 0;
     std::atomic<uint64_t> merges_put_off = 0;
     std::atomic<int> pins = 0;
+    std::atomic<Journal*> journal = nullptr;
+    std::atomic<std::thread::id> writer;  ///< The thread whose transaction it is.
+    std::weak_ptr<Index> keeper;          ///< The durable index that this is a part of.
   };
 
   [[noreturn]] static void give_up();
@@ -127,6 +153,7 @@ class Index : public std::enable_shared_from_this<Index> {
   const uint64_t serial_ = unique_stamp();
   const std::unique_ptr<Engine> engine_;
   const std::shared_ptr<Shared> shared_;
+  std::unique_ptr<Journal> journal_;
   mutable std::mutex snapshot_mutex_;
   std::shared_ptr<const Engine> snapshot_;
   std::shared_ptr<const Engine> next_snapshot_;  ///< While a change is being published.

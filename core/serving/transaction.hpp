@@ -16,8 +16,9 @@ class Index::Transaction {
   Engine& outermost() const { return *shared_->layers.back()->engine_; }
   /// Takes the new snapshots.
   void prepare();
-  /// Shows them to searches.
-  void publish() noexcept;
+  /// Publishes them, or leaves that to the journal of a durable index. See Index::write() for `logged`.
+  Journal::Wait record(const Change* logged, const CallOptions& options);
+  /// For upkeep, which needs no record.
   void commit() {
     prepare();
     publish();
@@ -25,12 +26,16 @@ class Index::Transaction {
 
  private:
   void enlist_members();
+  /// Shows the new snapshots to searches.
+  void publish() noexcept;
   void end() noexcept;
 
   std::shared_ptr<Shared> shared_;
   Deadline deadline_;
   InUse mark_;
   std::vector<std::pair<std::shared_ptr<Index>, std::unique_ptr<Transaction>>> members_;
+  Journal* journal_ = nullptr;
+  VersionPtr version_;  ///< For the journal.
   bool published_ = false;
 };
 

@@ -5,9 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"log"
+	"net"
 	"net/http"
+	"time"
 
 	"nearside"
 )
@@ -52,6 +53,7 @@ type route struct {
 
 var routes = map[string]route{
 	"/search":   {(*service).search, true},
+	"/get":      {(*service).get, true},
 	"/upsert":   {(*service).upsert, true},
 	"/delete":   {(*service).remove, true},
 	"/snapshot": {(*service).snapshot, false},
@@ -60,7 +62,10 @@ var routes = map[string]route{
 
 func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
-	text, err := s.answer(w, r)
+	began := time.Now()
+	held := share{pool: &s.memory}
+	defer held.release()
+	text, err := s.answer(w, r, &held)
 	code := http.StatusOK
 	if err != nil {
 		code = codeOf(err)
@@ -71,11 +76,18 @@ func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	s.answers.count(code)
+	if latency, known := s.latencies[r.URL.Path]; known {
+		latency.observe(time.Since(began))
+	}
+	// The client's time to read starts now, however long the answer took.
+	if connection, known := r.Context().Value(connectionKey{}).(net.Conn); known {
+		_ = connection.SetWriteDeadline(time.Now().Add(s.clientTimeout)) // If it is closed, the write fails too.
+	}
 	w.WriteHeader(code)
-	_, _ = w.Write(append(text, '\n')) // It fails only if the client has gone.
+	_, _ = w.Write(append(text, '\n')) // It fails only if the client has gone, or is too slow.
 }
 
-func (s *service) answer(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+func (s *service) answer(w http.ResponseWriter, r *http.Request, held *share) ([]byte, error) {
 	// Any web page can make its browser post to the loopback address, but the browser then adds this header.
 	if r.Header.Get("Origin") != "" {
 		return nil, refuse(http.StatusForbidden, "requests from web pages are not served")
@@ -87,14 +99,21 @@ func (s *service) answer(w http.ResponseWriter, r *http.Request) ([]byte, error)
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4")
 		return s.metrics()
 	}
+	if r.URL.Path == "/healthz" {
+		if err := allow(w, r, http.MethodGet); err != nil {
+			return nil, err
+		}
+		return json.Marshal(map[string]any{"status": "ok", "durable": s.file != ""})
+	}
 	route, known := routes[r.URL.Path]
 	if !known {
-		return nil, refuse(http.StatusNotFound, "the paths are /search, /upsert, /delete, /snapshot, /reload and /metrics")
+		return nil, refuse(http.StatusNotFound,
+			"the paths are /search, /get, /upsert, /delete, /snapshot, /reload, /metrics and /healthz")
 	}
 	if err := allow(w, r, http.MethodPost); err != nil {
 		return nil, err
 	}
-	body, err := s.readBody(w, r)
+	body, err := s.readBody(w, r, held)
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +127,12 @@ func (s *service) answer(w http.ResponseWriter, r *http.Request) ([]byte, error)
 	if err != nil {
 		return nil, err
 	}
-	return json.Marshal(answer)
+	text, err := json.Marshal(answer)
+	if err == nil && len(text) > smallAnswer {
+		held.release()
+		err = held.take(int64(len(text)))
+	}
+	return text, err
 }
 
 func allow(w http.ResponseWriter, r *http.Request, method string) error {
@@ -117,17 +141,4 @@ func allow(w http.ResponseWriter, r *http.Request, method string) error {
 	}
 	w.Header().Set("Allow", method)
 	return refuse(http.StatusMethodNotAllowed, "the method is %s; it must be %s", r.Method, method)
-}
-
-func (s *service) readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
-	if r.ContentLength <= s.mostBodyBytes {
-		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, s.mostBodyBytes))
-		if err == nil {
-			return body, nil
-		}
-		if !errors.As(err, new(*http.MaxBytesError)) {
-			return nil, badRequest("reading the body: %v", err)
-		}
-	}
-	return nil, refuse(http.StatusRequestEntityTooLarge, "the body has more than %d bytes", s.mostBodyBytes)
 }

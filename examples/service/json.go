@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"math"
 	"strconv"
 	"strings"
 )
@@ -37,10 +38,23 @@ func (v *vector) UnmarshalJSON(text []byte) (err error) {
 }
 
 func (l *idList) UnmarshalJSON(text []byte) (err error) {
-	*l, err = parseList(text, "a 64-bit whole number", func(word string) (int64, error) {
-		return strconv.ParseInt(word, 10, 64)
-	})
+	*l, err = parseList(text, "a 64-bit whole number", parseID)
 	return err
+}
+
+// parseID also takes "10", 10.0 and 1e3, since a number in JavaScript is a float64 and cannot hold every id.
+func parseID(word string) (int64, error) {
+	if len(word) >= 2 && word[0] == '"' && word[len(word)-1] == '"' {
+		return strconv.ParseInt(word[1:len(word)-1], 10, 64)
+	}
+	if whole, fraction, _ := strings.Cut(word, "."); strings.Trim(fraction, "0") == "" && !strings.ContainsAny(whole, "eE") {
+		return strconv.ParseInt(whole, 10, 64)
+	}
+	value, err := strconv.ParseFloat(word, 64)
+	if err != nil || value != math.Trunc(value) || math.Abs(value) >= 1<<53 { // From there on, it may have been rounded.
+		return 0, strconv.ErrSyntax
+	}
+	return int64(value), nil
 }
 
 // parseList is given valid JSON.

@@ -3,7 +3,9 @@ package main
 import (
 	"bytes"
 	"fmt"
+	"sort"
 	"sync/atomic"
+	"time"
 
 	"nearside"
 )
@@ -12,6 +14,19 @@ import (
 type answerCounts [600]atomic.Uint64
 
 func (c *answerCounts) count(code int) { c[code].Add(1) }
+
+// bucketSeconds are the upper bounds of a histogram's buckets.
+var bucketSeconds = [...]float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10}
+
+type histogram struct {
+	counts      [len(bucketSeconds) + 1]atomic.Uint64 // The last is past every bound.
+	nanoseconds atomic.Int64
+}
+
+func (h *histogram) observe(took time.Duration) {
+	h.counts[sort.SearchFloat64s(bucketSeconds[:], took.Seconds())].Add(1)
+	h.nanoseconds.Add(int64(took))
+}
 
 // An exposition is a page in Prometheus's text format.
 type exposition struct {
@@ -63,6 +78,8 @@ func (s *service) metrics() ([]byte, error) {
 	e.single("slow_path_queries_total", "counter", "Queries that the screen could not narrow.", now.SlowPathQueries)
 	e.single("stack_overflows_total", "counter", "Scratch blocks that did not fit their stack.", now.StackOverflows)
 	e.memory(now)
+	e.single("request_memory_bytes", "gauge", "Bodies and answers held now.", s.memory.used.Load())
+	e.latencies(s.latencies)
 	e.family("http_responses_total", "counter", "Responses, by status code.")
 	for code := range s.answers {
 		if count := s.answers[code].Load(); count > 0 {
@@ -70,6 +87,28 @@ func (s *service) metrics() ([]byte, error) {
 		}
 	}
 	return bytes.TrimSuffix(e.Bytes(), []byte("\n")), nil // Every response gets a final newline.
+}
+
+func (e *exposition) latencies(byPath map[string]*histogram) {
+	e.family("request_duration_seconds", "histogram", "Time from a request's header until its answer is ready.")
+	var paths []string
+	for path := range byPath {
+		paths = append(paths, path)
+	}
+	sort.Strings(paths)
+	for _, path := range paths {
+		h, total := byPath[path], uint64(0)
+		for i := range h.counts {
+			bound := "+Inf"
+			if i < len(bucketSeconds) {
+				bound = fmt.Sprint(bucketSeconds[i])
+			}
+			total += h.counts[i].Load()
+			e.sample(fmt.Sprintf("_bucket{path=%q,le=%q}", path, bound), total)
+		}
+		e.sample(fmt.Sprintf("_sum{path=%q}", path), time.Duration(h.nanoseconds.Load()).Seconds())
+		e.sample(fmt.Sprintf("_count{path=%q}", path), total)
+	}
 }
 
 func (e *exposition) memory(now nearside.Statistics) {

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log"
 	"net"
 	"net/http"
@@ -18,11 +17,13 @@ import (
 // orders them with the changes.
 type service struct {
 	settings
-	place   nearside.Placement
-	index   atomic.Pointer[nearside.Index]
-	changed atomic.Bool // Since the file was last written or read.
-	filing  sync.Mutex  // Held by a snapshot or a reload.
-	answers answerCounts
+	place     nearside.Placement
+	index     atomic.Pointer[nearside.Index]
+	readOnly  bool       // Whether the file cannot be written.
+	filing    sync.Mutex // Held by a snapshot or a reload.
+	memory    pool
+	answers   answerCounts
+	latencies map[string]*histogram // By path.
 }
 
 func openService(ctx context.Context, settings settings) (_ *service, err error) {
@@ -45,13 +46,17 @@ func openService(ctx context.Context, settings settings) (_ *service, err error)
 			return nil, err
 		}
 	}
-	s := &service{settings: settings}
+	s := &service{settings: settings, readOnly: settings.file != "" && isReadOnly(settings.file), latencies: map[string]*histogram{}}
+	s.memory.limit = settings.mostMemory
+	for path := range routes {
+		s.latencies[path] = new(histogram)
+	}
 	s.place = nearside.Placement{Device: nearside.Device(settings.device), Resources: resources}
-	index, err := firstIndex(ctx, settings, s.place)
+	index, err := s.firstIndex(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := prepare(index, settings.dim); err != nil {
+	if err := s.prepare(index, settings.dim); err != nil {
 		index.Close()
 		return nil, err
 	}
@@ -59,7 +64,10 @@ func openService(ctx context.Context, settings settings) (_ *service, err error)
 	return s, nil
 }
 
+// close waits for a snapshot or reload that the shutdown has dropped. The index then writes its last checkpoint.
 func (s *service) close() {
+	s.filing.Lock()
+	defer s.filing.Unlock()
 	s.index.Load().Close()
 	s.place.Resources.Close()
 }
@@ -75,17 +83,25 @@ func (s *service) withIndex(use func(*nearside.Index) error) error {
 }
 
 func (s *service) change(apply func(*nearside.Index) error) error {
-	err := s.withIndex(apply)
-	if err == nil {
-		s.changed.Store(true)
+	if s.readOnly {
+		return refuse(http.StatusConflict, "the index is read-only, since -file or its folder cannot be written")
 	}
-	return err
+	return s.withIndex(apply)
 }
 
-// serve answers requests until ctx is done, lets those under way finish, and saves what has changed.
+// connectionKey finds a request's connection in its context.
+type connectionKey struct{}
+
+// serve answers requests until ctx is done, and lets those under way finish.
 func (s *service) serve(ctx context.Context, listener net.Listener) error {
 	const patience = 30 * time.Second
-	server := &http.Server{Handler: s, ReadTimeout: patience, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10}
+	server := &http.Server{
+		Handler: s, ReadTimeout: s.clientTimeout, WriteTimeout: s.clientTimeout, IdleTimeout: 2 * time.Minute,
+		MaxHeaderBytes: 16 << 10,
+		ConnContext: func(ctx context.Context, connection net.Conn) context.Context {
+			return context.WithValue(ctx, connectionKey{}, connection)
+		},
+	}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	var err error
@@ -98,14 +114,6 @@ func (s *service) serve(ctx context.Context, listener net.Listener) error {
 	if server.Shutdown(grace) != nil {
 		log.Printf("dropping the requests that did not finish in %v", patience)
 		server.Close()
-	}
-	// A snapshot that was dropped has cleared changed, and sets it again only as it fails.
-	s.filing.Lock()
-	defer s.filing.Unlock()
-	if s.file != "" && s.changed.Load() {
-		if err := s.save(context.Background()); err != nil {
-			return fmt.Errorf("saving at the shutdown: %w", err)
-		}
 	}
 	return err
 }

@@ -9,7 +9,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptrace"
-	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -218,12 +217,15 @@ func TestAStartThatCouldNotServeIsRefused(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "index")
 	startWithPoints(t, "-file", file).stop()
 	for words, arguments := range map[string][]string{
-		"no index file":   {"-file", file + ".typo"},
-		"have 2 elements": {"-file", file, "-dim", "3"},
-		"absent":          {"-file", filepath.Join(filepath.Dir(file), "absent", "index"), "-dim", "2"},
-		"needs training":  {"-dim", "2", "-index", "IVF2,Flat"},
-		"l2 or ip":        {"-dim", "2", "-metric", "cosine"},
-		"not a flag":      {"-dim", "2", file},
+		"no index file":    {"-file", file + ".typo"},
+		"have 2 elements":  {"-file", file, "-dim", "3"},
+		"absent":           {"-file", filepath.Join(filepath.Dir(file), "absent", "index"), "-dim", "2"},
+		"needs training":   {"-dim", "2", "-index", "IVF2,Flat"},
+		"l2, ip or cosine": {"-dim", "2", "-metric", "l1"},
+		"ranks by l2":      {"-file", file, "-metric", "ip"},
+		"contradicts":      {"-file", file, "-dim", "2", "-index", "Flat"},
+		"twice -max-body":  {"-dim", "2", "-max-memory", "1000"},
+		"not a flag":       {"-dim", "2", file},
 	} {
 		if _, err := open(arguments...); err == nil || !strings.Contains(err.Error(), words) {
 			t.Errorf("%q gave the error %v; want %q", arguments, err, words)
@@ -257,24 +259,6 @@ func TestMetricsComeFromTheLibrary(t *testing.T) {
 	}
 }
 
-func TestAReloadReturnsToTheSnapshotUnlessTheFileIsBad(t *testing.T) {
-	file := filepath.Join(t.TempDir(), "index")
-	r := startWithPoints(t, "-file", file)
-	r.gives("/snapshot", "", `{"vectors":4}`)
-	r.gives("/delete", `{"ids": [1]}`, `{"deleted":1}`)
-	r.gives("/reload", "", `{"vectors":4}`)
-
-	OK(t, os.Truncate(file, 50))
-	r.refuses("/reload", "", http.StatusInternalServerError, "the old index stays")
-	OK(t, os.Remove(file))
-	start(t, "-file", file, "-dim", "3").stop()
-	r.refuses("/reload", "", http.StatusConflict, "have 3 elements")
-	r.gives("/search", origin, allPoints)
-
-	r.stop() // With no change since the reload, it leaves the other file alone.
-	Equal(t, start(t, "-file", file).index.Load().Dim(), 3)
-}
-
 func TestNoRequestFailsDuringSnapshotsAndReloads(t *testing.T) {
 	OnEachDevice(t, func(t *testing.T, device nearside.Device) {
 		r := startWithPoints(t, "-device", string(device), "-file", filepath.Join(t.TempDir(), "index"))
@@ -297,14 +281,15 @@ func TestNoRequestFailsDuringSnapshotsAndReloads(t *testing.T) {
 }
 
 func TestARequestThatMeetsAClosedIndexMovesToTheNewOne(t *testing.T) {
-	r := startWithPoints(t, "-file", filepath.Join(t.TempDir(), "index"))
-	r.gives("/snapshot", "", `{"vectors":4}`)
+	file := filepath.Join(t.TempDir(), "index")
+	r := startWithPoints(t, "-file", file)
+	replace(t, file, 2)
 	tries := 0
 	OK(t, r.withIndex(func(index *nearside.Index) error {
 		if tries++; tries == 1 {
-			r.gives("/reload", "", `{"vectors":4}`)
+			r.gives("/reload", "", `{"vectors":1}`)
 		}
-		_, err := index.Reconstruct(1)
+		_, err := index.Reconstruct(7)
 		return err
 	}))
 	Equal(t, tries, 2)

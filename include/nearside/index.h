@@ -47,6 +47,9 @@ NEARSIDE_API nearside_status nearside_binary_index_copy(FaissIndexBinary** p_ind
 /** Stores the number of the index's GPU, the first if it has several, or NEARSIDE_DEVICE_CPU, in `p_device`. */
 NEARSIDE_API nearside_status nearside_index_device(const FaissIndex* index, int* p_device);
 
+/** Stores 1 in `p_normalizes` if the index scales vectors to unit length, so that its inner product is the cosine. */
+NEARSIDE_API nearside_status nearside_index_normalizes(const FaissIndex* index, int* p_normalizes);
+
 /**
  * Tells how many bytes of device and of host memory an index like this one holds against its budgets once it has
  * reserved `n` vectors. For lists it is the most that they can take, with ids 0, 1, ...; other ids add 8 bytes a vector

@@ -36,6 +36,9 @@ class Files : public OnTrained {
   void put(const std::string& bytes) const { std::ofstream(path, std::ios::binary) << bytes; }
   std::string contents() const { return (std::ostringstream() << std::ifstream(path, std::ios::binary).rdbuf()).str(); }
 
+  std::string without_trailer() const { return contents().substr(0, fs::file_size(path) - kTrailerBytes); }
+
+  static constexpr int64_t kTrailerBytes = 48;
   const fs::path folder = fs::temp_directory_path() / ("nearside-é-" + std::to_string(getpid()));
   const fs::path path = folder / "an index.faiss";
 };
@@ -66,7 +69,7 @@ TEST_P(Files, SmallOnesOfEveryKindComeBackWithTheSameBits) {
       Index loaded;
       must(load(loaded));
       expect_same(search(loaded, data.queries, 9), search(index, data.queries, 9));
-      EXPECT_EQ(bytes_of(loaded), contents());
+      EXPECT_EQ(bytes_of(loaded), without_trailer());
       remove_ids(index, removals == 0 ? select_range(50, 300) : select_range(0, INT64_MAX));
     }
   }
@@ -89,7 +92,7 @@ TEST_P(Files, LongOnesAreStreamedWithProgress) {
     reports.clear();
     must(nearside_index_write(
         index, [](void*, const void*, size_t) { return 0; }, nullptr, &options));
-    EXPECT_EQ(reports.back(), std::pair(size, size));
+    EXPECT_EQ(reports.back(), std::pair(size - kTrailerBytes, size - kTrailerBytes));
     reports.clear();
     Index loaded;
     must(load(loaded, &options));
@@ -164,7 +167,7 @@ TEST_P(Files, AreReplacedWholeOrNotAtAll) {
   EXPECT_EQ(contents(), old);
 
   must(faiss_write_index_fname(larger, link.c_str()));
-  EXPECT_EQ(contents(), bytes_of(larger));
+  EXPECT_EQ(without_trailer(), bytes_of(larger));
   EXPECT_EQ(fs::status(path).permissions(), fs::perms::owner_read | fs::perms::owner_write);
   EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 2);
   expect_refused(faiss_write_index_fname(larger, (folder / "none" / "x").c_str()), NEARSIDE_IO_ERROR, "No such file");
@@ -176,7 +179,7 @@ TEST_P(Files, GoWhereALinkLeadsEvenIfNoNameIsThere) {
   fs::create_symlink(path.filename(), folder / "second");
   must(faiss_write_index_fname(index, (folder / "first").c_str()));
   EXPECT_TRUE(fs::is_symlink(folder / "first") && fs::is_symlink(folder / "second"));
-  EXPECT_EQ(contents(), bytes_of(index));
+  EXPECT_EQ(without_trailer(), bytes_of(index));
 
   fs::create_symlink("loop", folder / "loop");
   expect_refused(faiss_write_index_fname(index, (folder / "loop").c_str()), NEARSIDE_IO_ERROR, "symbolic links");

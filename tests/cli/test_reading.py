@@ -35,8 +35,8 @@ def with_value(value, dtype="f4"):
 
 
 def stored_in(index, shape):
-    """A Flat index ends with its vectors."""
-    return np.frombuffer(Path(index).read_bytes()[-4 * shape[0] * shape[1] :], np.float32).reshape(shape)
+    """A Flat index ends with its vectors, which the 48 bytes of the trailer follow."""
+    return np.frombuffer(Path(index).read_bytes()[:-48][-4 * shape[0] * shape[1] :], np.float32).reshape(shape)
 
 
 NPY, FVECS, FBIN = npy(VECTORS), vecs(VECTORS, "<f4"), counted(VECTORS, "<f4")

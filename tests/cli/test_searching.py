@@ -97,8 +97,8 @@ def test_only_an_array_is_padded(nearside):
     np.save("ids.npy", [123_456, 7])
     np.save("one.npy", np.float32([[3, 3]]))
     nearside.text("build two.npy --ids ids.npy -o made.index")
-    made = Path("made.index")  # An add refuses the id -1, but a file may hold it.
-    made.write_bytes(made.read_bytes().replace(np.int64(123_456).tobytes(), np.int64(-1).tobytes()))
+    made = Path("made.index")  # An add refuses the id -1, but a file with no trailer may hold it.
+    made.write_bytes(made.read_bytes()[:-48].replace(np.int64(123_456).tobytes(), np.int64(-1).tobytes()))
     ids, distances = nearside.neighbours("made.index one.npy -k 3")
     assert (ids.tolist(), distances.tolist()) == ([[7, -1, -1]], [[1, 18, np.finfo(np.float32).max]])
     assert nearside.json("search made.index one.npy -k 16777216") == {
@@ -165,6 +165,13 @@ def test_a_replaced_file_keeps_its_links_and_permissions(nearside):
     nearside.text("build vectors.npy -o current")
     assert Path("current").is_symlink() and os.stat("lists.index").st_mode & 0o777 == 0o640
     assert Path("lists.index").read_bytes() == Path("flat.index").read_bytes()
+
+
+def test_an_output_goes_where_a_dangling_link_leads(nearside):
+    for line, target in [("build vectors.npy", "later.index"), ("search flat.index queries.npy", "later.npy")]:
+        os.symlink(target, f"to-{target}")
+        nearside.text(f"{line} -o to-{target}")
+        assert Path(f"to-{target}").is_symlink() and Path(target).is_file()
 
 
 def test_the_report_stays_out_of_the_index_when_standard_output_is_closed(nearside):

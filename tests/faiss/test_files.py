@@ -13,6 +13,7 @@ import pytest
 from faiss_abi import Library
 
 D, K = 16, 5
+TRAILER_BYTES = 48
 CODES = ["Flat", "SQ8", "SQ6", "SQ4", "SQfp16", "SQbf16", "SQ8_direct_signed", "PQ4np", "PQ8x4np", "PQ2x6np"]
 DESCRIPTIONS = [
     *CODES,
@@ -123,14 +124,14 @@ def test_other_metrics_both_ways(metric, tmp_path):
     ours = ours_read(tmp_path / "theirs")
     assert_same(ours_found(ours, np.abs(queries)), theirs.search(np.abs(queries), K))
     library.call("faiss_write_index_fname", ours, bytes(tmp_path / "ours"))
-    assert (tmp_path / "ours").read_bytes() == (tmp_path / "theirs").read_bytes()
+    assert (tmp_path / "ours").read_bytes()[:-TRAILER_BYTES] == (tmp_path / "theirs").read_bytes()
 
 
 @pytest.mark.parametrize("description", ["Flat", "IDMap2,SQ6", "PQ8x4np", "IVF6,Flat", "IVF6,SQ8", "IVF6,PQ4np,RFlat"])
 def test_their_file_is_written_back_byte_for_byte(description, tmp_path):
     faiss.write_index(theirs_built(description, faiss.METRIC_L2), str(tmp_path / "theirs"))
     library.call("faiss_write_index_fname", ours_read(tmp_path / "theirs"), bytes(tmp_path / "ours"))
-    assert (tmp_path / "ours").read_bytes() == (tmp_path / "theirs").read_bytes()
+    assert (tmp_path / "ours").read_bytes()[:-TRAILER_BYTES] == (tmp_path / "theirs").read_bytes()
 
 
 @pytest.mark.parametrize("description", ["SQ8", "PQ4x4np", "IVF6,Flat", "PCA8,IVF6,SQ4", "IVF6,PQ4x4np", "LSH8rt"])
@@ -300,3 +301,12 @@ def test_lloyd_max_levels_are_as_good_as_those_of_faiss(bits, tmp_path):
     stored = loaded.reconstruct_n(0, len(unit))
     assert np.array_equal(stored, loaded.sa_decode(loaded.sa_encode(unit)))
     assert np.mean((stored - unit) ** 2) <= 1.05 * np.mean((theirs.sa_decode(theirs.sa_encode(unit)) - unit) ** 2)
+
+
+def test_faiss_reads_every_kind_of_file_of_version_2():
+    folder = Path(__file__).parents[1] / "formats"
+    files = sorted(path for path in (folder / "v2").iterdir() if path.suffix in (".index", ".binary"))
+    assert len(files) > 140
+    for path in files:
+        read = faiss.read_index if path.suffix == ".index" else faiss.read_index_binary
+        assert read(str(path)).d == int.from_bytes(path.read_bytes()[4:8], "little"), path

@@ -73,6 +73,23 @@ class Generator {
  public:
   explicit Generator(const std::filesystem::path& folder) : folder_(folder), answers_(folder / "answers.txt") {}
 
+  /// A checkpoint, and a log with each kind of change. The index is not closed, as if the process was killed.
+  void durable() {
+    const std::filesystem::path path = path_of("IVF3,SQ8.durable.index");
+    const std::vector<float> rows = seeded_floats(size_t{kRows} * kDim, 3);
+    const std::vector<idx_t> lists{2, 0};
+    FaissIndex* index = nullptr;
+    succeed(nearside_index_open_durable(&index, path.c_str(), kDim, "IVF3,SQ8", METRIC_L2, NEARSIDE_DEVICE_CPU, nullptr,
+                                        nullptr));
+    succeed(faiss_Index_reset(filled(index)));
+    succeed(faiss_Index_add_with_ids(index, kRows, rows.data(), scattered_ids().data()));
+    without(index, idx_t{1} << 40, (idx_t{1} << 40) + 30);
+    succeed(nearside_index_upsert(index, 8, rows.data(), scattered_ids().data(), nullptr));
+    succeed(faiss_IndexIVFScalarQuantizer_add_core(index, 2, rows.data(), nullptr, lists.data()));
+    faiss_IndexIVF_set_nprobe(index, 2);
+    record(path, answers_of(index));
+  }
+
   void codes() {
     for (const std::string code : {"Flat", "SQ8", "SQ6", "SQ4", "SQfp16", "SQbf16", "SQ8_direct", "SQ8_direct_signed",
                                    "PQ2", "PQ4x4", "PQ2x5", "PQ8x1"}) {
@@ -295,6 +312,7 @@ int main(int argc, char** argv) try {
   generator.ids();
   generator.constructed();
   generator.binary();
+  generator.durable();
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

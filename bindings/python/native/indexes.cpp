@@ -99,6 +99,16 @@ void bind_upkeep(nb::module_& m) {
     options.run(nearside_index_load, &made, path.c_str(), device, Lent(resources));
     return own<faiss_Index_free>(made);
   });
+  m.def("index_open_durable", [](const nb::bytes& path, int dim, const char* description, int metric, int device,
+                                 Handle* resources, Options& options) {
+    FaissIndex* made = nullptr;
+    options.run(nearside_index_open_durable, &made, path.c_str(), dim, *description != 0 ? description : nullptr,
+                static_cast<FaissMetricType>(metric), device, Lent(resources));
+    return own<faiss_Index_free>(made);
+  });
+  m.def("index_checkpoint",
+        [](Handle* index, Options& options) { options.run(nearside_index_checkpoint, Lent(index)); });
+  m.def("index_close", [](Handle* index) { call(nearside_index_close, Lent(index)); });
   m.def("index_facts", [](Handle* index) {
     return nb::make_tuple(faiss_Index_d(*index), static_cast<int>(faiss_Index_metric_type(*index)),
                           fetch<int>(nearside_index_device, Lent(index)));

@@ -114,6 +114,40 @@ class Index:
         return cls.__new__(cls)._take(handle, resources)
 
     @classmethod
+    def open(
+        cls,
+        path: Path,
+        dim: int | None = None,
+        description: str | None = None,
+        *,
+        metric: Metric | None = None,
+        device: Device = "auto",
+        timeout: float | None = None,
+        resources: Resources | None = None,
+    ) -> Self:
+        """Opens or creates a durable index, whose changes are on the disk when their calls return.
+
+        A file that exists needs only `path`, and must agree with the rest. It is locked until the index is closed.
+        """
+        resources, name = or_default(resources), _checks.path(path)
+        if description is None and dim is not None and not os.path.exists(name):
+            description = "Flat"
+        handle = _native.index_open_durable(
+            name,
+            0 if dim is None else _checks.integer(dim, "dim", 1, INT32_MAX),
+            "" if description is None else _checks.text(description, "description"),
+            _checks.choice(metric or "l2", _METRICS, "metric"),
+            _device_number(device),
+            resources._handle,
+            _options.reporting(None, timeout, set()),
+        )
+        index = cls.__new__(cls)._take(handle, resources)
+        if metric is not None and description is None and index._metric != _METRICS[metric]:
+            index.close()
+            raise InvalidArgumentError(f"metric is {metric!r}, but the file has another")
+        return index
+
+    @classmethod
     def open_shared(cls, share: bytes, *, resources: Resources | None = None) -> Self:
         """Opens the bytes of another process's `share()`. The index refuses changes, though a copy of it does not."""
         resources = or_default(resources)
@@ -410,6 +444,20 @@ class Index:
     def save(self, path: Path, *, progress: Progress | None = None, timeout: float | None = None) -> None:
         """Writes the index in Faiss's format. A call that fails or is cancelled leaves an older file whole."""
         _native.index_save(self._handle, _checks.path(path), _options.reporting(progress, timeout, self._reporting))
+
+    def checkpoint(self, *, progress: Progress | None = None, timeout: float | None = None) -> None:
+        """Writes every change of a durable index to its file, and empties its log. That also happens by itself."""
+        _native.index_checkpoint(self._handle, _options.reporting(progress, timeout, self._reporting))
+
+    def close(self) -> None:
+        """Checkpoints a durable index and unlocks its file, as dropping it does. It then refuses changes."""
+        _native.index_close(self._handle)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def share(self) -> Share:
         """Lets other processes search the vectors that this Flat GPU index holds now, with no copy."""

@@ -48,3 +48,17 @@ def test_bad_files_and_paths_are_refused(flat, tmp_path):
         Index.load(path)
     with pytest.raises(nearside.InvalidArgumentError, match="null character"):
         flat.save(f"{path}\0x")
+
+
+def test_a_durable_index_has_each_change_on_the_disk(rows, device, tmp_path):
+    path = tmp_path / "index"
+    with Index.open(path, 16, "IDMap2,Flat", device=device) as index:
+        index.add(rows, np.arange(600) + 9)
+        assert len(Index.load(path)) == 600
+        with pytest.raises(nearside.BusyError):
+            Index.open(path)
+        index.checkpoint()
+    for wrong in ({"dim": 3}, {"metric": "inner_product"}, {"dim": 16, "description": "Flat"}):
+        with pytest.raises(nearside.InvalidArgumentError):
+            Index.open(path, **wrong)
+    assert len(Index.open(path, 16, device=device)) == 600

@@ -4,12 +4,12 @@ use std::ffi::CString;
 use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 
 use crate::callbacks::{self, Callbacks};
-use crate::error::{c_string, check, Result};
+use crate::error::{c_string, check, signed, Result};
 use crate::handle::Handle;
-use crate::{ffi, BinaryIndex, Index, Options, Placement};
+use crate::{ffi, BinaryIndex, Index, Metric, Options, Placement};
 
 fn c_path(path: impl AsRef<Path>) -> Result<CString> {
     c_string("path", path.as_ref().as_os_str().as_bytes())
@@ -17,7 +17,7 @@ fn c_path(path: impl AsRef<Path>) -> Result<CString> {
 
 impl Index {
     /// Writes a new file beside `path`, flushes it to the disk and renames it, so a failure leaves the old file whole.
-    /// Searches go on meanwhile, and changes wait.
+    /// It ends with a checksum. Searches and changes go on meanwhile.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         self.save_with(path, Options::new())
     }
@@ -50,7 +50,48 @@ impl Index {
         })
     }
 
-    /// Writes what [`save`](Self::save) does to `writer`, and flushes it.
+    /// Opens the durable index at `path`, or creates it as [`new`](Self::new) would. Each change is on the disk before
+    /// its call returns. A file that contradicts the arguments is refused, as is one that is open already.
+    pub fn open<'a>(
+        path: impl AsRef<Path>,
+        dim: usize,
+        description: &str,
+        metric: Metric,
+        place: impl Into<Placement<'a>>,
+    ) -> Result<Self> {
+        Self::open_as(c_path(path)?, dim, Some(c_string("description", description)?), metric, place.into())
+    }
+
+    /// [`open`](Self::open) for a file that exists, whatever it holds.
+    pub fn open_existing<'a>(path: impl AsRef<Path>, place: impl Into<Placement<'a>>) -> Result<Self> {
+        Self::open_as(c_path(path)?, 0, None, Metric::L2, place.into())
+    }
+
+    fn open_as(path: CString, dim: usize, description: Option<CString>, metric: Metric, place: Placement<'_>) -> Result<Self> {
+        let (dim, (device, resources)) = (signed("dim", dim)?, place.to_c()?);
+        let text = description.as_ref().map_or(null(), |text| text.as_ptr());
+        // SAFETY: It makes an index, and the arguments outlive the call.
+        unsafe {
+            Self::adopt(|out| {
+                ffi::nearside_index_open_durable(out, path.as_ptr(), dim, text, metric.to_c(), device, resources, null())
+            })
+        }
+    }
+
+    /// Writes every change of a durable index to its index file, and empties its log. Checkpoints also happen by
+    /// themselves, and when the index is dropped.
+    pub fn checkpoint(&self) -> Result<()> {
+        // SAFETY: The handle is live.
+        check(unsafe { ffi::nearside_index_checkpoint(self.raw()?, null()) })
+    }
+
+    /// Sets how many bytes of log start a checkpoint. With 0 that follows the size of the index.
+    pub fn set_log_limit(&self, bytes: usize) -> Result<()> {
+        // SAFETY: The handle is live.
+        check(unsafe { ffi::nearside_index_set_log_limit(self.raw()?, bytes) })
+    }
+
+    /// Writes what [`save`](Self::save) does, but for the checksum, to `writer`, and flushes it.
     pub fn write_to(&self, writer: impl Write) -> Result<()> {
         self.write_to_with(writer, Options::new())
     }

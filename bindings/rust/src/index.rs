@@ -33,7 +33,7 @@ pub enum Metric {
 }
 
 impl Metric {
-    fn to_c(self) -> c_uint {
+    pub(crate) fn to_c(self) -> c_uint {
         match self {
             Self::L2 => ffi::METRIC_L2,
             Self::InnerProduct => ffi::METRIC_INNER_PRODUCT,

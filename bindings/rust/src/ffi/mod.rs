@@ -218,6 +218,11 @@ functions! {
         -> c_int;
     fn nearside_index_load(out: *mut *mut FaissIndex, path: *const c_char, device: c_int,
         resources: *mut FaissGpuResourcesProvider, options: *const nearside_call_options) -> c_int;
+    fn nearside_index_open_durable(out: *mut *mut FaissIndex, path: *const c_char, d: c_int, description: *const c_char,
+        metric: c_uint, device: c_int, resources: *mut FaissGpuResourcesProvider,
+        options: *const nearside_call_options) -> c_int;
+    fn nearside_index_checkpoint(index: *mut FaissIndex, options: *const nearside_call_options) -> c_int;
+    fn nearside_index_set_log_limit(index: *mut FaissIndex, bytes: usize) -> c_int;
     fn nearside_index_write(index: *const FaissIndex, write: nearside_write_callback, context: *mut c_void,
         options: *const nearside_call_options) -> c_int;
     fn nearside_index_read(out: *mut *mut FaissIndex, read: nearside_read_callback, context: *mut c_void,

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 
-use nearside::{BinaryIndex, Device, Error, Index, Options, Result};
+use nearside::{BinaryIndex, Device, Error, Index, Metric, Options, Result};
 
 use crate::support::*;
 
@@ -81,7 +81,7 @@ fn a_file_under_any_name_holds_what_a_writer_gets() {
         let mut written = Vec::new();
         index.write_to(&mut written).unwrap();
         index.save(&path).unwrap();
-        assert_eq!(fs::read(&path).unwrap(), written);
+        assert!(fs::read(&path).unwrap().starts_with(&[&written[..], b"NEARSIDE"].concat()));
         let loaded = Index::load(&path, device).unwrap();
         assert_eq!((loaded.dim(), loaded.device()), (DIM, device));
         assert_eq!(loaded.search(&vectors, 3).unwrap(), index.search(&vectors, 3).unwrap());
@@ -177,5 +177,22 @@ fn saving_and_loading_report_bytes_and_can_be_stopped() {
         assert_eq!(last, Some(("reading".to_owned(), saved.len() as u64, Some(saved.len() as u64))));
         let late = Options::new().deadline(Instant::now());
         assert_fails!(Index::read_from_with(saved.as_slice(), device, late), DeadlinePassed, "deadline");
+    }
+}
+
+#[test]
+fn a_durable_index_has_each_change_on_the_disk() {
+    let folder = Folder::new("durable");
+    for device in devices() {
+        let path = folder.0.join(format!("{device:?}"));
+        let index = Index::open(&path, DIM, "Flat", Metric::L2, device).unwrap();
+        index.set_log_limit(1 << 20).unwrap();
+        index.add(&random_vectors(30, 1)).unwrap();
+        assert_eq!(Index::load(&path, device).unwrap().len(), 30);
+        assert!(matches!(Index::open_existing(&path, device), Err(Error::Busy(_))));
+        index.checkpoint().unwrap();
+        drop(index);
+        assert!(matches!(Index::open(&path, DIM, "SQ8", Metric::L2, device), Err(Error::InvalidArgument(_))));
+        assert_eq!(Index::open_existing(&path, device).unwrap().len(), 30);
     }
 }
