@@ -43,13 +43,13 @@ uint32_t checked_list(const Index& index, size_t list_no) {
 size_t size_of_list(const Index& index, size_t list_no) {
   const uint32_t list = checked_list(index, list_no);
   size_t size = 0;
-  read_lists(index, [&](const Ivf& ivf) { size = ivf.store()->list_size(list); });
+  read_lists(index, [&](const Ivf& ivf) { size = ivf.list_size(list); });
   return size;
 }
 
 std::vector<uint32_t> sizes_of_lists(const Index& index) {
   std::vector<uint32_t> sizes;
-  read_lists(index, [&](const Ivf& ivf) { sizes = ivf.store()->list_sizes(); });
+  read_lists(index, [&](const Ivf& ivf) { sizes = ivf.list_sizes(); });
   return sizes;
 }
 
@@ -156,10 +156,10 @@ void faiss_IndexIVF_invlists_get_ids(const FaissIndexIVF* index, size_t list_no,
   guarded([&] {
     const uint32_t list = checked_list(with_lists(index), list_no);
     read_lists(with_lists(index), [&](const Ivf& ivf) {
-      const int64_t size = ivf.store()->list_size(list);
+      const int64_t size = ivf.list_size(list);
       checked_array(invlist, size, "invlist");
 
-      ListStore::Reader reader(*ivf.store(), list);
+      ListStore::Reader reader(ivf.lists(), list);
       for (int64_t done = 0; done < size;) {
         for (const uint32_t key : reader.next(size - done, /*with_codes=*/false).keys) {
           invlist[done++] = ivf.ids().id_of(key);

@@ -30,15 +30,21 @@ Input input_by(Read read, const CallOptions& options) {
   return {fill, std::nullopt, options};
 }
 
-std::shared_ptr<Index> index_from(const char* fname, Holds holds) {
-  return load_index(&pointee(fname, "fname"), default_backend(), holds, {});
+/// Takes the flags of Faiss's C++ and Python too, whose values for mapping differ from its C header's.
+std::shared_ptr<Index> index_from(const char* fname, Holds holds, int io_flags) {
+  constexpr int kOnDiskSameDir = 4;
+  constexpr int kMapLists = 0x646F'0008;
+  constexpr int kMapFlatCodes = 1 << 9;
+  const LoadFlags flags{(io_flags & (FAISS_IO_FLAG_MMAP | kMapFlatCodes)) != 0 || (io_flags & kMapLists) == kMapLists,
+                        (io_flags & FAISS_IO_FLAG_READ_ONLY) != 0, (io_flags & kOnDiskSameDir) != 0};
+  return load_index(&pointee(fname, "fname"), default_backend(), holds, {}, flags);
 }
 
-std::shared_ptr<Index> index_from(FILE* f, Holds holds) {
+std::shared_ptr<Index> index_from(FILE* f, Holds holds, int /*io_flags*/) {
   return load_index(&pointee(f, "f"), default_backend(), holds);
 }
 
-std::shared_ptr<Index> index_from(FaissIOReader* io_reader, Holds holds) {
+std::shared_ptr<Index> index_from(FaissIOReader* io_reader, Holds holds, int /*io_flags*/) {
   const auto read = unwrap<ReaderHandle>(io_reader, "io_reader").value;
   Input input = input_by([read](void* bytes, size_t size) { return read(bytes, 1, size); }, {});
   return read_index(input, default_backend(), holds);
@@ -63,11 +69,11 @@ void write_to(FaissIOWriter* io_writer, const Index& index, Holds holds) {
 }
 
 template <typename From, typename Opaque>
-int read_from(From from, Opaque** p_out) {
+int read_from(From from, int io_flags, Opaque** p_out) {
   constexpr bool kBinary = std::is_same_v<Opaque, FaissIndexBinary>;
   return construct(p_out, "p_out", [&] {
     return new std::conditional_t<kBinary, BinaryHandle, IndexHandle>(
-        index_from(from, kBinary ? Holds::bits : Holds::floats));
+        index_from(from, kBinary ? Holds::bits : Holds::floats, io_flags));
   });
 }
 
@@ -128,22 +134,24 @@ int faiss_write_index_binary_custom(const FaissIndexBinary* idx, FaissIOWriter* 
   return guarded([&] { write_to(io_writer, unwrap_binary(idx, "idx"), Holds::bits); });
 }
 
-int faiss_read_index_fname(const char* fname, int /*io_flags*/, FaissIndex** p_out) { return read_from(fname, p_out); }
-
-int faiss_read_index(FILE* f, int /*io_flags*/, FaissIndex** p_out) { return read_from(f, p_out); }
-
-int faiss_read_index_custom(FaissIOReader* io_reader, int /*io_flags*/, FaissIndex** p_out) {
-  return read_from(io_reader, p_out);
+int faiss_read_index_fname(const char* fname, int io_flags, FaissIndex** p_out) {
+  return read_from(fname, io_flags, p_out);
 }
 
-int faiss_read_index_binary_fname(const char* fname, int /*io_flags*/, FaissIndexBinary** p_out) {
-  return read_from(fname, p_out);
+int faiss_read_index(FILE* f, int io_flags, FaissIndex** p_out) { return read_from(f, io_flags, p_out); }
+
+int faiss_read_index_custom(FaissIOReader* io_reader, int io_flags, FaissIndex** p_out) {
+  return read_from(io_reader, io_flags, p_out);
 }
 
-int faiss_read_index_binary(FILE* f, int /*io_flags*/, FaissIndexBinary** p_out) { return read_from(f, p_out); }
+int faiss_read_index_binary_fname(const char* fname, int io_flags, FaissIndexBinary** p_out) {
+  return read_from(fname, io_flags, p_out);
+}
 
-int faiss_read_index_binary_custom(FaissIOReader* io_reader, int /*io_flags*/, FaissIndexBinary** p_out) {
-  return read_from(io_reader, p_out);
+int faiss_read_index_binary(FILE* f, int io_flags, FaissIndexBinary** p_out) { return read_from(f, io_flags, p_out); }
+
+int faiss_read_index_binary_custom(FaissIOReader* io_reader, int io_flags, FaissIndexBinary** p_out) {
+  return read_from(io_reader, io_flags, p_out);
 }
 
 int faiss_read_VectorTransform_fname(const char* fname, FaissVectorTransform** p_out) {

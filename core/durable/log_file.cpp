@@ -57,7 +57,7 @@ LogFile LogFile::create(const Path& path, const struct stat& like, uint64_t id, 
 }
 
 void LogFile::require_empty(const char* is) const {
-  if (size_ == sizeof header_) return;
+  if (is_empty()) return;
   fail(Status::corrupt_file, "the log ", file_.name().native(), " holds changes, but the index file beside it is ", is,
        "; put the right file back, or remove the log to do without those changes");
 }

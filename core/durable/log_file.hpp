@@ -38,6 +38,8 @@ class LogFile {
   /// if not, it holds nothing of use. Throws corrupt_file for damage, and for the records of another file.
   bool replay(const std::optional<Trailer>& trailer, const std::function<uint64_t()>& file_checksum,
               const Visit& visit);
+  /// Whether it had only its header when it was opened.
+  bool is_empty() const { return size_ == sizeof header_; }
   /// Throws corrupt_file if there is more than the header, saying that the index file `is` so.
   void require_empty(const char* is) const;
 

@@ -31,9 +31,9 @@ std::optional<LogFile> replay(std::optional<LogFile> log, const Descriptor& file
 }
 
 IndexFile read_from_start(const Descriptor& file, const std::shared_ptr<Backend>& backend, Holds holds,
-                          const CallOptions& options) {
+                          const Origin& origin, const CallOptions& options) {
   Input input = Input::of_file(file, options);
-  return read_index_file(file, input, backend, holds, /*alone=*/true);
+  return read_index_file(file, input, backend, holds, origin, /*alone=*/true);
 }
 
 /// Holds off durable openers of the file at `path`, if it can be read.
@@ -128,7 +128,7 @@ void save_index(const Index& index, const std::string& path, Holds holds, const 
 }
 
 std::shared_ptr<Index> load_index(const std::string& path, const std::shared_ptr<Backend>& backend, Holds holds,
-                                  const CallOptions& options) {
+                                  const CallOptions& options, const LoadFlags& flags) {
   struct stat facts {};
   check_io(stat(path.c_str(), &facts) == 0, "could not open ", path, " for reading");
   if (!S_ISREG(facts.st_mode)) {
@@ -142,7 +142,12 @@ std::shared_ptr<Index> load_index(const std::string& path, const std::shared_ptr
     const Descriptor file = Descriptor::if_exists(path, O_RDONLY);
     check_io(static_cast<bool>(file), "could not open ", path, " for reading");
     if (log && !log->file().is_at(log_path)) continue;
-    const IndexFile read = read_from_start(file, backend, holds, options);
+    Origin origin{path, flags.lists_beside, nullptr, flags.read_only};
+    if (flags.map && backend->device() == Backend::kCpu && (!log || log->is_empty())) {
+      origin.mapping = std::make_shared<const Mapping>(file);
+      return map_index_file(backend, holds, origin);
+    }
+    const IndexFile read = read_from_start(file, backend, holds, origin, options);
     replay(std::move(log), file, read, options);
     return read.index;
   }
@@ -159,7 +164,7 @@ std::shared_ptr<Index> load_index(std::FILE* stream, const std::shared_ptr<Backe
   std::optional<LogFile> log;
   if (!no_name) log = log_in(Descriptor::if_exists(log_path_of(file.name()), O_RDONLY | O_NONBLOCK));
   const bool current = log && file.is_at(file.name());
-  const IndexFile read = read_index_file(file, input, backend, holds, /*alone=*/false);
+  const IndexFile read = read_index_file(file, input, backend, holds, {file.name(), false, nullptr}, /*alone=*/false);
   if (current) {
     replay(std::move(log), file, read, {});
   } else if (!no_name && file.facts().st_nlink == 0) {
@@ -196,7 +201,7 @@ std::shared_ptr<Index> open_durable(const OpenRequest& request) {
                         DurableFiles::create(path, *request.model->snapshot(), request.holds, request.options),
                         request.holds);
   }
-  IndexFile read = read_from_start(file, request.backend, request.holds, request.options);
+  IndexFile read = read_from_start(file, request.backend, request.holds, {path, false, nullptr}, request.options);
   require_alike(*read.index, request);
   if (request.check) request.check(read.index);
   log = replay(std::move(log), file, read, request.options);

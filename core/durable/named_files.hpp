@@ -8,9 +8,15 @@ namespace nearside {
 /// A regular file is replaced atomically, after the new one is on the disk. Throws busy if another index has it open.
 void save_index(const Index& index, const std::string& path, Holds holds, const CallOptions& options);
 
+struct LoadFlags {
+  bool map = false;        ///< Whether rows stay in the file, if they are for the CPU and it has no log to apply.
+  bool read_only = false;  ///< As in Origin, like the next.
+  bool lists_beside = false;
+};
+
 /// Reads the file, and applies what its log holds. It changes neither, and takes no lock.
 std::shared_ptr<Index> load_index(const std::string& path, const std::shared_ptr<Backend>& backend, Holds holds,
-                                  const CallOptions& options);
+                                  const CallOptions& options, const LoadFlags& flags = {});
 /// The same for a stream at the start of a regular file. Any other holds a bare index. It is left just after the index.
 std::shared_ptr<Index> load_index(std::FILE* stream, const std::shared_ptr<Backend>& backend, Holds holds);
 

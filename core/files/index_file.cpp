@@ -106,13 +106,13 @@ void write_index_file(std::FILE* stream, const Engine& snapshot, Holds holds, co
 }
 
 IndexFile read_index_file(const Descriptor& file, Input& input, const std::shared_ptr<Backend>& backend, Holds holds,
-                          bool alone) {
+                          const Origin& origin, bool alone) {
   const CallOptions& options = input.options();
   const std::optional<Trailer> last = Trailer::at_end_of(file);
   SumAhead sum(file, last ? last->summed_size() : 0);
   IndexFile found;
   try {
-    found.index = read_index(input, backend, holds);
+    found.index = read_index(input, backend, holds, origin);
   } catch (const Error& error) {
     // Damage can look like an index of another kind, or one too large.
     const bool stopped = error.status() == Status::cancelled || error.status() == Status::deadline_passed;
@@ -130,6 +130,15 @@ IndexFile read_index_file(const Descriptor& file, Input& input, const std::share
   }
   input.finish();
   return found;
+}
+
+std::shared_ptr<Index> map_index_file(const std::shared_ptr<Backend>& backend, Holds holds, const Origin& origin) {
+  Input input = Input::of_memory(origin.mapping->bytes(), {});
+  std::shared_ptr<Index> index = read_index(input, backend, holds, origin);
+  const std::span rest = std::as_bytes(origin.mapping->bytes().subspan(input.offset()));
+  if (const std::optional<Trailer> trailer = Trailer::after_index(rest, input.offset()))
+    trailer->verify(trailer->checksum);
+  return index;
 }
 
 std::shared_ptr<Index> read_index_file(std::FILE* stream, const std::shared_ptr<Backend>& backend, Holds holds,

@@ -20,7 +20,9 @@ struct IndexFile {
 /// Reads a regular file through `input`, which is at its start, and verifies its checksum meanwhile. With `alone` the
 /// index must be all that the file holds, if it ends with a trailer.
 IndexFile read_index_file(const Descriptor& file, Input& input, const std::shared_ptr<Backend>& backend, Holds holds,
-                          bool alone);
+                          const Origin& origin, bool alone);
+/// The same from `origin.mapping`. It checks that the file is not cut short, but not its checksum.
+std::shared_ptr<Index> map_index_file(const std::shared_ptr<Backend>& backend, Holds holds, const Origin& origin);
 /// The same for a pipe or a device.
 std::shared_ptr<Index> read_index_file(std::FILE* stream, const std::shared_ptr<Backend>& backend, Holds holds,
                                        const CallOptions& options);

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cmath>
 
+#include <cstring>
 #include "core/base/parallel.hpp"
 #include "core/files/system.hpp"
 
@@ -77,6 +78,12 @@ Input Input::of_file(const Descriptor& file, const CallOptions& options) {
   return of_own_stream(std::move(opened), options);
 }
 
+Input Input::of_memory(std::span<const uint8_t> bytes, const CallOptions& options) {
+  Input input({}, bytes.size(), options);
+  input.memory_ = bytes;
+  return input;
+}
+
 void Input::finish() const {
   if (size_ > offset_) options_.report("reading", static_cast<int64_t>(*size_), static_cast<int64_t>(*size_));
 }
@@ -93,7 +100,12 @@ bool Input::expect(uint64_t count, size_t item_bytes, const char* what) const {
 
 void Input::fill(std::span<std::byte> bytes, const char* what) {
   field_ = offset_;
-  offset_ += bytes.empty() ? 0 : read_(bytes);
+  if (read_) {
+    offset_ += bytes.empty() ? 0 : read_(bytes);
+  } else if (const size_t count = std::min<uint64_t>(bytes.size(), memory_.size() - offset_); count > 0) {
+    std::memcpy(bytes.data(), &memory_[offset_], count);
+    offset_ += count;
+  }
   if (offset_ - field_ < bytes.size()) {
     if (offset_ == 0) fail(Status::corrupt_file, "the file is empty: it ends at byte 0");
     fail(Status::corrupt_file, "the file is truncated: it ends at byte ", offset_, ", within ", what);
@@ -105,6 +117,10 @@ void Input::fill(std::span<std::byte> bytes, const char* what) {
 
 void Input::skip(uint64_t count, size_t item_bytes, const char* what) {
   expect(count, item_bytes, what);
+  if (!read_) {
+    offset_ += count * item_bytes;
+    return;
+  }
   std::vector<std::byte> unused(std::min<uint64_t>(count * item_bytes, kStepBytes));
   for (uint64_t left = count * item_bytes; left > 0; left -= std::min<uint64_t>(left, kStepBytes)) {
     fill(std::span(unused).first(std::min<uint64_t>(left, kStepBytes)), what);

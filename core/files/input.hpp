@@ -29,6 +29,9 @@ class Input {
   /// Reads a regular file from its start.
   static Input of_file(const Descriptor& file, const CallOptions& options);
 
+  /// Reads from memory, and skips with no copy.
+  static Input of_memory(std::span<const uint8_t> bytes, const CallOptions& options);
+
   uint64_t offset() const { return offset_; }
   bool is_sized() const { return size_.has_value(); }
   const CallOptions& options() const { return options_; }
@@ -93,7 +96,8 @@ class Input {
 
   static Input of_own_stream(File opened, const CallOptions& options);
 
-  Read read_;
+  Read read_;  ///< Empty if it reads `memory_`.
+  std::span<const uint8_t> memory_;
   std::optional<uint64_t> size_;
   CallOptions options_;
   uint64_t offset_ = 0;

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/base/metrics.hpp"
+#include "core/files/read_lists.hpp"
 #include "core/files/records.hpp"
 #include "core/indexes/codes_index.hpp"
 #include "core/indexes/flat.hpp"
@@ -16,17 +17,15 @@ namespace {
 
 constexpr size_t kRowChunkBytes = size_t{32} << 20;
 
+/// A chunk of codes is held several times over on its way to a store, and all of that adds to the peak of a load.
+constexpr size_t kCodeChunkBytes = size_t{4} << 20;
+
 struct Header {
   int dim = 0;
   int64_t rows = 0;
   bool trained = true;
   Metric metric = Metric::l2;
   float metric_argument = 0;
-};
-
-struct ListSize {
-  uint64_t list;
-  uint64_t rows;
 };
 
 /// What the IVF index inside an IDMap or an RFlat holds. Faiss gives its rows the wrapper's row numbers as ids, and
@@ -43,7 +42,10 @@ bool is_flat_tag(const std::string& tag) { return tag == "IxF2" || tag == "IxFI"
 
 class RecordReader {
  public:
-  RecordReader(Input& input, std::shared_ptr<Backend> backend) : in_(input), backend_(std::move(backend)) {}
+  RecordReader(Input& input, std::shared_ptr<Backend> backend, const Origin& origin)
+      : in_(input), backend_(std::move(backend)), origin_(origin), maps_(origin.mapping != nullptr) {}
+
+  bool has_mapped() const { return has_mapped_; }
 
   /// A wrapper that needs the rows numbered by position passes `numbers`.
   std::shared_ptr<Index> index(int depth, RowNumbers* numbers = nullptr) {
@@ -152,6 +154,15 @@ class RecordReader {
     const bool screened = is_screened(head.metric);
     const std::shared_ptr<Backend> home = screened ? backend_ : backend_->host();
     const Flat::Variant variant = screened ? Flat::Variant::named_for_metric : Flat::Variant::plain;
+    if (maps_ && screened && head.rows > 0) {
+      in_.take_count(head.rows * head.dim, "the vectors");
+      const MappedRows::List all{origin_.mapping->bytes().data() + in_.offset(), static_cast<uint32_t>(head.rows)};
+      in_.skip(head.rows, sizeof(float) * head.dim, "the vectors");
+      auto made = std::make_unique<Flat>(home, head.dim, head.metric, variant);
+      made->map_rows({origin_.mapping, {all}});
+      has_mapped_ = true;
+      return std::make_shared<Index>(std::move(made));
+    }
     const TileStore store = rows(head, home, /*read_by_key=*/false, head.rows);
     return head.dim > 0 ? index_of<Flat>(store, variant, head.metric_argument)
                         : index_of<Flat>(home, 0, head.metric, variant, head.metric_argument);
@@ -261,7 +272,7 @@ class RecordReader {
   }
 
   static int64_t chunk_rows(const CodeFormat& format) {
-    return static_cast<int64_t>(kChunkBytes / (format.bytes() + sizeof(int64_t) + sizeof(uint32_t)));
+    return static_cast<int64_t>(kCodeChunkBytes / (format.bytes() + sizeof(int64_t) + sizeof(uint32_t)));
   }
 
   void fill_plain(ListEngine& made, int64_t count) {
@@ -301,6 +312,7 @@ class RecordReader {
     in_.check(head.dim > 0, "d is 0");
     Ivf::Shape shape{Quantizer::floats(head.dim), head.metric, in_.take<int64_t>("nlist"), /*residual=*/false};
     const auto probes = in_.take<uint64_t>("nprobe");
+    const bool maps = std::exchange(maps_, false) && tag != "IBwF";  // Centroids are always read.
     const std::shared_ptr<Index> quantizer = tag == "IBwF" ? binary_index(/*may_have_lists=*/false) : index(depth + 1);
     in_.check(!head.trained || quantizer->size() == shape.lists, "there are ", shape.lists, " lists, but ",
               quantizer->size(), " centroids");
@@ -320,20 +332,33 @@ class RecordReader {
       in_.take_count(shape.encoder.format.bytes(), "a code");
       shape.residual = tag == "IwSQ" || in_.take_flag("by_residual");
     }
-    const std::vector<ListSize> sizes = list_sizes(shape);
+    const size_t code_bytes = shape.encoder.format.bytes();
+    const std::string lists_tag = in_.take_tag();
+    if (lists_tag != "ilar" && lists_tag != "ilod") refuse_tag(in_, lists_tag, "inverted lists");
+    const std::vector<ListSize> sizes = lists_tag == "ilar" ? list_sizes(shape) : std::vector<ListSize>();
+    FoundLists found;
+    if (lists_tag == "ilod") found = map_separate_lists(in_, origin_, shape.lists, code_bytes);
     // Direct bytes cannot hold a residual below 0, so an index that has none yet is better off without.
-    if (sizes.empty() && shape.encoder.takes_only_whole_numbers()) shape.residual = false;
+    if (sizes.empty() && found.ids.empty() && shape.encoder.takes_only_whole_numbers()) shape.residual = false;
     auto made = std::make_unique<Ivf>(backend_, std::move(shape), quantizer);
     made->nprobe.set(probes);
     made->set_direct_map(static_cast<DirectMap>(map));
     if (numbers != nullptr) numbers->from_lists = true;
-    fill_lists(*made, sizes, numbers);
+    in_.check(made->trained() || (sizes.empty() && found.ids.empty()), "an index that is not trained holds vectors");
+    if (maps && !sizes.empty()) found = map_lists(in_, origin_, made->nlist(), code_bytes, sizes);
+    if (found.ids.empty()) {
+      fill_lists(*made, sizes, numbers);
+    } else {
+      if (numbers != nullptr) numbers->in_file = close_gaps(found.ids);
+      made->map_lists(std::move(found.layout), found.ids);
+      if (!maps) made->unmap();
+      has_mapped_ = maps;
+    }
     return std::make_shared<Index>(std::move(made));
   }
 
   /// Of the lists that are not empty.
   std::vector<ListSize> list_sizes(const Ivf::Shape& shape) {
-    if (const std::string tag = in_.take_tag(); tag != "ilar") refuse_tag(in_, tag, "inverted lists");
     const auto lists = static_cast<uint64_t>(shape.lists);
     in_.take_count(lists, "the set of lists");
     in_.take_count(shape.encoder.format.bytes(), "a code");
@@ -374,7 +399,6 @@ class RecordReader {
     int64_t total = 0;
     for (const ListSize& size : sizes) total += static_cast<int64_t>(size.rows);
     if (total == 0) return;
-    in_.check(made.trained(), "an index that is not trained holds vectors");
     const CodeFormat& format = made.encoder_settings()->format;
     const bool there = in_.expect(total, format.bytes() + sizeof(int64_t), "the lists");
     std::vector<int64_t> ids;
@@ -440,13 +464,20 @@ class RecordReader {
 
   Input& in_;
   std::shared_ptr<Backend> backend_;
+  const Origin& origin_;
+  bool maps_;  ///< Whether the rows that come next are to stay in the file.
+  bool has_mapped_ = false;
 };
 
 }  // namespace
 
-std::shared_ptr<Index> read_index(Input& input, const std::shared_ptr<Backend>& backend, Holds holds) {
-  RecordReader reader(input, backend);
-  return input.blame([&] { return holds == Holds::bits ? reader.binary_index(true) : reader.index(0); });
+std::shared_ptr<Index> read_index(Input& input, const std::shared_ptr<Backend>& backend, Holds holds,
+                                  const Origin& origin) {
+  RecordReader reader(input, backend, origin);
+  std::shared_ptr<Index> index =
+      input.blame([&] { return holds == Holds::bits ? reader.binary_index(true) : reader.index(0); });
+  if (origin.read_only && reader.has_mapped()) index->freeze_rows();
+  return index;
 }
 
 }  // namespace nearside

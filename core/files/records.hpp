@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "core/files/input.hpp"
+#include "core/files/mapping.hpp"
 #include "core/files/output.hpp"
 #include "core/quantize/transform.hpp"
 #include "core/serving/index.hpp"
@@ -19,8 +20,17 @@ inline constexpr int32_t kPolysemousSearch = 4;
 /// Whether a file holds a float or a binary index, which have different records.
 enum class Holds { floats, bits };
 
+/// The file that an Input reads, if it is loaded by its name.
+struct Origin {
+  Path path;
+  bool lists_beside = false;  ///< Whether a separate file of lists is in its folder, whatever its name says.
+  std::shared_ptr<const Mapping> mapping;  ///< If set, the rows of Flat and IVF indexes stay there. Only for the CPU.
+  bool read_only = false;                  ///< Whether an index with mapped rows refuses to change them.
+};
+
 /// Rows go to the back end as they arrive. A CPU-only index goes to backend->host().
-std::shared_ptr<Index> read_index(Input& input, const std::shared_ptr<Backend>& backend, Holds holds);
+std::shared_ptr<Index> read_index(Input& input, const std::shared_ptr<Backend>& backend, Holds holds,
+                                  const Origin& origin = {});
 /// Writes the index as of its last change, with no dead rows. It neither waits for a change nor delays one.
 void write_index(Output& output, const Index& index, Holds holds);
 void write_index(Output& output, const Engine& snapshot, Holds holds);

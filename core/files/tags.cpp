@@ -53,7 +53,7 @@ constexpr std::array<Named, 27> kKnownRecords{{
 }};
 
 /// Faiss's unsupported records, by tag prefix. The first match counts.
-constexpr std::array<Named, 27> kOtherRecords{{
+constexpr std::array<Named, 26> kOtherRecords{{
     {"IBM", "a binary index inside an IDMap"},
     {"IB", "a binary index other than Flat and IVF"},
     {"IHNc", "an HNSW index made from a CAGRA graph"},
@@ -75,7 +75,7 @@ constexpr std::array<Named, 27> kOtherRecords{{
     {"Ixr", "a RaBitQ index"},
     {"Iwr", "an IVF-RaBitQ index"},
     {"Iv", "an IVF index in an early layout, which Faiss can save again"},
-    {"ilod", "a set of lists in a separate file"},
+
     {"il00", "an IVF index that was saved without its lists"},
     {"ilbl", "a set of lists in blocks, for fast-scan codes"},
     {"il", "a layout of lists other than plain arrays"},

@@ -211,7 +211,7 @@ class RecordWriter {
   void direct_map(const Ivf& ivf) {
     const DirectMap kind = ivf.direct_map();
     const int64_t count = kind != DirectMap::none ? ivf.size() : 0;
-    const std::vector<int64_t> offsets = count > 0 ? ivf.store()->list_offsets() : std::vector<int64_t>();
+    const std::vector<int64_t> offsets = count > 0 ? ivf.lists().list_offsets() : std::vector<int64_t>();
     out_.put<DirectMap>(kind);
     if (kind == DirectMap::hashed) out_.put<uint64_t>(0);  // The array, which comes first.
     out_.put<uint64_t>(count);
@@ -226,7 +226,7 @@ class RecordWriter {
   }
 
   void lists(const Ivf& ivf, size_t code_bytes) {
-    const std::vector<uint32_t> sizes = ivf.size() > 0 ? ivf.store()->list_sizes() : std::vector<uint32_t>();
+    const std::vector<uint32_t> sizes = ivf.size() > 0 ? ivf.list_sizes() : std::vector<uint32_t>();
     const bool full = std::ssize(sizes) - std::ranges::count(sizes, 0U) > ivf.nlist() / 2;
     std::vector<uint64_t> numbers;
     for (size_t list = 0; list < sizes.size(); ++list) {
@@ -240,7 +240,7 @@ class RecordWriter {
     out_.put_array<uint64_t>(numbers);
     if (ivf.size() == 0) return;
 
-    ListStore::Reader reader(*ivf.store());
+    ListStore::Reader reader(ivf.lists());
 
     std::vector<int64_t> ids;
     for (CodedRows rows; !(rows = reader.next(ivf.size(), /*with_codes=*/true)).lists.empty();) {

@@ -38,6 +38,28 @@ const RowStore* Flat::rows() const {
   return std::get_if<ListStore>(&store_);
 }
 
+void Flat::map_rows(MappedRows::Layout layout) {
+  mapped_ = std::make_shared<const MappedRows>(backend(), dim(), metric(), std::move(layout));
+  ids_.append(mapped_->size(), {});
+}
+
+void Flat::unmap() {
+  if (!mapped_) return;
+  TileStore& store = std::get<TileStore>(store_ = empty_store());
+  store.reserve(size());
+  std::vector<float> chunk;
+  for_each_chunk(size(), code_bytes(), [&](int64_t first, int64_t count) {
+    chunk.resize(count * dim());
+    mapped_->read(run_of(first, count), chunk.data());
+    store.write(Rows::dense(chunk.data(), count, dim()), {}, {});
+  });
+  mapped_.reset();
+}
+
+void Flat::read(std::span<const int64_t> keys, float* out) const {
+  mapped_ ? mapped_->read(keys, out) : StoreEngine::read(keys, out);
+}
+
 std::span<float> Flat::lend_rows() const {
   const auto floats = static_cast<size_t>(size() * dim());
   const std::lock_guard lock(loan_.mutex);
@@ -60,6 +82,7 @@ Footprint Flat::footprint(int64_t count) const {
 void Flat::restore(const Engine& snapshot) noexcept {
   const auto& old = static_cast<const Flat&>(snapshot);
   store_ = old.store_;
+  mapped_ = old.mapped_;
   ids_ = old.ids_;
 }
 
@@ -84,6 +107,7 @@ void Flat::trim() {
 }
 
 void Flat::search_rows(const Search& search) const {
+  if (mapped_) return mapped_->search(search);
   Search whole = search;
   whole.metric_argument = metric_argument_;
   rows()->search(whole);
@@ -123,7 +147,8 @@ std::unique_ptr<Engine> Flat::copy_to(const Destination& to) const {
   auto copy = std::make_unique<Flat>(home, dim(), metric(), halved ? Variant::plain : variant_, metric_argument_,
                                      halved ? Element::f16 : Element::f32);
   if (to.empty) return copy;
-  const Flat source = *this;  // So that a table which reading builds goes with it.
+  Flat source = *this;  // So that a table which reading builds goes with it.
+  source.unmap();
   std::visit([&](RowStore& target) { copy_rows(*source.rows(), ids_.keys(), target, store_dim()); }, copy->store_);
   copy->ids_.append(size(), {});
   return copy;

@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "core/lists/list_store.hpp"
+#include "core/mapped/mapped_rows.hpp"
 #include "core/serving/store_engine.hpp"
 
 namespace nearside {
@@ -23,6 +24,11 @@ class Flat final : public StoreEngine {
   /// Takes over a plain store, which nothing else may then change.
   explicit Flat(const TileStore& store, Variant variant = Variant::plain, float metric_argument = 0);
 
+  /// Searches the rows where they lie, until the first change.
+  void map_rows(MappedRows::Layout layout);
+  void unmap() override;
+  void read(std::span<const int64_t> keys, float* out) const override;
+
   Variant variant() const { return variant_; }
   Element element() const { return element_; }
   /// Null for float16.
@@ -40,7 +46,9 @@ class Flat final : public StoreEngine {
   void decode(const uint8_t* codes, int64_t count, float* out) const override;
   std::unique_ptr<Engine> copy_to(const Destination& to) const override;
 
-  const TileStore* plain_rows() const override { return tiles() != nullptr && tiles()->is_plain() ? tiles() : nullptr; }
+  const TileStore* plain_rows() const override {
+    return !mapped_ && tiles() != nullptr && tiles()->is_plain() ? tiles() : nullptr;
+  }
   bool copies_exactly() const override { return element_ == Element::f32; }
   /// It shares the memory of `centroids`, as the second constructor does.
   void set_centroids(const TileStore& centroids, const CallOptions& options) override;
@@ -67,6 +75,7 @@ class Flat final : public StoreEngine {
   float metric_argument_;
   Element element_;
   Store store_;
+  std::shared_ptr<const MappedRows> mapped_;  ///< While it is set, the store is empty.
   Unshared<Loan> loan_;
 };
 

@@ -59,6 +59,7 @@ void Ivf::restore(const Engine& snapshot) noexcept {
   CodedEngine::restore(old);
   quantizer_changes_ = old.quantizer_changes_;
   direct_map_ = old.direct_map_;
+  mapped_ = old.mapped_;
   listed_by_ = old.listed_by_;
   if (!listed_by_) return unpin_quantizer();
   if (!pin_.value) pin_.value.emplace(*quantizer_);
@@ -235,6 +236,30 @@ void Ivf::load_lists(int64_t expected, const std::vector<int64_t>& ids, const st
   ids_.append(std::ssize(ids), {});
 }
 
+void Ivf::map_lists(MappedRows::Layout layout, const std::vector<int64_t>& ids) {
+  pin_quantizer({});
+  const bool positions = is_permutation_of_positions(ids);
+  if (positions) layout.keys.assign(ids.begin(), ids.end());
+  mapped_ = std::make_shared<const MappedRows>(*store_, metric(), by_residual_, std::move(layout));
+  ids_.append(std::ssize(ids), positions ? std::span<const int64_t>() : ids);
+}
+
+void Ivf::unmap() {
+  if (!mapped_) return;
+  mapped_->copy_to(*store_);
+  mapped_.reset();
+}
+
+std::vector<uint32_t> Ivf::list_sizes() const {
+  std::vector<uint32_t> sizes(nlist_);
+  for (uint32_t list = 0; list < sizes.size(); ++list) sizes[list] = list_size(list);
+  return sizes;
+}
+
+void Ivf::read(std::span<const int64_t> keys, float* out) const {
+  mapped_ ? mapped_->read(keys, out) : CodedEngine::read(keys, out);
+}
+
 void Ivf::take_from(const Ivf& other, const Wanted& wanted, int64_t shift) {
   const auto lists_by = [](const Ivf& ivf, const Ivf& quantizer) {
     return layer_of<Ivf>(*ivf.quantizer_) == quantizer.original_;
@@ -249,7 +274,7 @@ void Ivf::take_from(const Ivf& other, const Wanted& wanted, int64_t shift) {
   const size_t bytes = encoder().format.bytes();
   CodedRows taken;
   std::vector<int64_t> ids;
-  ListStore::Reader reader(*other.store_);
+  ListStore::Reader reader(other.lists());
   int64_t list = -1;
   int64_t place = 0;
   for (CodedRows some; !(some = reader.next(other.size(), /*with_codes=*/true)).lists.empty();) {
@@ -283,9 +308,9 @@ void Ivf::search_lists(const Search& search, std::span<const int64_t> lists, int
   Search labelled = search;
   if (as_offsets) labelled.label_kind = Labels::keys;
   const auto names = ids_.label(labelled);
-  store_->search_lists(labelled, count, {}, polysemous_ht.get(), chosen);
+  this->lists().search_lists(labelled, count, {}, polysemous_ht.get(), chosen);
   if (!as_offsets || size() == 0) return;
-  const std::vector<int64_t> offsets = store_->list_offsets();
+  const std::vector<int64_t> offsets = this->lists().list_offsets();
   relabel(search, [&](uint32_t key) { return offsets[key]; });
 }
 
@@ -306,8 +331,9 @@ void Ivf::search_rows(const Search& search) const {
   if (ivf.max_codes > 0) {
     limit = {std::max<uint64_t>(ivf.max_codes, ivf.ensure_topk_full ? search.k : 0), ivf.ensure_topk_full};
   }
-  store_->search_lists(search, static_cast<int64_t>(std::clamp<uint64_t>(ivf.nprobe, 1, nlist_)), limit,
-                       polysemous_ht.get());
+  const auto probes = static_cast<int64_t>(std::clamp<uint64_t>(ivf.nprobe, 1, nlist_));
+  const uint32_t ht = polysemous_ht.get();
+  mapped_&& ht == 0 ? mapped_->search(search, probes, limit) : lists().search_lists(search, probes, limit, ht);
 }
 
 size_t Ivf::list_bytes() const { return ceil_div(std::bit_width(static_cast<uint64_t>(nlist_ - 1)), 8); }
@@ -342,7 +368,7 @@ void Ivf::decode(const uint8_t* codes, int64_t count, float* out) const {
 
 /// A record is the number of a list, and then a code.
 Records Ivf::read_records(std::span<const int64_t> keys) const {
-  CodedRows coded = store_->read_coded(keys);
+  CodedRows coded = mapped_ ? mapped_->read_coded(keys) : store_->read_coded(keys);
   Records lists{sizeof(int64_t), std::vector<uint8_t>(keys.size_bytes())};
   std::memcpy(lists.bytes.data(), coded.lists.data(), lists.bytes.size());
   return lists.beside({settings_.format.bytes(), std::move(coded.codes)});
@@ -375,7 +401,12 @@ std::unique_ptr<Engine> Ivf::copy_to(const Destination& to) const {
   copy->set_direct_map(direct_map_);
   if (size() == 0 || to.empty) return copy;
   copy->pin_quantizer({});
-  copy->append_from(*this);
+  if (mapped_) {
+    mapped_->copy_to(*copy->store_);
+    copy->ids_.append(size(), ids_.ids_from(0, size()));
+  } else {
+    copy->append_from(*this);
+  }
   return copy;
 }
 
@@ -403,7 +434,7 @@ Ivf::Wanted subset_of(const Ivf& ivf, int type, int64_t a1, int64_t a2) {
   };
   std::vector<std::pair<int64_t, int64_t>> slices;
   int64_t before = 0;
-  for (const int64_t size : ivf.store()->list_sizes()) {
+  for (const int64_t size : ivf.list_sizes()) {
     const auto share = [&](int64_t end) { return scaled(before + size, end, total) - scaled(before, end, total); };
     slices.push_back(type == 2 ? std::pair(share(a1), share(a2))
                                : std::pair(scaled(size, a2, a1), scaled(size, a2 + 1, a1)));

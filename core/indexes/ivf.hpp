@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "core/indexes/coded.hpp"
+#include "core/mapped/mapped_rows.hpp"
 #include "core/serving/index.hpp"
 
 namespace nearside {
@@ -57,6 +58,13 @@ class Ivf final : public CodedEngine {
   void set_direct_map(DirectMap kind);
   /// Fills an empty index as ListStore::append_coded does. By then `ids` has the id of each key.
   void load_lists(int64_t expected, const std::vector<int64_t>& ids, const std::function<CodedRows()>& next);
+  /// The same for lists that stay where they lie, until the first change.
+  void map_lists(MappedRows::Layout layout, const std::vector<int64_t>& ids);
+  void unmap() override;
+  /// The store of a trained index, with its rows. Mapped lists are copied into one at the first call.
+  const ListStore& lists() const { return mapped_ ? mapped_->loaded() : *store_; }
+  uint32_t list_size(uint32_t list) const { return mapped_ ? mapped_->list_size(list) : store_->list_size(list); }
+  std::vector<uint32_t> list_sizes() const;
   /// Like add(), into the lists named.
   void add_to_lists(const RowSource& source, std::span<const int64_t> ids, std::span<const int64_t> lists,
                     const CallOptions& options);
@@ -77,6 +85,7 @@ class Ivf final : public CodedEngine {
 
   void encode(const RowSource& source, uint8_t* codes) const override;
   void decode(const uint8_t* codes, int64_t count, float* out) const override;
+  void read(std::span<const int64_t> keys, float* out) const override;
   Records read_records(std::span<const int64_t> keys) const override;
   std::unique_ptr<Engine> copy_to(const Destination& to) const override;
 
@@ -120,6 +129,7 @@ class Ivf final : public CodedEngine {
   std::shared_ptr<const Engine> listed_by_;
   Unshared<Index::Pin> pin_;
   DirectMap direct_map_ = DirectMap::none;
+  std::shared_ptr<const MappedRows> mapped_;  ///< While it is set, the store is empty.
 };
 
 /// Index::add() for an IVF index, into the lists named, which are on the host.

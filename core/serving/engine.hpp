@@ -109,6 +109,8 @@ class Engine {
   virtual void set_centroids(const TileStore& rows, const CallOptions& options);
 
   // Changes
+  /// Copies rows that lie in a mapped file into a store. It comes before any change of the rows.
+  virtual void unmap() {}
   /// Comes only while there are no rows, and may have none itself.
   virtual void train(const RowSource& /*rows*/, const CallOptions& /*options*/) {}
   /// In place of train(), takes over what a trained engine has learnt. False, with no change, unless that is of the

@@ -101,6 +101,8 @@ Engine& Index::changing() {
          "the quantizer of an IVF index that holds vectors cannot be changed, since they are listed ",
          "by its centroids; reset or free that index first, or use another quantizer");
   }
+  if (shared_->rows_frozen) fail(Status::unsupported, "index was mapped read-only; a copy of it can be changed");
+  engine_->unmap();
   shared_->rows_changed = true;
   return *engine_;
 }

@@ -85,6 +85,8 @@ class Index : public std::enable_shared_from_this<Index> {
   void refuse_reentry() const { InUse::refuse(shared_.get()); }
   /// Refuses every later write().
   void freeze() { shared_->frozen = true; }
+  /// Refuses every later change of the rows.
+  void freeze_rows() { shared_->rows_frozen = true; }
   /// Frees a member of a group that has left it, though snapshots of the group may still hold it.
   void disown() { owner_ = 0; }
 
@@ -133,6 +135,7 @@ class Index : public std::enable_shared_from_this<Index> {
     std::atomic<bool> in_group_change = false;
     std::atomic<int64_t> size = 0;
     std::atomic<bool> frozen = false;
+    std::atomic<bool> rows_frozen = false;
     std::atomic<uint64_t> changes = 0;
     std::atomic<uint64_t> merges = 0;
     std::atomic<uint64_t> merges_put_off = 0;

@@ -28,6 +28,7 @@ class Wrapper : public Engine {
   Records read_records(std::span<const int64_t> keys) const override { return inner_->read_records(keys); }
   StoreStatistics statistics() const override { return inner_->statistics(); }
 
+  void unmap() final { inner_->unmap(); }
   void train(const RowSource& rows, const CallOptions& options) override { inner_->train(rows, options); }
   bool copy_training(const Engine& model) override {
     return typeid(model) == typeid(*this) && inner_->copy_training(*model.inner_engine());

@@ -308,5 +308,29 @@ def test_faiss_reads_every_kind_of_file_of_version_2():
     files = sorted(path for path in (folder / "v2").iterdir() if path.suffix in (".index", ".binary"))
     assert len(files) > 140
     for path in files:
+        if path.name == "ITQ4_Flat.new.index":  # Faiss refuses an untrained ITQ, with or without a trailer.
+            continue
         read = faiss.read_index if path.suffix == ".index" else faiss.read_index_binary
         assert read(str(path)).d == int.from_bytes(path.read_bytes()[4:8], "little"), path
+
+
+@pytest.mark.parametrize("description", ["IVF6,Flat", "IVF6,SQ8"])
+@pytest.mark.parametrize("flags", [0, 3])
+def test_lists_in_a_separate_file_load(description, flags, tmp_path):
+    theirs = theirs_built(description, faiss.METRIC_L2)
+    expected = theirs.search(queries, K)
+    (made := tmp_path / "made").mkdir()
+    lists = faiss.OnDiskInvertedLists(theirs.nlist, theirs.code_size, str(made / "lists.ivfdata"))
+    for number in range(theirs.nlist):
+        size = theirs.invlists.list_size(number)
+        lists.add_entries(number, size, theirs.invlists.get_ids(number), theirs.invlists.get_codes(number))
+    theirs.replace_invlists(lists, False)
+    faiss.write_index(theirs, str(made / "index"))
+    moved = made.rename(tmp_path / "moved")
+    ours = ctypes.c_void_p()
+    library.call("faiss_read_index_fname", bytes(moved / "index"), flags, ctypes.byref(ours))
+    assert_same(ours_found(ours, queries), expected)
+    for size, cause in [(100, "does not lie within"), (None, "neither there nor beside")]:
+        os.truncate(moved / "lists.ivfdata", size) if size else os.remove(moved / "lists.ivfdata")
+        with pytest.raises(RuntimeError, match=cause):
+            ours_read(moved / "index")

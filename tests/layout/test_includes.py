@@ -9,7 +9,8 @@ ROOT = Path(__file__).parents[2]
 MAX_FILES = 25
 
 # Each stack goes from the lowest folder to the highest.
-CORE = [f"core/{name}" for name in "base backend ids store quantize lists graph serving indexes files durable groups".split()]
+CORE_NAMES = "base backend ids store quantize lists mapped graph serving indexes files durable groups"
+CORE = [f"core/{name}" for name in CORE_NAMES.split()]
 CPU = ["cpu/simd", "cpu/base", "cpu/flat", "cpu/dense", "cpu/ivf", "cpu"]
 GPU = [f"gpu/{name}" for name in "runtime resources buffers ptx device select screen flat store dense codes ivf".split()] + ["gpu"]
 C_API = ["c_api/support", "c_api/arrow", "c_api/faiss", "c_api/nearside"]

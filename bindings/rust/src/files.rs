@@ -67,13 +67,28 @@ impl Index {
         Self::open_as(c_path(path)?, 0, None, Metric::L2, place.into())
     }
 
-    fn open_as(path: CString, dim: usize, description: Option<CString>, metric: Metric, place: Placement<'_>) -> Result<Self> {
+    fn open_as(
+        path: CString,
+        dim: usize,
+        description: Option<CString>,
+        metric: Metric,
+        place: Placement<'_>,
+    ) -> Result<Self> {
         let (dim, (device, resources)) = (signed("dim", dim)?, place.to_c()?);
         let text = description.as_ref().map_or(null(), |text| text.as_ptr());
         // SAFETY: It makes an index, and the arguments outlive the call.
         unsafe {
             Self::adopt(|out| {
-                ffi::nearside_index_open_durable(out, path.as_ptr(), dim, text, metric.to_c(), device, resources, null())
+                ffi::nearside_index_open_durable(
+                    out,
+                    path.as_ptr(),
+                    dim,
+                    text,
+                    metric.to_c(),
+                    device,
+                    resources,
+                    null(),
+                )
             })
         }
     }

@@ -1,6 +1,6 @@
 /*
  * Index files, in Faiss's format. An index is saved straight from its device: searches and changes go on
- * meanwhile. One that is read owns its parts, and is placed as by faiss_index_factory(). A truncated or inconsistent
+ * meanwhile. One that is read owns its parts, and is placed as by faiss_index_factory(). A truncated or damaged
  * file is refused, with the offset and the cause. nearside/files.h adds placement and progress.
  */
 #ifndef FAISS_INDEX_IO_C_H
@@ -17,13 +17,19 @@
 extern "C" {
 #endif
 
-/* `io_flags` has no effect: a file is always read into memory, and written whole. */
+/*
+ * For faiss_read_index_fname() on the CPU. With the first, the vectors of a Flat or IVF index stay in the mapped file,
+ * whose checksum is not checked. The first change copies them into memory, or with both flags is refused.
+ */
 #define FAISS_IO_FLAG_MMAP 1
 #define FAISS_IO_FLAG_READ_ONLY 2
 
-/** Writes a new file beside `fname`, flushes it to the disk and renames it. A failure leaves the old file whole. */
+/**
+ * Writes a new file that ends with a checksum, flushes it to the disk and renames it to `fname`. A failure leaves the
+ * old file whole. A file that another has open as a durable index is refused.
+ */
 FAISS_C_API int faiss_write_index_fname(const FaissIndex* idx, const char* fname);
-/** Writes at the stream's position, and flushes it. */
+/** Writes the index alone, with no checksum, at the stream's position, and flushes it. */
 FAISS_C_API int faiss_write_index(const FaissIndex* idx, FILE* f);
 FAISS_C_API int faiss_write_index_custom(const FaissIndex* idx, FaissIOWriter* io_writer, int io_flags);
 

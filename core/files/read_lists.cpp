@@ -1,0 +1,74 @@
+#include "core/files/read_lists.hpp"
+
+#include <fcntl.h>
+
+#include <cstring>
+
+namespace nearside {
+namespace {
+
+/// An entry of an `ilod` record. A list has room for `capacity` codes at `offset`, and after that for as many ids.
+struct SeparateList {
+  uint64_t rows;
+  uint64_t capacity;
+  uint64_t offset;
+};
+
+/// Faiss keeps the name as it was given. Files get moved, so it may be beside the index.
+Descriptor open_lists(const Input& input, const Origin& origin, const Path& name) {
+  const Path beside = origin.path.parent_path() / name.filename();
+  Descriptor file = Descriptor::if_exists(origin.lists_beside ? beside : name, O_RDONLY | O_NONBLOCK);
+  if (!file) file = Descriptor::if_exists(beside, O_RDONLY | O_NONBLOCK);
+  if (!file)
+    fail(Status::io, "the index's lists are in ", name.native(), ", which is neither there nor beside the index");
+  input.check(S_ISREG(file.facts().st_mode), "the lists' file ", file.name().native(), " is not a regular file");
+  return file;
+}
+
+}  // namespace
+
+FoundLists map_lists(Input& input, const Origin& origin, int64_t lists, size_t code_bytes,
+                     std::span<const ListSize> sizes) {
+  FoundLists found{{origin.mapping, std::vector<MappedRows::List>(sizes.empty() ? 0 : lists)}, {}};
+  for (const ListSize& size : sizes) {
+    found.layout.lists[size.list] = {origin.mapping->bytes().data() + input.offset(), static_cast<uint32_t>(size.rows)};
+    input.skip(size.rows, code_bytes, "the codes");
+    input.append(found.ids, size.rows, "the ids of a list");
+  }
+  return found;
+}
+
+FoundLists map_separate_lists(Input& input, const Origin& origin, int64_t lists, size_t code_bytes) {
+  if (origin.path.empty()) input.decline("the lists are in a separate file, so the index must be loaded by its name");
+  input.take_count(lists, "the set of lists");
+  input.take_count(code_bytes, "a code");
+  input.take_count(lists, "the table of lists");
+  std::vector<SeparateList> table;
+  input.append(table, lists, "the table of lists");
+  input.skip(input.take<uint64_t>("the free slots"), 2 * sizeof(uint64_t), "the free slots");
+  const std::vector<char> name = input.take_array<char>("the name of the lists' file");
+  input.take<uint64_t>("the size of the lists' file");
+  if (std::ranges::all_of(table, [](const SeparateList& list) { return list.rows == 0; })) return {};
+
+  const Descriptor file = open_lists(input, origin, std::string(name.begin(), name.end()));
+  const auto mapping = std::make_shared<const Mapping>(file);
+  const std::span bytes = mapping->bytes();
+  const size_t row_bytes = code_bytes + sizeof(int64_t);
+  FoundLists found{{mapping, {}}, {}};
+  for (const SeparateList& list : table) {
+    found.layout.lists.emplace_back();
+    if (list.rows == 0) continue;
+    input.check(list.rows <= list.capacity && list.offset <= bytes.size() &&
+                    list.capacity <= (bytes.size() - list.offset) / row_bytes &&
+                    found.ids.size() + list.rows <= std::min<uint64_t>(bytes.size() / row_bytes, kMaxRows),
+                "list ", found.layout.lists.size() - 1, " does not lie within the ", bytes.size(), " bytes of ",
+                file.name().native());
+    found.layout.lists.back() = {&bytes[list.offset], static_cast<uint32_t>(list.rows)};
+    found.ids.resize(found.ids.size() + list.rows);
+    std::memcpy(std::span(found.ids).last(list.rows).data(), &bytes[list.offset + list.capacity * code_bytes],
+                sizeof(int64_t) * list.rows);
+  }
+  return found;
+}
+
+}  // namespace nearside

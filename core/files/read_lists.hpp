@@ -1,0 +1,26 @@
+// Finding the inverted lists of an IVF record, which are not to be read in turn: mapped ones, and those in a file of
+// their own.
+#pragma once
+
+#include "core/files/records.hpp"
+#include "core/mapped/mapped_rows.hpp"
+
+namespace nearside {
+
+struct ListSize {
+  uint64_t list;
+  uint64_t rows;
+};
+
+struct FoundLists {
+  MappedRows::Layout layout;
+  std::vector<int64_t> ids;  ///< List after list.
+};
+
+/// Passes over the lists of an `ilar` record in a mapped file. `sizes` are of those that are not empty.
+FoundLists map_lists(Input& input, const Origin& origin, int64_t lists, size_t code_bytes,
+                     std::span<const ListSize> sizes);
+/// Reads an `ilod` record, after its tag, and maps the file that it names.
+FoundLists map_separate_lists(Input& input, const Origin& origin, int64_t lists, size_t code_bytes);
+
+}  // namespace nearside

@@ -1,0 +1,242 @@
+#include "core/mapped/mapped_rows.hpp"
+
+#include <bit>
+#include <cstring>
+
+#include "core/backend/host_charge.hpp"
+#include "core/backend/host_results.hpp"
+#include "core/base/float_mode.hpp"
+#include "core/base/parallel.hpp"
+
+namespace nearside {
+namespace {
+
+constexpr uint32_t kBlockRows = 32;      // What HostMath::distances takes at once.
+constexpr int64_t kQueriesPerTile = 16;  // They share the copy of each block of a Flat index.
+/// A thread is worth waking for about this many bytes of rows.
+constexpr size_t kBytesPerShare = size_t{1} << 20;
+
+void keep_least(std::vector<Key>& heap, Key key, int64_t k) {
+  if (std::ssize(heap) == k) {
+    if (key >= heap.front()) return;
+    std::ranges::pop_heap(heap);
+    heap.pop_back();
+  }
+  heap.push_back(key);
+  std::ranges::push_heap(heap);
+}
+
+/// The rule of ListStore::scan_of().
+ProbeBudget mapped_budget(uint64_t rows, int64_t nprobe, int64_t lists, const ScanLimit& limit) {
+  const uint64_t usual = rows * nprobe / lists;
+  const uint64_t all = std::max(usual, std::min(8 * usual, rows / 16));
+  return {static_cast<uint32_t>(std::min(rows, limit.rows)), static_cast<uint32_t>(std::min(all, limit.rows))};
+}
+
+uint64_t count_members(const uint32_t* mask, int64_t keys) {
+  uint64_t count = 0;
+  for (int64_t word = 0; word < keys / 32; ++word) count += std::popcount(mask[word]);
+  return count + (keys % 32 != 0 ? std::popcount(mask[keys / 32] << (32 - keys % 32)) : 0);
+}
+
+}  // namespace
+
+MappedRows::MappedRows(std::shared_ptr<Backend> backend, int dim, Metric metric, Layout layout)
+    : backend_(std::move(backend)),
+      dim_(dim),
+      metric_(metric),
+      code_bytes_(sizeof(float) * dim),
+      layout_(std::move(layout)) {
+  index_rows();
+}
+
+MappedRows::MappedRows(const ListStore& model, Metric metric, bool residual, Layout layout)
+    : backend_(model.centroids().backend()),
+      dim_(model.encoder().format.dim),
+      metric_(metric),
+      code_bytes_(model.encoder().format.bytes()),
+      residual_(residual),
+      model_(model),
+      layout_(std::move(layout)) {
+  index_rows();
+}
+
+void MappedRows::index_rows() {
+  const size_t words = 2 * layout_.keys.size() + layout_.lists.size();
+  charge_ = charge_host(backend_, Purpose::ids, sizeof(uint32_t) * words + sizeof(List) * layout_.lists.size());
+  starts_.push_back(0);
+  for (const List& list : layout_.lists) starts_.push_back(starts_.back() + list.rows);
+  row_numbers_.resize(layout_.keys.size());
+  for (uint32_t row = 0; row < layout_.keys.size(); ++row) row_numbers_[layout_.keys[row]] = row;
+}
+
+void MappedRows::append_code(uint32_t list, uint32_t row, CodedRows& to) const {
+  const uint8_t* code = layout_.lists[list].codes + row * code_bytes_;
+  to.lists.push_back(list);
+  to.keys.push_back(key_of(list, row));
+  to.codes.insert(to.codes.end(), code, code + code_bytes_);
+}
+
+CodedRows MappedRows::read_coded(std::span<const int64_t> keys) const {
+  CodedRows rows;
+  for (const int64_t key : keys) {
+    const auto number = row_numbers_.empty() ? static_cast<uint32_t>(key) : row_numbers_[key];
+    const auto list = static_cast<uint32_t>(std::ranges::upper_bound(starts_, number) - starts_.begin() - 1);
+    append_code(list, number - starts_[list], rows);
+  }
+  return rows;
+}
+
+void MappedRows::decode(const CodedRows& rows, float* out) const {
+  if (model_) return model_->decode(rows, out);
+  std::memcpy(out, rows.codes.data(), rows.codes.size());
+}
+
+void MappedRows::read(std::span<const int64_t> keys, float* out) const {
+  for_each_chunk(std::ssize(keys), sizeof(float) * dim_, [&](int64_t first, int64_t count) {
+    decode(read_coded(keys.subspan(first, count)), out + first * dim_);
+  });
+}
+
+void MappedRows::copy_to(ListStore& store) const {
+  uint32_t list = 0;
+  uint32_t row = 0;
+  store.append_coded(size(), [&] {
+    CodedRows rows;
+    while (list < layout_.lists.size() && rows.codes.size() < kBytesPerShare) {
+      if (row < list_size(list)) {
+        append_code(list, row++, rows);
+      } else {
+        ++list;
+        row = 0;
+      }
+    }
+    if (!store.encoder().type->are_finite(rows.codes)) {
+      fail(Status::corrupt_file, "the file is inconsistent: a vector of its lists holds NaN or infinity");
+    }
+    return rows;
+  });
+}
+
+const ListStore& MappedRows::loaded() const {
+  const std::lock_guard lock(loaded_.mutex);
+  if (!loaded_.value) {
+    ListStore store(metric_, model_->centroids(), model_->encoder(), residual_);
+    copy_to(store);
+    loaded_.value = store;
+  }
+  return *loaded_.value;
+}
+
+std::vector<MappedRows::Visit> MappedRows::visits_of(const float* query, const uint32_t* mask, int64_t nprobe,
+                                                     const ScanLimit& limit, const CallOptions& options) const {
+  if (!model_) return {{0, list_size(0)}};
+  const int64_t lists = std::ssize(layout_.lists);
+  const auto nearest = [&](int64_t count) {
+    std::vector<int64_t> found(count);
+    Search search;
+    search.queries = Rows::dense(query, 1, dim_);
+    search.k = count;
+    search.labels = found.data();
+    search.options = options.stops();
+    model_->centroids().search(search);
+    std::erase(found, -1);
+    return found;
+  };
+  std::vector<Visit> visits;
+  uint64_t probed_rows = 0;
+  for (const int64_t list : nearest(nprobe)) {
+    visits.push_back({static_cast<uint32_t>(list), limit.share(probed_rows, list_size(list))});
+    probed_rows += list_size(list);
+  }
+  if (mask == nullptr) return visits;
+
+  const ProbeBudget budget = mapped_budget(size(), nprobe, lists, limit);
+  const bool takes_all = count_members(mask, size()) <= budget.all_rows;
+  auto left = static_cast<int64_t>(takes_all ? size() : std::min<uint64_t>(probed_rows, budget.max_rows));
+  visits.clear();
+  for (const int64_t list : nearest(lists)) {
+    if (left <= 0) break;
+    visits.push_back({static_cast<uint32_t>(list), list_size(list)});
+    for (uint32_t row = 0; row < list_size(list); ++row) left -= has_position(mask, key_of(list, row)) ? 1 : 0;
+  }
+  return visits;
+}
+
+void MappedRows::scan(const Search& search, int64_t first, const Dense& queries, std::span<const Visit> visits,
+                      int64_t share, int64_t shares, std::span<std::vector<Key>> heaps) const {
+  const DefaultFloatMode mode;
+  const bool floats = !model_ || (!residual_ && code_bytes_ == sizeof(float) * dim_);
+  const uint32_t* common_mask = search.masks.size() == 1 || queries.count == 1 ? host_mask(search, first) : nullptr;
+  std::vector<float> values(size_t{kBlockRows} * dim_);
+  std::array<const float*, kBlockRows> vectors{};
+  for (size_t i = 0; i < kBlockRows; ++i) vectors[i] = &values[i * dim_];
+  std::array<float, kBlockRows> distances{};
+  CodedRows block;
+  int64_t turn = 0;
+  for (const Visit& visit : visits) {
+    for (uint64_t start = 0; start < visit.rows; start += kBlockRows) {
+      if (turn++ % shares != share) continue;
+      search.options.check_deadline();
+      block.lists.clear();
+      block.keys.clear();
+      block.codes.clear();
+      for (auto row = static_cast<uint32_t>(start); row < std::min<uint64_t>(start + kBlockRows, visit.rows); ++row) {
+        if (common_mask != nullptr && !has_position(common_mask, key_of(visit.list, row))) continue;
+        if (floats) {
+          std::memcpy(&values[block.keys.size() * dim_], layout_.lists[visit.list].codes + row * code_bytes_,
+                      code_bytes_);
+          block.keys.push_back(key_of(visit.list, row));
+        } else {
+          append_code(visit.list, row, block);
+        }
+      }
+      if (block.keys.empty()) continue;
+      if (!floats) decode(block, values.data());
+      for (int64_t i = 0; i < queries.count; ++i) {
+        const float* query = queries.data + i * dim_;
+        if (!std::isfinite(*query)) continue;
+        const uint32_t* mask = host_mask(search, first + i);
+        backend_->host_math().distances(metric_, dim_, query, std::span(vectors).first(block.keys.size()),
+                                        distances.data());
+        for (size_t row = 0; row < block.keys.size(); ++row) {
+          if (mask != nullptr && !has_position(mask, block.keys[row])) continue;
+          keep_least(heaps[i], make_key(metric_, distances[row], block.keys[row]), search.k);
+        }
+      }
+    }
+  }
+}
+
+void MappedRows::search(const Search& search, int64_t nprobe, const ScanLimit& limit) const {
+  const auto search_tile = [&](int64_t first, const Dense& tile, bool alone) {
+    const std::vector<Visit> visits = visits_of(tile.data, host_mask(search, first), nprobe, limit, search.options);
+    size_t bytes = 0;
+    for (const Visit& visit : visits) bytes += sizeof(float) * dim_ * visit.rows;
+    const int64_t shares =
+        alone ? std::clamp<int64_t>(static_cast<int64_t>(bytes / kBytesPerShare), 1, parallel_width()) : 1;
+    std::vector<std::vector<Key>> heaps(shares * tile.count);
+    parallel_for(shares, [&](int64_t share) {
+      scan(search, first, tile, visits, share, shares, std::span(heaps).subspan(share * tile.count, tile.count));
+    });
+    for (int64_t i = 0; i < tile.count; ++i) {
+      for (int64_t share = 1; share < shares; ++share) {
+        for (const Key key : heaps[share * tile.count + i]) keep_least(heaps[i], key, search.k);
+      }
+      std::ranges::sort(heaps[i]);
+      write_results(search, metric_, first + i, heaps[i]);
+    }
+  };
+  const int64_t step = model_ ? 1 : kQueriesPerTile;
+  RowSource(search.queries)
+      .for_each(*backend_, 0, RowSource::NotFinite::pass, search.options, [&](int64_t first, const Dense& chunk) {
+        const int64_t tiles = ceil_div(chunk.count, step);
+        parallel_for(tiles, [&](int64_t tile) {
+          const int64_t at = tile * step;
+          search_tile(first + at, {chunk.data + at * dim_, std::min(step, chunk.count - at), dim_},
+                      tiles < parallel_width());
+        });
+      });
+}
+
+}  // namespace nearside
