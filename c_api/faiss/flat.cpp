@@ -1,6 +1,5 @@
 #include "core/indexes/flat.hpp"
 #include "c_api/support/arguments.hpp"
-#include "c_api/support/handles.hpp"
 #include "c_api/support/placement.hpp"
 #include "core/backend/caller_arrays.hpp"
 #include "core/base/metrics.hpp"
@@ -17,12 +16,11 @@ constexpr Flat::Variant kNamed = Flat::Variant::named_for_metric;
 
 /// With no `d`, makes the index of Faiss's default constructors.
 int new_flat(FaissIndex** p_index, std::optional<idx_t> d, FaissMetricType metric, Flat::Variant variant) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_index, "p_index");
+  return construct(p_index, "p_index", [&] {
     const int dim = d ? checked_dim(*d) : 0;
     const Metric measure = checked_metric(metric);
     const std::shared_ptr<Backend> backend = default_backend();
-    out = new_index_handle(index_of<Flat>(is_screened(measure) ? backend : backend->host(), dim, measure, variant));
+    return new IndexHandle(index_of<Flat>(is_screened(measure) ? backend : backend->host(), dim, measure, variant));
   });
 }
 
@@ -31,11 +29,7 @@ FaissIndex* cast_named(FaissIndex* index, Metric metric) {
   return flat != nullptr && flat->variant() == kNamed && flat->metric() == metric ? index : nullptr;
 }
 
-const Index& unwrap_flat(const FaissIndex* index) {
-  const Index& self = unwrap_index(index);
-  require(engine_as<Flat>(index) != nullptr, "index is not a Flat index");
-  return self;
-}
+const Index& unwrap_flat(const FaissIndex* index) { return *unwrap_with_engine<Flat>(index, "a Flat").index; }
 
 }  // namespace
 

@@ -1,6 +1,5 @@
 #include "core/indexes/lsh.hpp"
 #include "c_api/support/arguments.hpp"
-#include "c_api/support/handles.hpp"
 #include "c_api/support/placement.hpp"
 #include "faiss/c_api/IndexLSH_c.h"
 
@@ -10,9 +9,7 @@ using namespace nearside::c_api;
 namespace {
 
 const Lsh& unwrap_lsh(const FaissIndex* index) {
-  const auto* lsh = dynamic_cast<const Lsh*>(&unwrap_index(index).engine());
-  if (lsh == nullptr) fail(Status::invalid_argument, "index is not an LSH index");
-  return *lsh;
+  return static_cast<const Lsh&>(unwrap_with_engine<Lsh>(index, "an LSH").index->engine());
 }
 
 }  // namespace
@@ -23,10 +20,9 @@ int faiss_IndexLSH_new(FaissIndexLSH** p_index, idx_t d, int nbits) {
 
 int faiss_IndexLSH_new_with_options(FaissIndexLSH** p_index, idx_t d, int nbits, int rotate_data,
                                     int train_thresholds) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_index, "p_index");
+  return construct(p_index, "p_index", [&] {
     const Lsh::Shape shape{nbits, rotate_data != 0, train_thresholds != 0, {}, {}};
-    out = new_index_handle(index_of<Lsh>(make_backend(Backend::kCpu, nullptr), checked_dim(d), shape));
+    return new IndexHandle(index_of<Lsh>(make_backend(Backend::kCpu, nullptr), checked_dim(d), shape));
   });
 }
 

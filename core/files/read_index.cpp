@@ -17,8 +17,8 @@ namespace {
 
 constexpr size_t kRowChunkBytes = size_t{32} << 20;
 
-/// A chunk of codes is held several times over on its way to a store, and all of that adds to the peak of a load.
-constexpr size_t kCodeChunkBytes = size_t{4} << 20;
+/// On the CPU, what the heap keeps of larger chunks would add half to the memory of a load.
+constexpr size_t kCpuCodeChunkBytes = size_t{1} << 20;
 
 struct Header {
   int dim = 0;
@@ -271,8 +271,9 @@ class RecordReader {
     for (int64_t i = 0; i < count; ++i) chunk.keys.push_back(static_cast<uint32_t>(position++));
   }
 
-  static int64_t chunk_rows(const CodeFormat& format) {
-    return static_cast<int64_t>(kCodeChunkBytes / (format.bytes() + sizeof(int64_t) + sizeof(uint32_t)));
+  int64_t chunk_rows(const CodeFormat& format) const {
+    const size_t bytes = backend_->device() == Backend::kCpu ? kCpuCodeChunkBytes : kChunkBytes;
+    return static_cast<int64_t>(bytes / (format.bytes() + sizeof(int64_t) + sizeof(uint32_t)));
   }
 
   void fill_plain(ListEngine& made, int64_t count) {
@@ -407,6 +408,7 @@ class RecordReader {
     auto list = sizes.begin();
     made.load_lists(there ? total : 0, ids, [&] {
       CodedRows chunk;
+      if (there) chunk.codes.reserve(std::min(total - position, chunk_rows(format)) * format.bytes());
       while (list != sizes.end() && std::ssize(chunk.lists) < chunk_rows(format)) {
         const int64_t left = static_cast<int64_t>(list->rows) - (position - std::ssize(ids));
         const int64_t count = std::min(left, chunk_rows(format) - std::ssize(chunk.lists));

@@ -1,6 +1,8 @@
 // Memory that is charged to Pool::host.
 #pragma once
 
+#include <sys/sysinfo.h>
+
 #include <condition_variable>
 #include <cstddef>
 #include <cstring>
@@ -22,7 +24,11 @@ inline constexpr size_t kCacheLine = 64;
 class HostMemory {
  public:
   /// Throws over_budget or out_of_memory.
-  HostMemory(std::shared_ptr<Accounts> accounts, Purpose purpose, size_t bytes);
+  HostMemory(std::shared_ptr<Accounts> accounts, Purpose purpose, size_t bytes)
+      : charge_(std::move(accounts), Pool::host, purpose, bytes),
+        bytes_(static_cast<std::byte*>(::operator new (bytes, std::align_val_t{kCacheLine}, std::nothrow))) {
+    if (!bytes_) fail(Status::out_of_memory, "the host could not allocate ", bytes, " bytes");
+  }
 
   template <typename T>
   T* at(size_t offset) const {
@@ -38,7 +44,15 @@ class HostMemory {
 };
 
 /// Refuses at once a total that the budget or the machine cannot hold. Linux would grant it piece by piece.
-void require_room(const std::shared_ptr<Accounts>& accounts, Purpose purpose, size_t bytes);
+inline void require_room(const std::shared_ptr<Accounts>& accounts, Purpose purpose, size_t bytes) {
+  if (bytes > accounts->room(Pool::host)) {
+    const Charge refusal(accounts, Pool::host, purpose, bytes);
+  }
+  struct sysinfo machine {};
+  sysinfo(&machine);
+  const size_t total = (machine.totalram + machine.totalswap) * machine.mem_unit;
+  if (bytes > total) fail(Status::out_of_memory, bytes, " bytes are more than the host's ", total, " bytes of memory");
+}
 
 inline void apply_patches(std::span<const Patch> patches) {
   for (const Patch& patch : patches) std::memcpy(patch.at, &patch.value, sizeof patch.value);
@@ -49,14 +63,22 @@ class ScratchGate {
  public:
   class Lease {
    public:
-    ~Lease();
+    ~Lease() {
+      memory_.reset();
+      const std::lock_guard lock(gate_.mutex_);
+      --gate_.leases_;
+      gate_.returned_.notify_all();
+    }
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
     std::byte* data() const { return memory_->at<std::byte>(0); }
 
    private:
     friend class ScratchGate;
-    Lease(ScratchGate& gate, size_t bytes);
+    Lease(ScratchGate& gate, size_t bytes)
+        : gate_(gate), memory_(std::in_place, gate.accounts_, Purpose::scratch, bytes) {
+      ++gate_.leases_;
+    }
     ScratchGate& gate_;
     std::optional<HostMemory> memory_;
   };
@@ -64,7 +86,20 @@ class ScratchGate {
   explicit ScratchGate(std::shared_ptr<Accounts> accounts) : accounts_(std::move(accounts)) {}
 
   /// Leases `fit(room)` bytes. `fit` returns more than the room only if it cannot do with less.
-  Lease lease(const std::function<size_t(size_t)>& fit, const CallOptions& options);
+  Lease lease(const std::function<size_t(size_t)>& fit, const CallOptions& options) {
+    for (;;) {
+      options.check_deadline();
+      std::unique_lock lock(mutex_);
+      const size_t room = accounts_->room(Pool::host);
+      const size_t bytes = fit(room);
+      if (bytes <= room || leases_ == 0) return {*this, bytes};
+      if (const Deadline wake = options.next_poll(options.deadline)) {
+        returned_.wait_until(lock, *wake);
+      } else {
+        returned_.wait(lock);
+      }
+    }
+  }
 
  private:
   std::shared_ptr<Accounts> accounts_;

@@ -144,7 +144,7 @@ TEST_P(Rough, ValuesOfEveryMagnitudeEqualThePlainLoopOnceSorted) {
 
 // More queries than a block of the screen takes, and enough tiles to go round its ring.
 TEST_P(Rough, FewRowsSurviveTheScreen) {
-  if (!on_gpu()) GTEST_SKIP() << "the CPU does not count its survivors";
+  if (!on_gpu()) GTEST_SKIP() << "tests/cpu has a smaller test of this";
   for (const support::Generator& generator : support::kRoughGenerators) {
     for (const auto& [measure, dim] : {std::pair{Measure::l2, 128}, {Measure::inner_product, 40}, {Measure::l2, 300}}) {
       SCOPED_TRACE(testing::Message() << generator.name << ", d " << dim);
@@ -190,7 +190,7 @@ TEST_P(Rough, RowsThatAllTieComeInOrder) {
   for (const int dim : {24, 128, 333}) {
     Matrix rows(scaled(6'000), dim);
     for (float& value : rows.values) value = random.below(2) == 0 ? 1 : -1;
-    const Matrix queries(scaled(30), dim);
+    const Matrix queries(scaled(30), dim);  // Under the inner product, they all share one scan.
     for (const Measure measure : {Measure::l2, Measure::inner_product}) {
       const Index index = flat(rows, measure);
       const Found truth = nearest(measure, rows, queries.slice(0, 1), 300);
