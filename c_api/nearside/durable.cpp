@@ -42,13 +42,12 @@ void write_checkpoint(const Index& index, const nearside_call_options* options) 
 nearside_status nearside_index_open_durable(FaissIndex** p_index, const char* path, int d, const char* description,
                                             FaissMetricType metric, int device, FaissGpuResourcesProvider* resources,
                                             const nearside_call_options* options) {
+  const auto make = [&](const std::shared_ptr<Backend>& backend, int dim) {
+    return make_index(parse_description(description, dim), backend, checked_metric(metric));
+  };
   return guarded_status([&] {
     FaissIndex*& out = pointee(p_index, "p_index");
-    out = new_index_handle(open_placed(path, Holds::floats, d, description, device, resources, options,
-                                       [&](const std::shared_ptr<Backend>& backend, int dim) {
-                                         return make_index(parse_description(description, dim), backend,
-                                                           checked_metric(metric));
-                                       }));
+    out = new_index_handle(open_placed(path, Holds::floats, d, description, device, resources, options, make));
   });
 }
 
@@ -56,12 +55,13 @@ nearside_status nearside_binary_index_open_durable(FaissIndexBinary** p_index, c
                                                    const char* description, int device,
                                                    FaissGpuResourcesProvider* resources,
                                                    const nearside_call_options* options) {
+  const auto make = [&](const std::shared_ptr<Backend>& backend, int dim) {
+    return make_binary_index(description, backend, dim);
+  };
   return guarded_status([&] {
     FaissIndexBinary*& out = pointee(p_index, "p_index");
-    out = new_binary_handle(open_placed(path, Holds::bits, d, description, device, resources, options,
-                                        [&](const std::shared_ptr<Backend>& backend, int dim) {
-                                          return make_binary_index(description, backend, dim);
-                                        }));
+    out = wrap<FaissIndexBinary>(
+        new BinaryHandle(open_placed(path, Holds::bits, d, description, device, resources, options, make)));
   });
 }
 

@@ -3,6 +3,7 @@
 #include <sys/file.h>
 
 #include "core/base/threads.hpp"
+#include "core/indexes/ivf.hpp"
 
 namespace nearside {
 namespace {
@@ -24,6 +25,7 @@ uint64_t checksum_of_ids(const RowIds& ids) {
 DurableJournal::DurableJournal(DurableFiles files, Holds holds, VersionPtr version)
     : path_(files.path()), holds_(holds), files_(std::move(files)), file_bytes_(files_.facts().st_size) {
   published_.settings = std::make_shared<Settings>(settings_of(version->outermost()));
+  if (const Ivf* ivf = layer_of<Ivf>(version->outermost())) quantizer_ = ivf->quantizer().get();
   published_.version = std::move(version);
   latest_ = published_;
 }
@@ -37,6 +39,7 @@ void DurableJournal::require_own_process() const {
 void DurableJournal::begin() {
   require_own_process();
   began_ = Clock::now();
+  began_without_centroids_ = quantizer_ != nullptr && quantizer_->size() == 0;
   if (const std::lock_guard lock(mutex_); !failure_) return;
   roll_back();
   repair();
@@ -165,6 +168,8 @@ void DurableJournal::rewrite(VersionPtr version) {
     write_checkpoint(&state, {}, /*retake=*/false);
   } catch (...) {
     apply_settings(state.version->outermost(), *latest_.settings);
+    // A transaction does not undo what training has given the quantizer.
+    if (began_without_centroids_) quantizer_->clear();
     repair();
     throw;
   }

@@ -70,7 +70,10 @@ class DurableJournal final : public Journal {
   const Holds holds_;
   const pid_t process_ = getpid();
   std::atomic<uint64_t> log_limit_ = 0;
-  Clock::time_point began_;  ///< Of the transaction, under the index's lock.
+  Index* quantizer_ = nullptr;  ///< Of an IVF index.
+  // Of the transaction, under the index's lock.
+  Clock::time_point began_;
+  bool began_without_centroids_ = false;
 
   std::timed_mutex checkpoint_mutex_;  ///< The mutexes are taken in this order.
 

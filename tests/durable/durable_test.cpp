@@ -132,6 +132,19 @@ TEST_P(Durable, ListsKeepWhatIsMergedCopiedOrAssigned) {
   EXPECT_EQ(std::pair(faiss_Index_ntotal(other), faiss_Index_ntotal(loaded())), (std::pair<idx_t, idx_t>(6, 0)));
 }
 
+TEST_P(Durable, TrainingThatCannotBeSavedLeavesNoCentroids) {
+  const Index index = opened("IVF2,Flat");
+  const std::string before = bytes_of(index);
+  {
+    const Faults full([](std::string_view /*call*/) { return ENOSPC; });
+    expect_refused(faiss_Index_train(index, 40, line(40).row(0)), NEARSIDE_IO_ERROR, "No space");
+  }
+  EXPECT_EQ(bytes_of(index), before);
+  train(index, line(9));
+  add(index, line(3));
+  expect_on_disk(index);
+}
+
 TEST_P(Durable, BinaryIndexesAreToo) {
   Owned<FaissIndexBinary, faiss_IndexBinary_free> index;
   Owned<FaissIndexBinary, faiss_IndexBinary_free> read;
