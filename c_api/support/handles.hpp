@@ -33,6 +33,8 @@ struct IndexHandle : HandleOf<Kind::index> {
   /// Borrows `wrapped` as the inner handle.
   IndexHandle(std::shared_ptr<Index> wrapper, IndexHandle& wrapped) : index(std::move(wrapper)), inner(&wrapped) {}
   ~IndexHandle() {
+    // A submitted search may keep the index for longer. A wrapper that was refused still has its inner handle's.
+    if (index && (inner == nullptr || inner->index != index)) index->close_journal();
     if (!owns_inner) return;
     delete inner;
     for (const IndexHandle* member : members) delete member;
