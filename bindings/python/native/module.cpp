@@ -20,7 +20,12 @@ void raise_last_error() {
 NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   using namespace nearside::python;
   nb::set_leak_warnings(false);  // Other libraries may hold our buffers past the end of the interpreter.
-  const nb::class_<Handle> handle(module, "Handle");
+  nb::class_<Handle>(module, "Handle").def_prop_ro("address", [](const Handle& self) {
+    return address_of(static_cast<void*>(self));
+  });
+  // For the handles that _abi.py gets through ctypes. `free` is the address of the function that frees one.
+  module.def("adopt",
+             [](Address handle, Address free) { return Handle(at(handle), reinterpret_cast<Handle::Free>(free)); });
   module.def("version", nearside_version);
   bind_memory(module);
   bind_indexes(module);

@@ -3,6 +3,7 @@
 from . import _native
 from ._arrow_ipc import read_arrow_ipc, write_arrow_ipc
 from ._batch import Batch
+from ._binary import BinaryIndex
 from ._buffer import Buffer
 from ._errors import (
     BusyError,
@@ -28,6 +29,7 @@ __version__: str = _native.version()
 
 __all__ = [
     "Batch",
+    "BinaryIndex",
     "Buffer",
     "BusyError",
     "CorruptDataError",

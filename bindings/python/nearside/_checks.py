@@ -5,7 +5,7 @@ import numbers
 import operator
 import os
 from collections.abc import Mapping
-from typing import SupportsIndex, TypeVar
+from typing import SupportsIndex, TypeAlias, TypeVar
 
 from ._errors import InvalidArgumentError
 
@@ -14,6 +14,8 @@ INT64_MAX = 2**63 - 1
 INT64_MIN = -(2**63)
 
 T = TypeVar("T")
+Bytes: TypeAlias = bytes | bytearray | memoryview
+Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
 def integer(value: SupportsIndex, name: str, least: int = 0, most: int = INT64_MAX) -> int:
@@ -38,7 +40,7 @@ def text(value: str, name: str) -> str:
     return value
 
 
-def path(value: str | bytes | os.PathLike[str] | os.PathLike[bytes]) -> bytes:
+def path(value: Path) -> bytes:
     return os.fsencode(text(os.fsdecode(value), "path"))
 
 
@@ -62,7 +64,7 @@ def gpu(device: int) -> int:
     return integer(device, "device", 0, INT32_MAX)
 
 
-def raw_bytes(value: bytes | bytearray | memoryview, name: str) -> bytes:
+def raw_bytes(value: Bytes, name: str) -> bytes:
     if not isinstance(value, bytes | bytearray | memoryview):
         raise TypeError(f"{name} must be bytes, not {type(value).__name__}")
     return bytes(value)

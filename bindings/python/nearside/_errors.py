@@ -1,5 +1,9 @@
 """One exception for each status of the C interface."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Error(Exception):
     """The base of every failure that the library reports."""
@@ -57,6 +61,35 @@ BY_STATUS: dict[int, type[Error]] = {
     9: BusyError,
     10: DeadlineError,
 }
+
+
+# The C names in the library's messages, and this package's.
+_NAMES = [
+    (r"\buse add_with_ids\b", "give ids"),
+    (r"\bk_factor_rf\b", "k_factor"),
+    (r"\befSearch\b", "ef_search"),
+    (r"\befConstruction\b", "ef_construction"),
+    (r"\bfilters\[", "where["),
+    (r"^d is\b", "dim is"),
+    (r"METRIC_L2 \(1\)", "the metric 'l2'"),
+]
+
+
+def reword(error: Error, vectors: str = "vectors") -> None:
+    """Makes a message of the library name the Python arguments. `vectors` is the one that C calls x."""
+    message = str(error)
+    for pattern, name in [(r"\bof x\b", f"of {vectors}"), (r"^n (is|=)", rf"len({vectors}) \1"), *_NAMES]:
+        message = re.sub(pattern, name, message)
+    error.args = (message,)
+
+
+@contextmanager
+def reworded() -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        reword(error)
+        raise
 
 
 def for_status(status: int, message: bytes) -> Error:

@@ -1,51 +1,38 @@
 """Similarity-search indexes."""
 
-import os
+import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NoReturn, Self, TypeAlias, overload
+from typing import Any, Literal, Self, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _checks, _native, _options, _vectors
-from ._batch import ARROW_CPU, ArrowBatch, Batch, capsules_of
-from ._buffer import Buffer
-from ._checks import INT32_MAX, INT64_MAX, INT64_MIN
-from ._dtypes import DType
-from ._errors import InvalidArgumentError, UnsupportedError
+from . import _checks, _contents, _native, _options, _outline, _placement, _search, _serial, _tables, _vectors
+from ._batch import ARROW_CPU, Batch
+from ._checks import INT32_MAX, INT64_MAX, INT64_MIN, Bytes, Path
+from ._errors import InvalidArgumentError, UnsupportedError, reworded
+from ._gate import Gate
 from ._kernels import Distance
 from ._memory import CPU
-from ._operands import Array, Operand, describe, from_numpy
+from ._operands import Array
 from ._options import MOST_K, MOST_K_FACTOR, Progress, Where
+from ._placement import Device
 from ._resources import IndexStatistics, Resources, or_default
 from ._selectors import Filter, Selector
 from ._share import Share
 from ._streams import Stream
+from ._tables import ArrowData
 from ._vectors import Vectors
 from ._work import Work
 
-Metric: TypeAlias = Literal["l2", "inner_product"]
-Device: TypeAlias = int | Literal["cpu", "auto"]
-Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Metric: TypeAlias = Literal["l2", "inner_product", "cosine"]
 
 _METRIC_NAMES: dict[int, Metric] = {0: "inner_product", 1: "l2"}
-_METRICS: dict[str, int] = {name: number for number, name in _METRIC_NAMES.items()}
-_RESULT_TYPES: tuple[DType, DType] = np.dtype(np.float32), np.dtype(np.int64)
-
-
-def _device_number(device: Device) -> int:
-    return (
-        _checks.choice(device, {"cpu": CPU, "auto": -2}, "device") if isinstance(device, str) else _checks.gpu(device)
-    )
-
-
-def _columns(vector_column: str | None, id_column: str | None) -> tuple[str | None, str | None]:
-    return (
-        None if vector_column is None else _checks.text(vector_column, "vector_column"),
-        None if id_column is None else _checks.text(id_column, "id_column"),
-    )
+_METRICS: dict[str, int] = {name: number for number, name in _METRIC_NAMES.items()} | {"cosine": 0}
+# An add with progress stores this many vectors at a time: enough to fill a GPU, and seconds of work for HNSW.
+_ADD_STEP = 65_536
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +55,8 @@ class Index:
     """An index of vectors of `dim` elements, from a description such as "IDMap2,Flat" or "IVF1024,PQ32,RFlat".
 
     Any thread may call at any time, and a call that fails leaves the index as it was. Vectors are arrays of shape
-    (n, dim) of any library, real type and strides. A `timeout` is in seconds.
+    (n, dim) of any library, real type and strides. A `timeout` is in seconds. The metric "cosine" is the inner
+    product behind the transform L2norm.
     """
 
     def __init__(
@@ -81,22 +69,26 @@ class Index:
         resources: Resources | None = None,
     ) -> None:
         resources = or_default(resources)
-        handle = _native.index_new(
-            _checks.integer(dim, "dim", 1, INT32_MAX),
-            _checks.text(description, "description"),
-            _checks.choice(metric, _METRICS, "metric"),
-            _device_number(device),
-            resources._handle,
-        )
-        self._take(handle, resources)
+        parts = _checks.text(description, "description").split(",")
+        if metric == "cosine" and not {"L2norm", "L2Norm"} & set(parts):
+            parts.insert(parts[0].startswith("IDMap"), "L2norm")
+        shape = _checks.integer(dim, "dim", 1, 65_536), ",".join(parts), _checks.choice(metric, _METRICS, "metric")
+        with reworded():
+            handle = _native.index_new(*shape, _placement.number_of(device), resources._handle)
+        self._take(handle, resources, ",".join(parts), metric == "cosine")
 
-    def _take(self, handle: _native.Handle, resources: Resources) -> Self:
+    def _take(self, handle: _native.Handle, resources: Resources, description: str = "", cosine: bool = False) -> Self:
         self._unguarded = handle
         self._resources = resources
         self._dim, self._metric, self._device = _native.index_facts(handle)
         self._reporting: set[int] = set()
         self._shares: set[_native.Handle] = set()
+        self._gate = Gate()
+        self._description, self._cosine = description, cosine
         return self
+
+    def _like(self, handle: _native.Handle, resources: Resources) -> Self:
+        return self.__new__(type(self))._take(handle, resources, self._description, self._cosine)
 
     @classmethod
     def load(
@@ -110,8 +102,14 @@ class Index:
     ) -> Self:
         """Reads a file of `save`, or of Faiss, straight to `device`. `progress` is as for `train`, in bytes."""
         resources, options = or_default(resources), _options.reporting(progress, timeout, set())
-        handle = _native.index_load(_checks.path(path), _device_number(device), resources._handle, options)
+        handle = _native.index_load(_checks.path(path), _placement.number_of(device), resources._handle, options)
         return cls.__new__(cls)._take(handle, resources)
+
+    @classmethod
+    def from_bytes(cls, data: Bytes, *, device: Device = "auto", resources: Resources | None = None) -> Self:
+        """`load` from the bytes of `to_bytes`, or of Faiss's serialize_index."""
+        resources, source = or_default(resources), _serial.source_of(_checks.raw_bytes(data, "data"))
+        return cls.__new__(cls)._take(_serial.read(source, _placement.number_of(device), resources._handle), resources)
 
     @classmethod
     def open_shared(cls, share: bytes, *, resources: Resources | None = None) -> Self:
@@ -127,10 +125,21 @@ class Index:
 
     @property
     def metric(self) -> Metric:
-        """A loaded file may have another of Faiss's metrics. It is searched by that, but has no name here."""
+        """A file keeps "cosine" as "inner_product" with L2norm. Faiss's other metrics work, but have no name here."""
         if self._metric not in _METRIC_NAMES:
             raise UnsupportedError(f"the index has Faiss's metric {self._metric}, which has no name in this package")
-        return _METRIC_NAMES[self._metric]
+        return "cosine" if self._cosine else _METRIC_NAMES[self._metric]
+
+    @property
+    def description(self) -> str:
+        """The description that makes an empty index like this one, also if this came from a file."""
+        self._description = self._description or _outline.description(_outline.read(self._handle))
+        return self._description
+
+    @property
+    def member_count(self) -> int:
+        """The number of shards or replicas, or 0 for an index that does not come from `distribute`."""
+        return _outline.member_count(self._handle)
 
     @property
     def device(self) -> int | Literal["cpu"]:
@@ -148,11 +157,27 @@ class Index:
         return _native.index_size(self._unguarded)
 
     def __repr__(self) -> str:
-        metric = _METRIC_NAMES.get(self._metric, self._metric)
+        metric = "cosine" if self._cosine else _METRIC_NAMES.get(self._metric, self._metric)
         return f"<nearside.Index len={len(self)} dim={self.dim} metric={metric!r} device={self.device!r}>"
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("an Index cannot be pickled; use save(), share() or copy()")
+    def __contains__(self, id: int, /) -> bool:
+        """A look-up in an IDMap2 or by position. In a plain IDMap, and in IVF with ids, it is a pass over the ids."""
+        found = _contents.has(self._handle, _checks.integer(id, "id", INT64_MIN))
+        return bool((self.ids() == id).any()) if found is None else found
+
+    def __reduce__(self) -> tuple[Callable[..., Self], tuple[bytes, Device, str, bool]]:
+        return self._unpickle, (self.to_bytes(), self.device, self._description, self._cosine)
+
+    @classmethod
+    def _unpickle(cls, data: bytes, device: Device, description: str, cosine: bool) -> Self:
+        index = cls.from_bytes(data, device=_placement.after_unpickling(device))
+        index._description, index._cosine = description, cosine
+        return index
+
+    def ids(self) -> NDArray[np.int64]:
+        """The id of each vector: in stored order, or for IVF with no IDMap ascending. It waits for running changes."""
+        with self._changing().closed():
+            return _contents.ids(self._handle)
 
     def train(
         self,
@@ -171,30 +196,66 @@ class Index:
             _native.index_train(self._handle, given.count, given.place(work, options), options)
 
     def add(
-        self, vectors: Array, ids: Array | None = None, *, timeout: float | None = None, stream: Stream | None = None
+        self,
+        vectors: Array,
+        ids: Array | None = None,
+        *,
+        progress: Progress | None = None,
+        timeout: float | None = None,
+        stream: Stream | None = None,
     ) -> None:
-        """Appends vectors. An IDMap needs `ids`, an IVF index takes them, and the others number vectors from 0."""
-        given, options = self._vectors(vectors, "vectors"), _options.plain(timeout)
+        """Appends vectors. An IDMap needs `ids`, an IVF index takes them, and the others number vectors from 0.
+
+        With `progress` the add is one change for each 65,536 vectors, and `progress("adding", done, total)` follows
+        each. If the call then fails, or `progress` raises, the vectors that were reported as done stay.
+        """
+        given, deadline = self._vectors(vectors, "vectors"), _options.Deadline(timeout)
         labels = None if ids is None else _vectors.id_array(ids, self._resources, given.count)
-        address = 0 if labels is None else labels.ctypes.data
-        with given.work(stream) as work:
+        _options.check_callable(progress)
+        if progress is None or given.count == 0:
+            return self._add(given, labels, timeout, stream)
+        for start in range(0, given.count, _ADD_STEP):
+            stop = min(start + _ADD_STEP, given.count)
+            self._add(given.rows(start, stop), None if labels is None else labels[start:stop], deadline.left(), stream)
+            progress("adding", stop, given.count)
+
+    def _add(self, given: Vectors, ids: NDArray[np.int64] | None, timeout: float | None, stream: Stream | None) -> None:
+        address, options = 0 if ids is None else ids.ctypes.data, _options.plain(timeout)
+        with self._changing(), given.work(stream) as work:
             _native.index_add(self._handle, given.count, given.place(work, options), address, options)
+
+    def merge(self, other: "Index") -> None:
+        """Adds all vectors of `other`, which stays as it is, with their ids if it has ids of its own.
+
+        Float32 vectors go into any index of the same metric. Codes go only into an index with the same training.
+        """
+        target, source = self._handle, _checks.instance(other, Index, "other")._handle
+        if other is self:
+            raise InvalidArgumentError("other is this index")
+        with self._changing():
+            if _contents.copy_lists(target, source):
+                return
+        with other._gate.closed():
+            rows, labels = _contents.rows_to_merge(target, source)
+        self.add(rows, labels)
 
     def upsert(self, vectors: Array, ids: Array, *, timeout: float | None = None, stream: Stream | None = None) -> None:
         """Replaces the vectors of the distinct `ids` that the index has, and appends the others, in one change."""
         given, options = self._vectors(vectors, "vectors"), _options.plain(timeout)
         labels = _vectors.id_array(ids, self._resources, given.count)
-        with given.work(stream) as work:
+        with self._changing(), given.work(stream) as work:
             _native.index_upsert(self._handle, given.count, given.place(work, options), labels.ctypes.data, options)
 
     def remove(self, ids: Selector | Array) -> int:
         """Removes vectors, and returns how many. An index whose ids are positions numbers the rest again."""
         selector = ids if isinstance(ids, Selector) else Selector.ids(ids)
-        return _native.index_remove(self._handle, selector._handle)
+        with self._changing():
+            return _native.index_remove(self._handle, selector._handle)
 
     def clear(self) -> None:
         """Drops every vector, and keeps the training."""
-        _native.index_clear(self._handle)
+        with self._changing():
+            _native.index_clear(self._handle)
 
     @overload
     def search(
@@ -205,6 +266,7 @@ class Index:
         where: Where | None = None,
         nprobe: int | None = None,
         k_factor: int | None = None,
+        ef_search: int | None = None,
         distance: Distance | None = None,
         out: None = None,
         timeout: float | None = None,
@@ -220,6 +282,7 @@ class Index:
         where: Where | None = None,
         nprobe: int | None = None,
         k_factor: int | None = None,
+        ef_search: int | None = None,
         distance: Distance | None = None,
         out: tuple[Array, Array] | None = None,
         timeout: float | None = None,
@@ -234,6 +297,7 @@ class Index:
         where: Where | None = None,
         nprobe: int | None = None,
         k_factor: int | None = None,
+        ef_search: int | None = None,
         distance: Distance | None = None,
         out: tuple[Array, Array] | None = None,
         timeout: float | None = None,
@@ -245,31 +309,9 @@ class Index:
         arrays. `out` gives two contiguous arrays of shape (n, k) to fill and return instead.
         """
         given = self._vectors(queries, "queries")
-        shape = given.count, _checks.integer(k, "k", 1, MOST_K)
-        options = _options.for_search(given.count, where, nprobe, k_factor, timeout)
+        options = _options.for_search(given.count, where, nprobe, k_factor, self._width(ef_search), timeout)
         scorer = None if distance is None else _checks.instance(distance, Distance, "distance")._handle
-        results: Sequence[Any] = ()
-        outputs = []
-        if out is not None:
-            results = tuple(out)
-            outputs = self._outputs(results, shape)
-        elif not given.on_gpu:
-            results = [np.empty(shape, dtype) for dtype in _RESULT_TYPES]
-            outputs = [from_numpy(result) for result in results]
-        with given.work(stream, options, outputs=outputs) as work:
-            addresses = [output.address for output in outputs]
-            if not outputs:
-                count = shape[0] * shape[1]
-                results = [
-                    Buffer._over(work.allocate(count * dtype.itemsize), 0, shape, dtype) for dtype in _RESULT_TYPES
-                ]
-                addresses = [result.address for result in results]
-            arguments = given.count, given.place(work, options), shape[1], addresses[0], addresses[1], options
-            if scorer is None:
-                _native.index_search(self._handle, *arguments)
-            else:
-                _native.index_search_by(self._handle, scorer, *arguments)
-        return results[0], results[1]
+        return _search.nearest(self._handle, given, k, options, scorer, out, stream)
 
     def range_search(
         self,
@@ -278,6 +320,7 @@ class Index:
         *,
         where: Where | None = None,
         nprobe: int | None = None,
+        ef_search: int | None = None,
         timeout: float | None = None,
         stream: Stream | None = None,
     ) -> tuple[NDArray[np.int64], NDArray[np.float32], NDArray[np.int64]]:
@@ -286,34 +329,30 @@ class Index:
         Returns (limits, distances, ids) on the host. The hits of query i, best first, are limits[i]:limits[i + 1].
         """
         given = self._vectors(queries, "queries")
-        options = _options.for_search(given.count, where, nprobe, None, timeout)
-        with given.work(stream) as work:
-            address = given.place(work, options)
-            limits, distances, ids = _native.index_range_search(
-                self._handle, given.count, address, _checks.real(radius, "radius"), options
-            )
-        return np.frombuffer(limits, np.int64), np.frombuffer(distances, np.float32), np.frombuffer(ids, np.int64)
+        options = _options.for_search(given.count, where, nprobe, None, self._width(ef_search), timeout)
+        return _search.within(self._handle, given, radius, options, stream)
 
     def add_batch(
         self,
-        batch: ArrowBatch,
+        batch: ArrowData,
         *,
         vector_column: str | None = None,
         id_column: str | None = None,
         timeout: float | None = None,
         stream: Stream | None = None,
     ) -> None:
-        """`add` from an Arrow record batch on any device. A null is refused by its row number.
+        """`add` from an Arrow table, or a record batch on any device, in one change. A null is refused by its row.
 
-        The vectors are a fixed-size list, by default the only one, and the ids are int64.
+        The vectors are a column of lists, by default the only one that could be, and the ids are integers.
         """
-        capsules, options = capsules_of(batch), _options.plain(timeout)
-        with self._batch_work(capsules, options, stream):
-            _native.index_add_batch(self._handle, capsules, _columns(vector_column, id_column), options)
+        capsules, columns = _tables.export(batch, self._dim, vector_column, id_column)
+        options = _options.plain(timeout)
+        with self._changing(), self._batch_work(capsules, options, stream):
+            _native.index_add_batch(self._handle, capsules, columns, options)
 
     def search_batch(
         self,
-        batch: ArrowBatch,
+        batch: ArrowData,
         k: int,
         *,
         vector_column: str | None = None,
@@ -321,14 +360,15 @@ class Index:
         where: Selector | Filter | None = None,
         nprobe: int | None = None,
         k_factor: int | None = None,
+        ef_search: int | None = None,
         timeout: float | None = None,
         stream: Stream | None = None,
     ) -> Batch:
         """`search` from such a batch. The results are `id_column`, if given, then "labels" and "distances"."""
         if isinstance(where, Sequence):
             raise TypeError("where must be one Selector or Filter for all of a batch")
-        capsules, columns = capsules_of(batch), _columns(vector_column, id_column)
-        options = _options.for_search(0, where, nprobe, k_factor, timeout)
+        capsules, columns = _tables.export(batch, self._dim, vector_column, id_column)
+        options = _options.for_search(0, where, nprobe, k_factor, self._width(ef_search), timeout)
         k = _checks.integer(k, "k", 1, MOST_K)
         with self._batch_work(capsules, options, stream):
             # The results may be freed on the stream, so they keep it.
@@ -354,27 +394,27 @@ class Index:
 
     def set_nprobe(self, nprobe: int) -> None:
         """Sets how many lists an IVF index scans when a search gives no value. The default is 1."""
-        _native.index_set(self._handle, "nprobe", _checks.integer(nprobe, "nprobe", 1))
+        self._set("nprobe", _checks.integer(nprobe, "nprobe", 1))
 
     def set_k_factor(self, k_factor: int) -> None:
         """Sets how many times k candidates an RFlat index re-ranks when a search gives no value. The default is 1."""
-        _native.index_set(self._handle, "k_factor_rf", _checks.integer(k_factor, "k_factor", 1, MOST_K_FACTOR))
+        self._set("k_factor_rf", _checks.integer(k_factor, "k_factor", 1, MOST_K_FACTOR))
 
     def set_ef_search(self, ef_search: int) -> None:
         """Sets how many candidates an HNSW search keeps, which is Faiss's efSearch. The default is 16."""
-        _native.index_set(self._handle, "efSearch", _checks.integer(ef_search, "ef_search", 1, INT32_MAX))
+        self._set("efSearch", _checks.integer(ef_search, "ef_search", 1, INT32_MAX))
 
     def set_ef_construction(self, ef_construction: int) -> None:
         """Sets how many candidates later adds to an HNSW index keep, which is efConstruction. The default is 40."""
         count = _checks.integer(ef_construction, "ef_construction", 1, INT32_MAX)
-        _native.index_set(self._handle, "efConstruction", count)
+        self._set("efConstruction", count)
 
     def set_ht(self, ht: int) -> None:
         """Makes a PQ search skip codes that differ from the query's in `ht` bits or more. The default, 0, skips none.
 
         The file of an IVF-PQ index does not keep it.
         """
-        _native.index_set(self._handle, "ht", _checks.integer(ht, "ht", 0, INT32_MAX))
+        self._set("ht", _checks.integer(ht, "ht", 0, INT32_MAX))
 
     def tune(
         self,
@@ -404,8 +444,16 @@ class Index:
     def copy(self, *, device: Device | None = None, resources: Resources | None = None) -> Self:
         """An independent copy, by default on the same device and with the same resources."""
         resources = self._resources if resources is None else or_default(resources)
-        number = self._device if device is None else _device_number(device)
-        return self.__new__(type(self))._take(_native.index_copy(self._handle, number, resources._handle), resources)
+        number = self._device if device is None else _placement.number_of(device)
+        return self._like(_native.index_copy(self._handle, number, resources._handle), resources)
+
+    def distribute(self, devices: Sequence[Device], *, layout: _placement.Layout = "shards") -> Self:
+        """A copy with a shard, or a replica, on each of `devices`, which may repeat. It acts as one index."""
+        return self._like(_placement.distribute(self._handle, devices, layout, self._resources), self._resources)
+
+    def to_bytes(self) -> bytes:
+        """The contents of the file that `save` would write."""
+        return _serial.to_bytes(self._handle)
 
     def save(self, path: Path, *, progress: Progress | None = None, timeout: float | None = None) -> None:
         """Writes the index in Faiss's format. A call that fails or is cancelled leaves an older file whole."""
@@ -422,11 +470,13 @@ class Index:
 
     def reserve(self, n: int) -> None:
         """Makes room for `n` vectors in all."""
-        _native.index_reserve(self._handle, _checks.integer(n, "n"))
+        with self._changing():
+            _native.index_reserve(self._handle, _checks.integer(n, "n"))
 
     def trim(self) -> None:
         """Merges away the dead rows, and frees the room that reserving, growth and removals left unused."""
-        _native.index_trim(self._handle)
+        with self._changing():
+            _native.index_trim(self._handle)
 
     def statistics(self) -> IndexStatistics:
         """Reads the counts as of the last finished change, without waiting for one."""
@@ -436,32 +486,38 @@ class Index:
         """Makes the streams, kernels and scratch ready for searches of `n` queries."""
         _native.index_warm_up(self._handle, _checks.integer(n, "n"), _checks.integer(k, "k", 1, MOST_K))
 
-    @property
-    def _handle(self) -> _native.Handle:
+    def _refuse_in_callback(self) -> None:
         # This thread is in a progress callback, whose call holds the index's lock.
         if self._reporting and threading.get_ident() in self._reporting:
             raise RuntimeError("a progress callback cannot use its index")
+
+    @property
+    def _handle(self) -> _native.Handle:
+        self._refuse_in_callback()
         return self._unguarded
+
+    def _changing(self) -> Gate:
+        self._refuse_in_callback()
+        return self._gate
+
+    def _set(self, name: str, value: int) -> None:
+        with reworded():
+            _native.index_set(self._handle, name, value)
 
     def _vectors(self, array: Array, name: str) -> Vectors:
         return Vectors(_vectors.matrix(array, self._resources, name, self._dim), self._resources, self._device, name)
 
-    def _outputs(self, arrays: Sequence[Array], shape: tuple[int, int]) -> list[Operand]:
-        if len(arrays) != 2:
-            raise InvalidArgumentError(f"out has {len(arrays)} arrays; it must be (distances, ids)")
-        outputs = [describe(array, self._resources, "out", in_place=True) for array in arrays]
-        for output, dtype, name in zip(outputs, _RESULT_TYPES, ("out[0]", "out[1]"), strict=True):
-            if output.dtype != dtype:
-                raise TypeError(f"{name} must hold {dtype}, not {output.dtype}")
-            if output.shape != shape or output.readonly or not output.is_contiguous():
-                raise InvalidArgumentError(f"{name} must be writable, contiguous and of shape {shape}")
-        first, second = sorted(outputs, key=lambda output: output.address)
-        if first.address + first.nbytes > second.address:
-            raise InvalidArgumentError("the arrays of out overlap")
-        return outputs
+    @functools.cached_property
+    def _is_graph(self) -> bool:
+        return _outline.read(self._handle).layers()[-1].tag.startswith("IHN")
+
+    def _width(self, ef_search: int | None) -> int | None:
+        if ef_search is not None and not self._is_graph:  # The library would ignore it.
+            raise InvalidArgumentError("ef_search is for HNSW indexes, and this is not one")
+        return ef_search
 
     def _batch_work(self, capsules: tuple[object, object], options: _native.Options, stream: Stream | None) -> Work:
         device = CPU if _native.batch_device_type(capsules) == ARROW_CPU else self._device
         work = Work(self._resources, device, stream, [], capsules, options)
-        options.stream = work.stream
+        options.stream, work.argument = work.stream, "batch"
         return work

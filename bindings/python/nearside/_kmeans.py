@@ -5,9 +5,11 @@ from numpy.typing import NDArray
 
 from . import _checks, _native, _options, _vectors
 from ._checks import INT32_MAX
-from ._index import Device, Index, Metric
+from ._errors import InvalidArgumentError
+from ._index import Index, Metric
 from ._operands import Array
 from ._options import Progress
+from ._placement import Device
 from ._resources import Resources, or_default
 from ._streams import Stream
 
@@ -32,6 +34,8 @@ def kmeans(
 
     With `spherical` they have unit length. More than `k * max_points_per_centroid` vectors are sampled.
     """
+    if metric == "cosine":
+        raise InvalidArgumentError("metric is 'cosine'; k-means takes 'inner_product' with spherical=True instead")
     settings = (
         _checks.integer(k, "k", 1, INT32_MAX),
         _checks.integer(rounds, "rounds", 0, INT32_MAX),

@@ -1,5 +1,7 @@
 """The vectors and ids of index calls, in a form that the library reads."""
 
+import copy
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +17,7 @@ from ._resources import Resources
 from ._streams import Stream
 from ._work import Work
 
+RESULT_TYPES: tuple[DType, DType] = np.dtype(np.float32), np.dtype(np.int64)
 _ELEMENTS: dict[DType, int] = {
     np.dtype(np.float32): 0,
     np.dtype(np.float16): 1,
@@ -49,8 +52,9 @@ class Vectors:
     def __init__(self, operand: Operand, resources: Resources, device: int, name: str) -> None:
         self.count = operand.shape[0]
         self.on_gpu = operand.on_gpu and device != CPU and (operand.kind == "managed" or operand.device == device)
-        self._resources = resources
+        self.resources = resources
         self._device = device
+        self.name = name
         self._kernel = None
         if self.count == 0:
             operand = from_numpy(np.empty(operand.shape, np.float32))
@@ -63,7 +67,17 @@ class Vectors:
     def work(self, stream: Stream | None, *kept: object, outputs: Sequence[Operand] = ()) -> Work:
         """A call with only host arrays takes no stream unless it is given one, so that it can share a batch."""
         on_gpu = self.on_gpu or any(output.on_gpu for output in outputs)
-        return Work(self._resources, self._device if on_gpu else CPU, stream, [self._operand, *outputs], *kept)
+        work = Work(self.resources, self._device if on_gpu else CPU, stream, [self._operand, *outputs], *kept)
+        work.argument = self.name
+        return work
+
+    def rows(self, start: int, stop: int) -> "Vectors":
+        part, operand = copy.copy(self), self._operand
+        part.count = stop - start
+        part.name = f"{self.name}[{start}:{stop}]"
+        address = operand.address + start * operand.strides[0]
+        part._operand = dataclasses.replace(operand, address=address, shape=(part.count, operand.shape[1]))
+        return part
 
     def place(self, work: Work, options: _native.Options) -> int:
         """Describes the vectors in `options`, and returns their address."""
@@ -72,6 +86,22 @@ class Vectors:
         options.row_stride = operand.strides[0] if self.count > 1 else 0
         options.stream = work.stream
         return operand.address
+
+
+def outputs(arrays: Sequence[Array], shape: tuple[int, int], resources: Resources) -> list[Operand]:
+    """The arrays of a search's `out`."""
+    if len(arrays) != 2:
+        raise InvalidArgumentError(f"out has {len(arrays)} arrays; it must be (distances, ids)")
+    given = [describe(array, resources, "out", in_place=True) for array in arrays]
+    for output, dtype, name in zip(given, RESULT_TYPES, ("out[0]", "out[1]"), strict=True):
+        if output.dtype != dtype:
+            raise TypeError(f"{name} must hold {dtype}, not {output.dtype}")
+        if output.shape != shape or output.readonly or not output.is_contiguous():
+            raise InvalidArgumentError(f"{name} must be writable, contiguous and of shape {shape}")
+    first, second = sorted(given, key=lambda output: output.address)
+    if first.address + first.nbytes > second.address:
+        raise InvalidArgumentError("the arrays of out overlap")
+    return given
 
 
 def host_array(array: Array, resources: Resources, name: str) -> NDArray[Any]:

@@ -5,7 +5,7 @@ from types import TracebackType
 from typing import Self
 
 from . import _events, _memory, _streams
-from ._errors import Error
+from ._errors import Error, reword
 from ._events import Event
 from ._memory import CPU, KINDS, Memory
 from ._operands import Operand
@@ -46,6 +46,8 @@ class Work:
     ) -> None:
         self.resources = resources
         self.device = device
+        # The Python name of the vectors, for the library's messages.
+        self.argument: str | None = None
         self.stream = None if stream is None else _streams.handle_of(stream)
         self._kept: list[object] = [stream, operands, kept]
         self._touched: list[tuple[Memory, tuple[Event, ...]]] = []
@@ -89,6 +91,8 @@ class Work:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        if self.argument is not None and isinstance(error, Error):
+            reword(error, self.argument)
         if self.stream is None or self.device == CPU:
             return
         # Even a call that failed may have queued a part of its work.

@@ -1,0 +1,136 @@
+"""Listing the ids and vectors of an index, and merging two indexes. The caller keeps changes away meanwhile."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _abi, _native, _outline
+from ._errors import InvalidArgumentError, UnsupportedError
+from ._memory import CPU
+from ._outline import FLAT_TAGS, ID_MAP_TAGS, IVF_TAGS, Record
+
+
+def _as_one(index: _native.Handle) -> _native.Handle:
+    """A group keeps its ids to itself, so they are read from a copy."""
+    if _outline.member_count(index) == 0:
+        return index
+    return _abi.make("nearside_index_copy", "faiss_Index_free", index, CPU, None)
+
+
+def _past_transforms(index: Any) -> Any:
+    """The result is borrowed from `index`."""
+    while _abi.is_a("IndexPreTransform", index):
+        index = _abi.value(ctypes.c_void_p, "faiss_IndexPreTransform_index", index)
+    return index
+
+
+def list_ids(index: Any, number: int) -> NDArray[np.int64]:
+    found = np.empty(_abi.value(ctypes.c_size_t, "faiss_IndexIVF_get_list_size", index, number), np.int64)
+    if len(found) > 0:
+        _abi.run("faiss_IndexIVF_invlists_get_ids", index, number, found)
+    return found
+
+
+def ids(index: _native.Handle) -> NDArray[np.int64]:
+    whole = _as_one(index)
+    inner = _past_transforms(whole)
+    if _abi.is_a("IndexIDMap", inner):
+        return _abi.copy_of(*_abi.lent("faiss_IndexIDMap_id_map", inner), np.int64)
+    if _abi.is_a("IndexIVF", inner):
+        lists = range(_abi.value(ctypes.c_size_t, "faiss_IndexIVF_nlist", inner))
+        return np.sort(np.concatenate([list_ids(inner, number) for number in lists]))
+    return np.arange(_native.index_size(whole), dtype=np.int64)
+
+
+def has(index: _native.Handle, id: int) -> bool | None:
+    """Whether the index holds `id`, or None if only a pass over all ids can tell."""
+    inner = _past_transforms(index)
+    if _abi.is_a("IndexIDMap", inner) and not _abi.is_a("IndexIDMap2", inner):
+        return None
+    if _native.index_size(index) == 0:
+        return False
+    row = np.empty(_abi.value(ctypes.c_int, "faiss_Index_d", inner), np.float32)
+    try:
+        _abi.call("faiss_Index_reconstruct", inner, id, row)
+    except InvalidArgumentError:
+        return False
+    except UnsupportedError:
+        return None
+    return True
+
+
+def _keeps_floats(outline: Record) -> bool:
+    """Whether reconstruction gives the vectors as they were added, or at unit length."""
+    for layer in outline.layers():
+        if any(transform.tag != "VNrm" for transform in layer.transforms):
+            return False
+        if layer.tag in (*FLAT_TAGS, "IwFl", "IHNf", "IxRF"):
+            return True
+    return False
+
+
+def _scales(outline: Record) -> bool:
+    return any(transform.tag == "VNrm" for layer in outline.layers() for transform in layer.transforms)
+
+
+def _plain_code(outline: Record) -> object:
+    """What decides the codes of an SQ or PQ index with no lists or transforms. Encoding what it decodes is exact."""
+    *wrappers, code = outline.layers()
+    if code.tag not in ("IxSQ", "IxPq") or any(layer.tag not in ID_MAP_TAGS for layer in wrappers):
+        return None
+    return [code.values.get(name) for name in ("qtype", "M", "nbits")], code["trained"].tobytes()
+
+
+def takes_ids(outline: Record) -> bool:
+    tags = [layer.tag for layer in outline.layers() if layer.tag != "IxPT"]
+    return tags[0] in ID_MAP_TAGS + IVF_TAGS
+
+
+def rows_to_merge(
+    target: _native.Handle, source: _native.Handle
+) -> tuple[NDArray[np.float32], NDArray[np.int64] | None]:
+    """The vectors of `source`, with its ids if it has its own, provided that `target` can take them with no loss."""
+    source = _as_one(source)
+    ours, theirs = _outline.read(target), _outline.read(source)
+    for name, word in ("d", "dimension"), ("metric_type", "metric"):
+        if ours[name] != theirs[name]:
+            raise InvalidArgumentError(f"other differs from this index in its {word}")
+    if _scales(ours) != _scales(theirs):
+        raise InvalidArgumentError("only one of the two indexes scales its vectors to unit length")
+    if takes_ids(ours) != takes_ids(theirs):
+        raise InvalidArgumentError("one of the two indexes has ids of its own, and the other numbers its vectors")
+    if not _keeps_floats(theirs) and (_plain_code(theirs) is None or _plain_code(theirs) != _plain_code(ours)):
+        raise UnsupportedError(
+            "merging would encode the vectors of other a second time, and lose accuracy; codes merge only between "
+            "indexes with the same training and no transform, and for IVF with no IDMap"
+        )
+    labels = ids(source)
+    rows = np.empty((len(labels), ours["d"]), np.float32)
+    inner = _past_transforms(source)
+    if _abi.is_a("IndexIVF", inner):
+        if len(np.unique(labels)) < len(labels):
+            raise UnsupportedError("other repeats an id, so it merges only into an IVF index with its centroids")
+        for label, row in zip(labels.tolist(), rows, strict=True):
+            _abi.call("faiss_Index_reconstruct", inner, label, row)
+    elif len(labels) > 0:
+        if _abi.is_a("IndexIDMap", inner):
+            inner = _abi.value(ctypes.c_void_p, "faiss_IndexIDMap_sub_index", inner)
+        _abi.call("faiss_Index_reconstruct_n", inner, 0, len(labels), rows)
+    return rows, labels if takes_ids(theirs) else None
+
+
+def copy_lists(target: _native.Handle, source: _native.Handle) -> bool:
+    """Copies the codes of one IVF index to another. Returns False if the vectors must be added instead."""
+    if not (_abi.is_a("IndexIVF", target) and _abi.is_a("IndexIVF", source)):
+        return False
+    by_list_number = 4
+    lists = _abi.value(ctypes.c_size_t, "faiss_IndexIVF_nlist", source)
+    try:
+        _abi.call("faiss_IndexIVF_copy_subset_to", source, target, by_list_number, 0, lists)
+    except InvalidArgumentError:  # The training differs.
+        if not _abi.is_a("IndexIVFFlat", source):
+            raise
+        return False
+    return True

@@ -1,0 +1,266 @@
+"""The structure and settings of an index, read from the start of its file, since the C ABI has no getters for most.
+
+The index is written to a parser that stops the write before the stored vectors. So the cost is that of the trained
+values, plus an HNSW index's links or an IVF index's direct map.
+"""
+
+import ctypes
+import struct
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _abi, _native, _serial
+from ._errors import UnsupportedError
+
+T = TypeVar("T")
+# Yields a number of bytes to be sent, or minus a number to skip.
+Parser: TypeAlias = Generator[int, bytes, T]
+
+FLAT_TAGS = ("IxF2", "IxFI", "IxFl")
+ID_MAP_TAGS = ("IxMp", "IxM2")
+IVF_TAGS = ("IwFl", "IwSq", "IwPQ")
+_SCALAR_NAMES = {0: "SQ8", 1: "SQ4", 4: "SQfp16", 5: "SQ8_direct", 6: "SQ6", 7: "SQbf16", 8: "SQ8_direct_signed"} | {
+    10 + i: f"SQtqmse{bits}" for i, bits in enumerate((1, 2, 3, 4, 8))
+}
+
+
+@dataclass
+class Record:
+    """One index or transform of the file. The names of its values are Faiss's."""
+
+    tag: str
+    values: dict[str, Any] = field(default_factory=dict)
+    # The offset in the file of each value.
+    offsets: dict[str, int] = field(default_factory=dict)
+    # The wrapped index, or an IVF index's quantizer.
+    inner: "Record | None" = None
+    transforms: list["Record"] = field(default_factory=list)
+    # All the bytes of a transform.
+    data: bytes = b""
+
+    def __getitem__(self, name: str) -> Any:
+        return self.values[name]
+
+    def layers(self) -> list["Record"]:
+        """This index and those that it wraps, outermost first."""
+        return [self] if self.inner is None or self.tag in IVF_TAGS else [self, *self.inner.layers()]
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._offset = 0
+        self._kept: list[bytes] = []
+
+    def take(self, nbytes: int) -> Parser[bytes]:
+        self._offset += nbytes
+        data = (yield nbytes) if nbytes else b""
+        self._kept.append(data)
+        return data
+
+    def fields(self, record: Record, **formats: str) -> Parser[None]:
+        for name, code in formats.items():
+            record.offsets[name] = self._offset
+            (record.values[name],) = struct.unpack(f"<{code}", (yield from self.take(struct.calcsize(f"<{code}"))))
+
+    def arrays(self, record: Record, dtype: Any, *names: str) -> Parser[None]:
+        for name in names:
+            count = int.from_bytes((yield from self.take(8)), "little")
+            record.offsets[name] = self._offset
+            record.values[name] = np.frombuffer((yield from self.take(count * np.dtype(dtype).itemsize)), dtype)
+
+    def skip_arrays(self, *element_sizes: int) -> Parser[None]:
+        for size in element_sizes:
+            if nbytes := size * int.from_bytes((yield from self.take(8)), "little"):
+                self._offset += nbytes
+                yield -nbytes
+
+    def tag(self) -> Parser[Record]:
+        return Record((yield from self.take(4)).decode())
+
+    def transform(self) -> Parser[Record]:
+        start = len(self._kept)
+        record = yield from self.tag()
+        match record.tag:
+            case "Pcam":
+                yield from self.fields(record, eigen_power="f", epsilon="f", random_rotation="?", balanced_bins="i")
+                yield from self.arrays(record, np.float32, "mean", "eigenvalues", "PCAMat")
+            case "Viqm":
+                yield from self.fields(record, max_iter="i", seed="i")
+            case "Viqt":
+                yield from self.arrays(record, np.float32, "mean")
+                yield from self.fields(record, do_pca="?")
+                record.transforms = [(yield from self.transform()), (yield from self.transform())]
+            case "VNrm":
+                yield from self.fields(record, norm="f")
+            case "VCnt":
+                yield from self.arrays(record, np.float32, "mean")
+            case "RmDT":
+                yield from self.arrays(record, np.int32, "map")
+        if record.tag in ("LTra", "rrot", "Pcam", "Viqm"):
+            yield from self.fields(record, have_bias="?")
+            yield from self.arrays(record, np.float32, "A", "b")
+        yield from self.fields(record, d_in="i", d_out="i", is_trained="?")
+        record.data = b"".join(self._kept[start:])
+        return record
+
+    def quantizer(self, record: Record) -> Parser[None]:
+        if record.tag in ("IxSQ", "IwSq"):
+            yield from self.fields(record, qtype="i", rangestat="i", rangestat_arg="f", _="q", code_size="q")
+        else:
+            yield from self.fields(record, _="q", M="q", nbits="q")
+        yield from self.arrays(record, np.float32, "trained")
+
+    def graph(self, record: Record) -> Parser[None]:
+        yield from self.skip_arrays(8)
+        yield from self.arrays(record, np.int32, "cum_nneighbor_per_level")
+        yield from self.skip_arrays(4, 8, 4)
+        yield from self.fields(record, entry_point="i", max_level="i", efConstruction="i", efSearch="i", _="i")
+
+    def lists(self, record: Record) -> Parser[None]:
+        yield from self.fields(record, nlist="q", nprobe="q")
+        record.inner = yield from self.index(whole=True)
+        yield from self.fields(record, direct_map="B")
+        yield from self.skip_arrays(8, *[16] * (record["direct_map"] == 2))
+        if record.tag == "IwPQ":
+            yield from self.fields(record, by_residual="?", code_size="q")
+        if record.tag != "IwFl":
+            yield from self.quantizer(record)
+        if record.tag == "IwSq":
+            yield from self.fields(record, code_size="q", by_residual="?")
+
+    def index(self, whole: bool = False) -> Parser[Record]:
+        """With `whole` it reads to the end of the record, as it must for an IVF index's quantizer."""
+        record = yield from self.tag()
+        yield from self.fields(record, d="i", ntotal="q", _="16s", is_trained="?", metric_type="i")
+        if record["metric_type"] > 1:
+            yield from self.fields(record, metric_arg="f")
+        if record.tag == "IHNf":
+            yield from self.graph(record)
+            if whole:
+                yield from self.index(whole)
+        elif record.tag in FLAT_TAGS:
+            yield from self.skip_arrays(*[4] * whole)
+        elif record.tag in ("IxSQ", "IxPq"):
+            yield from self.quantizer(record)
+            if whole:
+                yield from self.skip_arrays(1)
+                yield from self.take(9 if record.tag == "IxPq" else 0)
+        elif whole:
+            raise UnsupportedError(f"the settings of an IVF index with a quantizer of kind {record.tag} cannot be read")
+        elif record.tag in IVF_TAGS:
+            yield from self.lists(record)
+        elif record.tag == "IxHe":
+            yield from self.fields(record, nbits="i", rotate_data="?", train_thresholds="?")
+        elif record.tag in ("IxPT", "IxRF", *ID_MAP_TAGS):
+            if record.tag == "IxPT":
+                yield from self.fields(record, count="i")
+                for _ in range(record["count"]):
+                    record.transforms.append((yield from self.transform()))
+            record.inner = yield from self.index()
+        return record
+
+
+class _Done(Exception):
+    """Stops the write, with the parser's result."""
+
+
+def _parse(index: _native.Handle, rule: Callable[[_Reader], Parser[Record]]) -> Record:
+    parser = rule(_Reader())
+    wanted, got = next(parser), bytearray()
+    left = abs(wanted)
+
+    def feed(piece: memoryview) -> None:
+        nonlocal wanted, left
+        at = 0
+        while at < len(piece):
+            count = min(left, len(piece) - at)
+            if wanted > 0:
+                got.extend(piece[at : at + count])
+            at, left = at + count, left - count
+            if left == 0:
+                try:
+                    wanted = parser.send(bytes(got))
+                except StopIteration as stop:
+                    raise _Done(stop.value) from None
+                left = abs(wanted)
+                got.clear()
+
+    try:
+        _serial.write(index, feed)
+    except _Done as done:
+        record: Record = done.args[0]
+        return record
+    raise UnsupportedError("the settings of this kind of index cannot be read")
+
+
+def member_count(index: _native.Handle) -> int:
+    return int(_abi.fetch(ctypes.c_size_t, "nearside_index_member_count", index))
+
+
+def _first_member(index: _native.Handle) -> Any:
+    """Writing a group would copy it to the host, and its members are alike. The group's handle owns the result."""
+    while member_count(index) > 0:
+        address = _abi.value(ctypes.c_void_p, "faiss_IndexShards_at", index, 0)
+        index = address or _abi.value(ctypes.c_void_p, "faiss_IndexReplicas_at", index, 0)
+    return index
+
+
+def tag_of(index: _native.Handle) -> str:
+    return _parse(_first_member(index), _Reader.tag).tag
+
+
+def read(index: _native.Handle) -> Record:
+    return _parse(_first_member(index), _Reader.index)
+
+
+def _transform_name(transform: Record, code: Record) -> str | None:
+    width = transform["d_out"]
+    match transform.tag:
+        case "VNrm":
+            return "L2norm"
+        case "Pcam" if transform["eigen_power"] in (0, -0.5):
+            return f"PCA{'W' * (transform['eigen_power'] != 0)}{'R' * transform['random_rotation']}{width}"
+        case "LTra" if "M" in code.values:  # A file keeps only OPQ's matrix, so its subspaces are taken from the PQ.
+            return f"OPQ{code['M']}" + (f"_{width}" if width != transform["d_in"] else "")
+        case "rrot":
+            return f"RR{width}"
+        case "Viqt":
+            return f"ITQ{width}"
+        case "RmDT" if width >= transform["d_in"]:
+            return f"Pad{width}"
+    return None
+
+
+def _degree(graph: Record) -> int:
+    starts: NDArray[np.int32] = graph["cum_nneighbor_per_level"]
+    return int(starts[1]) // 2
+
+
+def _code_name(code: Record) -> str | None:
+    if code.tag in (*FLAT_TAGS, "IwFl"):
+        return "Flat"
+    if code.tag == "IHNf":
+        return f"HNSW{_degree(code)}"
+    if code.tag == "IxHe":
+        return f"LSH{code['nbits']}{'r' * code['rotate_data']}{'t' * code['train_thresholds']}"
+    if "M" in code.values:
+        return f"PQ{code['M']}" + (f"x{code['nbits']}" if code["nbits"] != 8 else "")
+    return _SCALAR_NAMES.get(code.values.get("qtype", -1))
+
+
+def description(outline: Record) -> str:
+    """The factory string of an index like this one."""
+    layers = outline.layers()
+    code = layers[-1]
+    parts: list[str | None] = ["IDMap2" if it.tag == "IxM2" else "IDMap" for it in layers if it.tag in ID_MAP_TAGS]
+    parts += [_transform_name(transform, code) for layer in layers for transform in layer.transforms]
+    if code.inner is not None:
+        parts.append(f"IVF{code['nlist']}" + (f"_HNSW{_degree(code.inner)}" if code.inner.tag == "IHNf" else ""))
+    parts += [_code_name(code), *("RFlat" for layer in layers if layer.tag == "IxRF")]
+    if None in parts:
+        raise UnsupportedError("the index has a transform or a code that no description can name")
+    return ",".join(filter(None, parts))
