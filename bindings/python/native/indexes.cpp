@@ -164,6 +164,9 @@ void bind_work(nb::module_& m) {
         return nb::make_tuple(found.nprobe, found.rerank_factor, found.recall, found.seconds);
       },
       "index"_a, "n"_a, "x"_a, "k"_a, "recall"_a, "exact"_a.none(), "options"_a);
+  m.def("clustering_train", [](Handle* clustering, idx_t n, Address x, Handle* index, Options& options) {
+    options.run(nearside_clustering_train, Lent(clustering), n, at(x), Lent(index));
+  });
   m.def("kmeans",
         [](Handle* index, idx_t n, Address x, int k, int rounds, int runs, int seed, int sample, bool spherical,
            Options& options) { return kmeans(index, n, x, k, rounds, runs, seed, sample, spherical, options); });

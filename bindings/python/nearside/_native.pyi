@@ -98,6 +98,7 @@ def index_add_batch(index: Handle, capsules: _Capsules, columns: _Columns, optio
 def index_search_batch(
     index: Handle, capsules: _Capsules, columns: _Columns, k: int, options: Options, owner: object, /
 ) -> Batch: ...
+def clustering_train(clustering: Handle, n: int, x: int, index: Handle, options: Options, /) -> None: ...
 def kmeans(
     index: Handle,
     n: int,

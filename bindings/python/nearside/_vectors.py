@@ -37,10 +37,14 @@ def _is_readable(operand: Operand) -> bool:
     )
 
 
-def matrix(array: Array, resources: Resources, name: str, dim: int | None = None) -> Operand:
-    operand = describe(array, resources, name)
+def require_real(operand: Operand, name: str) -> None:
     if operand.dtype.kind not in "biuf" and operand.dtype != BFLOAT16:
         raise TypeError(f"{name} must hold real numbers, not {operand.dtype}")
+
+
+def matrix(array: Array, resources: Resources, name: str, dim: int | None = None) -> Operand:
+    operand = describe(array, resources, name)
+    require_real(operand, name)
     if len(operand.shape) != 2 or dim not in (None, operand.shape[1]):
         raise InvalidArgumentError(f"{name} has shape {operand.shape}; it must be (n, {dim or 'dim'})")
     return operand
@@ -68,7 +72,7 @@ class Vectors:
         """A call with only host arrays takes no stream unless it is given one, so that it can share a batch."""
         on_gpu = self.on_gpu or any(output.on_gpu for output in outputs)
         work = Work(self.resources, self._device if on_gpu else CPU, stream, [self._operand, *outputs], *kept)
-        work.argument = self.name
+        work.argument = None if self.name == "x" else self.name  # nearside.faiss has the C names.
         return work
 
     def rows(self, start: int, stop: int) -> "Vectors":

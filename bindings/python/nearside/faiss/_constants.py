@@ -1,0 +1,22 @@
+"""Faiss's enumerations."""
+
+METRIC_INNER_PRODUCT = 0
+METRIC_L2 = 1
+METRIC_L1 = 2
+METRIC_Linf = 3
+METRIC_Lp = 4
+METRIC_Canberra = 20
+METRIC_BrayCurtis = 21
+METRIC_JensenShannon = 22
+
+# A file is always read into memory, so these change no result.
+IO_FLAG_READ_ONLY = 2
+IO_FLAG_ONDISK_SAME_DIR = 4
+IO_FLAG_SKIP_PRECOMPUTE_TABLE = 16
+IO_FLAG_MMAP = 0x646F0008
+IO_FLAG_MMAP_IFC = 512
+
+INDICES_CPU = 0
+INDICES_IVF = 1
+INDICES_32_BIT = 2
+INDICES_64_BIT = 3

@@ -1,0 +1,10 @@
+"""Of Faiss's contrib modules there is only torch_utils."""
+
+import importlib.util
+
+
+def __getattr__(name: str) -> object:
+    # `from faiss.contrib import x` would hide the message of an AttributeError.
+    if name.startswith("__") or importlib.util.find_spec(f"{__name__}.{name}") is not None:
+        raise AttributeError(name)
+    raise ImportError(f"nearside.faiss lacks contrib.{name}")

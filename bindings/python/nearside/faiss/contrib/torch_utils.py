@@ -1,0 +1,1 @@
+"""Programs import this to make Faiss take PyTorch tensors, which nearside.faiss always does."""
