@@ -59,6 +59,18 @@ def test_training_fills_the_callers_quantizer(make, rows):
     assert filled(make(quantizer), rows).quantizer.reconstruct_n().tolist() == quantizer.reconstruct_n().tolist()
 
 
+def test_a_second_index_follows_a_shared_quantizer(rows):
+    quantizer = faiss.IndexFlatL2(16)
+    both = [faiss.IndexIVFPQ(quantizer, 16, 4, 4, 4) for _ in range(2)]
+    quantizer.add(rows[:4])
+    for index in both:
+        np.testing.assert_array_equal(filled(index, rows).quantizer.reconstruct_n(), rows[:4])
+    both[1].reset()
+    both[1].pq = both[0].pq
+    both[1].add(rows)
+    np.testing.assert_array_equal(both[0].search(rows, 2), both[1].search(rows, 2))
+
+
 def test_parts_outlive_their_index(rows):
     index = faiss.index_factory(16, "IDMap,PCA8,IVF4,Flat")
     index.train(rows)
@@ -197,7 +209,8 @@ def ivf():
         (AssertionError, r"\(n, 16\)", lambda index: index.add(np.zeros((2, 3)))),
         (AssertionError, "ids", lambda _: ivf().add_with_ids(np.zeros((2, 16)), [1])),
         (TypeError, "float32", lambda _: faiss.normalize_L2(np.ones((2, 2)))),
-        (TypeError, "abstract", lambda _: faiss.IndexIDMap(faiss.Index())),
+        (RuntimeError, "base class", lambda _: faiss.Index(4)),
+        (AttributeError, "lacks", lambda _: faiss.ScalarQuantizer.QT_2bit_tq),
         (TypeError, "must be Index", lambda _: faiss.IndexIDMap(faiss.IndexBinaryFlat(8))),
         (ValueError, "read-only", lambda index: faiss.rev_swig_ptr(index.get_xb(), 1).fill(0)),
     ],

@@ -28,6 +28,13 @@ def matrix(x: Array, d: int | None, name: str = "x") -> Operand:
     return operand
 
 
+def plain(x: object, d: int) -> NDArray[np.float32] | None:
+    """`x`, if the library can read it with no description."""
+    if type(x) is np.ndarray and x.dtype == np.float32 and x.shape[1:] == (d,):
+        return x if (flags := x.flags).c_contiguous and flags.aligned else None
+    return None
+
+
 def floats(x: Array, d: int | None, name: str = "x") -> NDArray[np.float32]:
     """Dense float32 rows on the host."""
     rows = _host.view_or_copy(matrix(x, d, name), Resources.default())

@@ -86,6 +86,10 @@ class IndexPQ(IndexFlatCodes):
     def pq(self) -> ProductQuantizer:
         return ProductQuantizer._of(self)
 
+    @pq.setter
+    def pq(self, pq: ProductQuantizer) -> None:
+        self.pq._copy(pq)
+
 
 class IndexLSH(IndexFlatCodes):
     nbits = Native("IndexLSH", int, ctypes.c_int)

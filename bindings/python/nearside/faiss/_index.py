@@ -1,7 +1,9 @@
 """The base of the indexes of floats."""
 
 import ctypes
+import functools
 import struct
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self
 
@@ -69,10 +71,11 @@ class Index(Object):
 
     _core: _index.Index
     _parts: list["Index"]
-    # The number of indexes that this one has been made a part of.
-    _users = 0
     # The values of ParameterSpace's settings that the C ABI cannot read back.
     _settings: dict[str, int]
+
+    # The quantizer that the caller gave, if this index has only a copy of it.
+    _original: "Index | None" = None
 
     verbose: bool = False
     ntotal = Native("Index", int, ctypes.c_int64)
@@ -81,6 +84,14 @@ class Index(Object):
         super().__init_subclass__()
         if cls.__module__.startswith(__package__ or ""):
             Index._classes.setdefault(cls.__name__, cls)
+
+    def __init__(self, *arguments: object) -> None:
+        lacking(f"a constructor for {type(self).__name__}, which is only a base class")
+
+    @functools.cached_property
+    def _users(self) -> "weakref.WeakSet[Index]":
+        """The indexes that this one is a part of."""
+        return weakref.WeakSet()
 
     def _use(self, handle: _native.Handle, *parts: "Index") -> Self:
         """Takes a handle that borrows `parts`."""
@@ -100,7 +111,7 @@ class Index(Object):
 
     def _attach(self, part: "Index") -> None:
         self._parts.append(part)
-        part._users += 1
+        part._users.add(self)
         if self._kind != "IVF":
             for layer in part._layers():  # They change through this index.
                 layer._core._gate = self._core._gate
@@ -154,7 +165,7 @@ class Index(Object):
 
     def _rewrite(self, patches: dict[str, bytes], what: str) -> None:
         """Changes a value that the C ABI has no setter for, by patching the index's file and reading that back."""
-        if self._users > 0:
+        if self._users:
             lacking(f"a way to change {what} of an index that is inside another; change it before wrapping")
         file = bytearray(_serial.to_bytes(self._handle))
         offsets = self._outline().offsets
@@ -168,11 +179,11 @@ class Index(Object):
         self._own(_serial.read(_serial.source_of(file), device, Resources.default()._handle))
         if parts:
             quantizer = parts[0]
-            quantizer._users -= 1
-        if quantizer is not None and quantizer._users == 0:
-            quantizer._use(self._parts[0]._handle, *self._parts[0]._parts)
-            self._parts.clear()
-            self._attach(quantizer)
+            quantizer._users.discard(self)
+        if quantizer is not None and not quantizer._users and not quantizer._parts:
+            self._attach(quantizer._use(self._parts.pop()._handle))
+        elif quantizer is not None:
+            self._original = quantizer
         for name, value in settings.items():
             self._set(name, value)
 
@@ -258,11 +269,17 @@ class Index(Object):
         self, x: Array, k: int, *, params: SearchParameters | None = None, D: Result = None, I: Result = None
     ) -> tuple[Result, Result]:
         """Returns the distances and ids of each query's `k` best vectors. Id -1 pads a row."""
-        given = self._vectors(x)
-        if _checks.integer(k, "k", INT64_MIN) < 1:
+        if _checks.integer(k, "k", INT64_MIN, _options.MOST_K) < 1:
             raise ShapeError(f"k is {k}; it must be at least 1")
         options, _kept = _selectors.options_of(params, self._kinds, self._core.ids)
-        distances, ids = _search.nearest(self._handle, given, k, options)
+        if D is None and I is None and (rows := _arrays.plain(x, self._core._dim)) is not None:
+            # The general path takes several times as long as a search of a small index.
+            count = len(rows)
+            distances, ids = np.empty((count, k), np.float32), np.empty((count, k), np.int64)
+            addresses = distances.ctypes.data, ids.ctypes.data
+            _native.index_search(self._handle, count, rows.ctypes.data, int(k), *addresses, options)
+            return distances, ids
+        distances, ids = _search.nearest(self._handle, self._vectors(x), k, options)
         return _arrays.like(x, distances, D, "D"), _arrays.like(x, ids, I, "I")
 
     def assign(self, x: Array, k: int = 1, labels: Result = None) -> Result:

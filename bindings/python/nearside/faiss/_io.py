@@ -309,4 +309,4 @@ def extract_index_ivf(index: Index) -> IndexIVF:
 
 @public
 def merge_into(index0: Index, index1: Index, shift_ids: bool) -> None:
-    index0.merge_from(index1, index0.ntotal if shift_ids else 0)
+    _checks.instance(index0, Index, "index0").merge_from(index1, index0.ntotal if shift_ids else 0)

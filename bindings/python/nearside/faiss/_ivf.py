@@ -100,6 +100,8 @@ class IndexIVF(Index):
         self._cp = copy.copy(_checks.instance(cp, ClusteringParameters, "cp"))
 
     def _prepare_training(self, x: Array | None) -> None:
+        if self._original is not None and self._original.ntotal == self.nlist and self.quantizer.ntotal == 0:
+            self.quantizer.add(self._original.reconstruct_n())
         if self._cp is None or self.quantizer.ntotal == self.nlist or self.ntotal > 0:
             return
         if self._cp._values() == self._default_cp()._values():
@@ -250,6 +252,10 @@ class IndexIVFPQ(IndexIVF):
     @property
     def pq(self) -> ProductQuantizer:
         return ProductQuantizer._of(self)
+
+    @pq.setter
+    def pq(self, pq: ProductQuantizer) -> None:
+        self.pq._copy(pq)
 
     @property
     def polysemous_ht(self) -> int:

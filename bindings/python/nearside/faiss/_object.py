@@ -61,7 +61,14 @@ class _Ownership:
         return True
 
 
-class Object:
+class _Class(type):
+    if not TYPE_CHECKING:
+
+        def __getattr__(cls, name):
+            raise AttributeError(f"nearside.faiss lacks {cls.__name__}.{name}")
+
+
+class Object(metaclass=_Class):
     """The base of every class. Public methods and properties become `public`, and unknown attributes are refused."""
 
     thisown = True

@@ -81,6 +81,7 @@ class ScalarQuantizer(Quantizer):
     QT_6bit = 6
     QT_bf16 = 7
     QT_8bit_direct_signed = 8
+    QT_0bit = 9
     QT_1bit_tqmse = 10
     QT_2bit_tqmse = 11
     QT_3bit_tqmse = 12
@@ -156,6 +157,14 @@ class ProductQuantizer(Quantizer):
     @property
     def centroids(self) -> Vector:
         return Vector("ProductQuantizer.centroids", self._trained, self._set_centroids)
+
+    def _copy(self, other: "ProductQuantizer") -> None:
+        if (_checks.instance(other, ProductQuantizer, "pq").d, other.M, other.nbits) != (self.d, self.M, self.nbits):
+            lacking("a way to change the shape of an index's product quantizer")
+        if other._index.is_trained:
+            self._set_centroids(other._trained())
+        elif self._index.is_trained:
+            lacking("a way to undo the training of an index")
 
     def _set_centroids(self, values: NDArray[np.float32]) -> None:
         """Makes the index count as trained, which for IVF needs the centroids of the lists first."""

@@ -246,7 +246,10 @@ _BY_TAG: dict[bytes, type[VectorTransform]] = {
     b"RmDT": RemapDimensionsTransform,
     b"VNrm": NormalizationTransform,
     b"VCnt": CenteringTransform,
-} | dict.fromkeys((b"Pcam", b"PcAm", b"PCAm"), PCAMatrix)
+    b"Pcam": PCAMatrix,
+    b"PcAm": PCAMatrix,
+    b"PCAm": PCAMatrix,
+}
 
 
 def from_bytes(data: bytes) -> Any:

@@ -178,6 +178,7 @@ class ParameterSpace(Object):
 
     def explore(self, index: Index | IndexBinary, xq: Array, crit: AutoTuneCriterion) -> OperatingPoints:
         """Times a search with each combination, or with an even sample of them. The index keeps the last."""
+        _checks.instance(crit, AutoTuneCriterion, "crit")
         total, points = self.n_combinations(), OperatingPoints()
         count = min(total, _checks.integer(self.n_experiments, "n_experiments") or total)
         numbers: Any = np.linspace(0, total - 1, count).round().astype(np.int64)

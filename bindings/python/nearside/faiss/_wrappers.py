@@ -92,10 +92,10 @@ class IndexPreTransform(Index):
 
     def prepend_transform(self, ltrans: VectorTransform) -> None:
         # The C function is unsafe beside other calls. Wrapping what this has been so far gives the same index.
-        if self._users > 0:
+        if self._users:
             lacking("a way to add a transform to an index that is inside another")
         before = IndexPreTransform.__new__(IndexPreTransform)
-        before.__dict__.update(self.__dict__)
+        before._use(self._handle, *self._parts)._given = self._given
         self._wrap(_checks.instance(ltrans, VectorTransform, "ltrans"), before)
 
     @property
@@ -203,7 +203,7 @@ class _Group(Index):
             handle = _checks.instance(index, Index, "index")._handle
             _abi.call(f"faiss_{self._c_name}_remove_{self._member}", self._handle, handle)
             self._parts.remove(index)
-            index._users -= 1
+            index._users.discard(self)
 
     def syncWithSubIndexes(self) -> None:
         """Members change only through the group, so it is always up to date."""
