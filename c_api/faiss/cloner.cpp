@@ -1,5 +1,5 @@
 // Copying indexes between devices, and the options for it.
-#include "c_api/support/handles.hpp"
+#include "c_api/support/arguments.hpp"
 #include "c_api/support/placement.hpp"
 #include "c_api/support/resources_handle.hpp"
 #include "core/groups/group.hpp"
@@ -64,11 +64,10 @@ void copy_to_gpus(FaissGpuResourcesProvider* const* providers, std::span<const i
 }  // namespace
 
 int faiss_index_gpu_to_cpu(const FaissIndex* gpu_index, FaissIndex** p_out) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_out, "p_out");
+  return construct(p_out, "p_out", [&] {
     const Index& source = unwrap_index(gpu_index, "gpu_index");
     const bool on_cpu = source.engine().device() == Backend::kCpu;
-    out = new_index_handle(source.copy_to({on_cpu ? source.backend()->host() : make_backend(Backend::kCpu, nullptr)}));
+    return new IndexHandle(source.copy_to({on_cpu ? source.backend()->host() : make_backend(Backend::kCpu, nullptr)}));
   });
 }
 
@@ -93,8 +92,7 @@ int faiss_index_cpu_to_gpu_multiple_with_options(FaissGpuResourcesProvider* cons
                                                  const FaissIndex* index, const FaissGpuMultipleClonerOptions* options,
                                                  FaissGpuIndex** p_out) {
   return guarded([&] {
-    require(devices_size >= 1 && devices_size <= kMaxMembers, "devices_size is ", devices_size,
-            "; it must be from 1 to ", kMaxMembers);
+    checked_range(devices_size, 1, kMaxMembers, "devices_size");
     require(providers_vec_size == devices_size, "providers_vec_size is ", providers_vec_size,
             "; it must equal devices_size, ", devices_size);
     copy_to_gpus(&pointee(providers_vec, "providers_vec"), {&pointee(devices, "devices"), devices_size}, index, options,
@@ -109,10 +107,7 @@ int faiss_GpuIndexConfig_device(const FaissGpuIndexConfig* config) {
 }
 
 int faiss_GpuClonerOptions_new(FaissGpuClonerOptions** p_options) {
-  return guarded([&] {
-    FaissGpuClonerOptions*& out = pointee(p_options, "p_options");
-    out = wrap<FaissGpuClonerOptions>(new ClonerOptions);
-  });
+  return construct(p_options, "p_options", [&] { return new ClonerOptions; });
 }
 
 int faiss_GpuMultipleClonerOptions_new(FaissGpuMultipleClonerOptions** p_options) {

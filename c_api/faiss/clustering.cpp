@@ -1,7 +1,6 @@
 #include <cmath>
 
 #include "c_api/support/arguments.hpp"
-#include "c_api/support/handles.hpp"
 #include "c_api/support/placement.hpp"
 #include "core/backend/backend_memory.hpp"
 #include "core/backend/caller_arrays.hpp"
@@ -31,17 +30,39 @@ constexpr FaissClusteringParameters kDefaults{25, 1, 0, 0, 0, 0, 0, 39, kPointsP
 struct Clustering : HandleOf<Kind::clustering> {
   Clustering(idx_t d, idx_t k, const FaissClusteringParameters& given)
       : dim(checked_dim(d)), clusters(k), params(given) {
-    require(k >= 1 && k <= kMaxClusters, "k is ", k, "; it must be from 1 to ", kMaxClusters);
-    require(params.niter >= 0 && params.niter <= kMaxRounds, "niter is ", params.niter, "; it must be from 0 to ",
-            kMaxRounds);
-    require(params.nredo >= 1 && params.nredo <= kMaxRounds, "nredo is ", params.nredo, "; it must be from 1 to ",
-            kMaxRounds);
+    checked_range(k, 1, kMaxClusters, "k");
+    checked_range(params.niter, 0, kMaxRounds, "niter");
+    checked_range(params.nredo, 1, kMaxRounds, "nredo");
     require(params.max_points_per_centroid >= 1, "max_points_per_centroid is ", params.max_points_per_centroid,
             "; it must be at least 1");
   }
 
   void train(Index& index, idx_t n, const void* x, const Options& options);
-  KMeansRun run(const Index& index, const Rows& rows, const Ranks* ranks, const CallOptions& options) const;
+  KMeansRun run(const Index& index, const Rows& rows, const Ranks* ranks, const CallOptions& options) const {
+    const InUse mark = index.mark_in_use();  // A callback cannot free the index.
+    const int64_t total =
+        ranks != nullptr ? checked_count(ranks->totals<idx_t>({rows.count})[0], "the sum of n") : rows.count;
+    require(total >= clusters, ranks != nullptr ? "the sum of n" : "n", " is ", total, ", too few for ", clusters,
+            " centroids; give at least one vector for each, and better 40 or more");
+    // Each rank samples in proportion to its share of the vectors.
+    const double share = static_cast<double>(rows.count) / static_cast<double>(total);
+    const auto most =
+        static_cast<int64_t>(std::ceil(share * static_cast<double>(clusters * params.max_points_per_centroid)));
+    Backend& backend = *index.backend();
+    Random random(params.seed >= 0 ? params.seed : Clock::now().time_since_epoch().count());
+    CallerArrays arrays(backend, options);
+    const Rows vectors = arrays.input(rows);
+    std::optional<Sample> points;
+    arrays.run([&](const CallOptions& call) { points = Sample::draw(backend, vectors, most, random, call); });
+    const KMeansSettings settings{clusters,
+                                  params.niter,
+                                  index.metric(),
+                                  params.spherical != 0,
+                                  params.int_centroids != 0,
+                                  params.frozen_centroids != 0 && !centroids.empty(),
+                                  ranks};
+    return best_kmeans(backend, points.value().dense(), centroids, settings, params.nredo, random, options);
+  }
 
   int dim;
   int64_t clusters;
@@ -49,32 +70,6 @@ struct Clustering : HandleOf<Kind::clustering> {
   std::vector<float> centroids;
   std::vector<FaissClusteringIterationStats> rounds;
 };
-
-KMeansRun Clustering::run(const Index& index, const Rows& rows, const Ranks* ranks, const CallOptions& options) const {
-  const InUse mark = index.mark_in_use();  // A callback cannot free the index.
-  const int64_t total =
-      ranks != nullptr ? checked_count(ranks->totals<idx_t>({rows.count})[0], "the sum of n") : rows.count;
-  require(total >= clusters, ranks != nullptr ? "the sum of n" : "n", " is ", total, ", too few for ", clusters,
-          " centroids; give at least one vector for each, and better 40 or more");
-  // Each rank samples in proportion to its share of the vectors.
-  const double share = static_cast<double>(rows.count) / static_cast<double>(total);
-  const auto most =
-      static_cast<int64_t>(std::ceil(share * static_cast<double>(clusters * params.max_points_per_centroid)));
-  Backend& backend = *index.backend();
-  Random random(params.seed >= 0 ? params.seed : Clock::now().time_since_epoch().count());
-  CallerArrays arrays(backend, options);
-  const Rows vectors = arrays.input(rows);
-  std::optional<Sample> points;
-  arrays.run([&](const CallOptions& call) { points = Sample::draw(backend, vectors, most, random, call); });
-  const KMeansSettings settings{clusters,
-                                params.niter,
-                                index.metric(),
-                                params.spherical != 0,
-                                params.int_centroids != 0,
-                                params.frozen_centroids != 0 && !centroids.empty(),
-                                ranks};
-  return best_kmeans(backend, points.value().dense(), centroids, settings, params.nredo, random, options);
-}
 
 void Clustering::train(Index& index, idx_t n, const void* x, const Options& options) {
   require(index.dim() == dim, "index has ", index.dim(), " dimensions; it must have d = ", dim);
@@ -123,10 +118,7 @@ int faiss_Clustering_new(FaissClustering** p_clustering, int d, int k) {
 
 int faiss_Clustering_new_with_params(FaissClustering** p_clustering, int d, int k,
                                      const FaissClusteringParameters* cp) {
-  return guarded([&] {
-    FaissClustering*& out = pointee(p_clustering, "p_clustering");
-    out = wrap<FaissClustering>(new Clustering(d, k, pointee(cp, "cp")));
-  });
+  return construct(p_clustering, "p_clustering", [&] { return new Clustering(d, k, pointee(cp, "cp")); });
 }
 
 void faiss_Clustering_free(FaissClustering* clustering) { destroy<Clustering>(clustering, "clustering"); }

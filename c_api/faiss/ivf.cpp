@@ -30,14 +30,15 @@ void new_ivf(FaissIndex** p_index, FaissIndex* quantizer, Quantizer encoder, siz
 
 /// Makes an index with d = 0, as Faiss's default constructors do.
 int new_without_dimensions(FaissIndex** p_index, const Quantizer& encoder, bool with_lists) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_index, "p_index");
+  return construct(p_index, "p_index", [&] {
     const std::shared_ptr<Backend> backend = default_backend();
-    out = new_index_handle(with_lists ? index_of<Ivf>(backend, Ivf::Shape{encoder},
+    return new IndexHandle(with_lists ? index_of<Ivf>(backend, Ivf::Shape{encoder},
                                                       index_of<Flat>(backend, 0, Metric::l2, Flat::Variant::plain))
                                       : index_of<CodesIndex>(backend, encoder));
   });
 }
+
+FaissIndex* cast_to(Family family, FaissIndex* index) { return is_a(family, index) ? index : nullptr; }
 
 size_t lists_of(Family family, const FaissIndex* index) {
   return guarded_value([&] { return static_cast<size_t>(unwrap_ivf(family, index).nlist()); });
@@ -71,7 +72,7 @@ void set_own_fields(Family family, FaissIndex* index, int own_fields) {
 }  // namespace
 
 void faiss_IndexIVF_free(FaissIndexIVF* obj) { faiss_Index_free(obj); }
-FaissIndexIVF* faiss_IndexIVF_cast(FaissIndex* index) { return is_a(Family::ivf, index) ? index : nullptr; }
+FaissIndexIVF* faiss_IndexIVF_cast(FaissIndex* index) { return cast_to(Family::ivf, index); }
 size_t faiss_IndexIVF_nlist(const FaissIndexIVF* index) { return lists_of(Family::ivf, index); }
 size_t faiss_IndexIVF_nprobe(const FaissIndexIVF* index) { return probes_of(Family::ivf, index); }
 void faiss_IndexIVF_set_nprobe(FaissIndexIVF* index, size_t nprobe) { set_probes(Family::ivf, index, nprobe); }
@@ -95,9 +96,7 @@ int faiss_IndexIVFFlat_new_with_metric(FaissIndexIVFFlat** p_index, FaissIndex* 
 }
 
 void faiss_IndexIVFFlat_free(FaissIndexIVFFlat* obj) { faiss_Index_free(obj); }
-FaissIndexIVFFlat* faiss_IndexIVFFlat_cast(FaissIndex* index) {
-  return is_a(Family::ivf_flat, index) ? index : nullptr;
-}
+FaissIndexIVFFlat* faiss_IndexIVFFlat_cast(FaissIndex* index) { return cast_to(Family::ivf_flat, index); }
 size_t faiss_IndexIVFFlat_nlist(const FaissIndexIVFFlat* index) { return lists_of(Family::ivf_flat, index); }
 size_t faiss_IndexIVFFlat_nprobe(const FaissIndexIVFFlat* index) { return probes_of(Family::ivf_flat, index); }
 void faiss_IndexIVFFlat_set_nprobe(FaissIndexIVFFlat* index, size_t nprobe) {
@@ -129,7 +128,7 @@ int faiss_IndexIVFScalarQuantizer_new_with_metric(FaissIndexIVFScalarQuantizer**
 
 void faiss_IndexIVFScalarQuantizer_free(FaissIndexIVFScalarQuantizer* obj) { faiss_Index_free(obj); }
 FaissIndexIVFScalarQuantizer* faiss_IndexIVFScalarQuantizer_cast(FaissIndex* index) {
-  return is_a(Family::ivf_scalar, index) ? index : nullptr;
+  return cast_to(Family::ivf_scalar, index);
 }
 size_t faiss_IndexIVFScalarQuantizer_nlist(const FaissIndexIVFScalarQuantizer* index) {
   return lists_of(Family::ivf_scalar, index);
@@ -152,16 +151,13 @@ void faiss_IndexIVFScalarQuantizer_set_own_fields(FaissIndexIVFScalarQuantizer* 
 
 int faiss_IndexScalarQuantizer_new_with(FaissIndexScalarQuantizer** p_index, idx_t d, FaissQuantizerType qt,
                                         FaissMetricType metric) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_index, "p_index");
-    out = new_index_handle(index_of<CodesIndex>(default_backend(), scalar_encoder(d, qt), checked_metric(metric)));
+  return construct(p_index, "p_index", [&] {
+    return new IndexHandle(index_of<CodesIndex>(default_backend(), scalar_encoder(d, qt), checked_metric(metric)));
   });
 }
 
 void faiss_IndexScalarQuantizer_free(FaissIndexScalarQuantizer* obj) { faiss_Index_free(obj); }
-FaissIndexScalarQuantizer* faiss_IndexScalarQuantizer_cast(FaissIndex* index) {
-  return is_a(Family::scalar, index) ? index : nullptr;
-}
+FaissIndexScalarQuantizer* faiss_IndexScalarQuantizer_cast(FaissIndex* index) { return cast_to(Family::scalar, index); }
 
 int faiss_IndexIVFFlat_new(FaissIndexIVFFlat** p_index) {
   return new_without_dimensions(p_index, Quantizer::floats(0), true);

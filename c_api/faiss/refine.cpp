@@ -7,19 +7,14 @@ using namespace nearside::c_api;
 
 namespace {
 
-IndexHandle& unwrap_refined(const FaissIndex* index) {
-  auto& handle = unwrap<IndexHandle>(index, "index");
-  require(engine_as<RefineIndex>(index) != nullptr, "index is not an RFlat index");
-  return handle;
-}
+IndexHandle& unwrap_refined(const FaissIndex* index) { return unwrap_with_engine<RefineIndex>(index, "an RFlat"); }
 
 }  // namespace
 
 int faiss_IndexRefineFlat_new(FaissIndexRefineFlat** p_index, FaissIndex* base_index) {
-  return guarded([&] {
-    FaissIndex*& out = pointee(p_index, "p_index");
+  return construct(p_index, "p_index", [&] {
     auto& base = unwrap<IndexHandle>(base_index, "base_index");
-    out = wrap<FaissIndex>(new IndexHandle(index_of<RefineIndex>(base.index, /*unit_length=*/false), base));
+    return new IndexHandle(index_of<RefineIndex>(base.index, /*unit_length=*/false), base);
   });
 }
 
