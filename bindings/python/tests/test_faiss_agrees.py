@@ -49,8 +49,7 @@ def test_factories_and_files(description, metric):
 def range_search(faiss):
     index = faiss.IndexFlatIP(16)
     index.add(ROWS)
-    limits, distances, _ = index.range_search(ROWS[:4], 9)
-    return limits, np.sort(distances), index.search(ROWS[:1], 702)[1]
+    return *index.range_search(ROWS[:4], 9), index.search(ROWS[:1], 702)[1]
 
 
 def ids_and_removal(faiss):

@@ -16,6 +16,8 @@ from ._quantizers import ProductQuantizer, ScalarQuantizer, new_scalar_index, pr
 
 
 class IndexFlatCodes(Index):
+    _hits_by_id = True
+
     @property
     def code_size(self) -> int:
         return self.sa_code_size()

@@ -66,6 +66,8 @@ class Index(Object):
     _kind = ""
     # The same for the layers inside that have no object.
     _hidden_kinds: tuple[str, ...] = ()
+    # Whether a range search lists its hits by id, as programs expect of Faiss's flat kinds, instead of best first.
+    _hits_by_id = False
     # The C class and the getter of the index inside this one.
     _part_getter: tuple[str, str] | None = None
 
@@ -288,9 +290,12 @@ class Index(Object):
     def range_search(
         self, x: Array, thresh: float, *, params: SearchParameters | None = None
     ) -> tuple[Result, Result, Result]:
-        """Returns (lims, D, I). The hits of query i, best first, are lims[i]:lims[i + 1]."""
+        """Returns (lims, D, I). The hits of query i are lims[i]:lims[i + 1]."""
         options, _kept = _selectors.options_of(params, self._kinds, self._core.ids)
         limits, distances, ids = _search.within(self._handle, self._vectors(x), thresh, options)
+        if self._hits_by_id:
+            order = np.lexsort((ids, np.repeat(np.arange(len(limits) - 1), np.diff(limits))))
+            distances, ids = distances[order], ids[order]
         lims = _arrays.like(x, limits)
         return lims.view(np.uint64) if lims is limits else lims, _arrays.like(x, distances), _arrays.like(x, ids)
 
