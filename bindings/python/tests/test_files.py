@@ -62,3 +62,13 @@ def test_a_durable_index_has_each_change_on_the_disk(rows, device, tmp_path):
         with pytest.raises(nearside.InvalidArgumentError):
             Index.open(path, **wrong)
     assert len(Index.open(path, 16, device=device)) == 600
+
+
+def test_a_durable_index_ranks_by_cosine(tmp_path):
+    with Index.open(tmp_path / "cosine", 2, metric="cosine") as index:
+        index.add([[10, 10], [1, 0]])
+    with Index.open(tmp_path / "cosine", metric="cosine") as index:
+        assert (index.metric, index.search([[5, 0]], 1)[1].item()) == ("cosine", 1)
+    Index.open(tmp_path / "plain", 2, metric="inner_product").close()
+    with pytest.raises(nearside.InvalidArgumentError, match="metric"):
+        Index.open(tmp_path / "plain", metric="cosine")
