@@ -19,6 +19,7 @@ from plots import Point, draw
 
 K = 10
 PROBES = (1, 2, 4, 8, 16, 32, 64)
+EF_SEARCH = (16, 32, 48, 64, 96, 128, 256)
 CHECKED = 200
 USUAL = {"Dimensions": 128, "Rows": 200_000, "Queries": 1_000, "k": K}
 SWEEP = {
@@ -40,13 +41,13 @@ def true_neighbours(chosen: data.Data) -> Labels:
     return np.argpartition(costs, K - 1, axis=1)[:, :K]
 
 
-def timed(index: Index, queries: Vectors, k: int, nprobe: int = 0) -> tuple[float, Labels]:
+def timed(index: Index, queries: Vectors, k: int, effort: int = 0) -> tuple[float, Labels]:
     """The median milliseconds of a call, after one to warm up, and what it found."""
     found = np.zeros((len(queries), k), np.float32), np.zeros((len(queries), k), np.int64)
     seconds: list[float] = []
     while len(seconds) < 6 or sum(seconds[1:]) < 0.02:
         start = time.perf_counter()
-        index.search_into(queries, *found, nprobe)
+        index.search_into(queries, *found, effort)
         seconds.append(time.perf_counter() - start)
     return 1000 * statistics.median(seconds[1:]), found[1]
 
@@ -56,9 +57,9 @@ def curve(library: Library, chosen: data.Data, truth: Labels, case: str, gpu: bo
     title = "{}, {:,} x {}".format(chosen.name, *chosen.rows.shape)
     with Index(library, chosen.rows.shape[1], description, chosen.metric, gpu, settings) as index:
         index.fill(chosen.rows)
-        for nprobe in PROBES if "IVF" in description else (0,):
-            ms, found = timed(index, chosen.queries, K, nprobe)
-            yield Point(title, library.name, case, nprobe, len(chosen.queries), ms, recall(found[:CHECKED], truth))
+        for effort in EF_SEARCH if index.is_graph else PROBES if "IVF" in description else (0,):
+            ms, found = timed(index, chosen.queries, K, effort)
+            yield Point(title, library.name, case, effort, len(chosen.queries), ms, recall(found[:CHECKED], truth))
 
 
 def sweep_point(library: Library, axis: str, value: int, vectors: Vectors, gpu: bool) -> Iterator[Point]:

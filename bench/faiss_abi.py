@@ -40,6 +40,7 @@ class Index:
         self, library: Library, dim: int, description: str, metric: str, gpu: bool = False, settings: str = ""
     ) -> None:
         self.library = library
+        self.is_graph = "HNSW" in description and "IVF" not in description
         self.resources: ctypes.c_void_p | None = None
         self.handle = library.make(
             "faiss_index_factory", ctypes.c_int(dim), description.encode(), ctypes.c_int(METRICS[metric])
@@ -65,13 +66,17 @@ class Index:
         self.library.call("faiss_Index_train", self.handle, len(rows), rows)
         self.library.call("faiss_Index_add", self.handle, len(rows), rows)
 
-    def search_into(self, queries: Vectors, distances: Vectors, labels: Labels, nprobe: int = 0) -> None:
+    def search_into(self, queries: Vectors, distances: Vectors, labels: Labels, effort: int = 0) -> None:
+        """`effort` is nprobe, or for a graph efSearch."""
         asked = (self.handle, len(queries), queries, labels.shape[1])
-        if not nprobe:
+        if not effort:
             return self.library.call("faiss_Index_search", *asked, distances, labels)
-        parameters = self.library.make("faiss_SearchParametersIVF_new_with", None, nprobe, 0)
+        if self.is_graph:
+            parameters = self.library.make("faiss_SearchParametersHNSW_new_with", None, effort)
+        else:
+            parameters = self.library.make("faiss_SearchParametersIVF_new_with", None, effort, 0)
         self.library.call("faiss_Index_search_with_params", *asked, parameters, distances, labels)
-        self.library.functions.faiss_SearchParametersIVF_free(parameters)
+        self.library.functions.faiss_SearchParameters_free(parameters)
 
     def search(self, queries: Vectors, k: int) -> Labels:
         labels = np.empty((len(queries), k), np.int64)

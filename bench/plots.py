@@ -12,7 +12,7 @@ class Point:
     panel: str
     library: str
     case: str
-    setting: int  # nprobe, or in a sweep the quantity that the panel names.
+    setting: int  # nprobe or efSearch, or in a sweep the quantity that the panel names.
     queries: int
     ms: float
     recall: float | None  # None in a sweep.

@@ -176,11 +176,13 @@ class VectorFile : public ArrayFile {
                  "finite numbers in the range of float32");
   }
 
-  std::vector<float> read_all() {
+  /// The same for any number of rows, by default all.
+  std::vector<float> read_all(int64_t start = 0, int64_t most = INT64_MAX) {
+    const int64_t end = start + std::min(most, rows() - start);
     std::vector<float> all;
-    all.reserve(rows() * dim());
-    for (int64_t first = 0; first < rows(); first += chunk_rows()) {
-      const std::span<const float> chunk = read(first, chunk_rows());
+    all.reserve((end - start) * dim());
+    for (int64_t first = start; first < end; first += chunk_rows()) {
+      const std::span<const float> chunk = read(first, std::min(chunk_rows(), end - first));
       all.insert(all.end(), chunk.begin(), chunk.end());
     }
     return all;

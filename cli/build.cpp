@@ -101,7 +101,10 @@ void run_build(const Options& options) {
     train_rows = std::min(train_rows, vectors.rows());
     train(index, vectors, train_rows);
   }
-  index.add(vectors, ids);
+  // A graph is built far sooner from many rows at once than from chunks.
+  constexpr int64_t kGraphValues = int64_t{1} << 30;
+  const bool graph = mentions(description, "HNSW") && !mentions(description, "IVF");
+  index.add(vectors, ids, graph ? kGraphValues / vectors.dim() : 0);
   index.save(options.output);
 
   Report{{{"description", Value::words(description)},

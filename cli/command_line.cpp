@@ -59,8 +59,7 @@ class Subcommand {
     value("--device", options.device, device_named, kDeviceNames,
           "auto (GPU 0 if it is usable), cpu, gpu or gpu:N (default: NEARSIDE_DEVICE, or auto)")
         ->type_name("DEVICE");
-    app_.add_flag_callback(
-        "--json", [&options] { options.json = true; }, "Print one JSON object");
+    flag("--json", options.json, "Print one JSON object");
   }
 
   /// `parse` returns nullopt for invalid text; `expected` describes valid text in the message.
@@ -91,6 +90,16 @@ class Subcommand {
     app_.add_option("--set", options_.settings, help)->type_name("NAME=N,...")->allow_extra_args(false);
   }
 
+  void flag(const char* name, bool& target, const char* help) {
+    app_.add_flag_callback(
+        name, [&target] { target = true; }, help);
+  }
+
+  void metric() {
+    value("--metric", options_.measure, measure_named, "l2, ip or cosine", "l2 (the default), ip or cosine")
+        ->type_name("METRIC");
+  }
+
   void index_and_queries() {
     text("index", options_.index, "FILE", "An index, from build or from Faiss")->required();
     text("queries", options_.queries, "FILE", "The queries: .npy, .fvecs, .bvecs or .fbin")->required();
@@ -114,8 +123,7 @@ void declare_build(CLI::App& app, Options& options) {
   build.text("vectors", options.vectors, "FILE", "The vectors: .npy, .fvecs, .bvecs or .fbin")->required();
   build.text("-o,--output", options.output, "FILE", "The index to write")->required();
   build.text("--description", options.description, "TEXT", "The kind of index, such as IVF4096,SQ8 (default Flat)");
-  build.value("--metric", options.measure, measure_named, "l2, ip or cosine", "l2 (the default), ip or cosine")
-      ->type_name("METRIC");
+  build.metric();
   build.text("--ids", options.ids, "FILE", "A .npy of one integer for each vector (default: row numbers)");
   build.number<int64_t>("--train-rows", options.train_rows, 1, kMostRows,
                         "Vectors to train on (default: by the lists)");
@@ -128,6 +136,16 @@ void declare_search(CLI::App& app, Options& options) {
   search.settings("Settings for this search, such as nprobe=32");
   CLI::Option* output = search.text("-o,--output", options.output, "FILE", "A .npy for the ids, or a .tsv for a table");
   search.text("--distances", options.distances, "FILE", "A .npy for the distances")->needs(output);
+}
+
+void declare_knn(CLI::App& app, Options& options) {
+  Subcommand knn(app, options, "knn", run_knn, "Find the nearest neighbours of each vector among the others");
+  knn.text("vectors", options.vectors, "FILE", "The vectors: .npy, .fvecs, .bvecs or .fbin")->required();
+  knn.number<int64_t>("-k", options.k, 1, kMostK, "Neighbours for each vector (default 10)");
+  knn.metric();
+  knn.flag("--approximate", options.approximate, "With many vectors, compare each only with those near it");
+  knn.text("-o,--output", options.output, "FILE", "A .npy for the row numbers")->required();
+  knn.text("--distances", options.distances, "FILE", "A .npy for the distances");
 }
 
 void declare_tune(CLI::App& app, Options& options) {
@@ -157,11 +175,12 @@ int run_command(int count, char** arguments) {
   const Subcommand info(app, options, "info", run_info, "Describe the build, and check each device");
   declare_build(app, options);
   declare_search(app, options);
+  declare_knn(app, options);
   declare_tune(app, options);
   declare_bench(app, options);
   try {
     app.parse(count, arguments);
-    if (options.run == nullptr) throw CLI::RequiredError("One of info, build, search, tune and bench");
+    if (options.run == nullptr) throw CLI::RequiredError("One of info, build, search, knn, tune and bench");
     if (app.get_subcommands().front()->count("--device") == 0) options.device = default_device();
   } catch (const CLI::Success& request) {
     return app.exit(request);

@@ -26,6 +26,11 @@ inline void check(int status) {
 /// The device's name in the syntax of --device.
 inline std::string device_name(int device) { return device == NEARSIDE_DEVICE_CPU ? "cpu" : join("gpu:", device); }
 
+template <typename Number>
+std::string_view bytes_of(const std::vector<Number>& numbers) {
+  return {reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(Number)};
+}
+
 /// The `k` results of each query, best first.
 struct Neighbours {
   int64_t k = 0;
@@ -83,13 +88,15 @@ class Index {
     if (status != 0) fail("--set ", settings, ": ", faiss_get_last_error());
   }
 
-  /// Adds the whole file, with ids unless `ids` is empty.
-  void add(VectorFile& vectors, const IdSource& ids) {
+  /// Adds the whole file, with ids unless `ids` is empty. An add has `step` rows, or by default a chunk of the file.
+  void add(VectorFile& vectors, const IdSource& ids, int64_t step = 0) {
     check(nearside_index_reserve(handle(), vectors.rows()));
     Progress progress;
-    for (int64_t first = 0; first < vectors.rows(); first += vectors.chunk_rows()) {
+    std::vector<float> joined;
+    for (int64_t first = 0; first<vectors.rows(); first += step> 0 ? step : vectors.chunk_rows()) {
       progress.show("adding", first, vectors.rows());
-      const std::span<const float> chunk = vectors.read(first, vectors.chunk_rows());
+      const std::span<const float> chunk =
+          step > 0 ? joined = vectors.read_all(first, step) : vectors.read(first, vectors.chunk_rows());
       const int64_t count = std::ssize(chunk) / dim();
       if (nearside_index_add(handle(), count, chunk.data(), ids ? ids(first, count).data() : nullptr, nullptr) != 0) {
         fail("cannot add the ", count, " vectors from row ", first, ": ", faiss_get_last_error());

@@ -33,12 +33,14 @@ struct Options {
   int64_t batch = 10'000;
   double seconds = 1;
   int device = NEARSIDE_DEVICE_AUTO;
+  bool approximate = false;
   bool json = false;
 };
 
 void run_info(const Options& options);
 void run_build(const Options& options);
 void run_search(const Options& options);
+void run_knn(const Options& options);
 void run_tune(const Options& options);
 void run_bench(const Options& options);
 

@@ -58,11 +58,6 @@ std::string json_rows(const Neighbours& best, int64_t first) {
   return text;
 }
 
-template <typename Number>
-std::string_view bytes_of(const std::vector<Number>& numbers) {
-  return {reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(Number)};
-}
-
 /// Hands `take` the neighbours of each chunk, and the number of its first query.
 template <typename Take>
 void search_chunks(const Index& index, VectorFile& queries, int64_t k, Progress& progress, const Take& take) {

@@ -20,15 +20,18 @@ nearside_tuning find_settings(const Trial& trial, const Options& options) {
     fail(options.index, " does not keep the vectors as they were added; give them with --vectors");
   }
   check(status);
-  if (found.nprobe == 0 && found.rerank_factor == 0) {
-    fail(options.index, ": found an index with nothing to tune; expected IVF or RFlat (bench measures any index)");
+  if (found.nprobe == 0 && found.ef_search == 0 && found.rerank_factor == 0) {
+    fail(options.index,
+         ": found an index with nothing to tune; expected IVF, HNSW or RFlat (bench measures any index)");
   }
   return found;
 }
 
 /// The tuned settings, in the syntax of --set.
 std::string settings_of(const nearside_tuning& found) {
-  const std::string probes = found.nprobe > 0 ? join("nprobe=", found.nprobe) : "";
+  const std::string probes = found.nprobe > 0      ? join("nprobe=", found.nprobe)
+                             : found.ef_search > 0 ? join("efSearch=", found.ef_search)
+                                                   : "";
   return found.rerank_factor > 0 ? join(probes, probes.empty() ? "" : ",", "k_factor_rf=", found.rerank_factor)
                                  : probes;
 }

@@ -6,6 +6,7 @@
 #include "cpu/base/memory.hpp"
 #include "cpu/dense/dense.hpp"
 #include "cpu/flat/tiles.hpp"
+#include "cpu/graph/graphs.hpp"
 #include "cpu/ivf/lists.hpp"
 
 namespace nearside::cpu {
@@ -33,11 +34,13 @@ class CpuBackend final : public Backend {
         caller_memory_(std::move(caller_memory)),
         tiles_(make_tile_operations(*supported_kernels().front(), accounts_)),
         dense_(make_dense_operations(*supported_kernels().front())),
-        lists_(make_list_operations(*supported_kernels().front(), *tiles_, *dense_, accounts_)) {}
+        lists_(make_list_operations(*supported_kernels().front(), *tiles_, *dense_, accounts_)),
+        graphs_(make_graph_operations(*supported_kernels().front())) {}
 
   TileOperations& tiles() override { return *tiles_; }
   DenseOperations& dense() override { return *dense_; }
   ListOperations& lists() override { return *lists_; }
+  GraphOperations& graphs() override { return *graphs_; }
 
   std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) override {
     return std::make_unique<HostBuffer>(accounts_, purpose, bytes);
@@ -62,6 +65,7 @@ class CpuBackend final : public Backend {
   std::unique_ptr<TileOperations> tiles_;
   std::unique_ptr<DenseOperations> dense_;
   std::unique_ptr<ListOperations> lists_;
+  std::unique_ptr<GraphOperations> graphs_;
 };
 
 }  // namespace

@@ -5,7 +5,7 @@ if(NOT NEARSIDE_CUDA)
   return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp codes/*.cpp dense/*.cpp device/*.cpp flat/*.cpp ivf/*.cpp select/*.cpp store/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp codes/*.cpp dense/*.cpp device/*.cpp flat/*.cpp graph/*.cpp ivf/*.cpp select/*.cpp store/*.cpp)
 add_library(nearside_gpu STATIC ${sources})
 target_link_libraries(nearside_gpu PUBLIC nearside_buffers nearside_core nearside_resources PRIVATE CUDA::cudart_static)
 
@@ -26,6 +26,7 @@ add_kernels(cell screen/cell_order screen/cell_screen screen/cell_visits)
 add_kernels(list ivf/int8_screen ivf/list_choice ivf/list_probes ivf/list_rank ivf/list_rows ivf/list_screen
   ivf/list_selection)
 add_kernels(code codes/code_prepare codes/code_rank codes/code_screen)
+add_kernels(graph graph/choose_links graph/node_rows graph/walk)
 add_kernels(training dense/cross dense/dense dense/group select/pick)
 
 # No kernel tells a card apart from the PTX on its left, so one pass of nvcc's front end serves both.

@@ -21,6 +21,7 @@ func (x *Index) SetParameter(name string, value float64) error {
 // A Tuning is what Tune found.
 type Tuning struct {
 	NProbe       int           // 0 for an index with no lists.
+	EfSearch     int           // 0 for one that is not a graph.
 	RerankFactor float64       // 0 for one that does not re-rank.
 	Recall       float64       // Below the goal if no settings reach that.
 	Time         time.Duration // Of a search of all the queries.
@@ -28,7 +29,7 @@ type Tuning struct {
 
 // Tune finds the quickest settings with which the queries find the share recall of their true k best, and makes them
 // the index's. If none do, it returns the nearest and changes nothing. The true neighbours come from exact, a Flat
-// index of the same vectors and ids, which may be nil for an IVF-Flat or RFlat index.
+// index of the same vectors and ids, which may be nil for an IVF-Flat, HNSW or RFlat index.
 func (x *Index) Tune(ctx context.Context, queries []float32, k int, recall float64, exact *Index) (Tuning, error) {
 	sample, err := rowsOf("queries", queries, x.dim)
 	if err != nil {
@@ -50,6 +51,7 @@ func (x *Index) Tune(ctx context.Context, queries []float32, k int, recall float
 	})
 	return Tuning{
 		NProbe:       int(found.nprobe),
+		EfSearch:     int(found.ef_search),
 		RerankFactor: float64(found.rerank_factor),
 		Recall:       float64(found.recall),
 		Time:         time.Duration(float64(found.seconds) * float64(time.Second)),

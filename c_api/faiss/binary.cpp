@@ -23,9 +23,10 @@ const Ivf& binary_lists(const FaissIndexBinary* index) {
   return static_cast<const Ivf&>(unwrap_binary_ivf(index).index->engine());
 }
 
-FaissIndexBinary* cast_binary(FaissIndexBinary* index, bool with_lists) {
+template <typename Class>
+FaissIndexBinary* cast_binary(FaissIndexBinary* index) {
   const auto* handle = try_unwrap<BinaryHandle>(index);
-  return handle != nullptr && (handle->quantizer != nullptr) == with_lists ? index : nullptr;
+  return handle != nullptr && dynamic_cast<const Class*>(&handle->index->engine()) != nullptr ? index : nullptr;
 }
 
 }  // namespace
@@ -54,8 +55,8 @@ nearside_status nearside_binary_index_copy(FaissIndexBinary** p_index, const Fai
 void faiss_IndexBinary_free(FaissIndexBinary* obj) { destroy<BinaryHandle>(obj, "obj"); }
 void faiss_IndexBinaryFlat_free(FaissIndexBinaryFlat* obj) { faiss_IndexBinary_free(obj); }
 void faiss_IndexBinaryIVF_free(FaissIndexBinaryIVF* obj) { faiss_IndexBinary_free(obj); }
-FaissIndexBinaryFlat* faiss_IndexBinaryFlat_cast(FaissIndexBinary* index) { return cast_binary(index, false); }
-FaissIndexBinaryIVF* faiss_IndexBinaryIVF_cast(FaissIndexBinary* index) { return cast_binary(index, true); }
+FaissIndexBinaryFlat* faiss_IndexBinaryFlat_cast(FaissIndexBinary* index) { return cast_binary<CodesIndex>(index); }
+FaissIndexBinaryIVF* faiss_IndexBinaryIVF_cast(FaissIndexBinary* index) { return cast_binary<Ivf>(index); }
 
 int faiss_IndexBinary_d(const FaissIndexBinary* index) {
   return guarded_value([&] { return unwrap_binary(index).dim(); });

@@ -2,6 +2,7 @@
 
 #include "c_api/support/arguments.hpp"
 #include "core/backend/caller_arrays.hpp"
+#include "core/indexes/hnsw.hpp"
 #include "core/indexes/tuner.hpp"
 
 using namespace nearside;
@@ -39,7 +40,7 @@ nearside_status nearside_index_tune(FaissIndex* index, idx_t n, const void* x, i
                                     const nearside_call_options* options) {
   return guarded_status([&] {
     Index& self = unwrap_index(index);
-    const size_t size = size_to_fill(result, "result");
+    const size_t size = size_to_fill(result, "result", offsetof(nearside_tuning, ef_search));
     const Options given(options);
     CallOptions reporting = given.long_call();
     const GuardedProgress progress(self, *reporting.progress);
@@ -51,10 +52,15 @@ nearside_status nearside_index_tune(FaissIndex* index, idx_t n, const void* x, i
       found =
           tune(self, {queries, checked_k(k), recall, exact != nullptr ? &unwrap_index(exact, "exact") : nullptr, call});
     });
-    *result = {size, static_cast<size_t>(found.probes), found.rerank_factor, found.recall, found.seconds};
+    const bool graph = layer_of<Hnsw>(self) != nullptr;
+    const auto probes = static_cast<size_t>(found.probes);
+    const nearside_tuning whole{size,         graph ? 0 : probes, found.rerank_factor,
+                                found.recall, found.seconds,      graph ? probes : 0};
+    std::memcpy(result, &whole, std::min(size, sizeof whole));
     if (found.recall < recall) return;
     self.configure([&] {
-      if (found.probes > 0) self.engine().set_parameter("nprobe", static_cast<double>(found.probes));
+      if (found.probes > 0)
+        self.engine().set_parameter(graph ? "efSearch" : "nprobe", static_cast<double>(found.probes));
       if (found.probes > 0) self.engine().set_parameter("max_codes", 0);
       if (found.rerank_factor > 0) self.engine().set_parameter("k_factor_rf", found.rerank_factor);
     });

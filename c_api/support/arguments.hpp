@@ -58,12 +58,11 @@ Struct read_sized(const Struct* given, const char* name, size_t least = sizeof(S
   return known;
 }
 
-/// The checked `size` field of an output struct.
+/// The checked `size` field of an output struct. `least` is as in read_sized().
 template <typename Struct>
-size_t size_to_fill(const Struct* given, const char* name) {
+size_t size_to_fill(const Struct* given, const char* name, size_t least = sizeof(Struct)) {
   const size_t size = pointee(given, name).size;
-  require(size >= sizeof(Struct), name, "->size is ", size, "; it must be the struct's size, at least ",
-          sizeof(Struct));
+  require(size >= least, name, "->size is ", size, "; it must be the struct's size, at least ", least);
   return size;
 }
 

@@ -22,7 +22,7 @@ IndexHandle::IndexHandle(std::shared_ptr<Index> whole) : index(std::move(whole))
 }
 
 BinaryHandle::BinaryHandle(std::shared_ptr<Index> whole) : index(std::move(whole)) {
-  if (const Ivf* ivf = layer_of<Ivf>(*index)) quantizer = new BinaryHandle(ivf->quantizer());
+  if (const auto* ivf = dynamic_cast<const Ivf*>(&index->engine())) quantizer = new BinaryHandle(ivf->quantizer());
 }
 
 void RangeResultHandle::fill(RangeHits hits) {

@@ -44,6 +44,7 @@ struct Footprint {
 
 class CallerMemory;
 class DenseOperations;
+class GraphOperations;
 class HostMath;
 class ListOperations;
 class TileOperations;
@@ -90,6 +91,8 @@ class Backend : public std::enable_shared_from_this<Backend> {
   virtual TileOperations& tiles() = 0;
   virtual DenseOperations& dense() = 0;
   virtual ListOperations& lists() = 0;
+  /// See core/links/graph_operations.hpp.
+  virtual GraphOperations& graphs() = 0;
 
   virtual std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) = 0;
   /// Scratch for the length of a call, which is ordered on the call's stream.

@@ -19,15 +19,17 @@ namespace nearside {
 template <typename T>
 class Mirrored : public CowArray<T> {
  public:
+  using CowArray<T>::CowArray;
+
   /// The flat array, which stays as it is while the pointer lives. Null if the array is empty.
   using Resident = std::shared_ptr<const T>;
 
   static size_t bytes_for(size_t items) { return round_up(sizeof(T) * items, 256); }
-  size_t capacity() const { return pool_ ? pool_->bytes / sizeof(T) : 0; }
+  size_t capacity() const { return pool_ ? pool_->bytes / sizeof(T) / this->width() : 0; }
 
   /// Starts a new set of replicas for `items`. With `eager` it allocates the first, so that no search has to.
   void allocate(const std::shared_ptr<Backend>& backend, size_t items, Purpose purpose, bool eager = true) {
-    auto pool = items > 0 ? std::make_shared<Pool>(backend, bytes_for(items), purpose) : nullptr;
+    auto pool = items > 0 ? std::make_shared<Pool>(backend, bytes_for(items * this->width()), purpose) : nullptr;
     if (pool && eager) pool->add_replica();
     pool_ = std::move(pool);
   }
@@ -35,8 +37,8 @@ class Mirrored : public CowArray<T> {
   void reserve(const std::shared_ptr<Backend>& backend, size_t items, Purpose purpose, bool ahead, bool eager = true) {
     if (items <= capacity()) return;
     const size_t roomy = capacity() + capacity() / 4;
-    allocate(backend, ahead && 8 * bytes_for(roomy) <= backend->room() ? std::max(items, roomy) : items, purpose,
-             eager);
+    const bool spare = ahead && 8 * bytes_for(roomy * this->width()) <= backend->room();
+    allocate(backend, spare ? std::max(items, roomy) : items, purpose, eager);
   }
 
   /// `outlives_call` says that queued kernels may read it after the pointer is gone.
@@ -99,24 +101,28 @@ class Mirrored : public CowArray<T> {
       // A patch takes four words to write one, so once many differ, the whole stretch is copied.
       const size_t begin = runs.empty() ? 0 : runs.front().first;
       const size_t end = runs.empty() ? 0 : runs.back().second;
-      const size_t max_patches = 256 + (end - begin) * kWords / 8;
+      const size_t width = version.width();
+      const size_t max_patches = 256 + (end - begin) * width * kWords / 8;
       std::vector<Patch> patches;
       for (const auto& [first, last] : runs) {
-        if (first >= old.size() && (last - first) * kWords > max_patches) patches.resize(max_patches + 1);
-        const T* before = first < old.size() ? old.find(first) : nullptr;
-        const T* page = first < old.size() ? version.find(first) : nullptr;
-        for (size_t i = first; i < last && patches.size() <= max_patches; ++i) {
-          const auto now = std::bit_cast<Words>(page != nullptr ? page[i - first] : version[i]);
-          if (i < old.size() && now == std::bit_cast<Words>(before != nullptr ? before[i - first] : T{})) continue;
+        const bool is_new = first >= old.size();
+        if (is_new && (last - first) * width * kWords > max_patches) patches.resize(max_patches + 1);
+        const T* before = is_new ? nullptr : old.find(first);
+        const T* page = is_new ? nullptr : version.find(first);
+        for (size_t i = 0; i < (last - first) * width && patches.size() <= max_patches; ++i) {
+          const T* item = is_new ? version.find(first + i / width) : page;
+          const auto now = std::bit_cast<Words>(item != nullptr ? item[is_new ? i % width : i] : T{});
+          if (!is_new && now == std::bit_cast<Words>(before != nullptr ? before[i] : T{})) continue;
           for (size_t j = 0; j < kWords; ++j)
-            patches.push_back({replica.memory->template as<uint32_t>() + i * kWords + j, now[j]});
+            patches.push_back({replica.memory->template as<uint32_t>() + (first * width + i) * kWords + j, now[j]});
         }
       }
       if (patches.size() > max_patches) {
-        for_each_chunk(static_cast<int64_t>(end - begin), sizeof(T), [&](int64_t done, int64_t count) {
-          std::vector<T> items(count);
+        std::vector<T> items;
+        for_each_chunk(static_cast<int64_t>(end - begin), sizeof(T) * width, [&](int64_t done, int64_t count) {
+          items.resize(count * width);
           version.read(begin + done, items);
-          replica.memory->write(sizeof(T) * (begin + done), std::as_bytes(std::span(items)));
+          replica.memory->write(sizeof(T) * width * (begin + done), std::as_bytes(std::span(items)));
         });
       } else if (!patches.empty()) {
         backend->patch(patches);

@@ -40,6 +40,10 @@ class CowArray {
   }
 
   size_t size() const { return size_; }
+  size_t width() const { return width_; }
+  /// Threads may edit different aligned runs of this many items at once, if an item of each has been edited since the
+  /// array was last copied.
+  size_t run_items() const { return page_items() << 2 * kFanOutBits; }
   /// True only if the two have equal items.
   bool shares_all_with(const CowArray& other) const { return root_.node == other.root_.node && size_ == other.size_; }
 
@@ -53,11 +57,12 @@ class CowArray {
     const T* item = find(i);
     return item != nullptr ? *item : T{};
   }
-  /// Copies the items from `first` on, for a width of 1.
+  /// Copies the values of the items from `first` on.
   void read(size_t first, std::span<T> out) const {
     for (size_t done = 0, count = 0; done < out.size(); done += count) {
-      count = std::min(out.size() - done, page_items() - offset_of(first + done));
-      const T* items = find(first + done);
+      const size_t item = first + done / width_;
+      count = std::min(out.size() - done, page_items() * width_ - offset_of(item));
+      const T* items = find(item);
       items != nullptr ? std::copy_n(items, count, &out[done]) : std::fill_n(&out[done], count, T{});
     }
   }

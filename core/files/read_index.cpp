@@ -40,6 +40,10 @@ struct RowNumbers {
 
 bool is_flat_tag(const std::string& tag) { return tag == "IxF2" || tag == "IxFI" || tag == "IxFl"; }
 
+bool is_graph_tag(const std::string& tag) {
+  return tag == "IHNf" || tag == "IHNs" || tag == "IHNp" || tag == "IHNc" || tag == "IHc2";
+}
+
 class RecordReader {
  public:
   RecordReader(Input& input, std::shared_ptr<Backend> backend, const Origin& origin)
@@ -52,20 +56,30 @@ class RecordReader {
     in_.check(depth < kMaxNesting, "indexes are nested more than ", kMaxNesting, " deep");
     const std::string tag = in_.take_tag();
     if (is_flat_tag(tag)) return flat(header());
-    if (tag == "IxMp" || tag == "IxM2") return id_map(header(), tag == "IxM2", depth);
+    if (tag == "IxMp" || tag == "IxM2") return id_map(header(), tag, depth);
     if (tag == "IxPq" || tag == "IxPQ" || tag == "IxPo" || tag == "IxSQ") return plain_codes(header(), tag);
     if (tag == "IwFl" || tag == "IwPQ" || tag == "IwSq" || tag == "IwSQ") return ivf(header(), tag, depth, numbers);
     if (tag == "IxPT") return pre_transform(header(), depth, numbers);
     if (tag == "IxRF") return refined(header(), depth, numbers);
-    if (tag == "IHNf") return hnsw(header());
+    if (is_graph_tag(tag)) return hnsw(header(), tag);
     if (tag == "IxHe") return lsh(header());
     refuse_tag(in_, tag, "an index of floats");
   }
 
-  std::shared_ptr<Index> binary_index(bool may_have_lists) {
+  std::shared_ptr<Index> binary_index(bool is_quantizer, RowNumbers* numbers = nullptr) {
     const std::string tag = in_.take_tag();
-    if (tag != "IBxF" && (tag != "IBwF" || !may_have_lists))
-      refuse_tag(in_, tag, may_have_lists ? "a binary index" : "a binary quantizer");
+    if (tag == "IBHf" || tag == "IBHc") return hnsw(binary_header(), tag);
+    if (tag == "IBwF" && !is_quantizer) return ivf(binary_header(), tag, 0, numbers);
+    if ((tag == "IBMp" || tag == "IBM2") && !is_quantizer && numbers == nullptr) return id_map(binary_header(), tag, 0);
+    if (tag != "IBxF") refuse_tag(in_, tag, is_quantizer ? "a binary quantizer" : "a binary index");
+    const Header head = binary_header();
+    auto made = std::make_unique<CodesIndex>(backend_, Quantizer::bits(head.dim));
+    fill_plain(*made, head.rows);
+    return std::make_shared<Index>(std::move(made));
+  }
+
+ private:
+  Header binary_header() {
     Header head;
     head.dim = in_.take<int32_t>("d");
     decline_if_wide(head.dim);
@@ -74,13 +88,9 @@ class RecordReader {
     head.rows = row_count();
     head.trained = in_.take_flag("the trained flag");
     in_.take<int32_t>("the metric");
-    if (tag == "IBwF") return ivf(head, tag, 0, nullptr);
-    auto made = std::make_unique<CodesIndex>(backend_, Quantizer::bits(head.dim));
-    fill_plain(*made, head.rows);
-    return std::make_shared<Index>(std::move(made));
+    return head;
   }
 
- private:
   /// A dimension that Faiss takes is no sign of damage.
   void decline_if_wide(int dim) const {
     constexpr int kMaxFaissDim = 1 << 20;
@@ -174,9 +184,11 @@ class RecordReader {
               " around them has ", end, " rows");
   }
 
-  std::shared_ptr<Index> id_map(const Header& head, bool searchable, int depth) {
+  std::shared_ptr<Index> id_map(const Header& head, const std::string& tag, int depth) {
+    const bool searchable = tag.ends_with('2');
     RowNumbers numbers;
-    const std::shared_ptr<Index> inner = index(depth + 1, &numbers);
+    const std::shared_ptr<Index> inner =
+        tag.starts_with("IB") ? binary_index(/*is_quantizer=*/false, &numbers) : index(depth + 1, &numbers);
     require_match(head, *inner);
     std::vector<int64_t> ids;
     if (numbers.from_lists) {
@@ -314,7 +326,7 @@ class RecordReader {
     Ivf::Shape shape{Quantizer::floats(head.dim), head.metric, in_.take<int64_t>("nlist"), /*residual=*/false};
     const auto probes = in_.take<uint64_t>("nprobe");
     const bool maps = std::exchange(maps_, false) && tag != "IBwF";  // Centroids are always read.
-    const std::shared_ptr<Index> quantizer = tag == "IBwF" ? binary_index(/*may_have_lists=*/false) : index(depth + 1);
+    const std::shared_ptr<Index> quantizer = tag == "IBwF" ? binary_index(/*is_quantizer=*/true) : index(depth + 1);
     in_.check(!head.trained || quantizer->size() == shape.lists, "there are ", shape.lists, " lists, but ",
               quantizer->size(), " centroids");
     const int map = in_.take<uint8_t>("the kind of direct map");
@@ -420,29 +432,63 @@ class RecordReader {
     });
   }
 
-  std::shared_ptr<Index> hnsw(const Header& head) {
+  std::shared_ptr<Index> hnsw(const Header& head, const std::string& tag) {
+    bool base_only = false;
+    if (tag == "IHNc" || tag == "IHc2" || tag == "IBHc") {
+      in_.take_flag("the flag for full lists");
+      base_only = in_.take_flag("the flag for a base level alone");
+      in_.take<int32_t>("the number of entry points");
+      if (tag == "IHc2") in_.take<int32_t>("the element type");  // The record of the vectors tells it too.
+    }
     in_.skip(in_.take<uint64_t>("the chances of levels"), sizeof(double), "the chances of levels");
-    FlatGraph graph;
-    graph.level_starts = in_.take_array<int32_t>("the slots of each level");
-    graph.heights = in_.take_array<int32_t>("the nodes' levels");
-    graph.starts = in_.take_array<uint64_t>("the nodes' offsets");
-    graph.links = in_.take_array<int32_t>("the neighbours");
-    graph.entry = in_.take<int32_t>("the entry node");
+    FlatGraph flat;
+    flat.level_starts = in_.take_array<int32_t>("the slots of each level");
+    flat.heights = in_.take_array<int32_t>("the nodes' levels");
+    flat.starts = in_.take_array<uint64_t>("the nodes' offsets");
+    flat.links = in_.take_array<int32_t>("the neighbours");
+    flat.entry = in_.take<int32_t>("the entry node");
     in_.take<int32_t>("the highest level");
     const auto ef_construction = in_.take<int32_t>("efConstruction");
     const auto ef_search = in_.take<int32_t>("efSearch");
     in_.take<int32_t>("the graph");
-    if (const std::string tag = in_.take_tag(); !is_flat_tag(tag)) refuse_tag(in_, tag, "the vectors of an HNSW index");
-    const Header own = header();
+
+    const bool binary = tag.starts_with("IB");
+    const std::string stored = in_.take_tag();
+    if (binary ? stored != "IBxF" : !is_flat_tag(stored) && stored != "IxSQ" && stored != "IxPq")
+      refuse_tag(in_, stored, "the vectors of an HNSW index");
+    const Header own = binary ? binary_header() : header();
     in_.check(own.dim == head.dim && own.rows == head.rows, "an HNSW index and its vectors differ in size");
     in_.check(own.metric == head.metric, "an HNSW index and its vectors differ in metric");
     in_.check(head.dim > 0, "d is 0");
-    Graph nodes = Graph::of(std::exchange(graph, {}));
-    std::shared_ptr<Index> made =
-        index_of<Hnsw>(rows(own, backend_->host(), /*read_by_key=*/true, own.rows), std::move(nodes));
-    made->engine().set_parameter("efConstruction", ef_construction);
-    made->engine().set_parameter("efSearch", ef_search);
-    return made;
+    const Quantizer encoder = binary             ? Quantizer::bits(own.dim)
+                              : stored == "IxSQ" ? scalar_encoder(own)
+                              : stored == "IxPq" ? product_encoder(own)
+                                                 : Quantizer::floats(own.dim);
+    Graph graph = Graph::of(std::exchange(flat, {}));
+    auto made = std::make_unique<Hnsw>(backend_, encoder, own.metric, graph);
+    made->set_parameter("efConstruction", ef_construction);
+    made->set_parameter("efSearch", ef_search);
+    if (!made->is_coded()) {
+      made->load(NodeStore(rows(own, made->backend(), /*read_by_key=*/true, own.rows)), std::move(graph), base_only);
+    } else {
+      in_.take_count(own.rows * made->code_bytes(), "the codes");
+      in_.check(made->trained() || (own.rows == 0 && graph.end() == 0), "an index that is not trained holds vectors");
+      if (made->trained()) made->load(node_codes(*made, own.rows), std::move(graph), base_only);
+    }
+    if (stored == "IxPq") in_.skip(1, 2 * sizeof(int32_t) + 1, "the settings of a PQ search");
+    return std::make_shared<Index>(std::move(made));
+  }
+
+  NodeStore node_codes(const Hnsw& made, int64_t count) {
+    const Quantizer& encoder = made.encoder();
+    NodeStore store(made.backend(), made.metric(), encoder);
+    if (in_.expect(count, made.code_bytes(), "the codes")) store.reserve(count);
+    for (int64_t position = 0; position < count;) {
+      CodedRows chunk;
+      append_codes(chunk, encoder, 0, std::min(count - position, chunk_rows(encoder.format)), position);
+      store.append_codes(chunk.codes);
+    }
+    return store;
   }
 
   std::shared_ptr<Index> lsh(const Header& head) {
@@ -477,7 +523,7 @@ std::shared_ptr<Index> read_index(Input& input, const std::shared_ptr<Backend>& 
                                   const Origin& origin) {
   RecordReader reader(input, backend, origin);
   std::shared_ptr<Index> index =
-      input.blame([&] { return holds == Holds::bits ? reader.binary_index(true) : reader.index(0); });
+      input.blame([&] { return holds == Holds::bits ? reader.binary_index(/*is_quantizer=*/false) : reader.index(0); });
   if (origin.read_only && reader.has_mapped()) index->freeze_rows();
   return index;
 }

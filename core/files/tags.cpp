@@ -22,7 +22,7 @@ constexpr std::array<Named, 9> kOtherFiles{{
 }};
 
 /// Supported records, for the message when one appears where another kind is expected.
-constexpr std::array<Named, 27> kKnownRecords{{
+constexpr std::array<Named, 33> kKnownRecords{{
     {"IxF2", "a Flat index of floats"},
     {"IxFI", "a Flat index of floats"},
     {"IxFl", "a Flat index of floats"},
@@ -34,6 +34,12 @@ constexpr std::array<Named, 27> kKnownRecords{{
     {"IwSQ", "an IVF index of floats"},
     {"IwPQ", "an IVF index of floats"},
     {"IHNf", "an HNSW index of floats"},
+    {"IHNs", "an HNSW index of floats"},
+    {"IHNp", "an HNSW index of floats"},
+    {"IHNc", "an HNSW index of floats"},
+    {"IHc2", "an HNSW index of floats"},
+    {"IBHf", "a binary HNSW index"},
+    {"IBM", "a binary index inside an IDMap"},
     {"IxHe", "an LSH index of floats"},
     {"IxMp", "an IDMap around an index of floats"},
     {"IxM2", "an IDMap around an index of floats"},
@@ -53,14 +59,9 @@ constexpr std::array<Named, 27> kKnownRecords{{
 }};
 
 /// Faiss's unsupported records, by tag prefix. The first match counts.
-constexpr std::array<Named, 26> kOtherRecords{{
-    {"IBM", "a binary index inside an IDMap"},
-    {"IB", "a binary index other than Flat and IVF"},
-    {"IHNc", "an HNSW index made from a CAGRA graph"},
-    {"IHc2", "an HNSW index made from a CAGRA graph"},
-    {"IHNs", "an HNSW index over codes, not floats"},
-    {"IHNp", "an HNSW index over codes, not floats"},
-    {"IHN2", "an HNSW index over codes, not floats"},
+constexpr std::array<Named, 21> kOtherRecords{{
+    {"IB", "a binary index other than Flat, IVF and HNSW"},
+    {"IHN2", "an HNSW index over two-level codes"},
     {"INS", "an NSG index"},
     {"INN", "an NN-descent index"},
     {"IPfs", "a fast-scan PQ index"},

@@ -108,7 +108,7 @@ class RecordWriter {
   }
 
   void record(const IdMap& map) {
-    header(map.variant() == IdMap::Variant::searchable ? "IxM2" : "IxMp", map);
+    header(join(binary_ ? "IBM" : "IxM", map.variant() == IdMap::Variant::searchable ? "2" : "p"), map);
     write(*map.inner_engine());
     out_.put<uint64_t>(map.size());
     for_each_chunk(map.size(), sizeof(int64_t), [&](int64_t first, int64_t count) {
@@ -152,7 +152,7 @@ class RecordWriter {
   }
 
   /// In the order of their positions.
-  void plain_codes(const ListEngine& index) {
+  void plain_codes(const Engine& index) {
     out_.put<uint64_t>(index.size() * index.code_bytes());
     const std::unique_ptr<Engine> source = index.snapshot();  // So that the table which reading builds goes with it.
     for_each_chunk(index.size(), index.code_bytes() + kSlotBytes, [&](int64_t first, int64_t count) {
@@ -162,14 +162,17 @@ class RecordWriter {
   }
 
   void record(const CodesIndex& index) {
+    codes(index, index.encoder(), static_cast<int32_t>(index.polysemous_ht.get()));
+  }
+
+  void codes(const Engine& index, const Quantizer& encoder, int32_t threshold) {
     require(index.dim() > 0, "index was made with d = 0, and cannot be saved");
-    const CodeFormat& format = index.encoder_settings()->format;
-    const bool product = index.encoder().is_product();
+    const CodeFormat& format = encoder.format;
+    const bool product = encoder.is_product();
     header(binary_ ? "IBxF" : product ? "IxPq" : "IxSQ", index);
-    if (!binary_) quantizer(index.encoder());
+    if (!binary_) quantizer(encoder);
     plain_codes(index);
     if (!product) return;
-    const auto threshold = static_cast<int32_t>(index.polysemous_ht.get());
     out_.put<int32_t>(threshold > 0 ? kPolysemousSearch : 0);
     out_.put<bool>(false);
     out_.put<int32_t>(threshold > 0 ? threshold : format.fields * format.bits + 1);
@@ -282,8 +285,8 @@ class RecordWriter {
   }
 
   void record(const Hnsw& hnsw) {
-    const Graph& graph = hnsw.graph();
-    header("IHNf", hnsw);
+    const Graph graph = hnsw.graph().compacted();
+    header(binary_ ? "IBHf" : !hnsw.is_coded() ? "IHNf" : hnsw.encoder().is_product() ? "IHNp" : "IHNs", hnsw);
     std::vector<double> chances(graph.max_height());
     const double degree = graph.degree();
     for (size_t level = 0; level < chances.size(); ++level) chances[level] = (1 - 1 / degree) / std::pow(degree, level);
@@ -294,7 +297,7 @@ class RecordWriter {
     out_.put<int32_t>(hnsw.ef_construction());
     out_.put<int32_t>(hnsw.ef_search());
     out_.put<int32_t>(1);
-    flat(hnsw, 0);
+    hnsw.is_coded() ? codes(hnsw, hnsw.encoder(), 0) : flat(hnsw, 0);
   }
 
   void record(const Lsh& lsh) {

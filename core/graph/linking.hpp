@@ -1,16 +1,21 @@
-// Adding nodes to a Graph, and taking them out.
+// Adding nodes to a Graph, and taking them out. The results depend neither on the number of threads nor on when the
+// graph was compacted.
 #pragma once
 
-#include "core/graph/graph_walk.hpp"
+#include "core/graph/graph_context.hpp"
 
 namespace nearside {
 
-/// Links the nodes, each of which is in the graph or the next to be appended, with walks that keep `width` candidates.
-/// The result does not depend on the number of threads.
-void link_nodes(Graph& graph, const NodeSpace& space, std::span<const int64_t> nodes, size_t width);
+/// Links distinct nodes, each of which is dead or among the next to be appended. Many nodes are not linked one batch
+/// after another: the whole graph is built anew, or as much of it as memory allows.
+void link_nodes(Graph& graph, const GraphContext& context, std::span<const int32_t> nodes);
 
-/// The graph of the nodes in the mask, numbered in order. A node that loses a neighbour chooses again, among its others
-/// and the nearest that it reached through lost ones.
-Graph keep_nodes(const Graph& graph, const NodeSpace& space, std::span<const uint32_t> mask);
+/// Takes distinct live nodes out, in time by their number. Their vectors are not read.
+///
+/// The nodes nearby that link to one of them choose again, among their other links and those of the lost ones.
+void unlink_nodes(Graph& graph, const GraphContext& context, std::span<const int32_t> nodes);
+
+/// Lets nodes search for themselves, a sample first. Where a walk goes astray, its end gets a link to the node.
+void link_unreached(Graph& graph, const GraphContext& context);
 
 }  // namespace nearside

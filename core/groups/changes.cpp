@@ -184,7 +184,7 @@ void Group::erase(std::span<const int64_t> keys, IdPolicy policy) {
   for (size_t i = 0; i < members_.size(); ++i) {
     if (picks[i].slots.empty()) continue;
     Engine& engine = members_[i].link->hold.changing();
-    engine.remove(member_keys(i, picks[i], engine), labelled(members_[i]) ? policy : IdPolicy::renumber);
+    engine.erase(member_keys(i, picks[i], engine), labelled(members_[i]) ? policy : IdPolicy::renumber);
     members_[i].placement.rows.erase(picks[i].slots);
   }
 }

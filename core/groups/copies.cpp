@@ -59,6 +59,19 @@ bool code_alike(const Engine& a, const Engine& b) {
 
 }  // namespace
 
+void merge_graph_index(const Engine& from, Engine& to) {
+  const Hnsw* source = layer_of<Hnsw>(from);
+  const Hnsw* target = layer_of<Hnsw>(to);
+  if (source == nullptr || target == nullptr)
+    fail(Status::unsupported, target == nullptr ? "index" : "other", " is not an HNSW index; IVF has merge_from");
+  require(code_alike(from, to), "index and other differ in description, metric or training");
+  require_room(to.size(), from.size());
+  if (from.size() == 0) return;
+  to.reserve(to.size() + from.size());
+  // It is a layer of `to`, which the caller may change.
+  const_cast<Hnsw*>(target)->merge_from(*source, [&] { transfer_records(from, 0, from.size(), to); });
+}
+
 void Group::require_same_vectors(const Engine& replica) const {
   for (size_t i = 0; i < members_.size(); ++i) {
     const Engine& member = members_[i].index().engine();

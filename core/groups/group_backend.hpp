@@ -29,6 +29,7 @@ class GroupBackend final : private CallerMemory, public Backend {
   TileOperations& tiles() override { return host_->tiles(); }
   DenseOperations& dense() override { return host_->dense(); }
   ListOperations& lists() override { return host_->lists(); }
+  GraphOperations& graphs() override { return host_->graphs(); }
   std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) override {
     return host_->make_buffer(bytes, purpose);
   }

@@ -18,7 +18,7 @@ namespace nearside {
 namespace {
 
 /// Unsupported components of Faiss's factory strings, by prefix.
-constexpr std::array<std::pair<std::string_view, const char*>, 16> kUnsupportedParts{{
+constexpr std::array<std::pair<std::string_view, const char*>, 15> kUnsupportedParts{{
     {"fs", "fast-scan PQ"},
     {"+", "a second PQ code that refines the first"},
     {"Dedup", "an IVF index that merges equal vectors"},
@@ -33,8 +33,7 @@ constexpr std::array<std::pair<std::string_view, const char*>, 16> kUnsupportedP
     {"PLSQ", "a local-search quantizer"},
     {"RaBitQ", "RaBitQ"},
     {",Refine(", "re-ranking by anything but one set of float32 vectors"},
-    {"BHNSW", "a binary index other than Flat and IVF"},
-    {"BHash", "a binary index other than Flat and IVF"},
+    {"BHash", "a binary index other than Flat, IVF and HNSW"},
 }};
 
 class Parser {
@@ -58,10 +57,7 @@ class Parser {
     recipe.encoder = Quantizer::floats(dim_);
     if (take("HNSW")) {
       recipe.graph_degree = take_degree();
-      if (!take(",Flat")) take("_Flat");
-      for (const std::string_view code : {",SQ", "_SQ", ",PQ", "_PQ"}) {
-        if (rest_.starts_with(code)) refuse_part("an HNSW graph over codes");
-      }
+      if (take(",") || take("_")) recipe.encoder = take_encoder(/*in_lists=*/true);
     } else if (take("LSH")) {
       recipe.hashing = {at_number() ? take_number() : dim_, take("r"), take("t"), {}, {}};
     } else {
@@ -77,12 +73,18 @@ class Parser {
     return recipe;
   }
 
-  /// The number of lists, or 0 for none.
-  int64_t parse_binary() {
-    const int64_t lists = take("BIVF") ? take_nlist() : 0;
-    if (lists == 0) expect("BFlat", "BFlat or BIVF<n>");
+  Recipe parse_binary() {
+    Recipe recipe;
+    take_id_map(recipe);
+    if (take("BHNSW")) {
+      recipe.graph_degree = take_degree();
+    } else if (take("BIVF")) {
+      recipe.lists = take_nlist();
+    } else {
+      expect("BFlat", "BFlat, BIVF<n> or BHNSW<M>");
+    }
     if (!rest_.empty()) refuse("the end");
-    return lists;
+    return recipe;
   }
 
  private:
@@ -211,8 +213,11 @@ std::shared_ptr<Index> make_index(const Recipe& recipe, const std::shared_ptr<Ba
   std::vector<Transform> outer(recipe.transforms.begin(), split);
   std::vector<Transform> transforms(split, recipe.transforms.end());
   std::shared_ptr<Index> index;
+  const auto make_graph = [&](const Quantizer& encoder) {
+    return index_of<Hnsw>(backend, encoder, metric, Graph::empty(recipe.graph_degree));
+  };
   const auto make_floats = [&]() -> std::shared_ptr<Index> {
-    if (recipe.graph_degree > 0) return index_of<Hnsw>(backend->host(), dim, metric, Graph::empty(recipe.graph_degree));
+    if (recipe.graph_degree > 0) return make_graph(Quantizer::floats(dim));
     return index_of<Flat>(is_screened(metric) ? backend : backend->host(), dim, metric, Flat::Variant::plain);
   };
   if (recipe.hashing) {
@@ -220,6 +225,8 @@ std::shared_ptr<Index> make_index(const Recipe& recipe, const std::shared_ptr<Ba
     index = index_of<Lsh>(backend->host(), dim, *recipe.hashing);
   } else if (recipe.lists > 0) {
     index = index_of<Ivf>(backend, Ivf::Shape::of_new(recipe.encoder, metric, recipe.lists), make_floats());
+  } else if (recipe.graph_degree > 0) {
+    index = make_graph(recipe.encoder);
   } else {
     index = floats ? make_floats() : index_of<CodesIndex>(backend, recipe.encoder, metric);
   }
@@ -232,9 +239,12 @@ std::shared_ptr<Index> make_index(const Recipe& recipe, const std::shared_ptr<Ba
 std::shared_ptr<Index> make_binary_index(std::string_view description, const std::shared_ptr<Backend>& backend,
                                          int dim) {
   require(dim % 8 == 0, "d is ", dim, "; it must be a multiple of 8 bits");
-  const int64_t lists = Parser(description, dim).parse_binary();
-  const std::shared_ptr<Index> flat = index_of<CodesIndex>(backend, Quantizer::bits(dim));
-  return lists == 0 ? flat : index_of<Ivf>(backend, Ivf::Shape::of_bits(dim, lists), flat);
+  const Recipe recipe = Parser(description, dim).parse_binary();
+  std::shared_ptr<Index> index = recipe.graph_degree > 0 ? index_of<Hnsw>(backend, Quantizer::bits(dim), Metric::l2,
+                                                                          Graph::empty(recipe.graph_degree))
+                                                         : index_of<CodesIndex>(backend, Quantizer::bits(dim));
+  if (recipe.lists > 0) index = index_of<Ivf>(backend, Ivf::Shape::of_bits(dim, recipe.lists), index);
+  return recipe.id_map ? index_of<IdMap>(index, *recipe.id_map) : index;
 }
 
 }  // namespace nearside

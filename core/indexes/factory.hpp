@@ -32,7 +32,7 @@ Recipe parse_description(std::string_view description, int dim);
 /// Makes an empty index. A CPU-only kind goes to backend->host().
 std::shared_ptr<Index> make_index(const Recipe& recipe, const std::shared_ptr<Backend>& backend, Metric metric);
 
-/// For "BFlat" and "BIVF<n>", over vectors of `dim` bits.
+/// For "BFlat", "BIVF<n>" and "BHNSW<M>", perhaps with an IDMap, over vectors of `dim` bits.
 std::shared_ptr<Index> make_binary_index(std::string_view description, const std::shared_ptr<Backend>& backend,
                                          int dim);
 

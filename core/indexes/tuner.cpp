@@ -6,6 +6,7 @@
 #include "core/backend/host_results.hpp"
 #include "core/base/ranking.hpp"
 #include "core/indexes/flat.hpp"
+#include "core/indexes/hnsw.hpp"
 #include "core/indexes/ivf.hpp"
 #include "core/indexes/pre_transform.hpp"
 #include "core/indexes/refine.hpp"
@@ -17,6 +18,7 @@ namespace {
 constexpr int64_t kMaxResults = int64_t{1} << 26;
 constexpr int kFactors = 9;  // The k_factor values to try: 1, 2, 4, ... 256.
 constexpr int kTimings = 3;
+constexpr int64_t kMaxEfSearch = 16'384;
 
 class Tuner {
  public:
@@ -25,8 +27,11 @@ class Tuner {
         goal_(goal),
         queries_(*index.backend(), goal.queries.row(0), goal.queries.extent(), goal.options),
         ivf_(layer_of<Ivf>(index)),
+        graph_(layer_of<Hnsw>(index)),
         refined_(layer_of<RefineIndex>(index)),
-        lists_(ivf_ != nullptr ? ivf_->nlist() : 0),
+        max_probes_(ivf_ != nullptr     ? ivf_->nlist()
+                    : graph_ != nullptr ? std::clamp<int64_t>(index.size(), 1, kMaxEfSearch)
+                                        : 0),
         heartbeat_(goal.options, "tuning", factors()),
         labels_(goal.queries.count * goal.k),
         distances_(labels_.size()) {
@@ -42,7 +47,7 @@ class Tuner {
   Tuning run() {
     std::optional<Tuning> best;
     Tuning nearest;
-    Tuning most{.probes = lists_};
+    Tuning most{.probes = max_probes_};
     for (int turn = 0; turn < factors(); ++turn) {
       most.rerank_factor = refined_ != nullptr ? static_cast<float>(1 << turn) : 0;
       Tuning found = fewest_probes(most);
@@ -52,7 +57,7 @@ class Tuner {
       if (found.recall < goal_.recall) continue;
       if (!best || found.seconds < best->seconds) best = found;
       // More candidates cost more, so they can pay only by saving probes.
-      if (found.probes <= 1 || found.seconds > 2 * best->seconds) break;
+      if (found.probes <= (graph_ != nullptr ? goal_.k : 1) || found.seconds > 2 * best->seconds) break;
       most.probes = found.probes;
     }
     return best.value_or(nearest);
@@ -75,11 +80,17 @@ class Tuner {
       const std::shared_ptr<const Engine> engine = index_.snapshot();
       layer_of<RefineIndex>(*engine)->search_exactly(scan);
       relabel(scan, [&](int64_t key) { return engine->ids().id_of(key); });
+    } else if (graph_ != nullptr && !graph_->is_coded() && only_normalizes(/*before_rerank=*/false)) {
+      Search scan = search_;
+      scan.queries.unit_length |= index_.engine().ranks_by_cosine();
+      const std::shared_ptr<const Engine> engine = index_.snapshot();
+      layer_of<Hnsw>(*engine)->search_exactly(scan);
+      relabel(scan, [&](int64_t key) { return engine->ids().id_of(key); });
     } else {
       require(keeps_exact_vectors(),
               "this index does not keep the vectors as they were added, or cannot search them all, so ",
               "exact must be a Flat index of them, with the same ids");
-      attempt({.probes = lists_});
+      attempt({.probes = max_probes_});
     }
     for (int64_t query = 0; query < goal_.queries.count; ++query) {
       std::vector<int64_t>& truth = truth_.emplace_back(found(query));
@@ -154,6 +165,7 @@ class Tuner {
   Tuning attempt(Tuning settings) {
     heartbeat_.beat();
     search_.params.ivf = IvfParams{static_cast<uint64_t>(settings.probes), 0, false};
+    search_.params.ef_search = graph_ != nullptr ? static_cast<int>(settings.probes) : 0;
     search_.params.rerank_factor = settings.rerank_factor;
     const Clock::time_point start = Clock::now();
     index_.search(search_, {});
@@ -166,11 +178,12 @@ class Tuner {
     return settings;
   }
 
-  /// Doubles nprobe, up to most.probes, until the recall goal is met, and then bisects.
+  /// Doubles nprobe or efSearch, up to most.probes, until the recall goal is met, and then bisects.
   Tuning fewest_probes(const Tuning& most) {
     const auto with = [&](int64_t probes) { return attempt({probes, most.rerank_factor}); };
-    int64_t too_few = 0;
-    Tuning enough = with(std::min<int64_t>(1, most.probes));
+    const int64_t least = std::min(graph_ != nullptr ? goal_.k : 1, most.probes);  // A beam is never narrower than k.
+    int64_t too_few = std::max<int64_t>(least - 1, 0);
+    Tuning enough = with(least);
     while (enough.recall < goal_.recall && enough.probes < most.probes) {
       too_few = enough.probes;
       enough = with(std::min(2 * too_few, most.probes));
@@ -190,8 +203,9 @@ class Tuner {
   const TuningGoal& goal_;
   HostCopy<std::byte> queries_;
   const Ivf* ivf_;
+  const Hnsw* graph_;
   const RefineIndex* refined_;
-  int64_t lists_;
+  int64_t max_probes_;
   Heartbeat heartbeat_;
   std::vector<int64_t> labels_;
   std::vector<float> distances_;

@@ -1,4 +1,4 @@
-// Finds the fastest nprobe and k_factor that reach a target recall.
+// Finds the fastest nprobe or efSearch, and k_factor, that reach a target recall.
 #pragma once
 
 #include "core/serving/index.hpp"
@@ -15,7 +15,7 @@ struct TuningGoal {
 };
 
 struct Tuning {
-  int64_t probes = 0;       ///< nprobe; 0 if the index is not IVF.
+  int64_t probes = 0;       ///< nprobe, or efSearch for a graph; 0 for other indexes.
   float rerank_factor = 0;  ///< k_factor; 0 if the index does not re-rank.
   double recall = 0;
   double seconds = 0;  ///< For all the queries.

@@ -80,12 +80,7 @@ void Engine::upsert(const RowSource& rows, std::span<const int64_t> ids, const C
   }
   require_room(size(), appended);
   write(rows, {plan.keys, appended, std::span(plan.new_ids).first(positions ? 0 : appended)}, options);
-  if (!plan.older_keys.empty()) remove(plan.older_keys, IdPolicy::keep_ids);
-}
-
-void Engine::remove(std::span<const int64_t> keys, IdPolicy policy) {
-  erase(keys, policy);
-  if (needs_dense_keys()) compact();
+  if (!plan.older_keys.empty()) erase(plan.older_keys, IdPolicy::keep_ids);
 }
 
 /// Compaction takes time by the number of keys, so it waits until a quarter of them are dead. It writes new tables of

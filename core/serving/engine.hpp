@@ -121,11 +121,9 @@ class Engine {
   /// Leaves one row for each of the ids, which are distinct.
   void upsert(const RowSource& rows, std::span<const int64_t> ids, const CallOptions& options);
   /// The keys are live, and ascend.
-  void remove(std::span<const int64_t> keys, IdPolicy policy);
+  virtual void erase(std::span<const int64_t> keys, IdPolicy policy) = 0;
   virtual void write(const RowSource& rows, const Targets& targets, const CallOptions& options) = 0;
   virtual void add_records(const Records& records, std::span<const int64_t> ids);
-  /// remove(), but for the compaction that some kinds need at once.
-  virtual void erase(std::span<const int64_t> keys, IdPolicy policy) = 0;
   virtual void clear() = 0;
   virtual void reserve(int64_t rows) = 0;
 
@@ -135,7 +133,6 @@ class Engine {
   bool upkeep(MergeGoal goal);
   /// Makes each row's key its position.
   virtual void compact() = 0;
-  virtual bool needs_dense_keys() const { return false; }
   virtual bool wants_merge(MergeGoal goal) const = 0;
   virtual bool merge(MergeGoal goal) = 0;
   /// Frees the spare room that merges do not.

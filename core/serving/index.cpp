@@ -264,7 +264,7 @@ int64_t Index::remove(const Selector& selector) {
             std::ranges::transform(keys, ids.begin(), [&](int64_t key) { return engine.ids().id_of(key); });
             logged.ids = ids;
           }
-          if (!keys.empty()) engine.remove(keys, IdPolicy::keep_ids);
+          if (!keys.empty()) engine.erase(keys, IdPolicy::keep_ids);
           // Within the change, the first piece edits the pages of the tables that the removal has just copied.
           if (merging && engine.wants_merge(MergeGoal::routine) && engine.merge(MergeGoal::routine)) ++shared_->merges;
         },

@@ -38,7 +38,6 @@ class Wrapper : public Engine {
   void clear() override { inner_->clear(); }
   void reserve(int64_t rows) override { inner_->reserve(rows); }
   void compact() override { inner_->compact(); }
-  bool needs_dense_keys() const final { return inner_->needs_dense_keys(); }
   bool wants_merge(MergeGoal goal) const override { return inner_->wants_merge(goal); }
   bool merge(MergeGoal goal) override { return inner_->merge(goal); }
   void trim() override { inner_->trim(); }

@@ -29,6 +29,7 @@
 #include "devices.h"
 #include "durable.h"
 #include "files.h"
+#include "graphs.h"
 #include "index.h"
 #include "ipc.h"
 #include "kernels.h"

@@ -49,15 +49,17 @@ typedef struct nearside_tuning {
   double rerank_factor; /**< 0 for one that does not re-rank. */
   double recall;        /**< With these settings. It is below the goal if no settings reach that. */
   double seconds;       /**< For a search of all the queries with them. */
+  size_t ef_search;     /**< 0 for an index that is not a graph. */
 } nearside_tuning;
 
 /**
- * Finds the quickest `nprobe` and re-rank factor (1, 2, 4, ... 256) with which the `n` sample queries of `x` find at
- * least the share `recall` of their true `k` best, and makes them the index's settings, with no `max_codes`. If none
- * do, it reports the nearest in `result`, leaves the settings alone, and still succeeds. n * k is at most 67,108,864.
+ * Finds the quickest `nprobe` or `efSearch`, and re-rank factor (1, 2, 4, ... 256), with which the `n` sample queries
+ * of `x` find at least the share `recall` of their true `k` best, and makes them the index's settings, with no
+ * `max_codes`. If none do, it reports the nearest in `result`, leaves the settings alone, and still succeeds. n * k is
+ * at most 67,108,864.
  *
  * The true neighbours come from `exact`, a Flat index of the same vectors with the same ids, on any device. It may be
- * NULL if the index can search the vectors exactly itself, as Flat, IVF-Flat and RFlat indexes can, also behind
+ * NULL if the index can search the vectors exactly itself, as Flat, IVF-Flat, HNSW and RFlat indexes can, also behind
  * L2norm. The stage reported is "tuning".
  */
 NEARSIDE_API nearside_status nearside_index_tune(FaissIndex* index, idx_t n, const void* x, idx_t k, double recall,

@@ -179,7 +179,6 @@ TEST_P(DeadRows, LeaveNoTraceInAnswersCopiesOrFiles) {
 }
 
 TEST_P(DeadRows, AGraphKeepsItsVectorsAndItsLinksThroughCopiesAndFiles) {
-  if (on_gpu()) GTEST_SKIP() << "HNSW runs only on the CPU";
   for (const std::string description : {"HNSW8", "IDMap2,HNSW8", "HNSW8,RFlat"}) {
     SCOPED_TRACE(description);
     Tracked tracked = churned(description);
@@ -196,7 +195,7 @@ TEST_P(DeadRows, AGraphKeepsItsVectorsAndItsLinksThroughCopiesAndFiles) {
 
 TEST_P(DeadRows, ASaveHoldsTheStateAtItsStartAndHoldsUpNoChange) {
   std::vector<std::string> descriptions = exact_kinds();
-  if (!on_gpu()) descriptions.emplace_back("IDMap2,HNSW4");
+  descriptions.emplace_back("IDMap2,HNSW4");
   for (const std::string& description : descriptions) {
     SCOPED_TRACE(description);
     Tracked tracked = churned(description);

@@ -162,8 +162,7 @@ TEST_P(Descriptions, KeepDirectBytesWhole) {
 
 TEST_P(Descriptions, ThatAreRefusedSayWhy) {
   for (const auto& [description, cause] : {std::pair{"IVF4,PQ4x4fs", "fast-scan"},
-                                           {"HNSW8,SQ8", "graph over codes"},
-                                           {"HNSW8_PQ4", "graph over codes"},
+                                           {"HNSW8,PQ4x4fs", "fast-scan"},
                                            {"SQ8,Refine(SQfp16)", "re-ranking by anything but"},
                                            {"PQ4,Refine(SQ8)", "re-ranking by anything but"},
                                            {"IVF4(PQ4),Flat", "a quantizer other than"},
@@ -200,9 +199,7 @@ TEST_P(Descriptions, ThatCouldNotBeLoadedOnceTrainedAreNotTrained) {
 
 TEST_P(Descriptions, InFilesThatAreRefusedAreNamed) {
   Index index;
-  for (const auto& [bytes, cause] : {std::pair{"IHNc", "CAGRA"},
-                                     {"IHc2", "CAGRA"},
-                                     {"IHNs", "over codes"},
+  for (const auto& [bytes, cause] : {std::pair{"IHN2", "two-level codes"},
                                      {"IBMp", "inside an IDMap"},
                                      {"Pcam", "is a transform, which cannot be read as an index"}}) {
     expect_refused(read(bytes, index, device()), NEARSIDE_UNSUPPORTED, cause);

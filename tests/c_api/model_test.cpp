@@ -357,7 +357,6 @@ class Live : public OnTrained {
     const auto share = std::chrono::milliseconds(1'000 * setting("NEARSIDE_MIX_SECONDS", 1) / std::ssize(kLiveKinds));
     int64_t all_refused = 0;
     for (const LiveKind& kind : kLiveKinds) {
-      if (on_gpu() && std::strstr(kind.description, "HNSW") != nullptr) continue;
       LiveModel model(kind, pool, index_of(kind, pool.rows));
       enum Operation { kChange, kSearch, kSave, kTrim, kOperations };
       std::array<std::atomic<int64_t>, kOperations> done{};

@@ -71,7 +71,6 @@ class Repeats : public OnTrained {
 TEST_P(Repeats, AnUpsertLeavesOneRowWithItsId) {
   for (const std::string description : {"IDMap,Flat", "IDMap2,Flat", "IDMap2,HNSW4", "IDMap,SQfp16,RFlat", "IVF2,Flat",
                                         "IDMap2,IVF2,Flat", "RR4,IVF2,SQfp16"}) {
-    if (on_gpu() && description.ends_with("HNSW4")) continue;
     SCOPED_TRACE(description);
     expect_upsert_leaves_one_row(probing_all(description));
   }
@@ -128,7 +127,6 @@ TEST_P(Repeats, ListsCodebooksAndSphericalCentroidsSplitToo) {
 TEST_P(Repeats, AClusteringThatFailsLeavesItsIndexAsItWas) {
   const Matrix rows = gaussian_matrix(64, 4, 1);
   for (const std::string description : {"Flat", "HNSW4", "SQ8", "IVF2,Flat", "L2norm,Flat", "SQ8,RFlat"}) {
-    if (on_gpu() && description == "HNSW4") continue;
     for (const bool fresh : {false, true}) {
       SCOPED_TRACE(description + (fresh ? ", untrained" : ""));
       const Index index = fresh ? untrained(description, 4) : filled(description, rows.slice(0, 20));

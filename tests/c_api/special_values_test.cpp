@@ -26,7 +26,6 @@ class SpecialValues : public OnTrained {
       check(index, Matrix(rows.dim, queries));
     };
     for (const std::string description : {"Flat", "IVF1,Flat", "Flat,RFlat", "HNSW8"}) {
-      if (description == "HNSW8" && on_gpu()) continue;
       SCOPED_TRACE(description);
       const Index index = trained(description, Matrix(rows.dim, Floats(rows.dim, 1)), measure);
       add(index, rows);

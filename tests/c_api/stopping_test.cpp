@@ -76,10 +76,8 @@ void expect_reentry_refused(FaissIndex* index) {
 
 class Stopping : public OnTrained {
  protected:
-  /// Graphs and LSH run only on the CPU.
-  static bool runs_here(std::string_view description) {
-    return !on_gpu() || (description.find("HNSW") == std::string_view::npos && !description.starts_with("LSH"));
-  }
+  /// LSH runs only on the CPU.
+  static bool runs_here(std::string_view description) { return !on_gpu() || !description.starts_with("LSH"); }
 };
 
 TEST_P(Stopping, AnInterruptAtAnyPointLeavesTheIndexAsItWas) {

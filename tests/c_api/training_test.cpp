@@ -377,9 +377,8 @@ TEST_P(Training, TunerTakesNoApproximateIndexForTheTruth) {
   expect_no_truth(behind_scaling(untrained("PCA2,IVF4,Flat", 8)));
   EXPECT_EQ(tune(behind_scaling(untrained("L2norm,IVF4,Flat", 8)), queries, 1).recall, 1);
   EXPECT_EQ(tune(flat(rows), queries, 1).recall, 1);
-  if (on_gpu()) return;
-  expect_no_truth(filled("LSH", rows));
-  expect_no_truth(filled("HNSW4", rows));
+  expect_no_truth(filled("HNSW4,SQ8", rows));
+  if (!on_gpu()) expect_no_truth(filled("LSH", rows));
 }
 
 NEARSIDE_ON_BOTH_BACKENDS(Training);

@@ -87,7 +87,7 @@ def test_bench_with_no_truth_gives_no_recall(nearside):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("tune flat.index queries.npy", "found an index with nothing to tune; expected IVF or RFlat"),
+        ("tune flat.index queries.npy", "found an index with nothing to tune; expected IVF, HNSW or RFlat"),
         ("tune lists.index none.npy", "found float32 of shape (0, 12); expected at least one vector"),
         ("bench flat.index queries.npy -k 16777216", "shape (40, 12); expected at most 4 queries with -k 16777216"),
         ("bench flat.index queries.npy --vectors queries.npy", "(40, 12); expected the 1000 vectors of the index"),

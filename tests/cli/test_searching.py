@@ -54,6 +54,24 @@ def test_a_pq_file_keeps_ht(nearside, description):
     assert (ids != nearside.neighbours("plain.index queries.npy")[0]).any()
 
 
+@pytest.mark.parametrize("metric", ["l2", "cosine"])
+def test_knn_gives_what_a_search_gives_after_each_vector_itself(on_device, metric):
+    np.save("rows.npy", np.random.default_rng(0).standard_normal((300, 12), np.float32))
+    on_device.text(f"build rows.npy -o rows.index --metric {metric}")
+    ids, distances = on_device.neighbours("rows.index rows.npy -k 4")
+    report = on_device.json(f"knn rows.npy -k 3 --metric {metric} --approximate -o ids.npy --distances near.npy")
+    assert (report["vectors"], report["device"]) == (300, on_device.device)
+    np.testing.assert_array_equal(np.load("ids.npy"), ids[:, 1:])
+    np.testing.assert_array_equal(np.load("near.npy"), distances[:, 1:])
+    assert "expected a name that ends in .npy" in on_device.refusal("knn rows.npy -o ids.tsv")
+
+
+def test_a_graph_is_tuned_by_ef_search(on_device):
+    on_device.text("build vectors.npy -o graph.index --description HNSW4")
+    report = on_device.json("tune graph.index queries.npy --recall 0.99")
+    assert report["reached"] and report["settings"].startswith("efSearch=")
+
+
 def test_an_id_map_with_no_ids_numbers_the_rows(nearside):
     nearside.text("build vectors.npy -o made.index --description IDMap,Flat")
     np.testing.assert_array_equal(nearside.neighbours("made.index queries.npy")[0], nearest()[0])

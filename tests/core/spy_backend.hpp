@@ -35,6 +35,7 @@ class SpyBackend final : private CallerMemory, public Backend {
   TileOperations& tiles() override { return tiles_; }
   DenseOperations& dense() override { return real_->dense(); }
   ListOperations& lists() override { return real_->lists(); }
+  GraphOperations& graphs() override { return real_->graphs(); }
   std::shared_ptr<void> borrow(size_t bytes, const CallOptions& options) override {
     return real_->borrow(bytes, options);
   }

@@ -23,6 +23,7 @@ DESCRIPTIONS = [
     *["SQ4,RFlat", "IDMap2,IVF6,PQ4x4np,RFlat", "L2norm,SQ4,Refine(L2norm,Flat)", "L2norm,IDMap,Flat"],
     *["L2norm,RR,SQtqmse3", "L2norm,IVF6,SQtqmse4"],
     *["HNSW8", "IDMap,HNSW16,Flat", "IVF6_HNSW8,Flat", "LSH", "LSH20rt"],
+    *["HNSW8,SQ8", "IDMap2,HNSW8_SQfp16", "HNSW8_PQ8x4np"],
 ]
 CASES = [(d, m) for d in DESCRIPTIONS for m in (faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT) if m or "LSH" not in d]
 OTHER_METRICS = [2, 3, 4, 20, 21, 22]
@@ -159,15 +160,25 @@ def test_a_direct_map_works_on_the_other_side(description, tmp_path):
     np.testing.assert_allclose(vector, rows[77], atol=0.5)
 
 
-@pytest.mark.parametrize("description", ["BFlat", "BIVF4"])
+@pytest.mark.parametrize("description", ["BFlat", "BIVF4", "BHNSW8", "IDMap,BFlat", "IDMap2,BHNSW8"])
 def test_binary_files_both_ways(description, tmp_path):
     codes = np.random.default_rng(2).integers(0, 256, (640, 9), np.uint8)
-    theirs = faiss.index_binary_factory(72, description)
+    wrapper, _, kind = description.rpartition(",")
+    theirs = inner = faiss.index_binary_factory(72, kind)
     ours = library.make("faiss_index_binary_factory", ctypes.c_int(72), description.encode())
     theirs.train(codes)
-    theirs.add(codes[40:])
     library.call("faiss_IndexBinary_train", ours, len(codes), codes)
-    library.call("faiss_IndexBinary_add", ours, 600, codes[40:])
+    if wrapper:
+        theirs = getattr(faiss, f"IndexBinary{wrapper}")(inner)
+        theirs.add_with_ids(codes[40:], ids)
+        library.call("faiss_IndexBinary_add_with_ids", ours, 600, codes[40:], ids)
+    else:
+        theirs.add(codes[40:])
+        library.call("faiss_IndexBinary_add", ours, 600, codes[40:])
+    if "HNSW" in description:
+        inner.hnsw.efSearch = 600
+        space = library.make("faiss_ParameterSpace_new")
+        library.call("faiss_ParameterSpace_set_index_parameters_binary", space, ours, b"efSearch=600")
     if "IVF" in description:
         theirs.nprobe = 4
         library.functions.faiss_IndexBinaryIVF_set_nprobe(ours, ctypes.c_size_t(4))
@@ -190,9 +201,7 @@ def test_a_transform_file(make, tmp_path):
     np.testing.assert_allclose(out, theirs.apply(queries), atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("description", "name"), [("NSG8", "NSG"), ("HNSW8,SQ8", "HNSW index over codes"), ("IVF6,PQ4x4fs", "fast-scan")]
-)
+@pytest.mark.parametrize(("description", "name"), [("NSG8", "NSG"), ("IVF6,PQ4x4fs", "fast-scan")])
 def test_a_kind_that_is_not_read_is_named(description, name, tmp_path):
     faiss.write_index(faiss.index_factory(D, description), str(tmp_path / "index"))
     with pytest.raises(RuntimeError, match=name):
@@ -282,10 +291,47 @@ def test_a_hamming_threshold_is_kept_in_a_pq_file(tmp_path):
     assert_same(ours_found(through_a_file(theirs, tmp_path)), theirs.search(queries, K))
 
 
-def test_a_cagra_file_is_named(tmp_path):
-    faiss.write_index(faiss.IndexHNSWCagra(D, 8), str(tmp_path / "index"))
-    with pytest.raises(RuntimeError, match="CAGRA"):
-        ours_read(tmp_path / "index")
+@pytest.mark.parametrize("base_only", [False, True])
+@pytest.mark.parametrize("code", ["Flat", "SQfp16", "SQ8_direct_signed"])
+def test_a_cagra_file_gives_the_neighbours(code, base_only, tmp_path):
+    theirs, storage = faiss.IndexHNSWCagra(D, 8), faiss.index_factory(D, code)
+    theirs.storage, theirs.own_fields = storage, False
+    theirs.add(rows_for(code))
+    theirs.hnsw.efSearch = 600
+    if base_only:
+        theirs.base_level_only, theirs.hnsw.entry_point, theirs.hnsw.max_level = True, -1, -1
+    faiss.write_index(theirs, str(tmp_path / "theirs"))
+    ours = ours_read(tmp_path / "theirs")
+    assert_same(ours_found(ours), storage.search(queries, K))
+    library.call("faiss_write_index_fname", ours, bytes(tmp_path / "ours"))
+    assert_same(ours_found(ours), faiss.read_index(str(tmp_path / "ours")).search(queries, K))
+
+
+def test_their_graph_can_be_changed_here_and_then_there(tmp_path):
+    ours = through_a_file(theirs_built("HNSW8", faiss.METRIC_L2), tmp_path)
+    library.call("faiss_Index_remove_ids", ours, library.make("faiss_IDSelectorRange_new", 0, 100), None)
+    library.call("faiss_Index_add", ours, 50, rows[:50])
+    library.call("faiss_write_index_fname", ours, bytes(tmp_path / "ours"))
+    back = faiss.read_index(str(tmp_path / "ours"))
+    assert_same(ours_found(ours), faiss.knn(queries, np.vstack([rows[100:], rows[:50]]), K))
+    back.add(rows[50:100])
+    assert_same(back.search(queries, K), faiss.knn(queries, np.roll(rows, -100, axis=0), K))
+
+
+@pytest.mark.parametrize("metric", [faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT])
+def test_our_build_serves_faiss_as_well_as_its_own(metric, tmp_path):
+    data = np.random.default_rng(3).standard_normal((5500, D), np.float32)
+    asked, base = data[:500], data[500:]
+    theirs, ours = faiss.index_factory(D, "HNSW8", metric), ours_empty("HNSW8", metric)
+    theirs.add(base)
+    library.call("faiss_Index_add", ours, len(base), base)
+    library.call("faiss_write_index_fname", ours, bytes(tmp_path / "ours"))
+    truth = faiss.knn(asked, base, K, metric)[1]
+    own, built = (
+        faiss.eval_intersection(index.search(asked, K)[1], truth) / truth.size
+        for index in (theirs, faiss.read_index(str(tmp_path / "ours")))
+    )
+    assert built >= own - 0.01
 
 
 @pytest.mark.parametrize("bits", [1, 2, 3, 4, 8])

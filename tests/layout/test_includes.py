@@ -9,10 +9,11 @@ ROOT = Path(__file__).parents[2]
 MAX_FILES = 25
 
 # Each stack goes from the lowest folder to the highest.
-CORE_NAMES = "base backend ids store quantize lists mapped graph serving indexes files durable groups"
+CORE_NAMES = "base backend ids store links quantize lists mapped graph serving indexes files durable groups"
 CORE = [f"core/{name}" for name in CORE_NAMES.split()]
-CPU = ["cpu/simd", "cpu/base", "cpu/flat", "cpu/dense", "cpu/ivf", "cpu"]
-GPU = [f"gpu/{name}" for name in "runtime resources buffers ptx device select screen flat store dense codes ivf".split()] + ["gpu"]
+CPU = ["cpu/simd", "cpu/base", "cpu/flat", "cpu/dense", "cpu/ivf", "cpu/graph", "cpu"]
+GPU_NAMES = "runtime resources buffers ptx device select screen flat store dense codes ivf graph"
+GPU = [f"gpu/{name}" for name in GPU_NAMES.split()] + ["gpu"]
 C_API = ["c_api/support", "c_api/arrow", "c_api/faiss", "c_api/nearside"]
 FOR_BACKENDS = CORE[: CORE.index("core/quantize") + 1]
 STACKS = [(CORE, []), (CPU, FOR_BACKENDS), (GPU, FOR_BACKENDS), (C_API, CORE + GPU + ["cpu"])]

@@ -171,9 +171,15 @@ void bind_work(nb::module_& m) {
       [](Handle* index, idx_t n, Address x, idx_t k, double recall, Handle* exact, Options& options) {
         auto found = sized<nearside_tuning>();
         options.run(nearside_index_tune, Lent(index), n, at(x), k, recall, Lent(exact), &found);
-        return nb::make_tuple(found.nprobe, found.rerank_factor, found.recall, found.seconds);
+        return nb::make_tuple(found.nprobe, found.ef_search, found.rerank_factor, found.recall, found.seconds);
       },
       "index"_a, "n"_a, "x"_a, "k"_a, "recall"_a, "exact"_a.none(), "options"_a);
+  // The index is an empty one that has the dimension, the metric and the device.
+  m.def("knn_graph", [](Handle* index, Handle* resources, idx_t n, Address x, idx_t k, int flags, Address distances,
+                        Address ids, Options& options) {
+    options.run(nearside_knn_graph, n, faiss_Index_d(*index), at(x), k, faiss_Index_metric_type(*index), flags,
+                fetch<int>(nearside_index_device, Lent(index)), Lent(resources), at<float>(distances), at<idx_t>(ids));
+  });
   m.def("clustering_train", [](Handle* clustering, idx_t n, Address x, Handle* index, Options& options) {
     options.run(nearside_clustering_train, Lent(clustering), n, at(x), Lent(index));
   });

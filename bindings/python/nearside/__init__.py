@@ -21,6 +21,7 @@ from ._errors import (
 from ._index import Footprint, Index, Tuning
 from ._kernels import Distance, Kernel, KernelInfo, Program
 from ._kmeans import kmeans
+from ._knn import knn_graph
 from ._resources import DeviceInfo, IndexStatistics, MemoryStatistics, Resources, Statistics, device_count, device_info
 from ._selectors import Filter, Selector
 from ._share import Share
@@ -60,6 +61,7 @@ __all__ = [
     "device_count",
     "device_info",
     "kmeans",
+    "knn_graph",
     "read_arrow_ipc",
     "write_arrow_ipc",
 ]

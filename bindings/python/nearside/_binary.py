@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _abi, _checks, _host, _native, _placement, _serial, _vectors
+from . import _abi, _checks, _host, _native, _outline, _placement, _serial, _vectors
 from ._checks import INT32_MAX, INT64_MIN, Bytes, Path
 from ._errors import InvalidArgumentError, NoDeviceError, UnsupportedError
 from ._memory import CPU
@@ -21,7 +21,7 @@ FREE = "faiss_IndexBinary_free"
 
 
 class BinaryIndex:
-    """An index of vectors of `bits` bits, by Hamming distance, from the description "BFlat" or "BIVF<n>".
+    """An index of vectors of `bits` bits, by Hamming distance: "BFlat", "BIVF<n>" or "BHNSW<M>", perhaps in an IDMap.
 
     Vectors are uint8 arrays of shape (n, bits / 8), as `numpy.packbits` gives them. They pass through the host. Any
     thread may call, and each method is like its namesake in `Index`.
@@ -68,9 +68,7 @@ class BinaryIndex:
 
     @property
     def description(self) -> str:
-        if not _abi.is_a("IndexBinaryIVF", self._handle):
-            return "BFlat"
-        return f"BIVF{_abi.value(ctypes.c_size_t, 'faiss_IndexBinaryIVF_nlist', self._handle)}"
+        return _outline.binary_description(_outline.read_binary(self._handle))
 
     @property
     def device(self) -> int | Literal["cpu"]:
@@ -98,7 +96,7 @@ class BinaryIndex:
         _abi.call("faiss_IndexBinary_train", self._handle, len(rows), rows)
 
     def add(self, vectors: Array, ids: Array | None = None) -> None:
-        """Appends vectors. Only an IVF index takes `ids`."""
+        """Appends vectors. An IDMap needs `ids`, and an IVF index takes them."""
         rows = self._rows(vectors, "vectors")
         if ids is None:
             _abi.call("faiss_IndexBinary_add", self._handle, len(rows), rows)
@@ -149,6 +147,13 @@ class BinaryIndex:
 
     def set_nprobe(self, nprobe: int) -> None:
         _abi.run("faiss_IndexBinaryIVF_set_nprobe", self._handle, _checks.integer(nprobe, "nprobe", 1))
+
+    def set_ef_search(self, ef_search: int) -> None:
+        self._set("efSearch", _checks.integer(ef_search, "ef_search", 1, INT32_MAX))
+
+    def _set(self, name: str, value: int) -> None:
+        space = _abi.make("faiss_ParameterSpace_new", "faiss_ParameterSpace_free")
+        _abi.call("faiss_ParameterSpace_set_index_parameters_binary", space, self._handle, f"{name}={value}".encode())
 
     def copy(self, *, device: Device | None = None, resources: Resources | None = None) -> Self:
         where = self.device if device is None else device

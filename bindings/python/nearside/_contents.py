@@ -134,3 +134,12 @@ def copy_lists(target: _native.Handle, source: _native.Handle) -> bool:
             raise
         return False
     return True
+
+
+def copy_graph(target: _native.Handle, source: _native.Handle) -> bool:
+    """Merges two like HNSW indexes with their links. Returns False if the vectors must be added instead."""
+    try:
+        _abi.call("nearside_index_merge", target, source)
+    except (InvalidArgumentError, UnsupportedError):
+        return False
+    return True

@@ -41,6 +41,7 @@ class Tuning:
     """The settings that `Index.tune` found, each None if the index lacks it, and what a search took with them."""
 
     nprobe: int | None
+    ef_search: int | None
     k_factor: int | None
     recall: float
     seconds: float
@@ -277,7 +278,7 @@ class Index:
         if other is self:
             raise InvalidArgumentError("other is this index")
         with self._changing():
-            if _contents.copy_lists(target, source):
+            if _contents.copy_lists(target, source) or _contents.copy_graph(target, source):
                 return
         with other._gate.closed():
             rows, labels = _contents.rows_to_merge(target, source)
@@ -471,19 +472,25 @@ class Index:
         timeout: float | None = None,
         stream: Stream | None = None,
     ) -> Tuning:
-        """Sets the quickest `nprobe` and `k_factor` that reach `recall`. If none do, it only reports the nearest.
+        """Sets the quickest `nprobe`, `ef_search` and `k_factor` that reach `recall`, or only reports the nearest.
 
-        `exact` is a Flat index of the same vectors and ids. IVF-Flat and RFlat indexes need none.
+        `exact` is a Flat index of the same vectors and ids. IVF-Flat, HNSW and RFlat indexes need none.
         """
         truth = None if exact is None else _checks.instance(exact, Index, "exact")._handle
         goal = _checks.integer(k, "k", 1, MOST_K), _checks.real(recall, "recall")
         given, options = self._vectors(queries, "queries"), _options.reporting(progress, timeout, self._reporting)
         with given.work(stream) as work:
             address = given.place(work, options)
-            nprobe, k_factor, reached, seconds = _native.index_tune(
+            nprobe, width, factor, reached, seconds = _native.index_tune(
                 self._handle, given.count, address, *goal, truth, options
             )
-        return Tuning(nprobe=nprobe or None, k_factor=int(k_factor) or None, recall=reached, seconds=seconds)
+        return Tuning(
+            nprobe=nprobe or None,
+            ef_search=width or None,
+            k_factor=int(factor) or None,
+            recall=reached,
+            seconds=seconds,
+        )
 
     def copy(self, *, device: Device | None = None, resources: Resources | None = None) -> Self:
         """An independent copy, by default on the same device and with the same resources."""

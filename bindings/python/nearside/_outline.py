@@ -22,8 +22,9 @@ Parser: TypeAlias = Generator[int, bytes, T]
 
 FLAT_TAGS = ("IxF2", "IxFI", "IxFl")
 ID_MAP_TAGS = ("IxMp", "IxM2")
+GRAPH_TAGS = ("IHNf", "IHNs", "IHNp")
 IVF_TAGS = ("IwFl", "IwSq", "IwPQ")
-_SCALAR_NAMES = {0: "SQ8", 1: "SQ4", 4: "SQfp16", 5: "SQ8_direct", 6: "SQ6", 7: "SQbf16", 8: "SQ8_direct_signed"} | {
+SCALAR_NAMES = {0: "SQ8", 1: "SQ4", 4: "SQfp16", 5: "SQ8_direct", 6: "SQ6", 7: "SQbf16", 8: "SQ8_direct_signed"} | {
     10 + i: f"SQtqmse{bits}" for i, bits in enumerate((1, 2, 3, 4, 8))
 }
 
@@ -138,10 +139,9 @@ class _Reader:
         yield from self.fields(record, d="i", ntotal="q", _="16s", is_trained="?", metric_type="i")
         if record["metric_type"] > 1:
             yield from self.fields(record, metric_arg="f")
-        if record.tag == "IHNf":
+        if record.tag in GRAPH_TAGS:
             yield from self.graph(record)
-            if whole:
-                yield from self.index(whole)
+            record.values["storage"] = yield from self.index(whole)
         elif record.tag in FLAT_TAGS:
             yield from self.skip_arrays(*[4] * whole)
         elif record.tag in ("IxSQ", "IxPq"):
@@ -168,7 +168,7 @@ class _Done(Exception):
     """Stops the write, with the parser's result."""
 
 
-def _parse(index: _native.Handle, rule: Callable[[_Reader], Parser[Record]]) -> Record:
+def _parse(index: _native.Handle, rule: Callable[[_Reader], Parser[Record]], binary: bool = False) -> Record:
     parser = rule(_Reader())
     wanted, got = next(parser), bytearray()
     left = abs(wanted)
@@ -190,7 +190,7 @@ def _parse(index: _native.Handle, rule: Callable[[_Reader], Parser[Record]]) -> 
                 got.clear()
 
     try:
-        _serial.write(index, feed)
+        _serial.write(index, feed, binary=binary)
     except _Done as done:
         record: Record = done.args[0]
         return record
@@ -215,6 +215,34 @@ def tag_of(index: _native.Handle) -> str:
 
 def read(index: _native.Handle) -> Record:
     return _parse(_first_member(index), _Reader.index)
+
+
+def _read_bits(reader: _Reader) -> Parser[Record]:
+    record = yield from reader.tag()
+    yield from reader.fields(record, d="i", code_size="i", ntotal="q", is_trained="?", metric_type="i")
+    if record.tag == "IBwF":
+        yield from reader.fields(record, nlist="q")
+    elif record.tag == "IBHf":
+        yield from reader.graph(record)
+    elif record.tag != "IBxF":
+        record.inner = yield from _read_bits(reader)
+    return record
+
+
+def tag_of_binary(index: _native.Handle) -> str:
+    return _parse(index, _Reader.tag, binary=True).tag
+
+
+def read_binary(index: _native.Handle) -> Record:
+    return _parse(index, _read_bits, binary=True)
+
+
+def binary_description(outline: Record) -> str:
+    if outline.inner is not None:
+        return f"IDMap{'2' * (outline.tag == 'IBM2')},{binary_description(outline.inner)}"
+    if outline.tag == "IBHf":
+        return f"BHNSW{_degree(outline)}"
+    return f"BIVF{outline['nlist']}" if outline.tag == "IBwF" else "BFlat"
 
 
 def _transform_name(transform: Record, code: Record) -> str | None:
@@ -243,21 +271,23 @@ def _degree(graph: Record) -> int:
 def _code_name(code: Record) -> str | None:
     if code.tag in (*FLAT_TAGS, "IwFl"):
         return "Flat"
-    if code.tag == "IHNf":
-        return f"HNSW{_degree(code)}"
+    if code.tag in GRAPH_TAGS:
+        stored = _code_name(code["storage"])
+        return stored and f"HNSW{_degree(code)}" + (f",{stored}" if stored != "Flat" else "")
     if code.tag == "IxHe":
         return f"LSH{code['nbits']}{'r' * code['rotate_data']}{'t' * code['train_thresholds']}"
     if "M" in code.values:
         return f"PQ{code['M']}" + (f"x{code['nbits']}" if code["nbits"] != 8 else "")
-    return _SCALAR_NAMES.get(code.values.get("qtype", -1))
+    return SCALAR_NAMES.get(code.values.get("qtype", -1))
 
 
 def description(outline: Record) -> str:
     """The factory string of an index like this one."""
     layers = outline.layers()
     code = layers[-1]
+    stored = code.values.get("storage", code)
     parts: list[str | None] = ["IDMap2" if it.tag == "IxM2" else "IDMap" for it in layers if it.tag in ID_MAP_TAGS]
-    parts += [_transform_name(transform, code) for layer in layers for transform in layer.transforms]
+    parts += [_transform_name(transform, stored) for layer in layers for transform in layer.transforms]
     if code.inner is not None:
         parts.append(f"IVF{code['nlist']}" + (f"_HNSW{_degree(code.inner)}" if code.inner.tag == "IHNf" else ""))
     parts += [_code_name(code), *("RFlat" for layer in layers if layer.tag == "IxRF")]

@@ -90,6 +90,7 @@ def test_ids_can_be_listed_beside_changes(description, rows):
     [
         "Flat",
         "IDMap2,L2norm,HNSW12",
+        "OPQ2,HNSW6,PQ2x4",
         "OPQ2_8,IVF4_HNSW5,PQ2x4,RFlat",
         "IDMap,PCAWR8,SQfp16",
         "Pad20,LSH8rt",
@@ -188,6 +189,11 @@ def test_errors_name_the_python_argument(rows):
     ]:
         with pytest.raises(nearside.Error, match=text):
             call()
+
+
+@pytest.mark.parametrize("description", ["BHNSW5", "IDMap,BFlat", "IDMap2,BIVF3"])
+def test_a_binary_index_tells_its_description(description):
+    assert nearside.BinaryIndex(16, description).description == description
 
 
 @pytest.mark.parametrize("description", ["BFlat", "BIVF4"])

@@ -93,7 +93,16 @@ def test_settings_reach_through_wrappers(again, description, rows):
     assert (lists.nprobe, lists.max_codes, lists.nlist, lists.ntotal) == (3, 50, 8, 600)
 
 
-@pytest.mark.parametrize("description", ["HNSW8", "HNSW8,RFlat"])
+def test_graphs_over_codes_and_bits_have_their_classes():
+    bits = faiss.IndexBinaryHNSW(16, 4)
+    bits.hnsw.efSearch = 9
+    assert faiss.clone_binary_index(bits).hnsw.efSearch == 9
+    assert type(faiss.index_binary_factory(16, "IDMap,BHNSW4")) is faiss.IndexBinaryIDMap
+    for index in faiss.IndexHNSWSQ(16, faiss.ScalarQuantizer.QT_4bit, 4), faiss.IndexHNSWPQ(16, 2, 4):
+        assert type(faiss.clone_index(index)) is type(index) and not index.is_trained
+
+
+@pytest.mark.parametrize("description", ["HNSW8", "HNSW8,RFlat", "HNSW8,SQ8"])
 def test_graph_settings_are_read_back(description):
     index = faiss.clone_index(faiss.index_factory(16, description))
     graph = getattr(index, "base_index", index).hnsw

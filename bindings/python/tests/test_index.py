@@ -126,6 +126,24 @@ def test_ht_filters_codes_until_it_is_zero(description, rows, device):
     np.testing.assert_array_equal(index.search(rows[:20], 5)[1], found)
 
 
+def test_a_graph_is_tuned_and_merged(rows, device):
+    index = built("IDMap,HNSW4", rows[:300], device, np.arange(300))
+    index.merge(built("IDMap,HNSW4", rows[300:], "cpu", np.arange(300, 600)))
+    tuning = index.tune(rows[:30] + 9, 5, 1.0)
+    assert (tuning.recall, tuning.nprobe) == (1.0, None) and tuning.ef_search > 5
+    assert_nearest(index.search(rows[:30] + 9, 5), rows[:30] + 9, rows)
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine"])
+def test_the_knn_graph_is_a_search_without_each_row_itself(metric, device):
+    vectors = np.random.default_rng(0).standard_normal((200, 9), np.float32)
+    index, stages = Index(9, metric=metric, device=device), set()
+    index.add(vectors)
+    found = nearside.knn_graph(vectors, 3, metric=metric, device=device, progress=lambda stage, *_: stages.add(stage))
+    np.testing.assert_array_equal(found, np.array(index.search(vectors, 4))[:, :, 1:])
+    assert stages == {"neighbours"}
+
+
 def test_tuning_reaches_its_goal(flat, rows, device):
     index, stages = built("IVF8,Flat", rows, device), set()
     tuning = index.tune(rows[:30] + 9, 5, 1.0, exact=flat, progress=lambda stage, *_: stages.add(stage))

@@ -13,6 +13,8 @@ use crate::{ffi, Index, Options, Vectors};
 pub struct Tuning {
     /// `None` for an index with no lists to choose from.
     pub nprobe: Option<usize>,
+    /// `None` for one that is not a graph.
+    pub ef_search: Option<usize>,
     /// `None` for one that does not re-rank.
     pub rerank_factor: Option<f64>,
     /// With these settings. It is below the goal if no settings reach that.
@@ -37,11 +39,12 @@ impl Index {
         })
     }
 
-    /// Finds the quickest `nprobe` and re-rank factor with which `queries` find at least the share `recall` of their
-    /// true `k` best, and makes them the index's settings. If none do, it reports the nearest and changes nothing.
+    /// Finds the quickest `nprobe` or `ef_search`, and re-rank factor, with which `queries` find at least the share
+    /// `recall` of their true `k` best, and makes them the index's settings. If none do, it reports the nearest and
+    /// changes nothing.
     ///
-    /// The true neighbours come from `exact`, a Flat index of the same vectors and ids. IVF-Flat and RFlat indexes
-    /// need none.
+    /// The true neighbours come from `exact`, a Flat index of the same vectors and ids. IVF-Flat, HNSW and RFlat
+    /// indexes need none.
     pub fn tune<'a>(
         &self,
         queries: impl Into<Vectors<'a>>,
@@ -60,6 +63,7 @@ impl Index {
         })?;
         Ok(Tuning {
             nprobe: Some(found.nprobe).filter(|&lists| lists > 0),
+            ef_search: Some(found.ef_search).filter(|&width| width > 0),
             rerank_factor: Some(found.rerank_factor).filter(|&factor| factor > 0.0),
             recall: found.recall,
             time: Duration::from_nanos((found.seconds * 1e9) as u64),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from . import _functions
 from ._arrays import copy_array_to_vector, rev_swig_ptr, swig_ptr, vector_to_array
-from ._binary import IndexBinary, IndexBinaryFlat, IndexBinaryIVF
+from ._binary import IndexBinary, IndexBinaryFlat, IndexBinaryHNSW, IndexBinaryIDMap, IndexBinaryIVF
 from ._clustering import Clustering, ClusteringIterationStats, ClusteringParameters, Kmeans
 from ._constants import (
     INDICES_32_BIT,
@@ -37,6 +37,8 @@ from ._flat import (
     IndexFlatL2,
     IndexHNSW,
     IndexHNSWFlat,
+    IndexHNSWPQ,
+    IndexHNSWSQ,
     IndexLSH,
     IndexPQ,
     IndexScalarQuantizer,
@@ -248,6 +250,8 @@ __all__ = [
     "Index",
     "IndexBinary",
     "IndexBinaryFlat",
+    "IndexBinaryHNSW",
+    "IndexBinaryIDMap",
     "IndexBinaryIVF",
     "IndexFlat",
     "IndexFlatCodes",
@@ -255,6 +259,8 @@ __all__ = [
     "IndexFlatL2",
     "IndexHNSW",
     "IndexHNSWFlat",
+    "IndexHNSWPQ",
+    "IndexHNSWSQ",
     "IndexIDMap",
     "IndexIDMap2",
     "IndexIVF",

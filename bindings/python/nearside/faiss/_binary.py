@@ -7,15 +7,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _abi, _checks, _native, _serial
+from .. import _abi, _checks, _native, _outline, _serial
 from .._binary import FREE, BinaryIndex
 from .._checks import INT64_MIN
 from .._errors import InvalidArgumentError
 from .._memory import CPU
 from .._operands import Array
+from .._outline import Record
 from .._resources import Resources
 from . import _arrays, _selectors
 from ._arrays import Result, Vector
+from ._flat import HNSW
 from ._object import Fixed, Native, Object, lacking, positive
 from ._selectors import IDSelector, SearchParameters
 
@@ -31,7 +33,9 @@ def from_factory(d: int, description: str) -> _native.Handle:
 
 
 def wrap(handle: _native.Handle) -> Any:
-    kind = IndexBinaryIVF if _abi.is_a("IndexBinaryIVF", handle) else IndexBinaryFlat
+    kind: type[IndexBinary] = IndexBinaryIVF if _abi.is_a("IndexBinaryIVF", handle) else IndexBinaryFlat
+    if not _abi.is_a(kind.__name__, handle):
+        kind = IndexBinaryHNSW if _outline.tag_of_binary(handle) == "IBHf" else IndexBinaryIDMap
     return kind.__new__(kind)._own(handle)
 
 
@@ -90,7 +94,7 @@ class IndexBinary(Object):
         self._report("adding", len(rows))
 
     def search(self, x: Array, k: int, *, params: SearchParameters | None = None) -> tuple[Result, Result]:
-        kinds = {"IVF"} if isinstance(self, IndexBinaryIVF) else set()
+        kinds = {kind for kind in ("IVF", "HNSW") if type(self).__name__.endswith(kind)}
         options, _kept = _selectors.options_of(params, lambda: kinds, self._ids)
         found = self._core._search(_arrays.codes(x, self.code_size), k, None if params is None else options.parameters)
         return _arrays.like(x, found[0]), _arrays.like(x, found[1])
@@ -132,6 +136,37 @@ class IndexBinaryFlat(IndexBinary):
     @property
     def xb(self) -> Vector:
         return Vector("xb", lambda: self.reconstruct_n().ravel())
+
+
+class IndexBinaryHNSW(IndexBinary):
+    _settings: dict[str, int]
+
+    def __init__(self, d: int, M: int = 32) -> None:
+        self._own(from_factory(d, f"BHNSW{positive(M, 'M')}"))
+
+    def _own(self, handle: _native.Handle) -> Self:
+        self._settings = {}
+        return super()._own(handle)
+
+    def _outline(self) -> Record:
+        return _outline.read_binary(self._handle)
+
+    def _set(self, name: str, value: int) -> None:
+        self._core._set(name, value)
+
+    @property
+    def hnsw(self) -> HNSW:
+        return HNSW(self)
+
+
+class IndexBinaryIDMap(IndexBinary):
+    """It comes from a file, or from the factory with "IDMap," or "IDMap2," before the description."""
+
+    def __init__(self, index: IndexBinary) -> None:
+        lacking('a constructor for IndexBinaryIDMap; give index_binary_factory a description such as "IDMap,BFlat"')
+
+    def _ids(self) -> NDArray[np.int64]:
+        lacking("selectors written in Python for a binary IDMap")
 
 
 class IndexBinaryIVF(IndexBinary):

@@ -1,17 +1,19 @@
 """The indexes with no lists and no index inside."""
 
 import ctypes
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import _abi, _checks, _serial
 from .._checks import INT32_MAX
+from .._outline import SCALAR_NAMES, Record
 from . import _arrays
 from ._arrays import Pointer, Vector
 from ._constants import METRIC_L2
 from ._index import FREE, Index, from_factory, metric_of
-from ._object import Fixed, Native, Object, positive
+from ._object import Fixed, Native, Object, lacking, positive
 from ._quantizers import ProductQuantizer, ScalarQuantizer, new_scalar_index, product_name
 
 
@@ -103,14 +105,23 @@ class IndexLSH(IndexFlatCodes):
         self._use(_abi.make("faiss_IndexLSH_new_with_options", FREE, *shape))
 
 
+class _Graph(Protocol):
+    _settings: dict[str, int]
+
+    def _outline(self) -> Record: ...
+    def _set(self, name: str, value: int) -> None: ...
+
+
 class HNSW(Object):
     """The graph of an HNSW index."""
 
     check_relative_distance = Fixed(True)
     search_bounded_queue = Fixed(True)
 
-    def __init__(self, index: "IndexHNSW") -> None:
-        self._index = _checks.instance(index, IndexHNSW, "index")
+    def __init__(self, index: _Graph) -> None:
+        if not hasattr(type(index), "hnsw"):
+            raise TypeError(f"index must be an HNSW index, not {type(index).__name__}")
+        self._index = index
 
     def _setting(self, name: str) -> int:
         settings = self._index._settings
@@ -162,3 +173,15 @@ class IndexHNSW(Index):
 class IndexHNSWFlat(IndexHNSW):
     def __init__(self, d: int, M: int, metric: int = METRIC_L2) -> None:
         self._use(from_factory(d, f"HNSW{positive(M, 'M')}", metric))
+
+
+class IndexHNSWSQ(IndexHNSW):
+    def __init__(self, d: int, qtype: int, M: int, metric: int = METRIC_L2) -> None:
+        if _checks.integer(qtype, "qtype", 0, 255) not in SCALAR_NAMES:
+            lacking(f"an HNSW index with the scalar type {qtype}")
+        self._use(from_factory(d, f"HNSW{positive(M, 'M')},{SCALAR_NAMES[qtype]}", metric))
+
+
+class IndexHNSWPQ(IndexHNSW):
+    def __init__(self, d: int, pq_m: int, M: int, pq_nbits: int = 8, metric: int = METRIC_L2) -> None:
+        self._use(from_factory(d, f"HNSW{positive(M, 'M')},{product_name(pq_m, pq_nbits)}", metric))

@@ -13,6 +13,8 @@ _CLASSES = {
     "IwSq": "IndexIVFScalarQuantizer",
     "IwPQ": "IndexIVFPQ",
     "IHNf": "IndexHNSWFlat",
+    "IHNs": "IndexHNSWSQ",
+    "IHNp": "IndexHNSWPQ",
     "IxSQ": "IndexScalarQuantizer",
     "IxPq": "IndexPQ",
     "IxHe": "IndexLSH",

@@ -92,6 +92,7 @@ structs! {
         rerank_factor: f64,
         recall: f64,
         seconds: f64,
+        ef_search: usize,
     }
     nearside_device_facts {
         size: usize,

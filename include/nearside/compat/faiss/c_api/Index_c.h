@@ -105,7 +105,7 @@ FAISS_C_API int faiss_Index_reset(FaissIndex* index);
 /**
  * Removes the vectors whose ids `sel` selects, and stores how many in `n_removed` unless that is NULL. The rest keep
  * their order. An IDMap or an IVF index keeps their ids; the others number them from 0 again. The memory stays for
- * later adds. A list or a short range of ids takes time by its length, except in HNSW.
+ * later adds. A list or a short range of ids takes time by its length.
  */
 FAISS_C_API int faiss_Index_remove_ids(FaissIndex* index, const FaissIDSelector* sel, size_t* n_removed);
 

@@ -18,7 +18,7 @@ extern "C" {
  *   PQ<m>[x<b>][np]       m subspaces, where m divides d, of b bits each: 1 to 8, by default 8
  *   IVF<n>[k|M],C         n lists (k is 1,024, M is 1,048,576) of the code C, which is one of the above
  *   IVF<n>_HNSW[<M>],C    the same; the quantizer is a graph, but the lists are still picked exactly
- *   HNSW[<M>][,Flat]      a graph with M links a node, by default 32, on the CPU
+ *   HNSW[<M>][,C]         a graph with M links a node, by default 32, over float32 vectors or a code
  *   LSH[<b>][r][t]        b sign bits, by default d, on the CPU; r projects at random, t trains thresholds
  *   T,X                   X on vectors and queries that went through the transform T:
  *     L2norm                to unit length (also L2Norm); with METRIC_INNER_PRODUCT this is cosine similarity
@@ -41,7 +41,8 @@ extern "C" {
  */
 FAISS_C_API int faiss_index_factory(FaissIndex** p_index, int d, const char* description, FaissMetricType metric);
 
-/** The same for vectors of `d` bits, a multiple of 8: "BFlat" or "BIVF<n>". */
+/** The same for vectors of `d` bits, a multiple of 8: "BFlat", "BIVF<n>" or "BHNSW[<M>]", each also after "IDMap," or
+ * "IDMap2,". */
 FAISS_C_API int faiss_index_binary_factory(FaissIndexBinary** p_index, int d, const char* description);
 
 #ifdef __cplusplus

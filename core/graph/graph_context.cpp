@@ -1,0 +1,82 @@
+#include "core/graph/graph_context.hpp"
+
+#include <numeric>
+
+#include "core/base/parallel.hpp"
+
+namespace nearside {
+
+void for_each_node(int64_t count, const std::function<void(int64_t)>& task) {
+  constexpr int64_t kRun = 128;
+  parallel_for(ceil_div(count, kRun), [&](int64_t run) {
+    for (int64_t i = run * kRun; i < std::min(count, (run + 1) * kRun); ++i) task(i);
+  });
+}
+
+std::vector<int64_t> GraphContext::find(Graph& graph, std::span<const int32_t> nodes, int level, int k) const {
+  std::vector<int64_t> found(nodes.size() * k, -1);
+  if (level > graph.top_level()) return found;
+  graph.reserve(backend.shared_from_this(), 0, /*ahead=*/true);
+  std::vector<float> queries;
+  for_each_chunk(std::ssize(nodes), sizeof(float) * dim(), [&](int64_t first, int64_t count) {
+    queries.resize(count * dim());
+    operations().gather(vectors, nodes.subspan(first, count), queries.data());
+    Search search{
+        .queries = Rows::dense(queries.data(), count, dim()), .k = k, .labels = &found[first * k], .options = options};
+    search.note_host_arrays();
+    operations().walk(graph, vectors, {.level = level, .width = static_cast<uint32_t>(k), .takes_copies = false},
+                      search);
+  });
+  return found;
+}
+
+std::vector<int32_t> GraphContext::choose(std::span<const int32_t> nodes, int slots,
+                                          const std::function<std::vector<int32_t>(int64_t)>& candidates_of) const {
+  const auto most = static_cast<size_t>(limits().max_candidates);
+  std::vector<int32_t> links(nodes.size() * slots, kNoNode);
+  for_each_chunk(std::ssize(nodes), 4 * sizeof(int64_t) * slots, [&](int64_t first, int64_t count) {
+    std::vector<std::vector<int32_t>> lists(count);
+    for_each_node(count, [&](int64_t i) {
+      std::vector<int32_t>& list = lists[i] = candidates_of(first + i);
+      list.resize(std::min(list.size(), most));
+      std::ranges::sort(list);
+      list.erase(std::unique(list.begin(), list.end()), list.end());
+    });
+    const size_t longest = std::ranges::max_element(lists, {}, &std::vector<int32_t>::size)->size();
+    if (longest == 0) return;
+    std::vector<int64_t> candidates(count * longest, -1);
+    for_each_node(count, [&](int64_t i) { std::ranges::copy(lists[i], &candidates[i * longest]); });
+    operations().choose_links(
+        vectors,
+        {nodes.subspan(first, count), candidates.data(), static_cast<int>(longest), &links[first * slots], slots},
+        options);
+  });
+  return links;
+}
+
+/// Each thread has a hash table for its own share of the fingerprints.
+std::vector<int32_t> GraphContext::first_copies(std::span<const int32_t> nodes) const {
+  constexpr int64_t kNodesPerThread = 65'536;
+  const std::vector<uint64_t> prints = operations().fingerprints(vectors, nodes);
+  const int64_t shares = std::clamp<int64_t>(std::ssize(nodes) / kNodesPerThread, 1, parallel_width());
+  std::vector<int32_t> first(nodes.size());
+  std::iota(first.begin(), first.end(), 0);
+  parallel_for(shares, [&](int64_t share) {
+    options.check_deadline();
+    const auto is_own = [&](uint64_t print) { return std::cmp_equal((print >> 32) * shares >> 32, share); };
+    std::vector<int32_t> table(std::bit_ceil<size_t>(2 * std::ranges::count_if(prints, is_own) + 1), kNoNode);
+    for (int32_t i = 0; i < std::ssize(prints); ++i) {
+      if (!is_own(prints[i])) continue;
+      size_t at = prints[i] & (table.size() - 1);
+      while (table[at] != kNoNode && prints[table[at]] != prints[i]) at = (at + 1) & (table.size() - 1);
+      if (table[at] == kNoNode) {
+        table[at] = i;
+      } else {
+        first[i] = table[at];
+      }
+    }
+  });
+  return first;
+}
+
+}  // namespace nearside

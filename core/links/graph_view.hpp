@@ -1,0 +1,84 @@
+// A graph and the vectors of its nodes, as a device sees them. Kernels include this file too.
+#pragma once
+
+#include "core/backend/quantizer_view.hpp"
+#include "core/backend/tiles.hpp"
+#include "core/base/ranking.hpp"
+
+namespace nearside {
+
+inline constexpr int32_t kNoNode = -1;
+
+/// The tables of a Graph as flat arrays.
+struct GraphView {
+  const int32_t* base = nullptr;         ///< The slots of each node on level 0.
+  const int32_t* upper = nullptr;        ///< Rows of slots. Those of one node follow each other, from level 1 up.
+  const int32_t* first_upper = nullptr;  ///< Each node's row for level 1.
+  const uint32_t* dead = nullptr;        ///< A bit for each node; null if all are live.
+  int base_width = 0;
+  int upper_width = 0;
+  int32_t entry = kNoNode;
+  int top_level = -1;
+
+  NEARSIDE_ANYWHERE int width(int level) const { return level == 0 ? base_width : upper_width; }
+  NEARSIDE_ANYWHERE const int32_t* slots(int32_t node, int level) const {
+    if (level == 0) return base + static_cast<size_t>(node) * base_width;
+    return upper + static_cast<size_t>(first_upper[node] + level - 1) * upper_width;
+  }
+  NEARSIDE_ANYWHERE bool is_live(int32_t node) const {
+    return dead == nullptr || (dead[node / 32] >> node % 32 & 1) == 0;
+  }
+};
+
+/// A code of `stride` bytes for each node.
+struct CodeRows {
+  uint8_t* data = nullptr;
+  uint32_t stride = 0;
+  const uint32_t* offsets = nullptr;  ///< For each node, its row minus the node; null if all are 0.
+
+  NEARSIDE_ANYWHERE uint8_t* row(int32_t node) const {
+    const auto number = static_cast<uint32_t>(node);
+    return data + static_cast<size_t>(offsets != nullptr ? number + offsets[number] : number) * stride;
+  }
+};
+
+/// The vectors of a graph's nodes. A node's number is the order key of its row.
+struct NodeVectors {
+  StoreView store;     ///< Readable by key. If `coded`, only its geometry, metric and keys are set.
+  bool coded = false;  ///< Whether `codes` are the vectors, and not the back end's int8 copy of `store`.
+  CodeRows codes = {};
+  QuantizerView quantizer = {};   ///< If `coded`.
+  const float* centre = nullptr;  ///< Of the int8 copy.
+
+  NEARSIDE_ANYWHERE float* row(int32_t node) const { return store.row(store.slot(static_cast<uint32_t>(node))); }
+};
+
+/// One search of a graph: a narrow beam descends from the entry node to `level`, where it widens.
+///
+/// Equal rows follow each other on the graph's ring. They would fill the beam and stop the walk, so it passes over a
+/// node's successor on the ring if the two have one cost. It takes those in at the end, if they could be results.
+struct Walk {
+  int level = 0;
+  uint32_t width = 1;        ///< Of the beam: efSearch. Nodes that a mask leaves out count too.
+  uint32_t needed = 0;       ///< A query that finds fewer nodes gets no results at all.
+  bool takes_copies = true;  ///< False to leave equal rows out for good.
+
+  /// The beam above `level`.
+  NEARSIDE_ANYWHERE uint32_t descent_width() const { return width < 32 ? 2 : width < 256 ? width / 16 : 16; }
+};
+
+/// Whether a link that has been chosen makes a further candidate needless, since it is nearer to that than the node is.
+/// The margin keeps rounding from deciding between equal rows.
+NEARSIDE_ANYWHERE inline bool occludes(float cost_from_link, float cost_from_node) {
+  return cost_from_link < cost_from_node - 0x1p-16F * (cost_from_node < 0 ? -cost_from_node : cost_from_node);
+}
+
+/// A row's fingerprint is the sum of these over its dimensions. Equal rows have equal ones.
+NEARSIDE_ANYWHERE inline uint64_t fingerprint_term(float value, int dimension) {
+  uint64_t mixed = (uint64_t{bits_of(value + 0.0F)} << 32 | static_cast<uint32_t>(dimension)) * 0x9E3779B97F4A7C15U;
+  mixed = (mixed ^ mixed >> 30) * 0xBF58476D1CE4E5B9U;
+  mixed = (mixed ^ mixed >> 27) * 0x94D049BB133111EBU;
+  return mixed ^ mixed >> 31;
+}
+
+}  // namespace nearside
