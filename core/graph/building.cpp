@@ -16,8 +16,7 @@ class LevelLinks {
         slots_(slots),
         links_(context.backend.make_buffer(sizeof(int32_t) * nodes.size() * slots, Purpose::scratch)) {}
 
-  void choose_among_neighbours() {
-    const int wanted = std::max(2 * slots_ + 2, context_.ef_construction);
+  void choose_among_neighbours(int wanted) {
     const int k =
         static_cast<int>(std::min<int64_t>(std::min(wanted, context_.limits().max_candidates), std::ssize(nodes_)));
     for_each_neighbours(context_, nodes_, k, /*exact=*/false, [&](const NeighbourChunk& chunk) {
@@ -87,7 +86,7 @@ std::vector<std::vector<int32_t>> build_levels(Graph& graph, std::span<const int
     graph.entry = nodes.front();
     if (level >= lowest && nodes.size() > 1) {
       LevelLinks links(context, nodes, graph.max_links(level));
-      links.choose_among_neighbours();
+      links.choose_among_neighbours(std::max(2 * graph.width(0), context.ef_construction));
       links.add_reverse_links();
       links.store(graph, level);
     }

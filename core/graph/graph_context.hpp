@@ -15,8 +15,8 @@ struct GraphContext {
   GraphLimits limits() const { return operations().limits(); }
   int dim() const { return vectors.store.geometry.dim; }
 
-  /// The `k` best nodes that a walk on `level` finds for each of `nodes`, padded with -1.
-  std::vector<int64_t> find(Graph& graph, std::span<const int32_t> nodes, int level, int k) const;
+  /// The `k` best nodes that a walk on `level` finds for each of `nodes`, padded with -1. See Walk for `descent`.
+  std::vector<int64_t> find(Graph& graph, std::span<const int32_t> nodes, int level, int k, uint32_t descent = 0) const;
   /// The links that each of `nodes` picks among its candidates, padded with kNoNode to `slots`. Those may repeat.
   std::vector<int32_t> choose(std::span<const int32_t> nodes, int slots,
                               const std::function<std::vector<int32_t>(int64_t)>& candidates_of) const;

@@ -36,6 +36,7 @@ class GraphSearch {
 
   Plan plan(const RowMask& mask) const {
     constexpr int64_t kSpareNodes = 16;  // So that chance seldom leaves a beam with fewer than k of the mask's.
+    constexpr int64_t kCodesPerBeam = 4;  // As GraphLimits::rows_per_beam, for a scan that must first decode its rows.
     const GraphLimits limits = backend_.graphs().limits();
     const int64_t size = graph_.size();
     const int64_t selected = is_set(mask) ? std::min<int64_t>(mask.selected.value_or(size), size) : size;
@@ -45,7 +46,7 @@ class GraphSearch {
       // In steps of an eighth, so that the queries of like masks can go together.
       const int64_t wanted = std::max(width_, 2 * k_ + kSpareNodes) * size / selected;
       width = round_up(wanted, std::bit_floor(static_cast<uint64_t>(wanted)) / 8);
-      if (selected <= width * limits.rows_per_beam) return std::nullopt;
+      if (selected <= width * (store_.tiles() != nullptr ? limits.rows_per_beam : kCodesPerBeam)) return std::nullopt;
     }
     if (width > limits.max_width) return std::nullopt;
     return std::pair(static_cast<uint32_t>(width), static_cast<uint32_t>(std::min(k_, selected)));

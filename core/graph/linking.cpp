@@ -73,13 +73,14 @@ class Linker {
       lists[full].swap(lists[i]);
       nodes[full++] = nodes[i];
     }
-    choose_again(std::span(nodes).first(full), level, [&](int64_t i) { return lists[i]; });
+    // It leaves some slots free, so that the next few offers need no choice.
+    choose_again(std::span(nodes).first(full), level, static_cast<int>(slots - slots / 8),
+                 [&](int64_t i) { return lists[i]; });
   }
 
   /// A link that stays keeps its slot, so that little of the device's copy changes.
-  void choose_again(std::span<const int32_t> nodes, int level,
+  void choose_again(std::span<const int32_t> nodes, int level, int slots,
                     const std::function<std::vector<int32_t>(int64_t)>& candidates_of) {
-    const int slots = graph_.max_links(level);
     const std::vector<int32_t> chosen = context_.choose(nodes, slots, candidates_of);
     std::vector<std::vector<int32_t>> lists(nodes.size());
     for_each_node(std::ssize(nodes), [&](int64_t i) {
@@ -285,8 +286,10 @@ void unlink_nodes(Graph& graph, const GraphContext& context, std::span<const int
   std::vector<int32_t> stranded;
   for (int level = 0; !lost.empty(); ++level) {
     const std::vector<int32_t> sources = graph.size() > 0 ? find_sources(graph, lost, level) : std::vector<int32_t>();
-    linker.choose_again(sources, level, [&](int64_t i) { return links_around(graph, sources[i], level, lost); });
-    const auto few = static_cast<size_t>(std::min(graph.max_links(level) / 4, graph.size() - 1));
+    const int slots = graph.max_links(level);
+    linker.choose_again(sources, level, slots - slots / 8,
+                        [&](int64_t i) { return links_around(graph, sources[i], level, lost); });
+    const auto few = static_cast<size_t>(std::min(slots / 4, graph.size() - 1));
     std::ranges::copy_if(sources, std::back_inserter(stranded),
                          [&](int32_t node) { return graph.links(node, level).size() < few; });
     for (const int32_t node : lost) graph.set_links(node, level, {});
@@ -299,6 +302,7 @@ void unlink_nodes(Graph& graph, const GraphContext& context, std::span<const int
 
 void link_unreached(Graph& graph, const GraphContext& context) {
   constexpr int kWidth = 16;
+  constexpr int64_t kDescents = 3;     // Of 1, 2 and 4 nodes, which end in different places. Faiss's is the first.
   constexpr int kEnds = 2;             // Of a walk that went astray, the nodes that are offered a link.
   constexpr int64_t kTolerance = 256;  // It stops once no more than one walk in this many goes astray.
   constexpr int64_t kMinSample = 1'024;
@@ -315,7 +319,12 @@ void link_unreached(Graph& graph, const GraphContext& context) {
       const int64_t place = (done + i) * step % size;
       nodes[i] = live.empty() ? static_cast<int32_t>(place) : live[place];
     }
-    const std::vector<int64_t> found = context.find(graph, nodes, 0, kWidth);
+    std::vector<int64_t> found;
+    for (int64_t part = 0; part < kDescents; ++part) {
+      const int64_t first = count * part / kDescents;
+      const auto some = std::span(nodes).subspan(first, count * (part + 1) / kDescents - first);
+      std::ranges::copy(context.find(graph, some, 0, kWidth, 1U << part), std::back_inserter(found));
+    }
     std::vector<Offer> offers;
     int64_t astray = 0;
     for (int64_t i = 0; i < count; ++i) {

@@ -18,7 +18,8 @@ std::shared_ptr<Backend> Hnsw::home_of(const Graph& graph, const std::shared_ptr
 Hnsw::Hnsw(const std::shared_ptr<Backend>& backend, const Quantizer& encoder, Metric metric, const Graph& graph)
     : StoreEngine(home_of(graph, backend), encoder.format.dim, metric),
       settings_(encoder),
-      graph_(graph.without_nodes()) {
+      shape_(std::make_shared<const Graph>(graph.without_nodes())),
+      graph_(*shape_) {
   require_screened(metric);
   require(dim() > 0, "d is 0");
   settings_.trained = std::vector<float>();
@@ -29,6 +30,10 @@ void Hnsw::start_store(const Quantizer& encoder) {
   vectors_.emplace(backend(), metric(), encoder);
   trained_ = true;
   if (reserved_ > 0) vectors_->reserve(reserved_);
+  if (graph_.end() == 0) return;
+  // The keys of rows that were removed before this training stay taken until they are compacted.
+  vectors_->append_codes(std::vector<uint8_t>(graph_.end() * code_bytes()));
+  vectors_->erase(run_of(0, graph_.end()));
 }
 
 template <typename Change>
@@ -38,7 +43,7 @@ void Hnsw::change_graph(const CallOptions& options, Change change) {
   change(GraphContext{*backend(), pinned.view, options.stops(), ef_construction()});
   if (backend()->device() == Backend::kCpu) return;
   graph_.reserve(backend(), reserved_, /*ahead=*/true);
-  graph_.pin(/*outlives_call=*/false);
+  if_memory_allows([&] { graph_.pin(/*outlives_call=*/false); });
 }
 
 void Hnsw::load(NodeStore vectors, Graph graph, bool base_only) {
@@ -56,8 +61,8 @@ void Hnsw::load(NodeStore vectors, Graph graph, bool base_only) {
 Footprint Hnsw::footprint(int64_t count) const {
   const Footprint stored = NodeStore::footprint(*backend(), metric(), settings_, count) +
                            RowIds::footprint(*backend(), count, /*stored=*/false, /*with_table=*/false);
-  const size_t on_device = backend()->device() != Backend::kCpu ? graph_.device_bytes(count) : 0;
-  return stored + Footprint{on_device, graph_.host_bytes(count)};
+  const size_t on_device = backend()->device() != Backend::kCpu ? shape_->device_bytes(count) : 0;
+  return stored + Footprint{on_device, shape_->host_bytes(count)};
 }
 
 bool Hnsw::set_parameter(std::string_view name, double value) const {
@@ -109,7 +114,11 @@ void Hnsw::trim() {
   if (!graph_.has_spare_room()) return;
   Graph tight = graph_;
   tight.release();
-  if (if_memory_allows([&] { tight.reserve(backend(), 0, /*ahead=*/false); })) graph_ = tight;
+  if (if_memory_allows([&] {
+        tight.reserve(backend(), 0, /*ahead=*/false);
+        tight.pin(/*outlives_call=*/false);
+      }))
+    graph_ = tight;
 }
 
 void Hnsw::clear() {
@@ -127,7 +136,6 @@ void Hnsw::train(const RowSource& source, const CallOptions& options) {
   Random random(kDefaultSeed);
   const Sample sample = Sample::draw(*backend(), source, encoder.max_rows(), random, options);
   encoder.train(*backend(), sample.dense(), random, options);
-  compact();
   start_store(encoder);
 }
 
@@ -135,7 +143,6 @@ bool Hnsw::copy_training(const Engine& model) {
   const auto* like = dynamic_cast<const Hnsw*>(&model);
   if (!is_coded() || like == nullptr || like->settings_.format != settings_.format || like->metric() != metric())
     return false;
-  compact();
   start_store(like->encoder());
   return true;
 }

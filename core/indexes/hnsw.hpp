@@ -71,6 +71,7 @@ class Hnsw final : public StoreEngine {
   void limit_charge(int64_t nodes) noexcept;
 
   Quantizer settings_;
+  std::shared_ptr<const Graph> shape_;  ///< With no nodes, for the members that hold no lock.
   Graph graph_;
   std::optional<NodeStore> vectors_;
   CopiedAtomic<bool> trained_ = false;

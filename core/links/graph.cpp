@@ -19,6 +19,10 @@ void check_layout(const FlatGraph& flat) {
     const int64_t width = int64_t{level_starts[level + 1]} - level_starts[level];
     require(width >= 1 && width <= int64_t{2} * Graph::kMaxDegree, "level ", level, " of the graph has ", width,
             " slots");
+    // All upper levels get as much room as the widest.
+    const int64_t first = level > 0 ? level_starts[2] - level_starts[1] : width;
+    require(width <= 4 * first && first <= 4 * width, "level ", level, " of the graph has ", width,
+            " slots, and level 1 has ", first);
   }
   require(heights.size() <= INT32_MAX && starts.size() == heights.size() + 1 && starts[0] == 0 &&
               starts.back() == links.size(),

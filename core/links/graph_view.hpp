@@ -62,9 +62,12 @@ struct Walk {
   uint32_t width = 1;        ///< Of the beam: efSearch. Nodes that a mask leaves out count too.
   uint32_t needed = 0;       ///< A query that finds fewer nodes gets no results at all.
   bool takes_copies = true;  ///< False to leave equal rows out for good.
+  uint32_t descent = 0;      ///< The width of the beam above `level`; 0 for one that suits `width`.
 
-  /// The beam above `level`.
-  NEARSIDE_ANYWHERE uint32_t descent_width() const { return width < 32 ? 2 : width < 256 ? width / 16 : 16; }
+  NEARSIDE_ANYWHERE uint32_t descent_width() const {
+    if (descent > 0) return descent;
+    return width < 32 ? 2 : width < 256 ? width / 16 : 16;
+  }
 };
 
 /// Whether a link that has been chosen makes a further candidate needless, since it is nearer to that than the node is.
