@@ -192,6 +192,7 @@ Graph build_graph(const Graph& shape, int32_t end, std::span<const int32_t> node
   std::ranges::sort(copies);
 
   Graph graph = shape.without_nodes();
+  graph.take_room_of(shape);
   graph.append(heights);
   const std::vector<std::vector<int32_t>> upper = build_levels(graph, distinct, 0, context);
   make_ring(graph, distinct, copies);

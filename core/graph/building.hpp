@@ -9,7 +9,7 @@ namespace nearside {
 /// A node reaches each next level with a chance of one in M.
 uint8_t draw_height(const Graph& graph, Random& random);
 
-/// A graph with the levels of `shape` and `end` nodes, of which the ascending `nodes` are live.
+/// A graph with the levels and the room of `shape`, and `end` nodes, of which the ascending `nodes` are live.
 ///
 /// On each level, a node chooses links among its nearest neighbours, and then gives about half of its slots to the
 /// nodes that chose it. A row that equals an earlier one is only put behind that on the ring.

@@ -126,6 +126,7 @@ Graph Graph::compacted() const {
       copy_slots(slots(nodes[i], level), kept.edit_slots(i, level), number);
   }
   kept.set_members(before);
+  kept.take_room_of(*this);
   return kept;
 }
 
@@ -307,6 +308,15 @@ void Graph::reserve(const std::shared_ptr<Backend>& backend, int64_t nodes, bool
                  ahead);
   first_upper_.reserve(backend, count, Purpose::rows, ahead);
   dead_.reserve(backend, ceil_div(count, 32), Purpose::rows, ahead);
+}
+
+void Graph::take_room_of(const Graph& other) {
+  const auto take = [&]<typename T>(Mirrored<T> Graph::*table) {
+    const CowArray<T> items = this->*table;
+    static_cast<CowArray<T>&>(this->*table = other.*table) = items;
+  };
+  for (const auto table : {&Graph::base_, &Graph::upper_, &Graph::first_upper_}) take(table);
+  take(&Graph::dead_);
 }
 
 void Graph::release() {

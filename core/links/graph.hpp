@@ -98,6 +98,8 @@ class Graph {
   size_t device_bytes(int64_t nodes) const;
   /// Gives the tables room on a GPU for `nodes` nodes and those that there are. It must come before pin().
   void reserve(const std::shared_ptr<Backend>& backend, int64_t nodes, bool ahead);
+  /// Takes over the room of the graph that this one is to replace.
+  void take_room_of(const Graph& other);
   bool has_spare_room() const { return base_.capacity() > base_.size() + 64; }
   /// Lets go of that room, in a copy that is to go to another back end or to take less.
   void release();
