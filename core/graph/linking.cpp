@@ -74,7 +74,7 @@ class Linker {
       nodes[full++] = nodes[i];
     }
     // It leaves some slots free, so that the next few offers need no choice.
-    choose_again(std::span(nodes).first(full), level, static_cast<int>(slots - slots / 8),
+    choose_again(std::span(nodes).first(full), level, static_cast<int>(slots - slots / 16),
                  [&](int64_t i) { return lists[i]; });
   }
 
@@ -122,7 +122,7 @@ class Linker {
       graph_.set_links(nodes[i], level, links);
       if (!graph_.is_live(nodes[i])) graph_.insert(nodes[i], twins[i] != kNoNode ? twins[i] : place_on_ring(links));
       latest_ = twins[i] != kNoNode ? latest_ : nodes[i];
-      for (size_t rank = 0; twins[i] == kNoNode && rank < std::min<size_t>(links.size(), ceil_div(slots, 2)); ++rank)
+      for (size_t rank = 0; twins[i] == kNoNode && rank < std::min<size_t>(links.size(), slots - slots / 4); ++rank)
         offers.emplace_back(links[rank], nodes[i]);
     }
     accept(std::move(offers), level);
@@ -248,7 +248,7 @@ std::vector<int32_t> links_around(const Graph& graph, int32_t node, int level, s
   const auto slots = static_cast<size_t>(graph.max_links(level));
   std::vector<int32_t> found;
   std::vector<int32_t> passed{node};
-  for (size_t i = 0; i < passed.size() && i <= slots && found.size() < 3 * slots; ++i) {
+  for (size_t i = 0; i < passed.size() && i <= slots && found.size() < 2 * slots; ++i) {
     for (const int32_t link : graph.slots(passed[i], level).last(i == 0 ? slots : graph.width(level))) {
       if (link < 0) break;
       if (graph.is_live(link)) {
@@ -287,8 +287,7 @@ void unlink_nodes(Graph& graph, const GraphContext& context, std::span<const int
   for (int level = 0; !lost.empty(); ++level) {
     const std::vector<int32_t> sources = graph.size() > 0 ? find_sources(graph, lost, level) : std::vector<int32_t>();
     const int slots = graph.max_links(level);
-    linker.choose_again(sources, level, slots - slots / 8,
-                        [&](int64_t i) { return links_around(graph, sources[i], level, lost); });
+    linker.choose_again(sources, level, slots, [&](int64_t i) { return links_around(graph, sources[i], level, lost); });
     const auto few = static_cast<size_t>(std::min(slots / 4, graph.size() - 1));
     std::ranges::copy_if(sources, std::back_inserter(stranded),
                          [&](int32_t node) { return graph.links(node, level).size() < few; });
