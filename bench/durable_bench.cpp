@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <future>
 #include <numeric>
+#include <optional>
 
 #include "bench/gpu/calls.hpp"
 #include "bench/gpu/vectors.hpp"

@@ -169,7 +169,19 @@ def hold_out(vectors: Numbers, count: int, random: Generator) -> tuple[Numbers, 
     return np.delete(vectors, held, axis=0), vectors[held]
 
 
+def all_ties(row_count: int, query_count: int, dim: int) -> tuple[Vectors, Vectors]:
+    """The worst case: no two rows are alike, yet all are as far from a query, so no bound rules any out."""
+    random = np.random.default_rng(1)
+    rows, queries = np.zeros((row_count, dim), np.float32), np.zeros((query_count, dim), np.float32)
+    rows[:, : dim // 2] = 2 * random.integers(2, size=(row_count, dim // 2), dtype=np.int8) - 1
+    queries[:, dim // 2 :] = random.standard_normal((query_count, dim - dim // 2))
+    return rows, queries
+
+
 def rough_sets(options: argparse.Namespace) -> Iterator[tuple[str, Vectors, Vectors]]:
+    if options.worst:
+        yield "all_ties", *all_ties(options.rows, options.queries, options.worst)
+        return
     for roughen, dim in MADE_UP:
         if re.search(options.only, roughen.__name__):
             random = np.random.default_rng(1)
@@ -252,6 +264,7 @@ def main() -> None:
     parser.add_argument("--metrics", nargs="+", choices=["L2", "IP"], default=["L2", "IP"])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", default="", help="a pattern for the names of the sets")
+    parser.add_argument("--worst", type=int, metavar="WIDTH", help="time only the worst case, at this width")
     parser.add_argument("--real", type=Path, help="a file that --save wrote")
     parser.add_argument("--save", type=Path, help="a .npz file to write the real sets to")
     parser.add_argument("--root", type=Path, default=Path("/"), help="where the Debian packages are unpacked")

@@ -120,9 +120,9 @@ std::vector<std::byte> encode_change(const Change& change, const Settings& setti
                           change.lists.size(),
                           static_cast<uint64_t>(rows.count)};
   const size_t size = round_up(sizeof head + sizeof(uint64_t) * settings.size() + payload_bytes(change), 8);
-  std::vector<std::byte> bytes;
-  bytes.reserve(size);
-  const auto put = [&](std::span<const std::byte> part) { bytes.insert(bytes.end(), part.begin(), part.end()); };
+  std::vector<std::byte> bytes(size);
+  auto end = bytes.begin();
+  const auto put = [&](std::span<const std::byte> part) { end = std::ranges::copy(part, end).out; };
   put(bytes_of(head));
   put(std::as_bytes(std::span(settings)));
   put(std::as_bytes(change.ids));
@@ -131,7 +131,6 @@ std::vector<std::byte> encode_change(const Change& change, const Settings& setti
     const HostCopy some(backend, rows.row(first), rows.slice(first, count).extent(), options);
     for (int64_t i = 0; i < count; ++i) put(some.span().subspan(i * rows.stride, rows.row_bytes()));
   });
-  bytes.resize(size);
   return bytes;
 }
 

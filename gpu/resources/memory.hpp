@@ -20,8 +20,6 @@ inline constexpr size_t kAlignment = 256;
 inline constexpr size_t kKiB = 1024;
 inline constexpr size_t kMiB = 1024 * kKiB;
 
-
-
 /// An allocation and its charge to the budget. Destroy it with its device current, once no queued work uses it.
 class Block {
  public:

@@ -1,0 +1,276 @@
+// Float32 distances between 64 queries and 64 rows at a time, in the order of core/base/ranking.hpp. A thread has 4 of
+// each. It takes vectors in pieces of four floats, ordered so that it needs only four of a pair's 32 partial sums at a
+// time: first the pieces of sums 0 to 3, then those of sums 4 to 7, and so on.
+#pragma once
+
+#include <cuda_pipeline.h>
+#include "gpu/device/distance.cuh"
+#include "gpu/flat/exact.hpp"
+
+namespace nearside::gpu::tiled {
+
+inline constexpr int kOwn = 4;  ///< A thread's queries, and its rows.
+inline constexpr int kBlockRows = kProductQueries;
+inline constexpr int kWarpQueries = 2 * kOwn;
+inline constexpr int kThreads = kProductQueries / kWarpQueries * kWarpSize;
+inline constexpr int kSumGroups = kPartialSums / 4;
+
+using Pairs = float[kOwn][kOwn];
+using FourSums = float4[kOwn][kOwn];
+
+__device__ inline int own_query(int i) { return warp_id() * kWarpQueries + lane_id() % 2 + 2 * i; }
+__device__ inline int own_row(int i) { return lane_id() / 2 + kWarpSize / 2 * i; }
+
+/// The halves of tiles that a block scans, one after another. They come in a scrambled order, so that a limit is soon
+/// good even if the rows get better and better.
+class Slice {
+ public:
+  /// Part `number` of `parts`.
+  __device__ Slice(uint32_t rows, uint64_t number, uint32_t parts) : halves_(ceil_div(rows, kBlockRows)) {
+    constexpr uint64_t kPrime = 2'654'435'761;  // More than the halves, so it has no factor in common with them.
+    const uint64_t first = number * halves_ / parts;
+    left_ = static_cast<uint32_t>((number + 1) * halves_ / parts - first);
+    step_ = static_cast<uint32_t>(kPrime % halves_);
+    half_ = static_cast<uint32_t>(first * kPrime % halves_);
+  }
+
+  __device__ bool done() const { return left_ == 0; }
+  /// That of some half of the store even when it is done.
+  __device__ uint32_t first_slot() const { return half_ * kBlockRows; }
+  __device__ uint32_t next_first_slot() const {
+    return (half_ + step_ < halves_ ? half_ + step_ : half_ + step_ - halves_) * kBlockRows;
+  }
+  __device__ void advance() {
+    half_ = next_first_slot() / kBlockRows;
+    --left_;
+  }
+
+ private:
+  uint32_t halves_;
+  uint32_t left_;
+  uint32_t step_;
+  uint32_t half_;
+};
+
+/// Queries lie swapped in shared memory, which puts the operands of each subtraction in different register banks.
+__device__ inline float4 swapped(const float4& four) { return {four.y, four.x, four.w, four.z}; }
+
+/// Starts to copy a piece into shared memory, or zeros if it is past the vector's end.
+__device__ inline void copy_piece(float4* to, const float* vector, int at, int pitch) {
+  asm volatile(
+      "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(static_cast<uint32_t>(__cvta_generic_to_shared(to))),
+      "l"(vector + (at < pitch ? at : 0)), "r"(at < pitch ? 16 : 0)
+      : "memory");
+}
+
+/// Takes the thread's first query and row. Vectors are kPitch pieces apart.
+template <Metric kMetric, bool kFirst, int kPitch>
+__device__ void add_piece(const float4* queries, const float4* rows, FourSums& sums) {
+  float4 x[kOwn];
+#pragma unroll
+  for (int r = 0; r < kOwn; ++r) x[r] = rows[kWarpSize / 2 * r * kPitch];
+#pragma unroll
+  for (int c = 0; c < kOwn; ++c) {
+    const float4 q = swapped(queries[2 * c * kPitch]);
+#pragma unroll
+    for (int r = 0; r < kOwn; ++r) {
+      const float4 sum = kFirst ? float4{} : sums[c][r];
+      sums[c][r] = {add_term<kMetric>(q.x, x[r].x, sum.x), add_term<kMetric>(q.y, x[r].y, sum.y),
+                    add_term<kMetric>(q.z, x[r].z, sum.z), add_term<kMetric>(q.w, x[r].w, sum.w)};
+    }
+  }
+}
+
+template <typename Visit>
+__device__ void for_each_pair(Visit visit) {
+#pragma unroll
+  for (int i = 0; i < kOwn * kOwn; ++i) visit(i / kOwn, i % kOwn);
+}
+
+/// The distances to the next 64 rows of a source, which is a StreamedVectors or a WholeVectors.
+template <Metric kMetric, typename Source>
+__device__ void score_half(Source& source, Pairs& distances) {
+  const auto add_group = [&](int group, Pairs& totals) {
+    FourSums sums;
+    source.template sum_group<kMetric>(group, sums);
+    for_each_pair([&](int c, int r) { totals[c][r] = (sums[c][r].x + sums[c][r].y) + (sums[c][r].z + sums[c][r].w); });
+  };
+  source.begin_half();
+  Pairs sixteen = {};
+  Pairs earlier = {};
+#pragma unroll 1
+  for (int quarter = 0; quarter < 4; ++quarter) {
+    Pairs low;
+    Pairs high;
+    add_group(2 * quarter, low);
+    add_group(2 * quarter + 1, high);
+    if (quarter % 2 == 0) {
+      for_each_pair([&](int c, int r) { earlier[c][r] = low[c][r] + high[c][r]; });
+    } else {
+      // Adding the first sixteen to zero changes at most the sign of a zero, which no key shows.
+      for_each_pair([&](int c, int r) { sixteen[c][r] += earlier[c][r] + (low[c][r] + high[c][r]); });
+    }
+  }
+  for_each_pair([&](int c, int r) { distances[c][r] = sixteen[c][r]; });
+}
+
+/// Vectors of any length, which pass through shared memory eight pieces at a time.
+class StreamedVectors {
+  static constexpr int kPieces = 8;
+  static constexpr int kStages = 3;
+  static constexpr int kCopiers = kThreads / kPieces;
+  /// The queries and then the rows. The piece more puts adjacent vectors in different banks.
+  using Stage = float4[2 * kProductQueries][kPieces + 1];
+
+ public:
+  static constexpr size_t kSharedBytes = kStages * sizeof(Stage);
+
+  /// query(i) is the address of the block's query i.
+  template <typename Query>
+  __device__ StreamedVectors(const StoreView& store, const Slice& slice, Query query, float4* shared)
+      : store_(store),
+        slice_(slice),
+        stages_(reinterpret_cast<Stage*>(shared)),
+        steps_(ceil_div(store.geometry.pitch, kPartialSums)),
+        inverse_((1U << 28) / steps_ + 1),
+        sources_{query(threadIdx.x / kPieces), query(threadIdx.x / kPieces + kCopiers)},
+        tile_(store.tiles[slice.first_slot() / kTileRows].rows) {
+    for (int i = 0; i + 1 < kStages; ++i) fetch();
+  }
+
+  __device__ void begin_half() { piece_ = kPieces; }
+
+  template <Metric kMetric>
+  __device__ void sum_group(int /*group*/, FourSums& sums) {
+    add_next<kMetric, true>(sums);
+#pragma unroll 1
+    for (int step = 1; step < steps_; ++step) add_next<kMetric, false>(sums);
+  }
+
+ private:
+  template <Metric kMetric, bool kFirst>
+  __device__ void add_next(FourSums& sums) {
+    if (piece_ == kPieces) advance();
+    const Stage& stage = stages_[writing_];
+    add_piece<kMetric, kFirst, kPieces + 1>(&stage[own_query(0)][piece_], &stage[kProductQueries + own_row(0)][piece_],
+                                            sums);
+    ++piece_;
+  }
+
+  __device__ int stage_after(int stage) const { return stage + 1 == kStages ? 0 : stage + 1; }
+  __device__ float4& copied(int stage, int i) const {
+    return stages_[stage][threadIdx.x / kPieces + i * kCopiers][threadIdx.x % kPieces];
+  }
+
+  /// Waits for the next stage, and starts to overwrite the one before.
+  __device__ void advance() {
+    __pipeline_wait_prior(kStages - 2);
+#pragma unroll
+    for (int i = 0; i < 2; ++i) copied(stage_after(writing_), i) = swapped(copied(stage_after(writing_), i));
+    __syncthreads();
+    fetch();
+    piece_ = 0;
+  }
+
+  __device__ void fetch() {
+    if (!slice_.done()) {
+      if (step_ == 0) {
+#pragma unroll
+        for (int i = 0; i < 2; ++i)
+          sources_[2 + i] = tile_ + min(slice_.first_slot() + threadIdx.x / kPieces + i * kCopiers, store_.rows - 1) %
+                                        kTileRows * store_.geometry.pitch;
+        tile_ = store_.tiles[slice_.next_first_slot() / kTileRows].rows;
+      }
+      const int number = step_ * kPieces + threadIdx.x % kPieces;
+      const int group = static_cast<int>(number * inverse_ >> 28);
+      const int at = (number - group * steps_) * kPartialSums + 4 * group;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) copy_piece(&copied(writing_, i), sources_[i], at, store_.geometry.pitch);
+      if (++step_ == steps_) {
+        step_ = 0;
+        slice_.advance();
+      }
+    }
+    __pipeline_commit();
+    writing_ = stage_after(writing_);
+  }
+
+  const StoreView& store_;
+  Slice slice_;
+  Stage* stages_;
+  int steps_;         ///< The pieces of a group of sums, and so the stages of a vector.
+  uint32_t inverse_;  ///< For dividing by that.
+  const float* sources_[4];
+  const float* tile_;  ///< The rows of the next half's tile, looked up ahead.
+  int step_ = 0;
+  int writing_ = 0;  ///< The next stage to be written, which is read until then.
+  int piece_ = 0;
+};
+
+/// Vectors of 97 to 128 floats. The queries stay in shared memory, and a warp copies a whole row at once. The last bits
+/// of a vector's number permute its pieces, so that threads read different banks.
+class WholeVectors {
+  static constexpr int kPieces = kWarpSize;
+  static constexpr int kSteps = kPieces / kSumGroups;
+  static constexpr int kWarps = kThreads / kWarpSize;
+  using Half = float4[kBlockRows][kPieces];  ///< The queries, and then two of rows.
+  static_assert(kWarps == kSumGroups);
+
+ public:
+  static constexpr size_t kSharedBytes = 3 * sizeof(Half);
+
+  __device__ static bool suit(int pitch) { return ceil_div(pitch, kPartialSums) == kSteps; }
+
+  template <typename Query>
+  __device__ WholeVectors(const StoreView& store, const Slice& slice, Query query, float4* shared)
+      : store_(store),
+        slice_(slice),
+        halves_(reinterpret_cast<Half*>(shared)),
+        tile_(store.tiles[slice.first_slot() / kTileRows].rows) {
+    fetch();
+    for (int i = warp_id(); i < kProductQueries; i += kWarps) {
+      const auto* pieces = reinterpret_cast<const float4*>(query(i));
+      halves_[0][i][lane_id() ^ i % 2] = 4 * lane_id() < store.geometry.pitch ? swapped(pieces[lane_id()]) : float4{};
+    }
+  }
+
+  __device__ void begin_half() {
+    __pipeline_wait_prior(0);
+    __syncthreads();
+    fetch();
+  }
+
+  template <Metric kMetric>
+  __device__ void sum_group(int group, FourSums& sums) const {
+    const float4* queries = &halves_[0][own_query(0)][group ^ own_query(0) % 2];
+    const float4* rows = &halves_[writing_][own_row(0)][group ^ own_row(0) % kSumGroups];
+    add_piece<kMetric, true, kPieces>(queries, rows, sums);
+#pragma unroll
+    for (int step = 1; step < kSteps; ++step)
+      add_piece<kMetric, false, kPieces>(queries + step * kSumGroups, rows + step * kSumGroups, sums);
+  }
+
+ private:
+  __device__ void fetch() {
+    if (!slice_.done()) {
+      const int pitch = store_.geometry.pitch;
+#pragma unroll
+      for (int i = 0; i < kBlockRows; i += kWarps) {
+        const uint32_t row = min(slice_.first_slot() + warp_id() + i, store_.rows - 1) % kTileRows;
+        copy_piece(&halves_[writing_][warp_id() + i][lane_id() ^ warp_id()], tile_ + row * pitch, 4 * lane_id(), pitch);
+      }
+      tile_ = store_.tiles[slice_.next_first_slot() / kTileRows].rows;
+      slice_.advance();
+    }
+    __pipeline_commit();
+    writing_ = 3 - writing_;
+  }
+
+  const StoreView& store_;
+  Slice slice_;
+  Half* halves_;
+  const float* tile_;  ///< The rows of the next half's tile, looked up ahead.
+  int writing_ = 1;    ///< The next half to be written, which is read until then.
+};
+
+}  // namespace nearside::gpu::tiled
