@@ -207,14 +207,14 @@ class StreamedVectors {
   int piece_ = 0;
 };
 
-/// Vectors of 97 to 128 floats. The queries stay in shared memory, and a warp copies a whole row at once. The last bits
-/// of a vector's number permute its pieces, so that threads read different banks.
+/// Vectors of kSteps pieces for each group of sums. The queries stay in shared memory, and a warp copies a whole row at
+/// once. The last bits of a vector's number permute its pieces, so that threads read different banks.
+template <int kSteps>
 class WholeVectors {
-  static constexpr int kPieces = kWarpSize;
-  static constexpr int kSteps = kPieces / kSumGroups;
+  static constexpr int kPieces = kSteps * kSumGroups;
   static constexpr int kWarps = kThreads / kWarpSize;
   using Half = float4[kBlockRows][kPieces];  ///< The queries, and then two of rows.
-  static_assert(kWarps == kSumGroups);
+  static_assert(kWarps == kSumGroups && kPieces <= kWarpSize);
 
  public:
   static constexpr size_t kSharedBytes = 3 * sizeof(Half);
@@ -228,7 +228,7 @@ class WholeVectors {
         halves_(reinterpret_cast<Half*>(shared)),
         tile_(store.tiles[slice.first_slot() / kTileRows].rows) {
     fetch();
-    for (int i = warp_id(); i < kProductQueries; i += kWarps) {
+    for (int i = warp_id(); i < kProductQueries && lane_id() < kPieces; i += kWarps) {
       const auto* pieces = reinterpret_cast<const float4*>(query(i));
       halves_[0][i][lane_id() ^ i % 2] = 4 * lane_id() < store.geometry.pitch ? swapped(pieces[lane_id()]) : float4{};
     }
@@ -254,10 +254,14 @@ class WholeVectors {
   __device__ void fetch() {
     if (!slice_.done()) {
       const int pitch = store_.geometry.pitch;
+      const uint32_t first = slice_.first_slot() + warp_id();
+      const float* row = tile_ + first % kTileRows * pitch;
+      float4* to = &halves_[writing_][warp_id()][(lane_id() ^ warp_id()) % kPieces];
+      // What stays in the place of a row past the last is scored, and never listed.
+      const int rows = lane_id() < kPieces && first < store_.rows ? min(store_.rows - first, uint32_t{kBlockRows}) : 0;
 #pragma unroll
-      for (int i = 0; i < kBlockRows; i += kWarps) {
-        const uint32_t row = min(slice_.first_slot() + warp_id() + i, store_.rows - 1) % kTileRows;
-        copy_piece(&halves_[writing_][warp_id() + i][lane_id() ^ warp_id()], tile_ + row * pitch, 4 * lane_id(), pitch);
+      for (int i = 0; i < kBlockRows; i += kWarps, row += kWarps * pitch) {
+        if (i < rows) copy_piece(to + i * kPieces, row, 4 * lane_id(), pitch);
       }
       tile_ = store_.tiles[slice_.next_first_slot() / kTileRows].rows;
       slice_.advance();

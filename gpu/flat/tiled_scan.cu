@@ -6,7 +6,7 @@ namespace nearside::gpu {
 namespace tiled {
 namespace {
 
-constexpr size_t kSharedBytes = std::max(StreamedVectors::kSharedBytes, WholeVectors::kSharedBytes);
+constexpr size_t kSharedBytes = std::max(StreamedVectors::kSharedBytes, WholeVectors<4>::kSharedBytes);
 
 /// In shared memory.
 struct WarpList {
@@ -52,52 +52,60 @@ __device__ __noinline__ void prune_list(Key* keys, WarpList& list, uint32_t k, u
   __syncwarp();
 }
 
+/// A thread's scores, as arguments of a call.
+struct Scored {
+  Pairs distances;
+  uint32_t order[kOwn];  ///< The rows' keys.
+};
+
+/// With a warp, lists the rows that are within their queries' limits. It is seldom called, so it is kept small.
+__device__ __noinline__ void list_rows(const ExactScan& scan, Scored scored, uint32_t wanted, uint32_t first,
+                                       WarpList* lists, Key* keys) {
+  const StoreView& store = scan.context.store;
+  const KeySpace& space = scan.tiled.keys;
+  bool full = false;
+  for (; wanted != 0; wanted &= wanted - 1) {
+    const int pair = __ffs(static_cast<int>(wanted)) - 1;
+    WarpList& list = lists[own_query(pair / kOwn)];
+    const uint32_t slot = first + own_row(pair % kOwn);
+    const Key key = make_key(store.metric, scored.distances[pair / kOwn][pair % kOwn], scored.order[pair % kOwn]);
+    if (key > list.limit || slot >= store.rows ||
+        (list.mask != nullptr && (list.mask[slot / kGroupRows] >> slot % kGroupRows & 1) == 0))
+      continue;
+    const uint32_t place = atomicAdd(&list.count, 1);
+    keys[own_query(pair / kOwn) * space.capacity + place] = key;
+    full |= place + kBlockRows >= space.capacity;
+  }
+  __syncwarp();
+  if (!__any_sync(kAllLanes, full)) return;
+  for (int query = warp_id() * kWarpQueries; query < (warp_id() + 1) * kWarpQueries; ++query) {
+    if (lists[query].count + kBlockRows > space.capacity)
+      prune_list(keys + query * space.capacity, lists[query], space.k, space.k + space.k / 8 + 4);
+  }
+}
+
 template <Metric kMetric, typename Source>
 __device__ void scan_slice(const ExactScan& scan, Source source, Slice slice, WarpList* lists, Key* keys) {
   const StoreView& store = scan.context.store;
-  const KeySpace& space = scan.tiled.keys;
   for (; !slice.done(); slice.advance()) {
     const uint32_t first = slice.first_slot();
-    uint32_t order[kOwn];
+    Scored scored;
 #pragma unroll
     for (int r = 0; r < kOwn; ++r)
-      order[r] = store.key_offsets != nullptr ? store.key_offsets[min(first + own_row(r), store.rows - 1)] : 0;
-    Pairs distances;
-    score_half<kMetric>(source, distances);
+      scored.order[r] = store.key_offsets != nullptr ? store.key_offsets[min(first + own_row(r), store.rows - 1)] : 0;
+    score_half<kMetric>(source, scored.distances);
 
 #pragma unroll
-    for (int r = 0; r < kOwn; ++r) order[r] += first + own_row(r);
-    bool full = false;
-#pragma unroll
-    for (int c = 0; c < kOwn; ++c) {
-      WarpList& list = lists[own_query(c)];
-      const Key limit = list.limit;
-      const float limit_cost = cost_of(limit);  // NaN until there is one.
-      bool wanted = false;
-#pragma unroll
-      for (int r = 0; r < kOwn; ++r) {
-        const float cost = kMetric == Metric::l2 ? distances[c][r] : -distances[c][r];
-        wanted |= !(cost > limit_cost) && (cost != limit_cost || order[r] < position_of(limit));
-      }
-      if (!wanted) continue;
-#pragma unroll
-      for (int r = 0; r < kOwn; ++r) {
-        const uint32_t slot = first + own_row(r);
-        const Key key = make_key(kMetric, distances[c][r], order[r]);
-        if (key > limit || slot >= store.rows ||
-            (list.mask != nullptr && (list.mask[slot / kGroupRows] >> slot % kGroupRows & 1) == 0))
-          continue;
-        const uint32_t place = atomicAdd(&list.count, 1);
-        keys[own_query(c) * space.capacity + place] = key;
-        full |= place + kBlockRows >= space.capacity;
-      }
-    }
-    __syncwarp();
-    if (!__any_sync(kAllLanes, full)) continue;
-    for (int query = warp_id() * kWarpQueries; query < (warp_id() + 1) * kWarpQueries; ++query) {
-      if (lists[query].count + kBlockRows > space.capacity)
-        prune_list(keys + query * space.capacity, lists[query], space.k, space.k + space.k / 8 + 4);
-    }
+    for (int r = 0; r < kOwn; ++r) scored.order[r] += first + own_row(r);
+    uint32_t wanted = 0;  // With no branch: all warps are here at once, so none would hide another's wait.
+    for_each_pair([&](int c, int r) {
+      const Key limit = lists[own_query(c)].limit;
+      const float most = cost_of(limit);  // NaN until there is one.
+      const float cost = kMetric == Metric::l2 ? scored.distances[c][r] : -scored.distances[c][r];
+      const bool within = !(cost > most) & ((cost != most) | (scored.order[r] < position_of(limit)));
+      wanted |= within ? 1U << (c * kOwn + r) : 0;
+    });
+    if (__any_sync(kAllLanes, wanted != 0)) list_rows(scan, scored, wanted, first, lists, keys);
   }
 }
 
@@ -144,12 +152,15 @@ __global__ __launch_bounds__(kThreads, 1) void tiled_scan_kernel(const __grid_co
     const auto query_at = [&](uint32_t i) { return scan.only.numbers[min(first + i, count - 1)]; };
     const Slice slice(store.rows, item / teams, slices);
     __syncthreads();
-    // A limit of 0 admits no key, which suits the queries that pad the last team.
+    // The queries that pad the last team want no row.
+    const Key none = make_key(Metric::l2, -kInfinity, 0);
     if (threadIdx.x < kProductQueries)
-      lists[threadIdx.x] = {first + threadIdx.x < count ? kNoKey : 0, 0, queries.mask(query_at(threadIdx.x))};
+      lists[threadIdx.x] = {first + threadIdx.x < count ? kNoKey : none, 0, queries.mask(query_at(threadIdx.x))};
     const auto vector_at = [&](uint32_t i) { return queries.vectors + size_t{query_at(i)} * store.geometry.pitch; };
-    if (WholeVectors::suit(store.geometry.pitch)) {
-      scan_slice<kMetric>(scan, WholeVectors(store, slice, vector_at, stage_memory), slice, lists, keys);
+    if (WholeVectors<4>::suit(store.geometry.pitch)) {
+      scan_slice<kMetric>(scan, WholeVectors<4>(store, slice, vector_at, stage_memory), slice, lists, keys);
+    } else if (WholeVectors<2>::suit(store.geometry.pitch)) {
+      scan_slice<kMetric>(scan, WholeVectors<2>(store, slice, vector_at, stage_memory), slice, lists, keys);
     } else {
       scan_slice<kMetric>(scan, StreamedVectors(store, slice, vector_at, stage_memory), slice, lists, keys);
     }

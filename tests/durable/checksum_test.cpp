@@ -21,6 +21,7 @@ TEST_P(SavedFiles, WithAFlippedBitAreRefused) {
   const bool all = setting("NEARSIDE_ALL_BITS", 0) != 0;
   std::vector<std::string> originals;
   for (const char* description : {"Flat", "IDMap2,PCA2,IVF2,SQ8,RFlat", "PQ2x2", "HNSW2", "LSH4"}) {
+    if (on_gpu() && (description[0] == 'H' || description[0] == 'L')) continue;  // CPU only.
     save(filled(description, gaussian_matrix(8, 4, 1)));
     originals.push_back(contents(path));
   }
