@@ -1,6 +1,6 @@
 #include "core/ids/row_ids.hpp"
 
-#include <ranges>
+#include <algorithm>
 
 #include "core/backend/host_charge.hpp"
 
@@ -200,8 +200,8 @@ void RowIds::append(int64_t count, std::span<const int64_t> ids) {
   if (count == 0) return;
   const int64_t first = keys_.end();
   const int64_t position = size();
-  const bool stored = column_ || always_stored_ ||
-                      (!ids.empty() && !std::ranges::equal(ids, std::views::iota(position, position + count)));
+  const auto is_position = [next = position](int64_t id) mutable { return id == next++; };
+  const bool stored = column_ || always_stored_ || !std::all_of(ids.begin(), ids.end(), is_position);
   keys_.reserve(backend_, first + count, /*eager=*/!stored);
   if (const int64_t capacity = column_ ? column_->capacity : 0; stored && first + count > capacity) {
     // Room to spare takes only a small share of what the budget has left, so it never costs an add that would fit.
