@@ -81,9 +81,9 @@ void link_nodes(Graph& graph, const NodeSpace& space, std::span<const int64_t> n
   for (int64_t i = std::ssize(order) - 1; i > 0; --i) std::swap(order[i], order[random.below(i + 1)]);
   space.options.check_deadline();
   // Most nodes have one level, and need no sorting.
-  const auto lowest = std::ranges::stable_partition(order, [&](int32_t node) { return graph.height(node) > 1; });
-  std::ranges::stable_sort(order.begin(), lowest.begin(), std::greater(),
-                           [&](int32_t node) { return graph.height(node); });
+  const auto lowest =
+      std::stable_partition(order.begin(), order.end(), [&](int32_t node) { return graph.height(node) > 1; });
+  std::ranges::stable_sort(order.begin(), lowest, std::greater(), [&](int32_t node) { return graph.height(node); });
   for (size_t done = 0, count = 0; done < order.size(); done += count) {
     count = std::min({1 + done / 32, kMaxLinkedAtOnce, order.size() - done});
     link_batch(graph, space, std::span(order).subspan(done, count), width);
