@@ -9,6 +9,9 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp codes/*.cpp dense/*.cpp device/*.cpp f
 add_library(nearside_gpu STATIC ${sources})
 target_link_libraries(nearside_gpu PUBLIC nearside_buffers nearside_core nearside_resources PRIVATE CUDA::cudart_static)
 
+# Five cards' machine code would otherwise be most of the library's size.
+target_compile_options(nearside_gpu PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=-compress-all>)
+
 # CMake's unity build leaves CUDA out, though the toolkit's headers are much of the time that a kernel file takes.
 function(add_kernels unit)
   list(TRANSFORM ARGN REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/\\0.cu" OUTPUT_VARIABLE files)
