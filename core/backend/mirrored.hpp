@@ -1,14 +1,13 @@
 #pragma once
 
 #include <condition_variable>
-#include <cstring>
 #include <list>
 #include <mutex>
 #include <utility>
 
+#include "core/backend/array_edits.hpp"
 #include "core/backend/backend.hpp"
 #include "core/base/chunks.hpp"
-#include "core/base/cow_array.hpp"
 
 namespace nearside {
 
@@ -21,6 +20,10 @@ class Mirrored : public CowArray<T> {
  public:
   /// The flat array, which stays as it is while the pointer lives. Null if the array is empty.
   using Resident = std::shared_ptr<const T>;
+
+  Mirrored() = default;
+  Mirrored(const Mirrored& other) noexcept : Mirrored(other, other.is_edited()) {}
+  Mirrored& operator=(const Mirrored&) noexcept = default;
 
   static size_t bytes_for(size_t items) { return round_up(sizeof(T) * items, 256); }
   size_t capacity() const { return pool_ ? pool_->bytes / sizeof(T) : 0; }
@@ -43,6 +46,7 @@ class Mirrored : public CowArray<T> {
   Resident resident(bool outlives_call) const {
     if (this->size() == 0) return nullptr;
     std::unique_lock lock(pool_->mutex);
+    pool_->recent.note_search();
     Replica& replica = pool_->find(*this, lock);
     if (!replica.contents.shares_all_with(*this)) pool_->update(replica, *this);
     replica.maybe_queued |= outlives_call;
@@ -55,6 +59,11 @@ class Mirrored : public CowArray<T> {
   }
 
  private:
+  /// The first copy after an edit is the writer's, for a snapshot.
+  Mirrored(const Mirrored& other, bool edited) noexcept : CowArray<T>(other), pool_(other.pool_) {
+    if (edited && pool_) pool_->recent.note_version(*this);
+  }
+
   struct Replica {
     std::unique_ptr<Buffer> memory;
     CowArray<T> contents = CowArray<T>();
@@ -88,37 +97,25 @@ class Mirrored : public CowArray<T> {
     }
 
     void update(Replica& replica, const CowArray<T>& version) {
-      constexpr size_t kWords = sizeof(T) / sizeof(uint32_t);
-      using Words = std::array<uint32_t, kWords>;
       const CowArray<T> old = std::exchange(replica.contents, CowArray<T>());  // Unknown, should this fail.
       replica.maybe_queued = false;
-      std::vector<std::pair<size_t, size_t>> runs;
-      version.for_each_difference(old, [&](size_t first, size_t count) { runs.emplace_back(first, first + count); });
-      if (version.size() > old.size()) runs.emplace_back(old.size(), version.size());
-
-      // A patch takes four words to write one, so once many differ, the whole stretch is copied.
-      const size_t begin = runs.empty() ? 0 : runs.front().first;
-      const size_t end = runs.empty() ? 0 : runs.back().second;
-      const size_t max_patches = 256 + (end - begin) * kWords / 8;
-      std::vector<Patch> patches;
-      for (const auto& [first, last] : runs) {
-        if (first >= old.size() && (last - first) * kWords > max_patches) patches.resize(max_patches + 1);
-        const T* before = first < old.size() ? old.find(first) : nullptr;
-        const T* page = first < old.size() ? version.find(first) : nullptr;
-        for (size_t i = first; i < last && patches.size() <= max_patches; ++i) {
-          const auto now = std::bit_cast<Words>(page != nullptr ? page[i - first] : version[i]);
-          if (i < old.size() && now == std::bit_cast<Words>(before != nullptr ? before[i - first] : T{})) continue;
-          for (size_t j = 0; j < kWords; ++j)
-            patches.push_back({replica.memory->template as<uint32_t>() + i * kWords + j, now[j]});
-        }
-      }
-      if (patches.size() > max_patches) {
-        for_each_chunk(static_cast<int64_t>(end - begin), sizeof(T), [&](int64_t done, int64_t count) {
+      Difference<T> change{.edits = recent.between(old, version)};
+      if (!change.edits) change = Difference<T>::between(old, version);
+      if (!change.edits) {
+        for_each_chunk(static_cast<int64_t>(change.end - change.begin), sizeof(T), [&](int64_t done, int64_t count) {
           std::vector<T> items(count);
-          version.read(begin + done, items);
-          replica.memory->write(sizeof(T) * (begin + done), std::as_bytes(std::span(items)));
+          version.read(change.begin + done, items);
+          replica.memory->write(sizeof(T) * (change.begin + done), std::as_bytes(std::span(items)));
         });
-      } else if (!patches.empty()) {
+      } else if (!change.edits->empty()) {
+        using Words = std::array<uint32_t, sizeof(T) / sizeof(uint32_t)>;
+        auto* const items = replica.memory->template as<Words>();
+        std::vector<Patch> patches;
+        patches.reserve(change.edits->size() * Words().size());
+        for (const auto& [at, item] : *change.edits) {
+          auto* to = reinterpret_cast<uint32_t*>(items + at);
+          for (const uint32_t word : std::bit_cast<Words>(item)) patches.push_back({to++, word});
+        }
         backend->patch(patches);
       }
       replica.contents = version;
@@ -130,6 +127,7 @@ class Mirrored : public CowArray<T> {
     std::mutex mutex;
     std::condition_variable released;
     std::list<Replica> replicas;
+    RecentEdits<T> recent;
   };
 
   std::shared_ptr<Pool> pool_;

@@ -111,8 +111,8 @@ NEARSIDE_ANYWHERE inline float length_from(double squares) {
 /// The query's side of the bound on its cost to a row: `floor(...) + bias + factor() * product`, where the product is
 /// that of p = query - origin with y = row - centroid.
 struct ListBound {
-  float per_radius = 0;
-  float fixed = 0;
+  float per_radius;
+  float fixed;
 
   /// `length` is at least that of p, and the product is off by at most `error` times the two lengths.
   NEARSIDE_ANYWHERE static ListBound of(const ListsView& lists, float length, float error) {

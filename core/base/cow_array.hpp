@@ -40,6 +40,8 @@ class CowArray {
   }
 
   size_t size() const { return size_; }
+  /// Whether it has been edited since it was last copied.
+  bool is_edited() const { return owner_.load(std::memory_order_relaxed) != 0; }
   /// True only if the two have equal items.
   bool shares_all_with(const CowArray& other) const { return root_.node == other.root_.node && size_ == other.size_; }
 

@@ -26,7 +26,7 @@ class QueryTable {
 
   const Kernels& kernels_;
   const QuantizerView& quantizer_;
-  ListBound bound_;
+  ListBound bound_{};
   float* codeword_products_;  ///< PQ lookup table: [subspace][codeword].
 
   // For scalar codes, a product is `constant_ + unit_ * (weights_ times the fields)`.

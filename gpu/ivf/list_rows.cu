@@ -114,17 +114,10 @@ __global__ void read_rows_kernel(const __grid_constant__ ReadArguments read) {
 struct MoveArguments {
   ListsView lists;
   const Move* moves;
-  size_t count;
 };
 
-/// A warp takes a row that a move may have.
-__global__ void move_slots_kernel(const __grid_constant__ MoveArguments all) {
-  if (item_of_warp() / kPageRows >= all.count) return;
-  const ListsView& lists = all.lists;
-  const Move run = all.moves[item_of_warp() / kPageRows];
-  const auto offset = static_cast<uint32_t>(item_of_warp() % kPageRows);
-  if (offset >= run.count) return;
-  const Move move{run.from + offset, run.to + offset};
+/// With a warp.
+__device__ void move_slot(const ListsView& lists, const Move& move) {
   const Page& from = lists.pages[move.from / kPageRows];
   Page& to = lists.pages[move.to / kPageRows];
   const uint32_t old_row = move.from % kPageRows;
@@ -138,6 +131,16 @@ __global__ void move_slots_kernel(const __grid_constant__ MoveArguments all) {
   lists.keys[move.to] = lists.keys[move.from];
   if (lists.metric == Metric::l2) ListsView::biases(to)[row] = ListsView::biases(from)[old_row];
   raise(to.radius, from.radius);
+}
+
+/// A block takes a move, and reads it once, since it may lie in host memory.
+__global__ void move_slots_kernel(const __grid_constant__ MoveArguments all) {
+  __shared__ uint32_t run[3];
+  if (threadIdx.x < 3) run[threadIdx.x] = reinterpret_cast<const uint32_t*>(all.moves + blockIdx.x)[threadIdx.x];
+  __syncthreads();
+  const auto [from, to, count] = Move{run[0], run[1], run[2]};
+  for (uint32_t row = warp_id(); row < count; row += blockDim.x / kWarpSize)
+    move_slot(all.lists, {from + row, to + row});
 }
 
 }  // namespace
@@ -166,7 +169,7 @@ void launch_read_rows(const KernelQueue& queue, const Slots& slots, const SlotCo
 }
 
 void launch_move_slots(const KernelQueue& queue, const ListsView& lists, const Move* moves, size_t count) {
-  queue.launch(move_slots_kernel, warp_each(count * kPageRows), {lists, moves, count});
+  queue.launch(move_slots_kernel, {static_cast<unsigned>(count), 1, kPlainThreads, 0}, {lists, moves});
 }
 
 }  // namespace nearside::gpu

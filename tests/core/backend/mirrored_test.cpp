@@ -43,6 +43,25 @@ TEST_F(Mirror, EachReaderKeepsItsVersion) {
   EXPECT_EQ(replicas(), 3);
 }
 
+TEST_F(Mirror, ASearchMaySkipVersionsOrGoBack) {
+  std::mt19937_64 random(2);
+  std::vector<uint64_t> model(kItems);
+  std::deque<std::pair<Mirrored<uint64_t>, std::vector<uint64_t>>> snapshots;
+  for (int step = 0; step < 400; ++step) {
+    if (step % 3 == 0) model.resize(kItems - random() % 50);
+    array.resize(model.size());
+    for (size_t edits = size_t{1} << random() % 7; edits > 0; --edits) {
+      const size_t at = model.size() - 1 - random() % (edits % 2 == 0 ? 100 : model.size());  // Some, again and again.
+      array.edit(at) = model[at] = random();
+    }
+    snapshots.emplace_front(array, model);
+    if (snapshots.size() > 6) snapshots.pop_back();
+    if (random() % 2 == 0) continue;
+    const auto& [snapshot, items] = snapshots[random() % 4 == 0 ? random() % snapshots.size() : 0];
+    ASSERT_TRUE(std::equal(items.begin(), items.end(), snapshot.resident(false).get())) << step;
+  }
+}
+
 TEST_F(Mirror, PatchesAnIdleReplicaAndRecoversFromAFailedPatch) {
   const uint64_t* first = array.resident(false).get();
   array.edit(7) = 1;

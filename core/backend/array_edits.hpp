@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstring>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <type_traits>
+
+#include "core/base/cow_array.hpp"
+
+namespace nearside {
+
+/// What turns one version of a CowArray into another.
+template <typename T>
+struct Difference {
+  struct Edit {
+    size_t at;
+    T item;
+  };
+  static_assert(std::has_unique_object_representations_v<T>);
+
+  size_t begin = 0;  ///< No item differs outside these two.
+  size_t end = 0;
+  std::optional<std::vector<Edit>> edits = std::nullopt;  ///< Ascending. None if the whole stretch is cheaper to copy.
+
+  static Difference between(const CowArray<T>& old, const CowArray<T>& now, size_t most = SIZE_MAX) {
+    std::vector<std::pair<size_t, size_t>> runs;
+    now.for_each_difference(old, [&](size_t first, size_t count) { runs.emplace_back(first, first + count); });
+    if (now.size() > old.size()) runs.emplace_back(old.size(), now.size());
+    Difference found{runs.empty() ? 0 : runs.front().first, runs.empty() ? 0 : runs.back().second};
+
+    // A patch takes four words to write one.
+    most = std::min(most, 1024 / sizeof(T) + (found.end - found.begin) / 8);
+    if (now.size() > old.size() + most) return found;
+    std::vector<Edit> edits;
+    for (const auto& [first, last] : runs) {
+      const T* before = first < old.size() ? old.find(first) : nullptr;
+      const T* page = first < old.size() ? now.find(first) : nullptr;
+      for (size_t i = first; i < last; ++i) {
+        const T item = page != nullptr ? page[i - first] : now[i];
+        const T was = before != nullptr ? before[i - first] : T{};
+        if (i >= old.size() || std::memcmp(&item, &was, sizeof item) != 0) edits.push_back({i, item});
+      }
+      if (edits.size() > most) return found;
+    }
+    found.edits = std::move(edits);
+    return found;
+  }
+};
+
+/// The last few versions of an array that is being searched, with the edits between them.
+///
+/// Comparing two versions and freeing the older one miss the cache at each page, except for the writer, who has just
+/// copied those pages. So the writer does both, and a search reads only the list.
+template <typename T>
+class RecentEdits {
+ public:
+  using Edits = std::vector<typename Difference<T>::Edit>;
+
+  void note_search() { unsearched_.store(0, std::memory_order_relaxed); }
+
+  void note_version(const CowArray<T>& version) noexcept try {
+    const std::lock_guard writing(writer_mutex_);
+    const bool wanted = unsearched_.fetch_add(1, std::memory_order_relaxed) + 1 < kVersions;
+    std::optional<Edits> edits;
+    if (wanted && !steps_.empty()) edits = Difference<T>::between(steps_.back().version, version, kMaxEdits).edits;
+    std::list<Step> fresh;
+    if (wanted) fresh.push_back({version, edits.value_or(Edits())});
+    std::list<Step> dropped;  // Freed after the lock is let go.
+    const std::lock_guard lock(mutex_);
+    while (steps_.size() >= (edits ? kVersions : 1)) dropped.splice(dropped.end(), steps_, steps_.begin());
+    steps_.splice(steps_.end(), fresh);
+  } catch (const std::bad_alloc&) {
+    return;  // A search then compares the versions itself.
+  }
+
+  /// Nothing unless it has both versions, in this order.
+  std::optional<Edits> between(const CowArray<T>& old, const CowArray<T>& now) const {
+    const std::lock_guard lock(mutex_);
+    std::optional<Edits> all;
+    for (const Step& step : steps_) {
+      if (all) {
+        Edits both;  // Of two edits of one item, a union takes that of its first list.
+        std::set_union(step.edits.begin(), step.edits.end(), all->begin(), all->end(), std::back_inserter(both),
+                       [](const auto& a, const auto& b) { return a.at < b.at; });
+        all = std::move(both);
+        if (step.version.shares_all_with(now)) return all;
+      }
+      if (step.version.shares_all_with(old)) all.emplace();
+    }
+    return std::nullopt;
+  }
+
+ private:
+  static constexpr uint64_t kVersions = 4;
+  static constexpr size_t kMaxEdits = 16'384;  ///< Of a step. Each may keep an old page in memory.
+
+  struct Step {
+    CowArray<T> version;
+    Edits edits;  ///< Since the step before.
+  };
+
+  std::atomic<uint64_t> unsearched_ = kVersions;  ///< Versions since the last search.
+  std::mutex writer_mutex_;
+  mutable std::mutex mutex_;  ///< A change of `steps_` takes both, and a read either.
+  std::list<Step> steps_;
+};
+
+}  // namespace nearside
