@@ -31,10 +31,10 @@ struct IndexHandle : HandleOf<Kind::index> {
   /// Makes and owns a handle for the inner index, the quantizer or each member, if there is one.
   explicit IndexHandle(std::shared_ptr<Index> whole);
   /// Borrows `wrapped` as the inner handle.
-  IndexHandle(std::shared_ptr<Index> wrapper, IndexHandle& wrapped) : index(std::move(wrapper)), inner(&wrapped) {}
+  IndexHandle(std::shared_ptr<Index> wrapper, IndexHandle& wrapped)
+      : index(std::move(wrapper)), inner(&wrapped), may_be_durable(false) {}
   ~IndexHandle() {
-    // A submitted search may keep the index for longer. A wrapper that was refused still has its inner handle's.
-    if (index && (inner == nullptr || inner->index != index)) index->close_journal();
+    if (index && may_be_durable) index->close_journal();  // A submitted search may keep the index for longer.
     if (!owns_inner) return;
     delete inner;
     for (const IndexHandle* member : members) delete member;
@@ -43,6 +43,7 @@ struct IndexHandle : HandleOf<Kind::index> {
 
   std::shared_ptr<Index> index;
   IndexHandle* inner = nullptr;
+  const bool may_be_durable = true;  ///< A wrapper never is, though one that was refused holds an index that is.
   std::atomic<bool> owns_inner = false;
   std::atomic<bool> verbose = false;
   std::mutex members_mutex;

@@ -22,7 +22,9 @@ TEST(CowArray, CopiesKeepTheirItemsAndDifferOnlyWhereTheySay) {
   std::mt19937 random(1);
   std::vector<ModelledArray> copies(4);
   for (uint32_t step = 1; step < 600; ++step) {
-    auto& [array, model] = copies[random() % copies.size()];
+    ModelledArray& own = copies[random() % copies.size()];
+    auto& array = own.array;
+    auto& model = own.model;
     const ModelledArray& other = copies[random() % copies.size()];
     if (const auto kind = random() % 6; kind == 0) {
       array = other.array;
