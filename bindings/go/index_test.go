@@ -63,11 +63,16 @@ func TestEachFamilyFindsAStoredVector(t *testing.T) {
 func TestNProbeWidensOneSearchAndSetParameterAll(t *testing.T) {
 	OnEachDevice(t, func(t *testing.T, device nearside.Device) {
 		index := lineIndex(t, 200, "IVF2,Flat", on(device))
-		farEnd := nearside.SelectIDs(199)
-		finds(t, index, 0, &nearside.SearchOptions{Selector: farEnd, NProbe: 2}, 199)
-		finds(t, index, 0, &nearside.SearchOptions{Selector: farEnd}, -1)
+		last := func(options *nearside.SearchOptions) int64 {
+			found, err := index.Search(ctx, at(0), 200, options)
+			OK(t, err)
+			return found.IDs[199]
+		}
+		Equal(t, last(&nearside.SearchOptions{NProbe: 2}), 199)
+		Equal(t, last(nil), -1)
+		finds(t, index, 0, &nearside.SearchOptions{Selector: nearside.SelectIDs(199)}, 199) // A filter probes on.
 		OK(t, index.SetParameter("nprobe", 2))
-		finds(t, index, 0, &nearside.SearchOptions{Selector: farEnd}, 199)
+		Equal(t, last(nil), 199)
 	})
 }
 

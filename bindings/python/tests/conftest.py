@@ -1,5 +1,6 @@
 import importlib
 import os
+import signal
 
 import numpy as np
 import pytest
@@ -80,3 +81,7 @@ def flat_on_gpu(rows, gpu):
     index = nearside.Index(16, device=gpu)
     index.add(rows)
     return index
+
+
+def pytest_configure():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts background jobs with it ignored.
