@@ -149,7 +149,7 @@ void time_searches(benchmark::State& state, int device, const std::string& descr
 
 void add_benchmarks(int device) {
   const std::string prefix = device == NEARSIDE_DEVICE_CPU ? "cpu/" : "gpu/";
-  const auto add = [&](const std::string& name, int repeats, auto time, auto... arguments) {
+  const auto add = [&](const std::string& name, int repeats, auto time, const auto&... arguments) {
     add_benchmark(prefix + name, repeats, [=](benchmark::State& state) { time(state, device, arguments...); });
   };
   for (const std::string description : {"IDMap2,Flat", "IVF256,Flat"}) {

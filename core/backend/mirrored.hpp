@@ -108,7 +108,7 @@ class Mirrored : public CowArray<T> {
           replica.memory->write(sizeof(T) * (change.begin + done), std::as_bytes(std::span(items)));
         });
       } else if (!change.edits->empty()) {
-        using Words = std::array<uint32_t, sizeof(T) / sizeof(uint32_t)>;
+        using Words = std::array<uint32_t, sizeof(T) / 4>;
         auto* const items = replica.memory->template as<Words>();
         std::vector<Patch> patches;
         patches.reserve(change.edits->size() * Words().size());

@@ -31,7 +31,7 @@ class ScalarQuantizer final : public QuantizerType {
  public:
   enum class Ranges { per_dimension, shared };
 
-  constexpr explicit ScalarQuantizer(Ranges ranges) : ranges_(ranges) {}
+  constexpr explicit ScalarQuantizer(Ranges ranges) noexcept : ranges_(ranges) {}
 
   size_t trained_size(const CodeFormat& format) const override {
     return ranges_ == Ranges::shared ? 2 : 2 * format.dim;
@@ -50,7 +50,7 @@ class ScalarQuantizer final : public QuantizerType {
 /// A grid of the whole numbers from `least` on.
 class WholeNumberQuantizer : public QuantizerType {
  public:
-  constexpr explicit WholeNumberQuantizer(float least) : least_(least) {}
+  constexpr explicit WholeNumberQuantizer(float least) noexcept : least_(least) {}
 
   size_t table_size(const CodeFormat& format) const override { return size_t{4} * format.pitch(); }
   std::vector<float> tables(const Quantizer& quantizer) const override;
@@ -62,7 +62,7 @@ class WholeNumberQuantizer : public QuantizerType {
 
 class DirectQuantizer final : public WholeNumberQuantizer {
  public:
-  constexpr DirectQuantizer(float least, const char* text) : WholeNumberQuantizer(least), text_(text) {}
+  constexpr DirectQuantizer(float least, const char* text) noexcept : WholeNumberQuantizer(least), text_(text) {}
 
   std::optional<ValueRange> value_range() const override { return ValueRange{least_, least_ + 255, true}; }
   const char* value_range_text() const override { return text_; }
@@ -74,7 +74,7 @@ class DirectQuantizer final : public WholeNumberQuantizer {
 /// 1-bit codes. The input is bits, so it needs no range check.
 class BinaryQuantizer final : public WholeNumberQuantizer {
  public:
-  constexpr BinaryQuantizer() : WholeNumberQuantizer(0) {}
+  constexpr BinaryQuantizer() noexcept : WholeNumberQuantizer(0) {}
 };
 
 }  // namespace nearside

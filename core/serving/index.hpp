@@ -65,8 +65,8 @@ class Index : public std::enable_shared_from_this<Index> {
   /// Makes each row's key its position.
   void compact();
 
-  /// `call` has neither masks nor ids.
-  void search(const Search& call, const Selection& selection) const;
+  /// The search has neither masks nor ids.
+  void search(const Search& given, const Selection& selection) const;
   void submit(const Search& call, Selection selection, Completion done) const;
   RangeHits range_search(const Rows& queries, float radius, const Selection& selection, const SearchParams& params,
                          const CallOptions& options) const;

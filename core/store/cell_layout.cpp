@@ -186,9 +186,9 @@ std::optional<CellLayout> CellLayout::with_better_root(const RowSample& sample) 
   }
 
   // Two fits of the same data differ by about a fiftieth of the median, and the medians of uneven data by a third.
-  if (!empty() && !(8 * squares_up_to(root.data(), values_.data(), pitch, kFar) > median || median > 2 * typical() ||
-                    typical() > 2 * median))
-    return std::nullopt;
+  const bool differs = empty() || 8 * squares_up_to(root.data(), values_.data(), pitch, kFar) > median ||
+                       median > 2 * typical() || typical() > 2 * median;
+  if (!differs) return std::nullopt;
   CellLayout fitted(values_, pitch);
   fitted.set_cell(0, root, median);
   return fitted;

@@ -241,7 +241,8 @@ std::vector<const float*> TileStore::draw(int64_t count) const {
   std::vector<const float*> rows;
   for (uint32_t i = 0; i < std::min<int64_t>(count, slots_); ++i) {
     // Multiples of the golden ratio are spread evenly, however many are taken.
-    const uint32_t slot = count >= slots_ ? i : static_cast<uint32_t>(uint64_t{i * 0x9E3779B9U} * slots_ >> 32);
+    const uint32_t fraction = i * 0x9E3779B9U;
+    const uint32_t slot = count >= slots_ ? i : static_cast<uint32_t>(uint64_t{fraction} * slots_ >> 32);
     if ((live_[slot / 32] >> slot % 32 & 1) != 0) rows.push_back(address_of(slot));
   }
   if (rows.empty()) rows.push_back(address_of(slots_ - 1));

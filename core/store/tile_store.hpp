@@ -154,7 +154,7 @@ class TileStore final : public RowStore {
   bool merge_dead_rows(MergeGoal goal);
   bool give_back_memory();
   /// Copies the blocks of a pool from `end` on to lower ones of `to`, which may be the same pool.
-  bool relocate(BlockPool TileStore::*pool, BlockPool& to, uint32_t end);
+  bool relocate(BlockPool TileStore::*member, BlockPool& to, uint32_t end);
 
   std::shared_ptr<Backend> backend_;
   Geometry geometry_;

@@ -237,8 +237,7 @@ class CudaInterop final : public Interop {
     return module;
   }
 
-  // NOLINTNEXTLINE(bugprone-exception-escape): calls() throws only the first time, which was when the module was
-  // loaded.
+  // NOLINTNEXTLINE(bugprone-exception-escape): calls() throws only the first time, at the module's load.
   void unload_module(void* module) noexcept override {
     if (!exiting) calls().unload(static_cast<CUmodule>(module));
   }

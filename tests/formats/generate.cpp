@@ -44,7 +44,7 @@ FaissIndex* filled(FaissIndex* index, const std::vector<idx_t>& ids = {},
 /// Filled with rows and ids that suit the description, and with settings other than the defaults.
 FaissIndex* built(const std::string& description, FaissMetricType metric = METRIC_L2) {
   const auto has = [&](const char* part) { return description.find(part) != std::string::npos; };
-  const float least = metric == METRIC_JensenShannon ? 1 : has("_signed") ? -128 : has("_direct") ? 0 : -8;
+  const float least = metric == METRIC_JensenShannon ? 1.0F : has("_signed") ? -128.0F : has("_direct") ? 0.0F : -8.0F;
   FaissIndex* index = filled(described(description, metric), has("IDMap") ? scattered_ids() : std::vector<idx_t>(),
                              seeded_floats(kTrainingRows * kDim, 1, least, has("_direct") ? 1 : 0.0625F));
   FaissParameterSpace* space = nullptr;
