@@ -32,7 +32,7 @@ struct ScalarType {
   Quantizer make(int dim) const { return {type, {kind, dim, dim, bits}, number}; }
 };
 
-const std::array kScalarTypes{
+constexpr std::array kScalarTypes{
     ScalarType{0, "SQ8", &kPerDimension, CodeKind::scalar, 8},
     ScalarType{6, "SQ6", &kPerDimension, CodeKind::scalar, 6},
     ScalarType{1, "SQ4", &kPerDimension, CodeKind::scalar, 4},
@@ -48,6 +48,11 @@ const std::array kScalarTypes{
     ScalarType{13, "SQtqmse4", &kLloydMax, CodeKind::lloyd_max, 4},
     ScalarType{14, "SQtqmse8", &kLloydMax, CodeKind::lloyd_max, 8},
 };
+static_assert(std::all_of(kScalarTypes.begin(), kScalarTypes.end(),
+                          [](const ScalarType& each) {
+                            return each.kind != CodeKind::scalar || each.bits == 4 || each.bits == 6 || each.bits == 8;
+                          }),
+              "each device unpacks CodeKind::scalar with loops for these widths; give another its own codec");
 
 }  // namespace
 

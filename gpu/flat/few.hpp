@@ -7,7 +7,7 @@
 
 namespace nearside::gpu {
 
-inline constexpr uint32_t kFewQueries = 4;
+inline constexpr uint32_t kFewQueries = 4;  ///< At most 4, since a block of the scan has a warp for each.
 inline constexpr uint32_t kFewRefineThreads = 256;
 
 struct FewSearch {
