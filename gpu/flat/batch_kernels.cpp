@@ -70,7 +70,7 @@ void BatchKernels::screen() const {
 
 void BatchKernels::refine() const {
   Refine arguments = for_batch(space_.refine);
-  arguments.threads = plan_refine_threads(card_, context_.queries.count, arguments.keys.k);
+  arguments.threads = plan_refine_threads(card_, context_.queries.count, arguments.keys.k, context_.store.sorted);
   launch_refine(queue_, arguments);
 }
 

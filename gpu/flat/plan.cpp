@@ -287,10 +287,11 @@ uint32_t plan_slices(const Card& card, const ScreenShape& screen, uint32_t queri
   return std::clamp(card.multiprocessors / ceil_div(queries, screen.query_tiles * kQueryTileSize), 1U, tiles);
 }
 
-uint32_t plan_refine_threads(const Card& card, uint32_t queries, uint32_t k) {
+uint32_t plan_refine_threads(const Card& card, uint32_t queries, uint32_t k, bool rough) {
   // The largest block with which all queries run at once, at the 1,024 threads per SM of refine_kernel's launch bounds.
   if (queries <= 2 * card.multiprocessors) return 512;
-  if (queries <= 4 * card.multiprocessors || k > kMaxKFor128Threads) return 256;
+  // In rough data a few queries have thousands of survivors, and the whole batch would wait for their small blocks.
+  if (queries <= 4 * card.multiprocessors || k > kMaxKFor128Threads || rough) return 256;
   return queries <= 8 * card.multiprocessors || k > kMaxKFor64Threads ? 128 : 64;
 }
 

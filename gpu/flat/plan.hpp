@@ -52,7 +52,7 @@ SearchPlan plan_path(const SearchShape& shape, const Card& card, Path path);
 
 /// The blocks that share `tiles` tiles for the same queries, in a screen of `queries` queries.
 uint32_t plan_slices(const Card& card, const ScreenShape& screen, uint32_t queries, uint32_t tiles);
-uint32_t plan_refine_threads(const Card& card, uint32_t queries, uint32_t k);
+uint32_t plan_refine_threads(const Card& card, uint32_t queries, uint32_t k, bool rough = false);
 
 /// The least rank r such that, if each tile is sampled with chance 1 / stride, the r-th best sampled tile is among
 /// the k - 1 best of all for about one query in a million.

@@ -5,7 +5,7 @@
 namespace nearside::gpu {
 namespace {
 
-constexpr std::nullptr_t kLegacy = nullptr;
+constexpr void* kLegacy = nullptr;
 constexpr std::array kCudaKinds{NEARSIDE_BUFFER_DEVICE, NEARSIDE_BUFFER_PINNED, NEARSIDE_BUFFER_MANAGED};
 
 class DefaultStreams : public Pipeline {
