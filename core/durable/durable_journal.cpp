@@ -76,8 +76,11 @@ Journal::Wait DurableJournal::log(const Change& change, VersionPtr version, cons
   const bool idle = change.kind == Change::Kind::settings && *state.settings == *latest_.settings;
   if (idle && !open_ && !flushing_) return {};
   const std::shared_ptr<Batch> batch = open_ ? open_ : std::make_shared<Batch>();
-  Wait wait = [this, batch] {
-    if (const std::exception_ptr error = finish(batch)) std::rethrow_exception(error);
+  // A batch's first change sees to its flush. The others wake without the mutex, so they do not queue for it.
+  Wait wait = [this, batch, first = !open_] {
+    if (first) finish(batch);
+    batch->done.wait();
+    if (batch->error) std::rethrow_exception(batch->error);
   };
   if (batch->body.empty()) {
     batch->body.swap(bytes);
@@ -103,15 +106,14 @@ void DurableJournal::amend(VersionPtr version) noexcept {
   }
 }
 
-std::exception_ptr DurableJournal::finish(const std::shared_ptr<Batch>& batch) noexcept {
+void DurableJournal::finish(const std::shared_ptr<Batch>& batch) noexcept {
   std::unique_lock lock(mutex_);
-  batch->wake.wait(lock, [&] { return batch->done || !flushing_; });
-  if (!batch->done) {
+  batch->wake.wait(lock, [&] { return batch->done.is_set() || !flushing_; });
+  if (!batch->done.is_set()) {
     flushing_ = std::exchange(open_, nullptr);
     lock.unlock();
     flush(*batch);
   }
-  return batch->error;
 }
 
 void DurableJournal::flush(Batch& batch) noexcept {
@@ -129,7 +131,7 @@ void DurableJournal::flush(Batch& batch) noexcept {
   const auto end = [&](Batch& ended) {
     ended.state = {};
     ended.error = error;
-    ended.done = true;
+    ended.done.set();
     ended.wake.notify_all();
   };
   if (error) {

@@ -6,6 +6,7 @@
 
 #include "core/durable/changes.hpp"
 #include "core/durable/durable_files.hpp"
+#include "core/serving/waiting.hpp"
 
 namespace nearside {
 
@@ -43,7 +44,7 @@ class DurableJournal final : public Journal {
     std::vector<std::byte> body;
     State state;
     Clock::duration work{};  ///< What its changes took to apply, and so would take to replay.
-    bool done = false;
+    Event done;
     std::exception_ptr error;
     std::condition_variable wake;
   };
@@ -54,8 +55,8 @@ class DurableJournal final : public Journal {
 
   void require_own_process() const;
   bool loan_was_written() const;
-  /// Flushes the batch, or waits for the thread that does. Returns its error.
-  std::exception_ptr finish(const std::shared_ptr<Batch>& batch) noexcept;
+  /// Flushes the batch, or waits for the thread that does.
+  void finish(const std::shared_ptr<Batch>& batch) noexcept;
   void flush(Batch& batch) noexcept;
   /// Writes the index file: from the published version, or under the index's lock from a `newer` one.
   void write_checkpoint(const State* newer, const CallOptions& options, bool retake);

@@ -9,6 +9,9 @@
 namespace nearside {
 namespace {
 
+constexpr std::chrono::microseconds kWriterSpin{20};  // A few changes of one row on the CPU.
+constexpr std::chrono::microseconds kPassingTime{250};
+
 template <typename Ready>
 bool wait_until(std::condition_variable& condition, std::unique_lock<std::mutex>& lock, const Deadline& deadline,
                 Ready ready) {
@@ -45,9 +48,17 @@ bool RwLock::try_lock_shared_until(const Deadline& deadline) {
 }
 
 bool RwLock::try_lock_until(const Deadline& deadline) {
+  if (writing_) {
+    for (const Clock::time_point until = Clock::now() + kWriterSpin; writing_ && Clock::now() < until;) relax();
+  }
   std::unique_lock lock = lock_briefly(mutex_);
+  if (!writing_ && readers_ == 0 && (first_writer_ == nullptr || Clock::now() < may_pass_until_)) {
+    writing_ = true;
+    return true;
+  }
   Writer self;
   Writer** link = &first_writer_;
+  if (first_writer_ == nullptr) may_pass_until_ = Clock::now() + kPassingTime;
   while (*link != nullptr) link = &(*link)->next;
   *link = &self;
   const bool got =
@@ -56,6 +67,7 @@ bool RwLock::try_lock_until(const Deadline& deadline) {
   *link = self.next;
   if (got) {
     writing_ = true;
+    may_pass_until_ = Clock::now() + kPassingTime;
   } else if (!writing_ && first_writer_ == nullptr) {
     admit_readers();  // They were waiting for this writer alone.
   }

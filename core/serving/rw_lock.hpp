@@ -9,8 +9,11 @@
 
 namespace nearside {
 
-/// A phase-fair reader-writer lock, so neither side starves. Writers are FIFO. A reader that comes after a waiting
-/// writer waits for it, and all waiting readers go together as soon as one writer has finished. It is not recursive.
+/// A phase-fair reader-writer lock, so neither side starves. A reader that comes after a waiting writer waits for it,
+/// and all waiting readers go together as soon as one writer has finished. It is not recursive.
+///
+/// Waiting writers go in order. But waking one takes longer than a small change, so for a moment after it has come to
+/// the front, running writers may pass it.
 class RwLock {
  public:
   /// Each returns false if it could not get the lock by the deadline, or if the thread's Interrupt ended the wait.
@@ -35,10 +38,11 @@ class RwLock {
   mutable std::mutex mutex_;
   size_t readers_ = 0;  ///< Includes those admitted who have yet to wake.
   size_t waiting_readers_ = 0;
-  bool writing_ = false;
+  std::atomic<bool> writing_ = false;  ///< Only a writer's spinning reads it without the mutex.
   uint64_t admissions_ = 0;
   std::condition_variable admitted_;
   Writer* first_writer_ = nullptr;
+  Clock::time_point may_pass_until_;
 };
 
 }  // namespace nearside
