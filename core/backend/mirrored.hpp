@@ -1,14 +1,13 @@
 #pragma once
 
 #include <condition_variable>
-#include <cstring>
 #include <list>
 #include <mutex>
 #include <utility>
 
+#include "core/backend/array_edits.hpp"
 #include "core/backend/backend.hpp"
 #include "core/base/chunks.hpp"
-#include "core/base/cow_array.hpp"
 
 namespace nearside {
 
@@ -19,10 +18,13 @@ namespace nearside {
 template <typename T>
 class Mirrored : public CowArray<T> {
  public:
-  using CowArray<T>::CowArray;
-
   /// The flat array, which stays as it is while the pointer lives. Null if the array is empty.
   using Resident = std::shared_ptr<const T>;
+
+  Mirrored() = default;
+  explicit Mirrored(size_t width) : CowArray<T>(width) {}
+  Mirrored(const Mirrored& other) noexcept : Mirrored(other, other.is_edited()) {}
+  Mirrored& operator=(const Mirrored&) noexcept = default;
 
   static size_t bytes_for(size_t items) { return round_up(sizeof(T) * items, 256); }
   size_t capacity() const { return pool_ ? pool_->bytes / sizeof(T) / this->width() : 0; }
@@ -45,6 +47,7 @@ class Mirrored : public CowArray<T> {
   Resident resident(bool outlives_call) const {
     if (this->size() == 0) return nullptr;
     std::unique_lock lock(pool_->mutex);
+    pool_->recent.note_search();
     Replica& replica = pool_->find(*this, lock);
     if (!replica.contents.shares_all_with(*this)) pool_->update(replica, *this);
     replica.maybe_queued |= outlives_call;
@@ -57,6 +60,11 @@ class Mirrored : public CowArray<T> {
   }
 
  private:
+  /// The first copy after an edit is the writer's, for a snapshot.
+  Mirrored(const Mirrored& other, bool edited) noexcept : CowArray<T>(other), pool_(other.pool_) {
+    if (edited && pool_) pool_->recent.note_version(*this);
+  }
+
   struct Replica {
     std::unique_ptr<Buffer> memory;
     CowArray<T> contents = CowArray<T>();
@@ -90,41 +98,27 @@ class Mirrored : public CowArray<T> {
     }
 
     void update(Replica& replica, const CowArray<T>& version) {
-      constexpr size_t kWords = sizeof(T) / sizeof(uint32_t);
-      using Words = std::array<uint32_t, kWords>;
       const CowArray<T> old = std::exchange(replica.contents, CowArray<T>());  // Unknown, should this fail.
       replica.maybe_queued = false;
-      std::vector<std::pair<size_t, size_t>> runs;
-      version.for_each_difference(old, [&](size_t first, size_t count) { runs.emplace_back(first, first + count); });
-      if (version.size() > old.size()) runs.emplace_back(old.size(), version.size());
-
-      // A patch takes four words to write one, so once many differ, the whole stretch is copied.
-      const size_t begin = runs.empty() ? 0 : runs.front().first;
-      const size_t end = runs.empty() ? 0 : runs.back().second;
-      const size_t width = version.width();
-      const size_t max_patches = 256 + (end - begin) * width * kWords / 8;
-      std::vector<Patch> patches;
-      for (const auto& [first, last] : runs) {
-        const bool is_new = first >= old.size();
-        if (is_new && (last - first) * width * kWords > max_patches) patches.resize(max_patches + 1);
-        const T* before = is_new ? nullptr : old.find(first);
-        const T* page = is_new ? nullptr : version.find(first);
-        for (size_t i = 0; i < (last - first) * width && patches.size() <= max_patches; ++i) {
-          const T* item = is_new ? version.find(first + i / width) : page;
-          const auto now = std::bit_cast<Words>(item != nullptr ? item[is_new ? i % width : i] : T{});
-          if (!is_new && now == std::bit_cast<Words>(before != nullptr ? before[i] : T{})) continue;
-          for (size_t j = 0; j < kWords; ++j)
-            patches.push_back({replica.memory->template as<uint32_t>() + (first * width + i) * kWords + j, now[j]});
-        }
-      }
-      if (patches.size() > max_patches) {
-        std::vector<T> items;
-        for_each_chunk(static_cast<int64_t>(end - begin), sizeof(T) * width, [&](int64_t done, int64_t count) {
-          items.resize(count * width);
-          version.read(begin + done, items);
-          replica.memory->write(sizeof(T) * width * (begin + done), std::as_bytes(std::span(items)));
+      Difference<T> change{.edits = recent.between(old, version)};
+      if (!change.edits) change = Difference<T>::between(old, version);
+      if (!change.edits) {
+        const size_t item_bytes = sizeof(T) * version.width();
+        std::vector<T> values;
+        for_each_chunk(static_cast<int64_t>(change.end - change.begin), item_bytes, [&](int64_t done, int64_t count) {
+          values.resize(count * version.width());
+          version.read(change.begin + done, values);
+          replica.memory->write(item_bytes * (change.begin + done), std::as_bytes(std::span(values)));
         });
-      } else if (!patches.empty()) {
+      } else if (!change.edits->empty()) {
+        using Words = std::array<uint32_t, sizeof(T) / 4>;
+        auto* const items = replica.memory->template as<Words>();
+        std::vector<Patch> patches;
+        patches.reserve(change.edits->size() * Words().size());
+        for (const auto& [at, item] : *change.edits) {
+          auto* to = reinterpret_cast<uint32_t*>(items + at);
+          for (const uint32_t word : std::bit_cast<Words>(item)) patches.push_back({to++, word});
+        }
         backend->patch(patches);
       }
       replica.contents = version;
@@ -136,6 +130,7 @@ class Mirrored : public CowArray<T> {
     std::mutex mutex;
     std::condition_variable released;
     std::list<Replica> replicas;
+    RecentEdits<T> recent;
   };
 
   std::shared_ptr<Pool> pool_;

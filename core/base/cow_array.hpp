@@ -44,6 +44,8 @@ class CowArray {
   /// Threads may edit different aligned runs of this many items at once, if an item of each has been edited since the
   /// array was last copied.
   size_t run_items() const { return page_items() << 2 * kFanOutBits; }
+  /// Whether it has been edited since it was last copied.
+  bool is_edited() const { return owner_.load(std::memory_order_relaxed) != 0; }
   /// True only if the two have equal items.
   bool shares_all_with(const CowArray& other) const { return root_.node == other.root_.node && size_ == other.size_; }
 

@@ -172,9 +172,9 @@ void link_in_batches(Graph& graph, const GraphContext& context, std::span<const 
   graph.append(heights);
   shuffle(distinct, random);
   // Most nodes have one level, and need no sorting.
-  const auto lowest = std::ranges::stable_partition(distinct, [&](int32_t node) { return graph.height(node) > 1; });
-  std::ranges::stable_sort(distinct.begin(), lowest.begin(), std::greater(),
-                           [&](int32_t node) { return graph.height(node); });
+  const auto lowest =
+      std::stable_partition(distinct.begin(), distinct.end(), [&](int32_t node) { return graph.height(node) > 1; });
+  std::ranges::stable_sort(distinct.begin(), lowest, std::greater(), [&](int32_t node) { return graph.height(node); });
   Linker linker(graph, context);
   for_each_batch(distinct, context.limits().max_batch, [&](std::span<const int32_t> batch) { linker.link(batch); });
   for (auto i = static_cast<int32_t>(nodes.size()); i-- > 0;) {
