@@ -261,7 +261,7 @@ class RecordWriter {
 
   /// The arrays of a FlatGraph.
   void nodes(const Graph& graph) {
-    const std::vector<int32_t> level_starts = graph.level_starts();
+    const std::vector<int32_t>& level_starts = graph.level_starts();
     std::vector<int32_t> heights(graph.size());
     std::vector<uint64_t> starts(heights.size() + 1);
     for (int32_t node = 0; node < graph.size(); ++node) {

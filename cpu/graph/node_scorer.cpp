@@ -28,6 +28,7 @@ NodeScorer::NodeScorer(const Kernels& kernels, const NodeVectors& vectors, const
 
 void NodeScorer::set_query(const float* query) {
   query_ = query;
+  table_.clear();
   if (binary_) query_bits_ = packed_bits({query, static_cast<size_t>(geometry_.dim)});
 }
 
@@ -35,6 +36,38 @@ void NodeScorer::set_query(int32_t node) {
   if (!binary_) return set_query(vector(node, own_query_.data()));
   const uint8_t* code = vectors_.codes.row(node);
   query_bits_.assign(code, code + vectors_.quantizer.bytes());
+}
+
+bool NodeScorer::set_query_for_walk(const float* query) {
+  set_query(query);
+  const QuantizerView& quantizer = vectors_.quantizer;
+  if (!vectors_.coded || !has_codec<ProductCodec>(quantizer)) return false;
+  const size_t levels = quantizer.levels();
+  table_.resize(quantizer.fields * levels);
+  if (vectors_.store.metric == Metric::inner_product) {
+    kernels_.codeword_products(quantizer, query, table_.data());
+    return true;
+  }
+  for (int i = 0; i < quantizer.dim; ++i) {
+    const float* column = ProductCodec::transposed(quantizer) + i * levels;
+    float* sums = &table_[i / quantizer.subspace_dim() * levels];
+    const float value = query[i];
+#pragma omp simd
+    for (size_t j = 0; j < levels; ++j) sums[j] += (value - column[j]) * (value - column[j]);
+  }
+  return true;
+}
+
+float NodeScorer::sum_from_table(const uint8_t* code) const {
+  const int fields = vectors_.quantizer.fields;
+  const int bits = vectors_.quantizer.bits;
+  std::array<float, 4> sums{};
+  int field = 0;
+  for (; bits == 8 && field + 4 <= fields; field += 4) {
+    for (int i = 0; i < 4; ++i) sums[i] += table_[((field + i) << 8) + code[field + i]];
+  }
+  for (; field < fields; ++field) sums[0] += table_[(field << bits) + field_of(code, field, bits)];
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
 const float* NodeScorer::vector(int32_t node, float* room) const {
@@ -74,6 +107,10 @@ void NodeScorer::score_codes(std::span<const int32_t> nodes, float* distances) {
   if (binary_) {
     for (size_t i = 0; i < nodes.size(); ++i)
       kernels_.hamming(query_bits_.data(), codes[i], query_bits_.size(), 1, &distances[i]);
+    return;
+  }
+  if (!table_.empty()) {
+    for (size_t i = 0; i < nodes.size(); ++i) distances[i] = sum_from_table(codes[i]);
     return;
   }
   if (has_code_distances(quantizer))

@@ -89,7 +89,7 @@ std::span<const Key> Walker::run(const float* query, int64_t k, const uint32_t* 
   keys_.resize(fresh_.size());
   copies_.clear();
   beam_.resize(1);
-  scorer_.set_query(query);
+  const bool rounded = scorer_.set_query_for_walk(query);
   scorer_.score({&graph_.entry, 1}, beam_.data());
   for (int level = graph_.top_level(); level >= walk_.level; --level) {
     start_level(level);
@@ -107,7 +107,14 @@ std::span<const Key> Walker::run(const float* query, int64_t k, const uint32_t* 
   if (beam_.size() < walk_.needed) return {};
   const auto results = std::min<ptrdiff_t>(k, std::ssize(beam_));
   std::ranges::partial_sort(beam_, beam_.begin() + results);
-  return std::span(beam_).first(results);
+  const std::span best = std::span(beam_).first(results);
+  if (!rounded) return best;
+  fresh_.resize(results);
+  std::ranges::transform(best, fresh_.begin(), node_of);
+  scorer_.set_query(query);
+  scorer_.score(fresh_, best.data());
+  std::ranges::sort(best);
+  return best;
 }
 
 }  // namespace nearside::cpu
