@@ -66,7 +66,7 @@ struct Walk {
 
   NEARSIDE_ANYWHERE uint32_t descent_width() const {
     if (descent > 0) return descent;
-    return width < 32 ? 2 : width < 256 ? width / 16 : 16;
+    return width < 256 ? 2 : width < 512 ? width / 32 : 16;
   }
 };
 

@@ -61,7 +61,7 @@ class DeviceGraphs final : public GraphOperations {
             .max_width = kMaxBeam,
             .max_batch = 8'192,
             .scanned_rows = 262'144,  // Scanning them takes about as long as re-ranking 64 neighbours.
-            .links_per_build = 16,
+            .links_per_build = 64,
             .rows_per_beam = 4'096};
   }
 

@@ -20,6 +20,11 @@ constexpr uint32_t kThreadsPerSm = 4 * kMaxWalkThreads;
 constexpr size_t kReservedSharedBytes = 1'024;
 constexpr uint32_t kMinThreads = 64;
 
+/// A small batch first, so that the card starts while the rest comes up. Then large ones, since each ends in a tail of
+/// idle blocks. On an H100, batches of 3,000 took a tenth longer.
+constexpr uint32_t kFirstBatch = 2'000;
+constexpr uint32_t kLaterBatch = 8'000;
+
 }  // namespace
 
 WalkPlan plan_walk(const GraphView& graph, const Walk& walk, uint32_t k, uint32_t int8_bytes, int64_t queries,
@@ -41,9 +46,8 @@ WalkPlan plan_walk(const GraphView& graph, const Walk& walk, uint32_t k, uint32_
   plan.threads = std::clamp(std::bit_ceil(kThreadsPerSm / blocks * 3 / 4), kMinThreads, kMaxWalkThreads);
   plan.prefetches_codes = int8_bytes > 0;
   plan.prefetches_links = blocks == 1;
-  // The first batch is one wave of blocks, so that the card starts soon.
-  plan.first_batch = card.multiprocessors * std::min(most_blocks, kThreadsPerSm / plan.threads);
-  plan.batch = 2 * plan.first_batch;
+  plan.first_batch = kFirstBatch;
+  plan.batch = kLaterBatch;
   return plan;
 }
 
