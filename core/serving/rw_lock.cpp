@@ -1,6 +1,7 @@
 #include "core/serving/rw_lock.hpp"
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "core/base/interrupt.hpp"
@@ -9,7 +10,9 @@
 namespace nearside {
 namespace {
 
-constexpr std::chrono::microseconds kWriterSpin{20};  // A few changes of one row on the CPU.
+// A writer goes to sleep once the lock has stayed with another for the first, or after the second in all.
+constexpr std::chrono::microseconds kAwakeForOne{150};
+constexpr std::chrono::microseconds kAwakeInAll{2'000};
 constexpr std::chrono::microseconds kPassingTime{250};
 
 template <typename Ready>
@@ -47,15 +50,32 @@ bool RwLock::try_lock_shared_until(const Deadline& deadline) {
   return false;
 }
 
+bool RwLock::take_if_free() {
+  if (writing_ || trying_.exchange(true)) return false;
+  const std::unique_lock lock = lock_briefly(mutex_);
+  const bool free = !writing_ && readers_ == 0 && (first_writer_ == nullptr || Clock::now() < may_pass_until_);
+  if (free) writing_ = true;
+  trying_ = false;
+  return free;
+}
+
+bool RwLock::take_awake(const Deadline& deadline) {
+  if (take_if_free()) return true;
+  const Clock::time_point start = Clock::now();
+  const Clock::time_point end = std::min(start + kAwakeInAll, deadline.value_or(Clock::time_point::max()));
+  uint32_t seen = turns_;
+  for (Clock::time_point now = start, moved = start; now < std::min(end, moved + kAwakeForOne);) {
+    std::this_thread::yield();
+    if (take_if_free()) return true;
+    now = Clock::now();
+    if (const uint32_t turns = turns_; std::exchange(seen, turns) != turns) moved = now;
+  }
+  return false;
+}
+
 bool RwLock::try_lock_until(const Deadline& deadline) {
-  if (writing_) {
-    for (const Clock::time_point until = Clock::now() + kWriterSpin; writing_ && Clock::now() < until;) relax();
-  }
+  if (take_awake(deadline)) return true;
   std::unique_lock lock = lock_briefly(mutex_);
-  if (!writing_ && readers_ == 0 && (first_writer_ == nullptr || Clock::now() < may_pass_until_)) {
-    writing_ = true;
-    return true;
-  }
   Writer self;
   Writer** link = &first_writer_;
   if (first_writer_ == nullptr) may_pass_until_ = Clock::now() + kPassingTime;
@@ -83,6 +103,7 @@ void RwLock::unlock_shared() {
 void RwLock::unlock() {
   const std::unique_lock lock = lock_briefly(mutex_);
   writing_ = false;
+  ++turns_;
   admit_readers();
   offer_to_writer();
 }

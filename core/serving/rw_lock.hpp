@@ -12,8 +12,8 @@ namespace nearside {
 /// A phase-fair reader-writer lock, so neither side starves. A reader that comes after a waiting writer waits for it,
 /// and all waiting readers go together as soon as one writer has finished. It is not recursive.
 ///
-/// Waiting writers go in order. But waking one takes longer than a small change, so for a moment after it has come to
-/// the front, running writers may pass it.
+/// Waking a thread takes longer than a small change. So writers stay awake while the lock changes hands quickly. Those
+/// that sleep go in order, and the others may pass the first of them only for a moment.
 class RwLock {
  public:
   /// Each returns false if it could not get the lock by the deadline, or if the thread's Interrupt ended the wait.
@@ -32,6 +32,9 @@ class RwLock {
     Writer* next = nullptr;
   };
 
+  /// Whether a writer got the lock without sleeping.
+  bool take_awake(const Deadline& deadline);
+  bool take_if_free();
   void admit_readers();
   void offer_to_writer();
 
@@ -43,6 +46,8 @@ class RwLock {
   std::condition_variable admitted_;
   Writer* first_writer_ = nullptr;
   Clock::time_point may_pass_until_;
+  std::atomic<uint32_t> turns_ = 0;   ///< Writers that have had the lock.
+  std::atomic<bool> trying_ = false;  ///< Lets one waking writer at a time at the mutex.
 };
 
 }  // namespace nearside
