@@ -71,17 +71,29 @@ void save_bare(const FaissIndex* index, const fs::path& path) {
   close(listing);
 }
 
-void time_files(benchmark::State& state, int device, const std::string& description, bool saving, bool summed) {
-  const fs::path path = fresh_path();
+/// Takes a bare file and one with a checksum in turn, since the disk's speed drifts. `ratio` is that of the medians.
+void time_files(benchmark::State& state, int device, const std::string& description, bool saving) {
+  const fs::path summed = fresh_path();
+  const fs::path bare = folder() / "bare";
   const Index index = filled(device, description, kRows);
-  const auto save = [&] {
-    summed ? check(nearside_index_save(index.get(), path.c_str(), nullptr)) : save_bare(index.get(), path);
+  const auto save = [&](const fs::path& path) {
+    path == bare ? save_bare(index.get(), path) : check(nearside_index_save(index.get(), path.c_str(), nullptr));
   };
-  save();
-  measure(state, [&] {
+  const auto time = [&](const fs::path& path) {
     std::optional<Index> loaded;  // Freed once the time is taken.
-    return saving ? seconds_of(save) : seconds_of([&] { loaded = load(device, path); });
+    return seconds_of([&] { saving ? save(path) : void(loaded = load(device, path)); });
+  };
+  save(bare);
+  save(summed);
+  std::vector<double> without;
+  std::vector<double> with;
+  measure(state, [&] {
+    without.push_back(time(bare));
+    return with.emplace_back(time(summed));
   });
+  std::ranges::sort(without);
+  std::ranges::sort(with);
+  state.counters["ratio"] = with[with.size() / 2] / without[without.size() / 2];
 }
 
 void time_writers(benchmark::State& state, int device, int writers, bool durable) {
@@ -153,10 +165,8 @@ void add_benchmarks(int device) {
     add_benchmark(prefix + name, repeats, [=](benchmark::State& state) { time(state, device, arguments...); });
   };
   for (const std::string description : {"IDMap2,Flat", "IVF256,Flat"}) {
-    add("save/" + description + "/bare", 5, time_files, description, true, false);
-    add("save/" + description + "/checksum", 5, time_files, description, true, true);
-    add("load/" + description + "/bare", 5, time_files, description, false, false);
-    add("load/" + description + "/checksum", 5, time_files, description, false, true);
+    add("save/" + description, 20, time_files, description, true);
+    add("load/" + description, 20, time_files, description, false);
     add("search/" + description + "/alone", 1'000, time_searches, description, false);
     add("search/" + description + "/beside_checkpoints", 1'000, time_searches, description, true);
   }
