@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 #include <set>
+#include <span>
 
 #include "tests/c_api/approximate.hpp"
 
@@ -334,9 +335,11 @@ TEST_P(Graphs, LoadFromCagraRecords) {
   const Matrix rows = smooth(1'200, 8, 15);
   const std::string plain = bytes_of(graph("HNSW8", rows, kAtOnce, "efSearch=32"));
   for (const std::string tag : {"IHNc", "IHc2"}) {
-    for (const char base_only : {0, 1}) {
-      const std::string fields = std::string{1, base_only, 32, 0, 0, 0} + std::string(tag == "IHc2" ? 4 : 0, 0);
-      const Index index = from_bytes(tag + plain.substr(4, 33) + fields + plain.substr(37));
+    for (const char base_only : {'\0', '\1'}) {
+      std::string bytes = plain;
+      bytes.replace(0, 4, tag).insert(37, tag == "IHc2" ? 10 : 6, '\0');
+      bytes[38] = base_only;
+      const Index index = from_bytes(bytes);
       EXPECT_GT(share_that_find_themselves(index, rows), 0.99);
       EXPECT_EQ(bytes_of(index).substr(0, 4), "IHNf");
     }
