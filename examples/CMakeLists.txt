@@ -1,8 +1,10 @@
 find_package(ZLIB)
 if(NOT ZLIB_FOUND)
-  message(NOTICE "No zlib, so the fashion_mnist example is not built.")
+  message(NOTICE "No zlib, so the fashion_mnist and search_by_picture examples are not built.")
   return()
 endif()
 
-add_executable(fashion_mnist fashion_mnist.c)
-target_link_libraries(fashion_mnist PRIVATE nearside ZLIB::ZLIB)
+foreach(example IN ITEMS fashion_mnist search_by_picture)
+  add_executable(${example} ${example}.c)
+  target_link_libraries(${example} PRIVATE nearside ZLIB::ZLIB)
+endforeach()

@@ -1,6 +1,7 @@
 add_subdirectory(runtime)
 add_subdirectory(resources)
 add_subdirectory(buffers)
+add_subdirectory(images)
 if(NOT NEARSIDE_CUDA)
   return()
 endif()

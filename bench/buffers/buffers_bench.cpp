@@ -2,39 +2,15 @@
 #include <benchmark/benchmark.h>
 #include <cuda_runtime_api.h>
 
-#include <chrono>
 #include <cstdio>
 
+#include "bench/buffers/in_turns.hpp"
 #include "nearside/nearside.h"
 
 namespace {
 
 FaissStandardGpuResources* resources = nullptr;
 cudaStream_t stream = nullptr;
-
-/// Each step returns 0 if it worked.
-template <typename Ours, typename Bare>
-void compare(benchmark::State& state, int repeats, const Ours& ours, const Bare& bare) {
-  bool failed = false;
-  const auto seconds = [&](const auto& step) {
-    const auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < repeats; ++i) failed |= step() != 0;
-    failed |= cudaStreamSynchronize(stream) != cudaSuccess;
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / repeats;
-  };
-  seconds(ours);
-  seconds(bare);
-  double our_total = 0;
-  double bare_total = 0;
-  for ([[maybe_unused]] auto turn : state) {
-    const double taken = seconds(ours);
-    state.SetIterationTime(taken);
-    our_total += taken;
-    bare_total += seconds(bare);
-  }
-  state.counters["share"] = bare_total / our_total;
-  if (failed) state.SkipWithError("a call failed");
-}
 
 void pinned_copy(benchmark::State& state, bool up) {
   const size_t bytes = static_cast<size_t>(state.range(0)) << 20;
@@ -50,7 +26,7 @@ void pinned_copy(benchmark::State& state, bool up) {
     state.SkipWithError(faiss_get_last_error());
   } else {
     compare(
-        state, 1, [&] { return nearside_buffer_copy(to, 0, from, 0, bytes, nullptr); },
+        state, stream, 1, [&] { return nearside_buffer_copy(to, 0, from, 0, bytes, nullptr); },
         [&] { return cudaMemcpyAsync(target.data, source.data, bytes, cudaMemcpyDefault, stream); });
     state.SetBytesProcessed(static_cast<int64_t>(state.iterations() * bytes));
   }
@@ -62,7 +38,7 @@ void allocate_and_free(benchmark::State& state) {
   const size_t bytes = static_cast<size_t>(state.range(0)) << 10;
   const nearside_buffer_options bound{sizeof bound, NEARSIDE_BUFFER_DEVICE, 0, 1, 0, stream};
   compare(
-      state, 1000,
+      state, stream, 1000,
       [&] {
         nearside_buffer* buffer = nullptr;
         const nearside_status status = nearside_buffer_new(&buffer, resources, bytes, &bound);

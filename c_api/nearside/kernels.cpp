@@ -1,7 +1,7 @@
 #include "nearside/kernels.h"
 
 #include "c_api/nearside/shared_index.hpp"
-#include "c_api/support/buffer_handles.hpp"
+#include "c_api/support/image_handles.hpp"
 #include "gpu/buffers/program.hpp"
 
 using namespace nearside;
@@ -13,25 +13,66 @@ using ProgramHandle = Holder<Kind::program, gpu::Program>;
 using KernelHandle = Holder<Kind::kernel, gpu::UserKernel>;
 using DistanceHandle = Holder<Kind::distance, UserDistance>;
 
+/// The checked options of a compilation or a link.
+struct Build {
+  explicit Build(const nearside_compile_options* options)
+      : given(read_sized(options, "options", offsetof(nearside_compile_options, headers))) {
+    require(given.reserved == 0, "options.reserved is ", given.reserved, "; it must be 0");
+    require(given.reserved_2 == 0, "options.reserved_2 is ", given.reserved_2, "; it must be 0");
+    require(given.flags != nullptr || given.flag_count == 0, "options.flags is NULL");
+    require(given.headers != nullptr || given.header_count == 0, "options.headers is NULL");
+    for (size_t i = 0; i < given.flag_count; ++i)
+      flags.push_back(&pointee(given.flags[i], "an entry of options.flags"));
+    for (size_t i = 0; i < given.header_count; ++i) {
+      headers.push_back({&pointee(given.headers[i].name, "a name in options.headers"),
+                         &pointee(given.headers[i].source, "a source in options.headers")});
+    }
+  }
+
+  /// Of the options' device: 90 for 9.0.
+  int capability() const {
+    const gpu::DeviceFacts card = gpu::Resources().facts(given.device);
+    return 10 * card.major + card.minor;
+  }
+
+  /// Reports the log, and throws `complaint` if there is no binary.
+  ProgramHandle* finish(gpu::Compilation made, const char* complaint, const std::string& architecture) const {
+    if (given.log != nullptr && !made.log.empty()) {
+      given.log(given.log_context, made.binary.empty() ? NEARSIDE_LOG_ERROR : NEARSIDE_LOG_WARNING, made.log.c_str());
+    }
+    require(!made.binary.empty(), complaint, " for ", architecture, ":\n", made.log);
+    return new_holder<ProgramHandle>(std::move(made.binary));
+  }
+
+  nearside_compile_options given;
+  std::vector<const char*> flags;
+  std::vector<gpu::NamedHeader> headers;
+};
+
 void compile_program(nearside_program** p_program, const std::string& source, const nearside_compile_options* options) {
   nearside_program*& out = pointee(p_program, "p_program");
-  const nearside_compile_options given = read_sized(options, "options");
-  require(given.reserved == 0, "options.reserved is ", given.reserved, "; it must be 0");
-  require(given.flags != nullptr || given.flag_count == 0, "options.flags is NULL");
-  std::vector<const char*> flags;
-  // NOLINTNEXTLINE(performance-inefficient-vector-operation): the count is the caller's, and not yet known to be sane.
-  for (size_t i = 0; i < given.flag_count; ++i) flags.push_back(&pointee(given.flags[i], "an entry of options.flags"));
-  std::string architecture = given.architecture != nullptr ? given.architecture : "";
-  if (given.architecture == nullptr) {
-    const gpu::DeviceFacts card = gpu::Resources().facts(given.device);
-    architecture = gpu::nvrtc_target(10 * card.major + card.minor);
-  }
-  gpu::Compilation made = gpu::compile_cuda(source, architecture, std::move(flags));
-  if (given.log != nullptr && !made.log.empty()) {
-    given.log(given.log_context, made.binary.empty() ? NEARSIDE_LOG_ERROR : NEARSIDE_LOG_WARNING, made.log.c_str());
-  }
-  require(!made.binary.empty(), "source does not compile for ", architecture, ":\n", made.log);
-  out = wrap<nearside_program>(new_holder<ProgramHandle>(std::move(made.binary)));
+  Build build(options);
+  const char* named = build.given.architecture;
+  const std::string architecture = named != nullptr ? named : gpu::nvrtc_target(build.capability());
+  if (build.given.relocatable != 0) build.flags.push_back("--relocatable-device-code=true");
+  out = wrap<nearside_program>(build.finish(gpu::compile_cuda(source, architecture, build.flags, build.headers),
+                                            "source does not compile", architecture));
+}
+
+/// The memory of the image or pipe that an argument was made from, or null for any other argument.
+const gpu::Region* memory_held_by(const nearside_argument& argument) {
+  if (argument.value == nullptr) return nullptr;
+  if (const auto* image = try_unwrap<ImageHandle>(argument.buffer)) return &image->value->memory();
+  const auto* pipe = try_unwrap<PipeHandle>(argument.buffer);
+  return pipe != nullptr ? &pipe->value.memory() : nullptr;
+}
+
+/// A texture object means nothing in another context, even one of the same device.
+bool shares_context(const gpu::Region& region, const gpu::Module& module) {
+  gpu::Resources& resources = *region.owner->resources;
+  if (region.where.device != module.device) return false;
+  const auto context = [](gpu::Runtime& runtime) { return runtime.interop().context(); };
+  return &resources == module.resources.get() || gpu::within(resources, module.device, context) == module.context;
 }
 
 void launch_user_kernel(const gpu::UserKernel& kernel, const nearside_launch& given, const nearside_order* order) {
@@ -44,10 +85,15 @@ void launch_user_kernel(const gpu::UserKernel& kernel, const nearside_launch& gi
   std::vector<gpu::Region> buffers;
   for (size_t i = 0; i < given.argument_count; ++i) {
     const nearside_argument& argument = given.arguments[i];
-    require((argument.buffer == nullptr) != (argument.value == nullptr), "argument ", i,
+    const gpu::Region* held = memory_held_by(argument);
+    require(held != nullptr || (argument.buffer == nullptr) != (argument.value == nullptr), "argument ", i,
             " must have either a buffer or a value");
     const void* address = argument.value;
-    if (argument.buffer != nullptr) {
+    if (held != nullptr) {
+      require(shares_context(*held, *kernel.module), "argument ", i,
+              " is of another device or context than the kernel");
+      buffers.push_back(*held);
+    } else if (argument.buffer != nullptr) {
       const gpu::Region& region = unwrap_buffer(argument.buffer, "an argument's buffer");
       require(region.where.kind != gpu::MemoryKind::host, "argument ", i,
               " is ordinary memory, which kernels cannot reach");
@@ -57,7 +103,7 @@ void launch_user_kernel(const gpu::UserKernel& kernel, const nearside_launch& gi
       address = &region.data;
     }
     addresses.push_back(const_cast<void*>(address));
-    sizes.push_back(argument.buffer != nullptr ? sizeof(void*) : argument.value_bytes);
+    sizes.push_back(argument.value == nullptr ? sizeof(void*) : argument.value_bytes);
   }
   in_order(order, [&](const gpu::Order& when) { return kernel.launch(grid, addresses.data(), sizes, buffers, when); });
 }
@@ -67,6 +113,33 @@ void launch_user_kernel(const gpu::UserKernel& kernel, const nearside_launch& gi
 nearside_status nearside_program_compile(nearside_program** p_program, const char* source,
                                          const nearside_compile_options* options) {
   return guarded_status([&] { compile_program(p_program, &pointee(source, "source"), options); });
+}
+
+nearside_status nearside_program_link(nearside_program** p_program, const nearside_program* const* programs,
+                                      size_t count, const nearside_compile_options* options) {
+  return construct_status(p_program, "p_program", [&] {
+    const Build build(options);
+    require(build.headers.empty() && build.given.relocatable == 0,
+            "options.headers and options.relocatable are for compiling");
+    require(programs != nullptr, "programs is NULL");
+    std::vector<const gpu::Program*> inputs(checked_range(count, 1, 65'536, "count"));
+    for (size_t i = 0; i < count; ++i) inputs[i] = &unwrap<ProgramHandle>(programs[i], "an entry of programs").value;
+    const char* named = build.given.architecture;
+    const std::string architecture = named != nullptr ? named : join("sm_", build.capability());
+    require(architecture.starts_with("sm_"), "options.architecture is ", shortened(architecture),
+            "; linking gives machine code, so it must start with sm_");
+    return build.finish(gpu::link_cuda(inputs, architecture, build.flags), "programs do not link", architecture);
+  });
+}
+
+nearside_status nearside_program_kernels(const nearside_program* program, const char* const** p_names,
+                                         size_t* p_count) {
+  return guarded_status([&] {
+    size_t& count = pointee(p_count, "p_count");
+    const auto names = unwrap<ProgramHandle>(program, "program").value.kernel_names();
+    pointee(p_names, "p_names") = names.data();
+    count = names.size();
+  });
 }
 
 nearside_status nearside_program_load(nearside_program** p_program, const void* binary, size_t bytes) {

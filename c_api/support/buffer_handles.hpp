@@ -12,7 +12,9 @@ using EventHandle = Holder<Kind::event, gpu::PointPtr>;
 using BufferHandle = Holder<Kind::buffer, gpu::Region>;
 
 inline const gpu::Region& unwrap_buffer(const nearside_buffer* buffer, const char* name = "buffer") {
-  return unwrap<BufferHandle>(buffer, name).value;
+  const gpu::Region& region = unwrap<BufferHandle>(buffer, name).value;
+  region.require_usable();
+  return region;
 }
 
 gpu::Whereabouts checked_whereabouts(const nearside_buffer_options* options);

@@ -37,6 +37,10 @@ enum class Kind : uint32_t {
   program,
   kernel,
   distance,
+  image,
+  sampler,
+  pipe,
+  gl_object,
 };
 
 inline constexpr std::array kKindNames{
@@ -46,7 +50,8 @@ inline constexpr std::array kKindNames{
     "a binary index",    "a transform",    "a scalar quantizer", "a reader",
     "a writer",          "an event",       "a buffer",           "a buffer reader",
     "a buffer writer",   "a share",        "a program",          "a kernel",
-    "a distance",
+    "a distance",        "an image",       "a sampler",          "a pipe",
+    "an OpenGL object",
 };
 
 /// The base of every handle type, which also declares `static constexpr Kind kKind`. See HandleOf.

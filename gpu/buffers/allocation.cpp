@@ -24,6 +24,12 @@ const Region& Region::writable() const {
   return *this;
 }
 
+void Region::require_usable() const {
+  if (owner && owner->gate) owner->gate->require_open();
+}
+
+Gate::Pass Region::pass() const { return owner && owner->gate ? owner->gate->enter() : nullptr; }
+
 Region Allocation::make(const std::shared_ptr<Resources>& resources, size_t bytes, const Whereabouts& where) {
   require(bytes <= PTRDIFF_MAX / 2, "bytes is ", bytes, "; it must be at most ", PTRDIFF_MAX / 2);
   Region region = wrap(resources, nullptr, bytes, where);
@@ -35,6 +41,27 @@ Region Allocation::wrap(const std::shared_ptr<Resources>& resources, void* data,
                         const Whereabouts& where) {
   if (where.kind != MemoryKind::host) resources->device(where.device);
   return {std::make_shared<Allocation>(resources, where), where, static_cast<std::byte*>(data), bytes};
+}
+
+Region Allocation::make_opaque(const std::shared_ptr<Resources>& resources, int device, size_t bytes,
+                               const std::function<void*()>& allocate, const std::function<void(void*)>& destroy) {
+  Region region = wrap(resources, nullptr, 0, {MemoryKind::device, device});
+  Allocation& self = *region.owner;
+  Memory& memory = resources->memory();
+  Device& target = resources->device(device);
+  memory.require_possible(target.facts(), bytes, Purpose::buffers);
+  target.within([&](Runtime&) {
+    resources->lanes().with_room(Pool::device,
+                                 [&] { self.block_ = memory.make_buffer(Pool::device, bytes, allocate, destroy); });
+  });
+  self.count_on(target, bytes);
+  return region;
+}
+
+void Allocation::count_on(Device& device, size_t bytes) {
+  counted_on_ = &device;
+  counted_ = bytes;
+  device.buffer_bytes() += bytes;
 }
 
 std::byte* Allocation::obtain(size_t bytes) {
@@ -73,9 +100,7 @@ std::byte* Allocation::obtain(size_t bytes) {
       });
     });
   }
-  counted_on_ = &device;
-  counted_ = bytes;
-  device.buffer_bytes() += bytes;
+  count_on(device, bytes);
   return (block_ ? block_ : held_.front().block)->data();
 }
 

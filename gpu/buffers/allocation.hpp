@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "gpu/buffers/gate.hpp"
 #include "gpu/buffers/point.hpp"
 #include "gpu/resources/block_cache.hpp"
 
@@ -32,6 +33,10 @@ struct Region {
   /// Refuses a range that is not inside; `name` is that of the offset.
   Region part(size_t offset, size_t bytes, const char* name = "offset") const;
   const Region& writable() const;
+  /// Throws if the memory has a gate that is closed.
+  void require_usable() const;
+  /// Enters the memory's gate; null if it has none.
+  Gate::Pass pass() const;
 };
 
 /// The memory behind a buffer and its slices. It may be destroyed on any thread, at exit, or with work queued.
@@ -39,6 +44,9 @@ class Allocation {
  public:
   static Region make(const std::shared_ptr<Resources>& resources, size_t bytes, const Whereabouts& where);
   static Region wrap(const std::shared_ptr<Resources>& resources, void* data, size_t bytes, const Whereabouts& where);
+  /// Device memory with no address, such as a CUDA array, so the region is empty. Both run with the device current.
+  static Region make_opaque(const std::shared_ptr<Resources>& resources, int device, size_t bytes,
+                            const std::function<void*()>& allocate, const std::function<void(void*)>& destroy);
 
   Allocation(std::shared_ptr<Resources> owner, const Whereabouts& where) : resources(std::move(owner)), where_(where) {}
   Allocation(const Allocation&) = delete;
@@ -56,11 +64,13 @@ class Allocation {
   Uses uses;
   std::function<void()> release;  ///< Frees wrapped memory. Must not throw.
   bool exportable = true;
+  std::unique_ptr<Gate> gate;  ///< Null for memory that can always be used.
   std::mutex mappings_mutex;
   std::list<Mapping> mappings;
 
  private:
   std::byte* obtain(size_t bytes);
+  void count_on(Device& device, size_t bytes);
 
   Whereabouts where_;
   std::unique_ptr<Block> block_;

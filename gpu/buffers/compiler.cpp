@@ -1,56 +1,23 @@
-// NVRTC, loaded on demand. Its few functions are declared here, so that a build without CUDA can use it too.
-#include <dlfcn.h>
-
+// Compiling with NVRTC.
 #include <algorithm>
 
+#include "device_header.hpp"
 #include "gpu/buffers/program.hpp"
+#include "gpu/buffers/toolkit_library.hpp"
 
 namespace nearside::gpu {
 namespace {
 
-/// Bare names come first: they find a copy that the program has loaded.
-void* open_nvrtc() {
-  std::string why;
-  for (const char* name : {NEARSIDE_NVRTC_NAMES}) {
-    if (void* library = dlopen(name, RTLD_LAZY)) return library;
-    if (why.empty()) why = dlerror();
-  }
-  fail(Status::unsupported, "NVRTC could not be loaded: ", why);
+const ToolkitLibrary& loaded_nvrtc() {
+  static const ToolkitLibrary nvrtc("NVRTC", {NEARSIDE_NVRTC_NAMES});
+  return nvrtc;
 }
 
-struct Nvrtc {
-  template <typename... Arguments>
-  using Call = int (*)(Arguments...);
-  template <typename Pointer>
-  Pointer find(const char* name) const {
-    void* address = dlsym(library, name);
-    if (address == nullptr) fail(Status::unsupported, "this NVRTC has no ", name);
-    return reinterpret_cast<Pointer>(address);
-  }
-  template <typename... Arguments>
-  int call(const char* name, Arguments... arguments) const {
-    return find<Call<Arguments...>>(name)(arguments...);
-  }
-  void check(int result) const {
-    constexpr int kOutOfMemory = 1;
-    if (result == 0) return;
-    fail(result == kOutOfMemory ? Status::out_of_memory : Status::internal, "NVRTC failed with ",
-         find<const char* (*)(int)>("nvrtcGetErrorString")(result));
-  }
-  std::string fetch(void* program, const std::string& getter) const {
-    size_t bytes = 0;
-    check(call((getter + "Size").c_str(), program, &bytes));
-    std::string text(bytes, '\0');
-    if (bytes > 0) check(call(getter.c_str(), program, text.data()));
-    return text;
-  }
-
-  void* library = open_nvrtc();
-};
-
-const Nvrtc& loaded_nvrtc() {
-  static const Nvrtc nvrtc;
-  return nvrtc;
+void check_nvrtc(int result) {
+  constexpr int kOutOfMemory = 1;
+  if (result == 0) return;
+  fail(result == kOutOfMemory ? Status::out_of_memory : Status::internal, "NVRTC failed with ",
+       loaded_nvrtc().find<const char* (*)(int)>("nvrtcGetErrorString")(result));
 }
 
 }  // namespace
@@ -63,31 +30,38 @@ std::string nvrtc_target(int capability, std::span<const int> supported) {
 }
 
 std::string nvrtc_target(int capability) {
-  const Nvrtc& nvrtc = loaded_nvrtc();
+  const ToolkitLibrary& nvrtc = loaded_nvrtc();
   int count = 0;
-  nvrtc.check(nvrtc.call("nvrtcGetNumSupportedArchs", &count));
+  check_nvrtc(nvrtc.call("nvrtcGetNumSupportedArchs", &count));
   std::vector<int> supported(count);
-  nvrtc.check(nvrtc.call("nvrtcGetSupportedArchs", supported.data()));
+  check_nvrtc(nvrtc.call("nvrtcGetSupportedArchs", supported.data()));
   return nvrtc_target(capability, supported);
 }
 
-Compilation compile_cuda(const std::string& source, const std::string& architecture, std::vector<const char*> flags) {
+Compilation compile_cuda(const std::string& source, const std::string& architecture, std::vector<const char*> flags,
+                         std::span<const NamedHeader> headers) {
   constexpr int kInvalidOption = 5;
   constexpr int kNotCompiled = 6;
-  const Nvrtc& nvrtc = loaded_nvrtc();
+  const ToolkitLibrary& nvrtc = loaded_nvrtc();
   const std::string target = "--gpu-architecture=" + architecture;
   flags.push_back(target.c_str());
   void* program = nullptr;
-  const std::unique_ptr<void*, Nvrtc::Call<void**>> owner(&program,
-                                                          nvrtc.find<Nvrtc::Call<void**>>("nvrtcDestroyProgram"));
-  const char* const* none = nullptr;
-  nvrtc.check(nvrtc.call("nvrtcCreateProgram", &program, source.c_str(), "source.cu", 0, none, none));
+  const std::unique_ptr<void*, ToolkitLibrary::Call<void**>> owner(
+      &program, nvrtc.find<ToolkitLibrary::Call<void**>>("nvrtcDestroyProgram"));
+  std::vector<const char*> names{"nearside/pipe.cuh"};
+  std::vector<const char*> texts{kPipeHeader};
+  for (const auto& [name, text] : headers) {
+    require(std::ranges::find(names, std::string_view(name)) == names.end(), "two headers are named ", shortened(name));
+    names.push_back(name);
+    texts.push_back(text);
+  }
+  check_nvrtc(nvrtc.call("nvrtcCreateProgram", &program, source.c_str(), "source.cu", static_cast<int>(names.size()),
+                         texts.data(), names.data()));
   const int result = nvrtc.call("nvrtcCompileProgram", program, static_cast<int>(flags.size()), flags.data());
-  Compilation made{"", nvrtc.fetch(program, "nvrtcGetProgramLog")};
-  made.log.erase(made.log.find_last_not_of('\0') + 1);
+  Compilation made{"", without_trailing_nulls(nvrtc.fetch(program, "nvrtcGetProgramLog", check_nvrtc))};
   if (result == kInvalidOption || result == kNotCompiled) return made;
-  nvrtc.check(result);
-  made.binary = nvrtc.fetch(program, architecture.starts_with("sm_") ? "nvrtcGetCUBIN" : "nvrtcGetPTX");
+  check_nvrtc(result);
+  made.binary = nvrtc.fetch(program, architecture.starts_with("sm_") ? "nvrtcGetCUBIN" : "nvrtcGetPTX", check_nvrtc);
   return made;
 }
 

@@ -81,11 +81,18 @@ class Uses {
     ends_.push_back(std::move(end));
   }
 
+  std::list<PointPtr> ends() {
+    const std::lock_guard lock(mutex_);
+    return ends_;
+  }
+
   void wait() {
-    std::unique_lock lock(mutex_);
-    const std::list<PointPtr> ends = ends_;
-    lock.unlock();
-    for (const PointPtr& end : ends) end->wait();
+    for (const PointPtr& end : ends()) end->wait();
+  }
+
+  /// For clean-up while others may add uses. It returns once the work has ended or the device is lost.
+  void wait_quietly() noexcept {
+    if (!quietly([&] { wait(); })) quietly([&] { wait(); });
   }
 
   /// For destructors: makes `stream` wait for every use or, failing that, blocks the host.

@@ -1,6 +1,7 @@
 // Callers' CUDA code: compiled, loaded and launched.
 #pragma once
 
+#include <set>
 #include <span>
 #include <string>
 
@@ -13,8 +14,20 @@ struct Compilation {
   std::string log;
 };
 
-/// Throws unsupported without NVRTC.
-Compilation compile_cuda(const std::string& source, const std::string& architecture, std::vector<const char*> flags);
+struct NamedHeader {
+  const char* name;
+  const char* source;
+};
+
+/// The source may include `headers` and <nearside/pipe.cuh>. Throws unsupported without NVRTC.
+Compilation compile_cuda(const std::string& source, const std::string& architecture, std::vector<const char*> flags,
+                         std::span<const NamedHeader> headers = {});
+
+class Program;
+
+/// Makes one cubin, for an architecture such as "sm_90". Throws unsupported without nvJitLink.
+Compilation link_cuda(std::span<const Program* const> programs, const std::string& architecture,
+                      std::vector<const char*> flags);
 
 /// NVRTC's name for the best target on a card of this compute capability, given as 90 for 9.0: machine code if NVRTC
 /// knows the card, and otherwise the newest PTX that the card can run.
@@ -49,15 +62,23 @@ struct UserKernel {
 /// A cubin, fatbin or PTX, loaded on each device on demand. Thread-safe.
 class Program {
  public:
+  enum class Form { cubin, fatbin, ptx };
+
   /// Refuses a binary that is cut short, since CUDA is not told its size.
   explicit Program(std::string binary);
 
   const std::string& binary() const { return binary_; }
+  Form form() const { return form_; }
+  /// Sorted, and valid for the life of the program. Throws unsupported for a fatbin, whose code may be compressed.
+  std::span<const char* const> kernel_names();
   std::optional<UserKernel> find(const std::shared_ptr<Resources>& resources, int device, const char* name);
 
  private:
   std::string binary_;
+  Form form_ = Form::ptx;
   std::mutex mutex_;
+  std::set<std::string> kernels_;
+  std::vector<const char*> kernel_names_;
   std::vector<std::weak_ptr<Module>> modules_;
 };
 

@@ -11,6 +11,12 @@ namespace {
 bool is_ordinary(const Region& region) { return region.where.kind == MemoryKind::host; }
 bool is_on_host(const Region& region) { return is_ordinary(region) || region.where.kind == MemoryKind::pinned; }
 
+/// Spreads the first `done` bytes over all, by calls of copy(to, count) that read from the start.
+template <typename Copy>
+void double_up(std::span<std::byte> bytes, size_t done, const Copy& copy) {
+  for (; done < bytes.size(); done *= 2) copy(&bytes[done], std::min(done, bytes.size() - done));
+}
+
 /// The end of the work now queued on a device's default stream and on the legacy stream.
 PointPtr end_of_default_streams(const std::shared_ptr<Resources>& resources, int number) {
   Device& device = resources->device(number);
@@ -18,7 +24,8 @@ PointPtr end_of_default_streams(const std::shared_ptr<Resources>& resources, int
   return Point::record(resources, number, device.default_stream());
 }
 
-/// Runs `work` on the device of `lead`. If `lead` is pageable host memory, only waits for the order's events.
+}  // namespace
+
 PointPtr operate(const std::shared_ptr<Resources>& resources, const Region& lead, const Order& order,
                  std::span<const Region> regions, const std::function<void(Runtime&, Stream)>& work) {
   if (is_ordinary(lead)) {
@@ -55,14 +62,19 @@ Region callers_region(const Region& like, const void* pointer) {
           static_cast<std::byte*>(const_cast<void*>(pointer)), like.size};
 }
 
-}  // namespace
-
 PointPtr run_ordered(const std::shared_ptr<Resources>& resources, int device, Stream stream, const Order& order,
                      std::span<const Region> regions, const std::function<void(Runtime&, Stream)>& work) {
+  std::vector<Gate::Pass> passes;
+  for (const Region& region : regions) {
+    if (Gate::Pass pass = region.pass()) passes.push_back(std::move(pass));
+  }
   return within(*resources, device, [&](Runtime& runtime) -> PointPtr {
     if (runtime.is_capturing(stream)) refuse_capture(stream);
     for (const PointPtr& point : order.after) {
       if (point->event() != nullptr) runtime.order_after(stream, point->event());
+    }
+    for (const Gate::Pass& pass : passes) {
+      if (pass->opened) runtime.order_after(stream, pass->opened->event());
     }
     for (const auto& [owner, where, data, size] : regions) {
       if (!where.stream || (*where.stream == stream && where.device == device)) continue;
@@ -122,6 +134,14 @@ PointPtr read_region(const Region& from, void* to, const Order& order) {
 }
 
 // The pattern is set byte by byte, since queued work may not read the caller's copy. Then what is there is doubled.
+void repeat_pattern(Runtime& runtime, std::span<std::byte> bytes, std::span<const std::byte> pattern, Stream stream) {
+  if (std::ranges::count(pattern, pattern[0]) == std::ssize(pattern)) {
+    return runtime.fill(bytes.data(), static_cast<int>(pattern[0]), bytes.size(), stream);
+  }
+  for (size_t i = 0; i < pattern.size(); ++i) runtime.fill(&bytes[i], static_cast<int>(pattern[i]), 1, stream);
+  double_up(bytes, pattern.size(), [&](std::byte* to, size_t count) { runtime.copy(to, bytes.data(), count, stream); });
+}
+
 PointPtr fill_region(const Region& region, std::span<const std::byte> pattern, const Order& order) {
   const size_t bytes = region.writable().size;
   if (bytes == 0) return only_order(region, order);
@@ -132,21 +152,15 @@ PointPtr fill_region(const Region& region, std::span<const std::byte> pattern, c
                 {order.stream ? order.stream : region.where.stream, order.after});
     pattern = fetched;
   }
-  const auto double_up = [&](const auto& copy) {
-    for (size_t done = pattern.size(); done < bytes; done *= 2) copy(region.data + done, std::min(done, bytes - done));
-  };
   if (is_ordinary(region)) {
     only_order(region, order);
     std::memmove(region.data, pattern.data(), pattern.size());
-    double_up([&](std::byte* to, size_t count) { std::memcpy(to, region.data, count); });
+    double_up({region.data, bytes}, pattern.size(),
+              [&](std::byte* to, size_t count) { std::memcpy(to, region.data, count); });
     return nullptr;
   }
   return operate(region.owner->resources, region, order, {&region, 1}, [&](Runtime& runtime, Stream stream) {
-    if (std::ranges::count(pattern, pattern[0]) == std::ssize(pattern)) {
-      return runtime.fill(region.data, static_cast<int>(pattern[0]), bytes, stream);
-    }
-    for (size_t i = 0; i < pattern.size(); ++i) runtime.fill(region.data + i, static_cast<int>(pattern[i]), 1, stream);
-    double_up([&](std::byte* to, size_t count) { runtime.copy(to, region.data, count, stream); });
+    repeat_pattern(runtime, {region.data, bytes}, pattern, stream);
   });
 }
 

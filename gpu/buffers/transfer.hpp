@@ -20,6 +20,17 @@ struct Order {
 PointPtr run_ordered(const std::shared_ptr<Resources>& resources, int device, Stream stream, const Order& order,
                      std::span<const Region> regions, const std::function<void(Runtime&, Stream)>& work);
 
+/// run_ordered() on the device of `lead`, and on the order's stream, that of `lead` or the default one. If `lead` is
+/// pageable host memory, only waits for the order's events.
+PointPtr operate(const std::shared_ptr<Resources>& resources, const Region& lead, const Order& order,
+                 std::span<const Region> regions, const std::function<void(Runtime&, Stream)>& work);
+/// An operation that does nothing.
+PointPtr only_order(const Region& region, const Order& order);
+/// The caller's memory at `pointer`, with the size of `like`.
+Region callers_region(const Region& like, const void* pointer);
+/// Queues the filling of device memory with a pattern, which is read before this returns.
+void repeat_pattern(Runtime& runtime, std::span<std::byte> bytes, std::span<const std::byte> pattern, Stream stream);
+
 /// The regions have one size, and at least one has an owner.
 PointPtr copy_region(const Region& to, const Region& from, const Order& order = {});
 PointPtr write_region(const Region& to, const void* from, const Order& order = {});

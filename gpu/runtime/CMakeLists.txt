@@ -2,7 +2,7 @@ add_library(nearside_runtime STATIC device.cpp)
 target_link_libraries(nearside_runtime PUBLIC nearside_core)
 
 if(NEARSIDE_CUDA)
-  target_sources(nearside_runtime PRIVATE cublas.cpp with_cuda.cpp)
+  target_sources(nearside_runtime PRIVATE cublas.cpp cuda_graphics.cpp with_cuda.cpp)
   target_link_libraries(nearside_runtime PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
   set_source_files_properties(cublas.cpp PROPERTIES
     COMPILE_DEFINITIONS "NEARSIDE_TOOLKIT_LIBRARIES=\"${CUDAToolkit_LIBRARY_DIR}\"")

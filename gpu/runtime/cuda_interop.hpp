@@ -9,6 +9,7 @@
 #include <random>
 
 #include "gpu/runtime/driver_calls.hpp"
+#include "gpu/runtime/graphics.hpp"
 #include "gpu/runtime/interop.hpp"
 
 namespace nearside::gpu {
@@ -231,7 +232,8 @@ class CudaInterop final : public Interop {
     }
     require(result != CUDA_ERROR_INVALID_IMAGE && result != CUDA_ERROR_INVALID_PTX &&
                 result != CUDA_ERROR_INVALID_SOURCE && result != CUDA_ERROR_INVALID_VALUE &&
-                result != CUDA_ERROR_NOT_FOUND,
+                result != CUDA_ERROR_NOT_FOUND && result != CUDA_ERROR_SHARED_OBJECT_SYMBOL_NOT_FOUND &&
+                result != CUDA_ERROR_SHARED_OBJECT_INIT_FAILED,
             "program is not code that CUDA accepts (", name, ") ", log.data());
     check_driver(result, "cuModuleLoadDataEx");
     return module;
@@ -276,6 +278,8 @@ class CudaInterop final : public Interop {
                                 static_cast<CUstream>(stream), arguments, nullptr),
                  "cuLaunchKernel");
   }
+
+  Graphics& graphics() override { return cuda_graphics(); }
 
  private:
   std::array<std::atomic<void*>, 64> adopted_{};

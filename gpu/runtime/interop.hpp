@@ -11,6 +11,8 @@
 
 namespace nearside::gpu {
 
+class Graphics;
+
 using Uuid = std::array<uint8_t, 16>;
 
 /// A CUDA IPC handle of a whole allocation, and a byte offset in it.
@@ -75,6 +77,9 @@ class Interop {
   /// Looks up a kernel, and opts it in to the device's maximum dynamic shared memory.
   virtual std::optional<Function> find_function(void* module, const char* name) = 0;
   virtual void launch(void* function, const LaunchGrid& grid, void** arguments, Stream stream) = 0;
+
+  /// Valid for the lifetime of the Runtime.
+  virtual Graphics& graphics() = 0;
 };
 
 }  // namespace nearside::gpu

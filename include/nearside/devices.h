@@ -37,8 +37,8 @@ NEARSIDE_API nearside_status nearside_resources_adopt_context(FaissStandardGpuRe
 NEARSIDE_API nearside_status nearside_resources_synchronize(FaissStandardGpuResources* resources, int device);
 
 /**
- * Stores the sum of the sizes of the device and managed buffers that the resources have allocated on `device` and not
- * yet freed, and what CUDA reports as free on the card. Either output may be NULL.
+ * Stores the sum of the sizes of the device and managed buffers, images and pipes that the resources have allocated on
+ * `device` and not yet freed, and what CUDA reports as free on the card. Either output may be NULL.
  */
 NEARSIDE_API nearside_status nearside_resources_allocated(FaissStandardGpuResources* resources, int device,
                                                           size_t* p_buffer_bytes, size_t* p_free_bytes);

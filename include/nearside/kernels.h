@@ -19,6 +19,12 @@ extern "C" {
 /** Compiled code, which belongs to no device. */
 typedef struct nearside_program nearside_program;
 
+/** A file that source may include by its name. */
+typedef struct nearside_header {
+  const char* name;
+  const char* source;
+} nearside_header;
+
 /**
  * Zero is the default of every field but `size`, and NULL in place of the struct means all defaults. Later versions
  * add fields at the end; one that this library does not know must be zero.
@@ -41,6 +47,14 @@ typedef struct nearside_compile_options {
   /** Gets the whole build log, if there is one, before the call returns: as an error, or else as a warning. */
   nearside_log_callback log;
   void* log_context;
+
+  /** `header_count` headers with distinct names. <nearside/pipe.cuh> is always there. */
+  const nearside_header* headers;
+  size_t header_count;
+
+  /** Nonzero makes an object for nearside_program_link(), which may use functions and variables of other objects. */
+  int32_t relocatable;
+  int32_t reserved_2; /**< Must be 0. */
 } nearside_compile_options;
 
 /**
@@ -49,6 +63,23 @@ typedef struct nearside_compile_options {
  */
 NEARSIDE_API nearside_status nearside_program_compile(nearside_program** p_program, const char* source,
                                                       const nearside_compile_options* options);
+
+/**
+ * Links `count` relocatable programs, as machine code, PTX or fatbins, into machine code. nvJitLink is loaded at the
+ * first call (NEARSIDE_UNSUPPORTED if it is not there). Of `options`, the architecture must start with "sm_", the flags
+ * are nvJitLink's, and the headers and `relocatable` must be unset. An undefined or doubly defined name gets
+ * NEARSIDE_INVALID_ARGUMENT, with the start of the log in the message.
+ */
+NEARSIDE_API nearside_status nearside_program_link(nearside_program** p_program,
+                                                   const nearside_program* const* programs, size_t count,
+                                                   const nearside_compile_options* options);
+
+/**
+ * Lends the sorted names of the kernels, as nearside_kernel_new() takes them, until the program is freed. It needs no
+ * GPU. A fatbin gets NEARSIDE_UNSUPPORTED.
+ */
+NEARSIDE_API nearside_status nearside_program_kernels(const nearside_program* program, const char* const** p_names,
+                                                      size_t* p_count);
 
 /** Copies a cubin, a fatbin or PTX text. One that is cut short is refused here, and CUDA judges the rest on use. */
 NEARSIDE_API nearside_status nearside_program_load(nearside_program** p_program, const void* binary, size_t bytes);
@@ -85,7 +116,7 @@ typedef struct nearside_kernel_facts {
 
 NEARSIDE_API nearside_status nearside_kernel_describe(const nearside_kernel* kernel, nearside_kernel_facts* facts);
 
-/** One argument of a kernel: a buffer, or else a value. */
+/** One argument of a kernel: a buffer, or else a value. images.h and pipes.h have functions that fill in the others. */
 typedef struct nearside_argument {
   const nearside_buffer* buffer; /**< Passed as its address. Not ordinary memory, nor another device's. */
   const void* value;             /**< A scalar or a struct, which is copied. */

@@ -1,5 +1,6 @@
 add_subdirectory(resources)
 add_subdirectory(buffers)
+add_subdirectory(images)
 if(NEARSIDE_CUDA)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp codes/*.cpp device/*.cpp flat/*.cpp ivf/*.cpp)
   nearside_test(gpu_test SOURCES ${sources} LIBRARIES nearside_cpu nearside_gpu nearside_fake_runtime)

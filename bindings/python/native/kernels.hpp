@@ -1,9 +1,10 @@
-// Programs, kernels and distances.
+// Programs, kernels, distances, and the draining of pipes.
 #pragma once
 
 #include <string>
 
 #include "calls.hpp"
+#include "options.hpp"
 
 namespace nearside::python {
 
@@ -14,9 +15,10 @@ inline void append_log(void* context, int /*level*/, const char* message) noexce
   }
 }
 
-/// The build log goes to `log` also when this fails. An empty `architecture` means that of `device`.
-inline Handle compile(const char* source, bool distance, const char* architecture, int device, const nb::tuple& flags,
-                      nb::list log) {
+/// Runs build(&program, &options). Its log goes to `log` also when it fails. An empty `architecture` means that of
+/// `device`.
+template <typename Build>
+Handle build_program(const char* architecture, int device, const nb::tuple& flags, nb::list& log, const Build& build) {
   std::vector<const char*> lent;
   for (const nb::handle flag : flags) lent.push_back(nb::cast<const char*>(flag));
   std::string text;
@@ -29,21 +31,47 @@ inline Handle compile(const char* source, bool distance, const char* architectur
   options.log_context = &text;
   nearside_program* made = nullptr;
   int status = 0;
-  without_gil(
-      [&] { status = (distance ? nearside_distance_compile : nearside_program_compile)(&made, source, &options); });
+  without_gil([&] { status = build(&made, &options); });
   Handle program = own<nearside_program_free>(made);
   log.append(nb::bytes(text.data(), text.size()));
   if (status != 0) raise_last_error();
   return program;
 }
 
-/// `shape` is the blocks and then the threads, in x, y and z. `values` are bytes.
+/// `headers` are pairs of a name and a source.
+inline Handle compile(const char* source, bool distance, const nb::tuple& headers, bool relocatable,
+                      const char* architecture, int device, const nb::tuple& flags, nb::list log) {
+  std::vector<nearside_header> lent;
+  for (const nb::handle pair : headers)
+    lent.push_back({nb::cast<const char*>(pair[0]), nb::cast<const char*>(pair[1])});
+  return build_program(
+      architecture, device, flags, log, [&](nearside_program** made, nearside_compile_options* options) {
+        options->headers = lent.empty() ? nullptr : lent.data();
+        options->header_count = lent.size();
+        options->relocatable = relocatable ? 1 : 0;
+        return (distance ? nearside_distance_compile : nearside_program_compile)(made, source, options);
+      });
+}
+
+inline Handle link_programs(const nb::tuple& programs, const char* architecture, int device, const nb::tuple& flags,
+                            nb::list log) {
+  std::vector<const nearside_program*> lent;
+  for (const nb::handle program : programs) lent.push_back(Lent(nb::cast<const Handle*>(program)));
+  return build_program(architecture, device, flags, log,
+                       [&](nearside_program** made, nearside_compile_options* options) {
+                         return nearside_program_link(made, lent.data(), lent.size(), options);
+                       });
+}
+
+/// `shape` is the blocks and then the threads, in x, y and z. Each of `values` is bytes, or a pair of an image or a
+/// pipe and its bytes.
 inline void launch(Handle* kernel, const std::vector<uint32_t>& shape, size_t shared_bytes, const nb::tuple& values,
                    Address stream) {
   std::vector<nearside_argument> arguments;
   for (const nb::handle value : values) {
-    const auto bytes = nb::cast<nb::bytes>(value);
-    arguments.push_back({nullptr, bytes.data(), bytes.size()});
+    const bool held = nb::isinstance<nb::tuple>(value);
+    const auto bytes = held ? nb::cast<nb::bytes>(value[1]) : nb::cast<nb::bytes>(value);
+    arguments.push_back({Lent(held ? nb::cast<const Handle*>(value[0]) : nullptr), bytes.data(), bytes.size()});
   }
   auto plan = sized<nearside_launch>();
   for (size_t axis = 0; axis < 3; ++axis) {
@@ -61,6 +89,14 @@ inline void launch(Handle* kernel, const std::vector<uint32_t>& shape, size_t sh
 
 inline void bind_kernels(nb::module_& m) {
   m.def("program_compile", compile);
+  m.def("program_link", link_programs);
+  m.def("program_kernels", [](Handle* program) {
+    const char* const* names = nullptr;
+    const auto count = fetch<size_t>(nearside_program_kernels, Lent(program), &names);
+    nb::list found;
+    for (size_t i = 0; i < count; ++i) found.append(nb::bytes(names[i]));
+    return found;
+  });
   m.def("program_load", [](const nb::bytes& binary) {
     return make<nearside_program_free>(nearside_program_load, binary.data(), binary.size());
   });
@@ -79,6 +115,22 @@ inline void bind_kernels(nb::module_& m) {
                           facts.constant_bytes, facts.local_bytes_per_thread, facts.registers_per_thread);
   });
   m.def("kernel_launch", launch);
+  m.def("pipe_add", [](Handle* pipe, Handle* index, size_t most, Options& options) {
+    size_t count = 0;
+    options.run([&](const nearside_call_options* given) {
+      return nearside_pipe_add(Lent(pipe), Lent(index), most, given, &count);
+    });
+    return count;
+  });
+  m.def("pipe_search", [](Handle* pipe, Handle* index, size_t most, idx_t k, Address distances, Address labels,
+                          Address ids, Options& options) {
+    size_t count = 0;
+    options.run([&](const nearside_call_options* given) {
+      return nearside_pipe_search(Lent(pipe), Lent(index), most, k, at<float>(distances), at<idx_t>(labels),
+                                  at<idx_t>(ids), given, &count);
+    });
+    return count;
+  });
   m.def("distance_new", [](Handle* program, Handle* resources, int device) {
     return make<nearside_distance_free>(nearside_distance_new, Lent(program), Lent(resources), device);
   });

@@ -18,9 +18,13 @@ from ._errors import (
     OverBudgetError,
     UnsupportedError,
 )
+from ._formats import ImageFormat, Sampler, image_formats
+from ._gl import GlBuffer, GlRenderbuffer, GlTexture, gl_device
+from ._image import Image, ImageRegion
 from ._index import Footprint, Index, Tuning
-from ._kernels import Distance, Kernel, KernelInfo, Program
+from ._kernels import Distance, Kernel, KernelArgument, KernelInfo, Program
 from ._kmeans import kmeans
+from ._pipe import Pipe
 from ._resources import DeviceInfo, IndexStatistics, MemoryStatistics, Resources, Statistics, device_count, device_info
 from ._selectors import Filter, Selector
 from ._share import Share
@@ -41,17 +45,26 @@ __all__ = [
     "FileError",
     "Filter",
     "Footprint",
+    "GlBuffer",
+    "GlRenderbuffer",
+    "GlTexture",
+    "Image",
+    "ImageFormat",
+    "ImageRegion",
     "Index",
     "IndexStatistics",
     "InvalidArgumentError",
     "Kernel",
+    "KernelArgument",
     "KernelInfo",
     "MemoryStatistics",
     "NoDeviceError",
     "OutOfMemoryError",
     "OverBudgetError",
+    "Pipe",
     "Program",
     "Resources",
+    "Sampler",
     "Selector",
     "Share",
     "Statistics",
@@ -59,6 +72,8 @@ __all__ = [
     "UnsupportedError",
     "device_count",
     "device_info",
+    "gl_device",
+    "image_formats",
     "kmeans",
     "read_arrow_ipc",
     "write_arrow_ipc",

@@ -287,6 +287,7 @@ class Buffer(Described):
 
     def _operand(self) -> Operand:
         memory, shape, dtype = self._memory, self._shape, self._dtype
+        memory.require_usable()
         strides = dense_strides(shape, dtype)
         return Operand(
             memory, self.address, shape, strides, dtype, memory.readonly, memory.kind, memory.device, None, memory

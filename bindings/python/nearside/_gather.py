@@ -56,7 +56,7 @@ def kernel_for(operand: Operand, resources: Resources) -> _native.Handle | None:
     key = operand.device, operand.dtype.str
     if key not in resources._converters:
         try:
-            program = _native.program_compile(source_for(operand.dtype), False, "", operand.device, (), [])
+            program = _native.program_compile(source_for(operand.dtype), False, (), False, "", operand.device, (), [])
             kernel = _native.kernel_new(program, "gather", resources._handle, operand.device)
         except UnsupportedError:
             kernel = None

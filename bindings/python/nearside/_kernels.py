@@ -1,29 +1,41 @@
 """The caller's own CUDA code."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
 from . import _checks, _native, _streams
 from ._errors import Error, InvalidArgumentError
-from ._operands import Array, Operand, describe
+from ._memory import Memory
+from ._operands import Array, Operand, describe, for_ordering
 from ._resources import Resources, or_default
 from ._streams import Stream
 from ._work import Work
 
+_Builder: TypeAlias = Callable[[str, int, tuple[str, ...], list[bytes]], _native.Handle]
 
-def _compile(
-    source: str, architecture: str | None, device: int, flags: Sequence[str], *, distance: bool
+
+def _compiler(source: str, headers: Mapping[str, str] | None, *, relocatable: bool, distance: bool) -> _Builder:
+    if not isinstance(headers, Mapping | None):
+        raise TypeError(f"headers must map names to sources, not be {type(headers).__name__}")
+    named = tuple(
+        (_checks.text(name, "a header's name"), _checks.text(text, "a header"))
+        for name, text in (headers or {}).items()
+    )
+    return functools.partial(_native.program_compile, _checks.text(source, "source"), distance, named, relocatable)
+
+
+def _build(
+    builder: _Builder, architecture: str | None, device: int, flags: Sequence[str]
 ) -> tuple[_native.Handle, str]:
     if isinstance(flags, str):
         raise TypeError("flags must be a sequence of strings, not one string")
     log: list[bytes] = []
     try:
-        handle = _native.program_compile(
-            _checks.text(source, "source"),
-            distance,
+        handle = builder(
             "" if architecture is None else _checks.text(architecture, "architecture"),
             _checks.gpu(device),
             tuple(_checks.text(flag, "a flag") for flag in flags),
@@ -44,12 +56,40 @@ def _axes(extent: int | Sequence[int], name: str) -> list[int]:
 
 
 class Program:
-    """CUDA C++, compiled by NVRTC for `device`, or with no GPU for an architecture such as "sm_90" or "compute_80"."""
+    """CUDA C++, compiled by NVRTC for `device`, or with no GPU for an architecture such as "sm_90" or "compute_80".
+
+    The source may include `headers` by their names, and <nearside/pipe.cuh>. `relocatable` makes an object for `link`.
+    """
 
     def __init__(
-        self, source: str, *, architecture: str | None = None, device: int = 0, flags: Sequence[str] = ()
+        self,
+        source: str,
+        *,
+        architecture: str | None = None,
+        device: int = 0,
+        flags: Sequence[str] = (),
+        headers: Mapping[str, str] | None = None,
+        relocatable: bool = False,
     ) -> None:
-        self._handle, self._log = _compile(source, architecture, device, flags, distance=False)
+        compiler = _compiler(source, headers, relocatable=bool(relocatable), distance=False)
+        self._handle, self._log = _build(compiler, architecture, device, flags)
+
+    @classmethod
+    def link(
+        cls,
+        programs: Iterable["Program"],
+        *,
+        architecture: str | None = None,
+        device: int = 0,
+        flags: Sequence[str] = (),
+    ) -> Self:
+        """Links relocatable programs, as machine code or PTX, into machine code. The flags are nvJitLink's."""
+        handles = tuple(_checks.instance(each, Program, "an entry of programs")._handle for each in programs)
+        _checks.integer(len(handles), "the number of programs", 1)
+        program = cls.__new__(cls)
+        linker = functools.partial(_native.program_link, handles)
+        program._handle, program._log = _build(linker, architecture, device, flags)
+        return program
 
     @classmethod
     def from_binary(cls, binary: bytes) -> Self:
@@ -63,8 +103,20 @@ class Program:
         """The compiler's warnings."""
         return self._log
 
+    @property
+    def kernel_names(self) -> list[str]:
+        """The sorted names of its kernels, as `Kernel` takes them."""
+        return [name.decode(errors="replace") for name in _native.program_kernels(self._handle)]
+
     def __bytes__(self) -> bytes:
         return _native.program_binary(self._handle)
+
+
+class KernelArgument:
+    """An image or a pipe as a kernel takes it. It keeps that alive."""
+
+    def __init__(self, handle: _native.Handle, value: bytes, memory: Memory) -> None:
+        self._handle, self._value, self._memory = handle, value, memory
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,17 +153,25 @@ class Kernel:
         self,
         blocks: int | Sequence[int],
         threads: int | Sequence[int],
-        *arguments: Array,
+        *arguments: Array | KernelArgument,
         shared_bytes: int = 0,
         stream: Stream | None = None,
     ) -> None:
-        """Queues the kernel. An argument is a NumPy scalar, or a contiguous array that is passed as its address."""
+        """Queues the kernel.
+
+        An argument is a NumPy scalar, a contiguous array that is passed as its address, a Pipe, or the `texture()` or
+        `surface()` of an Image.
+        """
         shape = _axes(blocks, "blocks") + _axes(threads, "threads")
         shared_bytes = _checks.integer(shared_bytes, "shared_bytes")
-        values, operands = [], []
+        values: list[bytes | tuple[_native.Handle, bytes]] = []
+        operands = []
         for position, argument in enumerate(arguments):
             if isinstance(argument, np.generic):
                 values.append(argument.tobytes())
+            elif isinstance(argument, KernelArgument):
+                operands.append(for_ordering(argument._memory, argument))
+                values.append((argument._handle, argument._value))
             else:
                 operands.append(self._reachable(argument, f"argument {position}"))
                 values.append(np.uint64(operands[-1].address).tobytes())
@@ -138,5 +198,5 @@ class Distance:
     def __init__(
         self, source: str, *, device: int = 0, flags: Sequence[str] = (), resources: Resources | None = None
     ) -> None:
-        program, _ = _compile(source, None, device, flags, distance=True)
+        program, _ = _build(_compiler(source, None, relocatable=False, distance=True), None, device, flags)
         self._handle = _native.distance_new(program, or_default(resources)._handle, device)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 from . import _events, _native, _streams
-from ._errors import Error, OutOfMemoryError, OverBudgetError
+from ._errors import Error, InvalidArgumentError, OutOfMemoryError, OverBudgetError
 from ._events import Event
 from ._resources import Resources
 
@@ -31,8 +31,14 @@ class Memory:
         self.guests: set[int] = set()
         self.has_unknown_guests = False
         self.shares: set[_native.Handle] = set()
+        # Set once OpenGL has the memory back.
+        self.released = False
         self.address, self.nbytes, kind, self.device, self.readonly = _native.buffer_facts(handle)
         self.kind = KIND_NAMES[kind]
+
+    def require_usable(self) -> None:
+        if self.released:
+            raise InvalidArgumentError("the memory was released to OpenGL; acquire its object again")
 
     def streams(self) -> tuple[int, ...]:
         """Where other libraries may have queued work on the memory."""
@@ -61,18 +67,28 @@ class Memory:
             _events.hold([*self.pending, *last], (self.owner, self.handle))
 
 
+def with_room(make: Callable[[], _native.Handle]) -> _native.Handle:
+    """Runs an allocation, and if memory is short runs it again once queued work has let go of what it holds."""
+    _events.release()
+    try:
+        return make()
+    except (OverBudgetError, OutOfMemoryError):
+        _events.release_all(wait=True)
+        return make()
+
+
+def placeholder(resources: Resources, device: int) -> Memory:
+    """A Memory of no bytes, to order the work on an image or a pipe."""
+    return allocate(resources, 0, KINDS["device"], device)
+
+
 def allocate(resources: Resources, nbytes: int, kind: int, device: int, *, pooled: bool = False) -> Memory:
     """Pooled memory is allocated and freed in stream order, with no host wait.
 
     It is bound to a stream of the resources, since a caller's stream could be destroyed before the memory is freed.
     """
     stream = _native.resources_spare_stream(resources._handle, device) if pooled else None
-    _events.release()
-    try:
-        handle = _native.buffer_new(resources._handle, nbytes, kind, device, stream)
-    except (OverBudgetError, OutOfMemoryError):
-        _events.release_all(wait=True)
-        handle = _native.buffer_new(resources._handle, nbytes, kind, device, stream)
+    handle = with_room(lambda: _native.buffer_new(resources._handle, nbytes, kind, device, stream))
     memory = Memory(resources, handle)
     if stream is not None:
         memory.pending.add(Event(resources._handle, device, stream))

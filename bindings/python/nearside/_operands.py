@@ -86,6 +86,12 @@ def dense_strides(shape: Sequence[int], dtype: DType) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))
 
 
+def for_ordering(memory: Memory, owner: object) -> Operand:
+    """An operand with no bytes, which orders an operation among those on `memory` and keeps `owner` alive for it."""
+    memory.require_usable()
+    return Operand(owner, 0, (0,), (1,), np.dtype(np.uint8), memory.readonly, memory.kind, memory.device, None, memory)
+
+
 def from_numpy(array: NDArray[Any]) -> Operand:
     address, readonly = array.__array_interface__["data"]
     dtype = BFLOAT16 if array.dtype.kind == "V" and array.dtype.name == "bfloat16" else array.dtype

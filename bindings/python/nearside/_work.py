@@ -70,6 +70,10 @@ class Work:
     def keep(self, kept: object) -> None:
         self._kept.append(kept)
 
+    def touch(self, memory: Memory) -> None:
+        """Makes later operations on new memory follow this one."""
+        self._touched.append((memory, ()))
+
     def allocate(self, nbytes: int) -> Memory:
         """Device memory that the operation may write."""
         memory = _memory.allocate(self.resources, nbytes, KINDS["device"], self.device, pooled=True)

@@ -80,3 +80,30 @@ def test_a_search_by_the_callers_distance(flat_on_gpu, rows):
     every = np.abs(rows[:5, None] - rows).sum(2)
     np.testing.assert_array_equal(ids, np.argsort(every, kind="stable")[:, :4])
     np.testing.assert_array_equal(distances, np.sort(every)[:, :4])
+
+
+TWICE = {"maths/twice.h": "__device__ int twice(int x);"}
+CALLER = (
+    '#include "maths/twice.h"\nextern "C" __global__ void apply(int* x) { x[threadIdx.x] = twice(x[threadIdx.x]); }'
+)
+CALLEE = '#include "maths/twice.h"\n__device__ int twice(int x) { return 2 * x; }'
+
+
+def test_objects_and_ptx_link_with_no_gpu(nvrtc):
+    caller = nearside.Program(CALLER, architecture="sm_90", headers=TWICE, relocatable=True)
+    callee = nearside.Program(CALLEE, architecture="compute_80", headers=TWICE, relocatable=True)
+    assert (caller.kernel_names, callee.kernel_names) == (["apply"], [])
+    assert nearside.Program.link([caller, callee], architecture="sm_90").kernel_names == ["apply"]
+    with pytest.raises(nearside.InvalidArgumentError, match="twice"):
+        nearside.Program.link([caller], architecture="sm_90")
+    with pytest.raises(nearside.InvalidArgumentError, match="number of programs"):
+        nearside.Program.link([], architecture="sm_90")
+    with pytest.raises(TypeError, match="headers"):
+        nearside.Program(CALLER, architecture="sm_90", headers=["maths/twice.h"])
+
+
+def test_a_linked_program_runs(gpu):
+    objects = [nearside.Program(source, headers=TWICE, relocatable=True) for source in (CALLER, CALLEE)]
+    buffer = nearside.Buffer.copy_of(np.arange(4, dtype=np.int32))
+    nearside.Kernel(nearside.Program.link(objects), "apply").launch(1, 4, buffer)
+    assert buffer.to_numpy().tolist() == [0, 2, 4, 6]

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <functional>
 
 #include "gpu/runtime/handles.hpp"
 #include "gpu/runtime/interop.hpp"
@@ -9,8 +10,8 @@
 
 namespace nearside::gpu {
 
-/// A context is a number. Every program has the kernel add(uint8_t*, int count, int amount), and a distance that does
-/// nothing.
+/// A context is a number. Every program has the kernel add(uint8_t*, int count, int amount), a distance that does
+/// nothing, and the kernel `custom`.
 class FakeInterop final : public Interop {
  public:
   explicit FakeInterop(FakeRuntime& runtime) : runtime_(runtime) { runtime.set_interop(*this); }
@@ -18,6 +19,9 @@ class FakeInterop final : public Interop {
   uint64_t process_number = 1;
   uint8_t first_uuid = 0;
   std::atomic<int> open_objects = 0;  ///< Modules and other processes' allocations.
+  Graphics* borrowed_graphics = nullptr;
+  /// Gets the arguments of a launch of `custom`, and returns the work to queue.
+  std::function<std::function<void()>(void** arguments)> custom;
 
   int attribute(int device, int /*which*/) override { return device; }
   Uuid uuid(int device) override { return {static_cast<uint8_t>(first_uuid + device)}; }
@@ -60,16 +64,19 @@ class FakeInterop final : public Interop {
   void unload_module(void* /*module*/) noexcept override { --open_objects; }
   std::optional<Function> find_function(void* /*module*/, const char* name) override {
     if (std::string_view(name).starts_with("nearside_")) return Function{};
+    if (std::string_view(name) == "custom") return Function{&custom, 1024, 0, 0, 0, 0, 8, std::nullopt};
     if (std::string_view(name) != "add") return std::nullopt;
     return Function{this, 1024, 227 << 10, 0, 0, 0, 8, {{8, 4, 4}}};
   }
   void launch(void* function, const LaunchGrid& /*grid*/, void** arguments, Stream stream) override {
     if (function == nullptr) return;
+    if (function == &custom) return runtime_.enqueue(stream, custom(arguments));
     runtime_.enqueue(stream, [data = *static_cast<uint8_t**>(arguments[0]), count = *static_cast<int*>(arguments[1]),
                               amount = *static_cast<int*>(arguments[2])] {
       for (int i = 0; i < count; ++i) data[i] += amount;
     });
   }
+  Graphics& graphics() override { return *borrowed_graphics; }
 
  private:
   FakeRuntime& runtime_;

@@ -1,0 +1,53 @@
+// Linking with nvJitLink.
+#include "gpu/buffers/program.hpp"
+#include "gpu/buffers/toolkit_library.hpp"
+
+namespace nearside::gpu {
+namespace {
+
+void check_linker(int result) {
+  if (result != 0) fail(Status::internal, "nvJitLink failed with error ", result);
+}
+
+/// The program's nvJitLinkInputType.
+int input_type(const Program& program) {
+  constexpr int kCubin = 1;
+  constexpr int kPtx = 2;
+  constexpr int kFatbin = 4;
+  if (program.form() == Program::Form::cubin) return kCubin;
+  return program.form() == Program::Form::ptx ? kPtx : kFatbin;
+}
+
+}  // namespace
+
+Compilation link_cuda(std::span<const Program* const> programs, const std::string& architecture,
+                      std::vector<const char*> flags) {
+  static const ToolkitLibrary linker("nvJitLink", {NEARSIDE_NVJITLINK_NAMES});
+  const std::string target = "-arch=" + architecture;
+  flags.push_back(target.c_str());
+  void* link = nullptr;
+  auto* destroy = linker.find<ToolkitLibrary::Call<void**>>("nvJitLinkDestroy");
+  int result = linker.call("nvJitLinkCreate", &link, static_cast<uint32_t>(flags.size()), flags.data());
+  const std::unique_ptr<void*, decltype(destroy)> owner(link != nullptr ? &link : nullptr, destroy);
+  for (size_t i = 0; i < programs.size() && result == 0; ++i) {
+    const std::string& binary = programs[i]->binary();
+    const bool lacks_null = programs[i]->form() == Program::Form::ptx && binary.back() != '\0';
+    result = linker.call("nvJitLinkAddData", link, input_type(*programs[i]), binary.c_str(),
+                         binary.size() + (lacks_null ? 1 : 0), join("programs[", i, "]").c_str());
+  }
+  if (result == 0) result = linker.call("nvJitLinkComplete", link);
+  Compilation made;
+  if (link != nullptr) {
+    for (const char* getter : {"nvJitLinkGetErrorLog", "nvJitLinkGetInfoLog"}) {
+      made.log += without_trailing_nulls(linker.fetch(link, getter, check_linker));
+    }
+  }
+  if (result == 0) {
+    made.binary = linker.fetch(link, "nvJitLinkGetLinkedCubin", check_linker);
+  } else if (made.log.empty()) {
+    made.log = join("nvJitLink refused an option or an input, with error ", result);
+  }
+  return made;
+}
+
+}  // namespace nearside::gpu
