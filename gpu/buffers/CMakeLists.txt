@@ -1,4 +1,5 @@
-add_library(nearside_buffers STATIC allocation.cpp compiler.cpp linker.cpp pipe.cpp program.cpp share.cpp transfer.cpp)
+add_library(nearside_buffers STATIC
+  allocation.cpp compiler.cpp linker.cpp pipe.cpp program.cpp share.cpp symbols.cpp transfer.cpp)
 target_link_libraries(nearside_buffers PUBLIC nearside_resources PRIVATE ${CMAKE_DL_LIBS})
 
 foreach(library IN ITEMS nvrtc nvJitLink)

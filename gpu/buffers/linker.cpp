@@ -1,5 +1,7 @@
 // Linking with nvJitLink.
-#include "gpu/buffers/program.hpp"
+#include <map>
+
+#include "gpu/buffers/symbols.hpp"
 #include "gpu/buffers/toolkit_library.hpp"
 
 namespace nearside::gpu {
@@ -18,11 +20,26 @@ int input_type(const Program& program) {
   return program.form() == Program::Form::ptx ? kPtx : kFatbin;
 }
 
+/// A line for each name that two programs define. nvJitLink 13.0 would only print those, and go on with one of the two.
+std::string double_definitions(std::span<const Program* const> programs) {
+  std::map<std::string, size_t> first;
+  std::string log;
+  for (size_t i = 0; i < programs.size(); ++i) {
+    for (const std::string& name : symbols_of(*programs[i]).exported) {
+      const auto [found, is_new] = first.emplace(name, i);
+      if (is_new) continue;
+      log += join("Multiple definition of '", name, "' in programs[", found->second, "] and programs[", i, "]\n");
+    }
+  }
+  return log;
+}
+
 }  // namespace
 
 Compilation link_cuda(std::span<const Program* const> programs, const std::string& architecture,
                       std::vector<const char*> flags) {
   static const ToolkitLibrary linker("nvJitLink", {NEARSIDE_NVJITLINK_NAMES});
+  if (std::string log = double_definitions(programs); !log.empty()) return {"", std::move(log)};
   const std::string target = "-arch=" + architecture;
   flags.push_back(target.c_str());
   void* link = nullptr;

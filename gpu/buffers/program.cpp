@@ -2,76 +2,11 @@
 
 #include <elf.h>
 
-#include <algorithm>
-#include <cstring>
-
+#include "gpu/buffers/symbols.hpp"
 #include "gpu/resources/lease.hpp"
 
 namespace nearside::gpu {
 namespace {
-
-void require_within(const std::string& binary, uint64_t offset, uint64_t bytes) {
-  require(offset <= binary.size() && bytes <= binary.size() - offset, "binary is cut short: it has ", binary.size(),
-          " bytes, and names ", bytes, " at ", offset);
-}
-
-template <typename T>
-T field_at(const std::string& binary, uint64_t offset) {
-  require_within(binary, offset, sizeof(T));
-  T value;
-  std::memcpy(&value, binary.data() + offset, sizeof value);
-  return value;
-}
-
-std::set<std::string> kernels_in_cubin(const std::string& binary) {
-  constexpr unsigned kEntryPoint = 0x10;  // In st_other.
-  const auto head = field_at<Elf64_Ehdr>(binary, 0);
-  const auto section = [&](uint64_t i) { return field_at<Elf64_Shdr>(binary, head.e_shoff + i * sizeof(Elf64_Shdr)); };
-  std::set<std::string> names;
-  for (uint64_t i = 0; i < head.e_shnum; ++i) {
-    const Elf64_Shdr table = section(i);
-    if (table.sh_type != SHT_SYMTAB) continue;
-    require_within(binary, table.sh_offset, table.sh_size);
-    const uint64_t strings = section(table.sh_link).sh_offset;
-    for (uint64_t at = 0; at + sizeof(Elf64_Sym) <= table.sh_size; at += sizeof(Elf64_Sym)) {
-      const auto symbol = field_at<Elf64_Sym>(binary, table.sh_offset + at);
-      if (ELF64_ST_TYPE(symbol.st_info) != STT_FUNC || (symbol.st_other & kEntryPoint) == 0) continue;
-      require_within(binary, strings, symbol.st_name);
-      if (symbol.st_shndx != SHN_UNDEF) names.emplace(binary.c_str() + strings + symbol.st_name);
-    }
-  }
-  return names;
-}
-
-/// Takes the next word of PTX off `text`, past any comments and strings. It is empty at the end.
-std::string_view next_ptx_word(std::string_view& text) {
-  const auto in_word = [](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' || c == '$' ||
-           c == '%' || c == '.';
-  };
-  const auto skip = [&](std::string_view opening, std::string_view closing) {
-    if (!text.starts_with(opening)) return false;
-    const size_t end = text.find(closing, opening.size());
-    text.remove_prefix(end == std::string_view::npos ? text.size() : end + closing.size());
-    return true;
-  };
-  while (!text.empty() && !in_word(text[0])) {
-    if (!skip("//", "\n") && !skip("/*", "*/") && !skip("\"", "\"")) text.remove_prefix(1);
-  }
-  const std::string_view word(text.begin(), std::ranges::find_if_not(text, in_word));
-  text.remove_prefix(word.size());
-  return word;
-}
-
-std::set<std::string> kernels_in_ptx(std::string_view text) {
-  std::set<std::string> names;
-  for (std::string_view before; !text.empty();) {
-    const std::string_view word = next_ptx_word(text);
-    if (word == ".entry" && before != ".extern") names.emplace(next_ptx_word(text));
-    before = word;
-  }
-  return names;
-}
 
 void check_grid(const LaunchGrid& grid, const Function& function) {
   constexpr std::array<uint32_t, 3> kMaxBlocks{INT32_MAX, 65'535, 65'535};
@@ -162,7 +97,7 @@ std::span<const char* const> Program::kernel_names() {
   if (form_ == Form::fatbin) fail(Status::unsupported, "the kernels of a fatbin cannot be listed");
   const std::lock_guard lock(mutex_);
   if (kernel_names_.empty()) {
-    kernels_ = form_ == Form::cubin ? kernels_in_cubin(binary_) : kernels_in_ptx(binary_);
+    kernels_ = symbols_of(*this).kernels;
     kernel_names_.reserve(kernels_.size());
     for (const std::string& name : kernels_) kernel_names_.push_back(name.c_str());
   }

@@ -96,10 +96,27 @@ def test_objects_and_ptx_link_with_no_gpu(nvrtc):
     assert nearside.Program.link([caller, callee], architecture="sm_90").kernel_names == ["apply"]
     with pytest.raises(nearside.InvalidArgumentError, match="twice"):
         nearside.Program.link([caller], architecture="sm_90")
+    again = nearside.Program(CALLEE, architecture="sm_90", headers=TWICE, relocatable=True)
+    with pytest.raises(nearside.InvalidArgumentError, match="Multiple definition of '_Z5twicei'"):
+        nearside.Program.link([caller, callee, again], architecture="sm_90")
     with pytest.raises(nearside.InvalidArgumentError, match="number of programs"):
         nearside.Program.link([], architecture="sm_90")
     with pytest.raises(TypeError, match="headers"):
         nearside.Program(CALLER, architecture="sm_90", headers=["maths/twice.h"])
+
+
+@pytest.mark.parametrize("architecture", ["sm_90", "compute_80"])
+def test_objects_may_share_inline_and_private_names(nvrtc, architecture):
+    source = """
+    __device__ const float table[2] = {1, 2};
+    template <class T> __device__ __noinline__ T next(T x) { return x + table[x & 1]; }
+    static __device__ __noinline__ int own(int x) { extern __shared__ int spare[]; return spare[x]; }
+    extern "C" __global__ void NAME(int* x) { printf("%d", next(own(*x))); }
+    """
+    objects = [
+        nearside.Program(source, architecture=architecture, flags=[f"-DNAME={name}"], relocatable=True) for name in "ab"
+    ]
+    assert nearside.Program.link(objects, architecture="sm_90").kernel_names == ["a", "b"]
 
 
 def test_a_linked_program_runs(gpu):

@@ -189,9 +189,9 @@ TEST_P(Images, RefuseBadShapesAndRegions) {
   set_texels(small, texels);
   const Bytes other(64);
   const auto refused_box = [&](nearside_image_region box, size_t bytes, const char* text, size_t row = 0,
-                               size_t slice = 0) {
+                               size_t plane = 0) {
     box.row_pitch = row;
-    box.slice_pitch = slice;
+    box.slice_pitch = plane;
     EXPECT_REFUSED(nearside_image_write(small, &box, other.data(), bytes, nullptr), INVALID_ARGUMENT, text);
   };
   refused_box(box_at({}, {}, 2), 64, "level is 2");

@@ -191,7 +191,7 @@ TEST_P(Pipes, ServeSeveralHostThreads) {
       for (const uint32_t packet : pop(pipe, 1)) ++seen.at(packet);
     }
   });
-  EXPECT_EQ(std::ranges::count(seen, 1), seen.size());
+  for (const std::atomic<int>& times : seen) EXPECT_EQ(times, 1);
 }
 
 struct Labelled {
