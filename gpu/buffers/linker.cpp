@@ -42,6 +42,7 @@ Compilation link_cuda(std::span<const Program* const> programs, const std::strin
   if (std::string log = double_definitions(programs); !log.empty()) return {"", std::move(log)};
   const std::string target = "-arch=" + architecture;
   flags.push_back(target.c_str());
+  std::vector<std::string> names(programs.size());  // nvJitLink keeps the pointers, for its log.
   void* link = nullptr;
   auto* destroy = linker.find<ToolkitLibrary::Call<void**>>("nvJitLinkDestroy");
   int result = linker.call("nvJitLinkCreate", &link, static_cast<uint32_t>(flags.size()), flags.data());
@@ -49,8 +50,9 @@ Compilation link_cuda(std::span<const Program* const> programs, const std::strin
   for (size_t i = 0; i < programs.size() && result == 0; ++i) {
     const std::string& binary = programs[i]->binary();
     const bool lacks_null = programs[i]->form() == Program::Form::ptx && binary.back() != '\0';
+    names[i] = join("programs[", i, "]");
     result = linker.call("nvJitLinkAddData", link, input_type(*programs[i]), binary.c_str(),
-                         binary.size() + (lacks_null ? 1 : 0), join("programs[", i, "]").c_str());
+                         binary.size() + (lacks_null ? 1 : 0), names[i].c_str());
   }
   if (result == 0) result = linker.call("nvJitLinkComplete", link);
   Compilation made;
