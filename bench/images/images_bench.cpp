@@ -104,10 +104,13 @@ void through_a_pipe(benchmark::State& state) {
   nearside_program_free(program);
 }
 
-// 4 and 64 MiB in 2D, and 64 MiB in 3D. Unless `queued`, each copy is waited for.
+// 4, 16 and 64 MiB in 2D, and 64 MiB in 3D. Unless `queued`, each copy is waited for.
 void shapes(benchmark::internal::Benchmark* benchmark) {
   benchmark->ArgNames({"side", "depth", "queued"})->UseManualTime()->Iterations(8);
-  for (const int queued : {0, 1}) benchmark->Args({1024, 0, queued})->Args({4096, 0, queued})->Args({256, 256, queued});
+  for (const int queued : {0, 1}) {
+    for (const int side : {1024, 2048, 4096}) benchmark->Args({side, 0, queued});
+    benchmark->Args({256, 256, queued});
+  }
 }
 
 BENCHMARK_CAPTURE(copy, from_ordinary, Way::write, NEARSIDE_BUFFER_HOST)->Apply(shapes);

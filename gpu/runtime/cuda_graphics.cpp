@@ -196,13 +196,19 @@ class CudaGraphics final : public Graphics {
     const auto is_ragged = [](const Texels& side) { return !side.array && side.slice_pitch % side.row_pitch != 0; };
     const size_t slices = is_ragged(to) || is_ragged(from) ? 1 : extent[2];
     const size_t row_bytes = extent[0] * item_bytes;
+    const bool one_row = extent[1] == 1 && extent[2] == 1;  // Its length or pitch may pass CUDA's limit for a pitch.
+    if (one_row && to.array == nullptr && from.array == nullptr) {
+      return check_cuda(
+          cudaMemcpyAsync(to.data, from.data, row_bytes, cudaMemcpyDefault, static_cast<cudaStream_t>(stream)),
+          "cudaMemcpyAsync");
+    }
     for (size_t z = 0; z < extent[2]; z += slices) {
       const auto locate = [&](const Texels& side, cudaArray_t& array, cudaPos& origin, cudaPitchedPtr& rows) {
         array = static_cast<cudaArray_t>(side.array);
         if (array != nullptr) {
           origin = {side.origin[0], side.origin[1], side.origin[2] + z};
         } else {
-          rows = {side.data + z * side.slice_pitch, side.row_pitch, row_bytes,
+          rows = {side.data + z * side.slice_pitch, one_row ? row_bytes : side.row_pitch, row_bytes,
                   slices == 1 ? extent[1] : side.slice_pitch / side.row_pitch};
         }
       };

@@ -81,7 +81,7 @@ TEST_P(Sharing, MovesBytesBothWaysInStreamOrder) {
   const std::array both{vertices.handle, texture.handle};
   auto told = sized<nearside_gl_options>();
   int device = -1;
-  ASSERT_OK(nearside_gl_current_device(resources, &device));
+  EXPECT_OK(nearside_gl_current_device(resources, &device));
   ASSERT_OK(nearside_gl_describe(texture, &told, nullptr));
   EXPECT_EQ(std::tuple(device, told.kind, told.name, told.target, told.levels),
             std::tuple(0, NEARSIDE_GL_TEXTURE, texture_name, kGlTexture2d, 1));

@@ -185,7 +185,7 @@ class Sampled : public WithGraphics {
   std::mt19937 random_{1};
 };
 
-constexpr float kWeightError = 0.01F;  // Each of up to four blends has a weight of 8 bits.
+constexpr float kWeightError = 0.02F;  // Eight texels, each with a weight of 8 bits.
 
 TEST_P(Sampled, FilteringAndAddressingMatchTheReference) {
   const ScopedKernel kernel = custom_kernel(kSampleSource);
