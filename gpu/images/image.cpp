@@ -138,7 +138,10 @@ const uint64_t& Image::texture(const Sampling& sampling) {
           "sampler filters linearly, which the image's integer channels do not allow");
   require(array_.handle != nullptr || shape_.height > 0 || sampling == Sampling{},
           "a 1D image over a buffer is read by index, so it takes only the default sampler");
-  const bool all_levels = array_.mipmapped && sampling.mip_filter != MipFilter::none;
+  // A texture of just the first level of a layered array finds the later layers in the wrong place (driver 580).
+  const bool all_levels = array_.mipmapped && (sampling.mip_filter != MipFilter::none || shape_.layers > 0);
+  require(!all_levels || sampling.normalized,
+          "a layered image that has mip levels or is OpenGL's needs a sampler with normalised coordinates");
   return find_or_create(textures_, sampling, [&] {
     return graphics_->create_texture(all_levels ? array_ : ArrayHandle{levels_[0], false}, texels({}), format_, shape_,
                                      sampling);

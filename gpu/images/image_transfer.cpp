@@ -7,8 +7,8 @@ namespace {
 
 constexpr size_t kMaxRowPitch = INT32_MAX;          // CUDA's limit.
 constexpr size_t kMaxSlicePitch = size_t{1} << 46;  // So that no span overflows.
-constexpr size_t kLeastFillBytes = 64 * kKiB;
-constexpr size_t kMostFillBytes = 16 * kMiB;
+constexpr size_t kLeastTileBytes = 64 * kKiB;
+constexpr size_t kMostTileBytes = 16 * kMiB;
 
 void require_writable(const Image& image) { require(!image.memory().where.read_only, "the image is read-only"); }
 
@@ -50,20 +50,76 @@ bool overlap(const Texels& a, const Texels& b, size_t item_bytes, const Xyz& ext
   return a.row_pitch != b.row_pitch || shift < row_bytes || shift + row_bytes > low.row_pitch;
 }
 
+void require_copyable(const Image& image, const Region& other, const Texels& to, const Texels& from,
+                      const Xyz& extent) {
+  const int device = image.memory().where.device;
+  require(other.where.kind != MemoryKind::device || other.where.device == device, "the image is on device ", device,
+          " and the other side of the copy on ", other.where.device, "; move the bytes between buffers first");
+  require(!overlap(to, from, image.format().item_bytes(), extent), "the source and the destination overlap");
+}
+
 /// Copies a box on the image's device. `other` holds the side that is not the image's.
 PointPtr copy_texels(const Image& image, const Region& other, const Texels& to, const Texels& from, const Xyz& extent,
                      const Order& order) {
+  require_copyable(image, other, to, from, extent);
   const Region& memory = image.memory();
-  const size_t item_bytes = image.format().item_bytes();
-  require(other.where.kind != MemoryKind::device || other.where.device == memory.where.device,
-          "the image is on device ", memory.where.device, " and the other side of the copy on ", other.where.device,
-          "; move the bytes between buffers first");
-  require(!overlap(to, from, item_bytes, extent), "the source and the destination overlap");
   const std::array regions{memory, other};
   return operate(memory.owner->resources, memory, order, regions, [&](Runtime& runtime, Stream stream) {
-    runtime.interop().graphics().copy(to, from, item_bytes, extent, stream);
+    runtime.interop().graphics().copy(to, from, image.format().item_bytes(), extent, stream);
     if (other.where.kind == MemoryKind::host && order.queued) runtime.wait_for_stream(stream);
   });
+}
+
+size_t bytes_in(const Image& image, const Xyz& extent) {
+  return extent[0] * extent[1] * extent[2] * image.format().item_bytes();
+}
+
+/// Scratch for as large a part of a box as fits, in dense rows, for work on one stream.
+class ScratchTile {
+ public:
+  ScratchTile(const Image& image, const Xyz& extent, Stream stream)
+      : whole_(extent),
+        bytes_(image.format().item_bytes()),
+        lease_(*image.memory().owner->resources, image.memory().where.device, true, {.stream = stream, .deadline = {}}),
+        scratch_(lease_, std::min(bytes_in(image, extent), kLeastTileBytes),
+                 std::min(bytes_in(image, extent), kMostTileBytes)) {
+    const size_t item_bytes = image.format().item_bytes();
+    for (size_t axis = 0; axis < 3; ++axis) {
+      tile_[axis] = std::min(extent[axis], scratch_.size() / bytes_);
+      bytes_ *= tile_[axis];
+    }
+    rows_ = {nullptr, {}, scratch_.data(), tile_[0] * item_bytes, tile_[0] * tile_[1] * item_bytes};
+  }
+
+  std::span<std::byte> bytes() const { return {scratch_.data(), bytes_}; }
+  const Texels& rows() const { return rows_; }
+
+  /// Calls step(offset, extent) for each part of the box, and leaves what that queued running.
+  template <typename Step>
+  void cover(const Step& step) {
+    for (size_t z = 0; z < whole_[2]; z += tile_[2]) {
+      for (size_t y = 0; y < whole_[1]; y += tile_[1]) {
+        for (size_t x = 0; x < whole_[0]; x += tile_[0]) {
+          step(Xyz{x, y, z}, Xyz{std::min(tile_[0], whole_[0] - x), std::min(tile_[1], whole_[1] - y),
+                                 std::min(tile_[2], whole_[2] - z)});
+        }
+      }
+    }
+    lease_.detach();
+  }
+
+ private:
+  Xyz whole_;
+  size_t bytes_;
+  Lease lease_;
+  Scratch scratch_;
+  Xyz tile_{};
+  Texels rows_;
+};
+
+Texels texels_at(const Image& image, ImageBox box, const Xyz& offset) {
+  for (size_t axis = 0; axis < 3; ++axis) box.origin[axis] += offset[axis];
+  return image.texels(box);
 }
 
 Texels rows_in(const Region& region, Pitches pitches, const Image& image, const Xyz& extent) {
@@ -71,6 +127,12 @@ Texels rows_in(const Region& region, Pitches pitches, const Image& image, const 
   pitches = checked_pitches(pitches, item_bytes, extent);
   const size_t needed = span_of(pitches, item_bytes, extent);
   require(needed <= region.size, "the region spans ", needed, " bytes of memory, but only ", region.size, " are given");
+  // In a layered 1D array, CUDA steps from layer to layer by the row pitch.
+  if (extent[1] == 1 && extent[2] > 1) {
+    require(pitches.slice <= kMaxRowPitch, "region.slice_pitch is ", pitches.slice,
+            "; for slices of one row it must be at most ", kMaxRowPitch);
+    pitches.row = pitches.slice;
+  }
   return {nullptr, {}, region.data, pitches.row, pitches.slice};
 }
 
@@ -96,7 +158,22 @@ PointPtr copy_image(const Image& to, ImageBox to_box, const Image& from, ImageBo
   if (to_box.extent == Xyz{}) to_box.extent = from_box.extent;
   require(to_box.extent == from_box.extent, "to_region and from_region have different extents");
   to_box = to.checked(to_box, "to_region");
-  return copy_texels(to, from.memory(), to.texels(to_box), from.texels(from_box), to_box.extent, order);
+  const Texels target = to.texels(to_box);
+  const Texels source = from.texels(from_box);
+  if (target.array == nullptr || source.array == nullptr || to.shape().layers + from.shape().layers == 0) {
+    return copy_texels(to, from.memory(), target, source, to_box.extent, order);
+  }
+  // Between two arrays, driver 580 can copy the wrong layer. To and from rows it does not.
+  require_copyable(to, from.memory(), target, source, to_box.extent);
+  const size_t item_bytes = to.format().item_bytes();
+  const std::array regions{to.memory(), from.memory()};
+  return operate(to.memory().owner->resources, to.memory(), order, regions, [&](Runtime& runtime, Stream stream) {
+    ScratchTile tile(to, to_box.extent, stream);
+    tile.cover([&](const Xyz& offset, const Xyz& part) {
+      runtime.interop().graphics().copy(tile.rows(), texels_at(from, from_box, offset), item_bytes, part, stream);
+      runtime.interop().graphics().copy(texels_at(to, to_box, offset), tile.rows(), item_bytes, part, stream);
+    });
+  });
 }
 
 // CUDA cannot fill an array, so a tile of scratch is filled and then copied over the box.
@@ -106,31 +183,12 @@ PointPtr fill_image(const Image& image, ImageBox box, std::span<const std::byte>
   const size_t item_bytes = image.format().item_bytes();
   require(item.size() == item_bytes, "item_bytes is ", item.size(), "; the image's texels have ", item_bytes);
   const Region& memory = image.memory();
-  const Xyz& extent = box.extent;
-  const size_t bytes = extent[0] * extent[1] * extent[2] * item_bytes;
   return operate(memory.owner->resources, memory, order, {&memory, 1}, [&](Runtime& runtime, Stream stream) {
-    Lease lease(*memory.owner->resources, memory.where.device, true, {.stream = stream, .deadline = {}});
-    const Scratch scratch(lease, std::min(bytes, kLeastFillBytes), std::min(bytes, kMostFillBytes));
-    Xyz tile{};
-    size_t tile_bytes = item_bytes;
-    for (size_t axis = 0; axis < 3; ++axis) {
-      tile[axis] = std::min(extent[axis], scratch.size() / tile_bytes);
-      tile_bytes *= tile[axis];
-    }
-    repeat_pattern(runtime, {scratch.data(), tile_bytes}, item, stream);
-    const Texels source{nullptr, {}, scratch.data(), tile[0] * item_bytes, tile[0] * tile[1] * item_bytes};
-    for (size_t z = 0; z < extent[2]; z += tile[2]) {
-      for (size_t y = 0; y < extent[1]; y += tile[1]) {
-        for (size_t x = 0; x < extent[0]; x += tile[0]) {
-          const ImageBox part{
-              box.level,
-              {box.origin[0] + x, box.origin[1] + y, box.origin[2] + z},
-              {std::min(tile[0], extent[0] - x), std::min(tile[1], extent[1] - y), std::min(tile[2], extent[2] - z)}};
-          runtime.interop().graphics().copy(image.texels(part), source, item_bytes, part.extent, stream);
-        }
-      }
-    }
-    lease.detach();
+    ScratchTile tile(image, box.extent, stream);
+    repeat_pattern(runtime, tile.bytes(), item, stream);
+    tile.cover([&](const Xyz& offset, const Xyz& part) {
+      runtime.interop().graphics().copy(texels_at(image, box, offset), tile.rows(), item_bytes, part, stream);
+    });
   });
 }
 

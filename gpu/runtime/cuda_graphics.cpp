@@ -166,7 +166,7 @@ class CudaGraphics final : public Graphics {
     how.normalizedCoords = sampling.normalized ? 1 : 0;
     if (array.mipmapped) {
       how.mipmapFilterMode = sampling.mip_filter == MipFilter::linear ? cudaFilterModeLinear : cudaFilterModePoint;
-      how.maxMipmapLevelClamp = static_cast<float>(shape.levels - 1);
+      how.maxMipmapLevelClamp = sampling.mip_filter == MipFilter::none ? 0 : static_cast<float>(shape.levels - 1);
       how.disableTrilinearOptimization = 1;
     }
     cudaTextureObject_t texture = 0;

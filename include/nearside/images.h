@@ -200,7 +200,8 @@ NEARSIDE_API void nearside_sampler_free(nearside_sampler* sampler);
 /**
  * Makes the argument for a kernel's cudaTextureObject_t, which reads the image through the sampler; NULL means the
  * default one. It is valid until the image is freed. Its `value` points to the texture object, which kernels that the
- * caller launches itself may use too.
+ * caller launches itself may use too. A layered image that has mip levels, or is OpenGL's, needs normalised
+ * coordinates.
  */
 NEARSIDE_API nearside_status nearside_image_texture_argument(const nearside_image* image,
                                                              const nearside_sampler* sampler,

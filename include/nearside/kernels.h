@@ -68,7 +68,7 @@ NEARSIDE_API nearside_status nearside_program_compile(nearside_program** p_progr
  * Links `count` relocatable programs, as machine code, PTX or fatbins, into machine code. nvJitLink is loaded at the
  * first call (NEARSIDE_UNSUPPORTED if it is not there). Of `options`, the architecture must start with "sm_", the flags
  * are nvJitLink's, and the headers and `relocatable` must be unset. An undefined or doubly defined name gets
- * NEARSIDE_INVALID_ARGUMENT, with the start of the log in the message.
+ * NEARSIDE_INVALID_ARGUMENT, with the start of the log in the message; a second definition in a fatbin may pass.
  */
 NEARSIDE_API nearside_status nearside_program_link(nearside_program** p_program,
                                                    const nearside_program* const* programs, size_t count,

@@ -9,7 +9,7 @@
 namespace nearside::gpu {
 
 /// An array is dense rows in the fake's device memory. A texture or surface object is the address of its first texel.
-/// It fails the test if it is used as CUDA forbids, or if anything is left at its end.
+/// It fails the test if it is used as CUDA forbids or gets wrong, or if anything is left at its end.
 class FakeGraphics final : public Graphics {
  public:
   struct GlStorage {
@@ -33,7 +33,7 @@ class FakeGraphics final : public Graphics {
     for (size_t i = 0; i < levels.size(); ++i) {
       const Xyz extent = shape.extent(i);
       const size_t bytes = extent[0] * extent[1] * extent[2] * format.item_bytes();
-      levels[i] = {static_cast<std::byte*>(runtime_.allocate(bytes)), extent};
+      levels[i] = {static_cast<std::byte*>(runtime_.allocate(bytes)), extent, shape};
     }
     void* first = levels.data();
     arrays_[first] = std::move(levels);
@@ -51,7 +51,10 @@ class FakeGraphics final : public Graphics {
   void* level_of(void* mipmapped, size_t level) override { return &arrays_.at(mipmapped).at(level); }
 
   uint64_t create_texture(ArrayHandle array, const Texels& rows, const ImageFormat& /*format*/,
-                          const ImageShape& /*shape*/, const Sampling& /*sampling*/) override {
+                          const ImageShape& /*shape*/, const Sampling& sampling) override {
+    const ImageShape whole = shape_of(array.handle);
+    EXPECT_TRUE(array.mipmapped || whole.layers == 0 || whole.levels == 1);
+    EXPECT_TRUE(!array.mipmapped || sampling.normalized);
     return array.handle != nullptr ? create_surface(array.handle)
                                    : *objects_.insert(reinterpret_cast<uint64_t>(rows.data));
   }
@@ -62,6 +65,12 @@ class FakeGraphics final : public Graphics {
   void destroy_surface(uint64_t surface) noexcept override { destroy_texture(surface); }
 
   void copy(const Texels& to, const Texels& from, size_t item_bytes, const Xyz& extent, Stream stream) override {
+    for (const auto& [side, other] : {std::pair(to, from), std::pair(from, to)}) {
+      const ImageShape shape = shape_of(side.array);
+      EXPECT_TRUE(shape.layers == 0 || other.array == nullptr);
+      const bool by_row_pitch = shape.layers > 0 && shape.height == 0 && extent[2] > 1;
+      EXPECT_TRUE(!by_row_pitch || other.row_pitch == other.slice_pitch);
+    }
     runtime_.enqueue(stream, [=, target = as_rows(to, item_bytes, extent), source = as_rows(from, item_bytes, extent)] {
       for (size_t z = 0; z < extent[2]; ++z) {
         for (size_t y = 0; y < extent[1]; ++y) {
@@ -94,7 +103,7 @@ class FakeGraphics final : public Graphics {
   }
   MappedImage mapped_image(void* resource, const GlSource& /*source*/) override {
     const GlStorage& storage = *static_cast<GlStorage*>(resource);
-    Level& level = gl_levels_[resource] = {mapped_buffer(resource).data(), storage.shape.extent(0)};
+    Level& level = gl_levels_[resource] = {mapped_buffer(resource).data(), storage.shape.extent(0), storage.shape};
     return {{&level, false}, storage.format.layout(), storage.shape};
   }
 
@@ -102,11 +111,16 @@ class FakeGraphics final : public Graphics {
   struct Level {
     std::byte* data = nullptr;
     Xyz extent{};
+    ImageShape shape;  ///< Of the whole array.
   };
+
+  static ImageShape shape_of(const void* array) {
+    return array != nullptr ? static_cast<const Level*>(array)->shape : ImageShape{};
+  }
 
   static Texels as_rows(const Texels& texels, size_t item_bytes, const Xyz& extent) {
     if (texels.array == nullptr) return texels;
-    const auto& [data, whole] = *static_cast<const Level*>(texels.array);
+    const auto& [data, whole, shape] = *static_cast<const Level*>(texels.array);
     for (size_t axis = 0; axis < 3; ++axis) EXPECT_LE(texels.origin[axis] + extent[axis], whole[axis]);
     const size_t row = whole[0] * item_bytes;
     const auto& [x, y, z] = texels.origin;

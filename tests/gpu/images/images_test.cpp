@@ -1,4 +1,6 @@
 // Making images, and moving their texels.
+#include <numeric>
+
 #include "tests/gpu/images/fixture.hpp"
 
 namespace nearside::gpu {
@@ -150,9 +152,46 @@ TEST_P(Images, CopyBetweenKindsAndWithinOneImage) {
                  INVALID_ARGUMENT, "different formats");
 }
 
-TEST_P(Images, FillMoreThanTheScratchHolds) {
+TEST_P(Images, CopyBoxesBetweenEveryPairOfKinds) {
+  std::minstd_rand random(1);
+  for (const ImageShape& to_shape : kShapes) {
+    for (const ImageShape& from_shape : kShapes) {
+      const ScopedImage to = make_image(to_shape);
+      const ScopedImage from = make_image(from_shape);
+      const size_t to_level = to_shape.levels > 1 ? 1 : 0;
+      const size_t from_level = from_shape.levels > 1 ? 1 : 0;
+      const Xyz to_whole = to_shape.extent(to_level);
+      const Xyz from_whole = from_shape.extent(from_level);
+      nearside_image_region to_box = box_at({}, {}, to_level);
+      nearside_image_region from_box = box_at({}, {}, from_level);
+      for (size_t axis = 0; axis < 3; ++axis) {
+        const size_t length = 1 + random() % std::min(to_whole[axis], from_whole[axis]);
+        to_box.extent[axis] = from_box.extent[axis] = length;
+        to_box.origin[axis] = random() % (to_whole[axis] - length + 1);
+        from_box.origin[axis] = random() % (from_whole[axis] - length + 1);
+      }
+      Bytes model = noise(4 * volume(to_whole), 1);
+      const Bytes source = noise(4 * volume(from_whole), 2);
+      set_texels(to, model, to_level);
+      set_texels(from, source, from_level);
+      ASSERT_OK(nearside_image_copy(to, &to_box, from, &from_box, nullptr));
+      Bytes rows(source.size());
+      for_each_texel(from_whole, from_box, 4, [&](size_t in, size_t at) { std::memcpy(&rows[at], &source[in], 4); });
+      for_each_texel(to_whole, to_box, 4, [&](size_t in, size_t at) { std::memcpy(&model[in], &rows[at], 4); });
+      EXPECT_TRUE(texels_of(to, to_level) == model)
+          << "from kind " << &from_shape - kShapes.data() << " to kind " << &to_shape - kShapes.data();
+    }
+  }
+}
+
+TEST_P(Images, FillAndCopyMoreThanTheScratchHolds) {
   const ScopedImage image = make_image({300, 200, 3}, {NEARSIDE_ORDER_R, NEARSIDE_CHANNEL_UINT32});
+  const ScopedImage layered = make_image({300, 200, 0, 3}, image_facts(image).format);
+  const Bytes texels = noise(300 * 200 * 3 * 4, 1);
   ASSERT_OK(nearside_resources_set_budget(resources, NEARSIDE_MEMORY_DEVICE, rig->live(Pool::device) + 200'000));
+  set_texels(layered, texels);
+  ASSERT_OK(nearside_image_copy(image, nullptr, layered, nullptr, nullptr));
+  EXPECT_TRUE(texels_of(image) == texels);
   const uint32_t value = 0x01020304;
   ASSERT_OK(nearside_image_fill(image, nullptr, &value, sizeof value, nullptr));
   EXPECT_TRUE(as_values<uint32_t>(texels_of(image)) == std::vector<uint32_t>(300 * 200 * 3, value));
@@ -304,6 +343,24 @@ TEST_P(Images, AreWrittenByAKernelThroughASurface) {
   EXPECT_EQ(happened, 1);
 }
 
+TEST_P(Images, AreWrittenInEachLayerAndLevelThroughASurface) {
+  if (!GetParam()) GTEST_SKIP() << "only a GPU has layers to get wrong";
+  const ScopedKernel kernel = custom_kernel(R"(extern "C" __global__ void custom(cudaSurfaceObject_t level, int width) {
+    surf2DLayeredwrite(blockIdx.x * blockDim.x + threadIdx.x, level, threadIdx.x % width * 4, threadIdx.x / width, blockIdx.x);
+  })");
+  const ScopedImage image = make_image({8, 6, 0, 3, 2}, {NEARSIDE_ORDER_R, NEARSIDE_CHANNEL_UINT32});
+  nearside_argument surface{};
+  for (const int level : {0, 1}) {
+    ASSERT_OK(nearside_image_surface_argument(image, level, &surface));
+    ASSERT_OK(launch(kernel, 3, 48 >> 2 * level, {surface, by_value(8 >> level)}));
+  }
+  for (const int level : {0, 1}) {
+    std::vector<uint32_t> wanted(144 >> 2 * level);
+    std::iota(wanted.begin(), wanted.end(), 0);
+    EXPECT_EQ(as_values<uint32_t>(texels_of(image, level)), wanted);
+  }
+}
+
 TEST_P(Images, RefuseSamplersThatTheHardwareLacks) {
   ScopedSampler sampler;
   nearside_sampler_options options{sizeof options, 0, NEARSIDE_ADDRESS_REPEAT, NEARSIDE_FILTER_LINEAR, 0};
@@ -320,6 +377,12 @@ TEST_P(Images, RefuseSamplersThatTheHardwareLacks) {
   nearside_argument argument{};
   EXPECT_REFUSED(nearside_image_texture_argument(make_image({4}, {0, NEARSIDE_CHANNEL_INT8}), sampler, &argument),
                  INVALID_ARGUMENT, "integer channels");
+  const ScopedImage layered = make_image({4, 4, 0, 2, 2});
+  EXPECT_REFUSED(nearside_image_texture_argument(layered, nullptr, &argument), INVALID_ARGUMENT, "a layered image");
+  ScopedSampler first_level;
+  options.mip_filter = NEARSIDE_MIP_NONE;
+  ASSERT_OK(nearside_sampler_new(first_level, resources, &options));
+  EXPECT_OK(nearside_image_texture_argument(layered, first_level, &argument));
   EXPECT_REFUSED(nearside_image_texture_argument(make_wrapped({4}), sampler, &argument), INVALID_ARGUMENT, "by index");
 }
 

@@ -190,18 +190,20 @@ constexpr float kWeightError = 0.02F;  // Eight texels, each with a weight of 8 
 TEST_P(Sampled, FilteringAndAddressingMatchTheReference) {
   const ScopedKernel kernel = custom_kernel(kSampleSource);
   const nearside_image_format format{NEARSIDE_ORDER_RGBA, NEARSIDE_CHANNEL_FLOAT32};
-  const std::array<ImageShape, 6> shapes{
-      {{16, 0, 0, 0, 3}, {16, 8, 0, 0, 3}, {8, 4, 8, 0, 3}, {16, 0, 0, 3, 3}, {8, 4, 0, 3, 3}, {16, 8}}};
-  for (int kind = 0; kind < std::ssize(shapes); ++kind) {
-    const ImageShape& shape = shapes[kind];
-    const bool wrapped = shape.levels == 1;
+  const std::array<ImageShape, 5> shapes{{{16}, {16, 8}, {8, 4, 8}, {16, 0, 0, 3}, {8, 4, 0, 3}}};
+  for (int variant = 0; variant <= 10; ++variant) {
+    const bool wrapped = variant == 10;
+    const int kind = wrapped ? 1 : variant / 2;
+    ImageShape shape = shapes[kind];
+    shape.levels = variant % 2 == 0 ? 1 : 3;
     const ScopedImage image = wrapped ? make_wrapped(shape, format) : make_image(shape, format);
     const Picture picture = paint(image, shape);
     for (int mode = 0; mode < 2 * 4 * 2 * 3; ++mode) {
       const nearside_sampler_options how{sizeof how, mode % 2, mode / 2 % 4, mode / 8 % 2, mode / 16};
       if (how.normalized == 0 && (how.addressing >= NEARSIDE_ADDRESS_REPEAT || how.mip_filter != 0)) continue;
+      if (how.normalized == 0 && shape.layers > 0 && shape.levels > 1) continue;
       const bool blends = how.filter == NEARSIDE_FILTER_LINEAR || how.mip_filter == NEARSIDE_MIP_LINEAR;
-      expect_like(picture, kernel, image, wrapped ? 1 : kind + (how.mip_filter != 0 ? 5 : 0), how,
+      expect_like(picture, kernel, image, kind + (shape.levels > 1 && how.mip_filter != 0 ? 5 : 0), how,
                   blends ? kWeightError : 0);
     }
   }
