@@ -106,7 +106,7 @@ int add_assigned(Family family, FaissIndex* index, idx_t n, const float* x, cons
     const std::shared_ptr<Backend> host = self.backend()->host();
     CallerArrays arrays(*host);
     const std::span chosen(arrays.input(checked_array(lists, n, "precomputed_idx"), n), static_cast<size_t>(n));
-    arrays.run([&](const CallOptions& /*options*/) { add_to_lists(self, rows, xids, chosen); });
+    arrays.run_change([&](const CallOptions& /*options*/) { add_to_lists(self, rows, xids, chosen); });
   });
 }
 

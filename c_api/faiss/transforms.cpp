@@ -103,7 +103,7 @@ int faiss_VectorTransform_train(FaissVectorTransform* vt, idx_t n, const float* 
     const std::shared_ptr<Backend> backend = host_backend();
     CallerArrays arrays(*backend);
     const Rows rows = arrays.input(Rows::dense(x, n, transform->dim_in));
-    arrays.run([&](const CallOptions& options) { transform->train(*backend, rows, options); });
+    arrays.run_change([&](const CallOptions& options) { transform->train(*backend, rows, options); });
   });
 }
 

@@ -73,6 +73,14 @@ class CallerArrays {
     finish();
   }
 
+  /// The same for a change, which has no outputs and has read its inputs when it returns. It has then taken effect, so
+  /// a failure to order the caller's streams must not report it as failed. The destructor does that ordering.
+  template <typename Call>
+  void run_change(Call call) {
+    begin();
+    call(options());
+  }
+
   /// Call this after registering the last array, if begin() and finish() will run on another thread.
   void hand_over() {
     for (const GpuOrdering& each : gpus_) each.order->hand_over();

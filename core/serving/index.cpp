@@ -206,7 +206,7 @@ void Index::train(const Rows& rows, const CallOptions& options) {
   if (shared_->journal != nullptr && size() > 0) return;  // Spares the checkpoint.
   CallerArrays arrays(*backend(), options);
   const Rows vectors = arrays.input(rows);
-  arrays.run([&](const CallOptions& call) {
+  arrays.run_change([&](const CallOptions& call) {
     write(
         [&](Engine& engine) {
           if (engine.size() == 0) engine.train(vectors, call);
@@ -234,7 +234,7 @@ void Index::store(const Rows& rows, const int64_t* ids, const CallOptions& optio
   CallerArrays arrays(*backend(), options);
   const Rows vectors = arrays.input(rows);
   const int64_t* readable = arrays.input(ids, rows.count);
-  arrays.run([&](const CallOptions& call) {
+  arrays.run_change([&](const CallOptions& call) {
     const HostCopy labels(*backend(), readable, ids != nullptr ? rows.count : 0, call);
     refuse_padding_id(labels.span());
     logged.rows = vectors;

@@ -264,7 +264,7 @@ TEST_P(Pipes, LoseNothingWhenACallFails) {
 
   const ScopedPipe vectors = make_pipe(sizeof(Labelled), 3);
   ScopedIndex index;
-  ASSERT_OK(nearside_index_new(index, 3, "IDMap,Flat", METRIC_L2, NEARSIDE_DEVICE_CPU, resources));
+  ASSERT_OK(nearside_index_new(index, 3, "IDMap,Flat", METRIC_L2, GetParam() ? 0 : NEARSIDE_DEVICE_CPU, resources));
   push(vectors, std::vector<Labelled>(2));
   fail_each_call([&] { return nearside_pipe_add(vectors, index, 3, nullptr, &count) != NEARSIDE_OK; },
                  [&](bool failed) {
