@@ -2,25 +2,11 @@
 
 #include <elf.h>
 
-#include <cstring>
-
+#include "gpu/buffers/symbols.hpp"
 #include "gpu/resources/lease.hpp"
 
 namespace nearside::gpu {
 namespace {
-
-void require_within(const std::string& binary, uint64_t offset, uint64_t bytes) {
-  require(offset <= binary.size() && bytes <= binary.size() - offset, "binary is cut short: it has ", binary.size(),
-          " bytes, and names ", bytes, " at ", offset);
-}
-
-template <typename T>
-T field_at(const std::string& binary, uint64_t offset) {
-  require_within(binary, offset, sizeof(T));
-  T value;
-  std::memcpy(&value, binary.data() + offset, sizeof value);
-  return value;
-}
 
 void check_grid(const LaunchGrid& grid, const Function& function) {
   constexpr std::array<uint32_t, 3> kMaxBlocks{INT32_MAX, 65'535, 65'535};
@@ -91,6 +77,7 @@ PointPtr UserKernel::launch(const LaunchGrid& grid, void** arguments, std::span<
 
 Program::Program(std::string binary) : binary_(std::move(binary)) {
   if (binary_.starts_with(ELFMAG)) {
+    form_ = Form::cubin;
     const auto head = field_at<Elf64_Ehdr>(binary_, 0);
     require_within(binary_, head.e_phoff, uint64_t{head.e_phnum} * head.e_phentsize);
     require_within(binary_, head.e_shoff, uint64_t{head.e_shnum} * sizeof(Elf64_Shdr));
@@ -99,10 +86,22 @@ Program::Program(std::string binary) : binary_(std::move(binary)) {
       if (section.sh_type == SHT_PROGBITS) require_within(binary_, section.sh_offset, section.sh_size);
     }
   } else if (binary_.starts_with("\x50\xED\x55\xBA")) {  // A fatbin states the sizes of its header and of the rest.
+    form_ = Form::fatbin;
     require_within(binary_, field_at<uint16_t>(binary_, 6), field_at<uint64_t>(binary_, 8));
   } else {
     require(binary_.find(".version") != std::string::npos, "binary is neither a cubin, a fatbin nor PTX");
   }
+}
+
+std::span<const char* const> Program::kernel_names() {
+  if (form_ == Form::fatbin) fail(Status::unsupported, "the kernels of a fatbin cannot be listed");
+  const std::lock_guard lock(mutex_);
+  if (kernel_names_.empty()) {
+    kernels_ = symbols_of(*this).kernels;
+    kernel_names_.reserve(kernels_.size());
+    for (const std::string& name : kernels_) kernel_names_.push_back(name.c_str());
+  }
+  return kernel_names_;
 }
 
 std::optional<UserKernel> Program::find(const std::shared_ptr<Resources>& resources, int device, const char* name) {

@@ -264,9 +264,8 @@ TEST_P(Graphs, FillKUnderWideNarrowAndDistantFilters) {
     const Index exact = filled(description == "HNSW8" ? "Flat" : "IDMap2,SQfp16", rows);
     for (FaissIndex* each : {+index, +exact}) remove_ids(each, select_range(10, 30));
     std::vector<Filter> prepared;
-    std::vector<const nearside_filter*> filters;
-    for (int64_t i = 0; i < queries.rows; ++i)
-      filters.push_back(prepared.emplace_back(prepare(index, selectors[i % 4])));
+    std::vector<const nearside_filter*> filters(queries.rows);
+    for (int64_t i = 0; i < queries.rows; ++i) filters[i] = prepared.emplace_back(prepare(index, selectors[i % 4]));
     Options options;
     options.filters = filters.data();
     options.filter_count = filters.size();
