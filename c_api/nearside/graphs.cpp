@@ -34,7 +34,8 @@ nearside_status nearside_knn_graph(idx_t n, int d, const void* x, idx_t k, Faiss
     arrays.run([&](const CallOptions& call) {
       const HostTarget found_distances(*backend, search.distances, n * k);
       const HostTarget found_labels(*backend, search.labels, n * k);
-      make_knn_graph(backend, rows, measure, k, (flags & NEARSIDE_KNN_APPROXIMATE) == 0, found_distances.data(), found_labels.data(), call);
+      make_knn_graph(backend, rows, measure, k, (flags & NEARSIDE_KNN_APPROXIMATE) == 0, found_distances.data(),
+                     found_labels.data(), call);
       found_distances.deliver(call);
       found_labels.deliver(call);
     });

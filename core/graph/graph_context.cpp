@@ -13,7 +13,8 @@ void for_each_node(int64_t count, const std::function<void(int64_t)>& task) {
   });
 }
 
-std::vector<int64_t> GraphContext::find(Graph& graph, std::span<const int32_t> nodes, int level, int k, uint32_t descent) const {
+std::vector<int64_t> GraphContext::find(Graph& graph, std::span<const int32_t> nodes, int level, int k,
+                                        uint32_t descent) const {
   std::vector<int64_t> found(nodes.size() * k, -1);
   if (level > graph.top_level()) return found;
   graph.reserve(backend.shared_from_this(), 0, /*ahead=*/true);
@@ -24,7 +25,8 @@ std::vector<int64_t> GraphContext::find(Graph& graph, std::span<const int32_t> n
     Search search{
         .queries = Rows::dense(queries.data(), count, dim()), .k = k, .labels = &found[first * k], .options = options};
     search.note_host_arrays();
-    operations().walk(graph, vectors, {.level = level, .width = static_cast<uint32_t>(k), .takes_copies = false, .descent = descent},
+    operations().walk(graph, vectors,
+                      {.level = level, .width = static_cast<uint32_t>(k), .takes_copies = false, .descent = descent},
                       search);
   });
   return found;

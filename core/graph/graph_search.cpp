@@ -35,7 +35,7 @@ class GraphSearch {
   static bool is_set(const RowMask& mask) { return mask.host != nullptr || mask.resident != nullptr; }
 
   Plan plan(const RowMask& mask) const {
-    constexpr int64_t kSpareNodes = 16;  // So that chance seldom leaves a beam with fewer than k of the mask's.
+    constexpr int64_t kSpareNodes = 16;   // So that chance seldom leaves a beam with fewer than k of the mask's.
     constexpr int64_t kCodesPerBeam = 4;  // As GraphLimits::rows_per_beam, for a scan that must first decode its rows.
     const GraphLimits limits = backend_.graphs().limits();
     const int64_t size = graph_.size();
