@@ -26,6 +26,7 @@ add_kernels(cell screen/cell_order screen/cell_screen screen/cell_visits)
 add_kernels(list ivf/int8_screen ivf/list_choice ivf/list_probes ivf/list_rank ivf/list_rows ivf/list_screen
   ivf/list_selection)
 add_kernels(code codes/code_prepare codes/code_rank codes/code_screen)
+add_kernels(rabitq dense/rotate ivf/rabitq_scan rabitq/rabitq_rows)
 add_kernels(training dense/cross dense/dense dense/group select/pick)
 
 # No kernel tells a card apart from the PTX on its left, so one pass of nvcc's front end serves both.

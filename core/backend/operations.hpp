@@ -47,15 +47,23 @@ struct Run {
 /// total() adds value i to partial sum i % kTotalSums, and then adds those in order.
 inline constexpr int kTotalSums = 4096;
 
-/// One step of a transform, in a back end's memory: a product with a matrix, a remap, or with neither a scaling to
-/// unit length.
+/// One step of a transform, in a back end's memory: a product with a matrix, a remap, the rotation of
+/// core/quantize/hadamard.hpp, or with none of them a scaling to unit length.
 struct Stage {
+  static constexpr int kRounds = 3;
+  static constexpr uint32_t kFlip = 1U << 31;
+
   Dense matrix;
   const float* bias = nullptr;
   std::span<const int32_t> sources = {};  ///< For a remap: the input dimension of each output, or -1 for a zero.
+  /// For the rotation, [round][dimension]: where each value comes from, plus kFlip if it changes its sign.
+  std::span<const uint32_t> shuffles = {};
 
   /// 0 for a scaling, which keeps the dimensions.
-  int dim_out() const { return static_cast<int>(matrix.data != nullptr ? matrix.count : std::ssize(sources)); }
+  int dim_out() const {
+    if (!shuffles.empty()) return static_cast<int>(shuffles.size() / kRounds);
+    return static_cast<int>(matrix.data != nullptr ? matrix.count : std::ssize(sources));
+  }
 };
 
 class DenseOperations {
@@ -66,7 +74,7 @@ class DenseOperations {
   /// NaN or infinity, if any. Such a row still has them afterwards.
   virtual std::optional<int64_t> convert(const Rows& rows, float* out, bool check, const CallOptions& options) = 0;
   virtual void gather(const Dense& from, std::span<const uint32_t> picks, float* out) = 0;
-  /// Applies a matrix, with the products of core/base/ranking.hpp, or a remap, and then adds the bias if there is one.
+  /// Applies a matrix, with the products of core/base/ranking.hpp, a remap or a rotation, and then adds any bias.
   /// A remap gives the bits of a matrix of zeros and ones: -0 becomes 0, and NaN or infinity spoils its whole row.
   virtual void transform(const Dense& x, const Stage& stage, float* out, const CallOptions& options) = 0;
   /// Takes row labels[i] of a store from x[i]; with no labels, row 0.
@@ -174,6 +182,7 @@ struct Encoding {
   std::optional<ValueRange> range;       ///< If set, every coded value is checked against it.
   uint8_t* codes = nullptr;              ///< Dense. Null for float32, whose codes are `x` itself.
   std::span<int64_t> host_lists;         ///< Gets a copy of `lists`.
+  Metric metric = Metric::l2;            ///< RaBitQ's factors depend on it.
 };
 
 /// Writes to slots that no search reads, in the order of these members.

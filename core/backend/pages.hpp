@@ -47,10 +47,14 @@ struct ListsView {
   int int8_width = 0;       ///< Codes of a row in its page's int8 copy; 0 if there is none.
   /// For an int8 copy under the inner product: 1 over the length of each centroid, or 0 if that is out of range.
   const float* inverse_norms = nullptr;
+  const float* centroid_squares = nullptr;  ///< For RaBitQ under the inner product: each centroid's squared length.
 
   NEARSIDE_ANYWHERE size_t header_bytes() const { return metric == Metric::l2 ? sizeof(float) * kPageRows : 0; }
   NEARSIDE_ANYWHERE size_t int8_offset() const { return header_bytes() + kPageRows * quantizer.stored_bytes(); }
-  NEARSIDE_ANYWHERE size_t page_bytes() const { return int8_offset() + int8_page_bytes(int8_width); }
+  NEARSIDE_ANYWHERE size_t page_bytes() const {
+    if (quantizer.own_stored_bytes > 0) return kPageRows * quantizer.stored_bytes();
+    return int8_offset() + int8_page_bytes(int8_width);
+  }
   NEARSIDE_ANYWHERE uint32_t* keys_of(uint32_t page) const { return keys + size_t{page} * kPageRows; }
   /// For y = row - centroid, each is y * (y + 2 (centroid - origin)).
   NEARSIDE_ANYWHERE static float* biases(const Page& page) { return reinterpret_cast<float*>(page.data); }

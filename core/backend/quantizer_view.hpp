@@ -16,13 +16,19 @@ struct CodeFormat {
   int dim = 0;
   int fields = 0;  ///< One for each dimension, or for each subspace of a product code.
   int bits = 32;   ///< Bits in a field.
+  /// For a code that is more than its fields: its size, and its share of a page, whose layout is then its own.
+  int own_bytes = 0;
+  int own_stored_bytes = 0;
 
   NEARSIDE_ANYWHERE int pitch() const { return round_up(dim, 4); }
   NEARSIDE_ANYWHERE int levels() const { return 1 << bits; }
   NEARSIDE_ANYWHERE int subspace_dim() const { return dim / fields; }
-  NEARSIDE_ANYWHERE size_t bytes() const { return ceil_div(static_cast<size_t>(fields) * bits, 8); }
+  NEARSIDE_ANYWHERE size_t bytes() const {
+    return own_bytes > 0 ? own_bytes : ceil_div(static_cast<size_t>(fields) * bits, 8);
+  }
   /// A stored code with a field for each dimension is padded with zeros, so that four can be loaded at once.
   NEARSIDE_ANYWHERE size_t stored_bytes() const {
+    if (own_stored_bytes > 0) return own_stored_bytes;
     return fields < dim ? bytes() : ceil_div(static_cast<size_t>(pitch()) * bits, 8);
   }
   bool operator==(const CodeFormat&) const = default;

@@ -35,6 +35,11 @@ class RowSource {
   }
   /// The rows, if a back end can read them as they are.
   const Rows* direct() const { return stages_.empty() ? &rows_ : nullptr; }
+  /// The rows, if nothing but a rotation follows them; that has these `shuffles`.
+  const Rows* before_rotation(const uint32_t*& shuffles) const {
+    shuffles = stages_.size() == 1 ? stages_[0].shuffles.data() : nullptr;
+    return shuffles != nullptr ? &rows_ : nullptr;
+  }
   /// What read() takes for each row, with its output.
   size_t row_bytes() const { return sizeof(float) * (dim() + (stages_.empty() ? 0 : 2 * widest())); }
 

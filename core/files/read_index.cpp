@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/base/metrics.hpp"
+#include "core/files/rabitq_records.hpp"
 #include "core/files/read_lists.hpp"
 #include "core/files/records.hpp"
 #include "core/indexes/codes_index.hpp"
@@ -55,6 +56,8 @@ class RecordReader {
     if (tag == "IxMp" || tag == "IxM2") return id_map(header(), tag == "IxM2", depth);
     if (tag == "IxPq" || tag == "IxPQ" || tag == "IxPo" || tag == "IxSQ") return plain_codes(header(), tag);
     if (tag == "IwFl" || tag == "IwPQ" || tag == "IwSq" || tag == "IwSQ") return ivf(header(), tag, depth, numbers);
+    if (is_rabitq_tag(tag, /*in_lists=*/false)) return plain_rabitq(header(), tag);
+    if (is_rabitq_tag(tag, /*in_lists=*/true)) return ivf(header(), tag, depth, numbers);
     if (tag == "IxPT") return pre_transform(header(), depth, numbers);
     if (tag == "IxRF") return refined(header(), depth, numbers);
     if (tag == "IHNf") return hnsw(header());
@@ -264,9 +267,13 @@ class RecordReader {
 
   void append_codes(CodedRows& chunk, const Quantizer& encoder, uint64_t list, int64_t count, int64_t& position) {
     const CodeFormat& format = encoder.format;
-    in_.append(chunk.codes, count * format.bytes(), "the codes");
-    in_.check(encoder.type->are_finite(std::span(chunk.codes).last(count * format.bytes())), "a vector of list ", list,
-              " holds NaN or infinity");
+    if (encoder.form.block_rows > 0) {
+      RabitqBlocks(encoder).read(in_, count, chunk.codes);
+    } else {
+      in_.append(chunk.codes, count * format.bytes(), "the codes");
+    }
+    in_.check(encoder.type->are_finite(format, std::span(chunk.codes).last(count * format.bytes())),
+              "a vector of list ", list, " holds NaN or infinity");
     chunk.lists.insert(chunk.lists.end(), count, static_cast<int64_t>(list));
     for (int64_t i = 0; i < count; ++i) chunk.keys.push_back(static_cast<uint32_t>(position++));
   }
@@ -309,11 +316,41 @@ class RecordReader {
     return std::make_shared<Index>(std::move(made));
   }
 
+  /// The codes of a record that is not fast-scan come before its centre, so they are all held on the host at first.
+  std::shared_ptr<Index> plain_rabitq(const Header& head, const std::string& tag) {
+    in_.check(head.dim > 0, "d is 0");
+    Quantizer encoder = read_rabitq_quantizer(in_, tag, head.dim, head.metric);
+    const bool blocks = tag == "Irfn";
+    CodedRows rows;
+    int64_t position = 0;
+    if (!blocks) {
+      in_.take_count(head.rows * encoder.format.bytes(), "the codes");
+      append_codes(rows, encoder, 0, head.rows, position);
+    }
+    encoder.trained = in_.take_finite_array("the centre");
+    if (!head.trained) encoder.trained.clear();
+    in_.check(head.trained ? encoder.is_trained() : head.rows == 0, "the centre has ", encoder.trained.size(),
+              " values, not ", head.dim);
+    encoder.form =
+        blocks ? read_rabitq_block_form(in_, encoder.format) : RabitqForm{.query_bits = in_.take<uint8_t>("qb")};
+    if (blocks) in_.take_count(RabitqBlocks(encoder).bytes_for(head.rows), "the codes");
+    auto made = std::make_unique<CodesIndex>(backend_, encoder, head.metric);
+    const auto next = [&] {
+      const int64_t step = blocks ? round_up(chunk_rows(encoder.format), encoder.form.block_rows) : 0;
+      append_codes(rows, encoder, 0, std::min(head.rows - position, step), position);
+      return std::exchange(rows, {});
+    };
+    if (head.rows > 0)
+      made->load(in_.expect(head.rows - position, made->code_bytes(), "the codes") ? head.rows : 0, next);
+    return std::make_shared<Index>(std::move(made));
+  }
+
   std::shared_ptr<Index> ivf(const Header& head, const std::string& tag, int depth, RowNumbers* numbers) {
     in_.check(head.dim > 0, "d is 0");
     Ivf::Shape shape{Quantizer::floats(head.dim), head.metric, in_.take<int64_t>("nlist"), /*residual=*/false};
     const auto probes = in_.take<uint64_t>("nprobe");
-    const bool maps = std::exchange(maps_, false) && tag != "IBwF";  // Centroids are always read.
+    const bool rabitq = is_rabitq_tag(tag, /*in_lists=*/true);
+    const bool maps = std::exchange(maps_, false) && tag != "IBwF" && !rabitq;  // Centroids are always read.
     const std::shared_ptr<Index> quantizer = tag == "IBwF" ? binary_index(/*may_have_lists=*/false) : index(depth + 1);
     in_.check(!head.trained || quantizer->size() == shape.lists, "there are ", shape.lists, " lists, but ",
               quantizer->size(), " centroids");
@@ -328,6 +365,10 @@ class RecordReader {
       shape.residual = in_.take_flag("by_residual");
       in_.take<uint64_t>("the code size");
       shape.encoder = product_encoder(head);
+    } else if (rabitq) {
+      shape.encoder = read_rabitq_quantizer(in_, tag, head.dim, head.metric);
+      shape.encoder.form = read_rabitq_ivf_form(in_, tag, shape.encoder.format);
+      shape.residual = true;
     } else if (tag != "IwFl") {
       shape.encoder = scalar_encoder(head);
       in_.take_count(shape.encoder.format.bytes(), "a code");
@@ -335,7 +376,9 @@ class RecordReader {
     }
     const size_t code_bytes = shape.encoder.format.bytes();
     const std::string lists_tag = in_.take_tag();
-    if (lists_tag != "ilar" && lists_tag != "ilod") refuse_tag(in_, lists_tag, "inverted lists");
+    const bool blocks = shape.encoder.form.block_rows > 0;
+    if (blocks ? lists_tag != "ilbl" : lists_tag != "ilar" && lists_tag != "ilod")
+      refuse_tag(in_, lists_tag, "inverted lists");
     const std::vector<ListSize> sizes = lists_tag == "ilar" ? list_sizes(shape) : std::vector<ListSize>();
     FoundLists found;
     if (lists_tag == "ilod") found = map_separate_lists(in_, origin_, shape.lists, code_bytes);
@@ -347,7 +390,9 @@ class RecordReader {
     if (numbers != nullptr) numbers->from_lists = true;
     in_.check(made->trained() || (sizes.empty() && found.ids.empty()), "an index that is not trained holds vectors");
     if (maps && !sizes.empty()) found = map_lists(in_, origin_, made->nlist(), code_bytes, sizes);
-    if (found.ids.empty()) {
+    if (blocks) {
+      fill_block_lists(*made, numbers);
+    } else if (found.ids.empty()) {
       fill_lists(*made, sizes, numbers);
     } else {
       if (numbers != nullptr) numbers->in_file = close_gaps(found.ids);
@@ -418,6 +463,41 @@ class RecordReader {
       if (chunk.lists.empty() && numbers != nullptr) numbers->in_file = close_gaps(ids);
       return chunk;
     });
+  }
+
+  /// An `ilbl` record has each list's ids and then its blocks, with no table of sizes in front.
+  void fill_block_lists(Ivf& made, RowNumbers* numbers) {
+    const Quantizer& encoder = *made.encoder_settings();
+    const RabitqBlocks blocks(encoder);
+    in_.take_count(made.nlist(), "the set of lists");
+    in_.take<uint64_t>("the code size");
+    in_.take_count(blocks.block_rows(), "a block");
+    in_.take_count(blocks.bytes_for(1), "a block");
+    std::vector<int64_t> ids;
+    int64_t position = 0;
+    int64_t list = -1;
+    const auto next = [&] {
+      CodedRows chunk;
+      while (std::ssize(chunk.lists) < chunk_rows(encoder.format)) {
+        if (const int64_t left = std::ssize(ids) - position; left > 0) {
+          const int64_t step = round_up(chunk_rows(encoder.format), blocks.block_rows());
+          append_codes(chunk, encoder, list, std::min(left, step), position);
+          continue;
+        }
+        if (list + 1 == made.nlist()) break;
+        ++list;
+        const auto rows = in_.take<uint64_t>("the ids of a list");
+        in_.check(rows <= kMaxRows - ids.size(), "the lists hold more than ", kMaxRows, " vectors");
+        in_.append(ids, rows, "the ids of a list");
+        in_.take_count(blocks.bytes_for(static_cast<int64_t>(rows)), "the codes");
+      }
+      if (chunk.lists.empty() && numbers != nullptr) numbers->in_file = close_gaps(ids);
+      return chunk;
+    };
+    std::optional<CodedRows> first = next();
+    if (ids.empty()) return;
+    in_.check(made.trained(), "an index that is not trained holds vectors");
+    made.load_lists(0, ids, [&] { return first ? std::exchange(first, std::nullopt).value() : next(); });
   }
 
   std::shared_ptr<Index> hnsw(const Header& head) {

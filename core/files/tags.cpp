@@ -22,7 +22,7 @@ constexpr std::array<Named, 9> kOtherFiles{{
 }};
 
 /// Supported records, for the message when one appears where another kind is expected.
-constexpr std::array<Named, 27> kKnownRecords{{
+constexpr std::array<Named, 32> kKnownRecords{{
     {"IxF2", "a Flat index of floats"},
     {"IxFI", "a Flat index of floats"},
     {"IxFl", "a Flat index of floats"},
@@ -33,6 +33,11 @@ constexpr std::array<Named, 27> kKnownRecords{{
     {"IwSq", "an IVF index of floats"},
     {"IwSQ", "an IVF index of floats"},
     {"IwPQ", "an IVF index of floats"},
+    {"Ixr", "a RaBitQ index of floats"},
+    {"Irfn", "a RaBitQ index of floats"},
+    {"Iwrq", "an IVF index of floats"},
+    {"Iwrr", "an IVF index of floats"},
+    {"Iwrn", "an IVF index of floats"},
     {"IHNf", "an HNSW index of floats"},
     {"IxHe", "an LSH index of floats"},
     {"IxMp", "an IDMap around an index of floats"},
@@ -72,8 +77,8 @@ constexpr std::array<Named, 26> kOtherRecords{{
     {"IwRQ", "an IVF index of residual-quantizer codes"},
     {"IxLS", "a local-search-quantizer index"},
     {"IwLS", "an IVF index of local-search-quantizer codes"},
-    {"Ixr", "a RaBitQ index"},
-    {"Iwr", "an IVF-RaBitQ index"},
+    {"Irfs", "a fast-scan RaBitQ index in an early layout, which Faiss can save again"},
+    {"Iwrf", "a fast-scan RaBitQ index in an early layout, which Faiss can save again"},
     {"Iv", "an IVF index in an early layout, which Faiss can save again"},
 
     {"il00", "an IVF index that was saved without its lists"},

@@ -3,6 +3,7 @@
 
 #include "core/base/float_bits.hpp"
 #include "core/base/metrics.hpp"
+#include "core/files/rabitq_records.hpp"
 #include "core/files/records.hpp"
 #include "core/indexes/codes_index.hpp"
 #include "core/indexes/flat.hpp"
@@ -161,8 +162,28 @@ class RecordWriter {
     });
   }
 
+  void plain_rabitq(const CodesIndex& index) {
+    const Quantizer& encoder = index.encoder();
+    const RabitqForm& form = encoder.form;
+    header(rabitq_tag(encoder, /*in_lists=*/false), index);
+    write_rabitq_quantizer(out_, encoder, index.metric());
+    if (form.block_rows == 0) plain_codes(index);
+    out_.put_array<float>(encoder.trained);
+    if (form.block_rows == 0) return out_.put<uint8_t>(static_cast<uint8_t>(form.query_bits));
+    write_rabitq_block_form(out_, encoder, index.size());
+    const RabitqBlocks blocks(encoder);
+    out_.put<uint64_t>(blocks.bytes_for(index.size()));
+    const std::unique_ptr<Engine> source = index.snapshot();
+    for_each_chunk(ceil_div(index.size(), form.block_rows), blocks.bytes_for(1), [&](int64_t first, int64_t count) {
+      const int64_t begin = first * form.block_rows;
+      const int64_t rows = std::min(count * form.block_rows, index.size() - begin);
+      blocks.write(out_, source->read_records(index.ids().keys().keys_from(begin, rows)).bytes);
+    });
+  }
+
   void record(const CodesIndex& index) {
     require(index.dim() > 0, "index was made with d = 0, and cannot be saved");
+    if (index.encoder().is_rabitq()) return plain_rabitq(index);
     const CodeFormat& format = index.encoder_settings()->format;
     const bool product = index.encoder().is_product();
     header(binary_ ? "IBxF" : product ? "IxPq" : "IxSQ", index);
@@ -184,6 +205,7 @@ class RecordWriter {
     const bool trained = ivf.store() != nullptr && (!coarse || coarse->size() == ivf.nlist());
     header(binary_                      ? "IBwF"
            : scalar                     ? "IwSq"
+           : ivf.encoder().is_rabitq()  ? rabitq_tag(ivf.encoder(), /*in_lists=*/true)
            : ivf.encoder().is_product() ? "IwPQ"
                                         : "IwFl",
            ivf.dim(), ivf.size(), trained, ivf.metric());
@@ -204,8 +226,35 @@ class RecordWriter {
       quantizer(ivf.encoder());
       out_.put<uint64_t>(format.bytes());
       out_.put<bool>(ivf.by_residual());
+    } else if (ivf.encoder().is_rabitq()) {
+      write_rabitq_quantizer(out_, ivf.encoder(), ivf.metric());
+      write_rabitq_ivf_form(out_, ivf.encoder());
     }
-    lists(ivf, format.bytes());
+    ivf.encoder().form.block_rows > 0 ? block_lists(ivf) : lists(ivf, format.bytes());
+  }
+
+  void block_lists(const Ivf& ivf) {
+    const RabitqBlocks blocks(ivf.encoder());
+    out_.put_tag("ilbl");
+    out_.put<uint64_t>(ivf.nlist());
+    out_.put<int64_t>(-1);
+    out_.put<uint64_t>(blocks.block_rows());
+    out_.put<uint64_t>(blocks.bytes_for(1));
+    for (uint32_t list = 0; list < ivf.nlist(); ++list) {
+      const int64_t size = ivf.size() > 0 ? ivf.list_size(list) : 0;
+      std::vector<int64_t> ids;
+      std::vector<uint8_t> codes;
+      if (size > 0) {
+        for (ListStore::Reader reader(ivf.lists(), list); std::ssize(ids) < size;) {
+          const CodedRows rows = reader.next(size - std::ssize(ids), /*with_codes=*/true);
+          for (const uint32_t key : rows.keys) ids.push_back(ivf.ids().id_of(key));
+          codes.insert(codes.end(), rows.codes.begin(), rows.codes.end());
+        }
+      }
+      out_.put_array<int64_t>(ids);
+      out_.put<uint64_t>(blocks.bytes_for(size));
+      blocks.write(out_, codes);
+    }
   }
 
   void direct_map(const Ivf& ivf) {

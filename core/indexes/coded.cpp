@@ -16,6 +16,11 @@ void CodedEngine::set_range(RangeStat stat, float argument) {
 }
 
 bool CodedEngine::set_parameter(std::string_view name, double value) const {
+  if ((name == "qb" || name == "centered") && settings_.is_rabitq()) {  // Queries are always rounded in one way.
+    require(value >= 0 && value <= (name == "qb" ? 8 : 1), name, " is ", value, "; it must be from 0 to ",
+            name == "qb" ? 8 : 1);
+    return true;
+  }
   if (name != "ht" || !settings_.is_product()) return false;
   require(value >= 0, "ht is ", value, "; it must be at least 0, which means no filter");
   polysemous_ht.set(value < static_cast<double>(8 * settings_.format.bytes()) ? static_cast<uint32_t>(value) : 0);

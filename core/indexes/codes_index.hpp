@@ -4,8 +4,8 @@
 
 namespace nearside {
 
-/// Codes with no lists, all of which a search scans: Faiss's IndexScalarQuantizer, IndexPQ and IndexBinaryFlat. A
-/// vector's id is its position.
+/// Codes with no lists, all of which a search scans: Faiss's IndexScalarQuantizer, IndexPQ, IndexRaBitQ and
+/// IndexBinaryFlat. A vector's id is its position.
 class CodesIndex final : public CodedEngine {
  public:
   /// The index is trained if the quantizer is.

@@ -18,7 +18,7 @@ namespace nearside {
 namespace {
 
 /// Unsupported components of Faiss's factory strings, by prefix.
-constexpr std::array<std::pair<std::string_view, const char*>, 16> kUnsupportedParts{{
+constexpr std::array<std::pair<std::string_view, const char*>, 15> kUnsupportedParts{{
     {"fs", "fast-scan PQ"},
     {"+", "a second PQ code that refines the first"},
     {"Dedup", "an IVF index that merges equal vectors"},
@@ -31,7 +31,6 @@ constexpr std::array<std::pair<std::string_view, const char*>, 16> kUnsupportedP
     {"PRQ", "a residual quantizer"},
     {"LSQ", "a local-search quantizer"},
     {"PLSQ", "a local-search quantizer"},
-    {"RaBitQ", "RaBitQ"},
     {",Refine(", "re-ranking by anything but one set of float32 vectors"},
     {"BHNSW", "a binary index other than Flat and IVF"},
     {"BHash", "a binary index other than Flat and IVF"},
@@ -183,15 +182,27 @@ class Parser {
 
   Quantizer take_encoder(bool in_lists) {
     if (take("Flat")) return Quantizer::floats(dim_);
+    if (take("RaBitQ")) return take_rabitq(in_lists);
     const std::string_view name = rest_.substr(0, rest_.find(','));
     if (const std::optional<Quantizer> scalar = Quantizer::scalar(dim_, name); scalar && take(name)) return *scalar;
-    expect("PQ", join(in_lists ? "a code: " : "", "Flat, ", Quantizer::scalar_names(), " or PQ<m>",
+    expect("PQ", join(in_lists ? "a code: " : "", "Flat, ", Quantizer::scalar_names(), ", RaBitQ<b> or PQ<m>",
                       in_lists ? "" : ", perhaps after IVF<n>; or HNSW<M> or LSH; or a transform"));
     const int parts = take_number();
     const int bits = take("x") ? take_number() : 8;
     take("np");
     if (!rest_.empty() && rest_[0] != ',') refuse("the end of the PQ code");
     return Quantizer::product(dim_, parts, bits);
+  }
+
+  /// "fs" and a block size only choose the layout of the file.
+  Quantizer take_rabitq(bool in_lists) {
+    const bool blocks = take("fs");
+    const int bits = at_number() ? take_number() : 1;
+    if (!blocks) return Quantizer::rabitq(dim_, bits, in_lists);
+    const int rows = take("_") ? take_number() : 32;
+    require(RabitqForm::is_block_size(rows), "bbs is ", rows, "; it must be a multiple of 32, up to ",
+            RabitqForm::kMaxBlockRows);
+    return Quantizer::rabitq(dim_, bits, in_lists, {.block_rows = rows, .query_bits = 8});
   }
 
   std::string_view whole_;

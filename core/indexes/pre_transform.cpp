@@ -98,12 +98,19 @@ bool PreTransform::copy_training(const Engine& model) {
 
 void PreTransform::search(const Search& search) const {
   const RowSource queries = chain_->applied_to(search.queries);
+  const uint32_t* rotation = nullptr;
   const auto pass_on = [&](int64_t first, const Rows& rows) {
     Search part = search.slice(first, rows.count);
     part.queries = rows;
+    part.rotation = rotation;
     inner_->search(part);
   };
   if (const Rows* rows = queries.direct()) return pass_on(0, *rows);
+  // A GPU's RaBitQ search rotates each piece of the queries as it comes up, which spares a small call three waits.
+  if (const Quantizer* encoder = inner_->encoder_settings();
+      encoder != nullptr && encoder->is_rabitq() && backend()->device() != Backend::kCpu) {
+    if (const Rows* rows = queries.before_rotation(rotation)) return pass_on(0, *rows);
+  }
   queries.for_each(*backend(), 0, RowSource::NotFinite::pass, search.options,
                    [&](int64_t first, const Dense& chunk) { pass_on(first, chunk.rows()); });
 }

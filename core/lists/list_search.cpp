@@ -46,7 +46,8 @@ void ListStore::for_each_coded(const RowSource& source, std::span<const int64_t>
     const TileStore::Pinned pinned = centroids().pin(/*outlives_call=*/false);
     const StoreView* bases = model_->view.residual ? &pinned.view : nullptr;
     if (const auto at = backend().lists().encode(
-            {model_->view.quantizer, x, bases, labels.data(), range, codes.data(), lists}, options)) {
+            {model_->view.quantizer, x, bases, labels.data(), range, codes.data(), lists, model_->view.metric},
+            options)) {
       const bool as_given = source.direct() != nullptr && !source.direct()->unit_length;
       throw UnfitValue(first + static_cast<int64_t>(*at / x.dim),
                        join(", column ", *at % x.dim, " of x", as_given ? "" : ", once transformed,", " is ",

@@ -4,6 +4,7 @@
 
 #include "core/backend/host_charge.hpp"
 #include "core/base/float_mode.hpp"
+#include "core/quantize/codecs.hpp"
 
 namespace nearside {
 
@@ -19,9 +20,11 @@ ListsView view_for(Backend& backend, Metric metric, const CodeFormat& format) {
 }
 
 bool has_inverse_norms(const ListsView& view) { return view.int8_width > 0 && view.metric != Metric::l2; }
+bool has_centroid_squares(const ListsView& view) { return is_rabitq(view.quantizer) && view.metric != Metric::l2; }
 
-/// Returns the origin, padded. Sets the view's bound on the centroids' lengths, and their inverses if it has those.
-std::vector<float> survey(const TileStore& centroids, ListsView& view, std::vector<float>& inverse_norms) {
+/// Returns the origin, padded. Sets the view's bound on the centroids' lengths. `norms` gets their inverses or their
+/// squares, if the view has either.
+std::vector<float> survey(const TileStore& centroids, ListsView& view, std::vector<float>& norms) {
   const int dim = view.quantizer.dim;
   std::vector<double> sums(view.quantizer.pitch());
   std::vector<float> chunk;
@@ -34,8 +37,9 @@ std::vector<float> survey(const TileStore& centroids, ListsView& view, std::vect
       const double squares = std::transform_reduce(row, row + dim, 0.0, std::plus(), [](double x) { return x * x; });
       longest = std::max(longest, squares);
       if (const double length = std::sqrt(squares); has_inverse_norms(view)) {
-        inverse_norms.push_back(length >= kMinLength && length <= kMaxLength ? static_cast<float>(1 / length) : 0);
+        norms.push_back(length >= kMinLength && length <= kMaxLength ? static_cast<float>(1 / length) : 0);
       }
+      if (has_centroid_squares(view)) norms.push_back(static_cast<float>(std::min<double>(squares, FLT_MAX)));
       if (view.metric == Metric::l2) std::transform(row, row + dim, sums.begin(), sums.begin(), std::plus());
     }
   });
@@ -113,14 +117,15 @@ ListStore::ListStore(Metric metric, const TileStore& centroids, Quantizer encode
         model->charge = charge_host(centroids.backend(), Purpose::rows, sizeof(float) * model->encoder.trained.size());
         ListsView& view = model->view = view_for(*centroids.backend(), metric, model->encoder.format);
         view.residual = residual;
-        std::vector<float> inverse_norms;
-        std::vector<float> constants = survey(centroids, view, inverse_norms);
+        std::vector<float> norms;
+        std::vector<float> constants = survey(centroids, view, norms);
         std::ranges::copy(model->encoder.tables(), std::back_inserter(constants));
-        std::ranges::copy(inverse_norms, std::back_inserter(constants));
+        std::ranges::copy(norms, std::back_inserter(constants));
         model->constants = resident_copy<float>(*centroids.backend(), constants, Purpose::rows);
         view.origin = model->constants->as<float>();
         view.quantizer.tables = view.origin + view.quantizer.pitch();
-        if (!inverse_norms.empty()) view.inverse_norms = view.origin + constants.size() - inverse_norms.size();
+        if (has_inverse_norms(view)) view.inverse_norms = view.origin + constants.size() - norms.size();
+        if (has_centroid_squares(view)) view.centroid_squares = view.origin + constants.size() - norms.size();
         return model;
       }()),
       table_(centroids.backend(), static_cast<uint32_t>(centroids.size()), model_->view.page_bytes()) {}
@@ -128,14 +133,14 @@ ListStore::ListStore(Metric metric, const TileStore& centroids, Quantizer encode
 ListStore ListStore::with_one_list(const std::shared_ptr<Backend>& backend, Metric metric, Quantizer encoder) {
   const int dim = encoder.format.dim;
   const bool residual = !encoder.is_binary();
-  return {metric, TileStore::of(backend, Rows::dense(std::vector<float>(dim).data(), 1, dim), metric),
-          std::move(encoder), residual};
+  const std::vector<float> centre = encoder.is_rabitq() ? encoder.trained : std::vector<float>(dim);
+  return {metric, TileStore::of(backend, Rows::dense(centre.data(), 1, dim), metric), std::move(encoder), residual};
 }
 
 Footprint ListStore::footprint(Backend& backend, Metric metric, int64_t lists, const Quantizer& encoder, int64_t rows) {
   const ListsView view = view_for(backend, metric, encoder.format);
-  const size_t constants =
-      encoder.format.pitch() + encoder.type->table_size(encoder.format) + (has_inverse_norms(view) ? lists : 0);
+  const size_t constants = encoder.format.pitch() + encoder.type->table_size(encoder.format) +
+                           (has_inverse_norms(view) || has_centroid_squares(view) ? lists : 0);
   return ListTable::footprint(static_cast<uint32_t>(lists), view.page_bytes(), rows) +
          TileStore::footprint(backend, encoder.format.dim, lists) +
          Footprint{sizeof(float) * constants, sizeof(float) * encoder.trained_size()};

@@ -19,7 +19,7 @@ class ListStore final : public RowStore {
  public:
   /// The centroids are a plain store on the back end. Their own metric picks the lists.
   ListStore(Metric metric, const TileStore& centroids, Quantizer encoder, bool residual);
-  /// For codes with no coarse quantizer: one list, around the origin.
+  /// For codes with no coarse quantizer: one list, around the origin, or around RaBitQ's centre.
   static ListStore with_one_list(const std::shared_ptr<Backend>& backend, Metric metric, Quantizer encoder);
   /// At most this, with the centroids, once `rows` are reserved.
   static Footprint footprint(Backend& backend, Metric metric, int64_t lists, const Quantizer& encoder, int64_t rows);
@@ -94,7 +94,7 @@ class ListStore final : public RowStore {
     TileStore centroids;
     Quantizer encoder;
     Charge charge = {};
-    std::unique_ptr<Buffer> constants = nullptr;  ///< The origin, the quantizer's tables and any inverse norms.
+    std::unique_ptr<Buffer> constants = nullptr;  ///< The origin, the quantizer's tables and any centroids' norms.
     ListsView view = {};                          ///< But for the tables of the lists.
   };
   /// The place of each key. It is worked out when first needed.

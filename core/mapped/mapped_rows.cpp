@@ -111,7 +111,7 @@ void MappedRows::copy_to(ListStore& store) const {
         row = 0;
       }
     }
-    if (!store.encoder().type->are_finite(rows.codes)) {
+    if (!store.encoder().type->are_finite(store.encoder().format, rows.codes)) {
       fail(Status::corrupt_file, "the file is inconsistent: a vector of its lists holds NaN or infinity");
     }
     return rows;

@@ -11,7 +11,10 @@
 
 namespace nearside {
 
-enum class CodeKind : int { f32, f16, bf16, scalar, product, lloyd_max };
+enum class CodeKind : int { f32, f16, bf16, scalar, product, lloyd_max, rabitq };
+
+/// RaBitQ has no codec: its costs are estimates, and not the distances to decoded vectors. See rabitq_page.hpp.
+NEARSIDE_ANYWHERE inline bool is_rabitq(const CodeFormat& format) { return format.kind == CodeKind::rabitq; }
 
 /// Calls `visit` with the codec for `kind`, and returns its result.
 #ifdef __CUDACC__
@@ -32,13 +35,16 @@ template <typename Visit>
       return visit(ProductCodec());
     case CodeKind::lloyd_max:
       return visit(LloydMaxCodec());
+    case CodeKind::rabitq:
+      break;
   }
   __builtin_unreachable();
 }
 
 template <typename Codec>
 NEARSIDE_ANYWHERE bool has_codec(const CodeFormat& format) {
-  return visit_codec(format.kind, [](auto codec) { return std::is_same_v<decltype(codec), Codec>; });
+  return !is_rabitq(format) &&
+         visit_codec(format.kind, [](auto codec) { return std::is_same_v<decltype(codec), Codec>; });
 }
 
 NEARSIDE_ANYWHERE inline float decode_value(const QuantizerView& view, const uint8_t* code, int i) {

@@ -40,7 +40,7 @@ struct Bfloat16Codec {
 template <size_t kHalfWords, uint32_t kExponent>
 class FloatQuantizer : public QuantizerType {
  public:
-  bool are_finite(std::span<const uint8_t> codes) const override {
+  bool are_finite(const CodeFormat& /*format*/, std::span<const uint8_t> codes) const override {
     bool finite = true;
     for (size_t i = kHalfWords - 1; 2 * i < codes.size(); i += kHalfWords) {
       finite &= (half_word(codes.data(), i) & kExponent) != kExponent;

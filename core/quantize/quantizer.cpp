@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/quantize/codecs.hpp"
+#include "core/quantize/rabitq_quantizer.hpp"
 
 namespace nearside {
 namespace {
@@ -20,6 +21,8 @@ const DirectQuantizer kSignedBytes(-128, "SQ8_direct_signed holds the whole numb
 const BinaryQuantizer kBinary;
 const ProductQuantizer kProduct;
 const LloydMaxQuantizer kLloydMax;
+const RabitqQuantizer kListedRabitq(/*in_lists=*/true);
+const RabitqQuantizer kCentredRabitq(/*in_lists=*/false);
 
 /// One of Faiss's scalar quantizer types, for the factory, the file reader and the C interface.
 struct ScalarType {
@@ -59,6 +62,13 @@ Quantizer Quantizer::product(int dim, int64_t subspaces, int64_t bits) {
   ProductQuantizer::check_shape(dim, subspaces, bits);
   return {&kProduct, {CodeKind::product, dim, static_cast<int>(subspaces), static_cast<int>(bits)}};
 }
+
+Quantizer Quantizer::rabitq(int dim, int64_t bits, bool in_lists, const RabitqForm& form) {
+  return {
+      .type = in_lists ? &kListedRabitq : &kCentredRabitq, .format = RabitqQuantizer::format(dim, bits), .form = form};
+}
+
+bool Quantizer::is_rabitq() const { return nearside::is_rabitq(format); }
 
 std::optional<Quantizer> Quantizer::scalar(int dim, int number) {
   const auto* found = std::ranges::find(kScalarTypes, number, &ScalarType::number);

@@ -34,7 +34,7 @@ class QuantizerType {
   /// Whether every value in the range is stored exactly. An IVF index then codes the vector and not its residual.
   virtual bool is_lossless() const { return false; }
   /// Whether codes from a file decode to finite values.
-  virtual bool are_finite(std::span<const uint8_t> /*codes*/) const { return true; }
+  virtual bool are_finite(const CodeFormat& /*format*/, std::span<const uint8_t> /*codes*/) const { return true; }
 
  protected:
   ~QuantizerType() = default;
@@ -47,6 +47,16 @@ enum class RangeStat : int {
   quantiles = 2,  ///< Drops the fraction range_argument of the values at each end.
 };
 
+/// What Faiss's files say of a RaBitQ index, and what changes no search here.
+struct RabitqForm {
+  static constexpr int kMaxBlockRows = 4096;
+  static bool is_block_size(int64_t rows) { return rows >= 32 && rows <= kMaxBlockRows && rows % 32 == 0; }
+
+  int block_rows = 0;  ///< Faiss's `bbs` if the file is in the fast-scan layout, and otherwise 0.
+  int query_bits = 4;  ///< Faiss's `qb`.
+  bool centered = false;
+};
+
 /// A quantizer of any type, with its settings and its trained values.
 struct Quantizer {
   const QuantizerType* type = nullptr;
@@ -55,6 +65,7 @@ struct Quantizer {
   std::vector<float> trained = {};      ///< In the order of Faiss's files.
   RangeStat range_stat = RangeStat::minmax;
   float range_argument = 0;
+  RabitqForm form = {};
 
   /// Float32 values as they are.
   static Quantizer floats(int dim);
@@ -62,6 +73,8 @@ struct Quantizer {
   static Quantizer bits(int dim);
   /// PQ. Throws unless `subspaces` divides `dim` and `bits` is from 1 to 8.
   static Quantizer product(int dim, int64_t subspaces, int64_t bits);
+  /// RaBitQ. Unless it is `in_lists`, training finds its centre. Throws unless `bits` is from 1 to 9.
+  static Quantizer rabitq(int dim, int64_t bits, bool in_lists, const RabitqForm& form = {});
   /// By Faiss's QT_ number, or by the name in a description such as "SQ8". None if there is no such type here.
   static std::optional<Quantizer> scalar(int dim, int number);
   static std::optional<Quantizer> scalar(int dim, std::string_view name);
@@ -71,6 +84,7 @@ struct Quantizer {
   bool is_float32() const { return type == floats(0).type; }
   bool is_binary() const { return type == bits(0).type; }
   bool is_product() const { return type == product(1, 1, 1).type; }
+  bool is_rabitq() const;
   bool takes_only_whole_numbers() const { return type->value_range().value_or(ValueRange()).whole_numbers; }
 
   size_t trained_size() const { return type->trained_size(format); }

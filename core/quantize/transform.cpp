@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/quantize/hadamard.hpp"
 #include "core/quantize/quantizer.hpp"
 
 namespace nearside {
@@ -120,6 +121,12 @@ ResidentTransform::ResidentTransform(Backend& backend, const Transform& transfor
   if (!transform.has_matrix()) return;
 
   const std::vector<float>& matrix = transform.matrix;
+  if (forward && transform.bias.empty() && is_hadamard_matrix(*backend.host(), matrix, in)) {
+    const std::vector<uint32_t> shuffles = hadamard_shuffles(in);
+    const Buffer& memory = *memory_.emplace_back(resident_copy<uint32_t>(backend, shuffles, Purpose::rows));
+    stages_.push_back({.matrix = {}, .shuffles = {memory.as<uint32_t>(), shuffles.size()}});
+    return;
+  }
   if (forward) {
     add_stage(backend, matrix, in, transform.bias);
     return;

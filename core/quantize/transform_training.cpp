@@ -5,6 +5,7 @@
 #include "core/backend/backend_memory.hpp"
 #include "core/backend/host_copy.hpp"
 #include "core/base/float_mode.hpp"
+#include "core/quantize/hadamard.hpp"
 #include "core/quantize/heartbeat.hpp"
 #include "core/quantize/kmeans.hpp"
 #include "core/quantize/quantizer.hpp"
@@ -190,7 +191,9 @@ void Transform::train(Backend& backend, const RowSource& rows, const CallOptions
   Random random(kDefaultSeed);
   if (kind == Kind::unit_length || kind == Kind::remap) return;
   if (kind == Kind::rotation) {
-    matrix = random_rotation(backend, dim_out, dim_in, random, Heartbeat(options, "transform", 1));
+    const bool quick = dim_in == dim_out && dim_in >= kMinHadamardDim && dim_in <= kMaxHadamardDim;
+    matrix = quick ? hadamard_matrix(*backend.host(), dim_in)
+                   : random_rotation(backend, dim_out, dim_in, random, Heartbeat(options, "transform", 1));
     return;
   }
   if (kind == Kind::linear) {

@@ -1,6 +1,8 @@
 #include <atomic>
+#include <bit>
 #include <numeric>
 
+#include "core/quantize/hadamard.hpp"
 #include "cpu/base/convert.hpp"
 #include "cpu/base/tasks.hpp"
 #include "cpu/dense/dense.hpp"
@@ -25,6 +27,32 @@ class RowAddresses {
 /// Whether work of `products` multiplications a row takes long enough to be worth checks of the deadline within it.
 bool is_lengthy(int64_t rows, size_t products) { return static_cast<size_t>(rows) * products >= size_t{1} << 26; }
 
+/// One round of core/quantize/hadamard.hpp.
+void hadamard_round(const float* __restrict from, const uint32_t* shuffle, uint32_t dim, float* __restrict to) {
+  for (uint32_t first = 0, size = 0; first < dim; first += size) {
+    size = std::bit_floor(dim - first);
+    const int level = std::countr_zero(size);
+    const float scale = std::ldexp(level % 2 == 0 ? 1.0F : 0x1.6a09e6p-1F, -(level / 2));  // 1 / sqrt(size)
+    for (uint32_t i = first; i < first + size; ++i) {
+      to[i] = float_of(bits_of(from[shuffle[i] & ~Stage::kFlip]) ^ (shuffle[i] & Stage::kFlip)) * scale;
+    }
+  }
+  const auto butterflies = [&](auto gap) {
+    for (float* low = to; low + 2 * gap <= to + dim; low += 2 * gap) {
+#pragma omp simd
+      for (size_t i = 0; i < gap; ++i) {
+        const float sum = low[i] + low[i + gap];
+        low[i + gap] = low[i] - low[i + gap];
+        low[i] = sum;
+      }
+    }
+  };
+  butterflies(std::integral_constant<size_t, 1>());
+  butterflies(std::integral_constant<size_t, 2>());
+  butterflies(std::integral_constant<size_t, 4>());
+  for (size_t gap = 8; 2 * gap <= dim; gap *= 2) butterflies(gap);
+}
+
 class HostDense final : public DenseOperations {
  public:
   explicit HostDense(const Kernels& kernels) : kernels_(kernels) {}
@@ -48,6 +76,7 @@ class HostDense final : public DenseOperations {
   }
 
   void transform(const Dense& x, const Stage& stage, float* out, const CallOptions& options) override {
+    if (!stage.shuffles.empty()) return rotate(x, stage.shuffles.data(), out);
     if (stage.sources.empty()) return multiply(x, stage.matrix, stage.bias, out, options);
     remap(x, stage.sources.data(), stage.bias, {out, x.count, stage.dim_out()});
   }
@@ -149,6 +178,17 @@ class HostDense final : public DenseOperations {
           }
         }
       }
+    });
+  }
+
+  static void rotate(const Dense& x, const uint32_t* shuffles, float* out) {
+    static_assert(Stage::kRounds == 3);
+    const size_t dim = x.dim;
+    for_each_index(x.count, items_per_task(int64_t{16} * x.dim), [&](int64_t i) {
+      std::array<float, kMaxHadamardDim> between;
+      hadamard_round(x.slice(i, 1).data, shuffles, x.dim, out + i * dim);
+      hadamard_round(out + i * dim, shuffles + dim, x.dim, between.data());
+      hadamard_round(between.data(), shuffles + 2 * dim, x.dim, out + i * dim);
     });
   }
 

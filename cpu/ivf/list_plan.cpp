@@ -4,7 +4,7 @@
 #include "core/base/parallel.hpp"
 #include "core/quantize/codecs.hpp"
 #include "cpu/ivf/query_table.hpp"
-#include "cpu/simd/kernels.hpp"
+#include "cpu/simd/rabitq_kernels.hpp"
 
 namespace nearside::cpu {
 namespace {
@@ -32,8 +32,11 @@ ListScratch::ListScratch(const ListsView& view, const ListPlan& plan, std::byte*
   keys = arena.take<Key>(tile * plan.keys);
   best = arena.take<Best>(tile);
   likely = arena.take<Key>(plan.likely_keys());
-  decoded = arena.take<float>(has_codec<Float32Codec>(view.quantizer) ? 0 : kPageRows * dim);
-  table = arena.take<std::byte>(plan.tabled ? QueryTable::bytes(view.quantizer) : 0);
+  const bool rabitq = is_rabitq(view.quantizer);
+  decoded = arena.take<float>(has_codec<Float32Codec>(view.quantizer) || rabitq ? 0 : kPageRows * dim);
+  table = arena.take<std::byte>(rabitq        ? RabitqQuery::bytes(RabitqPage::of(view.quantizer))
+                                : plan.tabled ? QueryTable::bytes(view.quantizer)
+                                              : 0);
   bytes = arena.used();
 }
 
@@ -53,9 +56,13 @@ ListPlan plan_lists(const ListsView& view, int64_t lists, const ListScan& scan, 
   const bool product = has_codec<ProductCodec>(view.quantizer);
   // Scalar codes are quicker to decode once for a list that many queries visit.
   plan.tabled = QueryTable::serves(view) && (product || queries * scan.probes < 4 * lists) && share >= kMinPagedShare;
-  plan.packed = share < kMinPagedShare;
-  const double values =
-      static_cast<double>(queries) * rows * (plan.tabled && product ? 4 * view.quantizer.fields : view.quantizer.dim);
+  const bool rabitq = is_rabitq(view.quantizer);
+  plan.packed = share < kMinPagedShare && !rabitq;
+  // A row's signs cost about as much as a float for every four of them.
+  const int row_values = rabitq                   ? view.quantizer.dim / 4 + 8
+                         : plan.tabled && product ? 4 * view.quantizer.fields
+                                                  : view.quantizer.dim;
+  const double values = static_cast<double>(queries) * rows * row_values;
   // Each thread that shares a query fills that query's table for itself.
   const double table = plan.tabled && product ? static_cast<double>(view.quantizer.levels()) * view.quantizer.dim : 0;
   plan.threads = static_cast<int>(std::clamp<double>(values / (kListValuesPerThread + table), 1, parallel_width()));

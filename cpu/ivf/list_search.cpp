@@ -12,6 +12,7 @@
 #include "cpu/ivf/list_plan.hpp"
 #include "cpu/ivf/probe_on.hpp"
 #include "cpu/ivf/query_table.hpp"
+#include "cpu/ivf/rabitq_scanner.hpp"
 #include "cpu/simd/code_loops.hpp"
 
 namespace nearside::cpu {
@@ -38,7 +39,9 @@ class ListScanner {
         search_(search),
         selections_(selections),
         plan_(plan),
-        space_(view_, plan, block) {}
+        space_(view_, plan, block),
+        bytes_ahead_(is_rabitq(view_.quantizer) ? RabitqPage::of(view_.quantizer).scanned_bytes()
+                                                : std::min(view_.page_bytes(), kBytesAhead)) {}
 
   /// Converts a tile of queries and finds their lists.
   void load(int64_t first, int64_t count) {
@@ -151,8 +154,7 @@ class ListScanner {
       const uint64_t turn = selections_ != nullptr ? view_.heads[list].first + first / kPageRows : turn_++;
       if (turn / kRun % shares_ != share_) continue;
       const DirectoryEntry* entry = view_.directory + view_.heads[list].first + first / kPageRows;
-      if (first + kPageRows < rows)
-        prefetch(view_.pages[entry[1].page].data, std::min(view_.page_bytes(), kBytesAhead));
+      if (first + kPageRows < rows) prefetch(view_.pages[entry[1].page].data, bytes_ahead_);
       visit(view_.pages[entry->page], static_cast<uint32_t>(first), entry->live);
     }
   }
@@ -238,6 +240,18 @@ class ListScanner {
   void scan_visits(std::span<ListVisit> all) {
     const auto group_of = [](const ListVisit& visit) { return uint64_t{visit.list} << 32 | visit.selection; };
 
+    if (is_rabitq(view_.quantizer)) {
+      // Each query's nearest list goes first, so that its limit is tight for the others.
+      uint32_t last = UINT32_MAX;
+      for (ListVisit& visit : all) {
+        if (std::exchange(last, visit.query) == visit.query) continue;
+        scan_signs(visit);
+        visit.rows = 0;
+      }
+      if (count_ > 1) std::ranges::sort(all, {}, group_of);
+      for (const ListVisit& visit : all) scan_signs(visit);
+      return;
+    }
     if (count_ > 1) std::ranges::sort(all, {}, group_of);
     while (!all.empty()) {
       const std::span<const ListVisit> visits(all.begin(), std::ranges::find_if(all, [&](const ListVisit& visit) {
@@ -253,6 +267,23 @@ class ListScanner {
         scan_page(page, first, live & first_rows(rows - first), visits);
       });
     }
+  }
+
+  void scan_signs(const ListVisit& visit) {
+    const SelectedRows* selected =
+        selections_ != nullptr ? &(*selections_)[selections_->number_of(first_ + visit.query)] : nullptr;
+    std::optional<RabitqScanner> scanner;
+    for_each_page(visit.list, visit.rows, [&](const Page& page, uint32_t first, uint32_t live) {
+      if (selected != nullptr) live = selected->kept(view_.heads[visit.list].first + first / kPageRows);
+      if (live == 0) return;
+      spend(kPageRows / 4);
+      if (!scanner)
+        scanner.emplace(kernels_, view_, centroids_, visit.list, vector(visit.query), space_.table,
+                        space_.best[visit.query]);
+      const uint32_t rows = scanner->scan(page) & live & first_rows(visit.rows - first);
+      if (rows != 0) scanner->keep(number_of(page), selected != nullptr ? rows : allowed(visit.query, page, rows));
+    });
+    if (scanner) scored_ += scanner->flush();
   }
 
   /// Scores the rows that one mask keeps in one list, or in all.
@@ -430,6 +461,7 @@ class ListScanner {
   const Selections* selections_;  ///< Null unless queries probe on.
   const ListPlan& plan_;
   ListScratch space_;
+  size_t bytes_ahead_;  ///< Of the next page, that are fetched while one is scanned.
   int64_t first_ = 0;
   uint32_t count_ = 0;
   uint32_t share_ = 0;

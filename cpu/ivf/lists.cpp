@@ -3,6 +3,7 @@
 #include "cpu/base/tasks.hpp"
 #include "cpu/ivf/list_search.hpp"
 #include "cpu/ivf/lists.hpp"
+#include "cpu/ivf/rabitq_rows.hpp"
 
 namespace nearside::cpu {
 namespace {
@@ -55,6 +56,10 @@ class HostLists final : public ListOperations {
     if (job.lists != nullptr) std::copy_n(job.lists, x.count, job.host_lists.begin());
     if (job.centroids != nullptr) dense_.subtract(x, *job.centroids, job.lists, options);
     if (const auto outside = job.range ? find_outside(*job.range, x) : std::nullopt) return outside;
+    if (is_rabitq(quantizer)) {
+      encode_rabitq(kernels_, job);
+      return std::nullopt;
+    }
     const int fields = has_codec<ProductCodec>(quantizer) ? quantizer.fields : 0;
     const HostMemory codewords(accounts_, Purpose::scratch, x.count * fields);
     if (fields > 0) dense_.nearest_codewords(x, quantizer, codewords.at<uint8_t>(0), options);
@@ -72,7 +77,8 @@ class HostLists final : public ListOperations {
               const Dense& out) override {
     for_each_index(out.count, items_per_task(out.dim), [&](int64_t i) {
       const float* base = centroids != nullptr ? centroids->row(static_cast<uint32_t>(labels[i])) : nullptr;
-      kernels_.decode(quantizer, codes + i * quantizer.bytes(), base, out.slice(i, 1).data);
+      (is_rabitq(quantizer) ? decode_rabitq : kernels_.decode)(quantizer, codes + i * quantizer.bytes(), base,
+                                                               out.slice(i, 1).data);
     });
   }
 
@@ -80,6 +86,7 @@ class HostLists final : public ListOperations {
     const uint8_t* codes = placement.codes;
     const std::span slots = placement.slots;
     apply_patches(placement.patches);
+    if (is_rabitq(lists.view.quantizer)) return place_rabitq(lists.view, placement);
     move_rows(lists.view, placement.moves);
     const ListsView& view = lists.view;
     const QuantizerView& quantizer = view.quantizer;
@@ -111,6 +118,7 @@ class HostLists final : public ListOperations {
 
   void read(const Lists& lists, std::span<const uint32_t> slots, const SlotContents& out) override {
     const QuantizerView& quantizer = lists.view.quantizer;
+    if (is_rabitq(quantizer)) return read_rabitq(lists, slots, out);
     for_each_index(std::ssize(slots), items_per_task(quantizer.dim), [&](int64_t i) {
       const Page& page = lists.view.pages[slots[i] / kPageRows];
       const uint8_t* code = lists.view.code(page, slots[i] % kPageRows);

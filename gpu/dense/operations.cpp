@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "gpu/dense/operations.hpp"
+#include "gpu/dense/rotate.hpp"
 #include "gpu/device/ordered_call.hpp"
 
 namespace nearside::gpu {
@@ -41,7 +42,9 @@ class DeviceDense final : public DenseOperations {
 
   void transform(const Dense& x, const Stage& stage, float* out, const CallOptions& options) override {
     OrderedCall call(gpu_, options);
-    if (stage.sources.empty()) {
+    if (!stage.shuffles.empty()) {
+      launch_rotate(call.queue(), {x.rows(), stage.shuffles.data(), out});
+    } else if (stage.sources.empty()) {
       launch_multiply(call.queue(), {x, stage.matrix, stage.bias, out});
     } else {
       launch_remap(call.queue(), {x, stage.sources.data(), stage.bias, {out, x.count, stage.dim_out()}});

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "gpu/rabitq/rounded_query.hpp"
+
 namespace nearside::gpu {
 
 namespace {
@@ -65,6 +67,17 @@ constexpr double kListFloatsPerKey = 8;  // Merging one key costs about as much 
 constexpr uint32_t kMaxDeferredSlices = 64;
 constexpr uint32_t kDeferredPagesPerResult = 2;
 
+// RaBitQ. These are estimates, from the kernels' sizes.
+constexpr uint32_t kMinSignsByListBatch = 32;
+constexpr double kMinSignVisits = 1;         // Mean queries that probe a list, to pay for four more launches.
+constexpr uint32_t kMaxSharedBest = 128;     // An offer to a query's shared keys reads them all.
+constexpr size_t kSignItemBytes = 37 << 10;  // Of rounded queries, so that five blocks fit an H100's multiprocessor.
+constexpr double kMinSeedPages = 8;
+constexpr double kMaxSeedPages = 64;
+constexpr uint32_t kSignSlicesPerSm = 8;  // Two waves, since queries differ in their pages.
+constexpr double kMinSlicePages = 8;      // One for each warp.
+constexpr uint32_t kMaxMergedKeys = 4096;
+
 // Nanoseconds of the whole card.
 constexpr double kScoredFloatNs = 1e-3;
 constexpr double kVisitNs = 0.1;
@@ -116,7 +129,17 @@ struct Load {
   }
 };
 
+uint32_t rounded_query_bytes(const ListShape& shape) {
+  return RoundedQuery{ceil_div(shape.search.geometry.dim, RabitqPage::kWordDims)}.bytes();
+}
+
 ListScreen screen_for(const ListShape& shape, const Load& load, uint32_t batch) {
+  if (shape.rabitq) {
+    const bool by_list = batch >= kMinSignsByListBatch && load.visits >= kMinSignVisits &&
+                         shape.search.k <= kMaxSharedBest && shape.scan.limit.rows == UINT64_MAX &&
+                         size_t{kSignTeamQueries} * rounded_query_bytes(shape) <= kMaxSignSharedBytes;
+    return by_list ? ListScreen::signs_by_list : ListScreen::signs_by_query;
+  }
   // Polysemous filtering would reject most of the best-bounded rows.
   if (shape.scan.hamming.ht > 0 || takes_all_rows(shape)) return ListScreen::none;
   const bool shared = load.visits >= kMinScreenedVisits;
@@ -154,6 +177,9 @@ ListPath quickest_path(const ListShape& shape, uint32_t batch, bool may_gather) 
   const bool near_pays = !few_distances && !takes_all_rows(shape) && near * kListsPerNearProbe <= shape.lists;
   if (load.masks == 0) {
     path.chooses = few_distances && shape.scan.chosen == nullptr && shape.scan.limit.rows == UINT64_MAX;
+  } else if (shape.rabitq) {  // Its rows stay in their lists, whose centroids they need.
+    path.chooses = true;
+    if (near_pays) path.near_probes = static_cast<uint32_t>(near);
   } else if (may_gather && !near_pays && gathering_pays(shape, load, path.screen, batch)) {
     return {ListScreen::int8_by_list, true, true};
   } else if (takes_all_rows(shape)) {
@@ -207,6 +233,31 @@ uint32_t slices_for(const ListShape& shape, const Load& load, const Card& card, 
   const double balance = std::sqrt(load.floats / plan.batch / kListFloatsPerKey / shape.search.k);
   const auto useful = static_cast<uint32_t>(std::min(balance, load.pages));
   return std::max(std::min(useful, kRankBlocksPerSm * card.multiprocessors / plan.batch), 1U);
+}
+
+/// Fills in all that the RaBitQ scans need.
+void plan_signs(const ListShape& shape, const Load& load, const Card& card, ListPlan& plan) {
+  const double list_pages = static_cast<double>(shape.scan.pages) / shape.lists;
+  if (plan.path.screen == ListScreen::signs_by_query) {
+    const double pages = std::min(load.pages, 2 * list_pages * load.probes);  // Queries favour long lists.
+    plan.slices = std::max(
+        std::min({static_cast<uint32_t>(pages / kMinSlicePages),
+                  kSignSlicesPerSm * card.multiprocessors / (plan.batch + 1), kMaxMergedKeys / shape.search.k}),
+        1U);
+    return;
+  }
+  plan.seed_pages =
+      std::max(static_cast<uint32_t>(std::clamp(list_pages, kMinSeedPages, kMaxSeedPages)), shape.search.k);
+  ItemShape& items = plan.sign_items;
+  const auto teams = static_cast<uint32_t>(kSignItemBytes / rounded_query_bytes(shape) / kSignTeamQueries);
+  items.visits = std::clamp(teams * kSignTeamQueries, kSignTeamQueries, kMaxSignItemVisits);
+  items.threads = kSignsByListThreads;
+  const double page_reads = plan.batch * load.pages / std::clamp<double>(load.visits, 1, items.visits);
+  const double wanted = kItemsPerBlock * kSignsByListBlocksPerSm * card.multiprocessors;
+  items.pages = static_cast<uint32_t>(std::clamp<double>(page_reads / wanted, kMaxSeedPages / 2, kMaxSignItemPages));
+  // Under a mask, a query may take every page.
+  plan.max_pages = std::max(load.masks > 0 ? shape.scan.pages : shape.scan.max_pages, 1U);
+  items.blocks = static_cast<uint32_t>(std::min<size_t>(max_items(load, plan, items), kMaxScreenBlocks));
 }
 
 Selections take_selections(BumpAllocator& arena, const ListShape& shape, const ListPlan& plan, const Load& load) {
@@ -273,6 +324,10 @@ ListPlan plan_list_path(const ListShape& shape, const Card& card, const ListPath
     plan.centroid_plan = plan_search(plan.centroid_shape, card, room / kCoarseRoomDivisor);
     plan.piece = plan.centroid_plan.batch;
   }
+  if (shape.rabitq) {
+    plan_signs(shape, load, card, plan);
+    return plan;
+  }
   // Under a mask the estimate is no bound, so it gets a margin.
   const double pages =
       load.masks > 0 && !path.gathers ? std::min<double>(1.25 * load.pages + 64, shape.scan.pages) : load.pages;
@@ -319,7 +374,8 @@ ListPlan plan_lists(const ListShape& shape, const Card& card, size_t room) {
     ListPlan plan = plan_list_path(shape, card, quickest_path(shape, batch, may_gather), batch, room);
     if (fits(plan)) return plan;
     if (batch == 1) {
-      plan = plan_list_path(shape, card, {.chooses = shape.masks.count > 0}, 1, room);
+      plan = plan_list_path(
+          shape, card, {shape.rabitq ? ListScreen::signs_by_query : ListScreen::none, shape.masks.count > 0}, 1, room);
       while (plan.slices > 1 && !fits(plan)) plan.slices /= 2;
       return plan;
     }
@@ -347,6 +403,7 @@ ListWorkspace::ListWorkspace(const ListShape& shape, const ListPlan& plan, std::
 
   if (load.masks > 0) search.selections = take_selections(arena, shape, plan, load);
   search.context.queries.vectors = arena.take<float>(batch * shape.search.geometry.pitch);
+  rotated = arena.take<float>(shape.rotates ? size_t{plan.piece} * shape.search.geometry.dim : 0);
   search.query_squares = arena.take<float>(batch);
   if (const size_t near = batch * plan.path.near_probes; near > 0) {
     search.near = {plan.path.near_probes, arena.take<int64_t>(near), arena.take<float>(near),
@@ -360,7 +417,8 @@ ListWorkspace::ListWorkspace(const ListShape& shape, const ListPlan& plan, std::
   }
   search.planes = arena.take<uint8_t>(batch * search.int8.query_bytes());
   search.int8_queries = arena.take<Int8Query>(plan.int8_width > 0 ? batch : 0);
-  const size_t items = std::max(max_items(load, plan, plan.int8_items), max_items(load, plan, plan.half_items));
+  const size_t items = std::max({max_items(load, plan, plan.int8_items), max_items(load, plan, plan.half_items),
+                                 max_items(load, plan, plan.sign_items)});
   search.visit_counts = arena.take<uint32_t>(items > 0 ? (load.lists + 2) * (plan.path.defers ? 2 : 1) : 0);
   if (plan.path.defers && block != nullptr) search.deferred_counts = search.visit_counts + load.lists + 2;
 
@@ -378,7 +436,11 @@ ListWorkspace::ListWorkspace(const ListShape& shape, const ListPlan& plan, std::
   search.keys = take_keys(arena, KeySpace::of(shape.search.k, kRescoreBurst), batch * slices);
   search.merge_buffer = {arena.take<Key>(slices > 1 ? batch * slices * shape.search.k : 0),
                          arena.take<uint32_t>(batch * MergeBuffer::kCounters)};
-  search.bounds = arena.take<PageBounds>(batch * plan.max_pages);
+  search.bounds = arena.take<PageBounds>(shape.rabitq ? 0 : batch * plan.max_pages);
+  if (shape.rabitq) {
+    search.signs = {arena.take<Key>(batch), arena.take<Key>(plan.seed_pages > 0 ? batch * shape.search.k : 0),
+                    plan.seed_pages};
+  }
   if (items > 0) {
     search.first_visits = arena.take<uint32_t>(load.lists);
     search.first_items = arena.take<uint32_t>(load.lists);

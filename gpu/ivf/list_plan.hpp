@@ -22,6 +22,8 @@ struct ListShape {
   ListScan scan;
   int int8_width = 0;  ///< As in a ListsView.
   MaskShape masks = {};
+  bool rabitq = false;
+  bool rotates = false;  ///< Whether the queries have yet to be rotated.
 };
 
 /// The kernels that a search runs.
@@ -46,6 +48,8 @@ struct ListPlan {
   int int8_width = 0;      ///< 0 if no screen reads int8.
   ItemShape int8_items;
   ItemShape half_items;
+  ItemShape sign_items;
+  uint32_t seed_pages = 0;       ///< As in a SignScan.
   uint32_t scan_blocks = 0;      ///< For each query, in the int8 screen by query.
   uint32_t slices = 1;           ///< Blocks that rank for one query.
   uint32_t deferred_slices = 0;  ///< The same for a deferred query; 0 if none is deferred.
@@ -72,6 +76,7 @@ struct ListWorkspace {
   size_t bytes = 0;
   Staging staging;
   std::byte* centroid_block = nullptr;  ///< For a Workspace.
+  float* rotated = nullptr;             ///< A piece of the queries, if they are rotated here.
   ListSearch search;                    ///< Its sizes and scratch.
 };
 

@@ -2,7 +2,8 @@
 //
 // Each query's lists come from an exact search of the centroids, or from `rank_centroids` and `choose_lists`, which
 // are quicker for a few queries and can probe on under a filter. A screen then notes three bounds for each query and
-// page, and `rank_lists` scores in float32 the rows that those do not rule out.
+// page, and `rank_lists` scores in float32 the rows that those do not rule out. RaBitQ codes have scans of their
+// own in place of those two steps.
 #pragma once
 
 #include "core/backend/pages.hpp"
@@ -23,11 +24,22 @@ inline constexpr uint32_t kMaxInt8ItemPages = 64;
 inline constexpr size_t kInt8StaticBytes = 5 << 10;  ///< Shared memory of the int8 screen by list, beside its visits.
 inline constexpr uint32_t kScanWarps = 4;            ///< In a block of the int8 screen by query.
 
+inline constexpr uint32_t kSignsByQueryThreads = 256;
+inline constexpr uint32_t kSignsByListThreads = 128;
+inline constexpr uint32_t kSignsByListBlocksPerSm = 5;
+inline constexpr uint32_t kSignTeamQueries = 8;
+inline constexpr uint32_t kMaxSignItemVisits = 32;
+inline constexpr uint32_t kMaxSignItemPages = 256;
+inline constexpr size_t kSignsByListStaticBytes = 7 << 10;
+inline constexpr size_t kMaxSignSharedBytes = 80 << 10;  ///< Dynamic. With the static part it fits every card.
+
 enum class ListScreen : int {
   none,           ///< Every row is scored.
   half,           ///< Pages are decoded to fp16, once for many of the queries that probe them.
   int8_by_list,   ///< The pages' int8 copies, likewise.
   int8_by_query,  ///< Each query reads the int8 copies of its own lists.
+  signs_by_list,  ///< These two are for RaBitQ.
+  signs_by_query,
 };
 
 /// One probed list of one query. The pages of a query's lists are numbered consecutively from 0.
@@ -140,6 +152,14 @@ struct NearLists {
   uint32_t* unsettled = nullptr;  ///< The number of queries that need more, which is zero at the start, and then those.
 };
 
+/// The scratch of the RaBitQ scans.
+struct SignScan {
+  Key* limits = nullptr;        ///< For each query, at least its k-th best key so far.
+  Key* best = nullptr;          ///< k for each query. Null unless the scan by list follows that by query.
+  uint32_t seed_pages = 0;      ///< Of each query, that the scan by query then takes.
+  uint32_t rounded_offset = 0;  ///< In the dynamic shared memory of the scan by query.
+};
+
 struct ListSearch {
   SearchContext context;  ///< Its store holds the centroids.
   ListsView lists;
@@ -176,6 +196,7 @@ struct ListSearch {
   Visit* visits = nullptr;
   ScreenItem* items = nullptr;
   ItemShape item_shape;
+  SignScan signs;
   bool defers = false;
   bool only_deferred = false;
 
@@ -216,5 +237,8 @@ void launch_screen_by_list(const KernelQueue& queue, const ListSearch& search, s
 /// The blocks must leave no warp more than 32 of `max_pages` pages.
 void launch_screen_by_query(const KernelQueue& queue, const ListSearch& search, uint32_t blocks_per_query);
 void launch_rank_lists(const KernelQueue& queue, const ListSearch& search);
+/// Writes the results, unless launch_invert_probes and launch_signs_by_list are to follow.
+void launch_signs_by_query(const KernelQueue& queue, ListSearch search);
+void launch_signs_by_list(const KernelQueue& queue, const ListSearch& search);
 
 }  // namespace nearside::gpu

@@ -6,10 +6,17 @@
 #include "gpu/device/waiting_call.hpp"
 #include "gpu/ivf/list_rows.hpp"
 #include "gpu/ivf/probed_lists.hpp"
+#include "gpu/rabitq/rabitq_rows.hpp"
 #include "gpu/store/move_rows.hpp"
 
 namespace nearside::gpu {
 namespace {
+
+void launch_read(const KernelQueue& queue, const Lists& lists, std::span<const uint32_t> slots,
+                 const SlotContents& out) {
+  if (is_rabitq(lists.view.quantizer)) return launch_read_rabitq(queue, lists, slots, out);
+  launch_read_rows(queue, {lists.view, lists.centroids, slots.data(), std::ssize(slots)}, out);
+}
 
 class DeviceLists final : public ListOperations {
  public:
@@ -34,7 +41,11 @@ class DeviceLists final : public ListOperations {
       call->download(&first_outside, outside, sizeof first_outside);
     }
     if (codewords != nullptr) launch_nearest_codewords(call.queue(), {job.x, job.quantizer, codewords});
-    if (job.codes != nullptr) launch_pack_codes(call.queue(), {job.quantizer, job.x, codewords, job.codes});
+    if (is_rabitq(job.quantizer)) {
+      launch_encode_rabitq(call.queue(), {job.quantizer, job.metric, job.x, job.codes, *job.centroids, job.lists});
+    } else if (job.codes != nullptr) {
+      launch_pack_codes(call.queue(), {job.quantizer, job.x, codewords, job.codes});
+    }
     call->finish();
     return first_outside != kNoValue ? std::optional<size_t>(first_outside) : std::nullopt;
   }
@@ -43,7 +54,11 @@ class DeviceLists final : public ListOperations {
               const Dense& out) override {
     OrderedCall call(gpu_, {});
     const StoreView bases = centroids != nullptr ? *centroids : StoreView();
-    launch_unpack_codes(call.queue(), {quantizer, codes, bases, labels, out});
+    if (is_rabitq(quantizer)) {
+      launch_decode_rabitq(call.queue(), {quantizer, {}, out, const_cast<uint8_t*>(codes), bases, labels});
+    } else {
+      launch_unpack_codes(call.queue(), {quantizer, codes, bases, labels, out});
+    }
     call->detach();
   }
 
@@ -51,10 +66,17 @@ class DeviceLists final : public ListOperations {
     WaitingCall call(gpu_, /*ordered=*/job.codes != nullptr, options,
                      {job.patches.size_bytes(), job.moves.size_bytes(), job.slots.size_bytes(), job.keys.size_bytes()});
     if (!job.patches.empty()) launch_patch(call.queue(), call.send(job.patches), job.patches.size());
-    if (!job.moves.empty()) launch_move_slots(call.queue(), lists.view, call.send(job.moves), job.moves.size());
+    const bool rabitq = is_rabitq(lists.view.quantizer);
+    if (!job.moves.empty()) {
+      const std::span<const Move> moves(call.send(job.moves), job.moves.size());
+      rabitq ? launch_move_rabitq(call.queue(), lists.view, moves)
+             : launch_move_slots(call.queue(), lists.view, moves.data(), moves.size());
+    }
     if (!job.slots.empty()) {
       const Slots targets{lists.view, lists.centroids, call.send(job.slots), std::ssize(job.slots)};
-      launch_place_rows(call.queue(), targets, job.codes, call.send(job.keys));
+      const uint32_t* keys = call.send(job.keys);
+      rabitq ? launch_place_rabitq(call.queue(), lists.view, {targets.numbers, job.slots.size()}, job.codes, keys)
+             : launch_place_rows(call.queue(), targets, job.codes, keys);
     }
     call.finish();
   }
@@ -62,7 +84,7 @@ class DeviceLists final : public ListOperations {
   void read(const Lists& lists, std::span<const uint32_t> slots, const SlotContents& out) override {
     if (gpu_.holds(out.vectors)) {
       OrderedCall call(gpu_, {}, {slots.size_bytes()});
-      launch_read_rows(call.queue(), {lists.view, lists.centroids, call.send(slots), std::ssize(slots)}, out);
+      launch_read(call.queue(), lists, {call.send(slots), slots.size()}, out);
       return call->detach();
     }
     const size_t keys = out.keys != nullptr ? slots.size() : 0;
@@ -70,9 +92,9 @@ class DeviceLists final : public ListOperations {
     const size_t values = out.vectors != nullptr ? slots.size() * lists.view.quantizer.dim : 0;
     WaitingCall call(gpu_, /*ordered=*/false, {},
                      {slots.size_bytes(), sizeof(uint32_t) * keys, codes, sizeof(float) * values});
-    const Slots sources{lists.view, lists.centroids, call.send(slots), std::ssize(slots)};
+    const std::span<const uint32_t> sources(call.send(slots), slots.size());
     const SlotContents staged{call.take<uint32_t>(keys), call.take<uint8_t>(codes), call.take<float>(values)};
-    launch_read_rows(call.queue(), sources, staged);
+    launch_read(call.queue(), lists, sources, staged);
     call.receive(out.keys, staged.keys, keys);
     call.receive(out.codes, staged.codes, codes);
     call.receive(out.vectors, staged.vectors, values);
@@ -81,6 +103,7 @@ class DeviceLists final : public ListOperations {
 
   void search(const Lists& lists, const ListScan& scan, const Search& search) override {
     ProbedLists probed(gpu_, lists, scan, search.masks);
+    probed.rotate_by(search.rotation);
     StoredCodes method(gpu_, lists, scan, probed);
     run_search(gpu_, probed.target(), method, search);
   }

@@ -1,5 +1,7 @@
 #include "gpu/ivf/probed_lists.hpp"
 
+#include "core/quantize/codecs.hpp"
+#include "gpu/dense/rotate.hpp"
 #include "gpu/flat/batch_kernels.hpp"
 
 namespace nearside::gpu {
@@ -8,6 +10,12 @@ ProbedLists::ProbedLists(Gpu& gpu, const Lists& lists, const ListScan& scan, std
                          std::optional<ListPath> path)
     : gpu_(gpu), lists_(lists), shape_{{}, lists.centroids.rows, scan, lists.view.int8_width}, path_(path) {
   if (scan.budget.max_rows > 0) shape_.masks = mask_shape(masks, scan, shape_.lists);
+  shape_.rabitq = is_rabitq(lists.view.quantizer);
+}
+
+void ProbedLists::rotate_by(const uint32_t* shuffles) {
+  rotation_ = shuffles;
+  shape_.rotates = shuffles != nullptr;
 }
 
 SearchTarget ProbedLists::target() const {
@@ -40,7 +48,9 @@ Staging ProbedLists::start(const SearchShape& /*shape*/, std::byte* block) {
   return space_->staging;
 }
 
-void ProbedLists::accept(const KernelQueue& queue, const Rows& piece, uint32_t offset) {
+void ProbedLists::accept(const KernelQueue& queue, const Rows& given, uint32_t offset) {
+  if (rotation_ != nullptr) launch_rotate(queue, {given, rotation_, space_->rotated});
+  const Rows piece = rotation_ != nullptr ? Rows::dense(space_->rotated, given.count, given.dim) : given;
   const ListSearch& search = space_->search;
   QueryPiece queries{search, piece, offset};
   if (!plan_.path.searches_centroids()) {
@@ -93,6 +103,13 @@ void ProbedLists::answer(const KernelQueue& queue, const SearchContext& batch, i
 
 void ProbedLists::screen_and_rank(const KernelQueue& queue, ListSearch& search) const {
   const ListScreen screen = plan_.path.screen;
+  if (shape_.rabitq) {
+    launch_signs_by_query(queue, search);
+    if (screen == ListScreen::signs_by_query) return;
+    search.item_shape = plan_.sign_items;
+    launch_invert_probes(queue, search);
+    return launch_signs_by_list(queue, search);
+  }
   if (screen == ListScreen::int8_by_query) launch_screen_by_query(queue, search, plan_.scan_blocks);
   if (screen == ListScreen::int8_by_list) {
     search.item_shape = plan_.int8_items;

@@ -14,10 +14,13 @@ class ProbedLists final : public SearchMethod {
   ProbedLists(Gpu& gpu, const Lists& lists, const ListScan& scan, std::span<const RowMask> masks,
               std::optional<ListPath> path = {});
 
+  /// Has each query go through the rotation with these Stage::shuffles first, unless they are null.
+  void rotate_by(const uint32_t* shuffles);
+
   SearchTarget target() const;
   size_t plan(const SearchShape& shape, size_t room) override;
   Staging start(const SearchShape& shape, std::byte* block) override;
-  void accept(const KernelQueue& queue, const Rows& piece, uint32_t offset) override;
+  void accept(const KernelQueue& queue, const Rows& given, uint32_t offset) override;
   void answer(const KernelQueue& queue, const SearchContext& batch, int64_t first) override;
 
   /// The kernels' arguments since start(), but for what changes from batch to batch.
@@ -30,6 +33,7 @@ class ProbedLists final : public SearchMethod {
   const Lists& lists_;
   ListShape shape_;
   std::optional<ListPath> path_;
+  const uint32_t* rotation_ = nullptr;
   ListPlan plan_;
   std::optional<ListWorkspace> space_;
   std::optional<Workspace> centroid_space_;

@@ -48,7 +48,9 @@ __device__ void plan_query(const ListSearch& search, uint32_t query, uint32_t pr
     const uint32_t end = running_sum(pages_for(rows), pages);
     if (probe < probes) search.plan[first + probe] = {head.first, rows, end, kNoTicket};
   }
-  const bool screened = may_screen && search.bounds != nullptr && pages <= search.max_pages;
+  const bool signs = search.signs.limits != nullptr;
+  const bool screened = signs || (may_screen && search.bounds != nullptr && pages <= search.max_pages);
+  if (thread == 0 && signs) search.signs.limits[query] = kNoKey;
   if (thread == 0) search.query_plans[query] = {probes, pages, screened, false};
   if (thread < MergeBuffer::kCounters) search.merge_buffer.counters[query * MergeBuffer::kCounters + thread] = 0;
   if (!screened) return;

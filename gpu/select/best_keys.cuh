@@ -128,6 +128,12 @@ class BestKeys {
     write_keys(results, metric, query, threadIdx.x, blockDim.x, keys_, min(held, k_));
   }
 
+  /// Writes the k least to `keys`, in no order and padded with kNoKey.
+  __device__ void save(Key* keys) {
+    prune();
+    for (uint32_t i = threadIdx.x; i < k_; i += blockDim.x) keys[i] = i < state_.count ? keys_[i] : kNoKey;
+  }
+
   /// With a warp, after write(): the same results for another query.
   __device__ void write_again(const ResultView& results, Metric metric, uint32_t query) const {
     write_keys(results, metric, query, lane_id(), kWarpSize, keys_, min(state_.count, k_));

@@ -168,7 +168,6 @@ TEST_P(Descriptions, ThatAreRefusedSayWhy) {
                                            {"PQ4,Refine(SQ8)", "re-ranking by anything but"},
                                            {"IVF4(PQ4),Flat", "a quantizer other than"},
                                            {"IMI2x4,Flat", "multi-index"},
-                                           {"IVF4,RaBitQ", "asks for RaBitQ"},
                                            {"IDMap,L2norm,IDMap2,Flat", "more than one IDMap"},
                                            {"IVF4,HNSW8", "at \"HNSW8\" there should be a code"}}) {
     expect_refused(make(description), NEARSIDE_UNSUPPORTED, cause);
