@@ -9,7 +9,7 @@
 #include "core/base/metrics.hpp"
 #include "core/indexes/codes_index.hpp"
 #include "core/indexes/flat.hpp"
-#include "core/quantize/kmeans.hpp"
+#include "core/quantize/two_level_kmeans.hpp"
 
 namespace nearside {
 namespace {
@@ -159,6 +159,10 @@ TileStore Ivf::learn_centroids(const Dense& points, Random& random, const CallOp
                                 .metric = centroid_metric(),
                                 .spherical = centroid_metric() == Metric::inner_product,
                                 .whole_numbers = settings_.is_binary()};
+  if (nlist_ >= kMinTwoLevelClusters) {
+    const Sample centroids = two_level_kmeans(*backend(), used, settings, random, options);
+    return TileStore::of(backend(), centroids.dense().rows(), centroid_metric());
+  }
   const Sample centroids = pick_points(*backend(), used, nlist_, random);
   run_kmeans(*backend(), used, centroids.dense(), settings, random, options);
   return TileStore::of(backend(), centroids.dense().rows(), centroid_metric());
