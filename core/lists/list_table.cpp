@@ -43,6 +43,12 @@ constexpr size_t kPieceHoles = 65'536;
 
 size_t directory_for(uint32_t lists, size_t pages) { return directory_capacity(pages + pages / 4 + lists, lists); }
 
+template <typename Tail>
+void load_tail(const ListTable& table, uint32_t list, Tail& end) {
+  end.planned = end.rows = table.rows(list);
+  if (end.rows % kPageRows != 0) end.page = table.entry({list, end.rows}).page;
+}
+
 }  // namespace
 
 ListTable::ListTable(const std::shared_ptr<Backend>& backend, uint32_t lists, size_t page_bytes)
@@ -210,21 +216,30 @@ ListTable::Appender::Appender(ListTable& table, int64_t rows)
     : table_(table), all_(rows == 0 || 16 * rows >= table.count() ? table.count() : 0) {
   const int64_t fits = int64_t{std::min(table.count(), table.pool_.used())} * (kPageRows - 1);
   if (rows > fits) table.pool_.require_free(ceil_div(rows - fits, kPageRows), /*keep_spare=*/true);
+  // Most lists will get a row, and the tables' trees are much quicker to walk in order.
+  for (uint32_t list = 0; rows >= table.count() && list < table.count(); ++list) load_tail(table, list, all_[list]);
 }
 
 std::vector<uint32_t> ListTable::Appender::append(std::span<const int64_t> lists, Edits& edits,
                                                   std::vector<Place>* places) {
   const uint64_t oldest_reader = table_.pool_.oldest_reader();
   std::vector<uint32_t> still_read;  // Lists whose last page a search may read past their end.
+  const auto fetch_ahead = [&](size_t i) {
+    constexpr size_t kAhead = 16;
+    if (!all_.empty() && i + kAhead < lists.size()) __builtin_prefetch(&all_[lists[i + kAhead]]);
+  };
+  const auto touch = [&](uint32_t list) {
+    Tail& end = tail(list);
+    end.touched = true;
+    touched_.push_back(list);
+    if (end.rows == 0) load_tail(table_, list, end);
+    if (end.rows % kPageRows != 0 && (*table_.shrunk_at_)[list] > oldest_reader) still_read.push_back(list);
+  };
   size_t opened = 0;
-  for (const int64_t number : lists) {
-    Tail& end = tail(number);
-    if (const auto list = static_cast<uint32_t>(number); !std::exchange(end.touched, true)) {
-      touched_.push_back(list);
-      end.planned = end.rows = table_.rows(list);
-      if (end.rows % kPageRows != 0) end.page = table_.entry({list, end.rows}).page;
-      if (end.rows % kPageRows != 0 && (*table_.shrunk_at_)[list] > oldest_reader) still_read.push_back(list);
-    }
+  for (size_t i = 0; i < lists.size(); ++i) {
+    fetch_ahead(i);
+    Tail& end = tail(lists[i]);
+    if (!end.touched) touch(static_cast<uint32_t>(lists[i]));
     opened += end.planned++ % kPageRows == 0 ? 1 : 0;
   }
   table_.pool_.require_free(opened + still_read.size(), /*keep_spare=*/true);
@@ -236,6 +251,7 @@ std::vector<uint32_t> ListTable::Appender::append(std::span<const int64_t> lists
   }
   std::vector<uint32_t> slots(lists.size());
   for (size_t i = 0; i < lists.size(); ++i) {
+    fetch_ahead(i);
     Tail& end = tail(lists[i]);
     const Place place{static_cast<uint32_t>(lists[i]), end.rows++};
     if (place.row % kPageRows == 0) opened_.emplace_back(place, end.page = table_.open_page(place.list, edits));
@@ -248,7 +264,13 @@ std::vector<uint32_t> ListTable::Appender::append(std::span<const int64_t> lists
 void ListTable::Appender::finish() {
   std::vector<Place> ends;
   ends.reserve(touched_.size());
-  for (const uint32_t list : touched_) ends.push_back({list, tail(list).rows});
+  if (all_.empty()) {
+    for (const uint32_t list : touched_) ends.push_back({list, tail(list).rows});
+  }
+  for (uint32_t list = 0; list < all_.size(); ++list) {
+    if (all_[list].touched) ends.push_back({list, all_[list].rows});
+  }
+  std::ranges::sort(opened_, {}, [](const auto& each) { return uint64_t{each.first.list} << 32 | each.first.row; });
   table_.make_room(ends);
   for (const auto& [first, page] : opened_) table_.edit_entry(first) = {page, ~0U};
   for (const Place& end : ends) table_.set_rows(end.list, end.row);
