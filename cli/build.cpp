@@ -1,7 +1,9 @@
 // nearside build: from a file of vectors to an index file.
 #include <algorithm>
+#include <filesystem>
 #include <random>
 
+#include "cli/calibration.hpp"
 #include "cli/failure.hpp"
 #include "cli/index.hpp"
 #include "cli/options.hpp"
@@ -13,9 +15,13 @@ namespace {
 
 bool mentions(const std::string& text, const char* part) { return text.find(part) != std::string::npos; }
 
-/// Adds what --metric cosine and --ids need, unless the description has it.
-std::string full_description(const Options& options) {
-  std::string text = options.description;
+/// Adds what RaBitQ, --metric cosine and --ids need, unless the description has it.
+std::string full_description(const Options& options, std::string text) {
+  const size_t code = std::min(text.find("IVF"), text.find("RaBitQ"));
+  const std::string front = text.substr(0, code);
+  const bool rotated = mentions(front, "RR") || mentions(front, "PCAR") || mentions(front, "PCAWR") ||
+                       mentions(front, "OPQ") || mentions(front, "ITQ");
+  if (text.find("RaBitQ") < text.find("Refine") && !rotated) text.insert(code, "RR,");
   if (options.measure == Measure::cosine) {
     const size_t start = text.starts_with("IDMap") ? text.find(',') + 1 : 0;
     if (text.compare(start, 2, "L2") != 0) text.insert(start, "L2norm,");
@@ -63,6 +69,22 @@ std::vector<float> draw_sample(VectorFile& vectors, int64_t count) {
   return sample;
 }
 
+/// The library takes a sample's last rows as queries, and the file may be sorted.
+void shuffle_rows(std::span<float> values, size_t dim) {
+  std::mt19937_64 random;
+  for (size_t left = values.size() / dim; left > 1; --left) {
+    if (const size_t other = random() % left; other != left - 1) {
+      std::ranges::swap_ranges(values.subspan((left - 1) * dim, dim), values.subspan(other * dim, dim));
+    }
+  }
+}
+
+void place_rerank(const Index& index, const Options& options) {
+  if (options.rerank == RerankPlace::host) check(nearside_index_rerank_on_host(index.handle(), 1));
+  if (options.rerank != RerankPlace::file) return;
+  check(nearside_index_rerank_in_file(index.handle(), std::filesystem::absolute(options.output).parent_path().c_str()));
+}
+
 void train(const Index& index, VectorFile& vectors, int64_t count) {
   const std::vector<float> sample = draw_sample(vectors, count);
   Progress progress;
@@ -82,7 +104,14 @@ void run_build(const Options& options) {
   Index::IdSource ids = options.ids.empty() ? nullptr : ids_in(options.ids, vectors);
   check_index_output(options.output, {options.vectors, options.ids});
 
-  const std::string description = full_description(options);
+  constexpr int64_t kAdviceRows = 100'000;
+  std::optional<nearside_advice> advice;
+  if (options.wanted_recall) {
+    std::vector<float> sample = draw_sample(vectors, std::min(vectors.rows(), kAdviceRows));
+    shuffle_rows(sample, vectors.dim());
+    advice = choose_index(options, vectors, sample);
+  }
+  const std::string description = full_description(options, advice ? advice->description : options.description);
   Index index(vectors.dim(), description, options.measure == Measure::l2 ? METRIC_L2 : METRIC_INNER_PRODUCT,
               options.device);
   if (!ids && mentions(description, "IDMap")) ids = row_numbers;
@@ -95,6 +124,8 @@ void run_build(const Options& options) {
       fail("--set ", settings, ": Faiss's format for IVF-PQ does not keep ht; give it to search");
     }
   }
+  if (mentions(description, "RFlat") || mentions(description, "Refine") || !advice) place_rerank(index, options);
+  check(nearside_index_reserve(index.handle(), vectors.rows()));  // So that what cannot fit is refused before any work.
   int64_t train_rows = 0;
   if (faiss_Index_is_trained(index.handle()) == 0) {
     train_rows = options.train_rows.value_or(default_train_rows(lists_in(description), vectors.dim()));
@@ -102,15 +133,26 @@ void run_build(const Options& options) {
     train(index, vectors, train_rows);
   }
   index.add(vectors, ids);
+  const Calibration tuned =
+      advice ? calibrate(index, options, vectors, ids ? ids : row_numbers, *advice, lists_in(description))
+             : Calibration();
   index.save(options.output);
 
-  Report{{{"description", Value::words(description)},
-          {"vectors", Value::whole(index.size())},
-          {"dimensions", Value::whole(index.dim())},
-          {"train_rows", Value::whole(train_rows)},
-          {"device", Value::words(device_name(index.device()))},
-          {"seconds", Value::real(stopwatch.seconds(), 3)}}}
-      .print(options.json);
+  Report report{{{"description", Value::words(description)},
+                 {"vectors", Value::whole(index.size())},
+                 {"dimensions", Value::whole(index.dim())},
+                 {"train_rows", Value::whole(train_rows)},
+                 {"device", Value::words(device_name(index.device()))},
+                 {"seconds", Value::real(stopwatch.seconds(), 3)}}};
+  if (advice) {
+    report.facts.push_back({"settings", Value::words(tuned.settings)});
+    report.facts.push_back({"recall", Value::real(tuned.recall, 4)});
+  }
+  report.print(options.json);
+  if (tuned.recall < options.wanted_recall.value_or(0)) {
+    fail("the index was written, but its recall is below ", options.wanted_recall.value_or(0),
+         "; build it with longer codes or with a re-rank");
+  }
 }
 
 }  // namespace nearside::cli

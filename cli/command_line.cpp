@@ -50,6 +50,21 @@ std::optional<Measure> measure_named(std::string_view name) {
   return std::nullopt;
 }
 
+std::optional<RerankPlace> place_named(std::string_view name) {
+  if (name == "device") return RerankPlace::device;
+  if (name == "host") return RerankPlace::host;
+  if (name == "file") return RerankPlace::file;
+  return std::nullopt;
+}
+
+/// A whole number, perhaps followed by K, M, G or T for a power of 1,024.
+std::optional<int64_t> bytes_in(std::string_view text) {
+  const size_t unit = text.empty() ? std::string_view::npos : std::string_view("KMGT").find(text.back());
+  const int shift = unit != std::string_view::npos ? 10 * static_cast<int>(unit + 1) : 0;
+  const auto number = number_in<int64_t>(text.substr(0, text.size() - (shift > 0 ? 1 : 0)), 1, INT64_MAX >> shift);
+  return number ? std::optional(*number << shift) : std::nullopt;
+}
+
 /// Declares the options of one subcommand.
 class Subcommand {
  public:
@@ -81,20 +96,27 @@ class Subcommand {
   }
 
   template <typename Number, typename Target>
-  void number(const char* name, Target& target, Number least, Number most, const char* help) {
+  CLI::Option* number(const char* name, Target& target, Number least, Number most, const char* help) {
     const auto parse = [=](const std::string& given) { return number_in(given, least, most); };
     const char* kind = std::is_integral_v<Number> ? "a whole number" : "a number";
-    value(name, target, parse, join(kind, " from ", least, " to ", most), help)->type_name("N");
+    return value(name, target, parse, join(kind, " from ", least, " to ", most), help)->type_name("N");
   }
 
   void settings(const char* help) {
     app_.add_option("--set", options_.settings, help)->type_name("NAME=N,...")->allow_extra_args(false);
   }
 
+  void rerank() {
+    value("--rerank", options_.rerank, place_named, "device, host or file",
+          "Where the rows that re-rank lie: device (the default), host or file")
+        ->type_name("PLACE");
+  }
+
   void index_and_queries() {
     text("index", options_.index, "FILE", "An index, from build or from Faiss")->required();
     text("queries", options_.queries, "FILE", "The queries: .npy, .fvecs, .bvecs or .fbin")->required();
     number<int64_t>("-k", options_.k, 1, kMostK, "Neighbours for each query (default 10)");
+    rerank();
   }
 
   CLI::Option* indexed_vectors() {
@@ -113,7 +135,18 @@ void declare_build(CLI::App& app, Options& options) {
   Subcommand build(app, options, "build", run_build, "Make an index from a file of vectors");
   build.text("vectors", options.vectors, "FILE", "The vectors: .npy, .fvecs, .bvecs or .fbin")->required();
   build.text("-o,--output", options.output, "FILE", "The index to write")->required();
-  build.text("--description", options.description, "TEXT", "The kind of index, such as IVF4096,SQ8 (default Flat)");
+  CLI::Option* description = build.text("--description", options.description, "TEXT",
+                                        "The kind of index, such as RR,IVF4096,RaBitQ4 (default Flat)");
+  CLI::Option* recall = build
+                            .number("--recall", options.wanted_recall, 0.001, 1.0,
+                                    "Choose the index and its settings, to find this share of the true 10 nearest")
+                            ->excludes(description);
+  build
+      .value("--memory", options.memory, bytes_in, "bytes, as in 40G",
+             "The most that the chosen index may take on its device")
+      ->type_name("BYTES")
+      ->needs(recall);
+  build.rerank();
   build.value("--metric", options.measure, measure_named, "l2, ip or cosine", "l2 (the default), ip or cosine")
       ->type_name("METRIC");
   build.text("--ids", options.ids, "FILE", "A .npy of one integer for each vector (default: row numbers)");

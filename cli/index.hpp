@@ -12,6 +12,7 @@
 
 #include "cli/arrays.hpp"
 #include "cli/failure.hpp"
+#include "cli/options.hpp"
 #include "cli/output_file.hpp"
 #include "cli/progress.hpp"
 #include "nearside/nearside.h"
@@ -54,14 +55,17 @@ class Index {
     handle_.reset(made);
   }
 
-  Index(const std::string& path, int device) {
+  /// Rows that re-rank from the host are mapped first, since they may not fit the device.
+  Index(const std::string& path, int device, RerankPlace rerank) {
     Progress progress;
     const nearside_call_options options = progress.call_options();
     FaissIndex* loaded = nullptr;
-    if (nearside_index_load(&loaded, path.c_str(), device, nullptr, &options) != NEARSIDE_OK) {
+    const auto load = rerank == RerankPlace::device ? nearside_index_load : nearside_index_load_rerank_in_file;
+    if (load(&loaded, path.c_str(), device, nullptr, &options) != NEARSIDE_OK) {
       fail("cannot load ", path, " as an index: ", faiss_get_last_error());
     }
     handle_.reset(loaded);
+    if (rerank == RerankPlace::host) check(nearside_index_rerank_on_host(handle(), 1));
   }
 
   FaissIndex* handle() const { return handle_.get(); }

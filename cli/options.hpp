@@ -11,6 +11,8 @@
 namespace nearside::cli {
 
 enum class Measure { l2, inner_product, cosine };
+/// Where the rows that re-rank lie.
+enum class RerankPlace { device, host, file };
 
 /// A path is empty if it was not given.
 struct Options {
@@ -27,6 +29,9 @@ struct Options {
   std::string description = "Flat";
   Measure measure = Measure::l2;
   std::optional<int64_t> train_rows;
+  std::optional<double> wanted_recall;
+  int64_t memory = 0;
+  RerankPlace rerank = RerankPlace::device;
   std::vector<std::string> settings;
   int64_t k = 10;
   double recall = 0.95;

@@ -79,7 +79,7 @@ int64_t k_for_text(const Index& index, const Options& options) {
 }
 
 Index index_for(const VectorFile& queries, const Options& options) {
-  Index index(options.index, options.device);
+  Index index(options.index, options.device, options.rerank);
   queries.require_dim(index.dim());
   for (const std::string& settings : options.settings) index.set(settings);
   return index;

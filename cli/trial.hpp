@@ -54,7 +54,8 @@ struct Trial {
   }
 
  private:
-  Trial(const Options& options, VectorFile&& file) : index(options.index, options.device), count(file.rows()) {
+  Trial(const Options& options, VectorFile&& file)
+      : index(options.index, options.device, options.rerank), count(file.rows()) {
     file.require_rows();
     file.require_dim(index.dim());
     if (count > kMostTrialResults / options.k) {

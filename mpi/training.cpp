@@ -76,8 +76,16 @@ struct Layers {
   static std::optional<Layers> of(const std::string& description) {
     const size_t begin = description.find("IVF");
     if (begin == std::string::npos) return std::nullopt;
-    const size_t end = std::min(description.find(",R", begin), description.size());
-    return Layers{description.substr(0, begin), description.substr(begin, end - begin), description.substr(end)};
+    const size_t end =
+        std::min({description.find(",RFlat", begin), description.find(",Refine(", begin), description.size()});
+    Layers layers{description.substr(0, begin), description.substr(begin, end - begin), description.substr(end)};
+    // The re-rank is trained by itself, so it must be told that it ranks by cosine.
+    constexpr std::string_view kRefine = ",Refine(";
+    if (layers.transforms.find("L2") != std::string::npos && layers.reranking.starts_with(kRefine) &&
+        layers.reranking.compare(kRefine.size(), 2, "L2") != 0) {
+      layers.reranking.insert(kRefine.size(), "L2norm,");
+    }
+    return layers;
   }
 };
 
@@ -195,6 +203,7 @@ class Trainer {
   }
 
   std::string train_layers(const Layers& layers) {
+    const std::string outside = train_on_sample(with_id_map("Flat" + layers.reranking));
     int dim = points_.dim;
     std::string pretransform_file;
     OwnedIndex pretransform;
@@ -218,8 +227,7 @@ class Trainer {
     check(nearside_index_add(faiss_IndexIVF_quantizer(lists.get()), clusters, centroids.data(), nullptr, &step));
     std::string file = train_on_sample(lists.get());
     if (pretransform) file = replace_inner_index(std::move(pretransform_file), dim, metric_, file);
-    const OwnedIndex outside = Place().make_index(points_.dim, with_id_map("Flat" + layers.reranking), metric_);
-    return replace_inner_index(serialize(outside.get()), points_.dim, metric_, file);
+    return replace_inner_index(outside, points_.dim, metric_, file);
   }
 
   Group& group_;

@@ -21,7 +21,8 @@ int faiss_IndexRefineFlat_new(FaissIndexRefineFlat** p_index, FaissIndex* base_i
 void faiss_IndexRefineFlat_free(FaissIndexRefineFlat* obj) { faiss_Index_free(obj); }
 
 FaissIndexRefineFlat* faiss_IndexRefineFlat_cast(FaissIndex* index) {
-  return engine_as<RefineIndex>(index) != nullptr ? index : nullptr;
+  const auto* refined = engine_as<RefineIndex>(index);
+  return refined != nullptr && refined->is_flat() ? index : nullptr;
 }
 
 int faiss_IndexRefineFlat_own_fields(const FaissIndexRefineFlat* index) {

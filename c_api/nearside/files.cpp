@@ -173,6 +173,15 @@ nearside_status nearside_index_load(FaissIndex** p_index, const char* path, int 
                      });
 }
 
+nearside_status nearside_index_load_rerank_in_file(FaissIndex** p_index, const char* path, int device,
+                                                   FaissGpuResourcesProvider* resources,
+                                                   const nearside_call_options* options) {
+  return read_placed(p_index, device, resources, options,
+                     [&](const std::shared_ptr<Backend>& backend, const CallOptions& call) {
+                       return load_index(&pointee(path, "path"), backend, Holds::floats, call, {.map_rerank = true});
+                     });
+}
+
 nearside_status nearside_index_write(const FaissIndex* index, nearside_write_callback write, void* context,
                                      const nearside_call_options* options) {
   return guarded_status([&] {

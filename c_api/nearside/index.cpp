@@ -3,6 +3,7 @@
 
 #include "c_api/support/arguments.hpp"
 #include "c_api/support/placement.hpp"
+#include "core/advice/advice.hpp"
 #include "core/indexes/factory.hpp"
 #include "core/indexes/refine.hpp"
 #include "faiss/c_api/index_factory_c.h"
@@ -20,6 +21,13 @@ IndexHandle* new_index(int d, const char* description, FaissMetricType metric, s
   const Metric measure = checked_metric(metric);
   const std::shared_ptr<Backend> backend = device ? make_backend(*device, resources) : default_backend();
   return new IndexHandle(placed_on(device.value_or(NEARSIDE_DEVICE_AUTO), make_index(recipe, backend, measure)));
+}
+
+void move_rerank(FaissIndex* index, RefineIndex::Home home, const std::string& folder) {
+  Index* layer = &unwrap_index(index);
+  require(layer_of<RefineIndex>(*layer) != nullptr, "index neither is nor wraps an RFlat or Refine index");
+  while (dynamic_cast<const RefineIndex*>(&layer->engine()) == nullptr) layer = layer->engine().inner().get();
+  layer->tend([&](Engine& engine) { static_cast<RefineIndex&>(engine).move_to(home, folder); });
 }
 
 }  // namespace
@@ -64,16 +72,27 @@ nearside_status nearside_index_estimate(const FaissIndex* index, idx_t n, size_t
 nearside_status nearside_index_reserve(FaissIndex* index, idx_t n) {
   return guarded_status([&] {
     Index& self = unwrap_index(index);
-    if (checked_count(n) > 0) self.tend([&](Engine& engine) { engine.reserve(n); });
+    if (checked_count(n) == 0) return;
+    try {
+      self.tend([&](Engine& engine) { engine.reserve(n); });
+    } catch (const Error& error) {
+      if (!is_shortage(error)) throw;
+      std::string advice;
+      if_memory_allows([&] { advice = what_would_fit(*self.snapshot(), n); });
+      fail(error.status(), error.what(), advice);
+    }
   });
 }
 
 nearside_status nearside_index_rerank_on_host(FaissIndex* index, int on_host) {
+  return guarded_status(
+      [&] { move_rerank(index, on_host != 0 ? RefineIndex::Home::host : RefineIndex::Home::device, {}); });
+}
+
+nearside_status nearside_index_rerank_in_file(FaissIndex* index, const char* folder) {
   return guarded_status([&] {
-    Index* layer = &unwrap_index(index);
-    require(layer_of<RefineIndex>(*layer) != nullptr, "index neither is nor wraps an RFlat index");
-    while (dynamic_cast<const RefineIndex*>(&layer->engine()) == nullptr) layer = layer->engine().inner().get();
-    layer->tend([&](Engine& engine) { static_cast<RefineIndex&>(engine).keep_on_host(on_host != 0); });
+    require(pointee(folder, "folder") != '\0', "folder is empty; \".\" is the current one");
+    move_rerank(index, RefineIndex::Home::file, folder);
   });
 }
 

@@ -1,6 +1,7 @@
 #include "nearside/training.h"
 
 #include "c_api/support/arguments.hpp"
+#include "core/advice/advice.hpp"
 #include "core/backend/caller_arrays.hpp"
 #include "core/indexes/tuner.hpp"
 
@@ -58,5 +59,32 @@ nearside_status nearside_index_tune(FaissIndex* index, idx_t n, const void* x, i
       if (found.probes > 0) self.engine().set_parameter("max_codes", 0);
       if (found.rerank_factor > 0) self.engine().set_parameter("k_factor_rf", found.rerank_factor);
     });
+  });
+}
+
+nearside_status nearside_index_advise(const FaissIndex* like, const nearside_need* need, idx_t n, const void* x,
+                                      nearside_advice* advice, const nearside_call_options* options) {
+  return guarded_status([&] {
+    const Index& model = unwrap_index(like, "like");
+    const nearside_need asked = read_sized(&pointee(need, "need"), "need");
+    const Need checked{checked_range(asked.rows, 1, kMaxRows, "need.rows"), checked_k(asked.k), asked.recall,
+                       asked.memory_bytes > 0 ? asked.memory_bytes : kUnlimited};
+    const size_t size = size_to_fill(advice, "advice");
+    const Options given(options);
+    const std::shared_ptr<const Engine> engine = model.snapshot();
+    const bool on_cpu = engine->backend()->device() == Backend::kCpu;
+    CallerArrays arrays(*engine->backend(), given.long_call());
+    const Rows sample = arrays.input(given.rows_to_store(model, n, x));
+    Advice found;
+    arrays.run([&](const CallOptions& call) { found = advise(*engine, checked, sample, call); });
+    const Footprint& bytes = found.footprint;
+    *advice = {size,
+               {},
+               static_cast<size_t>(found.probes),
+               found.rerank_factor,
+               found.recall,
+               on_cpu ? 0 : bytes.backend,
+               bytes.host + (on_cpu ? bytes.backend : 0)};
+    found.description.copy(advice->description, sizeof advice->description - 1);
   });
 }

@@ -143,7 +143,8 @@ std::shared_ptr<Index> load_index(const std::string& path, const std::shared_ptr
     check_io(static_cast<bool>(file), "could not open ", path, " for reading");
     if (log && !log->file().is_at(log_path)) continue;
     Origin origin{path, flags.lists_beside, nullptr, flags.read_only};
-    if (flags.map && backend->device() == Backend::kCpu && (!log || log->is_empty())) {
+    if ((flags.map_rerank || (flags.map && backend->device() == Backend::kCpu)) && (!log || log->is_empty())) {
+      origin.maps_rerank = flags.map_rerank;
       origin.mapping = std::make_shared<const Mapping>(file);
       return map_index_file(backend, holds, origin);
     }

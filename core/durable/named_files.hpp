@@ -12,6 +12,7 @@ struct LoadFlags {
   bool map = false;        ///< Whether rows stay in the file, if they are for the CPU and it has no log to apply.
   bool read_only = false;  ///< As in Origin, like the next.
   bool lists_beside = false;
+  bool map_rerank = false;  ///< Whether the rows that re-rank stay in the file, if it has no log to apply.
 };
 
 /// Reads the file, and applies what its log holds. It changes neither, and takes no lock.

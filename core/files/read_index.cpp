@@ -2,6 +2,7 @@
 
 #include "core/base/metrics.hpp"
 #include "core/files/rabitq_records.hpp"
+#include "core/files/read_codes.hpp"
 #include "core/files/read_lists.hpp"
 #include "core/files/records.hpp"
 #include "core/indexes/codes_index.hpp"
@@ -21,14 +22,6 @@ constexpr size_t kRowChunkBytes = size_t{32} << 20;
 /// On the CPU, what the heap keeps of larger chunks would add half to the memory of a load.
 constexpr size_t kCpuCodeChunkBytes = size_t{1} << 20;
 
-struct Header {
-  int dim = 0;
-  int64_t rows = 0;
-  bool trained = true;
-  Metric metric = Metric::l2;
-  float metric_argument = 0;
-};
-
 /// What the IVF index inside an IDMap or an RFlat holds. Faiss gives its rows the wrapper's row numbers as ids, and
 /// leaves gaps where it drops a row with NaN or where rows are removed. Here the rows are numbered without gaps.
 struct RowNumbers {
@@ -39,12 +32,13 @@ struct RowNumbers {
   int64_t of(int64_t position) const { return in_file.empty() ? position : in_file[position]; }
 };
 
-bool is_flat_tag(const std::string& tag) { return tag == "IxF2" || tag == "IxFI" || tag == "IxFl"; }
-
 class RecordReader {
  public:
   RecordReader(Input& input, std::shared_ptr<Backend> backend, const Origin& origin)
-      : in_(input), backend_(std::move(backend)), origin_(origin), maps_(origin.mapping != nullptr) {}
+      : in_(input),
+        backend_(std::move(backend)),
+        origin_(origin),
+        maps_(origin.mapping != nullptr && !origin.maps_rerank) {}
 
   bool has_mapped() const { return has_mapped_; }
 
@@ -197,12 +191,17 @@ class RecordReader {
     return index_of<IdMap>(inner, searchable ? IdMap::Variant::searchable : IdMap::Variant::plain, ids);
   }
 
-  std::shared_ptr<Index> pre_transform(const Header& head, int depth, RowNumbers* numbers) {
+  std::vector<Transform> transforms() {
     const auto count = in_.take<int32_t>("the number of transforms");
     in_.check(count >= 0 && count <= kMaxTransforms, "there are ", count, " transforms");
-    std::vector<Transform> transforms(count);
-    for (Transform& transform : transforms) transform = read_transform(in_);
-    std::shared_ptr<Index> made = index_of<PreTransform>(std::move(transforms), index(depth + 1, numbers));
+    std::vector<Transform> chain(count);
+    for (Transform& transform : chain) transform = read_transform(in_);
+    return chain;
+  }
+
+  std::shared_ptr<Index> pre_transform(const Header& head, int depth, RowNumbers* numbers) {
+    std::vector<Transform> chain = transforms();
+    std::shared_ptr<Index> made = index_of<PreTransform>(std::move(chain), index(depth + 1, numbers));
     require_match(head, *made);
     return made;
   }
@@ -212,23 +211,39 @@ class RecordReader {
     const std::shared_ptr<Index> base = without_id_map(index(depth + 1, &numbers));
     require_match(head, *base);
     std::string tag = in_.take_tag();
-    const bool unit_length = tag == "IxPT";
-    if (unit_length) {
+    std::vector<Transform> chain;
+    if (tag == "IxPT") {
       header();
-      const bool scales = in_.take<int32_t>("the number of transforms") == 1 &&
-                          read_transform(in_).kind == Transform::Kind::unit_length;
-      tag = scales ? in_.take_tag() : tag;
+      chain = transforms();
+      tag = in_.take_tag();
     }
-    if (!is_flat_tag(tag)) refuse_tag(in_, tag, "the Flat index that re-ranks");
+    if (!is_rerank_tag(tag)) refuse_tag(in_, tag, "the vectors or codes that re-rank");
     const Header own = header();
-    require_match(own, *base);
+    int dim = base->dim();
+    for (const Transform& transform : chain) {
+      in_.check(std::exchange(dim, transform.dim_out) == transform.dim_in, "the re-rank's transforms do not fit");
+    }
+    in_.check(own.dim == dim && dim > 0, "the index that re-ranks has d = ", own.dim, ", not ", dim);
+    require_match({base->dim(), own.rows}, *base);
     in_.check(own.metric == base->metric(), "the index that re-ranks has another metric than its base");
     require_numbers_below(own.rows, numbers, base->size(), "the re-rank");
+    const bool unit_length = !chain.empty() && chain[0].kind == Transform::Kind::unit_length;
+    if (unit_length) chain.erase(chain.begin());
     // Plain rows beside a base that ranks by cosine are as they were added.
     const bool scale = !unit_length && base->engine().ranks_by_cosine();
-    in_.check(own.dim > 0, "d is 0");
-    std::shared_ptr<Index> made = index_of<RefineIndex>(
-        base, unit_length, rows(own, base->backend(), /*read_by_key=*/true, base->size(), numbers, scale));
+    std::shared_ptr<Index> made;
+    if (is_flat_tag(tag) && chain.empty() && (scale || !origin_.maps_rerank)) {
+      made = index_of<RefineIndex>(base, unit_length,
+                                   rows(own, base->backend(), /*read_by_key=*/true, base->size(), numbers, scale));
+    } else {
+      const bool maps = origin_.maps_rerank && own.rows == base->size();
+      auto [encoder, codes] = read_rerank_codes(in_, tag, own, backend_->host(), maps ? origin_.mapping : nullptr);
+      if (own.rows != base->size())
+        codes = with_codes(codes.emptied(), codes, base->size(), [&](int64_t i) { return numbers.of(i); });
+      const RerankRows coded(base->backend(), own.metric, {std::move(chain), std::move(encoder)}, codes);
+      in_.check(coded.code().trained() || own.rows == 0, "an index that is not trained holds vectors");
+      made = index_of<RefineIndex>(base, unit_length, coded, maps ? RefineIndex::Home::file : RefineIndex::Home::host);
+    }
     made->engine().set_parameter("k_factor_rf", in_.take<float>("k_factor"));
     if (outer_numbers != nullptr) {
       *outer_numbers = std::move(numbers);
@@ -236,33 +251,6 @@ class RecordReader {
       return index_of<IdMap>(made, IdMap::Variant::searchable, numbers.in_file);
     }
     return made;
-  }
-
-  Quantizer product_encoder(const Header& head) {
-    in_.take_count(head.dim, "a PQ's vectors");
-    const auto parts = in_.take<int64_t>("a PQ's m");
-    Quantizer encoder = Quantizer::product(head.dim, parts, in_.take<int64_t>("a PQ's bits"));
-    encoder.trained = in_.take_finite_array("the codebooks");
-    in_.check(encoder.trained.size() == encoder.trained_size(), "the codebooks have ", encoder.trained.size(),
-              " values, not ", encoder.trained_size());
-    if (!head.trained) encoder.trained.clear();
-    return encoder;
-  }
-
-  Quantizer scalar_encoder(const Header& head) {
-    const auto type = in_.take<int32_t>("the scalar type");
-    const std::optional<Quantizer> known = Quantizer::scalar(head.dim, type);
-    if (!known) in_.decline("the scalar type is ", type, ", which is not supported");
-    Quantizer encoder = *known;
-    encoder.range_stat = static_cast<RangeStat>(in_.take<int32_t>("the range statistic"));
-    encoder.range_argument = in_.take<float>("the range argument");
-    in_.take_count(head.dim, "an SQ's vectors");
-    in_.take_count(encoder.format.bytes(), "a code");
-    encoder.trained = in_.take_finite_array("the ranges");
-    if (!head.trained) encoder.trained.clear();
-    in_.check(!head.trained || encoder.trained.size() == encoder.trained_size(), "the ranges have ",
-              encoder.trained.size(), " values, not ", encoder.trained_size());
-    return encoder;
   }
 
   void append_codes(CodedRows& chunk, const Quantizer& encoder, uint64_t list, int64_t count, int64_t& position) {
@@ -299,20 +287,10 @@ class RecordReader {
   std::shared_ptr<Index> plain_codes(const Header& head, const std::string& tag) {
     in_.check(head.dim > 0, "d is 0");
     const Metric metric = tag == "IxPQ" || tag == "IxPo" ? Metric::l2 : head.metric;
-    auto made =
-        std::make_unique<CodesIndex>(backend_, tag == "IxSQ" ? scalar_encoder(head) : product_encoder(head), metric);
+    auto made = std::make_unique<CodesIndex>(
+        backend_, tag == "IxSQ" ? read_scalar_quantizer(in_, head) : read_product_quantizer(in_, head), metric);
     fill_plain(*made, head.rows);
-    if (tag == "IxPq" || tag == "IxPo") {
-      const auto kind = in_.take<int32_t>("the kind of PQ search");
-      if (kind != 0 && kind != kPolysemousSearch) {
-        in_.decline("the PQ index has search_type ", kind, ", and only ST_PQ (0) and ST_polysemous (4) are supported");
-      }
-      in_.take<uint8_t>("the PQ's sign flag");
-      const auto threshold = in_.take<int32_t>("the PQ's Hamming threshold");
-      if (kind == kPolysemousSearch && threshold > 0 && threshold <= static_cast<int32_t>(8 * made->code_bytes())) {
-        made->polysemous_ht.set(static_cast<uint32_t>(threshold));
-      }
-    }
+    if (tag == "IxPq" || tag == "IxPo") made->polysemous_ht.set(read_polysemous_threshold(in_, made->encoder().format));
     return std::make_shared<Index>(std::move(made));
   }
 
@@ -327,10 +305,7 @@ class RecordReader {
       in_.take_count(head.rows * encoder.format.bytes(), "the codes");
       append_codes(rows, encoder, 0, head.rows, position);
     }
-    encoder.trained = in_.take_finite_array("the centre");
-    if (!head.trained) encoder.trained.clear();
-    in_.check(head.trained ? encoder.is_trained() : head.rows == 0, "the centre has ", encoder.trained.size(),
-              " values, not ", head.dim);
+    read_rabitq_centre(in_, head, encoder);
     encoder.form =
         blocks ? read_rabitq_block_form(in_, encoder.format) : RabitqForm{.query_bits = in_.take<uint8_t>("qb")};
     if (blocks) in_.take_count(RabitqBlocks(encoder).bytes_for(head.rows), "the codes");
@@ -364,13 +339,13 @@ class RecordReader {
     } else if (tag == "IwPQ") {
       shape.residual = in_.take_flag("by_residual");
       in_.take<uint64_t>("the code size");
-      shape.encoder = product_encoder(head);
+      shape.encoder = read_product_quantizer(in_, head);
     } else if (rabitq) {
       shape.encoder = read_rabitq_quantizer(in_, tag, head.dim, head.metric);
       shape.encoder.form = read_rabitq_ivf_form(in_, tag, shape.encoder.format);
       shape.residual = true;
     } else if (tag != "IwFl") {
-      shape.encoder = scalar_encoder(head);
+      shape.encoder = read_scalar_quantizer(in_, head);
       in_.take_count(shape.encoder.format.bytes(), "a code");
       shape.residual = tag == "IwSQ" || in_.take_flag("by_residual");
     }

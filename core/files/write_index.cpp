@@ -128,12 +128,22 @@ class RecordWriter {
   void record(const RefineIndex& refined) {
     header("IxRF", refined);
     write(*refined.inner_engine());
-    if (refined.unit_length()) {
-      header("IxPT", refined.dim(), refined.size(), true, refined.metric());
-      out_.put<int32_t>(1);
-      write_transform(out_, Transform::of(Transform::Kind::unit_length, refined.dim(), refined.dim()));
+    const RerankRows* coded = refined.coded();
+    const std::span<const Transform> chain =
+        coded != nullptr ? std::span(coded->code().transforms) : std::span<const Transform>();
+    if (refined.unit_length() || !chain.empty()) {
+      header("IxPT", refined.dim(), refined.size(), coded == nullptr || coded->code().trained(), refined.metric());
+      out_.put<int32_t>(static_cast<int32_t>(chain.size()) + (refined.unit_length() ? 1 : 0));
+      if (refined.unit_length())
+        write_transform(out_, Transform::of(Transform::Kind::unit_length, refined.dim(), refined.dim()));
+      for (const Transform& transform : chain) write_transform(out_, transform);
     }
-    flat(refined, 0);
+    if (coded != nullptr) {
+      codes(refined, coded->code().encoder, 0,
+            [&](std::span<const int64_t> keys) { return coded->codes().read(keys); });
+    } else {
+      flat(refined, 0);
+    }
     out_.put<float>(refined.factor());
   }
 
@@ -152,48 +162,61 @@ class RecordWriter {
     out_.put_array<float>(encoder.is_trained() ? encoder.trained : std::vector<float>(encoder.trained_size()));
   }
 
-  /// In the order of their positions.
-  void plain_codes(const ListEngine& index) {
-    out_.put<uint64_t>(index.size() * index.code_bytes());
-    const std::unique_ptr<Engine> source = index.snapshot();  // So that the table which reading builds goes with it.
-    for_each_chunk(index.size(), index.code_bytes() + kSlotBytes, [&](int64_t first, int64_t count) {
-      const Records codes = source->read_records(index.ids().keys().keys_from(first, count));
-      out_.put_bytes(std::as_bytes(std::span(codes.bytes)));
+  using ReadCodes = std::function<std::vector<uint8_t>(std::span<const int64_t>)>;
+
+  /// It reads a snapshot, so that the table which reading builds goes with it.
+  static ReadCodes reader_of(const ListEngine& index) {
+    return [source = std::shared_ptr<Engine>(index.snapshot())](std::span<const int64_t> keys) {
+      return source->read_records(keys).bytes;
+    };
+  }
+
+  /// The codes of an engine's rows, in the order of their positions. Their count is in units of `unit` bytes.
+  void plain_codes(const Engine& index, size_t width, const ReadCodes& read, size_t unit = 1) {
+    out_.put<uint64_t>(index.size() * width / unit);
+    for_each_chunk(index.size(), width + kSlotBytes, [&](int64_t first, int64_t count) {
+      const std::vector<uint8_t> chunk = read(index.ids().keys().keys_from(first, count));
+      out_.put_bytes(std::as_bytes(std::span(chunk)));
     });
   }
 
-  void plain_rabitq(const CodesIndex& index) {
-    const Quantizer& encoder = index.encoder();
+  void plain_rabitq(const Engine& index, const Quantizer& encoder, const ReadCodes& read) {
     const RabitqForm& form = encoder.form;
-    header(rabitq_tag(encoder, /*in_lists=*/false), index);
     write_rabitq_quantizer(out_, encoder, index.metric());
-    if (form.block_rows == 0) plain_codes(index);
+    if (form.block_rows == 0) plain_codes(index, encoder.format.bytes(), read);
     out_.put_array<float>(encoder.trained);
     if (form.block_rows == 0) return out_.put<uint8_t>(static_cast<uint8_t>(form.query_bits));
     write_rabitq_block_form(out_, encoder, index.size());
     const RabitqBlocks blocks(encoder);
     out_.put<uint64_t>(blocks.bytes_for(index.size()));
-    const std::unique_ptr<Engine> source = index.snapshot();
     for_each_chunk(ceil_div(index.size(), form.block_rows), blocks.bytes_for(1), [&](int64_t first, int64_t count) {
       const int64_t begin = first * form.block_rows;
       const int64_t rows = std::min(count * form.block_rows, index.size() - begin);
-      blocks.write(out_, source->read_records(index.ids().keys().keys_from(begin, rows)).bytes);
+      blocks.write(out_, read(index.ids().keys().keys_from(begin, rows)));
     });
+  }
+
+  /// The record of a code for each of an engine's rows, with no lists.
+  void codes(const Engine& index, const Quantizer& encoder, uint32_t ht, const ReadCodes& read) {
+    const CodeFormat& format = encoder.format;
+    const char* tag = binary_                ? "IBxF"
+                      : encoder.is_float32() ? flat_tag(index.metric())
+                      : encoder.is_rabitq()  ? rabitq_tag(encoder, /*in_lists=*/false)
+                      : encoder.is_product() ? "IxPq"
+                                             : "IxSQ";
+    header(tag, format.dim, index.size(), encoder.is_trained(), index.metric());
+    if (encoder.is_rabitq()) return plain_rabitq(index, encoder, read);
+    if (!binary_ && !encoder.is_float32()) quantizer(encoder);
+    plain_codes(index, format.bytes(), read, encoder.is_float32() ? sizeof(float) : 1);
+    if (!encoder.is_product()) return;
+    out_.put<int32_t>(ht > 0 ? kPolysemousSearch : 0);
+    out_.put<bool>(false);
+    out_.put<int32_t>(ht > 0 ? static_cast<int32_t>(ht) : format.fields * format.bits + 1);
   }
 
   void record(const CodesIndex& index) {
     require(index.dim() > 0, "index was made with d = 0, and cannot be saved");
-    if (index.encoder().is_rabitq()) return plain_rabitq(index);
-    const CodeFormat& format = index.encoder_settings()->format;
-    const bool product = index.encoder().is_product();
-    header(binary_ ? "IBxF" : product ? "IxPq" : "IxSQ", index);
-    if (!binary_) quantizer(index.encoder());
-    plain_codes(index);
-    if (!product) return;
-    const auto threshold = static_cast<int32_t>(index.polysemous_ht.get());
-    out_.put<int32_t>(threshold > 0 ? kPolysemousSearch : 0);
-    out_.put<bool>(false);
-    out_.put<int32_t>(threshold > 0 ? threshold : format.fields * format.bits + 1);
+    codes(index, index.encoder(), index.polysemous_ht.get(), reader_of(index));
   }
 
   void record(const Ivf& ivf) {
@@ -357,7 +380,7 @@ class RecordWriter {
     Transform rotation = Transform::of(Transform::Kind::rotation, lsh.dim(), shape.bits);
     rotation.matrix = shape.rotation;
     write_transform(out_, rotation);
-    plain_codes(lsh);
+    plain_codes(lsh, lsh.code_bytes(), reader_of(lsh));
   }
 
   Output& out_;

@@ -31,7 +31,7 @@ constexpr std::array<std::pair<std::string_view, const char*>, 15> kUnsupportedP
     {"PRQ", "a residual quantizer"},
     {"LSQ", "a local-search quantizer"},
     {"PLSQ", "a local-search quantizer"},
-    {",Refine(", "re-ranking by anything but one set of float32 vectors"},
+    {",Refine(", "re-ranking by anything but one set of vectors or codes"},
     {"BHNSW", "a binary index other than Flat and IVF"},
     {"BHash", "a binary index other than Flat and IVF"},
 }};
@@ -43,8 +43,7 @@ class Parser {
   Recipe parse() {
     Recipe recipe;
     const size_t ids_at = take_id_map(recipe);
-    recipe.rerank_unit_length = take_end(",Refine(L2norm,Flat)") || take_end(",Refine(L2Norm,Flat)");
-    recipe.rerank = recipe.rerank_unit_length || take_end(",RFlat") || take_end(",Refine(Flat)");
+    take_rerank(recipe);
     while (const std::optional<Transform> transform = take_transform()) {
       transform->check();
       require(recipe.transforms.size() < kMaxTransforms, "description has more than ", kMaxTransforms, " transforms");
@@ -69,7 +68,7 @@ class Parser {
         if (take("_HNSW")) recipe.graph_degree = take_degree();
         expect(take("(Flat),") ? "" : ",", "a comma and a code, as in \"IVF1024,Flat\"");
       }
-      recipe.encoder = take_encoder(recipe.lists > 0);
+      recipe.encoder = take_encoder(recipe.lists > 0, /*alone=*/recipe.lists == 0);
     }
     if (!rest_.empty()) refuse(recipe.rerank ? "the one re-rank, and the end" : "the end, or \",RFlat\"");
     for (const Transform& transform : recipe.transforms) require_codable(transform, recipe.encoder);
@@ -114,6 +113,31 @@ class Parser {
     if (text_.empty()) refuse_part("an IDMap with no index inside it");
     rest_ = std::string_view(text_).substr(0, text_.size() - 1);
     return at;
+  }
+
+  /// Takes ",RFlat" or ",Refine(...)" off the end.
+  void take_rerank(Recipe& recipe) {
+    constexpr std::string_view kStart = ",Refine(";
+    if (take_end(",RFlat")) recipe.rerank = {{}, Quantizer::floats(dim_)};
+    const size_t at = rest_.rfind(kStart);
+    if (recipe.rerank || at == std::string_view::npos || !take_end(")")) return;
+    const std::string_view before = rest_.substr(0, at);
+    const int dim = dim_;
+    rest_.remove_prefix(at + kStart.size());
+    recipe.rerank_unit_length = take("L2norm,") || take("L2Norm,");
+    RerankCode& code = recipe.rerank.emplace();
+    while (const std::optional<Transform> transform = take_transform()) {
+      transform->check();
+      require(code.transforms.size() + 1 < kMaxTransforms, "description has more than ", kMaxTransforms, " transforms");
+      dim_ = code.transforms.emplace_back(*transform).dim_out;
+      expect(",", "a comma and a code");
+    }
+    code.encoder = take_encoder(/*in_lists=*/false, /*alone=*/false);
+    if (!rest_.empty()) refuse("the end of the re-rank");
+    if (code.encoder.form.block_rows > 0) refuse_part("re-ranking by fast-scan codes");
+    for (const Transform& transform : code.transforms) require_codable(transform, code.encoder);
+    rest_ = before;
+    dim_ = dim;
   }
 
   bool take(std::string_view prefix) {
@@ -180,13 +204,14 @@ class Parser {
 
   int take_degree() { return Graph::empty(at_number() ? take_number() : 32).degree(); }
 
-  Quantizer take_encoder(bool in_lists) {
+  /// `alone` says that an index of another kind could stand here.
+  Quantizer take_encoder(bool in_lists, bool alone) {
     if (take("Flat")) return Quantizer::floats(dim_);
     if (take("RaBitQ")) return take_rabitq(in_lists);
     const std::string_view name = rest_.substr(0, rest_.find(','));
     if (const std::optional<Quantizer> scalar = Quantizer::scalar(dim_, name); scalar && take(name)) return *scalar;
-    expect("PQ", join(in_lists ? "a code: " : "", "Flat, ", Quantizer::scalar_names(), ", RaBitQ<b> or PQ<m>",
-                      in_lists ? "" : ", perhaps after IVF<n>; or HNSW<M> or LSH; or a transform"));
+    expect("PQ", join(alone ? "" : "a code: ", "Flat, ", Quantizer::scalar_names(), ", RaBitQ<b> or PQ<m>",
+                      !alone ? "" : ", perhaps after IVF<n>; or HNSW<M> or LSH; or a transform"));
     const int parts = take_number();
     const int bits = take("x") ? take_number() : 8;
     take("np");
@@ -235,7 +260,14 @@ std::shared_ptr<Index> make_index(const Recipe& recipe, const std::shared_ptr<Ba
     index = floats ? make_floats() : index_of<CodesIndex>(backend, recipe.encoder, metric);
   }
   if (!transforms.empty()) index = index_of<PreTransform>(std::move(transforms), index);
-  if (recipe.rerank) index = index_of<RefineIndex>(index, recipe.rerank_unit_length);
+  if (recipe.rerank && recipe.rerank->is_flat()) {
+    index = index_of<RefineIndex>(index, recipe.rerank_unit_length);
+  } else if (recipe.rerank) {
+    const bool cosine = recipe.rerank_unit_length || index->engine().ranks_by_cosine();
+    if (cosine) require_codable(Transform(), recipe.rerank->encoder);
+    index = index_of<RefineIndex>(index, cosine, RerankRows(index->backend(), metric, *recipe.rerank),
+                                  RefineIndex::Home::host);
+  }
   if (recipe.id_map) index = index_of<IdMap>(index, *recipe.id_map);
   return outer.empty() ? index : index_of<PreTransform>(std::move(outer), index);
 }

@@ -10,6 +10,7 @@
 #include "core/indexes/lsh.hpp"
 #include "core/quantize/quantizer.hpp"
 #include "core/quantize/transform.hpp"
+#include "core/rerank/rerank_rows.hpp"
 
 namespace nearside {
 
@@ -17,7 +18,7 @@ namespace nearside {
 struct Recipe {
   std::optional<IdMap::Variant> id_map;
   size_t transforms_before_ids = 0;  ///< How many of the transforms go outside the IDMap.
-  bool rerank = false;
+  std::optional<RerankCode> rerank;
   bool rerank_unit_length = false;
   std::vector<Transform> transforms;
   int64_t lists = 0;     ///< nlist; 0 if the index is not IVF.

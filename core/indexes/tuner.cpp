@@ -69,7 +69,8 @@ class Tuner {
       scan_by_cosine(*layer_of<Flat>(*engine), engine->ids());
     } else if (exact != nullptr) {
       exact->search(search_, {});
-    } else if (refined_ != nullptr && only_normalizes(/*before_rerank=*/true)) {
+    } else if (refined_ != nullptr && layer_of<RefineIndex>(*index_.snapshot())->coded() == nullptr &&
+               only_normalizes(/*before_rerank=*/true)) {
       Search scan = search_;
       scan.queries.unit_length |= !refined_->unit_length() && index_.engine().ranks_by_cosine();
       const std::shared_ptr<const Engine> engine = index_.snapshot();

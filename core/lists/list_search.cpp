@@ -66,11 +66,12 @@ void ListStore::for_each_coded(const RowSource& source, std::span<const int64_t>
   if (waiting) waiting();
 }
 
-void ListStore::encode(const RowSource& source, const std::function<void(int64_t, const CodedRows&)>& visit) const {
-  for_each_coded(source, {}, value_range(), {},
-                 [&](int64_t first, const std::vector<int64_t>& lists, const uint8_t* codes) {
-                   visit(first, {lists, {}, download(backend(), codes, lists.size() * model_->view.quantizer.bytes())});
-                 });
+void ListStore::encode(const RowSource& source, const std::function<void(int64_t, const CodedRows&)>& visit,
+                       const CallOptions& options) const {
+  for_each_coded(
+      source, {}, value_range(), options, [&](int64_t first, const std::vector<int64_t>& lists, const uint8_t* codes) {
+        visit(first, {lists, {}, download(backend(), codes, lists.size() * model_->view.quantizer.bytes(), options)});
+      });
 }
 
 void ListStore::decode(const CodedRows& rows, float* out) const {

@@ -71,7 +71,8 @@ class ListStore final : public RowStore {
   /// For each live key, its list times 2^32 plus its index among the live rows of that list.
   std::vector<int64_t> list_offsets() const;
   /// Calls visit(first, rows) with the lists and codes of each chunk.
-  void encode(const RowSource& source, const std::function<void(int64_t, const CodedRows&)>& visit) const;
+  void encode(const RowSource& source, const std::function<void(int64_t, const CodedRows&)>& visit,
+              const CallOptions& options = {}) const;
   void decode(const CodedRows& rows, float* out) const;
   void search(const Search& search) const override { search_lists(search, table_.count(), {}, 0); }
   /// `chosen` is empty, or as in a ListScan but on the host. `ht` is that of a HammingFilter.

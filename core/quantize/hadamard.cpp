@@ -37,9 +37,10 @@ std::vector<uint32_t> hadamard_shuffles(int dim) {
   return shuffles;
 }
 
-std::vector<float> hadamard_matrix(Backend& host, int dim) {
+std::vector<float> hadamard_matrix(Backend& host, int dim, const CallOptions& options) {
   std::vector<float> matrix(static_cast<size_t>(dim) * dim);
   for_each_hadamard_column(host, dim, [&](size_t column, const std::vector<float>& values) {
+    options.report("transform", static_cast<int64_t>(column), dim);
     for (size_t row = 0; row < values.size(); ++row) matrix[row * dim + column] = values[row];
     return true;
   });

@@ -19,8 +19,8 @@ inline constexpr int kMaxHadamardDim = 4096;
 
 /// The Stage::shuffles of the one such rotation that each dimension has.
 std::vector<uint32_t> hadamard_shuffles(int dim);
-/// Its matrix, row-major.
-std::vector<float> hadamard_matrix(Backend& host, int dim);
+/// Its matrix, row-major. It calls options.report().
+std::vector<float> hadamard_matrix(Backend& host, int dim, const CallOptions& options);
 /// Whether a matrix of `dim` columns is that one, bit for bit.
 bool is_hadamard_matrix(Backend& host, std::span<const float> matrix, int dim);
 

@@ -192,8 +192,9 @@ void Transform::train(Backend& backend, const RowSource& rows, const CallOptions
   if (kind == Kind::unit_length || kind == Kind::remap) return;
   if (kind == Kind::rotation) {
     const bool quick = dim_in == dim_out && dim_in >= kMinHadamardDim && dim_in <= kMaxHadamardDim;
-    matrix = quick ? hadamard_matrix(*backend.host(), dim_in)
-                   : random_rotation(backend, dim_out, dim_in, random, Heartbeat(options, "transform", 1));
+    const Heartbeat heartbeat(options, "transform", 1);
+    matrix = quick ? hadamard_matrix(*backend.host(), dim_in, heartbeat.options())
+                   : random_rotation(backend, dim_out, dim_in, random, heartbeat);
     return;
   }
   if (kind == Kind::linear) {

@@ -22,6 +22,14 @@ NEARSIDE_API nearside_status nearside_index_load(FaissIndex** p_index, const cha
                                                  FaissGpuResourcesProvider* resources,
                                                  const nearside_call_options* options);
 
+/**
+ * The same, but the rows by which an RFlat or Refine index re-ranks stay in the file, which is mapped. So the index may
+ * be larger than host memory. The file's checksum is not checked, and it must not be cut short while the index lives.
+ */
+NEARSIDE_API nearside_status nearside_index_load_rerank_in_file(FaissIndex** p_index, const char* path, int device,
+                                                                FaissGpuResourcesProvider* resources,
+                                                                const nearside_call_options* options);
+
 /** Takes all `size` bytes and returns 0, or returns anything else to fail the call. It must not use the index. */
 typedef int (*nearside_write_callback)(void* context, const void* bytes, size_t size);
 /** Fills up to `size` bytes and returns how many: 0 only at the end, and a negative number to fail the call. */

@@ -60,16 +60,23 @@ NEARSIDE_API nearside_status nearside_index_estimate(const FaissIndex* index, id
 
 /**
  * Makes room for `n` vectors in all, so that adds up to that number need no more storage. It never shrinks. An IVF, SQ
- * or PQ index that is not trained takes the room when it is, but refuses at once what could not fit.
+ * or PQ index that is not trained takes the room when it is, but refuses at once what could not fit. The message
+ * of a refusal says how many vectors would fit, and which description would hold them all.
  */
 NEARSIDE_API nearside_status nearside_index_reserve(FaissIndex* index, idx_t n);
 
 /**
  * Moves the float32 vectors of an RFlat index, or of the one that `index` wraps, to host memory if `on_host` is not 0,
  * and otherwise back to its GPU. On the host the CPU re-ranks, with the same results, and a search always waits for
- * its stream. Copies of the index keep the choice.
+ * its stream. Copies of the index keep the choice. The codes of any other Refine index are never on a GPU.
  */
 NEARSIDE_API nearside_status nearside_index_rerank_on_host(FaissIndex* index, int on_host);
+
+/**
+ * Moves those vectors or codes, and all later ones, to a mapped file in `folder`. The file has no name, ends with the
+ * index, and counts against no budget, so the index may be larger than host memory. A copy has its rows in memory.
+ */
+NEARSIDE_API nearside_status nearside_index_rerank_in_file(FaissIndex* index, const char* folder);
 
 /**
  * Merges away every dead row, and frees what it can of the room that reserving, growth and removals left unused.

@@ -64,6 +64,38 @@ NEARSIDE_API nearside_status nearside_index_tune(FaissIndex* index, idx_t n, con
                                                  const FaissIndex* exact, nearside_tuning* result,
                                                  const nearside_call_options* options);
 
+/** What an index is needed for. Later versions add fields at the end. */
+typedef struct nearside_need {
+  size_t size; /**< sizeof(nearside_need). */
+  idx_t rows;
+  idx_t k;
+  double recall;
+  uint64_t memory_bytes; /**< The most on its device; 0 for whatever the budget and the device allow. */
+} nearside_need;
+
+/** Later versions add fields at the end. */
+typedef struct nearside_advice {
+  size_t size; /**< The caller sets it to sizeof(nearside_advice). */
+  char description[128];
+  size_t nprobe;         /**< A first value, for nearside_index_tune() to improve; 0 for an index with no lists. */
+  double rerank_factor;  /**< 0 for one that does not re-rank. */
+  double recall;         /**< What enough probes reach. It is below the need if no index that fits reaches that. */
+  uint64_t device_bytes; /**< As nearside_index_estimate() gives them, like the next. */
+  uint64_t host_bytes;
+} nearside_advice;
+
+/**
+ * Proposes an index for vectors of the dimension and metric of `like`, on its device and within its budgets. An empty
+ * "Flat" or "L2norm,Flat" index will do. Fails with NEARSIDE_OVER_BUDGET, naming the smallest, if none fits.
+ *
+ * `x` is a sample of `n` vectors, at least 1,000 and better 100,000, on which it builds small indexes to measure their
+ * recall. The last tenth, up to 1,000, are the queries. With an `n` of 0 the recall is a rule of thumb. The stage
+ * reported is "choosing".
+ */
+NEARSIDE_API nearside_status nearside_index_advise(const FaissIndex* like, const nearside_need* need, idx_t n,
+                                                   const void* x, nearside_advice* advice,
+                                                   const nearside_call_options* options);
+
 #ifdef __cplusplus
 }
 #endif

@@ -9,19 +9,14 @@ namespace {
 
 constexpr int kWidth = 8;
 constexpr int64_t kFirstRows = 700;
-constexpr std::array kExactKinds = {"Flat",
-                                    "SQ8",
-                                    "PQ4x4",
-                                    "LSH12rt",
-                                    "IVF5,Flat",
-                                    "IVF5_HNSW4,SQ8",
-                                    "IDMap2,Flat",
-                                    "IDMap2,IVF5,PQ2x4",
-                                    "RR,Flat",
-                                    "L2norm,IDMap2,SQfp16",
-                                    "SQ4,RFlat",
-                                    "IVF5,SQ4,RFlat",
-                                    "IDMap2,PCA6,IVF5,SQ8,RFlat"};
+constexpr std::array kExactKinds = {"Flat",           "SQ8",
+                                    "PQ4x4",          "LSH12rt",
+                                    "IVF5,Flat",      "IVF5_HNSW4,SQ8",
+                                    "IDMap2,Flat",    "IDMap2,IVF5,PQ2x4",
+                                    "RR,Flat",        "L2norm,IDMap2,SQfp16",
+                                    "SQ4,RFlat",      "RaBitQ3",
+                                    "IVF5,RaBitQ6",   "IDMap2,IVF5,RaBitQ2,Refine(SQ8)",
+                                    "IVF5,SQ4,RFlat", "IDMap2,PCA6,IVF5,SQ8,RFlat"};
 
 /// An index, and the rows and ids that it should hold, in order.
 struct Tracked {

@@ -89,11 +89,11 @@ TEST_P(ChainedTransforms, StopWithinARoundAndStayAsTheyWere) {
 
 TEST_P(ChainedTransforms, StopWithinAFactorisation) {
   constexpr int kDim = 256;
-  const Index index = untrained("RR,Flat", kDim);
+  const Index index = untrained("RR257,Flat", kDim);  // A square one is not factorised.
   const Matrix rows = gaussian_matrix(2, kDim, 3);
   // Drawing the matrix asks once a row. After those, only the factorisation and the wait for it ask.
   int stopped = 0;
-  for (int allowed = kDim; faiss_Index_is_trained(index) == 0; allowed += stopped < 6 ? 1 : 1'000) {
+  for (int allowed = kDim + 1; faiss_Index_is_trained(index) == 0; allowed += stopped < 6 ? 1 : 1'000) {
     int left = allowed;
     Options options;
     options.interrupt_context = &left;

@@ -21,6 +21,7 @@ DESCRIPTIONS = [
     *(f"{front},Flat" for front in ["L2norm", "PCA8", "PCAR8", "PCAW8", "RR", "RR24", "ITQ", "ITQ8", "Pad20"]),
     *["IDMap,Flat", "IDMap2,SQ8", "IDMap,IVF6,Flat", "OPQ2_8,IVF6,PQ2x4np", "L2norm,PCA8,IVF6,SQ8"],
     *["SQ4,RFlat", "IDMap2,IVF6,PQ4x4np,RFlat", "L2norm,SQ4,Refine(L2norm,Flat)", "L2norm,IDMap,Flat"],
+    *["IVF6,SQ4,Refine(SQ8)", "IDMap,SQ4,Refine(RR,SQfp16)", "SQ4,Refine(PQ8x4np)", "SQ4,Refine(PCA8,Flat)"],
     *["L2norm,RR,SQtqmse3", "L2norm,IVF6,SQtqmse4"],
     *["HNSW8", "IDMap,HNSW16,Flat", "IVF6_HNSW8,Flat", "LSH", "LSH20rt"],
 ]

@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[2]
 MAX_FILES = 25
 
 # Each stack goes from the lowest folder to the highest.
-CORE_NAMES = "base backend ids store quantize lists mapped graph serving indexes files durable groups"
+CORE_NAMES = "base backend ids store quantize lists mapped rerank graph serving indexes advice files durable groups"
 CORE = [f"core/{name}" for name in CORE_NAMES.split()]
 CPU = ["cpu/simd", "cpu/base", "cpu/flat", "cpu/dense", "cpu/ivf", "cpu"]
 GPU = [f"gpu/{name}" for name in "runtime resources buffers ptx device select screen flat store dense codes rabitq ivf".split()] + ["gpu"]

@@ -104,7 +104,8 @@ TEST_P(Sharded, CodesAndTransformsAreTheSameOnAllRanksAndFindRows) {
   const Matrix queries = gaussian(30, 2);
   nearside_call_options dense = no_options();
   dense.row_stride = sizeof(float) * kDim;
-  for (const char* description : {"SQ8", "IVF4,SQ8,IDMap", "IVF4,PQ8x4", "Pad12,IVF4,SQ8", "PCA6,IVF4,SQ4,RFlat"}) {
+  for (const char* description : {"SQ8", "IVF4,SQ8,IDMap", "IVF4,PQ8x4", "Pad12,IVF4,SQ8", "PCA6,IVF4,SQ4,RFlat",
+                                  "RR,IVF4,RaBitQ7", "RR,IVF4,RaBitQ7,Refine(SQ8)"}) {
     SCOPED_TRACE(description);
     const Index index = make_index(description, device_);
     EXPECT_TRUE(succeeds(train(index, part_of(all), &dense)));
@@ -124,7 +125,7 @@ TEST_P(Sharded, CodesAndTransformsAreTheSameOnAllRanksAndFindRows) {
     const Found own = search(index, all, 1);
     EXPECT_GT(std::inner_product(ids.begin(), ids.end(), own.labels.begin(), 0, std::plus(), std::equal_to()), 590);
     // Each shard re-ranks its own candidates, so the shards together re-rank more than a single index does.
-    if (std::string_view(description).ends_with("RFlat")) continue;
+    if (const std::string_view text = description; text.ends_with("RFlat") || text.ends_with(")")) continue;
     EXPECT_EQ(search(index, queries, 5).distances, search(single, queries, 5).distances);
   }
 }

@@ -94,9 +94,10 @@ void bind_upkeep(nb::module_& m) {
   m.def("index_save", [](Handle* index, const nb::bytes& path, Options& options) {
     options.run(nearside_index_save, Lent(index), path.c_str());
   });
-  m.def("index_load", [](const nb::bytes& path, int device, Handle* resources, Options& options) {
+  m.def("index_load", [](const nb::bytes& path, int device, Handle* resources, Options& options, bool rerank_in_file) {
     FaissIndex* made = nullptr;
-    options.run(nearside_index_load, &made, path.c_str(), device, Lent(resources));
+    options.run(rerank_in_file ? nearside_index_load_rerank_in_file : nearside_index_load, &made, path.c_str(), device,
+                Lent(resources));
     return own<faiss_Index_free>(made);
   });
   m.def("index_open_durable", [](const nb::bytes& path, int dim, const char* description, int metric, int device,

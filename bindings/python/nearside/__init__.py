@@ -1,6 +1,7 @@
 """GPU buffers and exact similarity search, for NumPy, PyTorch, CuPy, Numba and Arrow data."""
 
 from . import _native
+from ._advice import Advice, advise
 from ._arrow_ipc import read_arrow_ipc, write_arrow_ipc
 from ._batch import Batch
 from ._binary import BinaryIndex
@@ -28,6 +29,7 @@ from ._share import Share
 __version__: str = _native.version()
 
 __all__ = [
+    "Advice",
     "Batch",
     "BinaryIndex",
     "Buffer",
@@ -57,6 +59,7 @@ __all__ = [
     "Statistics",
     "Tuning",
     "UnsupportedError",
+    "advise",
     "device_count",
     "device_info",
     "kmeans",

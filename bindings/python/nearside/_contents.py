@@ -67,7 +67,7 @@ def _keeps_floats(outline: Record) -> bool:
         if any(transform.tag != "VNrm" for transform in layer.transforms):
             return False
         if layer.tag in (*FLAT_TAGS, "IwFl", "IHNf", "IxRF"):
-            return True
+            return bool(layer.values.get("flat", True))
     return False
 
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self, TypeAlias, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _checks, _contents, _native, _options, _outline, _placement, _search, _serial, _tables, _vectors
+from . import _abi, _checks, _contents, _native, _options, _outline, _placement, _search, _serial, _tables, _vectors
 from ._batch import ARROW_CPU, Batch
 from ._checks import INT32_MAX, INT64_MAX, INT64_MIN, Bytes, Path
 from ._errors import InvalidArgumentError, UnsupportedError, reworded
@@ -32,6 +32,7 @@ Metric: TypeAlias = Literal["l2", "inner_product", "cosine"]
 
 _METRIC_NAMES: dict[int, Metric] = {0: "inner_product", 1: "l2"}
 _METRICS: dict[str, int] = {name: number for number, name in _METRIC_NAMES.items()} | {"cosine": 0}
+_PLACES = {"device": 0, "host": 1}
 # An add with progress stores this many vectors at a time: enough to fill a GPU, and seconds of work for HNSW.
 _ADD_STEP = 65_536
 
@@ -103,13 +104,18 @@ class Index:
         path: Path,
         *,
         device: Device = "auto",
+        rerank_in_file: bool = False,
         progress: Progress | None = None,
         timeout: float | None = None,
         resources: Resources | None = None,
     ) -> Self:
-        """Reads a file of `save`, or of Faiss, straight to `device`. `progress` is as for `train`, in bytes."""
+        """Reads a file of `save`, or of Faiss, straight to `device`. `progress` is as for `train`, in bytes.
+
+        With `rerank_in_file`, the rows that re-rank stay in the file, which is mapped.
+        """
         resources, options = or_default(resources), _options.reporting(progress, timeout, set())
-        handle = _native.index_load(_checks.path(path), _placement.number_of(device), resources._handle, options)
+        place = _checks.path(path), _placement.number_of(device), resources._handle
+        handle = _native.index_load(*place, options, bool(rerank_in_file))
         return cls.__new__(cls)._take(handle, resources)
 
     @classmethod
@@ -530,6 +536,14 @@ class Index:
         """Makes room for `n` vectors in all."""
         with self._changing():
             _native.index_reserve(self._handle, _checks.integer(n, "n"))
+
+    def rerank_from(self, place: Literal["device", "host"] | os.PathLike[str]) -> None:
+        """Moves the rows that re-rank to the index's device, to host memory, or to a nameless file in a folder."""
+        with self._changing():
+            if isinstance(place, os.PathLike):
+                _abi.call("nearside_index_rerank_in_file", self._handle, _checks.path(place))
+            else:
+                _abi.call("nearside_index_rerank_on_host", self._handle, _checks.choice(place, _PLACES, "place"))
 
     def trim(self) -> None:
         """Merges away the dead rows, and frees the room that reserving, growth and removals left unused."""

@@ -22,7 +22,9 @@ Parser: TypeAlias = Generator[int, bytes, T]
 
 FLAT_TAGS = ("IxF2", "IxFI", "IxFl")
 ID_MAP_TAGS = ("IxMp", "IxM2")
-IVF_TAGS = ("IwFl", "IwSq", "IwPQ")
+IVF_RABITQ_TAGS = ("Iwrq", "Iwrr", "Iwrn")
+RABITQ_TAGS = ("Ixrq", "Ixrr", "Irfn", *IVF_RABITQ_TAGS)
+IVF_TAGS = ("IwFl", "IwSq", "IwPQ", *IVF_RABITQ_TAGS)
 _SCALAR_NAMES = {0: "SQ8", 1: "SQ4", 4: "SQfp16", 5: "SQ8_direct", 6: "SQ6", 7: "SQbf16", 8: "SQ8_direct_signed"} | {
     10 + i: f"SQtqmse{bits}" for i, bits in enumerate((1, 2, 3, 4, 8))
 }
@@ -114,6 +116,19 @@ class _Reader:
             yield from self.fields(record, _="q", M="q", nbits="q")
         yield from self.arrays(record, np.float32, "trained")
 
+    def rabitq(self, record: Record) -> Parser[None]:
+        yield from self.fields(record, _="q", code_size="q", quantizer_metric="i")
+        record.values["nb_bits"] = 1
+        if not record.tag.endswith("q"):
+            yield from self.fields(record, nb_bits="q")
+        if record.tag == "Irfn":
+            yield from self.skip_arrays(4)
+            yield from self.fields(record, qb="B", bbs="i")
+        elif record.tag == "Iwrn":
+            yield from self.fields(record, by_residual="?", _="q", bbs="i")
+        elif record.tag in IVF_TAGS:
+            yield from self.fields(record, _="q", by_residual="?")
+
     def graph(self, record: Record) -> Parser[None]:
         yield from self.skip_arrays(8)
         yield from self.arrays(record, np.int32, "cum_nneighbor_per_level")
@@ -127,7 +142,9 @@ class _Reader:
         yield from self.skip_arrays(8, *[16] * (record["direct_map"] == 2))
         if record.tag == "IwPQ":
             yield from self.fields(record, by_residual="?", code_size="q")
-        if record.tag != "IwFl":
+        if record.tag in RABITQ_TAGS:
+            yield from self.rabitq(record)
+        elif record.tag != "IwFl":
             yield from self.quantizer(record)
         if record.tag == "IwSq":
             yield from self.fields(record, code_size="q", by_residual="?")
@@ -153,6 +170,8 @@ class _Reader:
             raise UnsupportedError(f"the settings of an IVF index with a quantizer of kind {record.tag} cannot be read")
         elif record.tag in IVF_TAGS:
             yield from self.lists(record)
+        elif record.tag in RABITQ_TAGS:
+            yield from self.rabitq(record)
         elif record.tag == "IxHe":
             yield from self.fields(record, nbits="i", rotate_data="?", train_thresholds="?")
         elif record.tag in ("IxPT", "IxRF", *ID_MAP_TAGS):
@@ -214,7 +233,17 @@ def tag_of(index: _native.Handle) -> str:
 
 
 def read(index: _native.Handle) -> Record:
-    return _parse(_first_member(index), _Reader.index)
+    member = _first_member(index)
+    outline = _parse(member, _Reader.index)
+    # What re-ranks comes after the rows in a file, so the handle tells whether that is the float32 vectors.
+    for layer in outline.layers():
+        if layer.tag == "IxRF":
+            layer.values["flat"] = _abi.is_a("IndexRefineFlat", member)
+        if layer.tag not in ("IxPT", *ID_MAP_TAGS):
+            break
+        getter = "faiss_IndexPreTransform_index" if layer.tag == "IxPT" else "faiss_IndexIDMap_sub_index"
+        member = _abi.value(ctypes.c_void_p, getter, member)
+    return outline
 
 
 def _transform_name(transform: Record, code: Record) -> str | None:
@@ -247,6 +276,9 @@ def _code_name(code: Record) -> str | None:
         return f"HNSW{_degree(code)}"
     if code.tag == "IxHe":
         return f"LSH{code['nbits']}{'r' * code['rotate_data']}{'t' * code['train_thresholds']}"
+    if code.tag in RABITQ_TAGS:
+        bits, block = code["nb_bits"], code.values.get("bbs")
+        return f"RaBitQ{'fs' if block else ''}{bits if bits > 1 else ''}{f'_{block}' if block not in (None, 32) else ''}"
     if "M" in code.values:
         return f"PQ{code['M']}" + (f"x{code['nbits']}" if code["nbits"] != 8 else "")
     return _SCALAR_NAMES.get(code.values.get("qtype", -1))
@@ -260,7 +292,7 @@ def description(outline: Record) -> str:
     parts += [_transform_name(transform, code) for layer in layers for transform in layer.transforms]
     if code.inner is not None:
         parts.append(f"IVF{code['nlist']}" + (f"_HNSW{_degree(code.inner)}" if code.inner.tag == "IHNf" else ""))
-    parts += [_code_name(code), *("RFlat" for layer in layers if layer.tag == "IxRF")]
+    parts += [_code_name(code), *("RFlat" if it.values.get("flat", True) else None for it in layers if it.tag == "IxRF")]
     if None in parts:
         raise UnsupportedError("the index has a transform or a code that no description can name")
     return ",".join(filter(None, parts))

@@ -30,7 +30,7 @@ _CASTS = (
     "IndexFlatL2 IndexFlatIP IndexFlat IndexIDMap2 IndexIDMap IndexPreTransform IndexRefineFlat IndexIVFFlat "
     "IndexIVFScalarQuantizer IndexScalarQuantizer IndexLSH"
 )
-_TAGS = {"IwPQ": "IndexIVFPQ", "IxPq": "IndexPQ", "IHNf": "IndexHNSWFlat"}
+_TAGS = {"IwPQ": "IndexIVFPQ", "IxPq": "IndexPQ", "IHNf": "IndexHNSWFlat", "IxRF": "IndexRefine"}
 
 
 def metric_of(metric: int) -> int:

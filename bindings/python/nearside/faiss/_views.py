@@ -3,7 +3,7 @@
 import functools
 from typing import Any, NoReturn
 
-from .._outline import Record
+from .._outline import IVF_RABITQ_TAGS, Record
 from ._index import Index
 from ._object import lacking
 
@@ -12,6 +12,7 @@ _CLASSES = {
     "IwFl": "IndexIVFFlat",
     "IwSq": "IndexIVFScalarQuantizer",
     "IwPQ": "IndexIVFPQ",
+    **dict.fromkeys(IVF_RABITQ_TAGS, "IndexIVF"),
     "IHNf": "IndexHNSWFlat",
     "IxSQ": "IndexScalarQuantizer",
     "IxPq": "IndexPQ",

@@ -1,0 +1,51 @@
+"""RaBitQ, re-ranking from a file, and advice."""
+
+import numpy as np
+import pytest
+
+import nearside
+from nearside import faiss
+
+VECTORS = np.random.default_rng(0).standard_normal((2_000, 64), np.float32)
+
+
+def built(description, device):
+    index = nearside.Index(64, description, device=device)
+    index.train(VECTORS)
+    index.add(VECTORS)
+    return index
+
+
+@pytest.mark.parametrize("description", ["RaBitQ", "RaBitQfs3", "RR64,IVF4,RaBitQ5", "IVF4,RaBitQfs_64,RFlat"])
+def test_a_file_names_its_rabitq_code(description):
+    assert nearside.Index.from_bytes(built(description, "cpu").to_bytes(), device="cpu").description == description
+
+
+def test_rows_that_rerank_may_lie_in_a_file(device, tmp_path):
+    index = built("RR,RaBitQ2,Refine(SQ8)", device)
+    wanted = index.search(VECTORS[:5], 3)
+    index.rerank_from(tmp_path)
+    index.save(tmp_path / "index")
+    again = nearside.Index.load(tmp_path / "index", device=device, rerank_in_file=True)
+    for each in index, again:
+        np.testing.assert_array_equal(each.search(VECTORS[:5], 3), wanted)
+    with pytest.raises(nearside.UnsupportedError):
+        _ = again.description
+
+
+def test_advice_is_an_index_that_fits(device):
+    advice = nearside.advise(3_000_000, 64, 0.8, memory=2**28, sample=VECTORS, metric="cosine", device=device)
+    assert advice.description.startswith("L2norm,RR,IVF8192,RaBitQ") and advice.recall >= 0.8
+    assert nearside.Index(64, advice.description, metric="cosine", device=device).estimate(3_000_000) == advice.footprint
+    with pytest.raises(nearside.OverBudgetError, match="the smallest"):
+        nearside.advise(3_000_000, 64, 0.8, memory=2**20, device=device)
+
+
+def test_programs_for_faiss_can_use_them():
+    index = faiss.index_factory(64, "RR,IVF4,RaBitQ4,Refine(SQ8)")
+    index.train(VECTORS)
+    index.add(VECTORS)
+    index.k_factor = 4
+    faiss.extract_index_ivf(index).nprobe = 4
+    assert isinstance(index, faiss.IndexRefine) and not isinstance(index, faiss.IndexRefineFlat)
+    assert index.search(VECTORS[:5], 1)[1].ravel().tolist() == [0, 1, 2, 3, 4]

@@ -1,0 +1,119 @@
+#include "cli/calibration.hpp"
+
+#include <algorithm>
+
+namespace nearside::cli {
+namespace {
+
+constexpr int64_t kCalibrationK = 10;
+constexpr int64_t kCalibrationQueries = 1'000;
+constexpr int64_t kLeastSample = 1'000;
+
+Index exact_index(const Options& options, int dim) {
+  return {dim, options.measure == Measure::cosine ? "L2norm,Flat" : "Flat",
+          options.measure == Measure::l2 ? METRIC_L2 : METRIC_INNER_PRODUCT, options.device};
+}
+
+/// Vectors of the file as queries, with their true neighbours.
+class OwnQueries {
+ public:
+  OwnQueries(const Options& options, VectorFile& vectors, const Index::IdSource& ids) {
+    const int64_t count = std::min(kCalibrationQueries, vectors.rows());
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t row = i * vectors.rows() / count;
+      std::ranges::copy(vectors.read(row, 1), std::back_inserter(queries_));
+      own_ids_.push_back(ids(row, 1)[0]);
+    }
+    truth_.resize(count);
+    const Index chunk = exact_index(options, vectors.dim());
+    const float sign = options.measure == Measure::l2 ? 1 : -1;
+    Progress progress;
+    for (int64_t first = 0; first < vectors.rows(); first += vectors.chunk_rows()) {
+      progress.show("checking", first, vectors.rows());
+      const std::span<const float> values = vectors.read(first, vectors.chunk_rows());
+      const std::vector<idx_t> names = ids(first, std::ssize(values) / vectors.dim());
+      check(faiss_Index_reset(chunk.handle()));
+      check(faiss_Index_add(chunk.handle(), std::ssize(names), values.data()));
+      const Neighbours best = chunk.search(queries_, kCalibrationK + 1);
+      for (int64_t query = 0; query < count; ++query) {
+        auto& hits = truth_[query];
+        for (int64_t at = query * best.k; at < query * best.k + best.found(query); ++at) {
+          if (names[best.ids[at]] != own_ids_[query]) hits.emplace_back(sign * best.distances[at], names[best.ids[at]]);
+        }
+        std::ranges::stable_sort(hits, {}, &Hit::first);
+        hits.resize(std::min<size_t>(hits.size(), kCalibrationK));
+      }
+    }
+  }
+
+  double recall_of(const Index& index) const {
+    const Neighbours best = index.search(queries_, kCalibrationK + 1);
+    double found = 0;
+    double all = 0;
+    for (int64_t query = 0; query < best.queries(); ++query) {
+      const std::span row = std::span(best.ids).subspan(query * best.k, best.found(query));
+      std::vector<idx_t> others(row.begin(), row.end());
+      std::erase(others, own_ids_[query]);
+      others.resize(std::min<size_t>(others.size(), kCalibrationK));
+      for (const Hit& hit : truth_[query]) found += std::ranges::find(others, hit.second) != others.end() ? 1 : 0;
+      all += static_cast<double>(truth_[query].size());
+    }
+    return all > 0 ? found / all : 1;
+  }
+
+ private:
+  using Hit = std::pair<float, idx_t>;
+
+  std::vector<float> queries_;
+  std::vector<idx_t> own_ids_;
+  std::vector<std::vector<Hit>> truth_;
+};
+
+}  // namespace
+
+nearside_advice choose_index(const Options& options, const VectorFile& vectors, std::span<const float> sample) {
+  const int64_t rows = std::ssize(sample) / vectors.dim();
+  const nearside_need need{sizeof need, vectors.rows(), kCalibrationK, options.wanted_recall.value_or(1),
+                           static_cast<uint64_t>(options.memory)};
+  nearside_advice advice{};
+  advice.size = sizeof advice;
+  Progress progress;
+  const nearside_call_options call = progress.call_options();
+  check(nearside_index_advise(exact_index(options, vectors.dim()).handle(), &need, rows >= kLeastSample ? rows : 0,
+                              sample.data(), &advice, &call));
+  if (advice.recall < need.recall) {
+    fail("no index that fits reaches a recall of ", need.recall, "; the nearest is ", advice.description, ", with ",
+         advice.recall);
+  }
+  return advice;
+}
+
+Calibration calibrate(Index& index, const Options& options, VectorFile& vectors, const Index::IdSource& ids,
+                      const nearside_advice& advice, int64_t lists) {
+  if (lists == 0) return {};
+  const OwnQueries queries(options, vectors, ids);
+  const double wanted = options.wanted_recall.value_or(1);
+  double factor = advice.rerank_factor;
+  const auto attempt = [&](int64_t probes) {
+    Calibration tried{factor > 0 ? join("nprobe=", probes, ",k_factor_rf=", factor) : join("nprobe=", probes)};
+    index.set(tried.settings);
+    tried.recall = queries.recall_of(index);
+    return tried;
+  };
+  int64_t too_few = 0;
+  auto enough = static_cast<int64_t>(advice.nprobe);
+  for (double before = -1, recall = 0; (recall = attempt(enough).recall) < wanted; before = recall) {
+    // Once four times the probes gain next to nothing, the codes set the limit.
+    if (enough == lists || recall < before + (wanted - before) / 20) return attempt(enough);
+    too_few = factor > 0 ? 0 : enough;
+    enough = std::min(4 * enough, lists);
+    factor *= 2;
+  }
+  while (enough - too_few > 1 + enough / 16) {
+    const int64_t middle = (too_few + enough) / 2;
+    (attempt(middle).recall >= wanted ? enough : too_few) = middle;
+  }
+  return attempt(enough);
+}
+
+}  // namespace nearside::cli

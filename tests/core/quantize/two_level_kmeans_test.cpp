@@ -1,0 +1,44 @@
+#include "core/quantize/two_level_kmeans.hpp"
+
+#include <gtest/gtest.h>
+
+#include "cpu/backend.hpp"
+#include "tests/support/datasets.hpp"
+
+namespace nearside::test {
+namespace {
+
+/// The objective and the imbalance of some centroids.
+KMeansRound judged(Backend& backend, const Dense& points, const Dense& centroids) {
+  Random random(1);
+  return run_kmeans(backend, points, centroids, {.clusters = centroids.count, .rounds = 1, .frozen = true}, random,
+                    {})[0];
+}
+
+TEST(TwoLevelKMeans, IsAboutAsGoodAsPlainKMeansAndAsWellBalanced) {
+  const std::shared_ptr<Backend> backend = cpu::make_backend(std::make_shared<Accounts>(), nullptr);
+  support::Dataset data{support::gaussian_matrix(20'000, 12, 1), support::Matrix(0, 12)};
+  support::Random centres(2);
+  support::reshape::around_centres(data, centres, 20, 0.7F);
+  const Dense points{data.base.values.data(), data.base.rows, data.base.dim};
+  const KMeansSettings settings{.clusters = 500, .rounds = 10};
+  Random random(3);
+  const KMeansRound plain =
+      judged(*backend, points, best_kmeans(*backend, points, {}, settings, 1, random, {}).centroids.dense());
+  const KMeansRound two = judged(*backend, points, two_level_kmeans(*backend, points, settings, random, {}).dense());
+  EXPECT_LT(two.objective, 1.02 * plain.objective);
+  EXPECT_LT(two.imbalance, plain.imbalance + 0.02);
+  EXPECT_EQ(two.splits, 0);
+}
+
+TEST(TwoLevelKMeans, TakesAsManyPointsAsClustersEvenIfAllAreEqual) {
+  const std::shared_ptr<Backend> backend = cpu::make_backend(std::make_shared<Accounts>(), nullptr);
+  std::vector<float> values(600, 3);
+  Random random(1);
+  const Sample centroids =
+      two_level_kmeans(*backend, {values.data(), 300, 2}, {.clusters = 300, .rounds = 3}, random, {});
+  EXPECT_EQ(download(*backend, centroids.dense().data, 600), values);
+}
+
+}  // namespace
+}  // namespace nearside::test
