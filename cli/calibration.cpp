@@ -102,9 +102,11 @@ Calibration calibrate(Index& index, const Options& options, VectorFile& vectors,
   };
   int64_t too_few = 0;
   auto enough = static_cast<int64_t>(advice.nprobe);
-  for (double before = -1, recall = 0; (recall = attempt(enough).recall) < wanted; before = recall) {
+  double before = -1;
+  for (Calibration tried = attempt(enough); tried.recall < wanted; tried = attempt(enough)) {
     // Once four times the probes gain next to nothing, the codes set the limit.
-    if (enough == lists || recall < before + (wanted - before) / 20) return attempt(enough);
+    if (enough == lists || tried.recall < before + (wanted - before) / 20) return tried;
+    before = tried.recall;
     too_few = factor > 0 ? 0 : enough;
     enough = std::min(4 * enough, lists);
     factor *= 2;

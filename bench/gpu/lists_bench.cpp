@@ -129,6 +129,7 @@ void run(bool huge) {
   } else {
     for (const std::string code : {"Flat", "SQ8", "PQ32"}) all.emplace_back("IVF4096," + code, 128, 1, 1);
     for (const std::string code : {"Flat", "PQ96"}) all.emplace_back("IVF4096," + code, 768, 1, 1);
+    for (const int dim : {128, 768}) all.emplace_back("RR,IVF4096,RaBitQ4", dim, 1, 1);
   }
   benchmark::RunSpecifiedBenchmarks();
 }

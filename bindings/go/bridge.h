@@ -87,6 +87,9 @@ static inline outcome go_set_queue_limit(FaissIndex* index, size_t calls) {
 static inline outcome go_rerank_on_host(FaissIndex* index, int on_host) {
   return outcome_of(nearside_index_rerank_on_host(index, on_host));
 }
+static inline outcome go_rerank_in_file(FaissIndex* index, const char* folder) {
+  return outcome_of(nearside_index_rerank_in_file(index, folder));
+}
 static inline outcome go_set_parameter(FaissIndex* index, const char* name, double value) {
   FaissParameterSpace* space = NULL;
   const outcome result = outcome_of(faiss_ParameterSpace_new(&space) ||
@@ -226,8 +229,8 @@ outcome nearside_go_open(FaissIndex** out, const char* path, int d, const char* 
 outcome nearside_go_checkpoint(FaissIndex* index, nearside_call_options options, uintptr_t call);
 // With no `path`, these two use the call's writer or reader.
 outcome nearside_go_save(const FaissIndex* index, const char* path, nearside_call_options options, uintptr_t call);
-outcome nearside_go_load(FaissIndex** out, const char* path, int device, FaissStandardGpuResources* resources,
-                         nearside_call_options options, uintptr_t call);
+outcome nearside_go_load(FaissIndex** out, const char* path, int rerank_in_file, int device,
+                         FaissStandardGpuResources* resources, nearside_call_options options, uintptr_t call);
 
 // Whether the calling goroutine is inside a progress function, a reader or a writer.
 int nearside_go_in_callback(void);

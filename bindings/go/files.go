@@ -31,24 +31,34 @@ func (x *Index) save(c *longCall, path *C.char) error {
 
 // Load reads an index from a file in Faiss's format, straight to its device.
 func Load(ctx context.Context, path string, place Placement) (*Index, error) {
+	return loadFile(ctx, path, 0, place)
+}
+
+// LoadRerankInFile is Load, but the rows by which an RFlat or Refine index re-ranks stay in the file, which is mapped.
+// The file's checksum is not checked, and it must not be cut short while the index is open.
+func LoadRerankInFile(ctx context.Context, path string, place Placement) (*Index, error) {
+	return loadFile(ctx, path, 1, place)
+}
+
+func loadFile(ctx context.Context, path string, rerankInFile C.int, place Placement) (*Index, error) {
 	name, err := cString("path", path)
 	if err != nil {
 		return nil, err
 	}
-	return load(&longCall{ctx: ctx}, name, place)
+	return load(&longCall{ctx: ctx}, name, rerankInFile, place)
 }
 
 // LoadFrom is Load from a reader. It takes no byte past the index, so some reads are small: use a bufio.Reader where
 // those are slow.
 func LoadFrom(ctx context.Context, r io.Reader, place Placement) (*Index, error) {
-	return load(&longCall{ctx: ctx, reader: r}, nil, place)
+	return load(&longCall{ctx: ctx, reader: r}, nil, 0, place)
 }
 
-func load(c *longCall, path *C.char, place Placement) (*Index, error) {
+func load(c *longCall, path *C.char, rerankInFile C.int, place Placement) (*Index, error) {
 	return makeIndex(place, func(out **C.FaissIndex, device C.int, resources *C.FaissStandardGpuResources) error {
 		var unborn lifetime // There is no index to keep open yet.
 		return c.run(&unborn, func(options C.nearside_call_options, self C.uintptr_t) C.outcome {
-			return C.nearside_go_load(out, path, device, resources, options, self)
+			return C.nearside_go_load(out, path, rerankInFile, device, resources, options, self)
 		})
 	})
 }

@@ -50,6 +50,13 @@ func TestEachFamilyFindsAStoredVector(t *testing.T) {
 					finds(t, index, 17, &nearside.SearchOptions{NProbe: 2, RerankFactor: 100}, 17)
 					OK(t, index.SetParameter("k_factor_rf", 100))
 					OK(t, index.SetRerankOnHost(true))
+					OK(t, index.SetRerankInFile(t.TempDir()))
+					path := t.TempDir() + "/index"
+					OK(t, index.Save(ctx, path))
+					mapped, err := nearside.LoadRerankInFile(ctx, path, on(device))
+					OK(t, err)
+					defer mapped.Close()
+					finds(t, mapped, 17, nil, 17)
 				}
 				finds(t, index, 17, nil, 17)
 			})

@@ -49,8 +49,11 @@ outcome nearside_go_save(const FaissIndex* index, const char* path, nearside_cal
   return outcome_of(nearside_index_write(index, put, (void*)call, reporting(&options, call)));
 }
 
-outcome nearside_go_load(FaissIndex** out, const char* path, int device, FaissStandardGpuResources* resources,
-                         nearside_call_options options, uintptr_t call) {
+outcome nearside_go_load(FaissIndex** out, const char* path, int rerank_in_file, int device,
+                         FaissStandardGpuResources* resources, nearside_call_options options, uintptr_t call) {
+  if (rerank_in_file) {
+    return outcome_of(nearside_index_load_rerank_in_file(out, path, device, resources, reporting(&options, call)));
+  }
   if (path) return outcome_of(nearside_index_load(out, path, device, resources, reporting(&options, call)));
   return outcome_of(nearside_index_read(out, get, (void*)call, device, resources, reporting(&options, call)));
 }

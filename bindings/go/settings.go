@@ -121,3 +121,12 @@ func (x *Index) SetRerankOnHost(onHost bool) error {
 	}
 	return x.life.call(func() C.outcome { return C.go_rerank_on_host(x.handle, flag) })
 }
+
+// SetRerankInFile moves the rows by which an RFlat or Refine index re-ranks to a nameless, mapped file in a folder.
+func (x *Index) SetRerankInFile(folder string) error {
+	name, err := cString("folder", folder)
+	if err != nil {
+		return err
+	}
+	return x.life.call(func() C.outcome { return C.go_rerank_in_file(x.handle, name) })
+}

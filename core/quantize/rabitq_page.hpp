@@ -29,7 +29,7 @@ struct RabitqPage {
   /// The order within a word's bytes is the back end's own.
   NEARSIDE_ANYWHERE static uint8_t* signs(uint8_t* page) { return page + 2 * kWordBytes; }
   NEARSIDE_ANYWHERE uint32_t* rest(uint8_t* page, uint32_t row) const {
-    return reinterpret_cast<uint32_t*>(page + scanned_bytes() + row * rest_bytes());
+    return reinterpret_cast<uint32_t*>(page + (scanned_bytes() + size_t{row} * rest_bytes()));
   }
 
   /// A row's scales are its `sign_scale`, and with more bits that and its `error`, as two bfloat16.
@@ -71,7 +71,8 @@ struct RabitqPage {
   static constexpr uint64_t kOnes = 0x0101010101010101U;
 
   NEARSIDE_ANYWHERE uint8_t* plane_byte(uint8_t* page, uint32_t row, int group, int bit) const {
-    return reinterpret_cast<uint8_t*>(rest(page, row) + 1 + group / 4 * code.extra_bits() + bit) + group % 4;
+    const int plane = group / 4 * code.extra_bits() + bit;
+    return reinterpret_cast<uint8_t*>(rest(page, row) + 1 + plane) + group % 4;
   }
 };
 

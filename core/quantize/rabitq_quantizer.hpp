@@ -8,7 +8,7 @@ namespace nearside {
 class RabitqQuantizer final : public QuantizerType {
  public:
   /// Without lists, the trained values are the centre of the one list: the mean of the rows.
-  constexpr explicit RabitqQuantizer(bool in_lists) : in_lists_(in_lists) {}
+  constexpr explicit RabitqQuantizer(bool in_lists) noexcept : in_lists_(in_lists) {}
 
   /// Throws unless the bits and the dimension are within the limits.
   static CodeFormat format(int dim, int64_t bits);

@@ -52,9 +52,8 @@ size_t RabitqScanner::flush() {
       ++scored_;
     }
     left = left.subspan(round.size());
-    const auto dropped =
-        std::ranges::remove_if(left, [limit = best_.limit()](Key key) { return cost_of(key) > limit; });
-    left = left.first(left.size() - dropped.size());
+    const auto is_beaten = [limit = best_.limit()](Key key) { return cost_of(key) > limit; };
+    left = {left.begin(), std::remove_if(left.begin(), left.end(), is_beaten)};
   }
   return scored_;
 }

@@ -9,7 +9,11 @@
 #endif
 
 // A scan reads whole lines, with rows that an add may be writing. It uses nothing that it finds for those.
+#ifdef __clang__
+#define NEARSIDE_READS_UNUSED_ROWS clang::no_sanitize("thread")
+#else
 #define NEARSIDE_READS_UNUSED_ROWS gnu::no_sanitize("thread")
+#endif
 
 namespace nearside::cpu {
 namespace {
@@ -81,7 +85,8 @@ using RowSums = std::array<int32_t, kPageRows>;
   int negative = 0;
   for (int i = 0; i < dim; ++i) {
     const float value = query[i] - centroid[i];
-    const int coarse = static_cast<int8_t>(rounding.coarse(value));  // Narrow even if the value overflowed.
+    // Only a value that overflowed is out of range.
+    const int coarse = std::clamp(rounding.coarse(value), -RabitqRounding::kCoarseTop, +RabitqRounding::kCoarseTop);
     const int below = std::max(-coarse, 0);
     fine[i] = static_cast<int16_t>(rounding.fine(value));
     halves[i] = static_cast<uint16_t>((coarse + below) << 8 | below);
@@ -125,7 +130,7 @@ struct Portable {
   static void prepare(const ListsView& lists, uint32_t list, const float* query, const float* centroid, float distance,
                       RabitqQuery& out) {
     round_query(lists, list, query, centroid, distance, out);
-    for (int first = 0; first < round_up(lists.quantizer.dim, kWordDims); first += 4) {
+    for (size_t first = 0; first < round_up<size_t>(lists.quantizer.dim, kWordDims); first += 4) {
       uint8_t* table = out.tables + first / kWordDims * kWordBytes + first / 4 % 2 * 64 + first / 8 % 4 * 16;
       for (int signs = 0; signs < 16; ++signs) {
         int sum = 0;
@@ -138,7 +143,7 @@ struct Portable {
   [[NEARSIDE_READS_UNUSED_ROWS]] static uint32_t scan(const ListsView& lists, const RabitqQuery& query, uint8_t* page,
                                                       float limit, float* bounds) {
     RowSums sums{};
-    for (int group = 0; group < ceil_div(lists.quantizer.dim, 8); ++group) {
+    for (size_t group = 0; group < ceil_div<size_t>(lists.quantizer.dim, 8); ++group) {
       const uint8_t* table = query.tables + group / 4 * kWordBytes + group % 4 * 16;
       for (uint32_t row = 0; row < kPageRows; ++row) {
         const uint8_t signs = RabitqPage::signs(page)[sign_offset(row, group)];

@@ -10,7 +10,7 @@ namespace nearside::cpu {
 
 /// Where a page has the signs of a row's group. A word is [half of the rows][group][16 rows], and rows alternate so
 /// that the low bytes of 16-bit lanes are the first eight.
-inline size_t sign_offset(uint32_t row, int group) {
+inline size_t sign_offset(size_t row, size_t group) {
   return group / 4 * RabitqPage::kWordBytes + row / 16 * 64 + group % 4 * 16 + row % 8 * 2 + row / 8 % 2;
 }
 
@@ -20,7 +20,7 @@ struct RabitqQuery {
   RabitqQuery(const RabitqPage& layout, std::byte* block)
       : tables(reinterpret_cast<uint8_t*>(block)),
         fine(reinterpret_cast<int16_t*>(tables + layout.words() * RabitqPage::kWordBytes)),
-        halves(reinterpret_cast<uint16_t*>(fine + layout.words() * RabitqPage::kWordDims)) {}
+        halves(reinterpret_cast<uint16_t*>(fine + ptrdiff_t{RabitqPage::kWordDims} * layout.words())) {}
   static size_t bytes(const RabitqPage& layout) { return size_t{2} * layout.words() * RabitqPage::kWordBytes; }
 
   /// [word][low or high four bits][group][their value]: the sizes of the coarse values whose signs agree.

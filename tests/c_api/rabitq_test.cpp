@@ -237,11 +237,12 @@ TEST_P(Rabitq, BothDevicesGiveTheSameCodesAndAnswers) {
     int dim;
     int64_t rows;
   };
-  for (const auto& [description, dim, rows] :
-       {Case{"RR,IVF40,RaBitQ4", 96, 60'000}, Case{"L2norm,RR,IVF40,RaBitQ", 384, 9'000},
-        Case{"IVF40,RaBitQ9", 35, 9'000}, Case{"RR,IVF40,RaBitQ2", 770, 5'000}, Case{"RR,IVF40,RaBitQ3", 2'100, 2'000},
-        Case{"IVF40,RaBitQ7", 8'192, 600}}) {
-    const Dataset data = clustered_rows(rows, dim, 150);
+  for (const Case& shape : {Case{"RR,IVF40,RaBitQ4", 96, 60'000}, Case{"L2norm,RR,IVF40,RaBitQ", 384, 9'000},
+                            Case{"IVF40,RaBitQ9", 35, 9'000}, Case{"RR,IVF40,RaBitQ2", 770, 5'000},
+                            Case{"RR,IVF40,RaBitQ3", 2'100, 2'000}, Case{"IVF40,RaBitQ7", 8'192, 600}}) {
+    const char* description = shape.description;
+    const int64_t rows = shape.rows;
+    const Dataset data = clustered_rows(rows, shape.dim, 150);
     for (const Measure measure : {Measure::l2, Measure::inner_product}) {
       SCOPED_TRACE(testing::Message() << description << ", L2 " << (measure == Measure::l2));
       const Index here = trained(description, data.base.slice(0, 600), measure);

@@ -76,7 +76,9 @@ def advise(
         0 if memory is None else _checks.integer(memory, "memory", 1),
     )
     found = _Advice(ctypes.sizeof(_Advice))
-    _abi.call("nearside_index_advise", like._handle, ctypes.byref(need), len(vectors), vectors, ctypes.byref(found), None)
+    _abi.call(
+        "nearside_index_advise", like._handle, ctypes.byref(need), len(vectors), vectors, ctypes.byref(found), None
+    )
     return Advice(
         description=found.description.decode(),
         nprobe=found.nprobe or None,

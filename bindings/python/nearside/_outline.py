@@ -278,7 +278,9 @@ def _code_name(code: Record) -> str | None:
         return f"LSH{code['nbits']}{'r' * code['rotate_data']}{'t' * code['train_thresholds']}"
     if code.tag in RABITQ_TAGS:
         bits, block = code["nb_bits"], code.values.get("bbs")
-        return f"RaBitQ{'fs' if block else ''}{bits if bits > 1 else ''}{f'_{block}' if block not in (None, 32) else ''}"
+        return (
+            f"RaBitQ{'fs' if block else ''}{bits if bits > 1 else ''}{f'_{block}' if block not in (None, 32) else ''}"
+        )
     if "M" in code.values:
         return f"PQ{code['M']}" + (f"x{code['nbits']}" if code["nbits"] != 8 else "")
     return _SCALAR_NAMES.get(code.values.get("qtype", -1))
@@ -292,7 +294,10 @@ def description(outline: Record) -> str:
     parts += [_transform_name(transform, code) for layer in layers for transform in layer.transforms]
     if code.inner is not None:
         parts.append(f"IVF{code['nlist']}" + (f"_HNSW{_degree(code.inner)}" if code.inner.tag == "IHNf" else ""))
-    parts += [_code_name(code), *("RFlat" if it.values.get("flat", True) else None for it in layers if it.tag == "IxRF")]
+    parts += [
+        _code_name(code),
+        *("RFlat" if it.values.get("flat", True) else None for it in layers if it.tag == "IxRF"),
+    ]
     if None in parts:
         raise UnsupportedError("the index has a transform or a code that no description can name")
     return ",".join(filter(None, parts))

@@ -36,7 +36,9 @@ def test_rows_that_rerank_may_lie_in_a_file(device, tmp_path):
 def test_advice_is_an_index_that_fits(device):
     advice = nearside.advise(3_000_000, 64, 0.8, memory=2**28, sample=VECTORS, metric="cosine", device=device)
     assert advice.description.startswith("L2norm,RR,IVF8192,RaBitQ") and advice.recall >= 0.8
-    assert nearside.Index(64, advice.description, metric="cosine", device=device).estimate(3_000_000) == advice.footprint
+    assert (
+        nearside.Index(64, advice.description, metric="cosine", device=device).estimate(3_000_000) == advice.footprint
+    )
     with pytest.raises(nearside.OverBudgetError, match="the smallest"):
         nearside.advise(3_000_000, 64, 0.8, memory=2**20, device=device)
 
@@ -49,3 +51,19 @@ def test_programs_for_faiss_can_use_them():
     faiss.extract_index_ivf(index).nprobe = 4
     assert isinstance(index, faiss.IndexRefine) and not isinstance(index, faiss.IndexRefineFlat)
     assert index.search(VECTORS[:5], 1)[1].ravel().tolist() == [0, 1, 2, 3, 4]
+
+
+def test_faiss_has_its_rabitq_classes():
+    lists = faiss.IndexFlatL2(64), 64, 4, faiss.METRIC_L2
+    for index, params in [
+        (faiss.IndexRaBitQ(64, faiss.METRIC_L2, 3), faiss.RaBitQSearchParameters(qb=8)),
+        (faiss.IndexRaBitQFastScan(64, faiss.METRIC_L2, 64, 3), None),
+        (faiss.IndexIVFRaBitQ(*lists, True, 3), faiss.IVFRaBitQSearchParameters(nprobe=4, qb=8, centered=True)),
+        (faiss.IndexIVFRaBitQFastScan(*lists, 32, True, 3), None),
+    ]:
+        index.qb = 8
+        index.train(VECTORS)
+        index.add(VECTORS)
+        again = faiss.deserialize_index(faiss.serialize_index(index))
+        assert type(again) is type(index) and (again.rabitq.nb_bits, again.code_size) == (3, 44)
+        assert again.search(VECTORS[:3], 1, params=params)[1].ravel().tolist() == [0, 1, 2]

@@ -50,6 +50,28 @@ impl Index {
         })
     }
 
+    /// The same, but the rows by which an RFlat or Refine index re-ranks stay in the file, which is mapped. Its checksum
+    /// is not checked, and the process ends if it is cut short while the index lives.
+    pub fn load_rerank_in_file<'a>(
+        path: impl AsRef<Path>,
+        place: impl Into<Placement<'a>>,
+        options: Options<'_>,
+    ) -> Result<Self> {
+        let (path, (device, resources)) = (c_path(path)?, place.into().to_c()?);
+        let (options, callbacks) = options.into_c();
+        // SAFETY: It makes an index, and the arguments outlive the call.
+        callbacks.during([0, 0], || unsafe {
+            Self::adopt(|out| ffi::nearside_index_load_rerank_in_file(out, path.as_ptr(), device, resources, &options))
+        })
+    }
+
+    /// Moves the rows by which an RFlat or Refine index re-ranks to a nameless, mapped file in a folder.
+    pub fn set_rerank_in_file(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let folder = c_path(folder)?;
+        // SAFETY: The handle is live, and the name outlives the call.
+        check(unsafe { ffi::nearside_index_rerank_in_file(self.raw()?, folder.as_ptr()) })
+    }
+
     /// Opens the durable index at `path`, or creates it as [`new`](Self::new) would. Each change is on the disk before
     /// its call returns. A file that contradicts the arguments is refused, as is one that is open already.
     pub fn open<'a>(

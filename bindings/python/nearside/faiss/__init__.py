@@ -123,6 +123,15 @@ from ._io import (
 )
 from ._ivf import DirectMap, IndexIVF, IndexIVFFlat, IndexIVFPQ, IndexIVFScalarQuantizer, InvertedLists
 from ._quantizers import ProductQuantizer, Quantizer, ScalarQuantizer
+from ._rabitq import (
+    IndexIVFRaBitQ,
+    IndexIVFRaBitQFastScan,
+    IndexRaBitQ,
+    IndexRaBitQFastScan,
+    IVFRaBitQSearchParameters,
+    RaBitQSearchParameters,
+    RaBitQuantizer,
+)
 from ._selectors import (
     IDSelector,
     IDSelectorAll,
@@ -244,6 +253,7 @@ __all__ = [
     "ITQMatrix",
     "ITQTransform",
     "IVFPQSearchParameters",
+    "IVFRaBitQSearchParameters",
     "IVFSearchParameters",
     "Index",
     "IndexBinary",
@@ -260,11 +270,15 @@ __all__ = [
     "IndexIVF",
     "IndexIVFFlat",
     "IndexIVFPQ",
+    "IndexIVFRaBitQ",
+    "IndexIVFRaBitQFastScan",
     "IndexIVFScalarQuantizer",
     "IndexLSH",
     "IndexPQ",
     "IndexPreTransform",
     "IndexProxy",
+    "IndexRaBitQ",
+    "IndexRaBitQFastScan",
     "IndexRefine",
     "IndexRefineFlat",
     "IndexRefineSearchParameters",
@@ -293,6 +307,8 @@ __all__ = [
     "PyCallbackIOReader",
     "PyCallbackIOWriter",
     "Quantizer",
+    "RaBitQSearchParameters",
+    "RaBitQuantizer",
     "RandomRotationMatrix",
     "RemapDimensionsTransform",
     "ResultHeap",

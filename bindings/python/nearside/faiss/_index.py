@@ -30,7 +30,16 @@ _CASTS = (
     "IndexFlatL2 IndexFlatIP IndexFlat IndexIDMap2 IndexIDMap IndexPreTransform IndexRefineFlat IndexIVFFlat "
     "IndexIVFScalarQuantizer IndexScalarQuantizer IndexLSH"
 )
-_TAGS = {"IwPQ": "IndexIVFPQ", "IxPq": "IndexPQ", "IHNf": "IndexHNSWFlat", "IxRF": "IndexRefine"}
+_TAGS = {
+    "IwPQ": "IndexIVFPQ",
+    "IxPq": "IndexPQ",
+    "IHNf": "IndexHNSWFlat",
+    "IxRF": "IndexRefine",
+    **dict.fromkeys(("Ixrq", "Ixrr"), "IndexRaBitQ"),
+    **dict.fromkeys(("Iwrq", "Iwrr"), "IndexIVFRaBitQ"),
+    "Irfn": "IndexRaBitQFastScan",
+    "Iwrn": "IndexIVFRaBitQFastScan",
+}
 
 
 def metric_of(metric: int) -> int:

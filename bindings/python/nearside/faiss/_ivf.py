@@ -85,6 +85,16 @@ class IndexIVF(Index):
     parallel_mode = Fixed(0)
     clustering_index = Fixed(None)
 
+    def _from_code(self, quantizer: Index, d: int, nlist: int, code: str, metric: int) -> None:
+        """For the codes that the C ABI has no constructor for: puts the quantizer into the file of a new index."""
+        _shape(quantizer, d, nlist)
+        if quantizer.d != d:
+            raise InvalidArgumentError(f"the quantizer has d = {quantizer.d}; it must have d = {d}")
+        blank = wrap(from_factory(d, f"IVF{int(nlist)},{code}", metric))
+        file = _serial.to_bytes(blank._handle)
+        file = file[:_IVF_HEAD] + _serial.to_bytes(quantizer._handle) + file[_IVF_HEAD + _EMPTY_FLAT :]
+        self._reread(file, quantizer._core._device, quantizer)
+
     def _default_cp(self) -> ClusteringParameters:
         return ClusteringParameters(niter=10, spherical=self.metric_type == METRIC_INNER_PRODUCT)
 
@@ -240,14 +250,7 @@ class IndexIVFPQ(IndexIVF):
     def __init__(
         self, quantizer: Index, d: int, nlist: int, M: int, nbits_per_idx: int, metric: int = METRIC_L2
     ) -> None:
-        # The C ABI has no such constructor. So the quantizer is put into the file of an index from the factory.
-        _shape(quantizer, d, nlist)
-        if quantizer.d != d:
-            raise InvalidArgumentError(f"the quantizer has d = {quantizer.d}; it must have d = {d}")
-        blank = wrap(from_factory(d, f"IVF{int(nlist)},{product_name(M, nbits_per_idx)}", metric))
-        file = _serial.to_bytes(blank._handle)
-        file = file[:_IVF_HEAD] + _serial.to_bytes(quantizer._handle) + file[_IVF_HEAD + _EMPTY_FLAT :]
-        self._reread(file, quantizer._core._device, quantizer)
+        self._from_code(quantizer, d, nlist, product_name(M, nbits_per_idx), metric)
 
     @property
     def pq(self) -> ProductQuantizer:

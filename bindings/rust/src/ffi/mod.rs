@@ -218,6 +218,9 @@ functions! {
         -> c_int;
     fn nearside_index_load(out: *mut *mut FaissIndex, path: *const c_char, device: c_int,
         resources: *mut FaissGpuResourcesProvider, options: *const nearside_call_options) -> c_int;
+    fn nearside_index_load_rerank_in_file(out: *mut *mut FaissIndex, path: *const c_char, device: c_int,
+        resources: *mut FaissGpuResourcesProvider, options: *const nearside_call_options) -> c_int;
+    fn nearside_index_rerank_in_file(index: *mut FaissIndex, folder: *const c_char) -> c_int;
     fn nearside_index_open_durable(out: *mut *mut FaissIndex, path: *const c_char, d: c_int, description: *const c_char,
         metric: c_uint, device: c_int, resources: *mut FaissGpuResourcesProvider,
         options: *const nearside_call_options) -> c_int;

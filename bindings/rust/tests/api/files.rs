@@ -196,3 +196,17 @@ fn a_durable_index_has_each_change_on_the_disk() {
         assert_eq!(Index::open_existing(&path, device).unwrap().len(), 30);
     }
 }
+
+#[test]
+fn rows_that_rerank_may_lie_in_a_file() -> Result<()> {
+    let path = std::env::temp_dir().join(format!("nearside-rerank-{}", std::process::id()));
+    let index = Index::new(1, "Flat,Refine(SQfp16)", Metric::L2, Device::Cpu)?;
+    index.set_rerank_in_file(std::env::temp_dir())?;
+    index.add(&[0.0, 10.0, 20.0])?;
+    index.save(&path)?;
+    let again = Index::load_rerank_in_file(&path, Device::Cpu, Options::new())?;
+    fs::remove_file(&path)?;
+    assert_eq!(again.search(&[11.0], 2)?, index.search(&[11.0], 2)?);
+    assert_fails!(line(Device::Cpu).set_rerank_in_file("."), InvalidArgument, "RFlat");
+    Ok(())
+}
