@@ -14,14 +14,14 @@ void RowSource::read(Backend& backend, int64_t first, const Dense& out, NotFinit
     const std::optional<int64_t> bad = dense.convert(rows, to, policy == NotFinite::refuse, options);
     require(!bad, "row ", first + bad.value_or(0), " of x ", fault);
   };
-  const size_t half = stages_.empty() ? 0 : static_cast<size_t>(out.count) * widest();
+  const size_t half = in_place() ? 0 : static_cast<size_t>(out.count) * widest();
   const Temporary<float> halves(backend, 2 * half, options);
-  Dense now{stages_.empty() ? out.data : halves.data(), out.count, rows_.dim};
+  Dense now{in_place() ? out.data : halves.data(), out.count, rows_.dim};
   convert(rows_.slice(first, out.count), now.data, "holds NaN or infinity");
   if (stages_.empty()) return;
   for (const Stage& stage : stages_) {
     const Dense before = now;
-    now.data = now.data == halves.data() ? halves.data() + half : halves.data();
+    if (!in_place()) now.data = now.data == halves.data() ? halves.data() + half : halves.data();
     if (stage.dim_out() > 0) {
       now.dim = stage.dim_out();
       dense.transform(before, stage, now.data, options);

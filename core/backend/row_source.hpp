@@ -37,11 +37,11 @@ class RowSource {
   const Rows* direct() const { return stages_.empty() ? &rows_ : nullptr; }
   /// The rows, if nothing but a rotation follows them; that has these `shuffles`.
   const Rows* before_rotation(const uint32_t*& shuffles) const {
-    shuffles = stages_.size() == 1 ? stages_[0].shuffles.data() : nullptr;
+    shuffles = only_rotates() ? stages_[0].shuffles.data() : nullptr;
     return shuffles != nullptr ? &rows_ : nullptr;
   }
   /// What read() takes for each row, with its output.
-  size_t row_bytes() const { return sizeof(float) * (dim() + (stages_.empty() ? 0 : 2 * widest())); }
+  size_t row_bytes() const { return sizeof(float) * (dim() + (in_place() ? 0 : 2 * widest())); }
 
   /// Writes rows from `first` on to the back end's memory.
   void read(Backend& backend, int64_t first, const Dense& out, NotFinite policy, const CallOptions& options) const;
@@ -59,6 +59,9 @@ class RowSource {
   }
 
  private:
+  bool only_rotates() const { return stages_.size() == 1 && !stages_[0].shuffles.empty(); }
+  /// Whether read() needs no memory but its output.
+  bool in_place() const { return stages_.empty() || only_rotates(); }
   int widest() const {
     int widest = rows_.dim;
     for (const Stage& stage : stages_) widest = std::max(widest, stage.dim_out());

@@ -186,9 +186,10 @@ class HostDense final : public DenseOperations {
     const size_t dim = x.dim;
     for_each_index(x.count, items_per_task(int64_t{16} * x.dim), [&](int64_t i) {
       std::array<float, kMaxHadamardDim> between;
-      hadamard_round(x.slice(i, 1).data, shuffles, x.dim, out + i * dim);
-      hadamard_round(out + i * dim, shuffles + dim, x.dim, between.data());
-      hadamard_round(between.data(), shuffles + 2 * dim, x.dim, out + i * dim);
+      hadamard_round(x.slice(i, 1).data, shuffles, x.dim, between.data());  // `out` may be `x` itself.
+      hadamard_round(between.data(), shuffles + dim, x.dim, out + i * dim);
+      hadamard_round(out + i * dim, shuffles + 2 * dim, x.dim, between.data());
+      std::copy_n(between.data(), dim, out + i * dim);
     });
   }
 

@@ -9,7 +9,7 @@ namespace nearside::gpu {
 struct Rotate {
   Rows rows;
   const uint32_t* shuffles = nullptr;
-  float* out = nullptr;  ///< Dense.
+  float* out = nullptr;  ///< Dense. It may be the rows themselves.
 };
 void launch_rotate(const KernelQueue& queue, const Rotate& rotate);
 

@@ -67,14 +67,14 @@ constexpr double kListFloatsPerKey = 8;  // Merging one key costs about as much 
 constexpr uint32_t kMaxDeferredSlices = 64;
 constexpr uint32_t kDeferredPagesPerResult = 2;
 
-// RaBitQ. These are estimates, from the kernels' sizes.
+// RaBitQ.
 constexpr uint32_t kMinSignsByListBatch = 32;
 constexpr double kMinSignVisits = 1;         // Mean queries that probe a list, to pay for four more launches.
 constexpr uint32_t kMaxSharedBest = 128;     // An offer to a query's shared keys reads them all.
 constexpr size_t kSignItemBytes = 37 << 10;  // Of rounded queries, so that five blocks fit an H100's multiprocessor.
 constexpr double kMinSeedPages = 8;
 constexpr double kMaxSeedPages = 64;
-constexpr uint32_t kSignSlicesPerSm = 8;  // Two waves, since queries differ in their pages.
+constexpr uint32_t kSignSlicesPerSm = 4;  // One wave.
 constexpr double kMinSlicePages = 8;      // One for each warp.
 constexpr uint32_t kMaxMergedKeys = 4096;
 
