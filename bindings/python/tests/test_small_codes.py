@@ -67,3 +67,20 @@ def test_faiss_has_its_rabitq_classes():
         again = faiss.deserialize_index(faiss.serialize_index(index))
         assert type(again) is type(index) and (again.rabitq.nb_bits, again.code_size) == (3, 44)
         assert again.search(VECTORS[:3], 1, params=params)[1].ravel().tolist() == [0, 1, 2]
+
+
+def test_shards_give_the_answers_of_one_index(device):
+    index = built("RR,IVF4,RaBitQ4", device)
+    shards = index.distribute([device] * 3)
+    for each in shards, shards.copy(device=device):
+        np.testing.assert_array_equal(each.search(VECTORS[:20], 10, nprobe=2), index.search(VECTORS[:20], 10, nprobe=2))
+
+
+def test_a_durable_index_replays_its_codes(device, tmp_path):
+    index = nearside.Index.open(tmp_path / "index", 64, "IDMap2,RR,IVF4,RaBitQ2,Refine(SQ8)", device=device)
+    index.train(VECTORS)
+    index.add(VECTORS, ids=np.arange(len(VECTORS)))
+    index.upsert(VECTORS[:9] + 1, np.arange(9))
+    replayed = nearside.Index.load(tmp_path / "index", device=device)
+    np.testing.assert_array_equal(replayed.search(VECTORS[:20], 5), index.search(VECTORS[:20], 5))
+    index.close()
