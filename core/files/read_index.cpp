@@ -1,6 +1,8 @@
 #include <algorithm>
 
 #include "core/base/metrics.hpp"
+#include "core/files/rabitq_records.hpp"
+#include "core/files/read_codes.hpp"
 #include "core/files/read_lists.hpp"
 #include "core/files/records.hpp"
 #include "core/indexes/codes_index.hpp"
@@ -20,14 +22,6 @@ constexpr size_t kRowChunkBytes = size_t{32} << 20;
 /// On the CPU, what the heap keeps of larger chunks would add half to the memory of a load.
 constexpr size_t kCpuCodeChunkBytes = size_t{1} << 20;
 
-struct Header {
-  int dim = 0;
-  int64_t rows = 0;
-  bool trained = true;
-  Metric metric = Metric::l2;
-  float metric_argument = 0;
-};
-
 /// What the IVF index inside an IDMap or an RFlat holds. Faiss gives its rows the wrapper's row numbers as ids, and
 /// leaves gaps where it drops a row with NaN or where rows are removed. Here the rows are numbered without gaps.
 struct RowNumbers {
@@ -38,8 +32,6 @@ struct RowNumbers {
   int64_t of(int64_t position) const { return in_file.empty() ? position : in_file[position]; }
 };
 
-bool is_flat_tag(const std::string& tag) { return tag == "IxF2" || tag == "IxFI" || tag == "IxFl"; }
-
 bool is_graph_tag(const std::string& tag) {
   return tag == "IHNf" || tag == "IHNs" || tag == "IHNp" || tag == "IHNc" || tag == "IHc2";
 }
@@ -47,7 +39,10 @@ bool is_graph_tag(const std::string& tag) {
 class RecordReader {
  public:
   RecordReader(Input& input, std::shared_ptr<Backend> backend, const Origin& origin)
-      : in_(input), backend_(std::move(backend)), origin_(origin), maps_(origin.mapping != nullptr) {}
+      : in_(input),
+        backend_(std::move(backend)),
+        origin_(origin),
+        maps_(origin.mapping != nullptr && !origin.maps_rerank) {}
 
   bool has_mapped() const { return has_mapped_; }
 
@@ -59,6 +54,8 @@ class RecordReader {
     if (tag == "IxMp" || tag == "IxM2") return id_map(header(), tag, depth);
     if (tag == "IxPq" || tag == "IxPQ" || tag == "IxPo" || tag == "IxSQ") return plain_codes(header(), tag);
     if (tag == "IwFl" || tag == "IwPQ" || tag == "IwSq" || tag == "IwSQ") return ivf(header(), tag, depth, numbers);
+    if (is_rabitq_tag(tag, /*in_lists=*/false)) return plain_rabitq(header(), tag);
+    if (is_rabitq_tag(tag, /*in_lists=*/true)) return ivf(header(), tag, depth, numbers);
     if (tag == "IxPT") return pre_transform(header(), depth, numbers);
     if (tag == "IxRF") return refined(header(), depth, numbers);
     if (is_graph_tag(tag)) return hnsw(header(), tag);
@@ -206,12 +203,17 @@ class RecordReader {
     return index_of<IdMap>(inner, searchable ? IdMap::Variant::searchable : IdMap::Variant::plain, ids);
   }
 
-  std::shared_ptr<Index> pre_transform(const Header& head, int depth, RowNumbers* numbers) {
+  std::vector<Transform> transforms() {
     const auto count = in_.take<int32_t>("the number of transforms");
     in_.check(count >= 0 && count <= kMaxTransforms, "there are ", count, " transforms");
-    std::vector<Transform> transforms(count);
-    for (Transform& transform : transforms) transform = read_transform(in_);
-    std::shared_ptr<Index> made = index_of<PreTransform>(std::move(transforms), index(depth + 1, numbers));
+    std::vector<Transform> chain(count);
+    for (Transform& transform : chain) transform = read_transform(in_);
+    return chain;
+  }
+
+  std::shared_ptr<Index> pre_transform(const Header& head, int depth, RowNumbers* numbers) {
+    std::vector<Transform> chain = transforms();
+    std::shared_ptr<Index> made = index_of<PreTransform>(std::move(chain), index(depth + 1, numbers));
     require_match(head, *made);
     return made;
   }
@@ -221,23 +223,39 @@ class RecordReader {
     const std::shared_ptr<Index> base = without_id_map(index(depth + 1, &numbers));
     require_match(head, *base);
     std::string tag = in_.take_tag();
-    const bool unit_length = tag == "IxPT";
-    if (unit_length) {
+    std::vector<Transform> chain;
+    if (tag == "IxPT") {
       header();
-      const bool scales = in_.take<int32_t>("the number of transforms") == 1 &&
-                          read_transform(in_).kind == Transform::Kind::unit_length;
-      tag = scales ? in_.take_tag() : tag;
+      chain = transforms();
+      tag = in_.take_tag();
     }
-    if (!is_flat_tag(tag)) refuse_tag(in_, tag, "the Flat index that re-ranks");
+    if (!is_rerank_tag(tag)) refuse_tag(in_, tag, "the vectors or codes that re-rank");
     const Header own = header();
-    require_match(own, *base);
+    int dim = base->dim();
+    for (const Transform& transform : chain) {
+      in_.check(std::exchange(dim, transform.dim_out) == transform.dim_in, "the re-rank's transforms do not fit");
+    }
+    in_.check(own.dim == dim && dim > 0, "the index that re-ranks has d = ", own.dim, ", not ", dim);
+    require_match({base->dim(), own.rows}, *base);
     in_.check(own.metric == base->metric(), "the index that re-ranks has another metric than its base");
     require_numbers_below(own.rows, numbers, base->size(), "the re-rank");
+    const bool unit_length = !chain.empty() && chain[0].kind == Transform::Kind::unit_length;
+    if (unit_length) chain.erase(chain.begin());
     // Plain rows beside a base that ranks by cosine are as they were added.
     const bool scale = !unit_length && base->engine().ranks_by_cosine();
-    in_.check(own.dim > 0, "d is 0");
-    std::shared_ptr<Index> made = index_of<RefineIndex>(
-        base, unit_length, rows(own, base->backend(), /*read_by_key=*/true, base->size(), numbers, scale));
+    std::shared_ptr<Index> made;
+    if (is_flat_tag(tag) && chain.empty() && (scale || !origin_.maps_rerank)) {
+      made = index_of<RefineIndex>(base, unit_length,
+                                   rows(own, base->backend(), /*read_by_key=*/true, base->size(), numbers, scale));
+    } else {
+      const bool maps = origin_.maps_rerank && own.rows == base->size();
+      auto [encoder, codes] = read_rerank_codes(in_, tag, own, backend_->host(), maps ? origin_.mapping : nullptr);
+      if (own.rows != base->size())
+        codes = with_codes(codes.emptied(), codes, base->size(), [&](int64_t i) { return numbers.of(i); });
+      const RerankRows coded(base->backend(), own.metric, {std::move(chain), std::move(encoder)}, codes);
+      in_.check(coded.code().trained() || own.rows == 0, "an index that is not trained holds vectors");
+      made = index_of<RefineIndex>(base, unit_length, coded, maps ? RefineIndex::Home::file : RefineIndex::Home::host);
+    }
     made->engine().set_parameter("k_factor_rf", in_.take<float>("k_factor"));
     if (outer_numbers != nullptr) {
       *outer_numbers = std::move(numbers);
@@ -247,38 +265,15 @@ class RecordReader {
     return made;
   }
 
-  Quantizer product_encoder(const Header& head) {
-    in_.take_count(head.dim, "a PQ's vectors");
-    const auto parts = in_.take<int64_t>("a PQ's m");
-    Quantizer encoder = Quantizer::product(head.dim, parts, in_.take<int64_t>("a PQ's bits"));
-    encoder.trained = in_.take_finite_array("the codebooks");
-    in_.check(encoder.trained.size() == encoder.trained_size(), "the codebooks have ", encoder.trained.size(),
-              " values, not ", encoder.trained_size());
-    if (!head.trained) encoder.trained.clear();
-    return encoder;
-  }
-
-  Quantizer scalar_encoder(const Header& head) {
-    const auto type = in_.take<int32_t>("the scalar type");
-    const std::optional<Quantizer> known = Quantizer::scalar(head.dim, type);
-    if (!known) in_.decline("the scalar type is ", type, ", which is not supported");
-    Quantizer encoder = *known;
-    encoder.range_stat = static_cast<RangeStat>(in_.take<int32_t>("the range statistic"));
-    encoder.range_argument = in_.take<float>("the range argument");
-    in_.take_count(head.dim, "an SQ's vectors");
-    in_.take_count(encoder.format.bytes(), "a code");
-    encoder.trained = in_.take_finite_array("the ranges");
-    if (!head.trained) encoder.trained.clear();
-    in_.check(!head.trained || encoder.trained.size() == encoder.trained_size(), "the ranges have ",
-              encoder.trained.size(), " values, not ", encoder.trained_size());
-    return encoder;
-  }
-
   void append_codes(CodedRows& chunk, const Quantizer& encoder, uint64_t list, int64_t count, int64_t& position) {
     const CodeFormat& format = encoder.format;
-    in_.append(chunk.codes, count * format.bytes(), "the codes");
-    in_.check(encoder.type->are_finite(std::span(chunk.codes).last(count * format.bytes())), "a vector of list ", list,
-              " holds NaN or infinity");
+    if (encoder.form.block_rows > 0) {
+      RabitqBlocks(encoder).read(in_, count, chunk.codes);
+    } else {
+      in_.append(chunk.codes, count * format.bytes(), "the codes");
+    }
+    in_.check(encoder.type->are_finite(format, std::span(chunk.codes).last(count * format.bytes())),
+              "a vector of list ", list, " holds NaN or infinity");
     chunk.lists.insert(chunk.lists.end(), count, static_cast<int64_t>(list));
     for (int64_t i = 0; i < count; ++i) chunk.keys.push_back(static_cast<uint32_t>(position++));
   }
@@ -304,20 +299,36 @@ class RecordReader {
   std::shared_ptr<Index> plain_codes(const Header& head, const std::string& tag) {
     in_.check(head.dim > 0, "d is 0");
     const Metric metric = tag == "IxPQ" || tag == "IxPo" ? Metric::l2 : head.metric;
-    auto made =
-        std::make_unique<CodesIndex>(backend_, tag == "IxSQ" ? scalar_encoder(head) : product_encoder(head), metric);
+    auto made = std::make_unique<CodesIndex>(
+        backend_, tag == "IxSQ" ? read_scalar_quantizer(in_, head) : read_product_quantizer(in_, head), metric);
     fill_plain(*made, head.rows);
-    if (tag == "IxPq" || tag == "IxPo") {
-      const auto kind = in_.take<int32_t>("the kind of PQ search");
-      if (kind != 0 && kind != kPolysemousSearch) {
-        in_.decline("the PQ index has search_type ", kind, ", and only ST_PQ (0) and ST_polysemous (4) are supported");
-      }
-      in_.take<uint8_t>("the PQ's sign flag");
-      const auto threshold = in_.take<int32_t>("the PQ's Hamming threshold");
-      if (kind == kPolysemousSearch && threshold > 0 && threshold <= static_cast<int32_t>(8 * made->code_bytes())) {
-        made->polysemous_ht.set(static_cast<uint32_t>(threshold));
-      }
+    if (tag == "IxPq" || tag == "IxPo") made->polysemous_ht.set(read_polysemous_threshold(in_, made->encoder().format));
+    return std::make_shared<Index>(std::move(made));
+  }
+
+  /// The codes of a record that is not fast-scan come before its centre, so they are all held on the host at first.
+  std::shared_ptr<Index> plain_rabitq(const Header& head, const std::string& tag) {
+    in_.check(head.dim > 0, "d is 0");
+    Quantizer encoder = read_rabitq_quantizer(in_, tag, head.dim, head.metric);
+    const bool blocks = tag == "Irfn";
+    CodedRows rows;
+    int64_t position = 0;
+    if (!blocks) {
+      in_.take_count(head.rows * encoder.format.bytes(), "the codes");
+      append_codes(rows, encoder, 0, head.rows, position);
     }
+    read_rabitq_centre(in_, head, encoder);
+    encoder.form =
+        blocks ? read_rabitq_block_form(in_, encoder.format) : RabitqForm{.query_bits = in_.take<uint8_t>("qb")};
+    if (blocks) in_.take_count(RabitqBlocks(encoder).bytes_for(head.rows), "the codes");
+    auto made = std::make_unique<CodesIndex>(backend_, encoder, head.metric);
+    const auto next = [&] {
+      const int64_t step = blocks ? round_up(chunk_rows(encoder.format), encoder.form.block_rows) : 0;
+      append_codes(rows, encoder, 0, std::min(head.rows - position, step), position);
+      return std::exchange(rows, {});
+    };
+    if (head.rows > 0)
+      made->load(in_.expect(head.rows - position, made->code_bytes(), "the codes") ? head.rows : 0, next);
     return std::make_shared<Index>(std::move(made));
   }
 
@@ -325,7 +336,8 @@ class RecordReader {
     in_.check(head.dim > 0, "d is 0");
     Ivf::Shape shape{Quantizer::floats(head.dim), head.metric, in_.take<int64_t>("nlist"), /*residual=*/false};
     const auto probes = in_.take<uint64_t>("nprobe");
-    const bool maps = std::exchange(maps_, false) && tag != "IBwF";  // Centroids are always read.
+    const bool rabitq = is_rabitq_tag(tag, /*in_lists=*/true);
+    const bool maps = std::exchange(maps_, false) && tag != "IBwF" && !rabitq;  // Centroids are always read.
     const std::shared_ptr<Index> quantizer = tag == "IBwF" ? binary_index(/*is_quantizer=*/true) : index(depth + 1);
     in_.check(!head.trained || quantizer->size() == shape.lists, "there are ", shape.lists, " lists, but ",
               quantizer->size(), " centroids");
@@ -339,15 +351,21 @@ class RecordReader {
     } else if (tag == "IwPQ") {
       shape.residual = in_.take_flag("by_residual");
       in_.take<uint64_t>("the code size");
-      shape.encoder = product_encoder(head);
+      shape.encoder = read_product_quantizer(in_, head);
+    } else if (rabitq) {
+      shape.encoder = read_rabitq_quantizer(in_, tag, head.dim, head.metric);
+      shape.encoder.form = read_rabitq_ivf_form(in_, tag, shape.encoder.format);
+      shape.residual = true;
     } else if (tag != "IwFl") {
-      shape.encoder = scalar_encoder(head);
+      shape.encoder = read_scalar_quantizer(in_, head);
       in_.take_count(shape.encoder.format.bytes(), "a code");
       shape.residual = tag == "IwSQ" || in_.take_flag("by_residual");
     }
     const size_t code_bytes = shape.encoder.format.bytes();
     const std::string lists_tag = in_.take_tag();
-    if (lists_tag != "ilar" && lists_tag != "ilod") refuse_tag(in_, lists_tag, "inverted lists");
+    const bool blocks = shape.encoder.form.block_rows > 0;
+    if (blocks ? lists_tag != "ilbl" : lists_tag != "ilar" && lists_tag != "ilod")
+      refuse_tag(in_, lists_tag, "inverted lists");
     const std::vector<ListSize> sizes = lists_tag == "ilar" ? list_sizes(shape) : std::vector<ListSize>();
     FoundLists found;
     if (lists_tag == "ilod") found = map_separate_lists(in_, origin_, shape.lists, code_bytes);
@@ -359,7 +377,9 @@ class RecordReader {
     if (numbers != nullptr) numbers->from_lists = true;
     in_.check(made->trained() || (sizes.empty() && found.ids.empty()), "an index that is not trained holds vectors");
     if (maps && !sizes.empty()) found = map_lists(in_, origin_, made->nlist(), code_bytes, sizes);
-    if (found.ids.empty()) {
+    if (blocks) {
+      fill_block_lists(*made, numbers);
+    } else if (found.ids.empty()) {
       fill_lists(*made, sizes, numbers);
     } else {
       if (numbers != nullptr) numbers->in_file = close_gaps(found.ids);
@@ -432,6 +452,41 @@ class RecordReader {
     });
   }
 
+  /// An `ilbl` record has each list's ids and then its blocks, with no table of sizes in front.
+  void fill_block_lists(Ivf& made, RowNumbers* numbers) {
+    const Quantizer& encoder = *made.encoder_settings();
+    const RabitqBlocks blocks(encoder);
+    in_.take_count(made.nlist(), "the set of lists");
+    in_.take<uint64_t>("the code size");
+    in_.take_count(blocks.block_rows(), "a block");
+    in_.take_count(blocks.bytes_for(1), "a block");
+    std::vector<int64_t> ids;
+    int64_t position = 0;
+    int64_t list = -1;
+    const auto next = [&] {
+      CodedRows chunk;
+      while (std::ssize(chunk.lists) < chunk_rows(encoder.format)) {
+        if (const int64_t left = std::ssize(ids) - position; left > 0) {
+          const int64_t step = round_up(chunk_rows(encoder.format), blocks.block_rows());
+          append_codes(chunk, encoder, list, std::min(left, step), position);
+          continue;
+        }
+        if (list + 1 == made.nlist()) break;
+        ++list;
+        const auto rows = in_.take<uint64_t>("the ids of a list");
+        in_.check(rows <= kMaxRows - ids.size(), "the lists hold more than ", kMaxRows, " vectors");
+        in_.append(ids, rows, "the ids of a list");
+        in_.take_count(blocks.bytes_for(static_cast<int64_t>(rows)), "the codes");
+      }
+      if (chunk.lists.empty() && numbers != nullptr) numbers->in_file = close_gaps(ids);
+      return chunk;
+    };
+    std::optional<CodedRows> first = next();
+    if (ids.empty()) return;
+    in_.check(made.trained(), "an index that is not trained holds vectors");
+    made.load_lists(0, ids, [&] { return first ? std::exchange(first, std::nullopt).value() : next(); });
+  }
+
   std::shared_ptr<Index> hnsw(const Header& head, const std::string& tag) {
     bool base_only = false;
     if (tag == "IHNc" || tag == "IHc2" || tag == "IBHc") {
@@ -461,8 +516,8 @@ class RecordReader {
     in_.check(own.metric == head.metric, "an HNSW index and its vectors differ in metric");
     in_.check(head.dim > 0, "d is 0");
     const Quantizer encoder = binary             ? Quantizer::bits(own.dim)
-                              : stored == "IxSQ" ? scalar_encoder(own)
-                              : stored == "IxPq" ? product_encoder(own)
+                              : stored == "IxSQ" ? read_scalar_quantizer(in_, own)
+                              : stored == "IxPq" ? read_product_quantizer(in_, own)
                                                  : Quantizer::floats(own.dim);
     Graph graph = Graph::of(std::exchange(flat, {}));
     auto made = std::make_unique<Hnsw>(backend_, encoder, own.metric, graph);

@@ -3,6 +3,7 @@
 
 #include "core/base/float_bits.hpp"
 #include "core/base/metrics.hpp"
+#include "core/files/rabitq_records.hpp"
 #include "core/files/records.hpp"
 #include "core/indexes/codes_index.hpp"
 #include "core/indexes/flat.hpp"
@@ -127,12 +128,22 @@ class RecordWriter {
   void record(const RefineIndex& refined) {
     header("IxRF", refined);
     write(*refined.inner_engine());
-    if (refined.unit_length()) {
-      header("IxPT", refined.dim(), refined.size(), true, refined.metric());
-      out_.put<int32_t>(1);
-      write_transform(out_, Transform::of(Transform::Kind::unit_length, refined.dim(), refined.dim()));
+    const RerankRows* coded = refined.coded();
+    const std::span<const Transform> chain =
+        coded != nullptr ? std::span(coded->code().transforms) : std::span<const Transform>();
+    if (refined.unit_length() || !chain.empty()) {
+      header("IxPT", refined.dim(), refined.size(), coded == nullptr || coded->code().trained(), refined.metric());
+      out_.put<int32_t>(static_cast<int32_t>(chain.size()) + (refined.unit_length() ? 1 : 0));
+      if (refined.unit_length())
+        write_transform(out_, Transform::of(Transform::Kind::unit_length, refined.dim(), refined.dim()));
+      for (const Transform& transform : chain) write_transform(out_, transform);
     }
-    flat(refined, 0);
+    if (coded != nullptr) {
+      codes(refined, coded->code().encoder, 0,
+            [&](std::span<const int64_t> keys) { return coded->codes().read(keys); });
+    } else {
+      flat(refined, 0);
+    }
     out_.put<float>(refined.factor());
   }
 
@@ -151,31 +162,61 @@ class RecordWriter {
     out_.put_array<float>(encoder.is_trained() ? encoder.trained : std::vector<float>(encoder.trained_size()));
   }
 
-  /// In the order of their positions.
-  void plain_codes(const Engine& index) {
-    out_.put<uint64_t>(index.size() * index.code_bytes());
-    const std::unique_ptr<Engine> source = index.snapshot();  // So that the table which reading builds goes with it.
-    for_each_chunk(index.size(), index.code_bytes() + kSlotBytes, [&](int64_t first, int64_t count) {
-      const Records codes = source->read_records(index.ids().keys().keys_from(first, count));
-      out_.put_bytes(std::as_bytes(std::span(codes.bytes)));
+  using ReadCodes = std::function<std::vector<uint8_t>(std::span<const int64_t>)>;
+
+  /// It reads a snapshot, so that the table which reading builds goes with it.
+  static ReadCodes reader_of(const Engine& index) {
+    return [source = std::shared_ptr<Engine>(index.snapshot())](std::span<const int64_t> keys) {
+      return source->read_records(keys).bytes;
+    };
+  }
+
+  /// The codes of an engine's rows, in the order of their positions. Their count is in units of `unit` bytes.
+  void plain_codes(const Engine& index, size_t width, const ReadCodes& read, size_t unit = 1) {
+    out_.put<uint64_t>(index.size() * width / unit);
+    for_each_chunk(index.size(), width + kSlotBytes, [&](int64_t first, int64_t count) {
+      const std::vector<uint8_t> chunk = read(index.ids().keys().keys_from(first, count));
+      out_.put_bytes(std::as_bytes(std::span(chunk)));
     });
   }
 
-  void record(const CodesIndex& index) {
-    codes(index, index.encoder(), static_cast<int32_t>(index.polysemous_ht.get()));
+  void plain_rabitq(const Engine& index, const Quantizer& encoder, const ReadCodes& read) {
+    const RabitqForm& form = encoder.form;
+    write_rabitq_quantizer(out_, encoder, index.metric());
+    if (form.block_rows == 0) plain_codes(index, encoder.format.bytes(), read);
+    out_.put_array<float>(encoder.trained);
+    if (form.block_rows == 0) return out_.put<uint8_t>(static_cast<uint8_t>(form.query_bits));
+    write_rabitq_block_form(out_, encoder, index.size());
+    const RabitqBlocks blocks(encoder);
+    out_.put<uint64_t>(blocks.bytes_for(index.size()));
+    for_each_chunk(ceil_div(index.size(), form.block_rows), blocks.bytes_for(1), [&](int64_t first, int64_t count) {
+      const int64_t begin = first * form.block_rows;
+      const int64_t rows = std::min(count * form.block_rows, index.size() - begin);
+      blocks.write(out_, read(index.ids().keys().keys_from(begin, rows)));
+    });
   }
 
-  void codes(const Engine& index, const Quantizer& encoder, int32_t threshold) {
-    require(index.dim() > 0, "index was made with d = 0, and cannot be saved");
+  /// The record of a code for each of an engine's rows, with no lists.
+  void codes(const Engine& index, const Quantizer& encoder, uint32_t ht, const ReadCodes& read) {
     const CodeFormat& format = encoder.format;
-    const bool product = encoder.is_product();
-    header(binary_ ? "IBxF" : product ? "IxPq" : "IxSQ", index);
-    if (!binary_) quantizer(encoder);
-    plain_codes(index);
-    if (!product) return;
-    out_.put<int32_t>(threshold > 0 ? kPolysemousSearch : 0);
+    const char* tag = binary_                ? "IBxF"
+                      : encoder.is_float32() ? flat_tag(index.metric())
+                      : encoder.is_rabitq()  ? rabitq_tag(encoder, /*in_lists=*/false)
+                      : encoder.is_product() ? "IxPq"
+                                             : "IxSQ";
+    header(tag, format.dim, index.size(), encoder.is_trained(), index.metric());
+    if (encoder.is_rabitq()) return plain_rabitq(index, encoder, read);
+    if (!binary_ && !encoder.is_float32()) quantizer(encoder);
+    plain_codes(index, format.bytes(), read, encoder.is_float32() ? sizeof(float) : 1);
+    if (!encoder.is_product()) return;
+    out_.put<int32_t>(ht > 0 ? kPolysemousSearch : 0);
     out_.put<bool>(false);
-    out_.put<int32_t>(threshold > 0 ? threshold : format.fields * format.bits + 1);
+    out_.put<int32_t>(ht > 0 ? static_cast<int32_t>(ht) : format.fields * format.bits + 1);
+  }
+
+  void record(const CodesIndex& index) {
+    require(index.dim() > 0, "index was made with d = 0, and cannot be saved");
+    codes(index, index.encoder(), index.polysemous_ht.get(), reader_of(index));
   }
 
   void record(const Ivf& ivf) {
@@ -187,6 +228,7 @@ class RecordWriter {
     const bool trained = ivf.store() != nullptr && (!coarse || coarse->size() == ivf.nlist());
     header(binary_                      ? "IBwF"
            : scalar                     ? "IwSq"
+           : ivf.encoder().is_rabitq()  ? rabitq_tag(ivf.encoder(), /*in_lists=*/true)
            : ivf.encoder().is_product() ? "IwPQ"
                                         : "IwFl",
            ivf.dim(), ivf.size(), trained, ivf.metric());
@@ -207,8 +249,35 @@ class RecordWriter {
       quantizer(ivf.encoder());
       out_.put<uint64_t>(format.bytes());
       out_.put<bool>(ivf.by_residual());
+    } else if (ivf.encoder().is_rabitq()) {
+      write_rabitq_quantizer(out_, ivf.encoder(), ivf.metric());
+      write_rabitq_ivf_form(out_, ivf.encoder());
     }
-    lists(ivf, format.bytes());
+    ivf.encoder().form.block_rows > 0 ? block_lists(ivf) : lists(ivf, format.bytes());
+  }
+
+  void block_lists(const Ivf& ivf) {
+    const RabitqBlocks blocks(ivf.encoder());
+    out_.put_tag("ilbl");
+    out_.put<uint64_t>(ivf.nlist());
+    out_.put<int64_t>(-1);
+    out_.put<uint64_t>(blocks.block_rows());
+    out_.put<uint64_t>(blocks.bytes_for(1));
+    for (uint32_t list = 0; list < ivf.nlist(); ++list) {
+      const int64_t size = ivf.size() > 0 ? ivf.list_size(list) : 0;
+      std::vector<int64_t> ids;
+      std::vector<uint8_t> codes;
+      if (size > 0) {
+        for (ListStore::Reader reader(ivf.lists(), list); std::ssize(ids) < size;) {
+          const CodedRows rows = reader.next(size - std::ssize(ids), /*with_codes=*/true);
+          for (const uint32_t key : rows.keys) ids.push_back(ivf.ids().id_of(key));
+          codes.insert(codes.end(), rows.codes.begin(), rows.codes.end());
+        }
+      }
+      out_.put_array<int64_t>(ids);
+      out_.put<uint64_t>(blocks.bytes_for(size));
+      blocks.write(out_, codes);
+    }
   }
 
   void direct_map(const Ivf& ivf) {
@@ -297,7 +366,7 @@ class RecordWriter {
     out_.put<int32_t>(hnsw.ef_construction());
     out_.put<int32_t>(hnsw.ef_search());
     out_.put<int32_t>(1);
-    hnsw.is_coded() ? codes(hnsw, hnsw.encoder(), 0) : flat(hnsw, 0);
+    hnsw.is_coded() ? codes(hnsw, hnsw.encoder(), 0, reader_of(hnsw)) : flat(hnsw, 0);
   }
 
   void record(const Lsh& lsh) {
@@ -311,7 +380,7 @@ class RecordWriter {
     Transform rotation = Transform::of(Transform::Kind::rotation, lsh.dim(), shape.bits);
     rotation.matrix = shape.rotation;
     write_transform(out_, rotation);
-    plain_codes(lsh);
+    plain_codes(lsh, lsh.code_bytes(), reader_of(lsh));
   }
 
   Output& out_;

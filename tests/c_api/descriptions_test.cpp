@@ -163,11 +163,11 @@ TEST_P(Descriptions, KeepDirectBytesWhole) {
 TEST_P(Descriptions, ThatAreRefusedSayWhy) {
   for (const auto& [description, cause] : {std::pair{"IVF4,PQ4x4fs", "fast-scan"},
                                            {"HNSW8,PQ4x4fs", "fast-scan"},
-                                           {"SQ8,Refine(SQfp16)", "re-ranking by anything but"},
-                                           {"PQ4,Refine(SQ8)", "re-ranking by anything but"},
+                                           {"HNSW8,RaBitQ", "graph over RaBitQ"},
+                                           {"SQ8,Refine(Flat),Refine(SQfp16)", "re-ranking by anything but"},
+                                           {"PQ4,Refine(SQ8),RFlat", "re-ranking by anything but"},
                                            {"IVF4(PQ4),Flat", "a quantizer other than"},
                                            {"IMI2x4,Flat", "multi-index"},
-                                           {"IVF4,RaBitQ", "asks for RaBitQ"},
                                            {"IDMap,L2norm,IDMap2,Flat", "more than one IDMap"},
                                            {"IVF4,HNSW8", "at \"HNSW8\" there should be a code"}}) {
     expect_refused(make(description), NEARSIDE_UNSUPPORTED, cause);

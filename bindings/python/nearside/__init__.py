@@ -1,6 +1,7 @@
 """GPU buffers and exact similarity search, for NumPy, PyTorch, CuPy, Numba and Arrow data."""
 
 from . import _native
+from ._advice import Advice, advise
 from ._arrow_ipc import read_arrow_ipc, write_arrow_ipc
 from ._batch import Batch
 from ._binary import BinaryIndex
@@ -18,10 +19,11 @@ from ._errors import (
     OverBudgetError,
     UnsupportedError,
 )
+from ._findings import Footprint, Tuning
 from ._formats import ImageFormat, Sampler, image_formats
 from ._gl import GlBuffer, GlRenderbuffer, GlTexture, gl_device
 from ._image import Image, ImageRegion
-from ._index import Footprint, Index, Tuning
+from ._index import Index
 from ._kernels import Distance, Kernel, KernelArgument, KernelInfo, Program
 from ._kmeans import kmeans
 from ._knn import knn_graph
@@ -33,6 +35,7 @@ from ._share import Share
 __version__: str = _native.version()
 
 __all__ = [
+    "Advice",
     "Batch",
     "BinaryIndex",
     "Buffer",
@@ -71,6 +74,7 @@ __all__ = [
     "Statistics",
     "Tuning",
     "UnsupportedError",
+    "advise",
     "device_count",
     "device_info",
     "gl_device",

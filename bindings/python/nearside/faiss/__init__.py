@@ -125,6 +125,15 @@ from ._io import (
 )
 from ._ivf import DirectMap, IndexIVF, IndexIVFFlat, IndexIVFPQ, IndexIVFScalarQuantizer, InvertedLists
 from ._quantizers import ProductQuantizer, Quantizer, ScalarQuantizer
+from ._rabitq import (
+    IndexIVFRaBitQ,
+    IndexIVFRaBitQFastScan,
+    IndexRaBitQ,
+    IndexRaBitQFastScan,
+    IVFRaBitQSearchParameters,
+    RaBitQSearchParameters,
+    RaBitQuantizer,
+)
 from ._selectors import (
     IDSelector,
     IDSelectorAll,
@@ -246,6 +255,7 @@ __all__ = [
     "ITQMatrix",
     "ITQTransform",
     "IVFPQSearchParameters",
+    "IVFRaBitQSearchParameters",
     "IVFSearchParameters",
     "Index",
     "IndexBinary",
@@ -266,11 +276,15 @@ __all__ = [
     "IndexIVF",
     "IndexIVFFlat",
     "IndexIVFPQ",
+    "IndexIVFRaBitQ",
+    "IndexIVFRaBitQFastScan",
     "IndexIVFScalarQuantizer",
     "IndexLSH",
     "IndexPQ",
     "IndexPreTransform",
     "IndexProxy",
+    "IndexRaBitQ",
+    "IndexRaBitQFastScan",
     "IndexRefine",
     "IndexRefineFlat",
     "IndexRefineSearchParameters",
@@ -299,6 +313,8 @@ __all__ = [
     "PyCallbackIOReader",
     "PyCallbackIOWriter",
     "Quantizer",
+    "RaBitQSearchParameters",
+    "RaBitQuantizer",
     "RandomRotationMatrix",
     "RemapDimensionsTransform",
     "ResultHeap",
