@@ -7,21 +7,14 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import _abi, _checks, _host, _memory, _native, _options, _structs
-from ._dtypes import BFLOAT16, DType
+from ._dtypes import DType
 from ._errors import InvalidArgumentError
 from ._index import Index
 from ._kernels import KernelArgument
 from ._operands import Array, Operand, describe, from_numpy
 from ._resources import Resources, or_default
+from ._vectors import ELEMENTS
 from ._work import Work
-
-_ELEMENTS: dict[DType, int] = {
-    np.dtype(np.float32): 0,
-    np.dtype(np.float16): 1,
-    BFLOAT16: 2,
-    np.dtype(np.int8): 3,
-    np.dtype(np.uint8): 4,
-}
 
 
 def _vector_in(packet: DType) -> tuple[DType, bool]:
@@ -29,7 +22,7 @@ def _vector_in(packet: DType) -> tuple[DType, bool]:
     fields = [field[:2] for field in (packet.fields or {}).values()]
     has_id = len(fields) == 2 and fields[0][1] == 0 and fields[1] == (np.dtype(np.int64), packet.itemsize - 8)
     vector = fields[0][0] if has_id else packet
-    if vector.base not in _ELEMENTS:
+    if vector.base not in ELEMENTS:
         raise TypeError(
             f"the packets are {packet}; an index takes vectors of float32, float16, int8 or uint8, or aligned structs "
             "of such a vector and then an int64"
@@ -134,7 +127,7 @@ class Pipe(KernelArgument):
         if (dim := vector.itemsize // vector.base.itemsize) != _checks.instance(index, Index, "index").dim:
             raise InvalidArgumentError(f"the packets' vectors have {dim} dimensions, and the index's {index.dim}")
         options = _options.plain(timeout)
-        options.element = _ELEMENTS[vector.base]
+        options.element = ELEMENTS[vector.base]
         return options, has_id
 
     def _work(self, operand: Operand) -> Work:

@@ -18,7 +18,7 @@ from ._streams import Stream
 from ._work import Work
 
 RESULT_TYPES: tuple[DType, DType] = np.dtype(np.float32), np.dtype(np.int64)
-_ELEMENTS: dict[DType, int] = {
+ELEMENTS: dict[DType, int] = {
     np.dtype(np.float32): 0,
     np.dtype(np.float16): 1,
     BFLOAT16: 2,
@@ -30,7 +30,7 @@ _ELEMENTS: dict[DType, int] = {
 def _is_readable(operand: Operand) -> bool:
     (rows, dim), (row_stride, column_stride), size = operand.shape, operand.strides, operand.dtype.itemsize
     return (
-        operand.dtype in _ELEMENTS
+        operand.dtype in ELEMENTS
         and operand.address % size == 0
         and (dim == 1 or column_stride == size)
         and (rows == 1 or (row_stride >= dim * size and row_stride % size == 0))
@@ -86,7 +86,7 @@ class Vectors:
     def place(self, work: Work, options: _native.Options) -> int:
         """Describes the vectors in `options`, and returns their address."""
         operand = self._operand if self._kernel is None else _gather.gather(self._kernel, self._operand, work)
-        options.element = _ELEMENTS[operand.dtype]
+        options.element = ELEMENTS[operand.dtype]
         options.row_stride = operand.strides[0] if self.count > 1 else 0
         options.stream = work.stream
         return operand.address

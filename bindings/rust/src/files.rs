@@ -42,12 +42,7 @@ impl Index {
         place: impl Into<Placement<'a>>,
         options: Options<'_>,
     ) -> Result<Self> {
-        let (path, (device, resources)) = (c_path(path)?, place.into().to_c()?);
-        let (options, callbacks) = options.into_c();
-        // SAFETY: It makes an index, and the arguments outlive the call.
-        callbacks.during([0, 0], || unsafe {
-            Self::adopt(|out| ffi::nearside_index_load(out, path.as_ptr(), device, resources, &options))
-        })
+        Self::load_as(c_path(path)?, place.into(), options, false)
     }
 
     /// The same, but the rows by which an RFlat or Refine index re-ranks stay in the file, which is mapped. Its checksum
@@ -57,12 +52,15 @@ impl Index {
         place: impl Into<Placement<'a>>,
         options: Options<'_>,
     ) -> Result<Self> {
-        let (path, (device, resources)) = (c_path(path)?, place.into().to_c()?);
+        Self::load_as(c_path(path)?, place.into(), options, true)
+    }
+
+    fn load_as(path: CString, place: Placement<'_>, options: Options<'_>, rerank_in_file: bool) -> Result<Self> {
+        let load = if rerank_in_file { ffi::nearside_index_load_rerank_in_file } else { ffi::nearside_index_load };
+        let (device, resources) = place.to_c()?;
         let (options, callbacks) = options.into_c();
-        // SAFETY: It makes an index, and the arguments outlive the call.
-        callbacks.during([0, 0], || unsafe {
-            Self::adopt(|out| ffi::nearside_index_load_rerank_in_file(out, path.as_ptr(), device, resources, &options))
-        })
+        // SAFETY: Either makes an index, and the arguments outlive the call.
+        callbacks.during([0, 0], || unsafe { Self::adopt(|out| load(out, path.as_ptr(), device, resources, &options)) })
     }
 
     /// Moves the rows by which an RFlat or Refine index re-ranks to a nameless, mapped file in a folder.
