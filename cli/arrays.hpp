@@ -75,7 +75,8 @@ class ArrayFile {
   [[noreturn]] void refuse(const std::string& expected) const { file_.refuse(layout_.describe(), expected); }
 
  protected:
-  ArrayFile(const std::string& path, const char* expected) : file_(path, expected), layout_(read_layout(file_)) {}
+  ArrayFile(const std::string& path, const char* expected, Layout (*layout_of)(const InputFile&) = read_layout)
+      : file_(path, expected), layout_(layout_of(file_)) {}
 
   /// The elements of `count` rows, row by row and in the machine's byte order. Valid until the next call.
   const std::vector<char>& elements(int64_t first, int64_t count) {
@@ -132,7 +133,7 @@ class ArrayFile {
 class VectorFile : public ArrayFile {
  public:
   explicit VectorFile(const std::string& path)
-      : ArrayFile(path, "vectors of numbers in .npy, .fvecs, .bvecs or .fbin") {
+      : ArrayFile(path, "vectors of numbers in .npy, .fvecs, .bvecs, .fbin, .f16bin, .u8bin or .i8bin") {
     if (layout_.element.kind != 'f' && layout_.element.bytes != 1) {
       refuse("vectors of float16, float32, float64, int8 or uint8");
     }
@@ -176,13 +177,11 @@ class VectorFile : public ArrayFile {
                  "finite numbers in the range of float32");
   }
 
-  /// The same for any number of rows, by default all.
-  std::vector<float> read_all(int64_t start = 0, int64_t most = INT64_MAX) {
-    const int64_t end = start + std::min(most, rows() - start);
+  std::vector<float> read_all() {
     std::vector<float> all;
-    all.reserve((end - start) * dim());
-    for (int64_t first = start; first < end; first += chunk_rows()) {
-      const std::span<const float> chunk = read(first, std::min(chunk_rows(), end - first));
+    all.reserve(rows() * dim());
+    for (int64_t first = 0; first < rows(); first += chunk_rows()) {
+      const std::span<const float> chunk = read(first, chunk_rows());
       all.insert(all.end(), chunk.begin(), chunk.end());
     }
     return all;
@@ -196,7 +195,8 @@ class IdFile : public ArrayFile {
  public:
   /// `axes` is 1 for a file with an id for each vector, and 2 for the neighbours of each query.
   IdFile(const std::string& path, size_t axes)
-      : ArrayFile(path, axes == 1 ? "integer ids in .npy" : "integer ids in .npy, .ivecs or .ibin") {
+      : ArrayFile(path, axes == 1 ? "integer ids in .npy" : "integer ids in .npy, .ivecs or .ibin",
+                  axes == 1 ? read_layout : truth_layout) {
     if (layout_.element.kind == 'f') refuse("integer ids");
     if (layout_.shape.size() != axes) {
       refuse(axes == 1 ? "one axis, with an id for each vector, as from ravel()" : "two axes, (queries, k)");

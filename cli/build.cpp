@@ -1,4 +1,4 @@
-// nearside build: from a file of vectors to an index file.
+// nearside build: from files of vectors to an index file.
 #include <algorithm>
 #include <filesystem>
 #include <random>
@@ -35,14 +35,6 @@ std::string full_description(const Options& options, std::string text) {
   return options.ids.empty() || takes_ids ? text : "IDMap," + text;
 }
 
-/// The nlist of a description that the library has accepted; 0 if it is not IVF.
-int64_t lists_in(const std::string& description) {
-  if (!mentions(description, "IVF")) return 0;
-  char* end = nullptr;
-  const int64_t number = std::strtoll(&description[description.find("IVF") + 3], &end, 10);
-  return number << (*end == 'k' ? 10 : *end == 'M' ? 20 : 0);
-}
-
 /// The library uses at most 256 vectors for each list. Where those would be over 4 GiB, as few as 40 will do.
 int64_t default_train_rows(int64_t lists, int dim) {
   const int64_t fitting = (int64_t{1} << 30) / dim;
@@ -50,7 +42,7 @@ int64_t default_train_rows(int64_t lists, int dim) {
 }
 
 /// Draws a deterministic sample from the whole file, since the file may be sorted.
-std::vector<float> draw_sample(VectorFile& vectors, int64_t count) {
+std::vector<float> draw_sample(VectorFiles& vectors, int64_t count) {
   std::vector<float> sample;
   sample.reserve(count * vectors.dim());
   std::mt19937_64 random;
@@ -85,7 +77,7 @@ void place_rerank(const Index& index, const Options& options) {
   check(nearside_index_rerank_in_file(index.handle(), std::filesystem::absolute(options.output).parent_path().c_str()));
 }
 
-void train(const Index& index, VectorFile& vectors, int64_t count) {
+void train(const Index& index, VectorFiles& vectors, int64_t count) {
   const std::vector<float> sample = draw_sample(vectors, count);
   Progress progress;
   progress.show("training", 0, 0);
@@ -99,10 +91,10 @@ void train(const Index& index, VectorFile& vectors, int64_t count) {
 
 void run_build(const Options& options) {
   const Stopwatch stopwatch;
-  VectorFile vectors(options.vectors);
+  VectorFiles vectors(options.vectors);
   vectors.require_rows();
   Index::IdSource ids = options.ids.empty() ? nullptr : ids_in(options.ids, vectors);
-  check_index_output(options.output, {options.vectors, options.ids});
+  check_index_output(options.output, options.vectors_and({options.ids}));
 
   constexpr int64_t kAdviceRows = 100'000;
   std::optional<nearside_advice> advice;
@@ -128,7 +120,8 @@ void run_build(const Options& options) {
   check(nearside_index_reserve(index.handle(), vectors.rows()));  // So that what cannot fit is refused before any work.
   int64_t train_rows = 0;
   if (faiss_Index_is_trained(index.handle()) == 0) {
-    train_rows = options.train_rows.value_or(default_train_rows(lists_in(description), vectors.dim()));
+    train_rows =
+        options.train_rows.value_or(default_train_rows(static_cast<int64_t>(index.setting("nlist")), vectors.dim()));
     train_rows = std::min(train_rows, vectors.rows());
     train(index, vectors, train_rows);
   }
@@ -136,9 +129,15 @@ void run_build(const Options& options) {
   constexpr int64_t kGraphValues = int64_t{1} << 30;
   const bool graph = mentions(description, "HNSW") && !mentions(description, "IVF");
   index.add(vectors, ids, graph ? kGraphValues / vectors.dim() : 0);
-  const Calibration tuned =
-      advice ? calibrate(index, options, vectors, ids ? ids : row_numbers, *advice, lists_in(description))
-             : Calibration();
+  const auto is_set = [&](const char* name) {
+    return std::ranges::any_of(options.settings, [&](const std::string& given) { return mentions(given, name); });
+  };
+  std::optional<Calibration> tuned;
+  if (advice) {
+    tuned = calibrate(index, options, vectors, ids ? ids : row_numbers, *advice);
+  } else if (index.setting("nlist") > 0 && !is_set("nprobe")) {
+    tuned = calibrate_by_default(index, options, vectors, ids ? ids : row_numbers, !is_set("k_factor"));
+  }
   index.save(options.output);
 
   Report report{{{"description", Value::words(description)},
@@ -147,12 +146,12 @@ void run_build(const Options& options) {
                  {"train_rows", Value::whole(train_rows)},
                  {"device", Value::words(device_name(index.device()))},
                  {"seconds", Value::real(stopwatch.seconds(), 3)}}};
-  if (advice) {
-    report.facts.push_back({"settings", Value::words(tuned.settings)});
-    report.facts.push_back({"recall", Value::real(tuned.recall, 4)});
+  if (tuned) {
+    report.facts.push_back({"settings", Value::words(tuned->settings)});
+    report.facts.push_back({"recall", Value::real(tuned->recall, 4)});
   }
   report.print(options.json);
-  if (tuned.recall < options.wanted_recall.value_or(0)) {
+  if (tuned && tuned->recall < options.wanted_recall.value_or(0)) {
     fail("the index was written, but its recall is below ", options.wanted_recall.value_or(0),
          "; build it with longer codes or with a re-rank");
   }

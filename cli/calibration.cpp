@@ -1,6 +1,7 @@
 #include "cli/calibration.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 namespace nearside::cli {
 namespace {
@@ -8,6 +9,11 @@ namespace {
 constexpr int64_t kCalibrationK = 10;
 constexpr int64_t kCalibrationQueries = 1'000;
 constexpr int64_t kLeastSample = 1'000;
+
+constexpr double kDefaultRecall = 0.95;
+constexpr double kLeastGain = 0.005;  // The share by which twice the work must raise the recall.
+constexpr double kFirstFactor = 4;
+constexpr double kMostFactor = 256;
 
 Index exact_index(const Options& options, int dim) {
   return {dim, options.measure == Measure::cosine ? "L2norm,Flat" : "Flat",
@@ -17,7 +23,7 @@ Index exact_index(const Options& options, int dim) {
 /// Vectors of the file as queries, with their true neighbours.
 class OwnQueries {
  public:
-  OwnQueries(const Options& options, VectorFile& vectors, const Index::IdSource& ids) {
+  OwnQueries(const Options& options, VectorFiles& vectors, const Index::IdSource& ids) {
     const int64_t count = std::min(kCalibrationQueries, vectors.rows());
     for (int64_t i = 0; i < count; ++i) {
       const int64_t row = i * vectors.rows() / count;
@@ -46,6 +52,24 @@ class OwnQueries {
     }
   }
 
+  /// Gives the index these settings. A `factor` of 0 leaves its own.
+  Calibration attempt(Index& index, int64_t probes, double factor) const {
+    Calibration tried{factor > 0 ? join("nprobe=", probes, ",k_factor_rf=", factor) : join("nprobe=", probes)};
+    index.set(tried.settings);
+    tried.recall = recall_of(index);
+    return tried;
+  }
+
+  /// Bisects, to within a sixteenth.
+  Calibration fewest_probes(Index& index, int64_t too_few, int64_t enough, double factor, double wanted) const {
+    while (enough - too_few > 1 + enough / 16) {
+      const int64_t middle = (too_few + enough) / 2;
+      (attempt(index, middle, factor).recall >= wanted ? enough : too_few) = middle;
+    }
+    return attempt(index, enough, factor);
+  }
+
+ private:
   double recall_of(const Index& index) const {
     const Neighbours best = index.search(queries_, kCalibrationK + 1);
     double found = 0;
@@ -61,7 +85,6 @@ class OwnQueries {
     return all > 0 ? found / all : 1;
   }
 
- private:
   using Hit = std::pair<float, idx_t>;
 
   std::vector<float> queries_;
@@ -71,7 +94,7 @@ class OwnQueries {
 
 }  // namespace
 
-nearside_advice choose_index(const Options& options, const VectorFile& vectors, std::span<const float> sample) {
+nearside_advice choose_index(const Options& options, const VectorFiles& vectors, std::span<const float> sample) {
   const int64_t rows = std::ssize(sample) / vectors.dim();
   const nearside_need need{sizeof need, vectors.rows(), kCalibrationK, options.wanted_recall.value_or(1),
                            static_cast<uint64_t>(options.memory)};
@@ -88,18 +111,14 @@ nearside_advice choose_index(const Options& options, const VectorFile& vectors, 
   return advice;
 }
 
-Calibration calibrate(Index& index, const Options& options, VectorFile& vectors, const Index::IdSource& ids,
-                      const nearside_advice& advice, int64_t lists) {
+Calibration calibrate(Index& index, const Options& options, VectorFiles& vectors, const Index::IdSource& ids,
+                      const nearside_advice& advice) {
+  const auto lists = static_cast<int64_t>(index.setting("nlist"));
   if (lists == 0) return {};
   const OwnQueries queries(options, vectors, ids);
   const double wanted = options.wanted_recall.value_or(1);
   double factor = advice.rerank_factor;
-  const auto attempt = [&](int64_t probes) {
-    Calibration tried{factor > 0 ? join("nprobe=", probes, ",k_factor_rf=", factor) : join("nprobe=", probes)};
-    index.set(tried.settings);
-    tried.recall = queries.recall_of(index);
-    return tried;
-  };
+  const auto attempt = [&](int64_t probes) { return queries.attempt(index, probes, factor); };
   int64_t too_few = 0;
   auto enough = static_cast<int64_t>(advice.nprobe);
   double before = -1;
@@ -111,11 +130,27 @@ Calibration calibrate(Index& index, const Options& options, VectorFile& vectors,
     enough = std::min(4 * enough, lists);
     factor *= 2;
   }
-  while (enough - too_few > 1 + enough / 16) {
-    const int64_t middle = (too_few + enough) / 2;
-    (attempt(middle).recall >= wanted ? enough : too_few) = middle;
+  return queries.fewest_probes(index, too_few, enough, factor, wanted);
+}
+
+Calibration calibrate_by_default(Index& index, const Options& options, VectorFiles& vectors, const Index::IdSource& ids,
+                                 bool choose_factor) {
+  const auto lists = static_cast<int64_t>(index.setting("nlist"));
+  const OwnQueries queries(options, vectors, ids);
+  int64_t probes = 1;
+  double factor = choose_factor && index.setting("k_factor_rf") > 0 ? kFirstFactor : 0;
+  double recall = queries.attempt(index, probes, factor).recall;
+  const auto gains = [&](int64_t more_probes, double more_factor) {
+    const double found = queries.attempt(index, more_probes, more_factor).recall;
+    if (found <= recall * (1 + kLeastGain)) return false;
+    std::tie(probes, factor, recall) = std::tuple(more_probes, more_factor, found);
+    return true;
+  };
+  for (bool rising = true; rising && recall < kDefaultRecall;) {
+    rising = (probes < lists && gains(std::min(2 * probes, lists), factor)) ||
+             (factor > 0 && factor < kMostFactor && gains(probes, 2 * factor));
   }
-  return attempt(enough);
+  return queries.fewest_probes(index, 0, probes, factor, std::min(recall, kDefaultRecall));
 }
 
 }  // namespace nearside::cli

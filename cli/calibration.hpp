@@ -1,4 +1,4 @@
-// For build --recall: choosing the index, and then its settings from the vectors themselves.
+// For build: choosing the index, and then its settings from the vectors themselves.
 #pragma once
 
 #include "cli/index.hpp"
@@ -7,7 +7,7 @@
 namespace nearside::cli {
 
 /// Throws unless some index fits and reaches the recall on `sample`.
-nearside_advice choose_index(const Options& options, const VectorFile& vectors, std::span<const float> sample);
+nearside_advice choose_index(const Options& options, const VectorFiles& vectors, std::span<const float> sample);
 
 struct Calibration {
   std::string settings;
@@ -16,7 +16,12 @@ struct Calibration {
 
 /// Gives a full index the fewest probes with which some of its vectors find their neighbours, themselves apart. The
 /// true ones come from one more pass over the file.
-Calibration calibrate(Index& index, const Options& options, VectorFile& vectors, const Index::IdSource& ids,
-                      const nearside_advice& advice, int64_t lists);
+Calibration calibrate(Index& index, const Options& options, VectorFiles& vectors, const Index::IdSource& ids,
+                      const nearside_advice& advice);
+
+/// The same for an IVF index with no recall asked for. The goal is 0.95, or nearly what its codes allow if that is
+/// less. With `choose_factor`, an index that re-ranks gets its factor too.
+Calibration calibrate_by_default(Index& index, const Options& options, VectorFiles& vectors, const Index::IdSource& ids,
+                                 bool choose_factor);
 
 }  // namespace nearside::cli

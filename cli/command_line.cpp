@@ -123,26 +123,47 @@ class Subcommand {
 
   void index_and_queries() {
     text("index", options_.index, "FILE", "An index, from build or from Faiss")->required();
-    text("queries", options_.queries, "FILE", "The queries: .npy, .fvecs, .bvecs or .fbin")->required();
+    text("queries", options_.queries, "FILE", "The queries, in any format of vectors")->required();
     number<int64_t>("-k", options_.k, 1, kMostK, "Neighbours for each query (default 10)");
     rerank();
   }
 
+  void input_vectors() {
+    files("vectors", "The vectors, in one file or several: .npy, .fvecs, .bvecs, .fbin, .f16bin, .u8bin or .i8bin")
+        ->required();
+  }
+
+  /// --vectors takes one name, so that it may stand before the index. Names after the queries are its further files.
   CLI::Option* indexed_vectors() {
-    CLI::Option* vectors =
-        text("--vectors", options_.vectors, "FILE", "The vectors that the index was built from, to search exactly");
+    CLI::Option* vectors = files("--vectors", "The vectors that the index was built from, to search exactly");
+    vectors->allow_extra_args(false);
+    files("more", "Further files for --vectors")->needs(vectors);
     text("--ids", options_.ids, "FILE", "Their ids, if it was built with any")->needs(vectors);
     return vectors;
   }
 
  private:
+  CLI::Option* files(const char* name, const char* help) {
+    const auto take = [&paths = options_.vectors, name](const std::vector<std::string>& given) {
+      if (std::ranges::count(given, "") > 0) throw CLI::ValidationError(name, "found \"\"; expected a name");
+      paths.insert(paths.end(), given.begin(), given.end());
+    };
+    return app_.add_option_function<std::vector<std::string>>(name, take, help)->type_name("FILE");
+  }
+
   CLI::App& app_;
   Options& options_;
 };
 
+void declare_info(CLI::App& app, Options& options) {
+  Subcommand info(app, options, "info", run_info, "Describe an index, or else the build and each device");
+  info.text("index", options.index, "FILE", "An index, from build or from Faiss");
+  info.rerank();
+}
+
 void declare_build(CLI::App& app, Options& options) {
-  Subcommand build(app, options, "build", run_build, "Make an index from a file of vectors");
-  build.text("vectors", options.vectors, "FILE", "The vectors: .npy, .fvecs, .bvecs or .fbin")->required();
+  Subcommand build(app, options, "build", run_build, "Make an index from files of vectors");
+  build.input_vectors();
   build.text("-o,--output", options.output, "FILE", "The index to write")->required();
   CLI::Option* description = build.text("--description", options.description, "TEXT",
                                         "The kind of index, such as RR,IVF4096,RaBitQ4 (default Flat)");
@@ -160,7 +181,7 @@ void declare_build(CLI::App& app, Options& options) {
   build.text("--ids", options.ids, "FILE", "A .npy of one integer for each vector (default: row numbers)");
   build.number<int64_t>("--train-rows", options.train_rows, 1, kMostRows,
                         "Vectors to train on (default: by the lists)");
-  build.settings("Settings to store in the index, such as nprobe=32");
+  build.settings("Settings to store in the index, such as nprobe=32 (default: tuned on the vectors)");
 }
 
 void declare_search(CLI::App& app, Options& options) {
@@ -173,7 +194,7 @@ void declare_search(CLI::App& app, Options& options) {
 
 void declare_knn(CLI::App& app, Options& options) {
   Subcommand knn(app, options, "knn", run_knn, "Find the nearest neighbours of each vector among the others");
-  knn.text("vectors", options.vectors, "FILE", "The vectors: .npy, .fvecs, .bvecs or .fbin")->required();
+  knn.input_vectors();
   knn.number<int64_t>("-k", options.k, 1, kMostK, "Neighbours for each vector (default 10)");
   knn.metric();
   knn.flag("--approximate", options.approximate, "With many vectors, compare each only with those near it");
@@ -194,7 +215,9 @@ void declare_bench(CLI::App& app, Options& options) {
   bench.index_and_queries();
   bench.settings("Settings to measure, such as nprobe=32; each --set gives a row");
   CLI::Option* vectors = bench.indexed_vectors();
-  bench.text("--truth", options.truth, "FILE", "The ids of the true neighbours: .npy, .ivecs or .ibin")
+  bench
+      .text("--truth", options.truth, "FILE",
+            "The ids of the true neighbours: .npy, .ivecs, .ibin or big-ann-benchmarks'")
       ->excludes(vectors);
   bench.number<int64_t>("--batch", options.batch, 1, kMostRows, "Queries in one call (default 10000)");
   bench.number("--seconds", options.seconds, 0.0, 600.0, "How long to time each row (default 1)");
@@ -205,7 +228,7 @@ int run_command(int count, char** arguments) {
   CLI::App app("Similarity search on files of vectors, on a GPU or the CPU.", "nearside");
   app.set_version_flag("--version", join("nearside ", nearside_version()));
   app.require_subcommand(0, 1);
-  const Subcommand info(app, options, "info", run_info, "Describe the build, and check each device");
+  declare_info(app, options);
   declare_build(app, options);
   declare_search(app, options);
   declare_knn(app, options);

@@ -10,11 +10,11 @@
 #include <string>
 #include <vector>
 
-#include "cli/arrays.hpp"
 #include "cli/failure.hpp"
 #include "cli/options.hpp"
 #include "cli/output_file.hpp"
 #include "cli/progress.hpp"
+#include "cli/vector_files.hpp"
 #include "nearside/nearside.h"
 
 namespace nearside::cli {
@@ -83,6 +83,13 @@ class Index {
     return device;
   }
 
+  /// 0 if the index has no setting of that name.
+  double setting(const char* name) const {
+    double value = 0;
+    nearside_index_setting(handle(), name, &value);
+    return value;
+  }
+
   /// Takes a text such as "nprobe=32,k_factor_rf=4".
   void set(const std::string& settings) {
     FaissParameterSpace* space = nullptr;
@@ -93,14 +100,13 @@ class Index {
   }
 
   /// Adds the whole file, with ids unless `ids` is empty. An add has `step` rows, or by default a chunk of the file.
-  void add(VectorFile& vectors, const IdSource& ids, int64_t step = 0) {
+  void add(VectorFiles& vectors, const IdSource& ids, int64_t step = 0) {
     check(nearside_index_reserve(handle(), vectors.rows()));
     Progress progress;
-    std::vector<float> joined;
-    for (int64_t first = 0; first<vectors.rows(); first += step> 0 ? step : vectors.chunk_rows()) {
+    if (step == 0) step = vectors.chunk_rows();
+    for (int64_t first = 0; first < vectors.rows(); first += step) {
       progress.show("adding", first, vectors.rows());
-      const std::span<const float> chunk =
-          step > 0 ? joined = vectors.read_all(first, step) : vectors.read(first, vectors.chunk_rows());
+      const std::span<const float> chunk = vectors.read(first, step);
       const int64_t count = std::ssize(chunk) / dim();
       if (nearside_index_add(handle(), count, chunk.data(), ids ? ids(first, count).data() : nullptr, nullptr) != 0) {
         fail("cannot add the ", count, " vectors from row ", first, ": ", faiss_get_last_error());
@@ -137,7 +143,7 @@ inline std::vector<idx_t> row_numbers(int64_t first, int64_t count) {
 }
 
 /// The ids in a file, which must have one for each of `vectors`.
-inline Index::IdSource ids_in(const std::string& path, const VectorFile& vectors) {
+inline Index::IdSource ids_in(const std::string& path, const VectorFiles& vectors) {
   const auto file = std::make_shared<IdFile>(path, 1);
   if (file->rows() != vectors.rows()) file->refuse(join(vectors.rows(), " ids, one for each vector"));
   return [file](int64_t first, int64_t count) { return file->read(first, count); };

@@ -98,6 +98,7 @@ std::vector<int> devices_to_check(int asked) {
 }  // namespace
 
 void run_info(const Options& options) {
+  if (!options.index.empty()) return run_index_info(options);
   Report report{{{"version", Value::words(nearside_version())},
                  {"faiss_interface", Value::words(faiss_get_version())},
                  {"library", Value::words(library_path())},

@@ -8,19 +8,18 @@ namespace nearside::cli {
 
 void run_knn(const Options& options) {
   const Stopwatch stopwatch;
-  VectorFile vectors(options.vectors);
+  VectorFiles vectors(options.vectors);
   vectors.require_rows();
   for (const auto& [name, path] : {std::pair{"--output", options.output}, {"--distances", options.distances}}) {
     if (!path.empty() && !has_extension(path, ".npy"))
       fail(name, ": found \"", path, "\"; expected a name that ends in .npy");
   }
-  OutputFile output(options.output, {options.vectors});
+  OutputFile output(options.output, options.vectors_and({}));
   std::optional<OutputFile> distances;
-  if (!options.distances.empty())
-    distances.emplace(options.distances, std::initializer_list<std::string_view>{options.vectors, options.output});
+  if (!options.distances.empty()) distances.emplace(options.distances, options.vectors_and({options.output}));
 
   const int device = Index(1, "Flat", METRIC_L2, options.device).device();
-  const std::vector<float> rows = vectors.read_all();
+  const std::span<const float> rows = vectors.read(0, vectors.rows());
   std::vector<idx_t> ids(vectors.rows() * options.k);
   std::vector<float> scores(distances ? ids.size() : 0);
   Progress progress;

@@ -61,9 +61,24 @@ Layout read_layout(const InputFile& file) {
   if (has_extension(file.path(), ".bvecs")) return vecs_layout(file, {'u', 1});
   if (has_extension(file.path(), ".ivecs")) return vecs_layout(file, {'i', 4});
   if (has_extension(file.path(), ".fbin")) return bin_layout(file, {'f', 4});
+  if (has_extension(file.path(), ".f16bin")) return bin_layout(file, {'f', 2});
+  if (has_extension(file.path(), ".u8bin")) return bin_layout(file, {'u', 1});
+  if (has_extension(file.path(), ".i8bin")) return bin_layout(file, {'i', 1});
   if (has_extension(file.path(), ".ibin")) return bin_layout(file, {'i', 4});
   refuse_other_kind(file);
   file.refuse("binary data with no .npy header (as tofile writes it), under a name that gives no other format");
+}
+
+Layout truth_layout(const InputFile& file) {
+  if (const std::optional<Layout> layout = npy_layout(file)) return *layout;
+  if (const std::string header = file.head(8); header.size() == 8 && !has_extension(file.path(), ".ivecs")) {
+    const int64_t rows = little_endian(header.substr(0, 4));
+    const int64_t columns = little_endian(header.substr(4));
+    if (end_of({.element = {'i', 4}, .shape = {2, rows, columns}, .start = 8}) == file.size()) {
+      return {.element = {'i', 4}, .shape = {rows, columns}, .start = 8};
+    }
+  }
+  return read_layout(file);
 }
 
 void check_size(const InputFile& file, const Layout& layout) {

@@ -34,6 +34,10 @@ struct Layout {
 /// Reads the header, and refuses a file of another kind, or one whose size is not what the header says.
 Layout read_layout(const InputFile& file);
 
+/// The same, but it also takes big-ann-benchmarks' ground truth under any name: a .ibin that goes on with a float32
+/// distance for each id.
+Layout truth_layout(const InputFile& file);
+
 /// Refuses a file that does not end where a dense array of this layout does.
 void check_size(const InputFile& file, const Layout& layout);
 

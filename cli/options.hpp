@@ -19,7 +19,7 @@ struct Options {
   void (*run)(const Options&) = nullptr;
 
   std::string index;
-  std::string vectors;
+  std::vector<std::string> vectors;
   std::string ids;
   std::string queries;
   std::string truth;
@@ -40,9 +40,16 @@ struct Options {
   int device = NEARSIDE_DEVICE_AUTO;
   bool approximate = false;
   bool json = false;
+
+  /// The paths of the vectors, and `others`.
+  std::vector<std::string_view> vectors_and(std::vector<std::string_view> others) const {
+    others.insert(others.end(), vectors.begin(), vectors.end());
+    return others;
+  }
 };
 
 void run_info(const Options& options);
+void run_index_info(const Options& options);
 void run_build(const Options& options);
 void run_search(const Options& options);
 void run_knn(const Options& options);

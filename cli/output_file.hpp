@@ -9,10 +9,10 @@
 #include <atomic>
 #include <csignal>
 #include <filesystem>
-#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "cli/failure.hpp"
 #include "cli/input_file.hpp"
@@ -55,7 +55,7 @@ inline mode_t permissions_for(const std::string& path) {
 }
 
 /// Refuses an output that is one of `others`, the other files of the command.
-inline void refuse_overlap(const std::string& path, std::initializer_list<std::string_view> others) {
+inline void refuse_overlap(const std::string& path, const std::vector<std::string_view>& others) {
   for (const std::string_view other : others) {
     if (!other.empty() && resolved(other) == resolved(path)) {
       fail("the output ", path, " would replace ", other, ", which this command also uses; give it another name");
@@ -64,7 +64,7 @@ inline void refuse_overlap(const std::string& path, std::initializer_list<std::s
 }
 
 /// Throws before the work, and not after it, if the library will not be able to save an index there.
-inline void check_index_output(const std::string& path, std::initializer_list<std::string_view> others) {
+inline void check_index_output(const std::string& path, const std::vector<std::string_view>& others) {
   permissions_for(path);
   refuse_overlap(path, others);
   const std::filesystem::path target = resolved(path);
@@ -78,7 +78,7 @@ inline void check_index_output(const std::string& path, std::initializer_list<st
 /// removed.
 class OutputFile {
  public:
-  OutputFile(std::string path, std::initializer_list<std::string_view> others) : path_(std::move(path)) {
+  OutputFile(std::string path, const std::vector<std::string_view>& others) : path_(std::move(path)) {
     const mode_t permissions = permissions_for(path_);
     refuse_overlap(path_, others);
     target_ = resolved(path_);

@@ -106,8 +106,7 @@ void search_to_files(VectorFile& queries, const Options& options) {
     if (!has_extension(options.distances, ".npy")) {
       fail("--distances: found \"", options.distances, "\"; expected a name that ends in .npy");
     }
-    distances.emplace(options.distances,
-                      std::initializer_list<std::string_view>{options.index, options.queries, options.output});
+    distances.emplace(options.distances, std::vector<std::string_view>{options.index, options.queries, options.output});
     distances->write(npy_header({'f', 4}, queries.rows(), options.k));
   }
 

@@ -67,7 +67,7 @@ struct Trial {
   }
 
   void make_exact(const Options& options) {
-    VectorFile vectors(options.vectors);
+    VectorFiles vectors(options.vectors);
     vectors.require_dim(index.dim());
     if (vectors.rows() != index.size()) vectors.refuse(join("the ", index.size(), " vectors of the index"));
     const Index::IdSource ids = options.ids.empty() ? ids_of(index) : ids_in(options.ids, vectors);

@@ -39,7 +39,7 @@ std::string settings_of(const nearside_tuning& found) {
 }  // namespace
 
 void run_tune(const Options& options) {
-  if (!options.output.empty()) check_index_output(options.output, {options.queries, options.vectors, options.ids});
+  if (!options.output.empty()) check_index_output(options.output, options.vectors_and({options.queries, options.ids}));
   const Trial trial(options);
   const nearside_tuning found = find_settings(trial, options);
   const bool reached = found.recall >= options.recall;

@@ -91,6 +91,11 @@ std::string Quantizer::scalar_names() {
   return names;
 }
 
+std::string_view Quantizer::scalar_name() const {
+  const auto* found = std::ranges::find(kScalarTypes, scalar_type.value_or(-1), &ScalarType::number);
+  return found != kScalarTypes.end() ? found->name : std::string_view();
+}
+
 void Quantizer::train(Backend& backend, const Dense& points, Random& random, const CallOptions& options) {
   trained = type->train(*this, backend, points, random, options);
   require(std::ranges::all_of(trained, [](float value) { return std::isfinite(value); }),

@@ -80,6 +80,8 @@ struct Quantizer {
   static std::optional<Quantizer> scalar(int dim, std::string_view name);
   /// The factory names of the scalar types, separated by commas.
   static std::string scalar_names();
+  /// Its own, or none if it is not a scalar type that has one.
+  std::string_view scalar_name() const;
 
   bool is_float32() const { return type == floats(0).type; }
   bool is_binary() const { return type == bits(0).type; }

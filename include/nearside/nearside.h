@@ -26,6 +26,7 @@
 #include "compat/faiss/c_api/index_factory_c.h"
 #include "compat/faiss/c_api/utils/distances_c.h"
 #include "compat/faiss/c_api/utils/utils_c.h"
+#include "contents.h"
 #include "devices.h"
 #include "durable.h"
 #include "files.h"

@@ -81,7 +81,7 @@ def prepared(nearside, tmp_path_factory):
     np.save(place / "vectors.npy", VECTORS)
     np.save(place / "queries.npy", QUERIES)
     nearside.text("build vectors.npy -o flat.index", cwd=place)
-    nearside.text("build vectors.npy -o lists.index --description IVF16,Flat", cwd=place)
+    nearside.text("build vectors.npy -o lists.index --description IVF16,Flat --set nprobe=1", cwd=place)
     return {path.name: path.read_bytes() for path in place.iterdir()}
 
 

@@ -59,7 +59,7 @@ def test_the_option_overrules_the_variable(nearside):
         ("", "One of info, build, search, knn, tune and bench is required"),
         ("serch", "serch"),
         ("build vectors.npy", "--output is required"),
-        ("build vectors.npy queries.npy -o x", "queries.npy"),
+        ("search flat.index queries.npy vectors.npy", "vectors.npy"),
         ("build vectors.npy -o x --metric dot", 'found "dot"; expected l2, ip or cosine'),
         ("info --device gpu:-1", 'found "gpu:-1"; expected auto, cpu, gpu or gpu:N'),
         ("search flat.index", "queries is required"),

@@ -95,7 +95,7 @@ def test_a_length_that_looks_like_a_signature_is_read(nearside):
     assert nearside.json("build wide.fvecs -o made.index")["dimensions"] == 640
 
 
-ANY = "vectors of numbers in .npy, .fvecs, .bvecs or .fbin"
+ANY = "vectors of numbers in .npy, .fvecs, .bvecs, .fbin, .f16bin, .u8bin or .i8bin"
 TYPES = "vectors of float16, float32, float64, int8 or uint8"
 FINITE = "finite numbers in the range of float32"
 WRONG = {
