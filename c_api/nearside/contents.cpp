@@ -1,7 +1,7 @@
 #include "nearside/contents.h"
 
 #include "c_api/support/arguments.hpp"
-#include "core/indexes/description.hpp"
+#include "core/advice/description.hpp"
 
 using namespace nearside;
 using namespace nearside::c_api;

@@ -1,4 +1,4 @@
-#include "core/indexes/description.hpp"
+#include "core/advice/description.hpp"
 
 #include "core/indexes/flat.hpp"
 #include "core/indexes/hnsw.hpp"
