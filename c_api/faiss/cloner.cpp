@@ -14,6 +14,7 @@ struct ClonerOptions : HandleOf<Kind::cloner_options> {
   FaissIndicesOptions indices = INDICES_64_BIT;
   long reserved_vectors = 0;
   int shard_type = 1;
+  int memory_space = 1;
   bool half_centroids = false;
   bool half_vectors = false;
   bool precomputed = false;
@@ -38,6 +39,7 @@ void check(const ClonerOptions& options) {
           static_cast<int>(options.indices), "; it must be from 0 to 3");
   require(options.reserved_vectors >= 0 && options.reserved_vectors <= kMaxRows, "options has reserveVecs ",
           options.reserved_vectors, "; it must be from 0 to ", kMaxRows);
+  checked_range(options.memory_space, 1, 2, "the memorySpace of options");
   const int type = options.shard_type;
   require(type == 1 || type == 2 || type == 4, "options has shard_type ", type, "; it must be 1, 2 or 4");
 }
@@ -187,4 +189,8 @@ int faiss_GpuMultipleClonerOptions_shard_type(const FaissGpuMultipleClonerOption
 
 void faiss_GpuMultipleClonerOptions_set_shard_type(FaissGpuMultipleClonerOptions* options, int value) {
   set(options, &ClonerOptions::shard_type, value);
+}
+
+void faiss_GpuClonerOptions_set_memorySpace(FaissGpuClonerOptions* options, int value) {
+  set(options, &ClonerOptions::memory_space, value);
 }

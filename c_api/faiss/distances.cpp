@@ -1,3 +1,4 @@
+#include <atomic>
 #include <cmath>
 
 #include "c_api/support/arguments.hpp"
@@ -12,10 +13,16 @@ using namespace nearside::c_api;
 
 namespace {
 
-constexpr int64_t kMaxLength = int64_t{1} << 30;
+constexpr int64_t kLongestVector = int64_t{1} << 30;
+
+// With Faiss's defaults.
+std::atomic<int> blas_threshold = 128000;
+std::atomic<int> blas_query_bs = 4096;
+std::atomic<int> blas_database_bs = 1024;
+std::atomic<int> min_k_reservoir = 100;
 
 /// These functions return no status, so they take any length rather than only those of an index.
-int checked_length(int64_t d) { return static_cast<int>(checked_range(d, 0, kMaxLength, "d")); }
+int checked_length(int64_t d) { return static_cast<int>(checked_range(d, 0, kLongestVector, "d")); }
 
 void distances_to_rows(Metric metric, int dim, const float* query, const float* rows, int64_t count, int64_t stride,
                        float* out) {
@@ -103,3 +110,12 @@ void faiss_fvec_renorm_L2(size_t d, size_t nx, float* x) {
     shared_host().dense().convert(rows, x, /*check=*/false, {});
   });
 }
+
+int faiss_get_distance_compute_blas_threshold() { return blas_threshold; }
+void faiss_set_distance_compute_blas_threshold(int value) { blas_threshold = value; }
+int faiss_get_distance_compute_blas_query_bs() { return blas_query_bs; }
+void faiss_set_distance_compute_blas_query_bs(int value) { blas_query_bs = value; }
+int faiss_get_distance_compute_blas_database_bs() { return blas_database_bs; }
+void faiss_set_distance_compute_blas_database_bs(int value) { blas_database_bs = value; }
+int faiss_get_distance_compute_min_k_reservoir() { return min_k_reservoir; }
+void faiss_set_distance_compute_min_k_reservoir(int value) { min_k_reservoir = value; }

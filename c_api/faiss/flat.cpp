@@ -80,3 +80,18 @@ int faiss_IndexFlat_compute_distance_subset(FaissIndex* index, idx_t n, const fl
     });
   });
 }
+
+int faiss_IndexFlat1D_new(FaissIndexFlat1D** p_index) { return new_flat(p_index, 1, METRIC_L1, kPlain); }
+int faiss_IndexFlat1D_new_with(FaissIndexFlat1D** p_index, int /*continuous_update*/) {
+  return faiss_IndexFlat1D_new(p_index);
+}
+void faiss_IndexFlat1D_free(FaissIndexFlat1D* obj) { faiss_Index_free(obj); }
+
+FaissIndexFlat1D* faiss_IndexFlat1D_cast(FaissIndex* index) {
+  const Flat* flat = engine_as<Flat>(index);
+  return flat != nullptr && flat->dim() == 1 && static_cast<int>(flat->metric()) == METRIC_L1 ? index : nullptr;
+}
+
+int faiss_IndexFlat1D_update_permutation(FaissIndexFlat1D* index) {
+  return guarded([&] { require(faiss_IndexFlat1D_cast(index) != nullptr, "index is not a Flat1D index"); });
+}

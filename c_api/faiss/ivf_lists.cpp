@@ -2,14 +2,16 @@
 #include <bit>
 #include <cstdio>
 #include <map>
+#include <numeric>
 
 #include "c_api/faiss/ivf_handle.hpp"
 #include "c_api/support/arguments.hpp"
 #include "core/backend/caller_arrays.hpp"
 #include "core/indexes/ivf.hpp"
 #include "core/quantize/kmeans.hpp"
-#include "faiss/c_api/IndexBinaryIVF_c.h"
+#include "faiss/c_api/IndexBinaryIVF_c_ex.h"
 #include "faiss/c_api/IndexIVFFlat_c.h"
+#include "faiss/c_api/IndexIVF_c_ex.h"
 #include "faiss/c_api/IndexScalarQuantizer_c.h"
 
 using namespace nearside;
@@ -78,7 +80,34 @@ void merge(Index& index, Index& other, idx_t add_id) {
   });
 }
 
-void search_assigned(const Index& index, const Search& search, const idx_t* assign, int store_pairs) {
+void set_direct_map(Index& index, int type) {
+  const auto kind = static_cast<DirectMap>(checked_range(type, 0, 2, "direct_map_type"));
+  index.write([&](Engine& engine) { static_cast<Ivf&>(engine).set_direct_map(kind); });
+}
+
+void count_selected(const Index& index, idx_t* counts, size_t size, const FaissSearchParameters* params) {
+  const int64_t lists = ivf_of(index).nlist();
+  require(size == static_cast<size_t>(lists), "list_counts_size is ", size, "; it must be nlist, ", lists);
+  checked_array(counts, lists, "list_counts");
+  const Selection selection = Options(params).selection(1);
+  std::vector<uint32_t> sizes(lists);
+  read_lists(index, [&](const Ivf& ivf) {
+    if (ivf.size() == 0) return;
+    const Masks masks(selection, ivf, /*outlives_call=*/false);
+    sizes = selection.selector ? ivf.lists().selected_sizes(masks.span()[0], {}) : ivf.list_sizes();
+  });
+  std::ranges::copy(sizes, counts);
+}
+
+void write_cardinalities(const Index& index, size_t* sizes, idx_t* numbers) {
+  index.require_trained();
+  const int64_t lists = ivf_of(index).nlist();
+  std::ranges::copy(sizes_of_lists(index), checked_array(sizes, lists, "cardinalities"));
+  if (numbers != nullptr) std::iota(numbers, checked_array(numbers, lists, "centroid_ids") + lists, 0);
+}
+
+void search_assigned(const Index& index, const Search& search, const Selection& selection, const idx_t* assign,
+                     int store_pairs) {
   index.require_trained();
   const Ivf& ivf = ivf_of(index);
   const uint64_t asked = search.params.ivf ? search.params.ivf->nprobe : ivf.nprobe.get();
@@ -89,9 +118,11 @@ void search_assigned(const Index& index, const Search& search, const idx_t* assi
   const std::shared_ptr<Backend> host = index.backend()->host();
   CallerArrays arrays(*host, search.options);
   const idx_t* lists = arrays.input(checked_array(assign, 1, "assign"), search.queries.count * count);
-  const Search on_host = arrays.search(search);
+  Search on_host = arrays.search(search);
   arrays.run([&](const CallOptions& /*options*/) {
     use_trained_snapshot(index, [&](const Engine& engine) {
+      const Masks masks(engine.size() > 0 ? selection : Selection(), engine, /*outlives_call=*/false);
+      on_host.masks = masks.span();
       static_cast<const Ivf&>(engine).search_lists(on_host, {lists, size}, count, store_pairs != 0);
     });
   });
@@ -186,10 +217,19 @@ int faiss_IndexIVF_copy_subset_to(const FaissIndexIVF* index, FaissIndexIVF* oth
 }
 
 int faiss_IndexIVF_search_preassigned(const FaissIndexIVF* index, idx_t n, const float* x, idx_t k, const idx_t* assign,
-                                      const float* /*centroid_dis*/, float* distances, idx_t* labels, int store_pairs) {
+                                      const float* centroid_dis, float* distances, idx_t* labels, int store_pairs) {
+  return faiss_IndexIVF_search_preassigned_with_params(index, n, x, k, assign, centroid_dis, distances, labels,
+                                                       store_pairs, nullptr);
+}
+
+int faiss_IndexIVF_search_preassigned_with_params(const FaissIndexIVF* index, idx_t n, const float* x, idx_t k,
+                                                  const idx_t* assign, const float* /*centroid_dis*/, float* distances,
+                                                  idx_t* labels, int store_pairs,
+                                                  const FaissSearchParametersIVF* params) {
   return guarded([&] {
     const Index& self = with_lists(index);
-    search_assigned(self, Options().search(self, n, x, k, distances, labels), assign, store_pairs);
+    const Options options(params);
+    search_assigned(self, options.search(self, n, x, k, distances, labels), options.selection(n), assign, store_pairs);
   });
 }
 
@@ -200,10 +240,9 @@ int faiss_IndexBinaryIVF_search_preassigned(const FaissIndexBinaryIVF* index, id
     const Index& self = with_lists(index);
     const Options options(params, Element::bit);
     Search search = options.search(self, n, x, k, nullptr, idx);
-    if (options.selection(n).selector) fail(Status::unsupported, "a search of given lists takes no selector");
     with_whole_distances(self, checked_array(dis, n, "dis"), n * k, [&](float* distances) {
       search.distances = distances;
-      search_assigned(self, search, cidx, store_pairs);
+      search_assigned(self, search, options.selection(n), cidx, store_pairs);
     });
   });
 }
@@ -223,4 +262,74 @@ int faiss_IndexIVFFlat_update_vectors(FaissIndexIVFFlat* index, int nv, idx_t* i
     Index& self = *unwrap_family(Family::ivf_flat, index).index;
     self.upsert(Options().rows(self, nv, v), checked_array(idx, nv, "idx"), {});
   });
+}
+
+// From bleve's fork.
+
+int faiss_IndexIVF_set_direct_map(FaissIndexIVF* index, int direct_map_type) {
+  return guarded([&] { set_direct_map(with_lists(index), direct_map_type); });
+}
+
+int faiss_IndexBinaryIVF_set_direct_map(FaissIndexBinaryIVF* index, int direct_map_type) {
+  return guarded([&] { set_direct_map(with_lists(index), direct_map_type); });
+}
+
+int faiss_IndexIVF_list_vector_count(const FaissIndexIVF* index, idx_t* list_counts, size_t list_counts_size,
+                                     const FaissSearchParametersIVF* params) {
+  return guarded([&] { count_selected(with_lists(index), list_counts, list_counts_size, params); });
+}
+
+int faiss_IndexBinaryIVF_list_vector_count(const FaissIndexBinaryIVF* index, idx_t* list_counts,
+                                           size_t list_counts_size, const FaissSearchParametersIVF* params) {
+  return guarded([&] { count_selected(with_lists(index), list_counts, list_counts_size, params); });
+}
+
+int faiss_IndexIVF_search_closest_eligible_centroids(const FaissIndexIVF* index, idx_t n, const float* x, idx_t k,
+                                                     float* centroid_distances, idx_t* centroid_ids,
+                                                     const FaissSearchParameters* params) {
+  if (const int code = guarded([&] { with_lists(index).require_trained(); })) return code;
+  return faiss_Index_search_with_params(faiss_IndexIVF_quantizer(index), n, x, k, params, centroid_distances,
+                                        centroid_ids);
+}
+
+int faiss_IndexBinaryIVF_search_closest_eligible_centroids(const FaissIndexBinaryIVF* index, idx_t n, const uint8_t* x,
+                                                           idx_t k, int32_t* centroid_distances, idx_t* centroid_ids,
+                                                           const FaissSearchParameters* params) {
+  if (const int code = guarded([&] { with_lists(index).require_trained(); })) return code;
+  return faiss_IndexBinary_search_with_params(faiss_IndexBinaryIVF_quantizer(index), n, x, k, params,
+                                              centroid_distances, centroid_ids);
+}
+
+int faiss_IndexBinaryIVF_search_preassigned_with_params(const FaissIndexBinaryIVF* index, idx_t n, const uint8_t* x,
+                                                        idx_t k, const idx_t* assign, const int32_t* centroid_dis,
+                                                        int32_t* distances, idx_t* labels, int store_pairs,
+                                                        const FaissSearchParametersIVF* params) {
+  return faiss_IndexBinaryIVF_search_preassigned(index, n, x, k, assign, centroid_dis, distances, labels, store_pairs,
+                                                 params);
+}
+
+int faiss_IndexIVF_get_centroids_and_cardinality(const FaissIndexIVF* index, float* centroid_vectors,
+                                                 size_t* cardinalities, idx_t* centroid_ids) {
+  if (const int code = guarded([&] { write_cardinalities(with_lists(index), cardinalities, centroid_ids); }))
+    return code;
+  const auto lists = static_cast<idx_t>(faiss_IndexIVF_nlist(index));
+  return faiss_Index_reconstruct_n(faiss_IndexIVF_quantizer(index), 0, lists, centroid_vectors);
+}
+
+int faiss_IndexBinaryIVF_get_centroids_and_cardinality(const FaissIndexBinaryIVF* index, uint8_t* centroid_vectors,
+                                                       size_t* cardinalities, idx_t* centroid_ids) {
+  if (const int code = guarded([&] { write_cardinalities(with_lists(index), cardinalities, centroid_ids); }))
+    return code;
+  const auto lists = static_cast<idx_t>(faiss_IndexBinaryIVF_nlist(index));
+  return faiss_IndexBinary_reconstruct_n(faiss_IndexBinaryIVF_quantizer(index), 0, lists, centroid_vectors);
+}
+
+int faiss_IndexIVF_has_RaBitQ(const FaissIndex* index) {
+  const Ivf* ivf = engine_as<Ivf>(index);
+  return ivf != nullptr && ivf->encoder_settings()->is_rabitq() ? 0 : -1;
+}
+
+int faiss_SearchParametersRaBitQ_new_with(FaissSearchParametersIVF** p_sp, FaissIDSelector* sel, size_t nprobe,
+                                          size_t max_codes) {
+  return faiss_SearchParametersIVF_new_with(p_sp, sel, nprobe, max_codes);
 }

@@ -48,7 +48,7 @@ nearside_status nearside_index_merge(FaissIndex* index, const FaissIndex* other)
     const Index& source = unwrap_index(other, "other");
     require(&self != &source, "the two indexes are one and the same");
     self.require_trained();
-    use_trained_snapshot(
-        source, [&](const Engine& from) { self.change({}, [&](Engine& to) { merge_graph_index(from, to); }); });
+    use_trained_snapshot(source,
+                         [&](const Engine& from) { self.change({}, [&](Engine& to) { merge_index(from, to); }); });
   });
 }

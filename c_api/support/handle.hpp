@@ -12,6 +12,10 @@ namespace nearside::c_api {
 
 /// One for each family of handles. Add a name to kKindNames with each.
 enum class Kind : uint32_t {
+  hit_list,
+  partial_result,
+  query_hits,
+  memory_pool,
   index,
   selector,
   search_parameters,
@@ -44,13 +48,14 @@ enum class Kind : uint32_t {
 };
 
 inline constexpr std::array kKindNames{
-    "an index",          "an id selector", "search parameters",  "a range search result",
-    "a prepared filter", "a request",      "cloner options",     "a resources provider",
-    "GPU resources",     "a clustering",   "a parameter space",  "a parameter range",
-    "a binary index",    "a transform",    "a scalar quantizer", "a reader",
-    "a writer",          "an event",       "a buffer",           "a buffer reader",
-    "a buffer writer",   "a share",        "a program",          "a kernel",
-    "a distance",        "an image",       "a sampler",          "a pipe",
+    "a buffer list",     "a partial result", "a query result",     "a memory pool",
+    "an index",          "an id selector",   "search parameters",  "a range search result",
+    "a prepared filter", "a request",        "cloner options",     "a resources provider",
+    "GPU resources",     "a clustering",     "a parameter space",  "a parameter range",
+    "a binary index",    "a transform",      "a scalar quantizer", "a reader",
+    "a writer",          "an event",         "a buffer",           "a buffer reader",
+    "a buffer writer",   "a share",          "a program",          "a kernel",
+    "a distance",        "an image",         "a sampler",          "a pipe",
     "an OpenGL object",
 };
 

@@ -176,6 +176,7 @@ class Workers {
 };
 
 std::atomic<Workers*> current_workers = nullptr;
+std::atomic<int> width_limit = 0;
 
 /// A forked child has none of its parent's threads, and their lock may be held, so it starts afresh.
 [[gnu::constructor]] void watch_forks() {
@@ -197,8 +198,11 @@ int parallel_width() {
     cpu_set_t cpus;
     width = std::max(1, read_affinity(cpus) ? CPU_COUNT(&cpus) : static_cast<int>(std::thread::hardware_concurrency()));
   }
-  return width;
+  const int limit = width_limit.load(std::memory_order_relaxed);
+  return limit > 0 ? std::min<int>(width, limit) : width.load();
 }
+
+void limit_parallel_width(int threads) { width_limit = threads; }
 
 void parallel_for(int64_t count, const std::function<void(int64_t)>& task, int width) {
   const auto threads = std::min<int64_t>({count, width, parallel_width()});

@@ -8,6 +8,8 @@ namespace nearside {
 
 /// How many threads a parallel_for can use, the caller among them.
 int parallel_width();
+/// Makes that at most `threads` from now on, or with 0 the number of the process's CPUs again.
+void limit_parallel_width(int threads);
 
 /// Runs task(0) to task(count - 1) on the calling thread and on whichever workers are free, at most `width` threads
 /// in all, and returns when all have run. Any thread may call at any time, also from a task, after a fork or at exit.

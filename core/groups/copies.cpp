@@ -17,10 +17,11 @@ Records records_at(const Engine& engine, int64_t first, int64_t count) {
   return engine.read_records(engine.ids().keys().keys_from(first, count));
 }
 
-void transfer_records(const Engine& from, int64_t first, int64_t count, Engine& to) {
+/// With `keep_ids`, even ids that are the positions go along.
+void transfer_records(const Engine& from, int64_t first, int64_t count, Engine& to, bool keep_ids = false) {
   if (count == 0) return;
   to.reserve(count);
-  const bool named = from.ids().values() != nullptr || to.numbering() == Numbering::ids;
+  const bool named = keep_ids || from.ids().values() != nullptr || to.numbering() == Numbering::ids;
   for_each_chunk(count, from.code_bytes() + sizeof(int64_t), [&](int64_t done, int64_t length) {
     to.add_records(records_at(from, first + done, length), from.ids().ids_from(first + done, named ? length : 0));
   });
@@ -41,6 +42,7 @@ std::vector<std::byte> file_of_training(const Engine& engine) {
   std::unique_ptr<Engine> empty = engine.copy_to(empty_on_host(engine));
   for (const char* name : {"nprobe", "max_codes", "k_factor_rf", "efSearch", "efConstruction"})
     empty->set_parameter(name, 1);
+  if (auto* ivf = dynamic_cast<Ivf*>(empty.get())) ivf->set_direct_map(DirectMap::none);
   return file_of(std::move(empty));
 }
 
@@ -59,17 +61,18 @@ bool code_alike(const Engine& a, const Engine& b) {
 
 }  // namespace
 
-void merge_graph_index(const Engine& from, Engine& to) {
-  const Hnsw* source = layer_of<Hnsw>(from);
-  const Hnsw* target = layer_of<Hnsw>(to);
-  if (source == nullptr || target == nullptr)
-    fail(Status::unsupported, target == nullptr ? "index" : "other", " is not an HNSW index; IVF has merge_from");
+void merge_index(const Engine& from, Engine& to) {
+  if (layer_of<Group>(from) != nullptr || layer_of<Group>(to) != nullptr)
+    fail(Status::unsupported, "shards and replicas cannot be merged; copy each to one index first");
   require(code_alike(from, to), "index and other differ in description, metric or training");
   require_room(to.size(), from.size());
   if (from.size() == 0) return;
   to.reserve(to.size() + from.size());
+  const auto add_rows = [&] { transfer_records(from, 0, from.size(), to, to.numbering() != Numbering::positions); };
+  const Hnsw* target = layer_of<Hnsw>(to);
+  if (target == nullptr) return add_rows();
   // It is a layer of `to`, which the caller may change.
-  const_cast<Hnsw*>(target)->merge_from(*source, [&] { transfer_records(from, 0, from.size(), to); });
+  const_cast<Hnsw*>(target)->merge_from(*layer_of<Hnsw>(from), add_rows);
 }
 
 void Group::require_same_vectors(const Engine& replica) const {

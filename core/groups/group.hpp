@@ -175,7 +175,7 @@ class Group final : public Engine {
 /// A group with a member at each destination, which together hold the vectors of `source` under the same ids.
 std::shared_ptr<Index> distribute(const Index& source, Group::Mode mode, std::span<const Destination> destinations);
 
-/// Adds the vectors of one HNSW index to another of the same kind and training, with their ids and their links.
-void merge_graph_index(const Engine& from, Engine& to);
+/// Adds the vectors of one index to another of the same kind and training, with their ids and any links.
+void merge_index(const Engine& from, Engine& to);
 
 }  // namespace nearside

@@ -30,6 +30,8 @@ class ListStore final : public RowStore {
   int64_t size() const { return size_; }
   uint32_t list_size(uint32_t list) const { return table_.live_rows(list); }
   std::vector<uint32_t> list_sizes() const;
+  /// The live rows that a mask keeps in each list.
+  std::vector<uint32_t> selected_sizes(const RowMask& mask, const CallOptions& options) const;
 
   /// Like encode(), it throws UnfitValue if the code cannot hold a row.
   void write(const RowSource& source, std::span<const int64_t> keys, const CallOptions& options) override {
@@ -128,8 +130,6 @@ class ListStore final : public RowStore {
   void run(const Search& search, ListScan scan, std::span<const int64_t> chosen) const;
   /// The lists of each query that a scan takes, padded with -1 to one length. It waits for the device.
   std::vector<int64_t> lists_for(const Search& search, const ListScan& scan) const;
-  /// The live rows that a mask keeps in each list.
-  std::vector<uint32_t> selected_sizes(const RowMask& mask, const CallOptions& options) const;
   CodedRows read_slots(std::span<const uint32_t> slots, bool with_codes) const;
   std::vector<Place> places_of(std::span<const int64_t> keys, const CallOptions& options = {}) const;
   /// Null unless the table is there and right.

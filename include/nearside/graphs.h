@@ -31,9 +31,9 @@ NEARSIDE_API nearside_status nearside_knn_graph(idx_t n, int d, const void* x, i
                                                 float* distances, idx_t* labels, const nearside_call_options* options);
 
 /**
- * Adds the vectors of `other` to `index`, in order and with their ids if they have any. They keep their links, so only
- * those between the two graphs are made. Both must be HNSW indexes with the same description, metric and training, on
- * any devices. `other` is read as a search reads it, and stays as it is.
+ * Adds the vectors of `other` to `index`, in order and with their ids if the index takes ids. Both must have the same
+ * description, metric and training, on any devices, so no vector is coded twice. Those of a graph keep their links, and
+ * only those between the two graphs are made. `other` is read as a search reads it, and stays as it is.
  */
 NEARSIDE_API nearside_status nearside_index_merge(FaissIndex* index, const FaissIndex* other);
 

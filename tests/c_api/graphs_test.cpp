@@ -365,7 +365,7 @@ TEST_P(Graphs, MergeWithTheirIdsAndLinks) {
   const Index index = untrained("HNSW8", 16);
   expect_invalid(nearside_index_merge(index, untrained("HNSW9", 16)), "differ");
   expect_invalid(nearside_index_merge(index, index), "the same");
-  expect_refused(nearside_index_merge(index, flat(rows)), NEARSIDE_UNSUPPORTED, "other is not an HNSW");
+  expect_invalid(nearside_index_merge(index, flat(rows)), "differ in description");
 }
 
 TEST_P(Graphs, AreTunedByEfSearch) {

@@ -65,6 +65,16 @@ FAISS_C_API void faiss_IndexRefineFlat_set_own_fields(FaissIndexRefineFlat* inde
 FAISS_C_API float faiss_IndexRefineFlat_k_factor(const FaissIndexRefineFlat* index);
 FAISS_C_API void faiss_IndexRefineFlat_set_k_factor(FaissIndexRefineFlat* index, float k_factor);
 
+/** A Flat index of one dimension with METRIC_L1, since Faiss's gives absolute differences. It scans all its values. */
+typedef struct FaissIndex_H FaissIndexFlat1D;
+
+FAISS_C_API int faiss_IndexFlat1D_new(FaissIndexFlat1D** p_index);
+/** The index is always up to date, whatever `continuous_update` is. */
+FAISS_C_API int faiss_IndexFlat1D_new_with(FaissIndexFlat1D** p_index, int continuous_update);
+FAISS_C_API int faiss_IndexFlat1D_update_permutation(FaissIndexFlat1D* index);
+FAISS_C_API FaissIndexFlat1D* faiss_IndexFlat1D_cast(FaissIndex* index);
+FAISS_C_API void faiss_IndexFlat1D_free(FaissIndexFlat1D* obj);
+
 #ifdef __cplusplus
 }
 #endif

@@ -39,6 +39,11 @@ FAISS_C_API int faiss_gpu_profiler_stop(void);
 /** Waits for all work of the process on every GPU. */
 FAISS_C_API int faiss_gpu_sync_all_devices(void);
 
+/** From bleve's fork: stores 0 if an index can go on that GPU, and otherwise the nearside_status that it would get. */
+FAISS_C_API int faiss_probe_gpu(int device, int* p_result);
+/** From bleve's fork: the bytes that no process has taken. */
+FAISS_C_API int faiss_gpu_free_memory(int device, size_t* p_free_bytes);
+
 #ifdef __cplusplus
 }
 #endif

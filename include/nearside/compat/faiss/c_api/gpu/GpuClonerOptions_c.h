@@ -58,6 +58,9 @@ FAISS_C_API void faiss_GpuMultipleClonerOptions_set_shard(FaissGpuMultipleCloner
 FAISS_C_API int faiss_GpuMultipleClonerOptions_shard_type(const FaissGpuMultipleClonerOptions* options);
 FAISS_C_API void faiss_GpuMultipleClonerOptions_set_shard_type(FaissGpuMultipleClonerOptions* options, int value);
 
+/** From bleve's fork: 1 for device memory or 2 for managed memory. Either way an index lies in device memory. */
+FAISS_C_API void faiss_GpuClonerOptions_set_memorySpace(FaissGpuClonerOptions* options, int value);
+
 #ifdef __cplusplus
 }
 #endif

@@ -81,6 +81,43 @@ FAISS_C_API int faiss_IDSelectorOr_new(FaissIDSelectorOr** p_sel, const FaissIDS
 FAISS_C_API int faiss_IDSelectorXOr_new(FaissIDSelectorXOr** p_sel, const FaissIDSelector* lhs_sel,
                                         const FaissIDSelector* rhs_sel);
 
+/** A growing list of hits, in buffers of one size. One thread may use it at a time. */
+typedef struct FaissBufferList_H FaissBufferList;
+
+FAISS_C_API int faiss_BufferList_new(FaissBufferList** p_bl, size_t buffer_size);
+FAISS_C_API void faiss_BufferList_free(FaissBufferList* obj);
+FAISS_C_API size_t faiss_BufferList_buffer_size(const FaissBufferList* bl);
+/** The hits in the last buffer, or the buffers' size while there is none. */
+FAISS_C_API size_t faiss_BufferList_wp(const FaissBufferList* bl);
+/** Starts a new buffer. What the last one has left gets the id -1. */
+FAISS_C_API int faiss_BufferList_append_buffer(FaissBufferList* bl);
+FAISS_C_API int faiss_BufferList_add(FaissBufferList* bl, idx_t id, float dis);
+/** Copies `n` hits from place `ofs` on, counted through the buffers. */
+FAISS_C_API int faiss_BufferList_copy_range(FaissBufferList* bl, size_t ofs, size_t n, idx_t* dest_ids,
+                                            float* dest_dis);
+
+/** Collects hits for a FaissRangeSearchResult, which it borrows. One thread may use it at a time. */
+typedef struct FaissRangeSearchPartialResult_H FaissRangeSearchPartialResult;
+/** The hits of one query. It belongs to its partial result. */
+typedef struct FaissRangeQueryResult_H FaissRangeQueryResult;
+
+FAISS_C_API int faiss_RangeSearchPartialResult_new(FaissRangeSearchPartialResult** p_res,
+                                                   FaissRangeSearchResult* res_in);
+/** Faiss has no such function. */
+FAISS_C_API void faiss_RangeSearchPartialResult_free(FaissRangeSearchPartialResult* obj);
+FAISS_C_API FaissRangeSearchResult* faiss_RangeSearchPartialResult_res(const FaissRangeSearchPartialResult* res);
+FAISS_C_API int faiss_RangeSearchPartialResult_new_result(FaissRangeSearchPartialResult* res, idx_t qno,
+                                                          FaissRangeQueryResult** qr);
+/** Writes the count of each of its queries to the result's `lims`, for faiss_RangeSearchResult_do_allocation(). */
+FAISS_C_API int faiss_RangeSearchPartialResult_set_lims(FaissRangeSearchPartialResult* res);
+/** Fills the result, which must have no hits yet. */
+FAISS_C_API int faiss_RangeSearchPartialResult_finalize(FaissRangeSearchPartialResult* res);
+
+FAISS_C_API int faiss_RangeQueryResult_add(FaissRangeQueryResult* qr, float dis, idx_t id);
+FAISS_C_API idx_t faiss_RangeQueryResult_qno(const FaissRangeQueryResult* qr);
+FAISS_C_API size_t faiss_RangeQueryResult_nres(const FaissRangeQueryResult* qr);
+FAISS_C_API FaissRangeSearchPartialResult* faiss_RangeQueryResult_pres(const FaissRangeQueryResult* qr);
+
 #ifdef __cplusplus
 }
 #endif

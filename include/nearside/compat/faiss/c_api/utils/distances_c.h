@@ -24,6 +24,16 @@ FAISS_C_API void faiss_fvec_norms_L2sqr(float* norms, const float* x, size_t d, 
 /** Scales each row to unit length, as "L2norm" does. A row of zeros stays as it is. */
 FAISS_C_API void faiss_fvec_renorm_L2(size_t d, size_t nx, float* x);
 
+/* Settings of Faiss's own flat search. They keep their values, and have no effect. */
+FAISS_C_API int faiss_get_distance_compute_blas_threshold(void);
+FAISS_C_API void faiss_set_distance_compute_blas_threshold(int value);
+FAISS_C_API int faiss_get_distance_compute_blas_query_bs(void);
+FAISS_C_API void faiss_set_distance_compute_blas_query_bs(int value);
+FAISS_C_API int faiss_get_distance_compute_blas_database_bs(void);
+FAISS_C_API void faiss_set_distance_compute_blas_database_bs(int value);
+FAISS_C_API int faiss_get_distance_compute_min_k_reservoir(void);
+FAISS_C_API void faiss_set_distance_compute_min_k_reservoir(int value);
+
 #ifdef __cplusplus
 }
 #endif

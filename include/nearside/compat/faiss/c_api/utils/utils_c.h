@@ -11,6 +11,9 @@ extern "C" {
 /** The Faiss release whose C interface this library follows. nearside_version() gives the library's own. */
 FAISS_C_API const char* faiss_get_version(void);
 
+/** From bleve's fork: packs `n` vectors into bits, lowest first, 1 for a value above 0. `d` is a multiple of 8. */
+FAISS_C_API void faiss_real_to_binary(size_t n, size_t d, const float* x, uint8_t* bits);
+
 #ifdef __cplusplus
 }
 #endif
