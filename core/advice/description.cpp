@@ -23,6 +23,7 @@ std::string code_name(const Quantizer& encoder, bool residual) {
   if (encoder.is_float32()) return "Flat";
   if (encoder.is_rabitq())
     return join("RaBitQ", block > 0 ? "fs" : "", format.bits > 1 ? join(format.bits) : "", block_size);
+  if (encoder.is_additive()) return join("RQ", format.fields, "x", format.bits);
   if (encoder.is_product()) {
     return join("PQ", format.fields, format.bits != 8 ? join("x", format.bits) : "",
                 block > 0 ? join("fs", residual ? "r" : "", block_size) : "");
@@ -61,10 +62,15 @@ std::string rerank_name(const RefineIndex& refined) {
   return join("Refine(", scaling, chain_name(code.transforms, &code.encoder), code_name(code.encoder, false), ")");
 }
 
+std::string graph_name(const Hnsw& index) {
+  return index.encoder().form.nsg ? join("NSG", index.graph().width(0)) : join("HNSW", index.graph().degree());
+}
+
 std::string lists_name(const Ivf& ivf) {
   const std::shared_ptr<const Engine> quantizer = ivf.quantizer()->snapshot();
+  if (const auto* pairs = dynamic_cast<const MultiIndex*>(quantizer.get())) return join("IMI2x", pairs->format().bits);
   const auto* graph = dynamic_cast<const Hnsw*>(quantizer.get());
-  return join("IVF", ivf.nlist(), graph != nullptr ? join("_HNSW", graph->graph().degree()) : "");
+  return join("IVF", ivf.nlist(), graph != nullptr ? "_" + graph_name(*graph) : "");
 }
 
 /// Of an engine that wraps no other.
@@ -73,7 +79,7 @@ std::string core_name(const Engine& engine) {
   if (const auto* lsh = dynamic_cast<const Lsh*>(&engine))
     return join("LSH", lsh->shape().bits, lsh->shape().rotate ? "r" : "", lsh->shape().train_thresholds ? "t" : "");
   if (const auto* graph = dynamic_cast<const Hnsw*>(&engine))
-    return join("HNSW", graph->graph().degree(), graph->is_coded() ? "," + code_name(graph->encoder(), false) : "");
+    return join(graph_name(*graph), graph->is_coded() ? "," + code_name(graph->encoder(), false) : "");
   if (const auto* ivf = dynamic_cast<const Ivf*>(&engine))
     return join(lists_name(*ivf), ",", code_name(*ivf->encoder_settings(), ivf->by_residual()));
   if (engine.encoder_settings() == nullptr) refuse_nameless();

@@ -32,10 +32,11 @@ struct Assignment {
   int parts = 1;
   int64_t clusters = 0;  ///< Of each part.
   const int64_t* labels = nullptr;
-  const uint8_t* words = nullptr;  ///< [point][part]
+  const uint8_t* words = nullptr;  ///< [point][part], as codeword_at() reads them.
 
   NEARSIDE_ANYWHERE uint32_t cluster(int64_t point, int part) const {
-    return static_cast<uint32_t>(words != nullptr ? part * clusters + words[point * parts + part] : labels[point]);
+    return static_cast<uint32_t>(words != nullptr ? part * clusters + codeword_at(words, point * parts + part, clusters)
+                                                  : labels[point]);
   }
 };
 

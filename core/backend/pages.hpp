@@ -87,16 +87,19 @@ struct HammingFilter {
   uint32_t ht = 0;                 ///< 0 for no filter.
   const uint8_t* codes = nullptr;  ///< [query][probe]: the code that the query would have in that list.
 
-  /// Those of a page's `rows`, a bit each, that pass for one probe of one query.
-  NEARSIDE_ANYWHERE uint32_t keep(const ListsView& lists, const Page& page, size_t probe, uint32_t rows) const {
-    const size_t bytes = lists.quantizer.bytes();
+  /// Whether a code of `bytes` passes for one probe of one query.
+  NEARSIDE_ANYWHERE bool passes(const uint8_t* code, size_t bytes, size_t probe) const {
     const uint8_t* own = codes + probe * bytes;
+    uint32_t distance = 0;
+    for (size_t i = 0; i < bytes && distance < ht; ++i) distance += count_ones(own[i] ^ code[i]);
+    return distance < ht;
+  }
+
+  /// Those of a page's `rows`, a bit each, that pass.
+  NEARSIDE_ANYWHERE uint32_t keep(const ListsView& lists, const Page& page, size_t probe, uint32_t rows) const {
     for (uint32_t rest = rows; rest != 0; rest &= rest - 1) {
       const uint32_t bit = rest & -rest;
-      const uint8_t* code = lists.code(page, count_ones(bit - 1));
-      uint32_t distance = 0;
-      for (size_t i = 0; i < bytes && distance < ht; ++i) distance += count_ones(own[i] ^ code[i]);
-      if (distance >= ht) rows ^= bit;
+      if (!passes(lists.code(page, count_ones(bit - 1)), lists.quantizer.bytes(), probe)) rows ^= bit;
     }
     return rows;
   }

@@ -22,6 +22,8 @@ struct CodeFormat {
 
   NEARSIDE_ANYWHERE int pitch() const { return round_up(dim, 4); }
   NEARSIDE_ANYWHERE int levels() const { return 1 << bits; }
+  /// What the number of a codeword takes before it is packed. See codeword_at().
+  NEARSIDE_ANYWHERE int codeword_bytes() const { return bits > 8 ? 2 : 1; }
   NEARSIDE_ANYWHERE int subspace_dim() const { return dim / fields; }
   NEARSIDE_ANYWHERE size_t bytes() const {
     return own_bytes > 0 ? own_bytes : ceil_div(static_cast<size_t>(fields) * bits, 8);
@@ -53,11 +55,24 @@ struct ValueRange {
   }
 };
 
-/// Reads one field of at most 8 bits.
+/// The numbers of codewords take a byte each, or from a codebook of more than 256 two, the low one first.
+NEARSIDE_ANYWHERE inline uint32_t codeword_at(const uint8_t* numbers, int64_t i, int64_t levels) {
+  return levels <= 256 ? numbers[i] : numbers[2 * i] | uint32_t{numbers[2 * i + 1]} << 8;
+}
+
+NEARSIDE_ANYWHERE inline void set_codeword(uint8_t* numbers, int64_t i, int64_t levels, uint32_t number) {
+  numbers[levels <= 256 ? i : 2 * i] = static_cast<uint8_t>(number);
+  if (levels > 256) numbers[2 * i + 1] = static_cast<uint8_t>(number >> 8);
+}
+
+/// Reads one field of at most 16 bits.
 NEARSIDE_ANYWHERE inline uint32_t field_of(const uint8_t* code, int field, int bits) {
   const int first = field * bits;
   uint32_t both = code[first / 8];
-  if (first % 8 + bits > 8) both |= uint32_t{code[first / 8 + 1]} << 8;
+  if (first % 8 + bits > 8) {
+    both |= uint32_t{code[first / 8 + 1]} << 8;
+    if (first % 8 + bits > 16) both |= uint32_t{code[first / 8 + 2]} << 16;
+  }
   return both >> first % 8 & ((1U << bits) - 1);
 }
 

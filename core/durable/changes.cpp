@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "core/backend/host_copy.hpp"
-#include "core/files/checksum.hpp"
+#include "core/durable/checksum.hpp"
 #include "core/indexes/codes_index.hpp"
 #include "core/indexes/hnsw.hpp"
 #include "core/indexes/ivf.hpp"

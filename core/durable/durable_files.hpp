@@ -1,8 +1,8 @@
 #pragma once
 
+#include "core/durable/draft.hpp"
+#include "core/durable/index_file.hpp"
 #include "core/durable/log_file.hpp"
-#include "core/files/draft.hpp"
-#include "core/files/index_file.hpp"
 
 namespace nearside {
 

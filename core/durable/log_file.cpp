@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/files/draft.hpp"
+#include "core/durable/draft.hpp"
 
 namespace nearside {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "core/files/checksum.hpp"
+#include "core/durable/checksum.hpp"
 
 namespace nearside {
 

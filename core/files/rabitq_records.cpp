@@ -14,14 +14,6 @@ int take_query_bits(Input& input) {
   return bits;
 }
 
-int take_block_rows(Input& input) {
-  const auto rows = input.take<int32_t>("bbs");
-  input.check(rows > 0 && rows % 32 == 0, "bbs is ", rows);
-  if (!RabitqForm::is_block_size(rows))
-    input.decline("bbs is ", rows, ", and the limit is ", RabitqForm::kMaxBlockRows);
-  return rows;
-}
-
 }  // namespace
 
 bool is_rabitq_tag(const std::string& tag, bool in_lists) {
@@ -52,13 +44,13 @@ void write_rabitq_quantizer(Output& output, const Quantizer& encoder, Metric met
   if (encoder.format.bits > 1 || encoder.form.block_rows > 0) output.put<uint64_t>(encoder.format.bits);
 }
 
-RabitqForm read_rabitq_ivf_form(Input& input, const std::string& tag, const CodeFormat& format) {
+FileForm read_rabitq_ivf_form(Input& input, const std::string& tag, const CodeFormat& format) {
   const bool blocks = tag == "Iwrn";
   if (!blocks) input.take_count(format.bytes(), "a code");
   if (!input.take_flag("by_residual")) input.decline("the RaBitQ codes are not of residuals");
   if (!blocks) return {.query_bits = take_query_bits(input)};
   input.take_count(format.bytes(), "a code");
-  RabitqForm form{.block_rows = take_block_rows(input)};
+  FileForm form{.block_rows = read_block_rows(input)};
   input.take<uint64_t>("qbs2");
   input.take_count(nibbles_of(format), "a fast-scan code");
   input.take<int32_t>("implem");
@@ -68,7 +60,7 @@ RabitqForm read_rabitq_ivf_form(Input& input, const std::string& tag, const Code
 }
 
 void write_rabitq_ivf_form(Output& output, const Quantizer& encoder) {
-  const RabitqForm& form = encoder.form;
+  const FileForm& form = encoder.form;
   if (form.block_rows == 0) output.put<uint64_t>(encoder.format.bytes());
   output.put<bool>(true);
   if (form.block_rows == 0) return output.put<uint8_t>(static_cast<uint8_t>(form.query_bits));
@@ -81,9 +73,9 @@ void write_rabitq_ivf_form(Output& output, const Quantizer& encoder) {
   output.put<bool>(form.centered);
 }
 
-RabitqForm read_rabitq_block_form(Input& input, const CodeFormat& format) {
-  RabitqForm form{.query_bits = take_query_bits(input)};
-  form.block_rows = take_block_rows(input);
+FileForm read_rabitq_block_form(Input& input, const CodeFormat& format) {
+  FileForm form{.query_bits = take_query_bits(input)};
+  form.block_rows = read_block_rows(input);
   input.take<uint64_t>("the padded number of vectors");
   input.take_count(nibbles_of(format), "a fast-scan code");
   input.take_count(format.bytes(), "a code");
@@ -96,50 +88,6 @@ void write_rabitq_block_form(Output& output, const Quantizer& encoder, int64_t r
   output.put<uint64_t>(round_up(rows, encoder.form.block_rows));
   output.put<uint64_t>(nibbles_of(encoder.format));
   output.put<uint64_t>(encoder.format.bytes());
-}
-
-RabitqBlocks::RabitqBlocks(const Quantizer& encoder)
-    : rows_(encoder.form.block_rows),
-      groups_(RabitqCode::of(encoder.format).groups()),
-      code_bytes_(encoder.format.bytes()) {}
-
-size_t RabitqBlocks::offset(int64_t row, size_t group) const {
-  return group * rows_ + row / 32 * 32 + row % 8 * 2 + row / 8 % 2;
-}
-
-void RabitqBlocks::read(Input& input, int64_t count, std::vector<uint8_t>& codes) const {
-  const size_t rest = code_bytes_ - groups_;
-  std::vector<uint8_t> block;
-  for (; count > 0; count -= rows_) {
-    block.clear();
-    input.append(block, bytes_for(1), "the codes");
-    for (int64_t row = 0; row < std::min(count, rows_); ++row) {
-      const int shift = row % 32 < 16 ? 0 : 4;
-      for (size_t group = 0; group < groups_; ++group) {
-        const size_t at = offset(row, group);
-        codes.push_back(static_cast<uint8_t>((block[at] >> shift & 0xF) | (block[at + 16] >> shift & 0xF) << 4));
-      }
-      const std::span own = std::span(block).subspan(groups_ * rows_ + row * rest, rest);
-      codes.insert(codes.end(), own.begin(), own.end());
-    }
-  }
-}
-
-void RabitqBlocks::write(Output& output, std::span<const uint8_t> codes) const {
-  const size_t rest = code_bytes_ - groups_;
-  std::vector<uint8_t> block;
-  while (!codes.empty()) {
-    block.assign(bytes_for(1), 0);
-    for (int64_t row = 0; row < rows_ && !codes.empty(); ++row, codes = codes.subspan(code_bytes_)) {
-      const int shift = row % 32 < 16 ? 0 : 4;
-      for (size_t group = 0; group < groups_; ++group) {
-        block[offset(row, group)] |= (codes[group] & 0xF) << shift;
-        block[offset(row, group) + 16] |= codes[group] >> 4 << shift;
-      }
-      std::copy_n(&codes[groups_], rest, &block[groups_ * rows_ + row * rest]);
-    }
-    output.put_bytes(std::as_bytes(std::span(block)));
-  }
 }
 
 }  // namespace nearside

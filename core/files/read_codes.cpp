@@ -31,6 +31,54 @@ Quantizer read_scalar_quantizer(Input& input, const Header& head) {
   return encoder;
 }
 
+Quantizer read_nibble_quantizer(Input& input, const Header& head) {
+  input.check(head.dim > 0, "d is 0");
+  Quantizer encoder = read_product_quantizer(input, head);
+  input.check(encoder.format.bits == 4, "a fast-scan PQ has ", encoder.format.bits, " bits, not 4");
+  return encoder;
+}
+
+Quantizer read_additive_quantizer(Input& input, const Header& head) {
+  input.take_count(head.dim, "an RQ's vectors");
+  const auto stages = input.take<uint64_t>("an RQ's M");
+  const std::vector<int64_t> bits = input.take_array<int64_t>("the bits of the stages");
+  input.check(bits.size() == stages && stages > 0, "there are ", bits.size(), " sizes for ", stages, " stages");
+  if (std::ranges::count(bits, bits[0]) != std::ssize(bits)) input.decline("the RQ has stages of several sizes");
+  if (std::ssize(bits) > head.dim) input.decline("the RQ has more stages than dimensions");
+  Quantizer encoder = Quantizer::additive(head.dim, std::ssize(bits), bits[0]);
+  input.take_flag("the trained flag");
+  encoder.trained = input.take_finite_array("the codebooks");
+  if (!head.trained) encoder.trained.clear();
+  input.check(!head.trained || encoder.is_trained(), "the codebooks have ", encoder.trained.size(), " values, not ",
+              encoder.trained_size());
+  // From 6 on a kind of search has a codebook of norms, and from 8 on their tables too.
+  const auto search_type = input.take<int32_t>("the kind of search");
+  input.check(search_type >= 0 && search_type <= 9, "the kind of search is ", search_type);
+  input.skip(2, sizeof(float), "the range of the norms");
+  for (const int first : {6, 8}) {
+    if (search_type >= first) input.skip(input.take<uint64_t>("the norms"), sizeof(float), "the norms");
+  }
+  input.skip(2, sizeof(int32_t), "the settings of an RQ's training");
+  return encoder;
+}
+
+size_t checked_additive_bytes(const Input& input, const CodeFormat& format, uint64_t bytes) {
+  input.check(bytes >= format.bytes() && bytes <= format.bytes() + sizeof(float), "a code has ", bytes, " bytes, for ",
+              format.bytes(), " of fields");
+  return bytes;
+}
+
+void read_additive_codes(Input& input, const CodeFormat& format, size_t bytes, int64_t count,
+                         std::vector<uint8_t>& codes) {
+  const size_t spare_bits = 8 * format.bytes() - static_cast<size_t>(format.fields) * format.bits;
+  std::vector<uint8_t> stored;
+  input.append(stored, count * bytes, "the codes");
+  for (size_t at = 0; at < stored.size(); at += bytes) {
+    std::copy_n(&stored[at], format.bytes(), std::back_inserter(codes));
+    codes.back() &= 0xFF >> spare_bits;
+  }
+}
+
 uint32_t read_polysemous_threshold(Input& input, const CodeFormat& format) {
   const auto kind = input.take<int32_t>("the kind of PQ search");
   if (kind != 0 && kind != kPolysemousSearch) {

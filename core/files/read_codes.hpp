@@ -19,6 +19,17 @@ inline bool is_flat_tag(const std::string& tag) { return tag == "IxF2" || tag ==
 
 Quantizer read_product_quantizer(Input& input, const Header& head);
 Quantizer read_scalar_quantizer(Input& input, const Header& head);
+/// The PQ of a fast-scan record.
+Quantizer read_nibble_quantizer(Input& input, const Header& head);
+
+/// Faiss may keep a vector's norm after the fields of its RQ code. That is dropped, since pages have their own.
+Quantizer read_additive_quantizer(Input& input, const Header& head);
+/// Returns `bytes`, the size of a code with its norm.
+size_t checked_additive_bytes(const Input& input, const CodeFormat& format, uint64_t bytes);
+/// Appends `count` codes of that size, without their norms.
+void read_additive_codes(Input& input, const CodeFormat& format, size_t bytes, int64_t count,
+                         std::vector<uint8_t>& codes);
+
 /// The fields after the codes of an IxPq or IxPo record. Returns its `ht`, or 0 for none.
 uint32_t read_polysemous_threshold(Input& input, const CodeFormat& format);
 /// Sets the centre of a RaBitQ quantizer with no lists.

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/base/metrics.hpp"
+#include "core/files/graph_records.hpp"
 #include "core/files/rabitq_records.hpp"
 #include "core/files/read_codes.hpp"
 #include "core/files/read_lists.hpp"
@@ -32,10 +33,6 @@ struct RowNumbers {
   int64_t of(int64_t position) const { return in_file.empty() ? position : in_file[position]; }
 };
 
-bool is_graph_tag(const std::string& tag) {
-  return tag == "IHNf" || tag == "IHNs" || tag == "IHNp" || tag == "IHNc" || tag == "IHc2";
-}
-
 class RecordReader {
  public:
   RecordReader(Input& input, std::shared_ptr<Backend> backend, const Origin& origin)
@@ -54,6 +51,10 @@ class RecordReader {
     if (tag == "IxMp" || tag == "IxM2") return id_map(header(), tag, depth);
     if (tag == "IxPq" || tag == "IxPQ" || tag == "IxPo" || tag == "IxSQ") return plain_codes(header(), tag);
     if (tag == "IwFl" || tag == "IwPQ" || tag == "IwSq" || tag == "IwSQ") return ivf(header(), tag, depth, numbers);
+    if (tag == "IwPf" || tag == "IwRQ") return ivf(header(), tag, depth, numbers);
+    if (tag == "IPfs") return plain_blocks(header());
+    if (tag == "IxRq") return plain_additive(header());
+    if (tag == "Imiq" && depth > 0) return multi_index(header());
     if (is_rabitq_tag(tag, /*in_lists=*/false)) return plain_rabitq(header(), tag);
     if (is_rabitq_tag(tag, /*in_lists=*/true)) return ivf(header(), tag, depth, numbers);
     if (tag == "IxPT") return pre_transform(header(), depth, numbers);
@@ -268,7 +269,9 @@ class RecordReader {
   void append_codes(CodedRows& chunk, const Quantizer& encoder, uint64_t list, int64_t count, int64_t& position) {
     const CodeFormat& format = encoder.format;
     if (encoder.form.block_rows > 0) {
-      RabitqBlocks(encoder).read(in_, count, chunk.codes);
+      CodeBlocks(encoder).read(in_, count, chunk.codes);
+    } else if (encoder.is_additive()) {
+      read_additive_codes(in_, format, additive_bytes_, count, chunk.codes);
     } else {
       in_.append(chunk.codes, count * format.bytes(), "the codes");
     }
@@ -284,16 +287,43 @@ class RecordReader {
   }
 
   void fill_plain(ListEngine& made, int64_t count) {
-    in_.take_count(count * made.code_bytes(), "the codes");
+    const Quantizer* settings = made.encoder_settings();
+    const int64_t block = settings != nullptr ? std::max(settings->form.block_rows, 1) : 1;
+    const size_t width = settings != nullptr && settings->is_additive() ? additive_bytes_ : made.code_bytes();
+    in_.take_count(round_up(count, block) * width, "the codes");
     if (count == 0) return;
     in_.check(made.trained(), "an index that is not trained holds vectors");
     const Quantizer& encoder = made.store()->encoder();
     int64_t position = 0;
-    made.load(in_.expect(count, made.code_bytes(), "the codes") ? count : 0, [&] {
+    made.load(in_.expect(count, width, "the codes") ? count : 0, [&] {
       CodedRows chunk;
-      append_codes(chunk, encoder, 0, std::min(count - position, chunk_rows(encoder.format)), position);
+      append_codes(chunk, encoder, 0, std::min(count - position, round_up(chunk_rows(encoder.format), block)),
+                   position);
       return chunk;
     });
+  }
+
+  std::shared_ptr<Index> filled(const Header& head, const Quantizer& encoder) {
+    auto made = std::make_unique<CodesIndex>(backend_, encoder, head.metric);
+    fill_plain(*made, head.rows);
+    return std::make_shared<Index>(std::move(made));
+  }
+
+  std::shared_ptr<Index> plain_blocks(const Header& head) {
+    Quantizer encoder = read_nibble_quantizer(in_, head);
+    encoder.form = read_product_block_form(in_, /*in_lists=*/false);
+    return filled(head, encoder);
+  }
+
+  std::shared_ptr<Index> plain_additive(const Header& head) {
+    const Quantizer encoder = read_additive_quantizer(in_, head);
+    additive_bytes_ = checked_additive_bytes(in_, encoder.format, in_.take<uint64_t>("the code size"));
+    return filled(head, encoder);
+  }
+
+  std::shared_ptr<Index> multi_index(const Header& head) {
+    in_.check(head.dim > 0, "d is 0");
+    return index_of<MultiIndex>(backend_, read_product_quantizer(in_, head));
   }
 
   std::shared_ptr<Index> plain_codes(const Header& head, const std::string& tag) {
@@ -319,8 +349,8 @@ class RecordReader {
     }
     read_rabitq_centre(in_, head, encoder);
     encoder.form =
-        blocks ? read_rabitq_block_form(in_, encoder.format) : RabitqForm{.query_bits = in_.take<uint8_t>("qb")};
-    if (blocks) in_.take_count(RabitqBlocks(encoder).bytes_for(head.rows), "the codes");
+        blocks ? read_rabitq_block_form(in_, encoder.format) : FileForm{.query_bits = in_.take<uint8_t>("qb")};
+    if (blocks) in_.take_count(CodeBlocks(encoder).bytes_for(head.rows), "the codes");
     auto made = std::make_unique<CodesIndex>(backend_, encoder, head.metric);
     const auto next = [&] {
       const int64_t step = blocks ? round_up(chunk_rows(encoder.format), encoder.form.block_rows) : 0;
@@ -337,7 +367,8 @@ class RecordReader {
     Ivf::Shape shape{Quantizer::floats(head.dim), head.metric, in_.take<int64_t>("nlist"), /*residual=*/false};
     const auto probes = in_.take<uint64_t>("nprobe");
     const bool rabitq = is_rabitq_tag(tag, /*in_lists=*/true);
-    const bool maps = std::exchange(maps_, false) && tag != "IBwF" && !rabitq;  // Centroids are always read.
+    const bool maps =
+        std::exchange(maps_, false) && tag != "IBwF" && tag != "IwRQ" && !rabitq;  // Centroids are always read.
     const std::shared_ptr<Index> quantizer = tag == "IBwF" ? binary_index(/*is_quantizer=*/true) : index(depth + 1);
     in_.check(!head.trained || quantizer->size() == shape.lists, "there are ", shape.lists, " lists, but ",
               quantizer->size(), " centroids");
@@ -352,6 +383,18 @@ class RecordReader {
       shape.residual = in_.take_flag("by_residual");
       in_.take<uint64_t>("the code size");
       shape.encoder = read_product_quantizer(in_, head);
+    } else if (tag == "IwPf") {
+      shape.residual = in_.take_flag("by_residual");
+      in_.take<uint64_t>("the code size");
+      const FileForm form = read_product_block_form(in_, /*in_lists=*/true);
+      shape.encoder = read_nibble_quantizer(in_, head);
+      shape.encoder.form = form;
+    } else if (tag == "IwRQ") {
+      const auto bytes = in_.take<uint64_t>("the code size");
+      shape.encoder = read_additive_quantizer(in_, head);
+      additive_bytes_ = checked_additive_bytes(in_, shape.encoder.format, bytes);
+      shape.residual = in_.take_flag("by_residual");
+      in_.take<int32_t>("the flag for tables");
     } else if (rabitq) {
       shape.encoder = read_rabitq_quantizer(in_, tag, head.dim, head.metric);
       shape.encoder.form = read_rabitq_ivf_form(in_, tag, shape.encoder.format);
@@ -361,12 +404,13 @@ class RecordReader {
       in_.take_count(shape.encoder.format.bytes(), "a code");
       shape.residual = tag == "IwSQ" || in_.take_flag("by_residual");
     }
-    const size_t code_bytes = shape.encoder.format.bytes();
+    const size_t code_bytes = tag == "IwRQ" ? additive_bytes_ : shape.encoder.format.bytes();
     const std::string lists_tag = in_.take_tag();
     const bool blocks = shape.encoder.form.block_rows > 0;
-    if (blocks ? lists_tag != "ilbl" : lists_tag != "ilar" && lists_tag != "ilod")
+    if (blocks ? lists_tag != "ilbl" : lists_tag != "ilar" && (lists_tag != "ilod" || tag == "IwRQ"))
       refuse_tag(in_, lists_tag, "inverted lists");
-    const std::vector<ListSize> sizes = lists_tag == "ilar" ? list_sizes(shape) : std::vector<ListSize>();
+    const std::vector<ListSize> sizes =
+        lists_tag == "ilar" ? read_list_sizes(in_, shape.lists, code_bytes) : std::vector<ListSize>();
     FoundLists found;
     if (lists_tag == "ilod") found = map_separate_lists(in_, origin_, shape.lists, code_bytes);
     // Direct bytes cannot hold a residual below 0, so an index that has none yet is better off without.
@@ -382,50 +426,12 @@ class RecordReader {
     } else if (found.ids.empty()) {
       fill_lists(*made, sizes, numbers);
     } else {
-      if (numbers != nullptr) numbers->in_file = close_gaps(found.ids);
+      if (numbers != nullptr) numbers->in_file = close_gaps(in_, found.ids);
       made->map_lists(std::move(found.layout), found.ids);
       if (!maps) made->unmap();
       has_mapped_ = maps;
     }
     return std::make_shared<Index>(std::move(made));
-  }
-
-  /// Of the lists that are not empty.
-  std::vector<ListSize> list_sizes(const Ivf::Shape& shape) {
-    const auto lists = static_cast<uint64_t>(shape.lists);
-    in_.take_count(lists, "the set of lists");
-    in_.take_count(shape.encoder.format.bytes(), "a code");
-    const std::string form = in_.take_tag();
-    if (form != "full" && form != "sprs") refuse_tag(in_, form, "the sizes of lists");
-    const std::vector<uint64_t> numbers = in_.take_array<uint64_t>("the sizes of the lists");
-    const bool full = form == "full";
-    in_.check(full ? numbers.size() == lists : numbers.size() % 2 == 0, "there are ", numbers.size(), " sizes for ",
-              lists, " lists");
-    std::vector<ListSize> sizes;
-    auto left = static_cast<uint64_t>(kMaxRows);
-    for (size_t i = 0; i < numbers.size(); i += full ? 1 : 2) {
-      const ListSize size{full ? i : numbers[i], numbers[full ? i : i + 1]};
-      in_.check(size.list < lists && (sizes.empty() || size.list > sizes.back().list), "list ", size.list,
-                " is out of order");
-      in_.check(size.rows <= left, "the lists hold more than ", kMaxRows, " vectors");
-      left -= size.rows;
-      if (size.rows > 0) sizes.push_back(size);
-    }
-    return sizes;
-  }
-
-  /// Replaces each id with its rank among them, and returns them in order, or none if they were their ranks.
-  std::vector<int64_t> close_gaps(std::vector<int64_t>& ids) const {
-    if (is_permutation_of_positions(ids)) return {};
-    std::vector<int64_t> sorted = ids;
-    std::ranges::sort(sorted);
-    in_.check(sorted[0] >= 0, "the lists inside an IDMap or an RFlat hold row ", sorted[0]);
-    const auto repeated = std::ranges::adjacent_find(sorted);
-    in_.check(repeated == sorted.end(), "the lists inside an IDMap or an RFlat hold two rows with the number ",
-              repeated != sorted.end() ? *repeated : 0,
-              ", as Faiss leaves them when it adds after a removal, so their ids cannot be told");
-    for (int64_t& id : ids) id = std::ranges::lower_bound(sorted, id) - sorted.begin();
-    return sorted;
   }
 
   void fill_lists(Ivf& made, std::span<const ListSize> sizes, RowNumbers* numbers) {
@@ -447,7 +453,7 @@ class RecordReader {
         append_codes(chunk, made.encoder(), list->list, count, position);
         if (count == left) in_.append(ids, (list++)->rows, "the ids of a list");
       }
-      if (chunk.lists.empty() && numbers != nullptr) numbers->in_file = close_gaps(ids);
+      if (chunk.lists.empty() && numbers != nullptr) numbers->in_file = close_gaps(in_, ids);
       return chunk;
     });
   }
@@ -455,7 +461,7 @@ class RecordReader {
   /// An `ilbl` record has each list's ids and then its blocks, with no table of sizes in front.
   void fill_block_lists(Ivf& made, RowNumbers* numbers) {
     const Quantizer& encoder = *made.encoder_settings();
-    const RabitqBlocks blocks(encoder);
+    const CodeBlocks blocks(encoder);
     in_.take_count(made.nlist(), "the set of lists");
     in_.take<uint64_t>("the code size");
     in_.take_count(blocks.block_rows(), "a block");
@@ -478,7 +484,7 @@ class RecordReader {
         in_.append(ids, rows, "the ids of a list");
         in_.take_count(blocks.bytes_for(static_cast<int64_t>(rows)), "the codes");
       }
-      if (chunk.lists.empty() && numbers != nullptr) numbers->in_file = close_gaps(ids);
+      if (chunk.lists.empty() && numbers != nullptr) numbers->in_file = close_gaps(in_, ids);
       return chunk;
     };
     std::optional<CodedRows> first = next();
@@ -488,25 +494,7 @@ class RecordReader {
   }
 
   std::shared_ptr<Index> hnsw(const Header& head, const std::string& tag) {
-    bool base_only = false;
-    if (tag == "IHNc" || tag == "IHc2" || tag == "IBHc") {
-      in_.take_flag("the flag for full lists");
-      base_only = in_.take_flag("the flag for a base level alone");
-      in_.take<int32_t>("the number of entry points");
-      if (tag == "IHc2") in_.take<int32_t>("the element type");  // The record of the vectors tells it too.
-    }
-    in_.skip(in_.take<uint64_t>("the chances of levels"), sizeof(double), "the chances of levels");
-    FlatGraph flat;
-    flat.level_starts = in_.take_array<int32_t>("the slots of each level");
-    flat.heights = in_.take_array<int32_t>("the nodes' levels");
-    flat.starts = in_.take_array<uint64_t>("the nodes' offsets");
-    flat.links = in_.take_array<int32_t>("the neighbours");
-    flat.entry = in_.take<int32_t>("the entry node");
-    in_.take<int32_t>("the highest level");
-    const auto ef_construction = in_.take<int32_t>("efConstruction");
-    const auto ef_search = in_.take<int32_t>("efSearch");
-    in_.take<int32_t>("the graph");
-
+    GraphRecord record = read_graph(in_, tag);
     const bool binary = tag.starts_with("IB");
     const std::string stored = in_.take_tag();
     if (binary ? stored != "IBxF" : !is_flat_tag(stored) && stored != "IxSQ" && stored != "IxPq")
@@ -515,14 +503,16 @@ class RecordReader {
     in_.check(own.dim == head.dim && own.rows == head.rows, "an HNSW index and its vectors differ in size");
     in_.check(own.metric == head.metric, "an HNSW index and its vectors differ in metric");
     in_.check(head.dim > 0, "d is 0");
-    const Quantizer encoder = binary             ? Quantizer::bits(own.dim)
-                              : stored == "IxSQ" ? read_scalar_quantizer(in_, own)
-                              : stored == "IxPq" ? read_product_quantizer(in_, own)
-                                                 : Quantizer::floats(own.dim);
-    Graph graph = Graph::of(std::exchange(flat, {}));
+    Quantizer encoder = binary             ? Quantizer::bits(own.dim)
+                        : stored == "IxSQ" ? read_scalar_quantizer(in_, own)
+                        : stored == "IxPq" ? read_product_quantizer(in_, own)
+                                           : Quantizer::floats(own.dim);
+    encoder.form.nsg = is_nsg_tag(tag);
+    const bool base_only = record.base_only;
+    Graph graph = Graph::of(std::exchange(record.flat, {}));
     auto made = std::make_unique<Hnsw>(backend_, encoder, own.metric, graph);
-    made->set_parameter("efConstruction", ef_construction);
-    made->set_parameter("efSearch", ef_search);
+    made->set_parameter("efConstruction", record.ef_construction);
+    made->set_parameter("efSearch", record.ef_search);
     if (!made->is_coded()) {
       made->load(NodeStore(rows(own, made->backend(), /*read_by_key=*/true, own.rows)), std::move(graph), base_only);
     } else {
@@ -570,6 +560,7 @@ class RecordReader {
   const Origin& origin_;
   bool maps_;  ///< Whether the rows that come next are to stay in the file.
   bool has_mapped_ = false;
+  size_t additive_bytes_ = 0;  ///< Of an RQ code of the latest record, with its norm.
 };
 
 }  // namespace

@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include "core/indexes/ivf.hpp"
+
 namespace nearside {
 namespace {
 
@@ -26,6 +28,41 @@ Descriptor open_lists(const Input& input, const Origin& origin, const Path& name
 }
 
 }  // namespace
+
+std::vector<ListSize> read_list_sizes(Input& input, uint64_t lists, size_t code_bytes) {
+  input.take_count(lists, "the set of lists");
+  input.take_count(code_bytes, "a code");
+  const std::string form = input.take_tag();
+  if (form != "full" && form != "sprs") refuse_tag(input, form, "the sizes of lists");
+  const std::vector<uint64_t> numbers = input.take_array<uint64_t>("the sizes of the lists");
+  const bool full = form == "full";
+  input.check(full ? numbers.size() == lists : numbers.size() % 2 == 0, "there are ", numbers.size(), " sizes for ",
+              lists, " lists");
+  std::vector<ListSize> sizes;
+  auto left = static_cast<uint64_t>(kMaxRows);
+  for (size_t i = 0; i < numbers.size(); i += full ? 1 : 2) {
+    const ListSize size{full ? i : numbers[i], numbers[full ? i : i + 1]};
+    input.check(size.list < lists && (sizes.empty() || size.list > sizes.back().list), "list ", size.list,
+                " is out of order");
+    input.check(size.rows <= left, "the lists hold more than ", kMaxRows, " vectors");
+    left -= size.rows;
+    if (size.rows > 0) sizes.push_back(size);
+  }
+  return sizes;
+}
+
+std::vector<int64_t> close_gaps(const Input& input, std::vector<int64_t>& ids) {
+  if (is_permutation_of_positions(ids)) return {};
+  std::vector<int64_t> sorted = ids;
+  std::ranges::sort(sorted);
+  input.check(sorted[0] >= 0, "the lists inside an IDMap or an RFlat hold row ", sorted[0]);
+  const auto repeated = std::ranges::adjacent_find(sorted);
+  input.check(repeated == sorted.end(), "the lists inside an IDMap or an RFlat hold two rows with the number ",
+              repeated != sorted.end() ? *repeated : 0,
+              ", as Faiss leaves them when it adds after a removal, so their ids cannot be told");
+  for (int64_t& id : ids) id = std::ranges::lower_bound(sorted, id) - sorted.begin();
+  return sorted;
+}
 
 FoundLists map_lists(Input& input, const Origin& origin, int64_t lists, size_t code_bytes,
                      std::span<const ListSize> sizes) {

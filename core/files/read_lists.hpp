@@ -1,5 +1,4 @@
-// Finding the inverted lists of an IVF record, which are not to be read in turn: mapped ones, and those in a file of
-// their own.
+// Finding the inverted lists of an IVF record: their sizes, mapped ones, and those in a file of their own.
 #pragma once
 
 #include "core/files/records.hpp"
@@ -16,6 +15,11 @@ struct FoundLists {
   MappedRows::Layout layout;
   std::vector<int64_t> ids;  ///< List after list.
 };
+
+/// Reads the start of an `ilar` record, after its tag. It leaves out the lists that are empty.
+std::vector<ListSize> read_list_sizes(Input& input, uint64_t lists, size_t code_bytes);
+/// Replaces each id with its rank among them, and returns them in order, or none if they were their ranks.
+std::vector<int64_t> close_gaps(const Input& input, std::vector<int64_t>& ids);
 
 /// Passes over the lists of an `ilar` record in a mapped file. `sizes` are of those that are not empty.
 FoundLists map_lists(Input& input, const Origin& origin, int64_t lists, size_t code_bytes,

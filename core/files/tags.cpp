@@ -22,7 +22,7 @@ constexpr std::array<Named, 9> kOtherFiles{{
 }};
 
 /// Supported records, for the message when one appears where another kind is expected.
-constexpr std::array<Named, 38> kKnownRecords{{
+constexpr std::array<Named, 46> kKnownRecords{{
     {"IxF2", "a Flat index of floats"},
     {"IxFI", "a Flat index of floats"},
     {"IxFl", "a Flat index of floats"},
@@ -43,6 +43,14 @@ constexpr std::array<Named, 38> kKnownRecords{{
     {"IHNp", "an HNSW index of floats"},
     {"IHNc", "an HNSW index of floats"},
     {"IHc2", "an HNSW index of floats"},
+    {"IPfs", "a fast-scan PQ index of floats"},
+    {"IwPf", "an IVF index of floats"},
+    {"IxRq", "an RQ index of floats"},
+    {"IwRQ", "an IVF index of floats"},
+    {"Imiq", "the quantizer of an inverted multi-index"},
+    {"INSf", "an NSG index of floats"},
+    {"INSs", "an NSG index of floats"},
+    {"INSp", "an NSG index of floats"},
     {"IBHf", "a binary HNSW index"},
     {"IBM", "a binary index inside an IDMap"},
     {"IxHe", "an LSH index of floats"},
@@ -64,18 +72,13 @@ constexpr std::array<Named, 38> kKnownRecords{{
 }};
 
 /// Faiss's unsupported records, by tag prefix. The first match counts.
-constexpr std::array<Named, 21> kOtherRecords{{
+constexpr std::array<Named, 16> kOtherRecords{{
     {"IB", "a binary index other than Flat, IVF and HNSW"},
     {"IHN2", "an HNSW index over two-level codes"},
-    {"INS", "an NSG index"},
+    {"INS", "an NSG index over two-level codes"},
     {"INN", "an NN-descent index"},
-    {"IPfs", "a fast-scan PQ index"},
-    {"IwPf", "a fast-scan IVF-PQ index"},
     {"IwQR", "an IVF-PQ index with refining codes"},
     {"IwFd", "an IVF index that merges equal vectors"},
-    {"Imiq", "an inverted multi-index"},
-    {"IxRq", "a residual-quantizer index"},
-    {"IwRQ", "an IVF index of residual-quantizer codes"},
     {"IxLS", "a local-search-quantizer index"},
     {"IwLS", "an IVF index of local-search-quantizer codes"},
     {"Irfs", "a fast-scan RaBitQ index in an early layout, which Faiss can save again"},

@@ -3,6 +3,7 @@
 
 #include "core/base/float_bits.hpp"
 #include "core/base/metrics.hpp"
+#include "core/files/graph_records.hpp"
 #include "core/files/rabitq_records.hpp"
 #include "core/files/records.hpp"
 #include "core/indexes/codes_index.hpp"
@@ -28,7 +29,7 @@ class RecordWriter {
     descend();
     if (!(write_as<Flat>(engine) || write_as<IdMap>(engine) || write_as<Ivf>(engine) ||
           write_as<PreTransform>(engine) || write_as<RefineIndex>(engine) || write_as<Hnsw>(engine) ||
-          write_as<Lsh>(engine) || write_as<CodesIndex>(engine))) {
+          write_as<Lsh>(engine) || write_as<CodesIndex>(engine) || write_as<MultiIndex>(engine))) {
       fail(Status::unsupported, "this kind of index has no file format");
     }
   }
@@ -162,6 +163,26 @@ class RecordWriter {
     out_.put_array<float>(encoder.is_trained() ? encoder.trained : std::vector<float>(encoder.trained_size()));
   }
 
+  /// The codes have no norms, so Faiss decodes them for L2, and for the inner product needs none.
+  void additive_quantizer(const Quantizer& encoder, Metric metric) {
+    const CodeFormat& format = encoder.format;
+    out_.put<uint64_t>(format.dim);
+    out_.put<uint64_t>(format.fields);
+    out_.put_array<uint64_t>(std::vector<uint64_t>(format.fields, format.bits));
+    out_.put<bool>(encoder.is_trained());
+    out_.put_array<float>(encoder.trained);
+    out_.put<int32_t>(metric == Metric::l2 ? 0 : 1);
+    for (int end = 0; end < 2; ++end) out_.put<float>(NAN);
+    out_.put<int32_t>(1);  // Faiss's default train_type and max_beam_size.
+    out_.put<int32_t>(5);
+  }
+
+  void record(const MultiIndex& index) {
+    require(depth_ > 1, "a multi-index is saved only as the quantizer of its IVF index");
+    header("Imiq", index);
+    quantizer(index.halves());
+  }
+
   using ReadCodes = std::function<std::vector<uint8_t>(std::span<const int64_t>)>;
 
   /// It reads a snapshot, so that the table which reading builds goes with it.
@@ -181,13 +202,18 @@ class RecordWriter {
   }
 
   void plain_rabitq(const Engine& index, const Quantizer& encoder, const ReadCodes& read) {
-    const RabitqForm& form = encoder.form;
+    const FileForm& form = encoder.form;
     write_rabitq_quantizer(out_, encoder, index.metric());
     if (form.block_rows == 0) plain_codes(index, encoder.format.bytes(), read);
     out_.put_array<float>(encoder.trained);
     if (form.block_rows == 0) return out_.put<uint8_t>(static_cast<uint8_t>(form.query_bits));
     write_rabitq_block_form(out_, encoder, index.size());
-    const RabitqBlocks blocks(encoder);
+    plain_blocks(index, encoder, read);
+  }
+
+  void plain_blocks(const Engine& index, const Quantizer& encoder, const ReadCodes& read) {
+    const FileForm& form = encoder.form;
+    const CodeBlocks blocks(encoder);
     out_.put<uint64_t>(blocks.bytes_for(index.size()));
     for_each_chunk(ceil_div(index.size(), form.block_rows), blocks.bytes_for(1), [&](int64_t first, int64_t count) {
       const int64_t begin = first * form.block_rows;
@@ -199,14 +225,25 @@ class RecordWriter {
   /// The record of a code for each of an engine's rows, with no lists.
   void codes(const Engine& index, const Quantizer& encoder, uint32_t ht, const ReadCodes& read) {
     const CodeFormat& format = encoder.format;
-    const char* tag = binary_                ? "IBxF"
-                      : encoder.is_float32() ? flat_tag(index.metric())
-                      : encoder.is_rabitq()  ? rabitq_tag(encoder, /*in_lists=*/false)
-                      : encoder.is_product() ? "IxPq"
-                                             : "IxSQ";
+    const char* tag = binary_                       ? "IBxF"
+                      : encoder.is_float32()        ? flat_tag(index.metric())
+                      : encoder.is_rabitq()         ? rabitq_tag(encoder, /*in_lists=*/false)
+                      : encoder.is_additive()       ? "IxRq"
+                      : encoder.form.block_rows > 0 ? "IPfs"
+                      : encoder.is_product()        ? "IxPq"
+                                                    : "IxSQ";
     header(tag, format.dim, index.size(), encoder.is_trained(), index.metric());
     if (encoder.is_rabitq()) return plain_rabitq(index, encoder, read);
-    if (!binary_ && !encoder.is_float32()) quantizer(encoder);
+    if (encoder.is_additive()) {
+      additive_quantizer(encoder, index.metric());
+      out_.put<uint64_t>(format.bytes());
+    } else if (!binary_ && !encoder.is_float32()) {
+      quantizer(encoder);
+    }
+    if (encoder.form.block_rows > 0) {
+      write_product_block_form(out_, encoder, /*in_lists=*/false, index.size());
+      return plain_blocks(index, encoder, read);
+    }
     plain_codes(index, format.bytes(), read, encoder.is_float32() ? sizeof(float) : 1);
     if (!encoder.is_product()) return;
     out_.put<int32_t>(ht > 0 ? kPolysemousSearch : 0);
@@ -226,11 +263,13 @@ class RecordWriter {
     // The quantizer of an empty index may change at any time, so the flag comes from the one that is written.
     const std::shared_ptr<const Engine> coarse = ivf.faithful_quantizer();
     const bool trained = ivf.store() != nullptr && (!coarse || coarse->size() == ivf.nlist());
-    header(binary_                      ? "IBwF"
-           : scalar                     ? "IwSq"
-           : ivf.encoder().is_rabitq()  ? rabitq_tag(ivf.encoder(), /*in_lists=*/true)
-           : ivf.encoder().is_product() ? "IwPQ"
-                                        : "IwFl",
+    header(binary_                             ? "IBwF"
+           : scalar                            ? "IwSq"
+           : ivf.encoder().is_rabitq()         ? rabitq_tag(ivf.encoder(), /*in_lists=*/true)
+           : ivf.encoder().is_additive()       ? "IwRQ"
+           : ivf.encoder().form.block_rows > 0 ? "IwPf"
+           : ivf.encoder().is_product()        ? "IwPQ"
+                                               : "IwFl",
            ivf.dim(), ivf.size(), trained, ivf.metric());
     out_.put<uint64_t>(ivf.nlist());
     out_.put<uint64_t>(ivf.nprobe.get());
@@ -244,7 +283,13 @@ class RecordWriter {
     if (ivf.encoder().is_product()) {
       out_.put<bool>(ivf.by_residual());
       out_.put<uint64_t>(format.bytes());
+      if (ivf.encoder().form.block_rows > 0) write_product_block_form(out_, ivf.encoder(), /*in_lists=*/true, 0);
       quantizer(ivf.encoder());
+    } else if (ivf.encoder().is_additive()) {
+      out_.put<uint64_t>(format.bytes());
+      additive_quantizer(ivf.encoder(), ivf.metric());
+      out_.put<bool>(ivf.by_residual());
+      out_.put<int32_t>(0);
     } else if (scalar) {
       quantizer(ivf.encoder());
       out_.put<uint64_t>(format.bytes());
@@ -257,7 +302,7 @@ class RecordWriter {
   }
 
   void block_lists(const Ivf& ivf) {
-    const RabitqBlocks blocks(ivf.encoder());
+    const CodeBlocks blocks(ivf.encoder());
     out_.put_tag("ilbl");
     out_.put<uint64_t>(ivf.nlist());
     out_.put<int64_t>(-1);
@@ -283,7 +328,7 @@ class RecordWriter {
   void direct_map(const Ivf& ivf) {
     const DirectMap kind = ivf.direct_map();
     const int64_t count = kind != DirectMap::none ? ivf.size() : 0;
-    const std::vector<int64_t> offsets = count > 0 ? ivf.lists().list_offsets() : std::vector<int64_t>();
+    const std::vector<int64_t> offsets = count > 0 ? ivf.list_offsets() : std::vector<int64_t>();
     out_.put<DirectMap>(kind);
     if (kind == DirectMap::hashed) out_.put<uint64_t>(0);  // The array, which comes first.
     out_.put<uint64_t>(count);
@@ -328,44 +373,10 @@ class RecordWriter {
     }
   }
 
-  /// The arrays of a FlatGraph.
-  void nodes(const Graph& graph) {
-    const std::vector<int32_t>& level_starts = graph.level_starts();
-    std::vector<int32_t> heights(graph.size());
-    std::vector<uint64_t> starts(heights.size() + 1);
-    for (int32_t node = 0; node < graph.size(); ++node) {
-      heights[node] = graph.height(node);
-      starts[node + 1] = starts[node] + level_starts[heights[node]];
-    }
-    out_.put_array<int32_t>(level_starts);
-    out_.put_array<int32_t>(heights);
-    out_.put_array<uint64_t>(starts);
-    out_.put<uint64_t>(starts.back());
-    for_each_chunk(graph.size(), sizeof(int32_t) * level_starts.back(), [&](int64_t first, int64_t count) {
-      std::vector<int32_t> links;
-      for (auto node = static_cast<int32_t>(first); node < first + count; ++node) {
-        for (int level = 0; level < heights[node]; ++level) {
-          const std::span<const int32_t> slots = graph.slots(node, level);
-          links.insert(links.end(), slots.begin(), slots.end());
-        }
-      }
-      out_.put_bytes(std::as_bytes(std::span(links)));
-    });
-  }
-
   void record(const Hnsw& hnsw) {
-    const Graph graph = hnsw.graph().compacted();
-    header(binary_ ? "IBHf" : !hnsw.is_coded() ? "IHNf" : hnsw.encoder().is_product() ? "IHNp" : "IHNs", hnsw);
-    std::vector<double> chances(graph.max_height());
-    const double degree = graph.degree();
-    for (size_t level = 0; level < chances.size(); ++level) chances[level] = (1 - 1 / degree) / std::pow(degree, level);
-    out_.put_array<double>(chances);
-    nodes(graph);
-    out_.put<int32_t>(graph.entry);
-    out_.put<int32_t>(graph.top_level());
-    out_.put<int32_t>(hnsw.ef_construction());
-    out_.put<int32_t>(hnsw.ef_search());
-    out_.put<int32_t>(1);
+    const char stored = !hnsw.is_coded() ? 'f' : hnsw.encoder().is_product() ? 'p' : 's';
+    header(binary_ ? "IBHf" : join(hnsw.encoder().form.nsg ? "INS" : "IHN", stored), hnsw);
+    write_graph(out_, hnsw);
     hnsw.is_coded() ? codes(hnsw, hnsw.encoder(), 0, reader_of(hnsw)) : flat(hnsw, 0);
   }
 

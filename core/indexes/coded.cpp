@@ -5,7 +5,7 @@
 namespace nearside {
 
 CodedEngine::CodedEngine(const std::shared_ptr<Backend>& backend, const Quantizer& encoder, Metric metric)
-    : ListEngine(backend, encoder.format.dim, metric), settings_(encoder) {
+    : ListEngine(encoder.is_additive() ? backend->host() : backend, encoder.format.dim, metric), settings_(encoder) {
   require_screened(metric);
   settings_.trained = std::vector<float>();
 }

@@ -18,17 +18,14 @@ namespace nearside {
 namespace {
 
 /// Unsupported components of Faiss's factory strings, by prefix.
-constexpr std::array<std::pair<std::string_view, const char*>, 14> kUnsupportedParts{{
-    {"fs", "fast-scan PQ"},
+constexpr std::array<std::pair<std::string_view, const char*>, 11> kUnsupportedParts{{
+    {"fs", "fast-scan codes other than PQ with 4 bits and RaBitQ"},
     {"+", "a second PQ code that refines the first"},
     {"Dedup", "an IVF index that merges equal vectors"},
-    {"(", "a quantizer other than Flat or HNSW"},
-    {"_NSG", "a quantizer other than Flat or HNSW"},
-    {"IMI", "the inverted multi-index"},
-    {"NSG", "an NSG graph"},
+    {"ZnLattice", "a lattice code"},
+    {"RCQ", "a residual coarse quantizer"},
     {"NNDescent", "an NN-descent graph"},
-    {"RQ", "a residual quantizer"},
-    {"PRQ", "a residual quantizer"},
+    {"PRQ", "a product of residual quantizers"},
     {"LSQ", "a local-search quantizer"},
     {"PLSQ", "a local-search quantizer"},
     {",Refine(", "re-ranking by anything but one set of vectors or codes"},
@@ -53,19 +50,19 @@ class Parser {
       if (rest_.data() == &text_[ids_at] && !recipe.rerank) recipe.transforms_before_ids = recipe.transforms.size();
     }
     recipe.encoder = Quantizer::floats(dim_);
-    if (take("HNSW")) {
-      recipe.graph_degree = take_degree();
+    if (take_graph(recipe)) {
+      const bool nsg = recipe.encoder.form.nsg;
       if (take(",") || take("_")) recipe.encoder = take_encoder(/*in_lists=*/false, /*alone=*/false);
       if (recipe.encoder.is_rabitq()) refuse_part("a graph over RaBitQ codes");
+      if (recipe.encoder.is_additive()) refuse_part("a graph over RQ codes");
+      if (recipe.encoder.form.block_rows > 0) refuse_part("a graph over fast-scan codes");
+      recipe.encoder.form.nsg = nsg;
     } else if (take("LSH")) {
       recipe.hashing = {at_number() ? take_number() : dim_, take("r"), take("t"), {}, {}};
     } else {
-      if (take("IVF")) {
-        recipe.lists = take_nlist();
-        if (take("_HNSW")) recipe.graph_degree = take_degree();
-        expect(take("(Flat),") ? "" : ",", "a comma and a code, as in \"IVF1024,Flat\"");
-      }
+      if (take_lists(recipe)) expect(",", "a comma and a code, as in \"IVF1024,Flat\"");
       recipe.encoder = take_encoder(recipe.lists > 0, /*alone=*/recipe.lists == 0);
+      recipe.residual = residual_;
     }
     if (!rest_.empty()) refuse(recipe.rerank ? "the one re-rank, and the end" : "the end, or \",RFlat\"");
     for (const Transform& transform : recipe.transforms) require_codable(transform, recipe.encoder);
@@ -138,6 +135,7 @@ class Parser {
     code.encoder = take_encoder(/*in_lists=*/false, /*alone=*/false);
     if (!rest_.empty()) refuse("the end of the re-rank");
     if (code.encoder.form.block_rows > 0) refuse_part("re-ranking by fast-scan codes");
+    if (code.encoder.is_additive()) refuse_part("re-ranking by RQ codes");
     for (const Transform& transform : code.transforms) require_codable(transform, code.encoder);
     rest_ = before;
     dim_ = dim;
@@ -207,19 +205,82 @@ class Parser {
 
   int take_degree() { return Graph::empty(at_number() ? take_number() : 32).degree(); }
 
+  /// An NSG is a graph with as many links on level 0, which is saved as that level alone.
+  bool take_graph(Recipe& recipe) {
+    if (take("HNSW")) {
+      recipe.graph_degree = take_degree();
+    } else if (take("NSG")) {
+      recipe.graph_degree = degree_of_nsg(at_number() ? take_number() : 32);
+      recipe.encoder.form.nsg = true;
+    }
+    return recipe.graph_degree > 0;
+  }
+
+  bool take_lists(Recipe& recipe) {
+    if (take("IMI2x")) {
+      const int bits = take_number();
+      if (bits > MultiIndex::kMaxBits) refuse_part(join("a multi-index past 2x", MultiIndex::kMaxBits));
+      recipe.multi_index = Quantizer::product(dim_, 2, bits);
+      recipe.lists = int64_t{1} << 2 * bits;
+      return true;
+    }
+    if (!take("IVF")) return false;
+    recipe.lists = take_nlist();
+    Recipe coarse;
+    coarse.encoder = Quantizer::floats(dim_);
+    if (take("_")) {
+      if (!take_graph(coarse)) refuse("HNSW<M> or NSG<R>");
+    } else if (take("(")) {
+      const std::string_view inside = rest_.substr(0, rest_.find(')'));
+      if (inside.find('(') != std::string_view::npos) refuse_part("a quantizer with brackets of its own");
+      coarse = Parser(inside, dim_).parse();
+      if (coarse.id_map) refuse_part("a quantizer with an IDMap");
+      take(inside);
+      expect(")", "a closing bracket");
+    }
+    recipe.coarse = std::make_shared<const Recipe>(std::move(coarse));
+    return true;
+  }
+
   /// `alone` says that an index of another kind could stand here.
   Quantizer take_encoder(bool in_lists, bool alone) {
     if (take("Flat")) return Quantizer::floats(dim_);
     if (take("RaBitQ")) return take_rabitq(in_lists);
+    if (take("RQ")) return take_additive();
     const std::string_view name = rest_.substr(0, rest_.find(','));
     if (const std::optional<Quantizer> scalar = Quantizer::scalar(dim_, name); scalar && take(name)) return *scalar;
-    expect("PQ", join(alone ? "" : "a code: ", "Flat, ", Quantizer::scalar_names(), ", RaBitQ<b> or PQ<m>",
-                      !alone ? "" : ", perhaps after IVF<n>; or HNSW<M> or LSH; or a transform"));
+    expect("PQ", join(alone ? "" : "a code: ", "Flat, ", Quantizer::scalar_names(), ", RaBitQ<b>, RQ<m>x<b> or PQ<m>",
+                      !alone ? "" : ", perhaps after IVF<n>; or HNSW<M>, NSG<R> or LSH; or a transform"));
     const int parts = take_number();
     const int bits = take("x") ? take_number() : 8;
+    const bool blocks = bits == 4 && take("fs");
+    if (blocks) residual_ = in_lists && take("r");
+    const int block_rows = blocks ? take_block_rows() : 0;
     take("np");
     if (!rest_.empty() && rest_[0] != ',') refuse("the end of the PQ code");
-    return Quantizer::product(dim_, parts, bits);
+    Quantizer encoder = Quantizer::product(dim_, parts, bits);
+    encoder.form.block_rows = block_rows;
+    return encoder;
+  }
+
+  int take_block_rows() {
+    const int rows = take("_") ? take_number() : 32;
+    require(FileForm::is_block_size(rows), "bbs is ", rows, "; it must be a multiple of 32, up to ",
+            FileForm::kMaxBlockRows);
+    return rows;
+  }
+
+  /// The suffix that says how Faiss keeps the norms has no effect, since lists keep their own.
+  Quantizer take_additive() {
+    const int stages = take_number();
+    expect("x", "x and the bits of a stage, as in \"RQ8x8\"");
+    const int bits = take_number();
+    for (const char* norm : {"_Nfloat", "_Nnone", "_Nqint8", "_Nqint4", "_Ncqint8", "_Ncqint4"}) {
+      if (take(norm)) break;
+    }
+    if (rest_.starts_with('_')) refuse_part("RQ with stages of several sizes, or with a 2x4 norm");
+    if (!rest_.empty() && rest_[0] != ',') refuse("the end of the RQ code");
+    return Quantizer::additive(dim_, stages, bits);
   }
 
   /// "fs" and a block size only choose the layout of the file.
@@ -227,16 +288,14 @@ class Parser {
     const bool blocks = take("fs");
     const int bits = at_number() ? take_number() : 1;
     if (!blocks) return Quantizer::rabitq(dim_, bits, in_lists);
-    const int rows = take("_") ? take_number() : 32;
-    require(RabitqForm::is_block_size(rows), "bbs is ", rows, "; it must be a multiple of 32, up to ",
-            RabitqForm::kMaxBlockRows);
-    return Quantizer::rabitq(dim_, bits, in_lists, {.block_rows = rows, .query_bits = 8});
+    return Quantizer::rabitq(dim_, bits, in_lists, {.block_rows = take_block_rows(), .query_bits = 8});
   }
 
   std::string_view whole_;
   std::string text_;  ///< The description without its IDMap.
   std::string_view rest_;
   int dim_;
+  bool residual_ = true;  ///< False once it has taken a fast-scan PQ with no "r".
 };
 
 }  // namespace
@@ -250,22 +309,24 @@ std::shared_ptr<Index> make_index(const Recipe& recipe, const std::shared_ptr<Ba
   std::vector<Transform> outer(recipe.transforms.begin(), split);
   std::vector<Transform> transforms(split, recipe.transforms.end());
   std::shared_ptr<Index> index;
-  const auto make_graph = [&](const Quantizer& encoder) {
-    return index_of<Hnsw>(backend, encoder, metric, Graph::empty(recipe.graph_degree));
-  };
-  const auto make_floats = [&]() -> std::shared_ptr<Index> {
-    if (recipe.graph_degree > 0) return make_graph(Quantizer::floats(dim));
-    return index_of<Flat>(is_screened(metric) ? backend : backend->host(), dim, metric, Flat::Variant::plain);
-  };
   if (recipe.hashing) {
     require(metric == Metric::l2, "metric is ", static_cast<int>(metric), "; LSH takes only METRIC_L2 (1)");
     index = index_of<Lsh>(backend->host(), dim, *recipe.hashing);
   } else if (recipe.lists > 0) {
-    index = index_of<Ivf>(backend, Ivf::Shape::of_new(recipe.encoder, metric, recipe.lists), make_floats());
+    require(!recipe.multi_index || metric == Metric::l2, "metric is ", static_cast<int>(metric),
+            "; IMI takes only METRIC_L2 (1)");
+    const std::shared_ptr<Index> quantizer =
+        recipe.multi_index
+            ? index_of<MultiIndex>(backend, *recipe.multi_index)
+            : make_index(*recipe.coarse, recipe.encoder.is_additive() ? backend->host() : backend, metric);
+    index =
+        index_of<Ivf>(backend, Ivf::Shape::of_new(recipe.encoder, metric, recipe.lists, recipe.residual), quantizer);
   } else if (recipe.graph_degree > 0) {
-    index = make_graph(recipe.encoder);
+    index = index_of<Hnsw>(backend, recipe.encoder, metric, Graph::empty(recipe.graph_degree));
+  } else if (floats) {
+    index = index_of<Flat>(is_screened(metric) ? backend : backend->host(), dim, metric, Flat::Variant::plain);
   } else {
-    index = floats ? make_floats() : index_of<CodesIndex>(backend, recipe.encoder, metric);
+    index = index_of<CodesIndex>(backend, recipe.encoder, metric);
   }
   if (!transforms.empty()) index = index_of<PreTransform>(std::move(transforms), index);
   if (recipe.rerank && recipe.rerank->is_flat()) {

@@ -22,7 +22,10 @@ struct Recipe {
   bool rerank_unit_length = false;
   std::vector<Transform> transforms;
   int64_t lists = 0;     ///< nlist; 0 if the index is not IVF.
-  int graph_degree = 0;  ///< HNSW's M, of the index or of its coarse quantizer; 0 for no graph.
+  int graph_degree = 0;  ///< HNSW's M; 0 for no graph.
+  bool residual = true;  ///< Whether lists hold the codes of residuals.
+  std::optional<Quantizer> multi_index;
+  std::shared_ptr<const Recipe> coarse;  ///< Of the quantizer, unless it is a multi-index.
   std::optional<Lsh::Shape> hashing;
   Quantizer encoder;
 };

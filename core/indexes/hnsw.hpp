@@ -6,6 +6,12 @@
 
 namespace nearside {
 
+/// The M of the graph that stands for an NSG with `links` a node. Throws unless those are from 3 to 512.
+inline int degree_of_nsg(int64_t links) {
+  require(links >= 3 && links <= 512, "NSG's R is ", links, "; it must be from 3 to 512");
+  return static_cast<int>(ceil_div(links, 2));
+}
+
 /// Float32 vectors or codes in a hierarchical navigable small-world graph. A vector's id is its position, and its node
 /// is its key.
 class Hnsw final : public StoreEngine {

@@ -9,7 +9,7 @@
 #include "core/base/metrics.hpp"
 #include "core/indexes/codes_index.hpp"
 #include "core/indexes/flat.hpp"
-#include "core/quantize/two_level_kmeans.hpp"
+#include "core/quantize/kmeans.hpp"
 
 namespace nearside {
 namespace {
@@ -37,13 +37,15 @@ bool is_permutation_of_positions(std::span<const int64_t> ids) {
 }
 
 Ivf::Ivf(const std::shared_ptr<Backend>& backend, Shape shape, std::shared_ptr<Index> quantizer)
-    : CodedEngine(backend, shape.encoder, shape.metric),
+    : CodedEngine(layer_of<MultiIndex>(*quantizer) != nullptr ? backend->host() : backend, shape.encoder, shape.metric),
       nlist_(shape.lists),
       by_residual_(shape.residual),
       quantizer_(std::move(quantizer)) {
   require(nlist_ >= 1 && nlist_ <= kMaxClusters, "nlist is ", nlist_, "; it must be from 1 to ", kMaxClusters);
   require(quantizer_->dim() == dim(), "quantizer has ", quantizer_->dim(), " dimensions; it must have d = ", dim());
   require_screened(centroid_metric());
+  require(multi_index() == nullptr || multi_index()->pairs() == nlist_, "nlist is ", nlist_,
+          ", which is not the number of the multi-index's pairs");
   if (dim() == 0 || !shape.encoder.is_trained()) return;
   if (const GivenCentroids given = given_centroids(); given.rows) start_lists(given, {}, std::move(shape.encoder), {});
 }
@@ -117,11 +119,12 @@ void Ivf::train(const RowSource& source, const CallOptions& options) {
   Quantizer encoder = settings_;
   const GivenCentroids given = given_centroids(options.deadline);
   const int64_t count = source.count();
-  require(given.rows || count >= nlist_, "n is ", count, ", too few to train ", nlist_,
+  const int64_t clusters = multi_index() != nullptr ? multi_index()->format().levels() : nlist_;
+  require(given.rows || count >= clusters, "n is ", count, ", too few to train ", clusters,
           " lists; give at least one vector for each list, and better 40 or more, or use fewer lists");
   require_enough_to_train(count);
   std::optional<TileStore> learnt;
-  if (const int64_t most = std::max(given.rows ? 0 : kPointsPerCentroid * nlist_, encoder.max_rows()); most > 0) {
+  if (const int64_t most = std::max(given.rows ? 0 : kPointsPerCentroid * clusters, encoder.max_rows()); most > 0) {
     Random random(kDefaultSeed);
     const Sample sample = Sample::draw(*backend(), source, most, random, options);
     if (!given.rows) learnt = learn_centroids(sample.dense(), random, options);
@@ -149,6 +152,7 @@ bool Ivf::copy_training(const Engine& model) {
 }
 
 TileStore Ivf::learn_centroids(const Dense& points, Random& random, const CallOptions& options) const {
+  if (multi_index() != nullptr) return multi_index()->learn_centroids(points, random, options);
   std::optional<Sample> fewer;
   if (const int64_t most = kPointsPerCentroid * nlist_; points.count > most) {
     fewer = pick_points(*backend(), points, most, random);
@@ -215,7 +219,18 @@ bool Ivf::set_parameter(std::string_view name, double value) const {
 
 void Ivf::write(const RowSource& source, const Targets& targets, const CallOptions& options) {
   pin_quantizer(options.deadline);
-  CodedEngine::write(source, targets, options);
+  if (multi_index() == nullptr) return CodedEngine::write(source, targets, options);
+  std::vector<int64_t> lists;
+  source.for_each(*backend(), 0, RowSource::NotFinite::refuse, options, [&](int64_t /*first*/, const Dense& chunk) {
+    std::ranges::copy(choose_lists(chunk.rows(), 1, options), std::back_inserter(lists));
+  });
+  write_to_lists(source, targets, lists, options);
+}
+
+std::vector<int64_t> Ivf::choose_lists(const Rows& vectors, int64_t count, const CallOptions& options) const {
+  std::vector<int64_t> lists(vectors.count * count);
+  listed_by_->search({.queries = vectors, .k = count, .labels = lists.data(), .options = options.stops()});
+  return lists;
 }
 
 void Ivf::add_to_lists(const RowSource& source, std::span<const int64_t> ids, std::span<const int64_t> lists,
@@ -313,7 +328,7 @@ void Ivf::search_lists(const Search& search, std::span<const int64_t> lists, int
   const auto names = ids_.label(labelled);
   this->lists().search_lists(labelled, count, {}, polysemous_ht.get(), chosen);
   if (!as_offsets || size() == 0) return;
-  const std::vector<int64_t> offsets = this->lists().list_offsets();
+  const std::vector<int64_t> offsets = list_offsets();
   relabel(search, [&](uint32_t key) { return offsets[key]; });
 }
 
@@ -336,7 +351,14 @@ void Ivf::search_rows(const Search& search) const {
   }
   const auto probes = static_cast<int64_t>(std::clamp<uint64_t>(ivf.nprobe, 1, nlist_));
   const uint32_t ht = polysemous_ht.get();
-  mapped_&& ht == 0 ? mapped_->search(search, probes, limit) : lists().search_lists(search, probes, limit, ht);
+  if (mapped_ && ht == 0) return mapped_->search(search, probes, limit);
+  // Probing on under a filter needs the distance to every centroid.
+  if (multi_index() == nullptr || !listed_by_ || !search.masks.empty())
+    return lists().search_lists(search, probes, limit, ht);
+  for_each_chunk(search.queries.count, sizeof(int64_t) * probes, [&](int64_t first, int64_t count) {
+    const Search part = search.slice(first, count);
+    lists().search_lists(part, probes, limit, ht, choose_lists(part.queries, probes, search.options));
+  });
 }
 
 size_t Ivf::list_bytes() const { return ceil_div(std::bit_width(static_cast<uint64_t>(nlist_ - 1)), 8); }
@@ -387,7 +409,7 @@ void Ivf::add_records(const Records& records, std::span<const int64_t> ids) {
 }
 
 std::unique_ptr<Engine> Ivf::copy_to(const Destination& to) const {
-  const std::shared_ptr<Backend>& backend = to.backend;
+  const std::shared_ptr<Backend> backend = settings_.is_additive() ? to.backend->host() : to.backend;
   std::shared_ptr<Index> quantizer;
   if (const std::shared_ptr<const Engine> faithful = faithful_quantizer()) {
     quantizer = std::make_shared<Index>(faithful->copy_to({backend}));

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "core/coarse/multi_index.hpp"
 #include "core/indexes/coded.hpp"
 #include "core/mapped/mapped_rows.hpp"
 #include "core/serving/index.hpp"
@@ -65,6 +66,8 @@ class Ivf final : public CodedEngine {
   const ListStore& lists() const { return mapped_ ? mapped_->loaded() : *store_; }
   uint32_t list_size(uint32_t list) const { return mapped_ ? mapped_->list_size(list) : store_->list_size(list); }
   std::vector<uint32_t> list_sizes() const;
+  /// See ListStore::list_offsets().
+  std::vector<int64_t> list_offsets() const { return mapped_ ? mapped_->list_offsets() : store_->list_offsets(); }
   /// Like add(), into the lists named.
   void add_to_lists(const RowSource& source, std::span<const int64_t> ids, std::span<const int64_t> lists,
                     const CallOptions& options);
@@ -105,6 +108,10 @@ class Ivf final : public CodedEngine {
   void search_rows(const Search& search) const override;
   /// Of a list's number in a standalone code.
   size_t list_bytes() const;
+  /// Null unless the quantizer is one. Only for its members that need no lock.
+  const MultiIndex* multi_index() const { return dynamic_cast<const MultiIndex*>(&quantizer_->engine()); }
+  /// The `count` best lists of each vector, by the search of a quantizer that is pinned.
+  std::vector<int64_t> choose_lists(const Rows& vectors, int64_t count, const CallOptions& options) const;
   Metric centroid_metric() const { return quantizer_->metric(); }
   GivenCentroids given_centroids(const Deadline& deadline = {}) const;
   TileStore learn_centroids(const Dense& points, Random& random, const CallOptions& options) const;

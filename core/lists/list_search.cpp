@@ -36,7 +36,9 @@ void ListStore::for_each_coded(const RowSource& source, std::span<const int64_t>
   // On a GPU a chunk is visited while the device finds the lists of the next, unless its codes are the chunk itself.
   const bool overlaps = code_bytes > 0 && backend().device() != Backend::kCpu;
   std::function<void()> waiting;
-  const size_t more_bytes = code_bytes + (encoder().is_product() ? model_->view.quantizer.fields : 0) + kSlotBytes;
+  const size_t more_bytes = code_bytes +
+                            (encoder().is_product() ? encoder().format.fields * encoder().format.codeword_bytes() : 0) +
+                            kSlotBytes;
   source.for_each(backend(), more_bytes, RowSource::NotFinite::refuse, options, [&](int64_t first, const Dense& x) {
     const Temporary<int64_t> labels(backend(), table_.count() > 1 ? x.count : 0, options);
     if (labels.data() != nullptr && chosen.empty()) {

@@ -87,6 +87,14 @@ CodedRows MappedRows::read_coded(std::span<const int64_t> keys) const {
   return rows;
 }
 
+std::vector<int64_t> MappedRows::list_offsets() const {
+  std::vector<int64_t> offsets(size());
+  for (uint32_t list = 0; list < layout_.lists.size(); ++list) {
+    for (uint32_t row = 0; row < list_size(list); ++row) offsets[key_of(list, row)] = int64_t{list} << 32 | row;
+  }
+  return offsets;
+}
+
 void MappedRows::decode(const CodedRows& rows, float* out) const {
   if (model_) return model_->decode(rows, out);
   std::memcpy(out, rows.codes.data(), rows.codes.size());

@@ -31,6 +31,8 @@ class MappedRows {
 
   // For inverted lists.
   CodedRows read_coded(std::span<const int64_t> keys) const;
+  /// See ListStore::list_offsets().
+  std::vector<int64_t> list_offsets() const;
   /// Fills an empty store. Throws corrupt_file for a row with NaN or infinity.
   void copy_to(ListStore& store) const;
   /// A copy in the process's own memory, for what needs more than a scan. The first call makes it.

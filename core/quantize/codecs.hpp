@@ -11,10 +11,13 @@
 
 namespace nearside {
 
-enum class CodeKind : int { f32, f16, bf16, scalar, product, lloyd_max, rabitq };
+enum class CodeKind : int { f32, f16, bf16, scalar, product, lloyd_max, rabitq, additive };
 
 /// RaBitQ has no codec: its costs are estimates, and not the distances to decoded vectors. See rabitq_page.hpp.
 NEARSIDE_ANYWHERE inline bool is_rabitq(const CodeFormat& format) { return format.kind == CodeKind::rabitq; }
+
+/// Nor has the residual quantizer, which no GPU decodes. See additive_quantizer.hpp.
+NEARSIDE_ANYWHERE inline bool is_additive(const CodeFormat& format) { return format.kind == CodeKind::additive; }
 
 /// Calls `visit` with the codec for `kind`, and returns its result.
 #ifdef __CUDACC__
@@ -36,6 +39,7 @@ template <typename Visit>
     case CodeKind::lloyd_max:
       return visit(LloydMaxCodec());
     case CodeKind::rabitq:
+    case CodeKind::additive:
       break;
   }
   __builtin_unreachable();
@@ -43,7 +47,7 @@ template <typename Visit>
 
 template <typename Codec>
 NEARSIDE_ANYWHERE bool has_codec(const CodeFormat& format) {
-  return !is_rabitq(format) &&
+  return !is_rabitq(format) && !is_additive(format) &&
          visit_codec(format.kind, [](auto codec) { return std::is_same_v<decltype(codec), Codec>; });
 }
 
@@ -57,7 +61,7 @@ NEARSIDE_ANYWHERE inline uint8_t encode_byte(const QuantizerView& view, const fl
   return visit_codec(view.kind, [&](auto codec) {
     return code_byte(view, at, [&](int i) -> uint32_t {
       if constexpr (std::is_same_v<decltype(codec), ProductCodec>) {
-        return codewords[i];
+        return codeword_at(codewords, i, view.levels());
       } else {
         return codec.encode(view, i, values[i]);
       }

@@ -287,7 +287,7 @@ Sample pick_codewords(Backend& backend, const Dense& points, const CodeFormat& f
 
 void train_codebooks(Backend& backend, const Dense& points, const CodeFormat& format, float* codewords, int rounds,
                      Random& random, const CallOptions& options) {
-  const auto nearest = backend.make_buffer(points.count * format.fields, Purpose::scratch);
+  const auto nearest = backend.make_buffer(points.count * format.fields * format.codeword_bytes(), Purpose::scratch);
   Update update(backend, points, {points.count, format.fields, format.levels(), nullptr, nearest->as<uint8_t>()},
                 Reseeder::Settings{});
   for (int round = 1; round <= rounds; ++round) {

@@ -69,6 +69,16 @@ Sample pick_points(Backend& backend, const Dense& points, int64_t count, Random&
 std::vector<KMeansRound> run_kmeans(Backend& backend, const Dense& points, const Dense& centroids,
                                     const KMeansSettings& settings, Random& random, const CallOptions& options);
 
+/// From this many lists on, an IVF index finds its centroids in two levels.
+inline constexpr int64_t kMinTwoLevelClusters = 65'536;
+
+/// For very many clusters, whose rounds would each cost too much. It splits the points into a few groups, gives each a
+/// share of the clusters in proportion to its size, which balances them, and runs `settings.rounds` rounds within each.
+/// Two rounds over all points then mend the groups' borders. There are at least as many points as clusters, and no
+/// `settings.ranks`.
+Sample two_level_kmeans(Backend& backend, const Dense& points, const KMeansSettings& settings, Random& random,
+                        const CallOptions& options);
+
 struct KMeansRun {
   Sample centroids;
   std::vector<KMeansRound> rounds;

@@ -11,7 +11,7 @@ void ProductQuantizer::check_shape(int dim, int64_t subspaces, int64_t bits) {
     fail(Status::invalid_argument, "m is ", subspaces, ", which does not divide the dimension, ", dim, "; use one of ",
          divisors);
   }
-  if (bits < 1 || bits > 8) fail(Status::unsupported, "a PQ field has ", bits, " bits; it may have from 1 to 8");
+  check_codebooks(dim, bits);
 }
 
 int64_t ProductQuantizer::max_rows(const CodeFormat& format) const {

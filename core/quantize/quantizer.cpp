@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/quantize/additive_quantizer.hpp"
 #include "core/quantize/codecs.hpp"
 #include "core/quantize/rabitq_quantizer.hpp"
 
@@ -20,6 +21,7 @@ const DirectQuantizer kUnsignedBytes(0, "SQ8_direct holds the whole numbers from
 const DirectQuantizer kSignedBytes(-128, "SQ8_direct_signed holds the whole numbers from -128 to 127");
 const BinaryQuantizer kBinary;
 const ProductQuantizer kProduct;
+const AdditiveQuantizer kAdditive;
 const LloydMaxQuantizer kLloydMax;
 const RabitqQuantizer kListedRabitq(/*in_lists=*/true);
 const RabitqQuantizer kCentredRabitq(/*in_lists=*/false);
@@ -59,6 +61,13 @@ static_assert(std::all_of(kScalarTypes.begin(), kScalarTypes.end(),
 
 }  // namespace
 
+void QuantizerType::check_codebooks(int64_t values, int64_t bits) {
+  constexpr int64_t kMaxValues = int64_t{1} << 26;
+  if (bits < 1 || bits > 16) fail(Status::unsupported, "a field has ", bits, " bits; it may have from 1 to 16");
+  if (values << bits > kMaxValues)
+    fail(Status::unsupported, "the codebooks would have ", values << bits, " values; the limit is ", kMaxValues);
+}
+
 Quantizer Quantizer::floats(int dim) { return {&kFloat32, {CodeKind::f32, dim, dim, 32}}; }
 
 Quantizer Quantizer::bits(int dim) { return {&kBinary, {CodeKind::scalar, dim, dim, 1}}; }
@@ -68,12 +77,18 @@ Quantizer Quantizer::product(int dim, int64_t subspaces, int64_t bits) {
   return {&kProduct, {CodeKind::product, dim, static_cast<int>(subspaces), static_cast<int>(bits)}};
 }
 
-Quantizer Quantizer::rabitq(int dim, int64_t bits, bool in_lists, const RabitqForm& form) {
+Quantizer Quantizer::additive(int dim, int64_t stages, int64_t bits) {
+  AdditiveQuantizer::check_shape(dim, stages, bits);
+  return {&kAdditive, {CodeKind::additive, dim, static_cast<int>(stages), static_cast<int>(bits)}};
+}
+
+Quantizer Quantizer::rabitq(int dim, int64_t bits, bool in_lists, const FileForm& form) {
   return {
       .type = in_lists ? &kListedRabitq : &kCentredRabitq, .format = RabitqQuantizer::format(dim, bits), .form = form};
 }
 
 bool Quantizer::is_rabitq() const { return nearside::is_rabitq(format); }
+bool Quantizer::is_additive() const { return nearside::is_additive(format); }
 
 std::optional<Quantizer> Quantizer::scalar(int dim, int number) {
   const auto* found = std::ranges::find(kScalarTypes, number, &ScalarType::number);

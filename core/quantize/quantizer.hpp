@@ -38,6 +38,9 @@ class QuantizerType {
 
  protected:
   ~QuantizerType() = default;
+
+  /// For codebooks that have `values` for each of a field's levels.
+  static void check_codebooks(int64_t values, int64_t bits);
 };
 
 /// How training finds the range of a scalar quantizer. The values are those of Faiss's RangeStat.
@@ -47,14 +50,15 @@ enum class RangeStat : int {
   quantiles = 2,  ///< Drops the fraction range_argument of the values at each end.
 };
 
-/// What Faiss's files say of a RaBitQ index, and what changes no search here.
-struct RabitqForm {
+/// What Faiss's files say of an index, and what changes no search here.
+struct FileForm {
   static constexpr int kMaxBlockRows = 4096;
   static bool is_block_size(int64_t rows) { return rows >= 32 && rows <= kMaxBlockRows && rows % 32 == 0; }
 
   int block_rows = 0;  ///< Faiss's `bbs` if the file is in the fast-scan layout, and otherwise 0.
-  int query_bits = 4;  ///< Faiss's `qb`.
+  int query_bits = 4;  ///< RaBitQ's `qb`.
   bool centered = false;
+  bool nsg = false;  ///< Whether a graph over these codes is saved as an NSG.
 };
 
 /// A quantizer of any type, with its settings and its trained values.
@@ -65,16 +69,18 @@ struct Quantizer {
   std::vector<float> trained = {};      ///< In the order of Faiss's files.
   RangeStat range_stat = RangeStat::minmax;
   float range_argument = 0;
-  RabitqForm form = {};
+  FileForm form = {};
 
   /// Float32 values as they are.
   static Quantizer floats(int dim);
   /// One bit for each value, which is 0 or 1.
   static Quantizer bits(int dim);
-  /// PQ. Throws unless `subspaces` divides `dim` and `bits` is from 1 to 8.
+  /// PQ. Throws unless `subspaces` divides `dim` and `bits` is from 1 to 16.
   static Quantizer product(int dim, int64_t subspaces, int64_t bits);
+  /// A residual quantizer. Throws unless `stages` is from 1 to `dim` and `bits` from 1 to 16.
+  static Quantizer additive(int dim, int64_t stages, int64_t bits);
   /// RaBitQ. Unless it is `in_lists`, training finds its centre. Throws unless `bits` is from 1 to 9.
-  static Quantizer rabitq(int dim, int64_t bits, bool in_lists, const RabitqForm& form = {});
+  static Quantizer rabitq(int dim, int64_t bits, bool in_lists, const FileForm& form = {});
   /// By Faiss's QT_ number, or by the name in a description such as "SQ8". None if there is no such type here.
   static std::optional<Quantizer> scalar(int dim, int number);
   static std::optional<Quantizer> scalar(int dim, std::string_view name);
@@ -87,6 +93,7 @@ struct Quantizer {
   bool is_binary() const { return type == bits(0).type; }
   bool is_product() const { return type == product(1, 1, 1).type; }
   bool is_rabitq() const;
+  bool is_additive() const;
   bool takes_only_whole_numbers() const { return type->value_range().value_or(ValueRange()).whole_numbers; }
 
   size_t trained_size() const { return type->trained_size(format); }

@@ -14,6 +14,8 @@ class Best {
   Best() = default;
   explicit Best(std::span<Key> storage) : storage_(storage) {}
 
+  size_t capacity() const { return storage_.size(); }
+  void clear() { count_ = 0; }
   bool full() const { return count_ == storage_.size(); }
   /// A key of greater cost would be turned away.
   float limit() const { return full() ? cost_of(storage_[0]) : std::numeric_limits<float>::infinity(); }

@@ -93,23 +93,35 @@ class HostDense final : public DenseOperations {
   void nearest_codewords(const Dense& x, const QuantizerView& quantizer, uint8_t* words,
                          const CallOptions& options) override {
     const int subspace_dim = quantizer.subspace_dim();
-    const auto columns = std::make_unique_for_overwrite<float[]>(static_cast<size_t>(quantizer.dim) * kMaxCodewords);
-    for (int i = 0; i < quantizer.dim; ++i) {
+    const int levels = quantizer.levels();
+    const int books = ceil_div(levels, kMaxCodewords);  // A large codebook is searched in parts.
+    const size_t book_size = static_cast<size_t>(subspace_dim) * kMaxCodewords;
+    const size_t values = book_size * books * quantizer.fields;
+    const auto columns = std::make_unique_for_overwrite<float[]>(values);
+    for (int book = 0; book < books * quantizer.fields; ++book) {
       for (int word = 0; word < kMaxCodewords; ++word) {
-        columns[i * kMaxCodewords + word] =
-            ProductCodec::codeword(quantizer, i / subspace_dim, word < quantizer.levels() ? word : 0)[i % subspace_dim];
+        const float* codeword =
+            ProductCodec::codeword(quantizer, book / books, word < levels ? book % books * kMaxCodewords + word : 0);
+        for (int64_t i = 0; i < subspace_dim; ++i) columns[book * book_size + i * kMaxCodewords + word] = codeword[i];
       }
     }
     constexpr int64_t kPoints = 128;  // These points stay in the cache across a subspace's codewords.
-    const bool lengthy = is_lengthy(x.count, static_cast<size_t>(quantizer.dim) * kMaxCodewords);
+    const bool lengthy = is_lengthy(x.count, values);
     for_each_run(x.count, kPoints, [&](int64_t first, int64_t end) {
       if (lengthy) options.check_deadline();
       for (int64_t part = 0; part < quantizer.fields; ++part) {
-        for (int64_t i = first; i < end; ++i) {
-          words[i * quantizer.fields + part] = kernels_.nearest_codeword(x.slice(i, 1).data + part * subspace_dim,
-                                                                         &columns[part * subspace_dim * kMaxCodewords],
-                                                                         subspace_dim, quantizer.levels());
+        std::array<Key, kPoints> best;
+        best.fill(kNoKey);
+        for (int64_t book = 0; book < books; ++book) {
+          for (int64_t i = first; i < end; ++i) {
+            const Key nearest = kernels_.nearest_codeword(x.slice(i, 1).data + part * subspace_dim,
+                                                          &columns[(part * books + book) * book_size], subspace_dim,
+                                                          std::min(levels, kMaxCodewords));
+            best[i - first] = std::min<Key>(best[i - first], nearest + book * kMaxCodewords);
+          }
         }
+        for (int64_t i = first; i < end; ++i)
+          set_codeword(words, i * quantizer.fields + part, levels, position_of(best[i - first]));
       }
     });
   }

@@ -3,7 +3,7 @@
 #include "core/base/bump_allocator.hpp"
 #include "core/base/parallel.hpp"
 #include "core/quantize/codecs.hpp"
-#include "cpu/ivf/query_table.hpp"
+#include "cpu/ivf/nibble_scanner.hpp"
 #include "cpu/simd/rabitq_kernels.hpp"
 
 namespace nearside::cpu {
@@ -12,6 +12,7 @@ namespace {
 constexpr double kListValuesPerThread = 1 << 18;
 constexpr size_t kQueryTileBytes = size_t{8} << 20;
 constexpr int64_t kTabledTile = 64;
+constexpr double kTableEntriesPerRow = 8;
 
 // Under masks.
 constexpr double kMinPagedShare = 0.25;         // Of rows kept, for the scans that take whole pages.
@@ -34,9 +35,11 @@ ListScratch::ListScratch(const ListsView& view, const ListPlan& plan, std::byte*
   likely = arena.take<Key>(plan.likely_keys());
   const bool rabitq = is_rabitq(view.quantizer);
   decoded = arena.take<float>(has_codec<Float32Codec>(view.quantizer) || rabitq ? 0 : kPageRows * dim);
-  table = arena.take<std::byte>(rabitq        ? RabitqQuery::bytes(RabitqPage::of(view.quantizer))
-                                : plan.tabled ? QueryTable::bytes(view.quantizer)
-                                              : 0);
+  code = arena.take<uint8_t>(has_nibbles(view.quantizer) ? view.quantizer.stored_bytes() : 0);
+  table = arena.take<std::byte>(rabitq          ? RabitqQuery::bytes(RabitqPage::of(view.quantizer))
+                                : plan.team > 0 ? plan.team * NibbleScanner::bytes(view.quantizer, plan.keys)
+                                : plan.tabled   ? QueryTable::bytes(view.quantizer)
+                                                : 0);
   bytes = arena.used();
 }
 
@@ -53,13 +56,17 @@ ListPlan plan_lists(const ListsView& view, int64_t lists, const ListScan& scan, 
     plan.visits = share * scan.rows <= scan.budget.all_rows ? 1 : static_cast<size_t>(likely);
     if (likely * kListsPerSearchedProbe <= static_cast<double>(lists)) plan.probes = static_cast<uint32_t>(likely);
   }
-  const bool product = has_codec<ProductCodec>(view.quantizer);
+  const bool product = has_codebooks(view.quantizer);
   // Scalar codes are quicker to decode once for a list that many queries visit.
   plan.tabled = QueryTable::serves(view) && (product || queries * scan.probes < 4 * lists) && share >= kMinPagedShare;
+  // A table of large codebooks must be worth the rows that it spares decoding.
+  if (product && view.quantizer.bits > 8 && kTableEntriesPerRow * rows < view.quantizer.levels()) plan.tabled = false;
+  const bool nibbles = plan.tabled && has_nibbles(view.quantizer);
   const bool rabitq = is_rabitq(view.quantizer);
   plan.packed = share < kMinPagedShare && !rabitq;
   // A row's signs cost about as much as a float for every four of them.
   const int row_values = rabitq                   ? view.quantizer.dim / 4 + 8
+                         : nibbles                ? view.quantizer.fields / 4 + 4
                          : plan.tabled && product ? 4 * view.quantizer.fields
                                                   : view.quantizer.dim;
   const double values = static_cast<double>(queries) * rows * row_values;
@@ -73,6 +80,7 @@ ListPlan plan_lists(const ListsView& view, int64_t lists, const ListScan& scan, 
   for (;;) {
     plan.by_pages = queries < plan.threads && queries <= max_tile;
     plan.tile = plan.by_pages ? queries : ceil_div(queries, round_up(ceil_div(queries, max_tile), plan.threads));
+    if (nibbles) plan.team = lists == 1 ? std::min<size_t>(plan.tile, kMaxNibbleTeam) : 1;
     // The rest is left to the search of the centroids, and to calls that run beside this one.
     if (ListScratch(view, plan, nullptr).bytes * plan.threads <= room / 4) return plan;
     if (plan.tile == 1 && plan.threads == 1) return plan;

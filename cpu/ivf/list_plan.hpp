@@ -6,6 +6,8 @@
 
 namespace nearside::cpu {
 
+inline constexpr size_t kMaxNibbleTeam = 16;
+
 struct ListVisit {
   uint32_t list;
   uint32_t query;
@@ -17,6 +19,7 @@ struct ListPlan {
   int threads = 1;
   bool by_pages = false;  ///< Whether the threads share out the pages for all queries, or else the tiles.
   bool tabled = false;
+  size_t team = 0;  ///< For fast-scan: the queries that take turns on some pages while those are in the cache.
   int64_t tile = 1;
   size_t keys = 0;        ///< For each query.
   uint32_t probes = 0;    ///< That the search of the centroids gives each query.
@@ -26,7 +29,7 @@ struct ListPlan {
 
   size_t max_visits() const { return tabled ? 0 : tile * visits + more_lists; }
 
-  size_t likely_keys() const { return tabled ? keys + keys / 8 + 2 : 0; }
+  size_t likely_keys() const { return tabled && team == 0 ? keys + keys / 8 + 2 : 0; }
 };
 
 /// A thread's scratch.
@@ -42,6 +45,7 @@ struct ListScratch {
   Best* best;
   Key* likely;
   float* decoded;
+  uint8_t* code;
   std::byte* table;
   size_t bytes;
 };

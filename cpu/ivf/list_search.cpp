@@ -10,8 +10,8 @@
 #include "cpu/base/convert.hpp"
 #include "cpu/base/tasks.hpp"
 #include "cpu/ivf/list_plan.hpp"
+#include "cpu/ivf/nibble_scanner.hpp"
 #include "cpu/ivf/probe_on.hpp"
-#include "cpu/ivf/query_table.hpp"
 #include "cpu/ivf/rabitq_scanner.hpp"
 #include "cpu/simd/code_loops.hpp"
 
@@ -24,6 +24,10 @@ constexpr size_t kTeam = 16;                         // Queries that are scored 
 constexpr uint32_t kDecodedValues = 4096;            // At a time, so that they stay in the first-level cache.
 constexpr size_t kValuesPerCheck = size_t{1} << 22;  // Between two looks at the deadline.
 
+constexpr size_t kNibbleRunBytes = size_t{128} << 10;  // Stays in the second-level cache.
+constexpr uint64_t kMinNibblePart = 8;                 // Pages.
+constexpr uint64_t kNibbleStep = 4096;                 // Pages between two looks at the deadline.
+
 constexpr size_t kSelectionBytes = size_t{64} << 20;
 constexpr uint32_t kAllLists = UINT32_MAX;  // In a ListVisit.
 
@@ -33,6 +37,7 @@ class ListScanner {
               const Search& search, const Selections* selections, const ListPlan& plan, std::byte* block)
       : kernels_(kernels),
         tiles_(tiles),
+        lists_(lists),
         view_(lists.view),
         centroids_(lists.centroids),
         scan_(scan),
@@ -40,6 +45,7 @@ class ListScanner {
         selections_(selections),
         plan_(plan),
         space_(view_, plan, block),
+        codes_(kernels, view_),
         bytes_ahead_(is_rabitq(view_.quantizer) ? RabitqPage::of(view_.quantizer).scanned_bytes()
                                                 : std::min(view_.page_bytes(), kBytesAhead)) {}
 
@@ -87,6 +93,7 @@ class ListScanner {
       std::construct_at(space_.best + query, std::span(space_.keys + query * plan_.keys, plan_.keys));
     }
     if (!plan_.tabled) return scan_by_list();
+    if (plan_.team > 0) return scan_nibbles();
     for (uint32_t query = 0; query < count_; ++query) scan_by_table(query);
   }
 
@@ -137,7 +144,7 @@ class ListScanner {
   void probe_on(uint32_t query, Each visit) {
     if (!has_lists(query)) return;
     const size_t first = size_t{query} * plan_.probes;
-    const ProbeOn walk{kernels_, {view_, centroids_}, scan_, (*selections_)[selections_->number_of(first_ + query)]};
+    const ProbeOn walk{kernels_, lists_, scan_, (*selections_)[selections_->number_of(first_ + query)]};
     for (const Key key : walk.lists(vector(query), {space_.probed + first, plan_.probes},
                                     space_.probe_distances + first, space_.further)) {
       visit(position_of(key), view_.heads[position_of(key)].rows, distance_of(centroids_.metric, key));
@@ -171,7 +178,12 @@ class ListScanner {
     }
     if (scan_.hamming.ht == 0 || rows == 0) return rows;
     const int64_t* lists = scan_.chosen + (first_ + query) * scan_.probes;
-    return scan_.hamming.keep(view_, page, std::find(lists, lists + scan_.probes, page.list) - scan_.chosen, rows);
+    const size_t probe = std::find(lists, lists + scan_.probes, page.list) - scan_.chosen;
+    for (uint32_t rest = rows; rest != 0; rest &= rest - 1) {
+      const uint8_t* code = codes_.whole(codes_.first(page, std::countr_zero(rest)), space_.code);
+      if (!scan_.hamming.passes(code, view_.quantizer.bytes(), probe)) rows ^= rest & -rest;
+    }
+    return rows;
   }
 
   /// Some rows of a page.
@@ -188,7 +200,7 @@ class ListScanner {
   Picked pick(const Page& page, uint32_t rows) const {
     Picked picked;
     for (; rows != 0; rows &= rows - 1, ++picked.count) {
-      picked.codes[picked.count] = view_.code(page, std::countr_zero(rows));
+      picked.codes[picked.count] = codes_.first(page, std::countr_zero(rows));
       picked.keys[picked.count] = keys_of(page)[std::countr_zero(rows)];
       picked.bits[picked.count] = rows & -rows;
     }
@@ -199,7 +211,7 @@ class ListScanner {
     picked.vectors[i] = reinterpret_cast<const float*>(picked.codes[i]);
     if (space_.decoded == nullptr) return;
     float* out = space_.decoded + i * view_.quantizer.dim;
-    kernels_.decode(view_.quantizer, picked.codes[i], base, out);
+    kernels_.decode(view_.quantizer, codes_.whole(picked.codes[i], space_.code), base, out);
     picked.vectors[i] = out;
   }
 
@@ -312,7 +324,7 @@ class ListScanner {
     spend(slots.size() * visits.size());
     Picked packed;
     for (const uint32_t slot : slots) {
-      packed.codes[packed.count] = view_.code(view_.pages[slot / kPageRows], slot % kPageRows);
+      packed.codes[packed.count] = codes_.first(view_.pages[slot / kPageRows], slot % kPageRows);
       packed.keys[packed.count] = view_.keys[slot];
       packed.bits[packed.count++] = 1;
     }
@@ -420,15 +432,59 @@ class ListScanner {
     offer(query, row, &distance, ~0U);
   }
 
+  /// By the lists' metric. `found` is what the choice of the lists gave.
+  float centroid_distance(uint32_t query, uint32_t list, float found) const {
+    if (scan_.chosen == nullptr && centroids_.metric == view_.metric) return found;
+    const float* values = vector(query);
+    const float* centroid = centroids_.row(list);
+    kernels_.distances(view_.metric, view_.quantizer.dim, {&values, 1}, {&centroid, 1}, &found);
+    return found;
+  }
+
+  void scan_nibbles() {
+    const size_t bytes = NibbleScanner::bytes(view_.quantizer, plan_.keys);
+    const auto run = static_cast<uint32_t>(ceil_div(kNibbleRunBytes, view_.page_bytes()));
+    // A team has one list, and takes it run by run.
+    const uint32_t pages = plan_.team > 1 ? ceil_div(view_.heads[0].rows, kPageRows) : 1;
+    for (uint32_t first = 0; first < count_; first += plan_.team) {
+      std::array<std::optional<NibbleScanner>, kMaxNibbleTeam> team;
+      const auto size = std::min<uint32_t>(plan_.team, count_ - first);
+      for (uint32_t page = 0; page < pages; page += run) {
+        for (uint32_t i = 0, query = first; i < size; ++i, ++query) {
+          if (!has_lists(query)) continue;
+          if (!team[i]) team[i].emplace(kernels_, lists_, vector(query), space_.best[query], space_.table + i * bytes);
+          scan_nibble_pages(query, *team[i], page, plan_.team > 1 ? page + run : UINT32_MAX);
+        }
+      }
+      for (uint32_t i = 0; i < size; ++i) {
+        while (team[i] && !team[i]->finish()) scan_nibble_pages(first + i, *team[i], 0, UINT32_MAX);
+        if (team[i]) scored_ += team[i]->scored();
+      }
+    }
+  }
+
+  /// Those from `first` to `end` in each list. Threads take a part each of a long list, and short ones whole.
+  void scan_nibble_pages(uint32_t query, NibbleScanner& scanner, uint32_t first, uint32_t end) {
+    const auto keep = [&](const Page& page, uint32_t rows) { return allowed(query, page, rows); };
+    for_each_probe(query, [&](uint32_t list, uint32_t rows, float found) {
+      const uint64_t pages = ceil_div(uint64_t{rows}, kPageRows);
+      const uint64_t parts = pages >= kMinNibblePart * shares_ ? shares_ : 1;
+      if (parts == 1 && list % shares_ != share_) return;
+      const uint64_t stop = std::min<uint64_t>(pages * (share_ % parts + 1) / parts, end);
+      for (uint64_t at = std::max<uint64_t>(pages * (share_ % parts) / parts, first); at < stop; at += kNibbleStep) {
+        spend(std::min(kNibbleStep, stop - at));
+        scanner.scan(list, centroid_distance(query, list, found), rows, at, std::min(at + kNibbleStep, stop), keep);
+      }
+    });
+  }
+
   /// Calls take(key) with the bound and the slot of each row whose bound is within the limit of `judge`.
   template <typename Take>
   void screen_by_table(uint32_t query, const QueryTable& table, const Best& judge, Take take) {
-    const float* values = vector(query);
     const float factor = ListBound::factor(view_.metric);
-    for_each_probe(query, [&](uint32_t list, uint32_t rows, float distance) {
-      if (const float* centroid = centroids_.row(list); scan_.chosen != nullptr || centroids_.metric != view_.metric) {
-        kernels_.distances(view_.metric, view_.quantizer.dim, {&values, 1}, {&centroid, 1}, &distance);
-      }
+    for_each_probe(query, [&](uint32_t list, uint32_t rows, float found) {
+      const float distance = centroid_distance(query, list, found);
+      const float shift = table.shift(centroids_.row(list));
       for_each_page(list, rows, [&](Page& page, uint32_t first, uint32_t live) {
         spend(kPageRows);
         const uint32_t count = std::min(rows - first, kPageRows);
@@ -436,7 +492,7 @@ class ListScanner {
         table.multiply(view_.code(page, 0), count, sums.data());
         // An add to the page may be raising its radius.
         const float radius = std::atomic_ref(page.radius).load(std::memory_order_relaxed);
-        const float floor = table.bound().floor(view_, distance, radius);
+        const float floor = table.bound().floor(view_, distance, radius) + shift;
         const float limit = judge.limit();
         uint32_t survivors = 0;
         for (uint32_t row = 0; row < count; ++row) {
@@ -454,6 +510,7 @@ class ListScanner {
 
   const Kernels& kernels_;
   TileOperations& tiles_;
+  const Lists& lists_;
   const ListsView& view_;
   const StoreView& centroids_;
   const ListScan& scan_;
@@ -461,6 +518,7 @@ class ListScanner {
   const Selections* selections_;  ///< Null unless queries probe on.
   const ListPlan& plan_;
   ListScratch space_;
+  PageCodes codes_;
   size_t bytes_ahead_;  ///< Of the next page, that are fetched while one is scanned.
   int64_t first_ = 0;
   uint32_t count_ = 0;

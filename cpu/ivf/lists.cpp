@@ -1,8 +1,10 @@
 #include <atomic>
 
 #include "cpu/base/tasks.hpp"
+#include "cpu/ivf/additive_rows.hpp"
 #include "cpu/ivf/list_search.hpp"
 #include "cpu/ivf/lists.hpp"
+#include "cpu/ivf/page_codes.hpp"
 #include "cpu/ivf/rabitq_rows.hpp"
 
 namespace nearside::cpu {
@@ -30,13 +32,12 @@ std::optional<size_t> find_outside(const ValueRange& range, const Dense& x) {
   return std::find_if_not(x.data, x.data + x.values(), inside) - x.data;
 }
 
-void move_rows(const ListsView& view, std::span<const Move> moves) {
+void move_rows(const ListsView& view, const PageCodes& codes, std::span<const Move> moves) {
   for_each_index(std::ssize(moves), items_per_task(int64_t{kPageRows} * view.quantizer.dim), [&](int64_t i) {
     const auto [old_slot, slot, count] = moves[i];
     Page& from = view.pages[old_slot / kPageRows];
     Page& to = view.pages[slot / kPageRows];
-    std::copy_n(view.code(from, old_slot % kPageRows), count * view.quantizer.stored_bytes(),
-                view.code(to, slot % kPageRows));
+    codes.copy(codes.first(from, old_slot % kPageRows), count, codes.first(to, slot % kPageRows));
     std::copy_n(view.keys + old_slot, count, view.keys + slot);
     if (view.metric == Metric::l2)
       std::copy_n(ListsView::biases(from) + old_slot % kPageRows, count, ListsView::biases(to) + slot % kPageRows);
@@ -60,14 +61,18 @@ class HostLists final : public ListOperations {
       encode_rabitq(kernels_, job);
       return std::nullopt;
     }
-    const int fields = has_codec<ProductCodec>(quantizer) ? quantizer.fields : 0;
-    const HostMemory codewords(accounts_, Purpose::scratch, x.count * fields);
-    if (fields > 0) dense_.nearest_codewords(x, quantizer, codewords.at<uint8_t>(0), options);
+    if (is_additive(quantizer)) {
+      encode_additive(kernels_, job, options);
+      return std::nullopt;
+    }
+    const int number_bytes = has_codec<ProductCodec>(quantizer) ? quantizer.fields * quantizer.codeword_bytes() : 0;
+    const HostMemory codewords(accounts_, Purpose::scratch, x.count * number_bytes);
+    if (number_bytes > 0) dense_.nearest_codewords(x, quantizer, codewords.at<uint8_t>(0), options);
     const auto bytes = static_cast<int64_t>(quantizer.bytes());
     for_each_index(job.codes != nullptr ? x.count : 0, items_per_task(4 * bytes), [&](int64_t row) {
       for (int at = 0; at < bytes; ++at) {
         job.codes[row * bytes + at] =
-            encode_byte(quantizer, x.data + row * x.dim, codewords.at<uint8_t>(row * fields), at);
+            encode_byte(quantizer, x.data + row * x.dim, codewords.at<uint8_t>(row * number_bytes), at);
       }
     });
     return std::nullopt;
@@ -87,17 +92,20 @@ class HostLists final : public ListOperations {
     const std::span slots = placement.slots;
     apply_patches(placement.patches);
     if (is_rabitq(lists.view.quantizer)) return place_rabitq(lists.view, placement);
-    move_rows(lists.view, placement.moves);
+    const PageCodes stored(kernels_, lists.view);
+    move_rows(lists.view, stored, placement.moves);
     const ListsView& view = lists.view;
     const QuantizerView& quantizer = view.quantizer;
     for_each_run(std::ssize(slots), items_per_task(quantizer.dim), [&](int64_t first, int64_t end) {
       std::vector<float> vector(quantizer.dim);
+      std::vector<uint8_t> padded(quantizer.stored_bytes() > quantizer.bytes() ? quantizer.stored_bytes() : 0);
       for (int64_t i = first; i < end; ++i) {
         Page& page = view.pages[slots[i] / kPageRows];
         const uint32_t row = slots[i] % kPageRows;
-        uint8_t* code = view.code(page, row);
-        std::fill(std::copy_n(codes + i * quantizer.bytes(), quantizer.bytes(), code), code + quantizer.stored_bytes(),
-                  0);
+        const uint8_t* given = codes + i * quantizer.bytes();
+        if (!padded.empty()) std::copy_n(given, quantizer.bytes(), padded.begin());
+        const uint8_t* code = padded.empty() ? given : padded.data();
+        stored.store(code, stored.first(page, row));
         view.keys[slots[i]] = placement.keys[i];
 
         const float* centroid = lists.centroids.row(page.list);
@@ -119,14 +127,19 @@ class HostLists final : public ListOperations {
   void read(const Lists& lists, std::span<const uint32_t> slots, const SlotContents& out) override {
     const QuantizerView& quantizer = lists.view.quantizer;
     if (is_rabitq(quantizer)) return read_rabitq(lists, slots, out);
-    for_each_index(std::ssize(slots), items_per_task(quantizer.dim), [&](int64_t i) {
-      const Page& page = lists.view.pages[slots[i] / kPageRows];
-      const uint8_t* code = lists.view.code(page, slots[i] % kPageRows);
-      if (out.keys != nullptr) out.keys[i] = lists.view.keys[slots[i]];
-      if (out.codes != nullptr) std::copy_n(code, quantizer.bytes(), out.codes + i * quantizer.bytes());
-      if (out.vectors == nullptr) return;
-      const float* base = lists.view.residual ? lists.centroids.row(page.list) : nullptr;
-      kernels_.decode(quantizer, code, base, out.vectors + i * quantizer.dim);
+    const PageCodes stored(kernels_, lists.view);
+    for_each_run(std::ssize(slots), items_per_task(quantizer.dim), [&](int64_t first, int64_t end) {
+      std::vector<uint8_t> room(has_nibbles(quantizer) ? quantizer.stored_bytes() : 0);
+      for (int64_t i = first; i < end; ++i) {
+        if (out.keys != nullptr) out.keys[i] = lists.view.keys[slots[i]];
+        if (out.codes == nullptr && out.vectors == nullptr) continue;
+        const Page& page = lists.view.pages[slots[i] / kPageRows];
+        const uint8_t* code = stored.whole(stored.first(page, slots[i] % kPageRows), room.data());
+        if (out.codes != nullptr) std::copy_n(code, quantizer.bytes(), out.codes + i * quantizer.bytes());
+        if (out.vectors == nullptr) continue;
+        const float* base = lists.view.residual ? lists.centroids.row(page.list) : nullptr;
+        kernels_.decode(quantizer, code, base, out.vectors + i * quantizer.dim);
+      }
     });
   }
 

@@ -44,27 +44,34 @@ void sum_products(const QuantizerView& quantizer, const uint8_t* codes, uint32_t
 
 bool QueryTable::serves(const ListsView& lists) {
   const QuantizerView& quantizer = lists.quantizer;
-  return lists.residual &&
-         (has_codec<ProductCodec>(quantizer) || (has_codec<ScalarCodec>(quantizer) && quantizer.bits == 8));
+  return has_codebooks(quantizer) || (lists.residual && has_codec<ScalarCodec>(quantizer) && quantizer.bits == 8);
 }
 
 size_t QueryTable::bytes(const QuantizerView& quantizer) {
-  return sizeof(float) * quantizer.dim + (has_codec<ProductCodec>(quantizer)
-                                              ? sizeof(float) * quantizer.fields << quantizer.bits
-                                              : sizeof(int16_t) * quantizer.pitch());
+  return sizeof(float) * quantizer.dim + (has_codebooks(quantizer) ? sizeof(float) * quantizer.fields << quantizer.bits
+                                                                   : sizeof(int16_t) * quantizer.pitch());
 }
 
 QueryTable::QueryTable(const Kernels& kernels, const ListsView& lists, const float* query, std::byte* memory)
     : kernels_(kernels),
+      lists_(lists),
       quantizer_(lists.quantizer),
-      codeword_products_(reinterpret_cast<float*>(memory) + quantizer_.dim) {
-  auto* centred = reinterpret_cast<float*>(memory);
+      centred_(reinterpret_cast<float*>(memory)),
+      codeword_products_(centred_ + quantizer_.dim) {
+  float* centred = centred_;
   for (int i = 0; i < quantizer_.dim; ++i) centred[i] = query[i] - lists.origin[i];
   const float length = length_from(kernels.wide_product(centred, centred, quantizer_.dim));
-  if (has_codec<ProductCodec>(quantizer_)) {
-    kernels.codeword_products(quantizer_, centred, codeword_products_);
-    bound_ =
-        ListBound::of(lists, length, static_cast<float>(quantizer_.subspace_dim() + quantizer_.fields + 8) * 0x1p-23F);
+  const float weight = -ListBound::factor(lists.metric);
+  const float rounding = ListBound::relative_rounding(quantizer_.dim);
+  if (has_codebooks(quantizer_)) {
+    const bool additive = is_additive(quantizer_);
+    additive ? multiply_stages() : kernels.codeword_products(quantizer_, centred, codeword_products_);
+    const float error =
+        static_cast<float>((additive ? 0 : quantizer_.subspace_dim()) + quantizer_.fields + 8) * 0x1p-23F;
+    bound_ = ListBound::of(lists, length, error);
+    // Codewords that are not at right angles may be far longer than their sum.
+    if (additive) bound_.fixed += weight * (2 * error + rounding) * length * AdditiveTables::longest_sum(quantizer_);
+    if (!lists.residual) bound_.fixed += weight * (error + rounding) * length * lists.centroid_norm;
   } else {
     weights_ = {reinterpret_cast<int16_t*>(codeword_products_), static_cast<size_t>(quantizer_.pitch())};
     bound_ = ListBound::of(lists, length, 8 * 0x1p-23F);
@@ -72,6 +79,24 @@ QueryTable::QueryTable(const Kernels& kernels, const ListsView& lists, const flo
   }
   // The table has what a code decodes to, but a row is the sum of that and the centroid, rounded.
   bound_.fixed += 0x1p-22F * length * lists.centroid_norm;
+}
+
+void QueryTable::multiply_stages() {
+  const size_t count = static_cast<size_t>(quantizer_.fields) << quantizer_.bits;
+  for (size_t first = 0; first < count; first += kStripRows) {
+    std::array<const float*, kStripRows> codewords;
+    const size_t some = std::min<size_t>(kStripRows, count - first);
+    for (size_t i = 0; i < some; ++i) codewords[i] = quantizer_.tables + (first + i) * quantizer_.dim;
+    kernels_.distances(Metric::inner_product, quantizer_.dim, {&centred_, 1}, {codewords.data(), some},
+                       codeword_products_ + first);
+  }
+}
+
+float QueryTable::shift(const float* centroid) const {
+  if (lists_.residual) return 0;
+  float product = 0;
+  kernels_.distances(Metric::inner_product, quantizer_.dim, {&centred_, 1}, {&centroid, 1}, &product);
+  return -ListBound::factor(lists_.metric) * product;
 }
 
 float QueryTable::weigh_fields(const float* centred, bool in_range) {
@@ -96,7 +121,7 @@ float QueryTable::weigh_fields(const float* centred, bool in_range) {
 }
 
 void QueryTable::multiply(const uint8_t* codes, uint32_t rows, float* products) const {
-  if (has_codec<ProductCodec>(quantizer_)) return sum_products(quantizer_, codes, rows, codeword_products_, products);
+  if (has_codebooks(quantizer_)) return sum_products(quantizer_, codes, rows, codeword_products_, products);
   std::array<int32_t, kPageRows> sums;
   kernels_.byte_products(weights_, codes, rows, sums.data());
   for (uint32_t row = 0; row < rows; ++row) products[row] = static_cast<float>(constant_ + unit_ * sums[row]);

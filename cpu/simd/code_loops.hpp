@@ -8,7 +8,15 @@
 #include <span>
 
 #include "core/backend/pages.hpp"
+#include "core/quantize/additive_quantizer.hpp"
 #include "core/quantize/codecs.hpp"
+
+// A scan reads whole lines, with rows that an add may be writing. It uses nothing that it finds for those.
+#ifdef __clang__
+#define NEARSIDE_READS_UNUSED_ROWS clang::no_sanitize("thread")
+#else
+#define NEARSIDE_READS_UNUSED_ROWS gnu::no_sanitize("thread")
+#endif
 
 namespace nearside::cpu {
 
@@ -86,6 +94,20 @@ template <typename Value>
        ++subspace) {  // The codebooks outgrow the cache.
     __builtin_prefetch(ProductCodec::codeword(quantizer, subspace, code[subspace]));
   }
+  const auto copy_pairs = [&](auto width) {  // The two fields of a byte.
+    const float* codebook = quantizer.tables;
+    float* to = out;
+    for (int byte = 0; byte < quantizer.fields / 2; ++byte, codebook += 32 * width, to += 2 * width) {
+      std::memcpy(to, codebook + (code[byte] & 0x0F) * width, sizeof(float) * width);
+      std::memcpy(to + width, codebook + (16 + (code[byte] >> 4)) * width, sizeof(float) * width);
+    }
+    for (int i = 0; base != nullptr && i < quantizer.dim; ++i) out[i] += base[i];
+  };
+  if (quantizer.bits == 4 && quantizer.fields % 2 == 0) {
+    if (subspace_dim == 1) return copy_pairs(std::integral_constant<size_t, 1>());
+    if (subspace_dim == 2) return copy_pairs(std::integral_constant<size_t, 2>());
+    if (subspace_dim == 4) return copy_pairs(std::integral_constant<size_t, 4>());
+  }
   const auto copy_codewords = [&](auto width) {
     for (int subspace = 0; subspace < quantizer.fields; ++subspace) {
       const size_t number =
@@ -113,8 +135,21 @@ template <typename Codec>
   write_values(quantizer.dim, base, out, [&](size_t i) { return Codec::decode(quantizer, code, i); });
 }
 
+/// Adds the codewords in order, and then the base.
+[[gnu::always_inline]] inline void decode_sum(const QuantizerView& quantizer, const uint8_t* code, const float* base,
+                                              float* __restrict out) {
+  std::fill_n(out, quantizer.dim, 0.0F);
+  for (int stage = 0; stage < quantizer.fields + (base != nullptr ? 1 : 0); ++stage) {
+    const float* __restrict term =
+        stage < quantizer.fields ? AdditiveTables::codeword(quantizer, stage, field_of(code, stage, quantizer.bits))
+                                 : base;
+    for (int i = 0; i < quantizer.dim; ++i) out[i] += term[i];
+  }
+}
+
 [[gnu::always_inline]] inline void decode_loop(const QuantizerView& quantizer, const uint8_t* code, const float* base,
                                                float* out) {
+  if (is_additive(quantizer)) return decode_sum(quantizer, code, base, out);
   visit_codec(
       quantizer.kind, [&](auto codec)
                           __attribute__((always_inline)) { decode_row(codec, quantizer, code, base, out); });
@@ -152,9 +187,10 @@ template <typename Codec>
   }
 }
 
-/// `columns` is one subspace's codebook as [dimension][kMaxCodewords], padded with copies of codeword 0.
-[[gnu::always_inline]] inline uint8_t nearest_codeword_loop(const float* point, const float* columns, int subspace_dim,
-                                                            int levels) {
+/// `columns` is one subspace's codebook as [dimension][kMaxCodewords], padded with copies of codeword 0. Returns the
+/// bits of the least distance in the high half, and the first codeword with it in the low one.
+[[gnu::always_inline]] inline uint64_t nearest_codeword_loop(const float* point, const float* columns, int subspace_dim,
+                                                             int levels) {
   constexpr int kRun = 64;
   std::array<int32_t, kMaxCodewords> distances;  // The bits of floats that are not negative keep their order.
   int32_t least = INT32_MAX;
@@ -180,7 +216,7 @@ template <typename Codec>
     const int number = distances[j] == least ? j : kMaxCodewords;
     best = number < best ? number : best;
   }
-  return static_cast<uint8_t>(best);
+  return static_cast<uint64_t>(least) << 32 | static_cast<uint8_t>(best);
 }
 
 /// The PQ lookup table: each codeword's inner product with its subvector, as [subspace][codeword].

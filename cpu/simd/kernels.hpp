@@ -107,7 +107,7 @@ struct Kernels {
   /// What `decode` and `distances` give for one query, without the way through memory.
   void (*code_distances)(Metric metric, const FieldCodes& rows, const float* query, float* out);
   /// These are in cpu/simd/code_loops.hpp.
-  uint8_t (*nearest_codeword)(const float* point, const float* columns, int subspace_dim, int levels);
+  uint64_t (*nearest_codeword)(const float* point, const float* columns, int subspace_dim, int levels);
   void (*codeword_products)(const QuantizerView& quantizer, const float* vector, float* products);
   void (*byte_products)(std::span<const int16_t> weights, const uint8_t* codes, size_t count, int32_t* out);
   void (*hamming)(const uint8_t* query, const uint8_t* codes, size_t bytes, size_t count, float* out);

@@ -141,8 +141,8 @@ struct Avx512 {
                                                        const float* base, float* out) {
     decode_loop(quantizer, code, base, out);
   }
-  [[NEARSIDE_AVX512, gnu::flatten]] static uint8_t nearest_codeword(const float* point, const float* columns,
-                                                                    int subspace_dim, int levels) {
+  [[NEARSIDE_AVX512, gnu::flatten]] static uint64_t nearest_codeword(const float* point, const float* columns,
+                                                                     int subspace_dim, int levels) {
     return nearest_codeword_loop(point, columns, subspace_dim, levels);
   }
   [[NEARSIDE_AVX512, gnu::flatten]] static void codeword_products(const QuantizerView& quantizer, const float* vector,

@@ -8,13 +8,6 @@
 #define NEARSIDE_RABITQ_AVX512 gnu::target("avx512f,avx512bw,avx512dq,avx512vl,avx2,fma")
 #endif
 
-// A scan reads whole lines, with rows that an add may be writing. It uses nothing that it finds for those.
-#ifdef __clang__
-#define NEARSIDE_READS_UNUSED_ROWS clang::no_sanitize("thread")
-#else
-#define NEARSIDE_READS_UNUSED_ROWS gnu::no_sanitize("thread")
-#endif
-
 namespace nearside::cpu {
 namespace {
 namespace rabitq {

@@ -128,7 +128,8 @@ __global__ __launch_bounds__(kPlainThreads) void nearest_codewords_kernel(Neares
       least = min(least, __float_as_uint(sums[j]));
     }
   }
-  if (point < nearest.x.count) nearest.words[point * quantizer.fields + subspace] = static_cast<uint8_t>(best);
+  if (point < nearest.x.count)
+    set_codeword(nearest.words, point * quantizer.fields + subspace, quantizer.levels(), best);
 }
 
 __global__ void average_kernel(Average average) {

@@ -17,7 +17,8 @@ __global__ void pack_codes_kernel(PackCodes pack) {
   const QuantizerView& quantizer = pack.quantizer;
   const int64_t row = item_of_warp();
   if (row >= pack.x.count) return;
-  const uint8_t* codewords = pack.words != nullptr ? pack.words + row * quantizer.fields : nullptr;
+  const uint8_t* codewords =
+      pack.words != nullptr ? pack.words + row * quantizer.fields * quantizer.codeword_bytes() : nullptr;
   for (int at = lane_id(); at < quantizer.bytes(); at += kWarpSize) {
     pack.codes[row * quantizer.bytes() + at] = encode_byte(quantizer, pack.x.data + row * quantizer.dim, codewords, at);
   }

@@ -28,10 +28,12 @@ class DeviceLists final : public ListOperations {
 
   std::optional<size_t> encode(const Encoding& job, const CallOptions& options) override {
     constexpr uint32_t kNoValue = ~0U;
-    const size_t codeword_count = has_codec<ProductCodec>(job.quantizer) ? job.x.count * job.quantizer.fields : 0;
-    OrderedCall call(gpu_, options, {sizeof(uint32_t), codeword_count});
+    const size_t codeword_bytes = has_codec<ProductCodec>(job.quantizer)
+                                      ? job.x.count * job.quantizer.fields * job.quantizer.codeword_bytes()
+                                      : 0;
+    OrderedCall call(gpu_, options, {sizeof(uint32_t), codeword_bytes});
     auto* outside = call.take<uint32_t>(1);
-    auto* codewords = call.take<uint8_t>(codeword_count);
+    auto* codewords = call.take<uint8_t>(codeword_bytes);
     uint32_t first_outside = kNoValue;
     if (job.lists != nullptr) call->download(job.host_lists.data(), job.lists, job.host_lists.size_bytes());
     if (job.centroids != nullptr) launch_subtract(call.queue(), {job.x, *job.centroids, job.lists});

@@ -25,7 +25,7 @@ enum {
 
 /**
  * Makes an empty index on `device`; `d`, `description` and `metric` are those of faiss_index_factory(). A GPU that is
- * not there gives NEARSIDE_NO_DEVICE. LSH, the metrics past L2 and HNSW with M above 64 run only on the CPU:
+ * not there gives NEARSIDE_NO_DEVICE. LSH, RQ, IMI, the metrics past L2 and HNSW with M above 64 run only on the CPU:
  * NEARSIDE_DEVICE_AUTO puts them there, and the number of a GPU gives NEARSIDE_UNSUPPORTED.
  *
  * The index takes its memory within the budgets of `resources`, also on the CPU, and reports to its statistics. It

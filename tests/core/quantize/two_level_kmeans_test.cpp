@@ -1,4 +1,4 @@
-#include "core/quantize/two_level_kmeans.hpp"
+#include "core/quantize/kmeans.hpp"
 
 #include <gtest/gtest.h>
 

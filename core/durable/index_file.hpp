@@ -1,7 +1,7 @@
 // Whole files: an index in Faiss's format, and then a trailer.
 #pragma once
 
-#include "core/files/checksum.hpp"
+#include "core/durable/checksum.hpp"
 #include "core/files/records.hpp"
 
 namespace nearside {

@@ -1,4 +1,4 @@
-#include "core/files/index_file.hpp"
+#include "core/durable/index_file.hpp"
 
 #include <fcntl.h>
 

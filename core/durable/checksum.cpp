@@ -1,4 +1,4 @@
-#include "core/files/checksum.hpp"
+#include "core/durable/checksum.hpp"
 
 #define XXH_INLINE_ALL  // So that libnearside.so needs no other library at run time.
 #include <xxhash.h>

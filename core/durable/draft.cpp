@@ -1,10 +1,10 @@
-#include "core/files/draft.hpp"
+#include "core/durable/draft.hpp"
 
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "core/files/checksum.hpp"
+#include "core/durable/checksum.hpp"
 #include "core/files/system.hpp"
 
 namespace nearside {

@@ -1,0 +1,51 @@
+// Where the CPU keeps the codes of a page: row after row, or for fast-scan with the rows' bytes interleaved.
+#pragma once
+
+#include <cstring>
+
+#include "cpu/simd/nibble_kernels.hpp"
+
+namespace nearside::cpu {
+
+class PageCodes {
+ public:
+  PageCodes(const Kernels& kernels, const ListsView& lists)
+      : header_(lists.header_bytes()),
+        bytes_(lists.quantizer.stored_bytes()),
+        unit_(has_nibbles(lists.quantizer) ? nibble_kernel(kernels, lists.quantizer).unit : bytes_) {}
+
+  /// A row's first byte.
+  uint8_t* first(const Page& page, uint32_t row) const { return page.data + header_ + row * unit_; }
+
+  /// The code that starts there, in one piece: where it is, or copied to `room`, which has stored_bytes().
+  const uint8_t* whole(const uint8_t* start, uint8_t* room) const {
+    if (unit_ == bytes_) return start;
+    for (size_t at = 0; at < bytes_; at += unit_) copy_unit(room + at, start + at * kPageRows);
+    return room;
+  }
+
+  /// `code` has stored_bytes().
+  void store(const uint8_t* code, uint8_t* start) const {
+    for (size_t at = 0; at < bytes_; at += unit_) copy_unit(start + at * kPageRows, code + at);
+  }
+
+  /// Copies the codes of `rows` neighbours.
+  void copy(const uint8_t* from, uint32_t rows, uint8_t* to) const {
+    for (size_t at = 0; at < bytes_; at += unit_) std::memcpy(to + at * kPageRows, from + at * kPageRows, rows * unit_);
+  }
+
+ private:
+  void copy_unit(uint8_t* to, const uint8_t* from) const {
+    if (unit_ == 1) {
+      *to = *from;
+    } else {
+      unit_ == 4 ? std::memcpy(to, from, 4) : std::memcpy(to, from, unit_);
+    }
+  }
+
+  size_t header_;
+  size_t bytes_;
+  size_t unit_;
+};
+
+}  // namespace nearside::cpu
