@@ -58,8 +58,13 @@ static inline outcome go_index_copy(FaissIndex** out, const FaissIndex* index, i
 static inline outcome go_index_device(const FaissIndex* index, int* device) {
   return outcome_of(nearside_index_device(index, device));
 }
-// Whether an IDMap or IVF index holds the ids, also behind transforms.
+// Whether an IDMap or IVF index holds the ids, also behind transforms or in the first shard or replica.
 static inline int go_keeps_ids(FaissIndex* index) {
+  size_t members = 0;
+  if (nearside_index_member_count(index, &members) == NEARSIDE_OK && members > 0) {
+    FaissIndex* shard = faiss_IndexShards_at(index, 0);
+    return go_keeps_ids(shard ? shard : faiss_IndexReplicas_at(index, 0));
+  }
   while (index && faiss_IndexPreTransform_cast(index)) index = faiss_IndexPreTransform_index(index);
   return faiss_IndexIDMap_cast(index) || faiss_IndexIVF_cast(index);
 }
@@ -73,6 +78,25 @@ static inline outcome go_index_statistics(const FaissIndex* index, nearside_inde
 }
 static inline outcome go_normalizes(const FaissIndex* index, int* normalizes) {
   return outcome_of(nearside_index_normalizes(index, normalizes));
+}
+static inline outcome go_describe(const FaissIndex* index, char* text, size_t capacity) {
+  return outcome_of(nearside_index_describe(index, text, capacity));
+}
+static inline outcome go_setting(const FaissIndex* index, const char* name, double* value) {
+  return outcome_of(nearside_index_setting(index, name, value));
+}
+static inline outcome go_contains(const FaissIndex* index, idx_t id, uint8_t* found) {
+  return outcome_of(nearside_index_contains(index, 1, &id, found));
+}
+static inline outcome go_ids(const FaissIndex* index, idx_t capacity, idx_t* ids, idx_t* count) {
+  return outcome_of(nearside_index_ids(index, capacity, ids, count));
+}
+static inline outcome go_merge(FaissIndex* index, const FaissIndex* other) {
+  return outcome_of(nearside_index_merge(index, other));
+}
+static inline outcome go_distribute(FaissIndex** out, const FaissIndex* index, int layout, size_t count, int* devices,
+                                    FaissStandardGpuResources** resources) {
+  return outcome_of(nearside_index_distribute(out, index, layout, count, devices, resources));
 }
 static inline outcome go_set_log_limit(FaissIndex* index, size_t bytes) {
   return outcome_of(nearside_index_set_log_limit(index, bytes));

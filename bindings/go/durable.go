@@ -11,6 +11,7 @@ import "context"
 // A file that contradicts dim, description or metric gives ErrInvalidArgument. With an empty description the file must
 // exist, metric is ignored, and dim may be 0. A file that is open already gives ErrBusy until that index is closed.
 func Open(ctx context.Context, path string, dim int, description string, metric Metric, place Placement) (*Index, error) {
+	description, metric = resolve(description, metric)
 	name, err := cString("path", path)
 	if err != nil {
 		return nil, err

@@ -6,6 +6,7 @@ import "C"
 import (
 	"context"
 	"runtime"
+	"strings"
 )
 
 // A Metric ranks vectors. Every index takes the first two; the others are for Flat on the CPU.
@@ -19,7 +20,25 @@ const (
 	Canberra      Metric = C.METRIC_Canberra
 	BrayCurtis    Metric = C.METRIC_BrayCurtis
 	JensenShannon Metric = C.METRIC_JensenShannon
+
+	// Cosine makes an index of InnerProduct that Normalizes, by adding L2norm to its description.
+	Cosine Metric = -1
 )
+
+// resolve returns the description and the metric that the library takes for these.
+func resolve(description string, metric Metric) (string, Metric) {
+	if metric != Cosine {
+		return description, metric
+	}
+	at := 0
+	if strings.HasPrefix(description, "IDMap") {
+		at = strings.IndexByte(description, ',') + 1
+	}
+	if strings.HasPrefix(description[at:], "L2") {
+		return description, InnerProduct
+	}
+	return description[:at] + "L2norm," + description[at:], InnerProduct
+}
 
 // An Index holds vectors and searches them. A search sees it before or after a change, never between.
 type Index struct {
@@ -34,6 +53,7 @@ type Index struct {
 // NewIndex returns an empty index for vectors of dim elements. The description is one of the C library's, such as
 // "Flat", "IDMap2,Flat" or "IVF4096,PQ32,RFlat".
 func NewIndex(dim int, description string, metric Metric, place Placement) (*Index, error) {
+	description, metric = resolve(description, metric)
 	d, err := narrow("dim", dim)
 	if err != nil {
 		return nil, err

@@ -81,7 +81,7 @@ impl Index {
         metric: Metric,
         place: impl Into<Placement<'a>>,
     ) -> Result<Self> {
-        Self::open_as(c_path(path)?, dim, Some(c_string("description", description)?), metric, place.into())
+        Self::open_as(c_path(path)?, dim, Some(metric.describe(description)?), metric, place.into())
     }
 
     /// [`open`](Self::open) for a file that exists, whatever it holds.

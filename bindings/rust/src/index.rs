@@ -1,5 +1,6 @@
 //! Making, changing and sizing an index.
 
+use std::ffi::CString;
 use std::mem::size_of;
 use std::os::raw::{c_int, c_uint};
 use std::ptr;
@@ -30,13 +31,15 @@ pub enum Metric {
     BrayCurtis,
     /// The Jensen-Shannon divergence.
     JensenShannon,
+    /// Makes an index of [`InnerProduct`](Self::InnerProduct) with `L2norm` added to its description.
+    Cosine,
 }
 
 impl Metric {
     pub(crate) fn to_c(self) -> c_uint {
         match self {
             Self::L2 => ffi::METRIC_L2,
-            Self::InnerProduct => ffi::METRIC_INNER_PRODUCT,
+            Self::InnerProduct | Self::Cosine => ffi::METRIC_INNER_PRODUCT,
             Self::L1 => ffi::METRIC_L1,
             Self::Linf => ffi::METRIC_Linf,
             Self::Lp => ffi::METRIC_Lp,
@@ -44,6 +47,14 @@ impl Metric {
             Self::BrayCurtis => ffi::METRIC_BrayCurtis,
             Self::JensenShannon => ffi::METRIC_JensenShannon,
         }
+    }
+
+    /// The description that the library takes for an index with this metric.
+    pub(crate) fn describe(self, description: &str) -> Result<CString> {
+        let at = if description.starts_with("IDMap") { description.find(',').map_or(0, |at| at + 1) } else { 0 };
+        let (ids, rest) = description.split_at(at);
+        let scaling = if self == Self::Cosine && !rest.starts_with("L2") { "L2norm," } else { "" };
+        c_string("description", format!("{ids}{scaling}{rest}"))
     }
 
     fn from_c(code: c_uint) -> Result<Self> {
@@ -81,7 +92,7 @@ impl Index {
     /// Makes an empty index for vectors of `dim` elements, from a description such as "Flat", "IDMap2,Flat" or
     /// "OPQ16,IVF1024,PQ16,RFlat".
     pub fn new<'a>(dim: usize, description: &str, metric: Metric, place: impl Into<Placement<'a>>) -> Result<Self> {
-        let (dim, description) = (signed("dim", dim)?, c_string("description", description)?);
+        let (dim, description) = (signed("dim", dim)?, metric.describe(description)?);
         let (device, resources) = place.into().to_c()?;
         // SAFETY: It makes an index, and the arguments outlive the call.
         unsafe {

@@ -19,6 +19,7 @@
 mod binary;
 mod buffer;
 mod callbacks;
+mod contents;
 mod cursor;
 mod device;
 mod error;

@@ -26,6 +26,9 @@ constants! {
 
     NEARSIDE_DEVICE_CPU: c_int = -1;
     NEARSIDE_DEVICE_AUTO: c_int = -2;
+    NEARSIDE_SHARDS: c_int = 0;
+    NEARSIDE_REPLICAS: c_int = 1;
+    NEARSIDE_DESCRIPTION_BYTES: usize = 2048;
 
     METRIC_INNER_PRODUCT: c_uint = 0;
     METRIC_L2: c_uint = 1;
@@ -195,6 +198,13 @@ functions! {
     fn faiss_Index_remove_ids(index: *mut FaissIndex, selector: *const FaissIDSelector, removed: *mut usize) -> c_int;
     fn faiss_Index_reconstruct(index: *const FaissIndex, id: i64, out: *mut f32) -> c_int;
     fn nearside_index_device(index: *const FaissIndex, device: *mut c_int) -> c_int;
+    fn nearside_index_describe(index: *const FaissIndex, text: *mut c_char, capacity: usize) -> c_int;
+    fn nearside_index_setting(index: *const FaissIndex, name: *const c_char, value: *mut f64) -> c_int;
+    fn nearside_index_contains(index: *const FaissIndex, n: i64, ids: *const i64, found: *mut u8) -> c_int;
+    fn nearside_index_ids(index: *const FaissIndex, capacity: i64, ids: *mut i64, count: *mut i64) -> c_int;
+    fn nearside_index_merge(index: *mut FaissIndex, other: *const FaissIndex) -> c_int;
+    fn nearside_index_distribute(out: *mut *mut FaissIndex, source: *const FaissIndex, layout: c_int, count: usize,
+        devices: *const c_int, resources: *const *mut FaissGpuResourcesProvider) -> c_int;
     fn nearside_index_estimate(index: *const FaissIndex, n: i64, device: *mut usize, host: *mut usize) -> c_int;
     fn nearside_index_reserve(index: *mut FaissIndex, n: i64) -> c_int;
     fn nearside_index_rerank_on_host(index: *mut FaissIndex, on_host: c_int) -> c_int;

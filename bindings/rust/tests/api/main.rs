@@ -7,6 +7,7 @@ mod support;
 
 mod binary;
 mod buffers;
+mod contents;
 mod files;
 mod indexes;
 mod resources;
