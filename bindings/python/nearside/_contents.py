@@ -34,31 +34,13 @@ def list_ids(index: Any, number: int) -> NDArray[np.int64]:
 
 
 def ids(index: _native.Handle) -> NDArray[np.int64]:
-    whole = _as_one(index)
-    inner = _past_transforms(whole)
-    if _abi.is_a("IndexIDMap", inner):
-        return _abi.copy_of(*_abi.lent("faiss_IndexIDMap_id_map", inner), np.int64)
-    if _abi.is_a("IndexIVF", inner):
-        lists = range(_abi.value(ctypes.c_size_t, "faiss_IndexIVF_nlist", inner))
-        return np.sort(np.concatenate([list_ids(inner, number) for number in lists]))
-    return np.arange(_native.index_size(whole), dtype=np.int64)
+    found = np.empty(_native.index_size(index), np.int64)
+    _abi.fetch(ctypes.c_int64, "nearside_index_ids", index, len(found), found)
+    return np.sort(found) if _abi.is_a("IndexIVF", _past_transforms(_outline.first_member(index))) else found
 
 
-def has(index: _native.Handle, id: int) -> bool | None:
-    """Whether the index holds `id`, or None if only a pass over all ids can tell."""
-    inner = _past_transforms(index)
-    if _abi.is_a("IndexIDMap", inner) and not _abi.is_a("IndexIDMap2", inner):
-        return None
-    if _native.index_size(index) == 0:
-        return False
-    row = np.empty(_abi.value(ctypes.c_int, "faiss_Index_d", inner), np.float32)
-    try:
-        _abi.call("faiss_Index_reconstruct", inner, id, row)
-    except InvalidArgumentError:
-        return False
-    except UnsupportedError:
-        return None
-    return True
+def has(index: _native.Handle, id: int) -> bool:
+    return bool(_abi.fetch(ctypes.c_uint8, "nearside_index_contains", index, 1, np.array([id], np.int64)))
 
 
 def _keeps_floats(outline: Record) -> bool:
@@ -66,7 +48,7 @@ def _keeps_floats(outline: Record) -> bool:
     for layer in outline.layers():
         if any(transform.tag != "VNrm" for transform in layer.transforms):
             return False
-        if layer.tag in (*FLAT_TAGS, "IwFl", "IHNf", "IxRF"):
+        if layer.tag in (*FLAT_TAGS, "IwFl", "IHNf", "INSf", "IxRF"):
             return bool(layer.values.get("flat", True))
     return False
 
@@ -104,7 +86,7 @@ def rows_to_merge(
     if not _keeps_floats(theirs) and (_plain_code(theirs) is None or _plain_code(theirs) != _plain_code(ours)):
         raise UnsupportedError(
             "merging would encode the vectors of other a second time, and lose accuracy; codes merge only between "
-            "indexes with the same training and no transform, and for IVF with no IDMap"
+            "indexes with the same description and training"
         )
     labels = ids(source)
     rows = np.empty((len(labels), ours["d"]), np.float32)
@@ -136,8 +118,8 @@ def copy_lists(target: _native.Handle, source: _native.Handle) -> bool:
     return True
 
 
-def copy_graph(target: _native.Handle, source: _native.Handle) -> bool:
-    """Merges two like HNSW indexes with their links. Returns False if the vectors must be added instead."""
+def copy_codes(target: _native.Handle, source: _native.Handle) -> bool:
+    """Merges two indexes of one kind and training, with any links. False if the vectors must be added instead."""
     try:
         _abi.call("nearside_index_merge", target, source)
     except (InvalidArgumentError, UnsupportedError):

@@ -167,7 +167,7 @@ class Index:
     @property
     def description(self) -> str:
         """The description that makes an empty index like this one, also if this came from a file."""
-        self._description = self._description or _outline.description(_outline.read(self._handle))
+        self._description = self._description or _outline.description(self._handle)
         return self._description
 
     @property
@@ -195,9 +195,8 @@ class Index:
         return f"<nearside.Index len={len(self)} dim={self.dim} metric={metric!r} device={self.device!r}>"
 
     def __contains__(self, id: int, /) -> bool:
-        """A look-up in an IDMap2 or by position. In a plain IDMap, and in IVF with ids, it is a pass over the ids."""
-        found = _contents.has(self._handle, _checks.integer(id, "id", INT64_MIN))
-        return bool((self.ids() == id).any()) if found is None else found
+        """The first call builds a table of the ids, unless they are positions or the index keeps one."""
+        return _contents.has(self._handle, _checks.integer(id, "id", INT64_MIN))
 
     def __reduce__(self) -> tuple[Callable[..., Self], tuple[bytes, Device, str, bool]]:
         return self._unpickle, (self.to_bytes(), self.device, self._description, self._cosine)
@@ -267,7 +266,7 @@ class Index:
         if other is self:
             raise InvalidArgumentError("other is this index")
         with self._changing():
-            if _contents.copy_lists(target, source) or _contents.copy_graph(target, source):
+            if _contents.copy_lists(target, source) or _contents.copy_codes(target, source):
                 return
         with other._gate.closed():
             rows, labels = _contents.rows_to_merge(target, source)
@@ -571,7 +570,7 @@ class Index:
 
     @functools.cached_property
     def _is_graph(self) -> bool:
-        return _outline.read(self._handle).layers()[-1].tag.startswith("IHN")
+        return _outline.read(self._handle).layers()[-1].tag.startswith(("IHN", "INS"))
 
     def _width(self, ef_search: int | None) -> int | None:
         if ef_search is not None and not self._is_graph:  # The library would ignore it.

@@ -20,12 +20,15 @@ T = TypeVar("T")
 # Yields a number of bytes to be sent, or minus a number to skip.
 Parser: TypeAlias = Generator[int, bytes, T]
 
+_DESCRIPTION_BYTES = 2048
+
 FLAT_TAGS = ("IxF2", "IxFI", "IxFl")
 ID_MAP_TAGS = ("IxMp", "IxM2")
 GRAPH_TAGS = ("IHNf", "IHNs", "IHNp")
+NSG_TAGS = ("INSf", "INSs", "INSp")
 IVF_RABITQ_TAGS = ("Iwrq", "Iwrr", "Iwrn")
 RABITQ_TAGS = ("Ixrq", "Ixrr", "Irfn", *IVF_RABITQ_TAGS)
-IVF_TAGS = ("IwFl", "IwSq", "IwPQ", *IVF_RABITQ_TAGS)
+IVF_TAGS = ("IwFl", "IwSq", "IwPQ", "IwPf", "IwRQ", *IVF_RABITQ_TAGS)
 SCALAR_NAMES = {0: "SQ8", 1: "SQ4", 4: "SQfp16", 5: "SQ8_direct", 6: "SQ6", 7: "SQbf16", 8: "SQ8_direct_signed"} | {
     10 + i: f"SQtqmse{bits}" for i, bits in enumerate((1, 2, 3, 4, 8))
 }
@@ -141,10 +144,18 @@ class _Reader:
         record.inner = yield from self.index(whole=True)
         yield from self.fields(record, direct_map="B")
         yield from self.skip_arrays(8, *[16] * (record["direct_map"] == 2))
-        if record.tag == "IwPQ":
+        if record.tag in ("IwPQ", "IwPf"):
             yield from self.fields(record, by_residual="?", code_size="q")
+        if record.tag == "IwPf":
+            yield from self.fields(record, bbs="i", _="20s")
         if record.tag in RABITQ_TAGS:
             yield from self.rabitq(record)
+        elif record.tag == "IwRQ":
+            yield from self.fields(record, code_size="q", _="16s")
+            yield from self.skip_arrays(8)
+            yield from self.take(1)
+            yield from self.skip_arrays(4)
+            yield from self.fields(record, _="20s", by_residual="?")
         elif record.tag != "IwFl":
             yield from self.quantizer(record)
         if record.tag == "IwSq":
@@ -161,17 +172,26 @@ class _Reader:
             record.values["storage"] = yield from self.index(whole)
         elif record.tag in FLAT_TAGS:
             yield from self.skip_arrays(*[4] * whole)
-        elif record.tag in ("IxSQ", "IxPq"):
+        elif record.tag in ("IxSQ", "IxPq", "Imiq"):
             yield from self.quantizer(record)
-            if whole:
+            if whole and record.tag != "Imiq":
                 yield from self.skip_arrays(1)
                 yield from self.take(9 if record.tag == "IxPq" else 0)
+        elif record.tag in NSG_TAGS and whole:
+            yield from self.fields(record, _="46s")
+            for _ in range(record["ntotal"]):
+                while (yield from self.take(4)) != b"\xff" * 4:
+                    pass
+            yield from self.index(whole)
         elif whole:
             raise UnsupportedError(f"the settings of an IVF index with a quantizer of kind {record.tag} cannot be read")
         elif record.tag in IVF_TAGS:
             yield from self.lists(record)
         elif record.tag in RABITQ_TAGS:
             yield from self.rabitq(record)
+        elif record.tag == "IPfs":
+            yield from self.quantizer(record)
+            yield from self.fields(record, _="i", bbs="i")
         elif record.tag == "IxHe":
             yield from self.fields(record, nbits="i", rotate_data="?", train_thresholds="?")
         elif record.tag in ("IxPT", "IxRF", *ID_MAP_TAGS):
@@ -220,7 +240,7 @@ def member_count(index: _native.Handle) -> int:
     return int(_abi.fetch(ctypes.c_size_t, "nearside_index_member_count", index))
 
 
-def _first_member(index: _native.Handle) -> Any:
+def first_member(index: _native.Handle) -> Any:
     """Writing a group would copy it to the host, and its members are alike. The group's handle owns the result."""
     while member_count(index) > 0:
         address = _abi.value(ctypes.c_void_p, "faiss_IndexShards_at", index, 0)
@@ -229,11 +249,11 @@ def _first_member(index: _native.Handle) -> Any:
 
 
 def tag_of(index: _native.Handle) -> str:
-    return _parse(_first_member(index), _Reader.tag).tag
+    return _parse(first_member(index), _Reader.tag).tag
 
 
 def read(index: _native.Handle) -> Record:
-    member = _first_member(index)
+    member = first_member(index)
     outline = _parse(member, _Reader.index)
     # What re-ranks comes after the rows in a file, so the handle tells whether that is the float32 vectors.
     for layer in outline.layers():
@@ -274,60 +294,13 @@ def binary_description(outline: Record) -> str:
     return f"BIVF{outline['nlist']}" if outline.tag == "IBwF" else "BFlat"
 
 
-def _transform_name(transform: Record, code: Record) -> str | None:
-    width = transform["d_out"]
-    match transform.tag:
-        case "VNrm":
-            return "L2norm"
-        case "Pcam" if transform["eigen_power"] in (0, -0.5):
-            return f"PCA{'W' * (transform['eigen_power'] != 0)}{'R' * transform['random_rotation']}{width}"
-        case "LTra" if "M" in code.values:  # A file keeps only OPQ's matrix, so its subspaces are taken from the PQ.
-            return f"OPQ{code['M']}" + (f"_{width}" if width != transform["d_in"] else "")
-        case "rrot":
-            return f"RR{width}"
-        case "Viqt":
-            return f"ITQ{width}"
-        case "RmDT" if width >= transform["d_in"]:
-            return f"Pad{width}"
-    return None
-
-
 def _degree(graph: Record) -> int:
     starts: NDArray[np.int32] = graph["cum_nneighbor_per_level"]
     return int(starts[1]) // 2
 
 
-def _code_name(code: Record) -> str | None:
-    if code.tag in (*FLAT_TAGS, "IwFl"):
-        return "Flat"
-    if code.tag in GRAPH_TAGS:
-        stored = _code_name(code["storage"])
-        return stored and f"HNSW{_degree(code)}" + (f",{stored}" if stored != "Flat" else "")
-    if code.tag == "IxHe":
-        return f"LSH{code['nbits']}{'r' * code['rotate_data']}{'t' * code['train_thresholds']}"
-    if code.tag in RABITQ_TAGS:
-        bits, block = code["nb_bits"], code.values.get("bbs")
-        return (
-            f"RaBitQ{'fs' if block else ''}{bits if bits > 1 else ''}{f'_{block}' if block not in (None, 32) else ''}"
-        )
-    if "M" in code.values:
-        return f"PQ{code['M']}" + (f"x{code['nbits']}" if code["nbits"] != 8 else "")
-    return SCALAR_NAMES.get(code.values.get("qtype", -1))
-
-
-def description(outline: Record) -> str:
+def description(index: _native.Handle) -> str:
     """The factory string of an index like this one."""
-    layers = outline.layers()
-    code = layers[-1]
-    stored = code.values.get("storage", code)
-    parts: list[str | None] = ["IDMap2" if it.tag == "IxM2" else "IDMap" for it in layers if it.tag in ID_MAP_TAGS]
-    parts += [_transform_name(transform, stored) for layer in layers for transform in layer.transforms]
-    if code.inner is not None:
-        parts.append(f"IVF{code['nlist']}" + (f"_HNSW{_degree(code.inner)}" if code.inner.tag == "IHNf" else ""))
-    parts += [
-        _code_name(code),
-        *("RFlat" if it.values.get("flat", True) else None for it in layers if it.tag == "IxRF"),
-    ]
-    if None in parts:
-        raise UnsupportedError("the index has a transform or a code that no description can name")
-    return ",".join(filter(None, parts))
+    text = ctypes.create_string_buffer(_DESCRIPTION_BYTES)
+    _abi.call("nearside_index_describe", index, text, len(text))
+    return text.value.decode()

@@ -197,7 +197,7 @@ def ivf():
 @pytest.mark.parametrize(
     ("error", "text", "call"),
     [
-        (AttributeError, "lacks IndexNSGFlat", lambda _: faiss.IndexNSGFlat),
+        (AttributeError, "lacks IndexLattice", lambda _: faiss.IndexLattice),
         (AttributeError, "no effect", lambda index: setattr(index, "nprobe", 4)),
         (AttributeError, "no effect", lambda _: faiss.Kmeans(4, 4, iterations=3)),
         (AttributeError, "cannot change", lambda index: setattr(index, "ntotal", 4)),
@@ -253,3 +253,34 @@ def test_a_program_runs_unchanged_only_when_asked(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "faiss", types.ModuleType("faiss"))
     with pytest.raises(ImportError, match="imported already"):
         faiss.install()
+
+
+def test_a_mapped_index_stays_in_its_file(rows, device, tmp_path):
+    if device != "cpu":
+        pytest.skip("only the CPU maps files")
+    index = filled(faiss.index_factory(16, "IVF4,Flat"), rows)
+    index.add(np.tile(rows, (50, 1)))
+    index.make_direct_map()
+    faiss.write_index(index, tmp_path / "index")
+    mapped = faiss.read_index(tmp_path / "index", faiss.IO_FLAG_MMAP | faiss.IO_FLAG_READ_ONLY)
+    assert (mapped.code_size, mapped.direct_map.type) == (64, faiss.DirectMap.Array)
+    np.testing.assert_array_equal(mapped.search(rows[:5], 3), index.search(rows[:5], 3))
+    with open("/proc/self/maps") as maps:
+        assert str(tmp_path / "index") in maps.read()
+    with pytest.raises(RuntimeError, match="read-only"):
+        mapped.add(rows)
+
+
+def test_fast_scan_rq_and_nsg_have_their_classes(rows):
+    for index in (
+        faiss.IndexPQFastScan(16, 8, 4, faiss.METRIC_L2, 64),
+        faiss.IndexIVFPQFastScan(faiss.IndexFlatL2(16), 16, 4, 8, 4),
+        faiss.IndexResidualQuantizer(16, 8, 4),
+        faiss.IndexIVFResidualQuantizer(faiss.IndexFlatL2(16), 16, 4, 8, 4),
+        faiss.IndexNSGFlat(16, 8),
+    ):
+        again = faiss.deserialize_index(faiss.serialize_index(filled(index, rows)))
+        assert type(again) is type(index)
+        assert (again.search(rows[:20], 1)[1].ravel() == np.arange(20)).mean() > 0.8
+    lists = faiss.index_factory(16, "IMI2x2,PQ8x4fsr_64")
+    assert (lists.nlist, lists.bbs, lists.by_residual, lists.pq.M) == (16, 64, True, 8)

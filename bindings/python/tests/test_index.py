@@ -290,7 +290,7 @@ SHARED = np.empty(2, np.int64)
             "another index",
             lambda index: index.search(ONE, 1, where=Index(4, device="cpu").prepare(Selector.ids([]))),
         ),
-        (nearside.UnsupportedError, "NSG", lambda index: Index(4, "NSG32")),
+        (nearside.UnsupportedError, "NN-descent", lambda index: Index(4, "NNDescent32")),
         (nearside.UnsupportedError, "an id", lambda index: index.add(ONE)),
         (nearside.DeadlineError, "deadline", lambda index: index.add(ONE, [1], timeout=0)),
         (TypeError, "real numbers", lambda index: index.add(ONE * 1j, [1])),

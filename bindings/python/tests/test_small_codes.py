@@ -29,8 +29,7 @@ def test_rows_that_rerank_may_lie_in_a_file(device, tmp_path):
     again = nearside.Index.load(tmp_path / "index", device=device, rerank_in_file=True)
     for each in index, again:
         np.testing.assert_array_equal(each.search(VECTORS[:5], 3), wanted)
-    with pytest.raises(nearside.UnsupportedError):
-        _ = again.description
+    assert again.description == f"RR{again.dim},RaBitQ2,Refine(SQ8)"
 
 
 def test_advice_is_an_index_that_fits(device):

@@ -124,6 +124,16 @@ from ._io import (
     write_VectorTransform,
 )
 from ._ivf import DirectMap, IndexIVF, IndexIVFFlat, IndexIVFPQ, IndexIVFScalarQuantizer, InvertedLists
+from ._other_kinds import (
+    NSG,
+    IndexIVFPQFastScan,
+    IndexIVFResidualQuantizer,
+    IndexNSG,
+    IndexNSGFlat,
+    IndexPQFastScan,
+    IndexResidualQuantizer,
+    MultiIndexQuantizer,
+)
 from ._quantizers import ProductQuantizer, Quantizer, ScalarQuantizer
 from ._rabitq import (
     IndexIVFRaBitQ,
@@ -211,6 +221,7 @@ __all__ = [
     "METRIC_INNER_PRODUCT",
     "METRIC_L1",
     "METRIC_L2",
+    "NSG",
     "AutoTuneCriterion",
     "BufferedIOReader",
     "BufferedIOWriter",
@@ -276,11 +287,16 @@ __all__ = [
     "IndexIVF",
     "IndexIVFFlat",
     "IndexIVFPQ",
+    "IndexIVFPQFastScan",
     "IndexIVFRaBitQ",
     "IndexIVFRaBitQFastScan",
+    "IndexIVFResidualQuantizer",
     "IndexIVFScalarQuantizer",
     "IndexLSH",
+    "IndexNSG",
+    "IndexNSGFlat",
     "IndexPQ",
+    "IndexPQFastScan",
     "IndexPreTransform",
     "IndexProxy",
     "IndexRaBitQ",
@@ -289,6 +305,7 @@ __all__ = [
     "IndexRefineFlat",
     "IndexRefineSearchParameters",
     "IndexReplicas",
+    "IndexResidualQuantizer",
     "IndexScalarQuantizer",
     "IndexShards",
     "IntersectionCriterion",
@@ -300,6 +317,7 @@ __all__ = [
     "METRIC_JensenShannon",
     "METRIC_Linf",
     "METRIC_Lp",
+    "MultiIndexQuantizer",
     "NormalizationTransform",
     "OPQMatrix",
     "OneRecallAtRCriterion",

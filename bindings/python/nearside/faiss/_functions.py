@@ -2,13 +2,13 @@
 
 import ctypes
 import os
-import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import _abi, _checks, _native
+from .._checks import INT32_MAX
 from .._errors import InvalidArgumentError
 from .._memory import CPU
 from .._operands import Array
@@ -181,16 +181,18 @@ def randint(n: int | tuple[int, ...], seed: int = 12345, vmax: int | None = None
     return np.random.default_rng(seed).integers(2**62 if vmax is None else vmax, size=n, dtype=np.int64)
 
 
+_thread_limit = [INT32_MAX]
+
+
 def omp_get_max_threads() -> int:
-    return len(os.sched_getaffinity(0))
+    return min(len(os.sched_getaffinity(0)), _thread_limit[0])
 
 
 @public
 def omp_set_num_threads(num_threads: int) -> None:
-    """Warns if it asks for fewer threads than the library uses. No result depends on their number."""
-    if positive(num_threads, "num_threads") < omp_get_max_threads():
-        message = "nearside.faiss uses a thread for each CPU that the process may run on; limit those with taskset"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    """Limits the threads of each later call, whichever thread makes it. No result depends on their number."""
+    _thread_limit[0] = positive(num_threads, "num_threads")
+    _abi.run("faiss_set_omp_threads", _thread_limit[0])
 
 
 def get_compile_options() -> str:

@@ -36,6 +36,13 @@ _TAGS = {
     "IHNf": "IndexHNSWFlat",
     "IHNs": "IndexHNSWSQ",
     "IHNp": "IndexHNSWPQ",
+    "IPfs": "IndexPQFastScan",
+    "IwPf": "IndexIVFPQFastScan",
+    "IxRq": "IndexResidualQuantizer",
+    "IwRQ": "IndexIVFResidualQuantizer",
+    "INSf": "IndexNSGFlat",
+    **dict.fromkeys(("INSs", "INSp"), "IndexNSG"),
+    "Imiq": "MultiIndexQuantizer",
     "IxRF": "IndexRefine",
     **dict.fromkeys(("Ixrq", "Ixrr"), "IndexRaBitQ"),
     **dict.fromkeys(("Iwrq", "Iwrr"), "IndexIVFRaBitQ"),
@@ -367,11 +374,15 @@ class Index(Object):
         other, shift = _checks.instance(otherIndex, Index, "otherIndex"), _checks.integer(add_id, "add_id", INT64_MIN)
         if other is self:
             raise InvalidArgumentError("otherIndex is this index")
+        other._core.remove(np.empty(0, np.int64))  # Fails now if it could not be emptied afterwards.
+        with self._core._gate:
+            copied = shift == 0 and _contents.copy_codes(self._handle, other._handle)
+        if copied:
+            return other.reset()
         with other._core._gate.closed():
             rows, ids = _contents.rows_to_merge(self._handle, other._handle)
         if ids is None and shift != 0:
             raise InvalidArgumentError(f"add_id is {shift}; it must be 0 where ids are positions")
-        other._core.remove(np.empty(0, np.int64))  # Fails now if it could not be emptied afterwards.
         self._core.add(rows, None if ids is None else ids + shift)
         other.reset()
 

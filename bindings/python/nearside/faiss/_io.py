@@ -227,7 +227,7 @@ def read_index(f: Path | IOReader, io_flags: int = 0) -> Any:
     _check_flags(io_flags)
     if isinstance(f, IOReader):
         return _index.wrap(_serial.read_by_environment(f._read))
-    return _index.wrap(_abi.take("faiss_read_index_fname", _index.FREE, _checks.path(f), 0))
+    return _index.wrap(_abi.take("faiss_read_index_fname", _index.FREE, _checks.path(f), int(io_flags)))
 
 
 @public

@@ -51,7 +51,7 @@ class Quantizer(Object):
         if not self._index.is_trained:
             raise InvalidArgumentError("the index is not trained")
         codec = self._blank()
-        codec.train(np.zeros((256, self.d), np.float32))
+        codec.train(np.zeros((max(256, getattr(self, "ksub", 0)), self.d), np.float32))
         if len(trained := self._trained()) > 0:
             codec._rewrite({"trained": trained.tobytes()}, "the training")
         return codec

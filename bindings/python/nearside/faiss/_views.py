@@ -12,6 +12,8 @@ _CLASSES = {
     "IwFl": "IndexIVFFlat",
     "IwSq": "IndexIVFScalarQuantizer",
     "IwPQ": "IndexIVFPQ",
+    "IwPf": "IndexIVFPQFastScan",
+    "IwRQ": "IndexIVFResidualQuantizer",
     **dict.fromkeys(IVF_RABITQ_TAGS, "IndexIVF"),
     "IHNf": "IndexHNSWFlat",
     "IHNs": "IndexHNSWSQ",

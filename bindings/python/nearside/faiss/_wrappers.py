@@ -133,7 +133,9 @@ class IndexRefine(Index):
         """The C ABI does not lend the base of an RFlat index, so only its kinds are known."""
         self._use(handle)
         tags = [layer.tag for layer in self._outline().layers()]
-        self._hidden_kinds = tuple("IVF" if tag[1] == "w" else "HNSW" for tag in tags if tag.startswith(("Iw", "IHN")))
+        self._hidden_kinds = tuple(
+            "IVF" if it[1] == "w" else "HNSW" for it in tags if it.startswith(("Iw", "IHN", "INS"))
+        )
         return self
 
     @property

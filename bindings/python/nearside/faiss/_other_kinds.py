@@ -1,0 +1,86 @@
+"""Fast-scan PQ, residual quantizers, NSG and the multi-index. Faiss's choices among its kernels change nothing."""
+
+from .. import _abi
+from ._constants import METRIC_L2
+from ._index import Index, from_factory
+from ._ivf import IndexIVF
+from ._object import Object, lacking, positive
+from ._quantizers import ProductQuantizer, product_name
+
+
+def _fast_scan_name(M: int, nbits: int, bbs: int) -> str:
+    return f"{product_name(M, nbits)}fs_{positive(bbs, 'bbs')}"
+
+
+def _residual_name(M: int, nbits: int) -> str:
+    return f"RQ{positive(M, 'M')}x{positive(nbits, 'nbits')}"
+
+
+class IndexPQFastScan(Index):
+    implem: int = 0
+    qbs: int = 0
+    pq = property(ProductQuantizer._of)
+    bbs = property(lambda self: self._outline()["bbs"])
+    code_size = property(Index.sa_code_size)
+
+    def __init__(self, d: int, M: int, nbits: int, metric: int = METRIC_L2, bbs: int = 32) -> None:
+        self._use(from_factory(d, _fast_scan_name(M, nbits, bbs), metric))
+
+
+class IndexIVFPQFastScan(IndexIVF):
+    implem: int = 0
+    qbs: int = 0
+    pq = property(ProductQuantizer._of)
+    bbs = property(lambda self: self._outline()["bbs"])
+
+    def __init__(
+        self, quantizer: Index, d: int, nlist: int, M: int, nbits: int, metric: int = METRIC_L2, bbs: int = 32
+    ) -> None:
+        self._from_code(quantizer, d, nlist, _fast_scan_name(M, nbits, bbs), metric)
+
+
+class IndexResidualQuantizer(Index):
+    _hits_by_id = True
+
+    code_size = property(Index.sa_code_size)
+
+    def __init__(self, d: int, M: int, nbits: int, metric: int = METRIC_L2) -> None:
+        self._use(from_factory(d, _residual_name(M, nbits), metric))
+
+
+class IndexIVFResidualQuantizer(IndexIVF):
+    def __init__(self, quantizer: Index, d: int, nlist: int, M: int, nbits: int, metric: int = METRIC_L2) -> None:
+        self._from_code(quantizer, d, nlist, _residual_name(M, nbits), metric)
+
+
+class MultiIndexQuantizer(Index):
+    def __init__(self, d: int, M: int, nbits: int) -> None:
+        lacking('a MultiIndexQuantizer outside its IVF index; index_factory takes "IMI2x8,Flat" and the like')
+
+
+class NSG(Object):
+    """The graph of an NSG index."""
+
+    def __init__(self, index: "IndexNSG") -> None:
+        if not isinstance(index, IndexNSG):
+            raise TypeError(f"index must be an NSG index, not {type(index).__name__}")
+        self._index = index
+
+    @property
+    def search_L(self) -> int:
+        return int(_abi.setting(self._index._handle, "efSearch"))
+
+    @search_L.setter
+    def search_L(self, value: int) -> None:
+        self._index._set("efSearch", positive(value, "search_L"))
+
+
+class IndexNSG(Index):
+    _kind = "HNSW"
+
+    nsg = property(NSG)
+
+
+class IndexNSGFlat(IndexNSG):
+    def __init__(self, d: int, R: int, metric: int = METRIC_L2) -> None:
+        self._use(from_factory(d, f"NSG{positive(R, 'R')}", metric))
