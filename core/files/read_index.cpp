@@ -54,7 +54,7 @@ class RecordReader {
     if (tag == "IwPf" || tag == "IwRQ") return ivf(header(), tag, depth, numbers);
     if (tag == "IPfs") return plain_blocks(header());
     if (tag == "IxRq") return plain_additive(header());
-    if (tag == "Imiq" && depth > 0) return multi_index(header());
+    if (tag == "Imiq") return multi_index(header());
     if (is_rabitq_tag(tag, /*in_lists=*/false)) return plain_rabitq(header(), tag);
     if (is_rabitq_tag(tag, /*in_lists=*/true)) return ivf(header(), tag, depth, numbers);
     if (tag == "IxPT") return pre_transform(header(), depth, numbers);

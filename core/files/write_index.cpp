@@ -178,7 +178,6 @@ class RecordWriter {
   }
 
   void record(const MultiIndex& index) {
-    require(depth_ > 1, "a multi-index is saved only as the quantizer of its IVF index");
     header("Imiq", index);
     quantizer(index.halves());
   }

@@ -204,7 +204,7 @@ TEST_P(BadInput, IndexesThatCannotBeMade) {
   expect_invalid(make(65'537, "Flat", METRIC_L2), "65536");
   expect_invalid(make(4, "Flat", static_cast<FaissMetricType>(99)), "metric is 99");
   expect_refused(make(4, "SQ8", METRIC_L1), NEARSIDE_UNSUPPORTED, "metric is 2");
-  for (const std::string description : {"", "flat", "NSG32", "Flat,", "IDMap", "IDMap,IDMap,Flat"}) {
+  for (const std::string description : {"", "flat", "NNDescent32", "Flat,", "IDMap", "IDMap,IDMap,Flat"}) {
     expect_refused(make(4, description.c_str(), METRIC_L2), NEARSIDE_UNSUPPORTED, '"' + description + '"');
   }
   EXPECT_EQ(out, bare);

@@ -161,13 +161,13 @@ TEST_P(Descriptions, KeepDirectBytesWhole) {
 }
 
 TEST_P(Descriptions, ThatAreRefusedSayWhy) {
-  for (const auto& [description, cause] : {std::pair{"IVF4,PQ4x4fs", "fast-scan"},
+  for (const auto& [description, cause] : {std::pair{"IVF4,RQ4x4fs", "fast-scan"},
                                            {"HNSW8,PQ4x4fs", "fast-scan"},
                                            {"HNSW8,RaBitQ", "graph over RaBitQ"},
                                            {"SQ8,Refine(Flat),Refine(SQfp16)", "re-ranking by anything but"},
                                            {"PQ4,Refine(SQ8),RFlat", "re-ranking by anything but"},
-                                           {"IVF4(PQ4),Flat", "a quantizer other than"},
-                                           {"IMI2x4,Flat", "multi-index"},
+                                           {"IVF4(IVF2(Flat),Flat),Flat", "brackets"},
+                                           {"IMI2x14,Flat", "multi-index"},
                                            {"IDMap,L2norm,IDMap2,Flat", "more than one IDMap"},
                                            {"IVF4,HNSW8", "at \"HNSW8\" there should be a code"}}) {
     expect_refused(make(description), NEARSIDE_UNSUPPORTED, cause);

@@ -219,9 +219,9 @@ TEST_P(Training, SaysWhatWouldWork) {
   expect_invalid(make("IVF0,Flat"), "nlist is 0");
   expect_invalid(make("IVF17M,Flat"), "from 1 to 16777216");
   expect_invalid(make("IVF99999999999,Flat"), "too large");
-  expect_refused(make("PQ4x9"), NEARSIDE_UNSUPPORTED, "from 1 to 8");
+  expect_refused(make("PQ4x17"), NEARSIDE_UNSUPPORTED, "from 1 to 16");
   expect_refused(make("IVF8"), NEARSIDE_UNSUPPORTED, "a comma and a code");
-  expect_refused(make("IVF8,PQ4x4fs"), NEARSIDE_UNSUPPORTED, "fast-scan PQ");
+  expect_refused(make("IVF8,PQ4x8fs"), NEARSIDE_UNSUPPORTED, "fast-scan");
   expect_refused(make("IVF8, Flat"), NEARSIDE_UNSUPPORTED, "at \" Flat\"");
 
   for (const std::string description : {"IVF2,Flat", "SQ8", "RR,Flat", "PQ2,RFlat"}) {

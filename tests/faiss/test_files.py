@@ -24,6 +24,7 @@ DESCRIPTIONS = [
     *["IVF6,SQ4,Refine(SQ8)", "IDMap,SQ4,Refine(RR,SQfp16)", "SQ4,Refine(PQ8x4np)", "SQ4,Refine(PCA8,Flat)"],
     *["L2norm,RR,SQtqmse3", "L2norm,IVF6,SQtqmse4"],
     *["HNSW8", "IDMap,HNSW16,Flat", "IVF6_HNSW8,Flat", "LSH", "LSH20rt"],
+    *["RQ2x4", "IVF6,RQ2x4"],
     *["HNSW8,SQ8", "IDMap2,HNSW8_SQfp16", "HNSW8_PQ8x4np"],
 ]
 CASES = [(d, m) for d in DESCRIPTIONS for m in (faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT) if m or "LSH" not in d]
@@ -202,7 +203,7 @@ def test_a_transform_file(make, tmp_path):
     np.testing.assert_allclose(out, theirs.apply(queries), atol=1e-4)
 
 
-@pytest.mark.parametrize(("description", "name"), [("NSG8", "NSG"), ("IVF6,PQ4x4fs", "fast-scan")])
+@pytest.mark.parametrize(("description", "name"), [("NNDescent8", "NN-descent"), ("IVF6,LSQ2x4", "local-search")])
 def test_a_kind_that_is_not_read_is_named(description, name, tmp_path):
     faiss.write_index(faiss.index_factory(D, description), str(tmp_path / "index"))
     with pytest.raises(RuntimeError, match=name):
