@@ -29,7 +29,13 @@ template <typename Function>
 Function* routine(const char* name) {
   void* library = dlopen("libopenblas.so.0", RTLD_LAZY);  // It is never unloaded.
   void* found = library != nullptr ? dlsym(library, name) : nullptr;
-  if (found == nullptr) fail(Status::unsupported, "training a transform needs OpenBLAS: ", dlerror());
+  if (found == nullptr) {
+    const std::string why = dlerror();
+    // Beside the Python package lies the wheel scipy-openblas32, whose names have a prefix.
+    library = dlopen("$ORIGIN/../scipy_openblas32/lib/libscipy_openblas.so", RTLD_LAZY);
+    found = library != nullptr ? dlsym(library, join("scipy_", name).c_str()) : nullptr;
+    if (found == nullptr) fail(Status::unsupported, "training a transform needs OpenBLAS: ", why);
+  }
   return reinterpret_cast<Function*>(found);
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "core/base/error.hpp"
+#include "gpu/runtime/wheel_library.hpp"
 
 namespace nearside::gpu {
 
@@ -22,6 +23,8 @@ class ToolkitLibrary {
       library_ = dlopen(file, RTLD_LAZY);
       if (library_ != nullptr) return;
       if (why.empty()) why = dlerror();
+      if (*file != '/') library_ = open_from_wheel(file);
+      if (library_ != nullptr) return;
     }
     fail(Status::unsupported, title, " could not be loaded: ", why);
   }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "core/base/error.hpp"
+#include "gpu/runtime/wheel_library.hpp"
 
 namespace nearside::gpu {
 namespace {
@@ -14,6 +15,7 @@ void* open_library() {
   const std::string name = join("libcublas.so.", CUBLAS_VER_MAJOR);
   if (void* library = dlopen(name.c_str(), RTLD_LAZY)) return library;
   const std::string why = dlerror();
+  if (void* library = open_from_wheel(name)) return library;
   if (void* library = dlopen(join(NEARSIDE_TOOLKIT_LIBRARIES, "/", name).c_str(), RTLD_LAZY)) return library;
   fail(Status::unsupported, "cuBLAS could not be loaded: ", why);
 }
