@@ -23,7 +23,7 @@ std::string code_name(const Quantizer& encoder, bool residual) {
   if (encoder.is_float32()) return "Flat";
   if (encoder.is_rabitq())
     return join("RaBitQ", block > 0 ? "fs" : "", format.bits > 1 ? join(format.bits) : "", block_size);
-  if (encoder.is_additive()) return join("RQ", format.fields, "x", format.bits);
+  if (encoder.is_additive()) return join(encoder.form.lsq ? "LSQ" : "RQ", format.fields, "x", format.bits);
   if (encoder.is_product()) {
     return join("PQ", format.fields, format.bits != 8 ? join("x", format.bits) : "",
                 block > 0 ? join("fs", residual ? "r" : "", block_size) : "");

@@ -38,7 +38,7 @@ Quantizer read_nibble_quantizer(Input& input, const Header& head) {
   return encoder;
 }
 
-Quantizer read_additive_quantizer(Input& input, const Header& head) {
+Quantizer read_additive_quantizer(Input& input, const Header& head, bool lsq) {
   input.take_count(head.dim, "an RQ's vectors");
   const auto stages = input.take<uint64_t>("an RQ's M");
   const std::vector<int64_t> bits = input.take_array<int64_t>("the bits of the stages");
@@ -58,8 +58,30 @@ Quantizer read_additive_quantizer(Input& input, const Header& head) {
   for (const int first : {6, 8}) {
     if (search_type >= first) input.skip(input.take<uint64_t>("the norms"), sizeof(float), "the norms");
   }
-  input.skip(2, sizeof(int32_t), "the settings of an RQ's training");
+  input.skip(1, lsq ? 69 : 8, "the settings of training");
+  encoder.form.lsq = lsq;
   return encoder;
+}
+
+TileStore read_summed_centroids(Input& input, const Header& head, const std::shared_ptr<Backend>& backend) {
+  const Quantizer encoder = read_additive_quantizer(input, head, /*lsq=*/false);
+  input.take<float>("beam_factor");
+  const int bits = encoder.format.fields * encoder.format.bits;
+  if (bits > 24 || int64_t{head.dim} << bits > int64_t{1} << 28)
+    input.decline("the quantizer has 2^", bits, " centroids, which are too many to hold");
+  TileStore centroids(backend, head.dim, head.metric);
+  if (!head.trained) return centroids;
+  const ListStore decoder = ListStore::with_one_list(backend->host(), head.metric, encoder);
+  for_each_chunk(int64_t{1} << bits, sizeof(float) * head.dim, [&](int64_t first, int64_t count) {
+    CodedRows numbers{std::vector<int64_t>(count), {}, {}};
+    for (int64_t number = first; number < first + count; ++number) {  // A centroid's number is its code.
+      for (int shift = 0; shift < bits; shift += 8) numbers.codes.push_back(static_cast<uint8_t>(number >> shift));
+    }
+    std::vector<float> values(count * head.dim);
+    decoder.decode(numbers, values.data());
+    centroids.write(Rows::dense(values.data(), count, head.dim), {}, {});
+  });
+  return centroids;
 }
 
 size_t checked_additive_bytes(const Input& input, const CodeFormat& format, uint64_t bytes) {

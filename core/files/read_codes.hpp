@@ -23,7 +23,9 @@ Quantizer read_scalar_quantizer(Input& input, const Header& head);
 Quantizer read_nibble_quantizer(Input& input, const Header& head);
 
 /// Faiss may keep a vector's norm after the fields of its RQ code. That is dropped, since pages have their own.
-Quantizer read_additive_quantizer(Input& input, const Header& head);
+Quantizer read_additive_quantizer(Input& input, const Header& head, bool lsq);
+/// The rest of an ImRQ record, as the sums of its codewords that are its centroids. None if it is not trained.
+TileStore read_summed_centroids(Input& input, const Header& head, const std::shared_ptr<Backend>& backend);
 /// Returns `bytes`, the size of a code with its norm.
 size_t checked_additive_bytes(const Input& input, const CodeFormat& format, uint64_t bytes);
 /// Appends `count` codes of that size, without their norms.

@@ -51,9 +51,10 @@ class RecordReader {
     if (tag == "IxMp" || tag == "IxM2") return id_map(header(), tag, depth);
     if (tag == "IxPq" || tag == "IxPQ" || tag == "IxPo" || tag == "IxSQ") return plain_codes(header(), tag);
     if (tag == "IwFl" || tag == "IwPQ" || tag == "IwSq" || tag == "IwSQ") return ivf(header(), tag, depth, numbers);
-    if (tag == "IwPf" || tag == "IwRQ") return ivf(header(), tag, depth, numbers);
+    if (tag == "IwPf" || tag == "IwRQ" || tag == "IwLS") return ivf(header(), tag, depth, numbers);
     if (tag == "IPfs") return plain_blocks(header());
-    if (tag == "IxRq") return plain_additive(header());
+    if (tag == "IxRq" || tag == "IxLS") return plain_additive(header(), tag == "IxLS");
+    if (tag == "ImRQ") return summed_centroids(header());
     if (tag == "Imiq") return multi_index(header());
     if (is_rabitq_tag(tag, /*in_lists=*/false)) return plain_rabitq(header(), tag);
     if (is_rabitq_tag(tag, /*in_lists=*/true)) return ivf(header(), tag, depth, numbers);
@@ -315,10 +316,15 @@ class RecordReader {
     return filled(head, encoder);
   }
 
-  std::shared_ptr<Index> plain_additive(const Header& head) {
-    const Quantizer encoder = read_additive_quantizer(in_, head);
+  std::shared_ptr<Index> plain_additive(const Header& head, bool lsq) {
+    const Quantizer encoder = read_additive_quantizer(in_, head, lsq);
     additive_bytes_ = checked_additive_bytes(in_, encoder.format, in_.take<uint64_t>("the code size"));
     return filled(head, encoder);
+  }
+
+  std::shared_ptr<Index> summed_centroids(const Header& head) {
+    require_screened(head.metric);
+    return index_of<Flat>(read_summed_centroids(in_, head, backend_));
   }
 
   std::shared_ptr<Index> multi_index(const Header& head) {
@@ -367,8 +373,9 @@ class RecordReader {
     Ivf::Shape shape{Quantizer::floats(head.dim), head.metric, in_.take<int64_t>("nlist"), /*residual=*/false};
     const auto probes = in_.take<uint64_t>("nprobe");
     const bool rabitq = is_rabitq_tag(tag, /*in_lists=*/true);
+    const bool additive = tag == "IwRQ" || tag == "IwLS";
     const bool maps =
-        std::exchange(maps_, false) && tag != "IBwF" && tag != "IwRQ" && !rabitq;  // Centroids are always read.
+        std::exchange(maps_, false) && tag != "IBwF" && !additive && !rabitq;  // Centroids are always read.
     const std::shared_ptr<Index> quantizer = tag == "IBwF" ? binary_index(/*is_quantizer=*/true) : index(depth + 1);
     in_.check(!head.trained || quantizer->size() == shape.lists, "there are ", shape.lists, " lists, but ",
               quantizer->size(), " centroids");
@@ -389,9 +396,9 @@ class RecordReader {
       const FileForm form = read_product_block_form(in_, /*in_lists=*/true);
       shape.encoder = read_nibble_quantizer(in_, head);
       shape.encoder.form = form;
-    } else if (tag == "IwRQ") {
+    } else if (additive) {
       const auto bytes = in_.take<uint64_t>("the code size");
-      shape.encoder = read_additive_quantizer(in_, head);
+      shape.encoder = read_additive_quantizer(in_, head, tag == "IwLS");
       additive_bytes_ = checked_additive_bytes(in_, shape.encoder.format, bytes);
       shape.residual = in_.take_flag("by_residual");
       in_.take<int32_t>("the flag for tables");
@@ -404,10 +411,10 @@ class RecordReader {
       in_.take_count(shape.encoder.format.bytes(), "a code");
       shape.residual = tag == "IwSQ" || in_.take_flag("by_residual");
     }
-    const size_t code_bytes = tag == "IwRQ" ? additive_bytes_ : shape.encoder.format.bytes();
+    const size_t code_bytes = additive ? additive_bytes_ : shape.encoder.format.bytes();
     const std::string lists_tag = in_.take_tag();
     const bool blocks = shape.encoder.form.block_rows > 0;
-    if (blocks ? lists_tag != "ilbl" : lists_tag != "ilar" && (lists_tag != "ilod" || tag == "IwRQ"))
+    if (blocks ? lists_tag != "ilbl" : lists_tag != "ilar" && (lists_tag != "ilod" || additive))
       refuse_tag(in_, lists_tag, "inverted lists");
     const std::vector<ListSize> sizes =
         lists_tag == "ilar" ? read_list_sizes(in_, shape.lists, code_bytes) : std::vector<ListSize>();

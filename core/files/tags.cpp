@@ -22,7 +22,7 @@ constexpr std::array<Named, 9> kOtherFiles{{
 }};
 
 /// Supported records, for the message when one appears where another kind is expected.
-constexpr std::array<Named, 46> kKnownRecords{{
+constexpr std::array<Named, 48> kKnownRecords{{
     {"IxF2", "a Flat index of floats"},
     {"IxFI", "a Flat index of floats"},
     {"IxFl", "a Flat index of floats"},
@@ -47,6 +47,8 @@ constexpr std::array<Named, 46> kKnownRecords{{
     {"IwPf", "an IVF index of floats"},
     {"IxRq", "an RQ index of floats"},
     {"IwRQ", "an IVF index of floats"},
+    {"IxLS", "an LSQ index of floats"},
+    {"IwLS", "an IVF index of floats"},
     {"Imiq", "the quantizer of an inverted multi-index"},
     {"INSf", "an NSG index of floats"},
     {"INSs", "an NSG index of floats"},
@@ -72,15 +74,13 @@ constexpr std::array<Named, 46> kKnownRecords{{
 }};
 
 /// Faiss's unsupported records, by tag prefix. The first match counts.
-constexpr std::array<Named, 16> kOtherRecords{{
+constexpr std::array<Named, 14> kOtherRecords{{
     {"IB", "a binary index other than Flat, IVF and HNSW"},
     {"IHN2", "an HNSW index over two-level codes"},
     {"INS", "an NSG index over two-level codes"},
     {"INN", "an NN-descent index"},
     {"IwQR", "an IVF-PQ index with refining codes"},
     {"IwFd", "an IVF index that merges equal vectors"},
-    {"IxLS", "a local-search-quantizer index"},
-    {"IwLS", "an IVF index of local-search-quantizer codes"},
     {"Irfs", "a fast-scan RaBitQ index in an early layout, which Faiss can save again"},
     {"Iwrf", "a fast-scan RaBitQ index in an early layout, which Faiss can save again"},
     {"Iv", "an IVF index in an early layout, which Faiss can save again"},

@@ -173,8 +173,17 @@ class RecordWriter {
     out_.put_array<float>(encoder.trained);
     out_.put<int32_t>(metric == Metric::l2 ? 0 : 1);
     for (int end = 0; end < 2; ++end) out_.put<float>(NAN);
-    out_.put<int32_t>(1);  // Faiss's default train_type and max_beam_size.
-    out_.put<int32_t>(5);
+    // The rest are Faiss's default settings for training and encoding.
+    if (!encoder.form.lsq) {
+      for (const int32_t value : {1, 5}) out_.put<int32_t>(value);
+      return;
+    }
+    for (const int value : {format.levels(), 25, 16, 8, 4}) out_.put<uint64_t>(value);
+    for (const float value : {0.5F, 0.01F}) out_.put<float>(value);
+    out_.put<uint64_t>(10'000);
+    out_.put<int32_t>(0x12345);
+    out_.put<uint64_t>(std::min(format.fields, 4));
+    out_.put<bool>(true);
   }
 
   void record(const MultiIndex& index) {
@@ -227,7 +236,7 @@ class RecordWriter {
     const char* tag = binary_                       ? "IBxF"
                       : encoder.is_float32()        ? flat_tag(index.metric())
                       : encoder.is_rabitq()         ? rabitq_tag(encoder, /*in_lists=*/false)
-                      : encoder.is_additive()       ? "IxRq"
+                      : encoder.is_additive()       ? (encoder.form.lsq ? "IxLS" : "IxRq")
                       : encoder.form.block_rows > 0 ? "IPfs"
                       : encoder.is_product()        ? "IxPq"
                                                     : "IxSQ";
@@ -265,7 +274,7 @@ class RecordWriter {
     header(binary_                             ? "IBwF"
            : scalar                            ? "IwSq"
            : ivf.encoder().is_rabitq()         ? rabitq_tag(ivf.encoder(), /*in_lists=*/true)
-           : ivf.encoder().is_additive()       ? "IwRQ"
+           : ivf.encoder().is_additive()       ? (ivf.encoder().form.lsq ? "IwLS" : "IwRQ")
            : ivf.encoder().form.block_rows > 0 ? "IwPf"
            : ivf.encoder().is_product()        ? "IwPQ"
                                                : "IwFl",

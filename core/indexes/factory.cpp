@@ -23,11 +23,11 @@ constexpr std::array<std::pair<std::string_view, const char*>, 11> kUnsupportedP
     {"+", "a second PQ code that refines the first"},
     {"Dedup", "an IVF index that merges equal vectors"},
     {"ZnLattice", "a lattice code"},
-    {"RCQ", "a residual coarse quantizer"},
+    {"RCQ", "a residual coarse quantizer outside an IVF index"},
     {"NNDescent", "an NN-descent graph"},
     {"PRQ", "a product of residual quantizers"},
-    {"LSQ", "a local-search quantizer"},
-    {"PLSQ", "a local-search quantizer"},
+    {"Residual", "two-level codes"},
+    {"PLSQ", "a product of local-search quantizers"},
     {",Refine(", "re-ranking by anything but one set of vectors or codes"},
     {"BHash", "a binary index other than Flat, IVF and HNSW"},
 }};
@@ -230,6 +230,14 @@ class Parser {
     coarse.encoder = Quantizer::floats(dim_);
     if (take("_")) {
       if (!take_graph(coarse)) refuse("HNSW<M> or NSG<R>");
+    } else if (take("(RCQ")) {  // The centroids are those of k-means, and are saved as they are.
+      const int64_t bits = [&] {
+        const int64_t stages = take_number();
+        expect("x", "x and the bits of a stage");
+        return stages * take_number();
+      }();
+      expect(")", "a closing bracket");
+      require(bits < 32 && recipe.lists == int64_t{1} << bits, "nlist is ", recipe.lists, "; RCQ has 2^", bits);
     } else if (take("(")) {
       const std::string_view inside = rest_.substr(0, rest_.find(')'));
       if (inside.find('(') != std::string_view::npos) refuse_part("a quantizer with brackets of its own");
@@ -246,7 +254,8 @@ class Parser {
   Quantizer take_encoder(bool in_lists, bool alone) {
     if (take("Flat")) return Quantizer::floats(dim_);
     if (take("RaBitQ")) return take_rabitq(in_lists);
-    if (take("RQ")) return take_additive();
+    if (take("RQ")) return take_additive(/*lsq=*/false);
+    if (take("LSQ")) return take_additive(/*lsq=*/true);
     const std::string_view name = rest_.substr(0, rest_.find(','));
     if (const std::optional<Quantizer> scalar = Quantizer::scalar(dim_, name); scalar && take(name)) return *scalar;
     expect("PQ", join(alone ? "" : "a code: ", "Flat, ", Quantizer::scalar_names(), ", RaBitQ<b>, RQ<m>x<b> or PQ<m>",
@@ -271,7 +280,7 @@ class Parser {
   }
 
   /// The suffix that says how Faiss keeps the norms has no effect, since lists keep their own.
-  Quantizer take_additive() {
+  Quantizer take_additive(bool lsq) {
     const int stages = take_number();
     expect("x", "x and the bits of a stage, as in \"RQ8x8\"");
     const int bits = take_number();
@@ -280,7 +289,9 @@ class Parser {
     }
     if (rest_.starts_with('_')) refuse_part("RQ with stages of several sizes, or with a 2x4 norm");
     if (!rest_.empty() && rest_[0] != ',') refuse("the end of the RQ code");
-    return Quantizer::additive(dim_, stages, bits);
+    Quantizer encoder = Quantizer::additive(dim_, stages, bits);
+    encoder.form.lsq = lsq;
+    return encoder;
   }
 
   /// "fs" and a block size only choose the layout of the file.

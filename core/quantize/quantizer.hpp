@@ -58,6 +58,7 @@ struct FileForm {
   int block_rows = 0;  ///< Faiss's `bbs` if the file is in the fast-scan layout, and otherwise 0.
   int query_bits = 4;  ///< RaBitQ's `qb`.
   bool centered = false;
+  bool lsq = false;  ///< Whether additive codes are saved as those of a local-search quantizer.
   bool nsg = false;  ///< Whether a graph over these codes is saved as an NSG.
 };
 

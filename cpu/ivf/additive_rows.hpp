@@ -6,7 +6,8 @@
 
 namespace nearside::cpu {
 
-/// A beam search through the stages, which keeps the few partial codes that leave the shortest residuals.
+/// A beam search through the stages, which keeps the few partial codes that leave the shortest residuals, and then a
+/// local search from the best.
 void encode_additive(const Kernels& kernels, const Encoding& job, const CallOptions& options);
 
 }  // namespace nearside::cpu

@@ -203,7 +203,7 @@ def test_a_transform_file(make, tmp_path):
     np.testing.assert_allclose(out, theirs.apply(queries), atol=1e-4)
 
 
-@pytest.mark.parametrize(("description", "name"), [("NNDescent8", "NN-descent"), ("IVF6,LSQ2x4", "local-search")])
+@pytest.mark.parametrize(("description", "name"), [("NNDescent8", "NN-descent"), ("IVF6,FlatDedup", "equal vectors")])
 def test_a_kind_that_is_not_read_is_named(description, name, tmp_path):
     faiss.write_index(faiss.index_factory(D, description), str(tmp_path / "index"))
     with pytest.raises(RuntimeError, match=name):

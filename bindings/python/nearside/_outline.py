@@ -28,7 +28,7 @@ GRAPH_TAGS = ("IHNf", "IHNs", "IHNp")
 NSG_TAGS = ("INSf", "INSs", "INSp")
 IVF_RABITQ_TAGS = ("Iwrq", "Iwrr", "Iwrn")
 RABITQ_TAGS = ("Ixrq", "Ixrr", "Irfn", *IVF_RABITQ_TAGS)
-IVF_TAGS = ("IwFl", "IwSq", "IwPQ", "IwPf", "IwRQ", *IVF_RABITQ_TAGS)
+IVF_TAGS = ("IwFl", "IwSq", "IwPQ", "IwPf", "IwRQ", "IwLS", *IVF_RABITQ_TAGS)
 SCALAR_NAMES = {0: "SQ8", 1: "SQ4", 4: "SQfp16", 5: "SQ8_direct", 6: "SQ6", 7: "SQbf16", 8: "SQ8_direct_signed"} | {
     10 + i: f"SQtqmse{bits}" for i, bits in enumerate((1, 2, 3, 4, 8))
 }
@@ -150,12 +150,12 @@ class _Reader:
             yield from self.fields(record, bbs="i", _="20s")
         if record.tag in RABITQ_TAGS:
             yield from self.rabitq(record)
-        elif record.tag == "IwRQ":
+        elif record.tag in ("IwRQ", "IwLS"):
             yield from self.fields(record, code_size="q", _="16s")
             yield from self.skip_arrays(8)
             yield from self.take(1)
             yield from self.skip_arrays(4)
-            yield from self.fields(record, _="20s", by_residual="?")
+            yield from self.fields(record, _="20s" if record.tag == "IwRQ" else "81s", by_residual="?")
         elif record.tag != "IwFl":
             yield from self.quantizer(record)
         if record.tag == "IwSq":
