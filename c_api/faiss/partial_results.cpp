@@ -9,7 +9,7 @@ using namespace nearside::c_api;
 
 namespace {
 
-struct Hit {
+struct CollectedHit {
   idx_t id;
   float distance;
 };
@@ -26,7 +26,7 @@ struct HitListHandle : HandleOf<Kind::hit_list> {
 
   size_t buffer_size;
   size_t buffers = 0;
-  std::vector<Hit> hits;
+  std::vector<CollectedHit> hits;
 };
 
 struct PartialResultHandle;
@@ -36,7 +36,7 @@ struct QueryHitsHandle : HandleOf<Kind::query_hits> {
 
   PartialResultHandle& whole;
   idx_t query;
-  std::vector<Hit> hits;
+  std::vector<CollectedHit> hits;
 };
 
 struct PartialResultHandle : HandleOf<Kind::partial_result> {
@@ -90,8 +90,8 @@ int faiss_BufferList_copy_range(FaissBufferList* bl, size_t ofs, size_t n, idx_t
             hits.size(), " hits");
     checked_array(dest_ids, static_cast<int64_t>(n), "dest_ids");
     checked_array(dest_dis, static_cast<int64_t>(n), "dest_dis");
-    std::ranges::transform(hits.subspan(ofs, n), dest_ids, &Hit::id);
-    std::ranges::transform(hits.subspan(ofs, n), dest_dis, &Hit::distance);
+    std::ranges::transform(hits.subspan(ofs, n), dest_ids, &CollectedHit::id);
+    std::ranges::transform(hits.subspan(ofs, n), dest_dis, &CollectedHit::distance);
   });
 }
 
@@ -135,8 +135,8 @@ int faiss_RangeSearchPartialResult_finalize(FaissRangeSearchPartialResult* res) 
     RangeHits all;
     all.counts = partial.counts();
     for (const QueryHitsHandle* some : in_order) {
-      std::ranges::transform(some->hits, std::back_inserter(all.labels), &Hit::id);
-      std::ranges::transform(some->hits, std::back_inserter(all.distances), &Hit::distance);
+      std::ranges::transform(some->hits, std::back_inserter(all.labels), &CollectedHit::id);
+      std::ranges::transform(some->hits, std::back_inserter(all.distances), &CollectedHit::distance);
     }
     partial.result.fill(std::move(all));
   });

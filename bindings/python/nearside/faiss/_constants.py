@@ -9,7 +9,6 @@ METRIC_Canberra = 20
 METRIC_BrayCurtis = 21
 METRIC_JensenShannon = 22
 
-# A file is always read into memory, so these change no result.
 IO_FLAG_READ_ONLY = 2
 IO_FLAG_ONDISK_SAME_DIR = 4
 IO_FLAG_SKIP_PRECOMPUTE_TABLE = 16
