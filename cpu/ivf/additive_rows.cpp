@@ -80,7 +80,7 @@ class AdditiveBeam {
     const auto levels = static_cast<uint32_t>(quantizer_.levels());
     std::array<const float*, kWidth> paths{};
     for (size_t path = 0; path < width; ++path) paths[path] = residual(stage, path);
-    Best best(std::span(steps_).subspan(stage * kWidth, kWidth));
+    Best best({&steps_[stage * kWidth], kWidth});
     try_codewords(stage, {paths.data(), width}, best);
     std::ranges::sort(best.keys());
     for (size_t path = 0; path < best.keys().size(); ++path) {
