@@ -10,6 +10,7 @@
 #include "cpu/base/tasks.hpp"
 #include "cpu/flat/search.hpp"
 #include "cpu/flat/tile_codes.hpp"
+#include "cpu/simd/code_loops.hpp"
 
 namespace nearside::cpu {
 namespace {
@@ -125,6 +126,9 @@ class HostTiles final : public TileOperations {
         rows[count] = store.row(store.slot(keys[count]));
         ++count;
       }
+      // The rows lie apart, so the start of each is asked for before any is read.
+      const size_t ahead = std::min<size_t>(sizeof(float) * store.geometry.dim, 512);
+      for (size_t i = 0; i < count; ++i) prefetch(reinterpret_cast<const uint8_t*>(rows[i]), ahead);
       std::array<float, kStripRows> distances;
       kernels_.distances(store.metric, store.geometry.dim, {&query, 1}, {rows.data(), count}, distances.data());
       for (size_t i = 0; i < count; ++i) best.offer(make_key(store.metric, distances[i], keys[i]));

@@ -44,19 +44,24 @@ class NibbleScanner {
 
     std::byte* products;
     uint8_t* table;
-    std::span<Key> candidates;  ///< Each is a row's bound and its slot.
+    size_t capacity;  ///< For candidates, each of which has a bound, as a whole number of the same order, and a slot.
+    int32_t* bounds;
+    uint32_t* slots;
     uint8_t* code;
-    float* vector;
+    float* vectors;
     size_t bytes;
   };
 
   void round_table();
   void open(uint32_t list, float distance, Page& page);
   void take(uint32_t page, uint32_t rows, const PageBounds& found);
-  /// Lowers the guess, and drops the candidates above it.
-  void thin();
-  /// Scores the candidates that can still be among the best, and forgets all.
-  void score();
+  /// A bound that at least k candidates reach, and if ties allow not many more. INT32_MAX if there are only k.
+  int32_t kth_bound() const;
+  /// Lowers the guess, and drops the candidates above it. Returns kth_bound().
+  int32_t thin();
+  /// Scores the candidates up to `kth`, then the others that can still be among the best, and forgets all.
+  void score(int32_t kth);
+  void score_slots(std::span<const uint32_t> slots);
 
   const Kernels& kernels_;
   const NibbleKernel& kernel_;

@@ -160,17 +160,27 @@ struct Vbmi {
     constexpr int kAndOr = 0xEA;
     const __m512i places =
         _mm512_ternarylogic_epi32(fields, _mm512_set1_epi8(0x0F), _mm512_set1_epi32(0x30201000), kAndOr);
-    return _mm512_dpbusd_epi32(sums, _mm512_maskz_permutexvar_epi8(~__mmask64{0}, places, table), _mm512_set1_epi8(1));
+    const __m512i entries = _mm512_maskz_permutexvar_epi8(~__mmask64{0}, places, table);
+    // With the intrinsic, GCC 12 copies each sum twice in every turn of the loop.
+    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(entries), "v"(_mm512_set1_epi8(1)));
+    return sums;
+  }
+
+  /// Keeps the compiler from loading it again for each use.
+  [[NEARSIDE_VBMI, NEARSIDE_READS_UNUSED_ROWS]] static __m512i load_once(const uint8_t* line) {
+    __m512i bytes = _mm512_loadu_si512(line);
+    asm("" : "+v"(bytes));
+    return bytes;
   }
 
   [[NEARSIDE_VBMI, NEARSIDE_READS_UNUSED_ROWS]] static bool bound_rows(const PageJob& page, const NibbleQuery& query,
                                                                        float limit, PageBounds& out) {
     __m512i front_low = {}, front_high = {}, back_low = {}, back_high = {};
     for (size_t at = 0; at < kPageRows * page.bytes; at += 128) {
-      const __m512i low_table = _mm512_loadu_si512(query.table + at);
-      const __m512i high_table = _mm512_loadu_si512(query.table + at + 64);
-      const __m512i front = _mm512_loadu_si512(page.codes + at);
-      const __m512i back = _mm512_loadu_si512(page.codes + at + 64);
+      const __m512i low_table = load_once(query.table + at);
+      const __m512i high_table = load_once(query.table + at + 64);
+      const __m512i front = load_once(page.codes + at);
+      const __m512i back = load_once(page.codes + at + 64);
       front_low = add_entries(front_low, low_table, front);
       front_high = add_entries(front_high, high_table, _mm512_srli_epi16(front, 4));
       back_low = add_entries(back_low, low_table, back);

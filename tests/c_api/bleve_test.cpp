@@ -208,9 +208,9 @@ TEST(PartialResults, ABufferListCountsThroughItsBuffers) {
 TEST(Flat1D, GivesAbsoluteDifferences) {
   Index index;
   must(faiss_IndexFlat1D_new(index.out()));
-  add(index, Matrix(1, {5, 1, 9}));
+  add(index, Matrix(1, Floats{5, 1, 9}));
   must(faiss_IndexFlat1D_update_permutation(index));
-  const Found found = search(index, Matrix(1, {2}), 2);
+  const Found found = search(index, Matrix(1, Floats{2}), 2);
   EXPECT_EQ(found.labels, (Ids{1, 0}));
   EXPECT_EQ(found.distances, (Floats{1, 3}));
 }

@@ -34,6 +34,7 @@ def probing_all(index):
     """Each library chooses lists in its own way where the quantizer is approximate."""
     if (lists := faiss.try_extract_index_ivf(index)) is not None:
         lists.nprobe = lists.nlist
+        probing_all(lists.quantizer)
     return index
 
 
