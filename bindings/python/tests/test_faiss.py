@@ -284,3 +284,11 @@ def test_fast_scan_rq_and_nsg_have_their_classes(rows):
         assert (again.search(rows[:20], 1)[1].ravel() == np.arange(20)).mean() > 0.8
     lists = faiss.index_factory(16, "IMI2x2,PQ8x4fsr_64")
     assert (lists.nlist, lists.bbs, lists.by_residual, lists.pq.M) == (16, 64, True, 8)
+
+
+@pytest.mark.parametrize(("description", "kind"), [("PQ8x4", "IndexPQFastScan"), ("IVF4,PQ8x4", "IndexIVFPQFastScan")])
+def test_a_product_index_converts_to_fast_scan(description, kind, rows):
+    plain = filled(faiss.index_factory(16, description), rows)
+    fast = getattr(faiss, kind)(plain, 64)
+    assert fast.bbs == 64
+    np.testing.assert_array_equal(fast.search(rows[:9], 4), plain.search(rows[:9], 4))

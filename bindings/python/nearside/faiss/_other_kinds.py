@@ -1,15 +1,16 @@
 """Fast-scan PQ, residual quantizers, NSG and the multi-index. Faiss's choices among its kernels change nothing."""
 
-from .. import _abi
+from .. import _abi, _checks, _contents
 from ._constants import METRIC_L2
+from ._flat import IndexPQ
 from ._index import Index, from_factory
-from ._ivf import IndexIVF
+from ._ivf import IndexIVF, IndexIVFPQ
 from ._object import Object, lacking, positive
 from ._quantizers import ProductQuantizer, product_name
 
 
-def _fast_scan_name(M: int, nbits: int, bbs: int) -> str:
-    return f"{product_name(M, nbits)}fs_{positive(bbs, 'bbs')}"
+def _fast_scan_name(M: int, nbits: int, bbs: int, residual: bool = False) -> str:
+    return f"{product_name(M, nbits)}fs{'r' * residual}_{positive(bbs, 'bbs')}"
 
 
 def _residual_name(M: int, nbits: int) -> str:
@@ -23,8 +24,15 @@ class IndexPQFastScan(Index):
     bbs = property(lambda self: self._outline()["bbs"])
     code_size = property(Index.sa_code_size)
 
-    def __init__(self, d: int, M: int, nbits: int, metric: int = METRIC_L2, bbs: int = 32) -> None:
-        self._use(from_factory(d, _fast_scan_name(M, nbits, bbs), metric))
+    def __init__(self, d: int | IndexPQ, M: int = 32, nbits: int = 4, metric: int = METRIC_L2, bbs: int = 32) -> None:
+        """IndexPQFastScan(index_pq, bbs) copies an index with 4 bits a field."""
+        if not isinstance(d, IndexPQ):
+            self._use(from_factory(d, _fast_scan_name(M, nbits, bbs), metric))
+            return
+        self._use(from_factory(d.d, _fast_scan_name(d.pq.M, d.pq.nbits, M), d.metric_type))
+        ProductQuantizer._of(self)._copy(d.pq)
+        if d.ntotal > 0:
+            self.add(d.reconstruct_n())
 
 
 class IndexIVFPQFastScan(IndexIVF):
@@ -34,9 +42,26 @@ class IndexIVFPQFastScan(IndexIVF):
     bbs = property(lambda self: self._outline()["bbs"])
 
     def __init__(
-        self, quantizer: Index, d: int, nlist: int, M: int, nbits: int, metric: int = METRIC_L2, bbs: int = 32
+        self,
+        quantizer: Index,
+        d: int = 32,
+        nlist: int | None = None,
+        M: int = 0,
+        nbits: int = 4,
+        metric: int = METRIC_L2,
+        bbs: int = 32,
     ) -> None:
-        self._from_code(quantizer, d, nlist, _fast_scan_name(M, nbits, bbs), metric)
+        """IndexIVFPQFastScan(index_ivfpq, bbs) copies an index with 4 bits a field."""
+        if nlist is not None:
+            self._from_code(quantizer, d, nlist, _fast_scan_name(M, nbits, bbs), metric)
+            return
+        source = _checks.instance(quantizer, IndexIVFPQ, "the index to copy")
+        code = _fast_scan_name(source.pq.M, source.pq.nbits, d, source.by_residual)
+        self._from_code(source.quantizer, source.d, source.nlist, code, source.metric_type)
+        ProductQuantizer._of(self)._copy(source.pq)
+        self.nprobe = source.nprobe
+        if source.ntotal > 0:
+            _contents.copy_lists(self._handle, source._handle)
 
 
 class IndexResidualQuantizer(Index):
