@@ -130,6 +130,7 @@ int faiss_RangeSearchPartialResult_finalize(FaissRangeSearchPartialResult* res) 
   return guarded([&] {
     const auto& partial = unwrap<PartialResultHandle>(res, "res");
     std::vector<const QueryHitsHandle*> in_order;
+    in_order.reserve(partial.queries.size());
     for (const QueryHitsHandle& some : partial.queries) in_order.push_back(&some);
     std::ranges::stable_sort(in_order, {}, &QueryHitsHandle::query);
     RangeHits all;

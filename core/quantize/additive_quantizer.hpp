@@ -50,7 +50,7 @@ class AdditiveQuantizer final : public QuantizerType {
     }
     for (int stage = 0; stage < format.fields; ++stage) {
       const Dense codewords{&codebooks[codebooks.size() / format.fields * stage], format.levels(), format.dim};
-      for (size_t i = order.size(); i > 1; --i) std::swap(order[i - 1], order[random.below(i)]);
+      for (size_t i = order.size(); i > 1; --i) std::swap(order[i - 1], order[random.below(static_cast<int64_t>(i))]);
       backend.dense().average(points, 1, order.data(), groups, false, codewords.data);
       run_kmeans(backend, points, codewords, {.clusters = format.levels()}, random, options.stops());
       backend.dense().nearest_codewords(points, {one_stage, codewords.data}, nearest.data(), options.stops());

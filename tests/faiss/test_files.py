@@ -203,9 +203,12 @@ def test_a_transform_file(make, tmp_path):
     np.testing.assert_allclose(out, theirs.apply(queries), atol=1e-4)
 
 
-@pytest.mark.parametrize(("description", "name"), [("NNDescent8", "NN-descent"), ("IVF6,FlatDedup", "equal vectors")])
-def test_a_kind_that_is_not_read_is_named(description, name, tmp_path):
-    faiss.write_index(faiss.index_factory(D, description), str(tmp_path / "index"))
+@pytest.mark.parametrize(
+    ("theirs", "name"),
+    [(faiss.IndexNNDescentFlat(D, 8), "NN-descent"), (faiss.index_factory(D, "IVF6,FlatDedup"), "equal vectors")],
+)
+def test_a_kind_that_is_not_read_is_named(theirs, name, tmp_path):
+    faiss.write_index(theirs, str(tmp_path / "index"))
     with pytest.raises(RuntimeError, match=name):
         ours_read(tmp_path / "index")
 
