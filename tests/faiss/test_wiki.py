@@ -27,7 +27,7 @@ EXCHANGED = f"{GUIDELINES} {TRANSFORMS} {LISTS_AND_GRAPHS} {CODES}".split()
 REFUSED = """
     SVSVamana32 IMI2x3,PQ2+4 HNSW16_16+PQ4 HNSW16_2x3+PQ4 Residual16,PQ4 Residual2x3,PQ4 RQ1x6_2x4 PRQ2x2x4 PLSQ2x2x4
     ZnLattice2x10_6 IVF8,ITQ8,SH2.5
-""".split()
+"""
 
 
 def probing_all(index):
@@ -46,7 +46,7 @@ def assert_alike(ours, theirs):
 
 
 def test_the_count_in_the_manual():
-    assert (len(set(EXCHANGED)), len(REFUSED)) == (60, 11)
+    assert (len(set(EXCHANGED)), len(REFUSED.split())) == (60, 11)
 
 
 @pytest.mark.parametrize("description", EXCHANGED)
@@ -61,7 +61,7 @@ def test_files_pass_both_ways(description, tmp_path):
     assert_alike(ours, faiss.read_index(str(tmp_path / "ours")))
 
 
-@pytest.mark.parametrize("description", REFUSED)
+@pytest.mark.parametrize("description", REFUSED.split())
 def test_the_others_are_refused(description):
     with pytest.raises(RuntimeError, match="is not supported"):
         ours_built(description, faiss.METRIC_L2)
