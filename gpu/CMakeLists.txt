@@ -6,7 +6,7 @@ if(NOT NEARSIDE_CUDA)
   return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp codes/*.cpp dense/*.cpp device/*.cpp flat/*.cpp graph/*.cpp ivf/*.cpp select/*.cpp store/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp codes/*.cpp dense/*.cpp device/*.cpp documents/*.cpp flat/*.cpp graph/*.cpp ivf/*.cpp select/*.cpp store/*.cpp)
 add_library(nearside_gpu STATIC ${sources})
 target_link_libraries(nearside_gpu PUBLIC nearside_buffers nearside_core nearside_resources PRIVATE CUDA::cudart_static)
 
@@ -32,6 +32,7 @@ add_kernels(list ivf/int8_screen ivf/list_choice ivf/list_probes ivf/list_rank i
 add_kernels(code codes/code_prepare codes/code_rank codes/code_screen)
 add_kernels(graph graph/choose_links graph/node_rows graph/walk)
 add_kernels(rabitq dense/rotate ivf/rabitq_scan rabitq/rabitq_rows)
+add_kernels(document documents/document_bounds documents/document_scores)
 add_kernels(training dense/cross dense/dense dense/group select/pick)
 
 # No kernel tells a card apart from the PTX on its left, so one pass of nvcc's front end serves both.

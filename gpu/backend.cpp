@@ -4,6 +4,7 @@
 #include "gpu/device/card.hpp"
 #include "gpu/device/ordered_call.hpp"
 #include "gpu/device/waiting_call.hpp"
+#include "gpu/documents/documents.hpp"
 #include "gpu/graph/graphs.hpp"
 #include "gpu/ivf/lists.hpp"
 #include "gpu/runtime/device.hpp"
@@ -48,7 +49,8 @@ class GpuBackend final : public Backend {
         tiles_(make_tile_operations(*gpu_)),
         dense_(make_dense_operations(*gpu_)),
         lists_(make_list_operations(*gpu_)),
-        graphs_(make_graph_operations(*gpu_)) {}
+        graphs_(make_graph_operations(*gpu_)),
+        documents_(make_document_operations(*gpu_)) {}
 
   const std::shared_ptr<Resources>& resources() const { return gpu_->resources; }
 
@@ -56,6 +58,7 @@ class GpuBackend final : public Backend {
   DenseOperations& dense() override { return *dense_; }
   ListOperations& lists() override { return *lists_; }
   GraphOperations& graphs() override { return *graphs_; }
+  DocumentOperations* documents() override { return documents_.get(); }
 
   std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) override {
     return std::make_unique<DeviceBuffer>(gpu_, bytes, purpose);
@@ -112,6 +115,7 @@ class GpuBackend final : public Backend {
   std::unique_ptr<DenseOperations> dense_;
   std::unique_ptr<ListOperations> lists_;
   std::unique_ptr<GraphOperations> graphs_;
+  std::unique_ptr<DocumentOperations> documents_;
 };
 
 }  // namespace

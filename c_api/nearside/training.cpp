@@ -1,8 +1,10 @@
 #include "nearside/training.h"
 
+#include "c_api/nearside/document_queries.hpp"
 #include "c_api/support/arguments.hpp"
 #include "core/advice/advice.hpp"
 #include "core/backend/caller_arrays.hpp"
+#include "core/documents/document_tuner.hpp"
 #include "core/indexes/hnsw.hpp"
 #include "core/indexes/tuner.hpp"
 
@@ -25,6 +27,21 @@ class GuardedProgress final : public Progress {
   const Index& index_;
   const Progress& progress_;
 };
+
+/// Reports the settings in the first `size` bytes of `result`, and if they reach the recall makes them the index's.
+void adopt_tuning(Index& self, const Tuning& found, double recall, nearside_tuning* result, size_t size) {
+  const bool graph = layer_of<Hnsw>(self) != nullptr;
+  const auto probes = static_cast<size_t>(found.probes);
+  const nearside_tuning whole{size,         graph ? 0 : probes, found.rerank_factor,
+                              found.recall, found.seconds,      graph ? probes : 0};
+  std::memcpy(result, &whole, std::min(size, sizeof whole));
+  if (found.recall < recall) return;
+  self.configure([&] {
+    if (found.probes > 0) self.engine().set_parameter(graph ? "efSearch" : "nprobe", static_cast<double>(found.probes));
+    if (found.probes > 0) self.engine().set_parameter("max_codes", 0);
+    if (found.rerank_factor > 0) self.engine().set_parameter("k_factor_rf", found.rerank_factor);
+  });
+}
 
 }  // namespace
 
@@ -53,18 +70,23 @@ nearside_status nearside_index_tune(FaissIndex* index, idx_t n, const void* x, i
       found =
           tune(self, {queries, checked_k(k), recall, exact != nullptr ? &unwrap_index(exact, "exact") : nullptr, call});
     });
-    const bool graph = layer_of<Hnsw>(self) != nullptr;
-    const auto probes = static_cast<size_t>(found.probes);
-    const nearside_tuning whole{size,         graph ? 0 : probes, found.rerank_factor,
-                                found.recall, found.seconds,      graph ? probes : 0};
-    std::memcpy(result, &whole, std::min(size, sizeof whole));
-    if (found.recall < recall) return;
-    self.configure([&] {
-      if (found.probes > 0)
-        self.engine().set_parameter(graph ? "efSearch" : "nprobe", static_cast<double>(found.probes));
-      if (found.probes > 0) self.engine().set_parameter("max_codes", 0);
-      if (found.rerank_factor > 0) self.engine().set_parameter("k_factor_rf", found.rerank_factor);
-    });
+    adopt_tuning(self, found, recall, result, size);
+  });
+}
+
+nearside_status nearside_index_tune_documents(FaissIndex* index, const nearside_document_queries* queries, idx_t k,
+                                              double recall, const FaissIndex* exact, nearside_tuning* result,
+                                              const nearside_call_options* options) {
+  return guarded_status([&] {
+    Index& self = unwrap_index(index);
+    const size_t size = size_to_fill(result, "result", offsetof(nearside_tuning, ef_search));
+    const Options given(options);
+    given.rows_to_store(self, 0, nullptr);  // Refuses the options of searches.
+    documents::DocumentSearch search = document_search(self, queries, k, given);
+    const GuardedProgress progress(self, *given.long_call().progress);
+    search.options.progress = &progress;
+    const Index* truth = exact != nullptr ? &unwrap_index(exact, "exact") : nullptr;
+    adopt_tuning(self, documents::tune_documents(self, std::move(search), recall, truth), recall, result, size);
   });
 }
 

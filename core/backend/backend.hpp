@@ -44,6 +44,7 @@ struct Footprint {
 
 class CallerMemory;
 class DenseOperations;
+class DocumentOperations;
 class GraphOperations;
 class HostMath;
 class ListOperations;
@@ -93,6 +94,8 @@ class Backend : public std::enable_shared_from_this<Backend> {
   virtual ListOperations& lists() = 0;
   /// See core/links/graph_operations.hpp.
   virtual GraphOperations& graphs() = 0;
+  /// See core/backend/documents.hpp. Null if the host is to score documents.
+  virtual DocumentOperations* documents() { return nullptr; }
 
   virtual std::unique_ptr<Buffer> make_buffer(size_t bytes, Purpose purpose) = 0;
   /// Scratch for the length of a call, which is ordered on the call's stream.

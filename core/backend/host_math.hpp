@@ -14,6 +14,10 @@ class HostMath {
   /// From one query to at most 32 rows, by L2 or inner product. It needs DefaultFloatMode.
   virtual void distances(Metric metric, int dim, const float* query, std::span<const float* const> rows,
                          float* out) const = 0;
+  /// The same for several queries, to `out[32 * query + row]`.
+  virtual void distances(Metric metric, int dim, std::span<const float* const> queries,
+                         std::span<const float* const> rows, float* out) const = 0;
+
   /// The nearest matrix whose rows or columns, whichever are fewer, are orthonormal.
   virtual std::vector<float> orthonormalise(std::span<const float> matrix, int rows, int columns,
                                             const CallOptions& options) const = 0;

@@ -40,6 +40,7 @@ struct SearchParams {
 /// What a search returns for a row.
 enum class Labels { ids, positions, keys };
 
+class Engine;
 class UserDistance;
 
 struct Search {
@@ -61,6 +62,9 @@ struct Search {
   CallOptions options = {};
   /// Addresses that are known to be host memory, so that no layer has to ask CUDA about them again.
   std::array<const void*, 3> host_arrays = {};
+
+  /// If set, an Index calls this in place of Engine::search. Each row of `queries` is then a record that only it reads.
+  void (*answer)(const Engine& snapshot, const Search& search) = nullptr;
 
   /// Records that the queries and both outputs are now in host memory.
   void note_host_arrays() { host_arrays = {queries.data, distances, labels}; }

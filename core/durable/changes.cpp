@@ -78,6 +78,9 @@ void apply_change(Index& index, const Change& change) {
     case Change::Kind::upsert:
       require(one_for_each_row(change.ids), "an upsert does not have an id for each row");
       return index.upsert(change.rows, ids, {});
+    case Change::Kind::replace:
+      require(one_for_each_row(change.ids), "a replacement does not have an id for each row");
+      return index.replace(change.rows, ids, {});
     case Change::Kind::remove: {
       const int64_t removed = index.remove(BatchSelector(change.ids));
       return require(removed == std::ssize(change.ids), "a removal finds ", removed, " of its ", change.ids.size(),

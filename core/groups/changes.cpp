@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <unordered_map>
 
 #include "core/backend/host_copy.hpp"
 #include "core/backend/row_source.hpp"
@@ -98,6 +99,28 @@ std::vector<Group::Portion> Group::apportion(int64_t count) const {
   return portions;
 }
 
+void Group::notice_documents(std::span<const int64_t> ids) {
+  has_documents_ = has_documents_ || (mode_ == Mode::shards && std::ranges::adjacent_find(ids) != ids.end());
+}
+
+Group::Shares Group::share_out(std::span<const Portion> portions, std::span<const int64_t> ids) const {
+  Shares shares;
+  for (const Portion& portion : portions) shares.push_back(run_of(portion.first, portion.count));
+  if (!has_documents_ || ids.empty()) return shares;
+  std::unordered_map<int64_t, size_t> homes;
+  std::vector<int64_t> keys = ids_.find(ids);
+  std::ranges::replace(keys, kNotFound, ids_.keys().end());  // No member has that key.
+  const std::vector<Picks> picks = pick(keys, /*all=*/false);
+  for (size_t i = 0; i < picks.size(); ++i) {
+    for (const int64_t row : picks[i].places) homes.try_emplace(ids[row], i);
+  }
+  Shares routed(shares.size());
+  for (size_t i = 0; i < shares.size(); ++i) {
+    for (const int64_t row : shares[i]) routed[homes.try_emplace(ids[row], i).first->second].push_back(row);
+  }
+  return routed;
+}
+
 std::vector<int64_t> Group::member_ids(size_t number, int64_t first_key, int64_t count) const {
   const Placement& placement = members_[number].placement;
   std::vector<int64_t> ids(placement.labelled ? count : 0);
@@ -125,8 +148,8 @@ void Group::append_rows(const RowSource& rows, int64_t first_key, std::span<cons
   for_each_chunk(rows.count(), rows.row_bytes(), append_chunk);
 }
 
-void Group::write_rows(const RowSource& rows, std::span<const int64_t> keys, int64_t first_key,
-                       std::span<const Portion> portions, const CallOptions& options) {
+void Group::write_rows(const RowSource& rows, std::span<const int64_t> keys, int64_t first_key, const Shares& shares,
+                       const CallOptions& options) {
   const RowsOnHost all(*backend(), rows, 0, rows.count(), options);
   std::vector<Picks> picks = pick(keys, /*all=*/true);
   std::vector<int64_t> fresh;
@@ -134,13 +157,17 @@ void Group::write_rows(const RowSource& rows, std::span<const int64_t> keys, int
     if (keys[place] >= first_key) fresh.push_back(place);
   }
   const auto write_member = [&](size_t i) {
-    const auto [first, count] = portions[i];
+    const int64_t count = std::ssize(shares[i]);
     if (picks[i].slots.empty() && count == 0) return;
     Engine& engine = members_[i].link->hold.changing();
+    if (!picks[i].slots.empty()) engine.forget();
     std::vector<int64_t> own = member_keys(i, picks[i], engine);
     std::vector<int64_t>& places = picks[i].places;
+    const Placement& placement = members_[i].placement;
+    std::vector<int64_t> ids;
     for (int64_t j = 0; j < count; ++j) {
-      places.push_back(fresh[first + j]);
+      places.push_back(fresh[shares[i][j]]);
+      if (placement.labelled) ids.push_back(placement.own_id(ids_.id_of(first_key + shares[i][j])));
       own.push_back(engine.ids().keys().end() + j);
     }
     Rows picked = all.rows();
@@ -150,7 +177,6 @@ void Group::write_rows(const RowSource& rows, std::span<const int64_t> keys, int
     for (int64_t j = 0; j < picked.count; ++j)
       std::memcpy(&bytes[j * picked.stride], all.rows().row(places[j]), picked.stride);
     picked.data = bytes.data();
-    const std::vector<int64_t> ids = member_ids(i, first_key + first, count);
     const Targets targets{own, count, ids};
     UnfitValue::renumbering([&] { engine.write(picked, targets, options.stops()); },
                             [&](int64_t row) { return places[row]; });
@@ -163,14 +189,25 @@ void Group::write(const RowSource& rows, const Targets& targets, const CallOptio
   require_ids_unchanged();
   const std::vector<Portion> portions = apportion(targets.appended);
   const int64_t first_key = ids_.keys().end();
-  ids_.append(targets.appended, targets.ids);
-  if (targets.appended == rows.count()) {
+  notice_documents(targets.ids);
+  if (targets.appended == rows.count() && !has_documents_) {
+    ids_.append(targets.appended, targets.ids);
     append_rows(rows, first_key, portions, options);
-  } else {
-    write_rows(rows, targets.keys, first_key, portions, options);
+    for (size_t i = 0; i < members_.size(); ++i)
+      members_[i].placement.rows.append(first_key + portions[i].first, portions[i].count);
+    return;
   }
-  for (size_t i = 0; i < members_.size(); ++i)
-    members_[i].placement.rows.append(first_key + portions[i].first, portions[i].count);
+  const Shares shares = share_out(portions, targets.ids);
+  ids_.append(targets.appended, targets.ids);
+  const std::vector<int64_t> next = run_of(first_key, targets.keys.empty() ? rows.count() : 0);
+  write_rows(rows, targets.keys.empty() ? next : targets.keys, first_key, shares, options);
+  for (size_t i = 0; i < members_.size(); ++i) {
+    const std::vector<int64_t>& own = shares[i];
+    for (size_t first = 0, end = 0; first < own.size(); first = end) {
+      for (++end; end < own.size() && own[end] == own[end - 1] + 1;) ++end;
+      members_[i].placement.rows.append(first_key + own[first], static_cast<int64_t>(end - first));
+    }
+  }
 }
 
 void Group::erase(std::span<const int64_t> keys, IdPolicy policy) {

@@ -147,13 +147,20 @@ std::shared_ptr<Index> distribute(const Index& source, Group::Mode mode, std::sp
   const bool shards = mode == Group::Mode::shards;
   const InUse mark = source.mark_in_use();
   const std::shared_ptr<const Engine> engine = source.snapshot();
+  // No cut parts neighbouring rows of one document.
+  const auto id_at = [&](int64_t position) { return engine->ids().id_of(engine->ids().keys().key_at(position)); };
+  std::vector<int64_t> cuts{0};
+  for (int64_t i = 1; shards && i <= count; ++i) {
+    int64_t cut = std::max(cuts.back(), engine->size() * i / count);
+    while (cut > 0 && cut < engine->size() && id_at(cut) == id_at(cut - 1)) ++cut;
+    cuts.push_back(cut);
+  }
   std::vector<std::shared_ptr<Index>> parts(count);
   parallel_for(count, [&](int64_t i) {
     Destination to = destinations[i];
     to.empty = shards;
     std::unique_ptr<Engine> part = engine->copy_to(to);
-    const int64_t first = engine->size() * i / count;
-    if (shards) transfer_records(*engine, first, engine->size() * (i + 1) / count - first, *part);
+    if (shards) transfer_records(*engine, cuts[i], cuts[i + 1] - cuts[i], *part);
     parts[i] = std::make_shared<Index>(std::move(part));
   });
   const bool successive = shards && engine->ids().values() == nullptr && engine->numbering() != Numbering::ids;

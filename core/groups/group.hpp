@@ -49,6 +49,9 @@ class Group final : public Engine {
   /// Numbers the vectors afresh, shard after shard.
   void set_successive(bool successive);
 
+  /// Only in a snapshot: each member's own snapshot, with the keys that its rows have in the group.
+  std::vector<std::pair<const Engine*, const ShardRowMap*>> member_snapshots() const;
+
   int device() const override;
   int copies() const override;
   Numbering numbering() const override { return numbering_; }
@@ -143,13 +146,18 @@ class Group final : public Engine {
 
   // Changes
   std::vector<Portion> apportion(int64_t count) const;
+  /// Sets `has_documents_` if two neighbouring ids are equal.
+  void notice_documents(std::span<const int64_t> ids);
+  /// The numbers of the new rows that each member gets. With documents, a row goes where its id is already.
+  using Shares = std::vector<std::vector<int64_t>>;
+  Shares share_out(std::span<const Portion> portions, std::span<const int64_t> ids) const;
   /// The ids that a member gets for `count` new rows, the first of which has that key in the group.
   std::vector<int64_t> member_ids(size_t number, int64_t first_key, int64_t count) const;
   /// In both, the new rows have the keys from `first_key` on, and are in `ids_` but not yet in the maps.
   void append_rows(const RowSource& rows, int64_t first_key, std::span<const Portion> portions,
                    const CallOptions& options);
-  void write_rows(const RowSource& rows, std::span<const int64_t> keys, int64_t first_key,
-                  std::span<const Portion> portions, const CallOptions& options);
+  void write_rows(const RowSource& rows, std::span<const int64_t> keys, int64_t first_key, const Shares& shares,
+                  const CallOptions& options);
 
   // Searches. Their arrays are on the host, and their labels become the group's keys.
   void search_member(size_t number, const Search& search) const;
@@ -170,6 +178,7 @@ class Group final : public Engine {
   GroupBackend::Devices devices_;
   RowIds ids_;
   const std::shared_ptr<std::mutex> choice_mutex_ = std::make_shared<std::mutex>();
+  bool has_documents_ = false;  ///< From then on, each add looks its ids up. No answer depends on it.
 };
 
 /// A group with a member at each destination, which together hold the vectors of `source` under the same ids.

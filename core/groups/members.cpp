@@ -148,7 +148,9 @@ void Group::attach(std::shared_ptr<Link> link, Origin origin) {
   }
   Member member{std::move(link), {}};
   if (mode_ == Mode::shards || members_.empty()) {
+    const int64_t first_key = ids_.keys().end();
     member.placement = place_after(ids_, *engine, successive_);
+    if (ids_.values() != nullptr) notice_documents({ids_.values() + first_key, ids_.values() + ids_.keys().end()});
   } else {
     require(engine->size() == size(), "replica holds ", engine->size(), " vectors; it must hold the same ", size());
     if (origin == Origin::caller && size() > 0) {

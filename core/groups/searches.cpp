@@ -18,6 +18,14 @@ constexpr int64_t kMinQueriesPerReplica = 1'024;
 
 }  // namespace
 
+std::vector<std::pair<const Engine*, const ShardRowMap*>> Group::member_snapshots() const {
+  require_ids_unchanged();
+  std::vector<std::pair<const Engine*, const ShardRowMap*>> all;
+  all.reserve(members_.size());
+  for (size_t i = 0; i < members_.size(); ++i) all.emplace_back(hold(i).operator->(), &members_[i].placement.rows);
+  return all;
+}
+
 void Group::search_member(size_t number, const Search& search) const {
   const ShardRowMap& rows = members_[number].placement.rows;
   hold(number).read([&](const Engine& engine) {

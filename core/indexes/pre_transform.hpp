@@ -18,6 +18,7 @@ class PreTransform final : public Wrapper {
                std::shared_ptr<SharedTransform> lent = nullptr);
 
   const std::vector<Transform>& transforms() const { return chain_->transforms; }
+  RowSource applied_to(const RowSource& rows) const { return chain_->applied_to(rows); }
 
   Footprint footprint(int64_t rows) const override { return inner_->footprint(rows) + own_footprint_; }
   bool trained() const override { return trained_ && inner_->trained(); }

@@ -34,6 +34,8 @@ class RefineIndex final : public Wrapper {
   bool is_flat() const { return shape_->is_flat(); }
   /// Null if the copies are in a TileStore.
   const RerankRows* coded() const { return coded_ ? &*coded_ : nullptr; }
+  /// Null if they are not.
+  const TileStore* tiles() const { return rows_ ? &*rows_ : nullptr; }
   /// Moves the copies. For a file, `folder` is where it is made.
   void move_to(Home home, const std::string& folder = {});
   /// Scans all the rows, which must not be coded(). The arrays are on the host, and the labels are keys.

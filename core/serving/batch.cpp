@@ -23,6 +23,10 @@ void count_batch(Accounts& accounts, int64_t queries, size_t calls) {
   if (calls > 1) accounts.count(Counter::merged_calls, calls);
 }
 
+void answer(const Engine& engine, const Search& call) {
+  call.answer != nullptr ? call.answer(engine, call) : engine.search(call);
+}
+
 }  // namespace
 
 bool can_merge(const Search& call) {
@@ -31,14 +35,15 @@ bool can_merge(const Search& call) {
 }
 
 bool can_share(const Engine& engine, const Search& a, const Search& b) {
-  const bool k_steers = engine.results_depend_on_k() || (a.params.ivf && a.params.ivf->ensure_topk_full);
-  return a.queries.element == b.queries.element && k_class(a.k) == k_class(b.k) && a.params == b.params &&
-         (a.k == b.k || !k_steers);
+  const bool k_steers =
+      engine.results_depend_on_k() || a.answer != nullptr || (a.params.ivf && a.params.ivf->ensure_topk_full);
+  return a.answer == b.answer && a.queries.element == b.queries.element && k_class(a.k) == k_class(b.k) &&
+         a.params == b.params && (a.k == b.k || !k_steers);
 }
 
 void search_alone(const Engine& engine, const Search& call) {
   call.options.check_deadline();
-  engine.search(call);
+  answer(engine, call);
   count_batch(engine.backend()->accounts(), call.queries.count, 1);
 }
 
@@ -128,7 +133,7 @@ void Batch::search_merged(const Engine& engine, const Interrupt* interrupt) {
   merged.labels = labels_.get();
   merged.masks = masks;
   merged.note_host_arrays();
-  engine.search(merged);
+  answer(engine, merged);
 }
 
 std::vector<RowMask> Batch::merged_masks() const {

@@ -79,8 +79,22 @@ void Engine::upsert(const RowSource& rows, std::span<const int64_t> ids, const C
             " in this index nor the next, ", size() + i, "; with \"IDMap2,\" before its description it takes any id");
   }
   require_room(size(), appended);
+  if (appended < rows.count()) forget();
   write(rows, {plan.keys, appended, std::span(plan.new_ids).first(positions ? 0 : appended)}, options);
   if (!plan.older_keys.empty()) erase(plan.older_keys, IdPolicy::keep_ids);
+}
+
+void Engine::replace(const RowSource& rows, std::span<const int64_t> ids, const CallOptions& options) {
+  std::vector<int64_t> documents;
+  std::ranges::unique_copy(ids, std::back_inserter(documents));
+  const std::vector<int64_t> old_keys = this->ids().select(BatchSelector(documents));
+  add(rows, ids, options);
+  if (!old_keys.empty()) erase(old_keys, IdPolicy::keep_ids);
+}
+
+void Engine::forget() const {
+  for (const Engine* layer = this; layer != nullptr; layer = layer->inner_engine())
+    layer->lasting_memo_ = std::make_shared<Memo>();
 }
 
 /// Compaction takes time by the number of keys, so it waits until a quarter of them are dead. It writes new tables of

@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include <mutex>
 #include "core/ids/row_ids.hpp"
 #include "core/store/records.hpp"
 #include "core/store/tile_store.hpp"
@@ -27,6 +28,12 @@ struct Targets {
   std::span<const int64_t> keys;  ///< As in RowStore::write.
   int64_t appended = 0;           ///< How many of the rows are new.
   std::span<const int64_t> ids;   ///< Of those; none if they get their positions.
+};
+
+/// Where document searches keep the tables that they work out from an engine's rows.
+struct Memo {
+  std::mutex mutex;
+  std::shared_ptr<const void> value;
 };
 
 /// What differs from one kind of index to another. An Index puts snapshots, checks and batching around it.
@@ -81,6 +88,12 @@ class Engine {
   virtual void restore(const Engine& snapshot) noexcept = 0;
   /// Grows from each snapshot to the next.
   uint64_t serial() const { return serial_; }
+  /// This snapshot's own.
+  Memo& memo() const { return memo_; }
+  /// Shared with later snapshots until forget(), which comes whenever a key gets another vector.
+  Memo& lasting_memo() const { return *lasting_memo_; }
+  /// Within a change. It reaches the layers inside too.
+  void forget() const;
 
   // Reading
   virtual const RowIds& ids() const = 0;
@@ -120,6 +133,8 @@ class Engine {
   void add(const RowSource& rows, std::span<const int64_t> ids, const CallOptions& options);
   /// Leaves one row for each of the ids, which are distinct.
   void upsert(const RowSource& rows, std::span<const int64_t> ids, const CallOptions& options);
+  /// Removes the rows that have any of the ids, which may repeat, and adds these.
+  void replace(const RowSource& rows, std::span<const int64_t> ids, const CallOptions& options);
   /// The keys are live, and ascend.
   virtual void erase(std::span<const int64_t> keys, IdPolicy policy) = 0;
   virtual void write(const RowSource& rows, const Targets& targets, const CallOptions& options) = 0;
@@ -142,7 +157,11 @@ class Engine {
   Engine(std::shared_ptr<Backend> backend, int dim, Metric metric)
       : backend_(std::move(backend)), dim_(dim), metric_(metric) {}
   Engine(const Engine& other)
-      : backend_(other.backend_), dim_(other.dim_), metric_(other.metric_), serial_(unique_stamp()) {}
+      : backend_(other.backend_),
+        dim_(other.dim_),
+        metric_(other.metric_),
+        serial_(unique_stamp()),
+        lasting_memo_(other.lasting_memo_) {}
 
   /// Only while there are no rows.
   void set_metric(Metric metric) { metric_ = metric; }
@@ -156,6 +175,8 @@ class Engine {
   int dim_;
   CopiedAtomic<Metric> metric_;
   uint64_t serial_ = 0;
+  mutable Memo memo_;
+  mutable std::shared_ptr<Memo> lasting_memo_ = std::make_shared<Memo>();
 };
 
 /// The engine of that class which an engine is or wraps, if any.

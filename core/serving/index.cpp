@@ -32,6 +32,12 @@ void require_distinct(std::span<const int64_t> ids) {
   }
 }
 
+/// It does not wait for a search that is making them.
+bool has_document_tables(const Engine& snapshot) {
+  const std::unique_lock lock(snapshot.lasting_memo().mutex, std::try_to_lock);
+  return !lock || snapshot.lasting_memo().value != nullptr;
+}
+
 }  // namespace
 
 Index::Index(std::unique_ptr<Engine> engine)
@@ -228,6 +234,10 @@ void Index::upsert(const Rows& rows, const int64_t* ids, const CallOptions& opti
         });
 }
 
+void Index::replace(const Rows& rows, const int64_t* ids, const CallOptions& options) {
+  store(rows, ids, options, {Change::Kind::replace}, &Engine::replace);
+}
+
 void Index::store(const Rows& rows, const int64_t* ids, const CallOptions& options, Change logged, const Store& apply) {
   if (rows.count == 0) return;
   require_trained();
@@ -243,8 +253,10 @@ void Index::store(const Rows& rows, const int64_t* ids, const CallOptions& optio
       change(
           call, [&](Engine& engine) { apply(engine, vectors, labels.span(), call); }, &logged);
     };
-    if (!snapshot()->wants_upkeep(MergeGoal::reclaim)) return attempt();
+    const bool has_tables = has_document_tables(*snapshot());
+    if (!has_tables && !snapshot()->wants_upkeep(MergeGoal::reclaim)) return attempt();
     if (if_memory_allows(attempt)) return;
+    if (has_tables) tend([](Engine& engine) { engine.forget(); });
     merge(MergeGoal::reclaim, call);
     attempt();
   });
@@ -277,13 +289,21 @@ int64_t Index::remove(const Selector& selector) {
 void Index::clear() {
   const Change logged{Change::Kind::clear};
   change(
-      {}, [](Engine& engine) { engine.clear(); }, &logged);
+      {},
+      [](Engine& engine) {
+        engine.forget();
+        engine.clear();
+      },
+      &logged);
 }
 
 void Index::trim() {
   require_writable();
   merge(MergeGoal::trim);
-  tend([](Engine& engine) { engine.trim(); });
+  tend([](Engine& engine) {
+    engine.forget();
+    engine.trim();
+  });
 }
 
 void Index::compact() {

@@ -53,6 +53,8 @@ class Index : public std::enable_shared_from_this<Index> {
   /// `ids` may be null.
   void add(const Rows& rows, const int64_t* ids, const CallOptions& options);
   void upsert(const Rows& rows, const int64_t* ids, const CallOptions& options);
+  /// See Engine::replace.
+  void replace(const Rows& rows, const int64_t* ids, const CallOptions& options);
   /// A change that stores a caller's rows. Calls apply(engine, rows, ids, options) once the back end can read the rows,
   /// with the ids checked and on the host. If memory is short, it frees dead rows and calls it again.
   using Store = std::function<void(Engine&, const Rows&, std::span<const int64_t>, const CallOptions&)>;

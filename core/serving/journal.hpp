@@ -10,7 +10,7 @@ namespace nearside {
 /// A change in a form that can be logged, and applied again on any device.
 struct Change {
   /// The values are those of the log's format.
-  enum class Kind : uint32_t { settings, add, upsert, remove, clear };
+  enum class Kind : uint32_t { settings, add, upsert, remove, clear, replace };
 
   Kind kind = Kind::settings;
   Rows rows = {};

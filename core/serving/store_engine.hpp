@@ -8,6 +8,8 @@ namespace nearside {
 class StoreEngine : public Engine {
  public:
   const RowIds& ids() const final { return ids_; }
+  /// Null until it is trained, and empty while the rows lie in a mapped file.
+  const RowStore* stored_rows() const { return rows(); }
   void search(const Search& search) const override {
     Search labelled = search;
     const auto names = ids_.label(labelled);

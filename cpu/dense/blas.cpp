@@ -137,6 +137,10 @@ class BlasMath final : public HostMath {
     kernels_->distances(metric, dim, {&query, 1}, rows, out);
   }
 
+  void distances(Metric metric, int dim, Vectors queries, Vectors rows, float* out) const override {
+    kernels_->distances(metric, dim, queries, rows, out);
+  }
+
   std::vector<float> orthonormalise(std::span<const float> matrix, int rows, int columns,
                                     const CallOptions& options) const override {
     return run_stoppably(static_cast<double>(matrix.size()) * std::min(rows, columns), options,

@@ -18,6 +18,7 @@ struct Gpu {
   Card card;
   std::atomic<bool> screen_loaded = false;
   std::atomic<bool> cell_screen_loaded = false;
+  std::atomic<bool> document_screen_loaded = false;
 
   /// Throws as make_backend does.
   static std::shared_ptr<Gpu> open(std::shared_ptr<Resources> resources, int device);

@@ -131,20 +131,6 @@ ScreenShape screen_shape(const Card& card, int width, int query_tiles, bool resi
   return shape;
 }
 
-/// Queries that stay in shared memory are read once, and the more a block has, the fewer times the rows are read.
-ScreenShape plan_screen(const SearchShape& shape, const Card& card) {
-  const int width = shape.geometry.width;
-  const bool cells = shape.cells > 1;
-  const auto most =
-      static_cast<int>(std::min<int64_t>(max_query_tiles(card.loop), ceil_div(shape.queries, kQueryTileSize)));
-  for (int query_tiles = most; query_tiles >= std::min(most, 2); --query_tiles) {
-    const ScreenShape resident = screen_shape(card, width, query_tiles, true, kStageDepth, cells);
-    if (resident.stages >= kMinStages) return resident;
-  }
-  const ScreenShape streamed = screen_shape(card, width, most, false, kStageDepth, cells);
-  return streamed.stages >= kMinStages ? streamed : screen_shape(card, width, most, false, kStageDepth / 2, cells);
-}
-
 /// A denser sample costs a share of the scan, and a sparser one lets more candidates through.
 void plan_samples(const SearchShape& shape, SearchPlan& plan) {
   const bool few = shape.queries <= kSmallBatch;
@@ -180,7 +166,7 @@ uint32_t min_candidates(const SearchShape& shape) {
 }
 
 void plan_tensor(const SearchShape& shape, const Card& card, SearchPlan& plan) {
-  plan.screen = plan_screen(shape, card);
+  plan.screen = plan_screen(card, shape.geometry.width, shape.queries, shape.cells > 1);
   plan_samples(shape, plan);
   const auto block_queries = static_cast<uint32_t>(plan.screen.query_tiles * kQueryTileSize);
   const uint32_t blocks = is_launch_bound(shape) ? card.multiprocessors : filling_blocks(card, kBatchBlocks);
@@ -248,6 +234,17 @@ bool shrink(const SearchShape& shape, SearchPlan& plan, size_t room) {
 }
 
 }  // namespace
+
+/// Queries that stay in shared memory are read once, and the more a block has, the fewer times the rows are read.
+ScreenShape plan_screen(const Card& card, int width, int64_t queries, bool cells) {
+  const auto most = static_cast<int>(std::min<int64_t>(max_query_tiles(card.loop), ceil_div(queries, kQueryTileSize)));
+  for (int query_tiles = most; query_tiles >= std::min(most, 2); --query_tiles) {
+    const ScreenShape resident = screen_shape(card, width, query_tiles, true, kStageDepth, cells);
+    if (resident.stages >= kMinStages) return resident;
+  }
+  const ScreenShape streamed = screen_shape(card, width, most, false, kStageDepth, cells);
+  return streamed.stages >= kMinStages ? streamed : screen_shape(card, width, most, false, kStageDepth / 2, cells);
+}
 
 SearchPlan plan_path(const SearchShape& shape, const Card& card, Path path) {
   SearchPlan plan;

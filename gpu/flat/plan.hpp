@@ -50,6 +50,7 @@ SearchPlan plan_search(const SearchShape& shape, const Card& card, size_t room);
 /// The plan for one path where memory is plentiful.
 SearchPlan plan_path(const SearchShape& shape, const Card& card, Path path);
 
+ScreenShape plan_screen(const Card& card, int width, int64_t queries, bool cells);
 /// The blocks that share `tiles` tiles for the same queries, in a screen of `queries` queries.
 uint32_t plan_slices(const Card& card, const ScreenShape& screen, uint32_t queries, uint32_t tiles);
 uint32_t plan_refine_threads(const Card& card, uint32_t queries, uint32_t k, bool rough = false);

@@ -51,6 +51,8 @@ class Levels {
     }
   }
 
+  __device__ int operator[](int row) const { return levels_[row]; }
+
   __device__ void keep_only(uint32_t rows) {
 #pragma unroll
     for (int row = 0; row < kGroupRows; ++row) levels_[row] = (rows >> row & 1) != 0 ? levels_[row] : INT_MIN;

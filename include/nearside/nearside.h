@@ -27,6 +27,7 @@
 #include "compat/faiss/c_api/utils/distances_c.h"
 #include "compat/faiss/c_api/utils/utils_c.h"
 #include "devices.h"
+#include "documents.h"
 #include "durable.h"
 #include "files.h"
 #include "gl.h"

@@ -43,7 +43,8 @@ Sound make_sound_log() {
   const Rows rows = Rows::dense(kValues.data(), 2, kDim);
   const std::span two = std::span(kIds).first(2);
   for (const Change& change : {Change{Change::Kind::upsert, rows, two}, Change{Change::Kind::remove, {}, two},
-                               Change{Change::Kind::add, rows, two, two}, Change{Change::Kind::clear}}) {
+                               Change{Change::Kind::add, rows, two, two}, Change{Change::Kind::replace, rows, two},
+                               Change{Change::Kind::clear}}) {
     log.append(sound.bodies.emplace_back(encode_change(change, {2}, *small_backend(), {})));
   }
   sound.log.resize(log.file().size());

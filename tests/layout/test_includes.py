@@ -9,12 +9,13 @@ ROOT = Path(__file__).parents[2]
 MAX_FILES = 25
 
 # Each stack goes from the lowest folder to the highest.
-CORE_NAMES = (
-    "base backend ids store links quantize lists mapped rerank graph serving indexes advice files durable groups"
-)
+CORE_NAMES = "base backend ids store links quantize lists mapped rerank"
+CORE_NAMES += " graph serving indexes advice files durable groups documents"
 CORE = [f"core/{name}" for name in CORE_NAMES.split()]
 CPU = ["cpu/simd", "cpu/base", "cpu/flat", "cpu/dense", "cpu/ivf", "cpu/graph", "cpu"]
-GPU_NAMES = "runtime resources buffers images ptx device select screen flat store dense codes rabitq ivf graph"
+GPU_NAMES = (
+    "runtime resources buffers images ptx device select screen flat store dense codes rabitq ivf graph documents"
+)
 GPU = [f"gpu/{name}" for name in GPU_NAMES.split()] + ["gpu"]
 C_API = ["c_api/support", "c_api/arrow", "c_api/faiss", "c_api/nearside"]
 FOR_BACKENDS = CORE[: CORE.index("core/quantize") + 1]
