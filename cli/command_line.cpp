@@ -171,6 +171,13 @@ void declare_search(CLI::App& app, Options& options) {
   search.text("--distances", options.distances, "FILE", "A .npy for the distances")->needs(output);
 }
 
+void declare_documents(CLI::App& app, Options& options) {
+  Subcommand documents(app, options, "documents", run_documents, "Rank documents, the vectors that share an id");
+  documents.index_and_queries();
+  documents.text("--lengths", options.lengths, "FILE", "A .npy with the number of vectors in each query (default 1)");
+  documents.settings("Settings for this search, such as nprobe=32");
+}
+
 void declare_knn(CLI::App& app, Options& options) {
   Subcommand knn(app, options, "knn", run_knn, "Find the nearest neighbours of each vector among the others");
   knn.text("vectors", options.vectors, "FILE", "The vectors: .npy, .fvecs, .bvecs or .fbin")->required();
@@ -208,12 +215,13 @@ int run_command(int count, char** arguments) {
   const Subcommand info(app, options, "info", run_info, "Describe the build, and check each device");
   declare_build(app, options);
   declare_search(app, options);
+  declare_documents(app, options);
   declare_knn(app, options);
   declare_tune(app, options);
   declare_bench(app, options);
   try {
     app.parse(count, arguments);
-    if (options.run == nullptr) throw CLI::RequiredError("One of info, build, search, knn, tune and bench");
+    if (options.run == nullptr) throw CLI::RequiredError("One of info, build, search, documents, knn, tune and bench");
     if (app.get_subcommands().front()->count("--device") == 0) options.device = default_device();
   } catch (const CLI::Success& request) {
     return app.exit(request);

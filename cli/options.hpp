@@ -22,6 +22,7 @@ struct Options {
   std::string vectors;
   std::string ids;
   std::string queries;
+  std::string lengths;
   std::string truth;
   std::string output;
   std::string distances;
@@ -45,6 +46,7 @@ struct Options {
 void run_info(const Options& options);
 void run_build(const Options& options);
 void run_search(const Options& options);
+void run_documents(const Options& options);
 void run_knn(const Options& options);
 void run_tune(const Options& options);
 void run_bench(const Options& options);

@@ -118,6 +118,14 @@ nearside_status nearside_mpi_index_search(nearside_mpi_index* index, int root, i
   });
 }
 
+nearside_status nearside_mpi_index_search_documents(nearside_mpi_index* index, int root,
+                                                    const nearside_document_queries* queries, idx_t k, float* scores,
+                                                    idx_t* ids, const nearside_call_options* options) {
+  return run_collective(index, Call::search_documents, options, [&](Group& group, State& state, const Options& given) {
+    search_documents(group, state, root, queries, k, scores, ids, given);
+  });
+}
+
 nearside_status nearside_mpi_index_save(nearside_mpi_index* index, const char* folder,
                                         const nearside_call_options* options) {
   return run_collective(index, Call::save, options,

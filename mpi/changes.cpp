@@ -59,6 +59,7 @@ void add(Group& group, State& state, int64_t count, const void* rows, const idx_
   }
   append_on_all(group, state.shard, count, rows, ids, options);
   state.total += added;
+  state.has_whole_documents = false;
   state.largest_id = std::max(state.largest_id, largest_id);
 }
 

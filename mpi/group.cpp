@@ -11,7 +11,7 @@ namespace nearside::mpi {
 namespace {
 
 constexpr size_t kMaxArgs = 14;
-constexpr std::array kCallNames{"new", "train", "add", "remove", "search", "save", "load"};
+constexpr std::array kCallNames{"new", "train", "add", "remove", "search", "save", "load", "search_documents"};
 /// How long a rank waits past its deadline for the others, so that ranks which all expire still meet.
 constexpr std::chrono::milliseconds kVoteGrace{50};
 /// The same wait for a confirmation. It is longer, since all ranks have arrived and leaving can lose the index.

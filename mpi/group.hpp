@@ -25,7 +25,7 @@
 namespace nearside::mpi {
 
 /// Identifies the public function in a vote, to detect ranks that made different calls.
-enum class Call { create, train, add, remove, search, save, load };
+enum class Call { create, train, add, remove, search, save, load, search_documents };
 
 /// An argument that must be equal on all ranks.
 struct AgreedArg {

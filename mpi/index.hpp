@@ -30,6 +30,7 @@ struct State {
   int64_t total = 0;
   idx_t largest_id = -1;  ///< The largest id ever added, including removed ones.
   SearchWorkspace workspace;
+  bool has_whole_documents = false;  ///< Whether it is known that no id is on two ranks.
 };
 
 struct Queries {
@@ -49,6 +50,13 @@ int64_t remove(Group& group, State& state, const FaissIDSelector* selector, cons
 
 void search(Group& group, State& state, const Queries& queries, const Options& options);
 
+void search_documents(Group& group, State& state, int root, const nearside_document_queries* given, int64_t k,
+                      float* scores, idx_t* ids, const Options& options);
+/// Votes on the arguments and settings of a search.
+void agree_on_search(Group& group, const Queries& queries, const nearside_call_options& given);
+/// Merges the results of `count` queries, which `all` has for one rank after another.
+void merge_ranks(const Group& group, const Shard& shard, const Results& all, int64_t count, int64_t k, float* distances,
+                 idx_t* labels);
 void save(Group& group, State& state, const char* folder, const Options& options);
 State load(Group& group, const char* folder, const Place& place, const Options& options);
 

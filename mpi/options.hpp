@@ -117,6 +117,11 @@ class Options {
   mutable bool interrupted_ = false;
 };
 
+inline int64_t element_bytes(int32_t element) {
+  if (element == NEARSIDE_ELEMENT_F32) return 4;
+  return element == NEARSIDE_ELEMENT_F16 || element == NEARSIDE_ELEMENT_BF16 ? 2 : 1;
+}
+
 inline void require_count(idx_t n) {
   require(n >= 0 && n <= kMaxVectors, "n is ", n, "; it must be from 0 to ", kMaxVectors);
 }

@@ -17,11 +17,6 @@ constexpr int64_t kEdgeQueries = 1'024;
 constexpr int64_t kMaxBatchBytes = int64_t{32} << 20;
 constexpr int64_t kResultBytes = sizeof(float) + sizeof(idx_t);
 
-int64_t element_bytes(int32_t element) {
-  if (element == NEARSIDE_ELEMENT_F32) return 4;
-  return element == NEARSIDE_ELEMENT_F16 || element == NEARSIDE_ELEMENT_BF16 ? 2 : 1;
-}
-
 template <typename T>
 void grow(std::vector<T>& values, int64_t count) {
   if (std::ssize(values) < count) values = std::vector<T>(count);
@@ -51,25 +46,6 @@ void check_search(const Group& group, Shard& shard, const Queries& queries, cons
   require_host_array(queries.labels, queries.count, alignof(idx_t), "labels", shard.device());
   if (queries.distances == nullptr) return;
   require_host_array(queries.distances, queries.count, alignof(float), "distances", shard.device());
-}
-
-void agree_on_search(Group& group, const Queries& queries, const nearside_call_options& given) {
-  auto* params = const_cast<FaissSearchParameters*>(given.params);
-  const FaissSearchParametersIVF* lists = params != nullptr ? faiss_SearchParametersIVF_cast(params) : nullptr;
-  const auto setting = [&](auto get) { return lists != nullptr ? static_cast<int64_t>(get(lists)) : 0; };
-  group.vote({{"root", queries.root},
-              {"n", queries.count},
-              {"k", queries.k},
-              {"options.element", given.element},
-              {"options.filter_count", static_cast<int64_t>(given.filter_count)},
-              {"options.rerank_factor", std::bit_cast<int64_t>(given.rerank_factor), false},
-              AgreedArg::flag("whether options.params is set", params != nullptr),
-              AgreedArg::flag("whether options.params has a selector",
-                              lists == nullptr || faiss_SearchParametersIVF_sel(lists) != nullptr),
-              {"nprobe", setting(faiss_SearchParametersIVF_nprobe)},
-              {"max_codes", setting(faiss_SearchParametersIVF_max_codes)},
-              {"max_lists_num", setting(faiss_SearchParametersIVF_max_lists_num)},
-              {"ensure_topk_full", setting(faiss_SearchParametersIVF_ensure_topk_full)}});
 }
 
 class Pipeline {
@@ -200,16 +176,9 @@ class Pipeline {
   }
 
   void merge(int64_t count) {
-    const int64_t entries = count * queries_.k;
-    std::vector<const float*> distances;
-    std::vector<const idx_t*> labels;
-    for (int rank = 0; rank < group_.size(); ++rank) {
-      distances.push_back(&workspace_.received.distances[rank * entries]);
-      labels.push_back(&workspace_.received.labels[rank * entries]);
-    }
-    grow(workspace_.merged, entries);
-    check(nearside_merge_results(shard_.metric(), count, queries_.k, distances.size(), distances.data(), labels.data(),
-                                 workspace_.merged.distances.data(), workspace_.merged.labels.data()));
+    Results& merged = workspace_.merged;
+    grow(merged, count * queries_.k);
+    merge_ranks(group_, shard_, workspace_.received, count, queries_.k, merged.distances.data(), merged.labels.data());
   }
 
   Group& group_;
@@ -229,6 +198,37 @@ class Pipeline {
 };
 
 }  // namespace
+
+void agree_on_search(Group& group, const Queries& queries, const nearside_call_options& given) {
+  auto* params = const_cast<FaissSearchParameters*>(given.params);
+  const FaissSearchParametersIVF* lists = params != nullptr ? faiss_SearchParametersIVF_cast(params) : nullptr;
+  const auto setting = [&](auto get) { return lists != nullptr ? static_cast<int64_t>(get(lists)) : 0; };
+  group.vote({{"root", queries.root},
+              {"n", queries.count},
+              {"k", queries.k},
+              {"options.element", given.element},
+              {"options.filter_count", static_cast<int64_t>(given.filter_count)},
+              {"options.rerank_factor", std::bit_cast<int64_t>(given.rerank_factor), false},
+              AgreedArg::flag("whether options.params is set", params != nullptr),
+              AgreedArg::flag("whether options.params has a selector",
+                              lists == nullptr || faiss_SearchParametersIVF_sel(lists) != nullptr),
+              {"nprobe", setting(faiss_SearchParametersIVF_nprobe)},
+              {"max_codes", setting(faiss_SearchParametersIVF_max_codes)},
+              {"max_lists_num", setting(faiss_SearchParametersIVF_max_lists_num)},
+              {"ensure_topk_full", setting(faiss_SearchParametersIVF_ensure_topk_full)}});
+}
+
+void merge_ranks(const Group& group, const Shard& shard, const Results& all, int64_t count, int64_t k, float* distances,
+                 idx_t* labels) {
+  std::vector<const float*> their_distances;
+  std::vector<const idx_t*> their_labels;
+  for (int rank = 0; rank < group.size(); ++rank) {
+    their_distances.push_back(&all.distances[rank * count * k]);
+    their_labels.push_back(&all.labels[rank * count * k]);
+  }
+  check(nearside_merge_results(shard.metric(), count, k, their_labels.size(), their_distances.data(),
+                               their_labels.data(), distances, labels));
+}
 
 void search(Group& group, State& state, const Queries& queries, const Options& options) {
   check_search(group, state.shard, queries, options);

@@ -123,6 +123,15 @@ static inline outcome go_range_search(const FaissIndex* index, idx_t n, const ui
                     nearside_index_range_search(index, n, x, radius, *hits, &options));
 }
 
+static inline outcome go_search_documents(const FaissIndex* index, nearside_document_queries queries, idx_t k,
+                                          float* scores, idx_t* ids, idx_t* matches, nearside_call_options options) {
+  return outcome_of(nearside_index_search_documents(index, &queries, k, scores, ids, matches, &options));
+}
+static inline outcome go_upsert_documents(FaissIndex* index, idx_t n, const uint8_t* x, const idx_t* ids,
+                                          nearside_call_options options) {
+  return outcome_of(nearside_index_upsert_documents(index, n, x, ids, &options));
+}
+
 static inline outcome go_select_range(FaissIDSelector** out, idx_t from, idx_t to) {
   return outcome_of(faiss_IDSelectorRange_new((FaissIDSelectorRange**)out, from, to));
 }
@@ -223,6 +232,9 @@ static inline outcome go_binary_set_parameter(FaissIndexBinary* index, const cha
 outcome nearside_go_train(FaissIndex* index, idx_t n, const uint8_t* x, nearside_call_options options, uintptr_t call);
 outcome nearside_go_tune(FaissIndex* index, idx_t n, const uint8_t* x, idx_t k, double recall, const FaissIndex* exact,
                          nearside_tuning* tuning, nearside_call_options options, uintptr_t call);
+outcome nearside_go_tune_documents(FaissIndex* index, nearside_document_queries queries, idx_t k, double recall,
+                                   const FaissIndex* exact, nearside_tuning* tuning, nearside_call_options options,
+                                   uintptr_t call);
 outcome nearside_go_open(FaissIndex** out, const char* path, int d, const char* description, FaissMetricType metric,
                          int device, FaissStandardGpuResources* resources, nearside_call_options options,
                          uintptr_t call);

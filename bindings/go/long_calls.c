@@ -44,6 +44,13 @@ outcome nearside_go_tune(FaissIndex* index, idx_t n, const uint8_t* x, idx_t k, 
   return outcome_of(nearside_index_tune(index, n, x, k, recall, exact, tuning, reporting(&options, call)));
 }
 
+outcome nearside_go_tune_documents(FaissIndex* index, nearside_document_queries queries, idx_t k, double recall,
+                                   const FaissIndex* exact, nearside_tuning* tuning, nearside_call_options options,
+                                   uintptr_t call) {
+  return outcome_of(
+      nearside_index_tune_documents(index, &queries, k, recall, exact, tuning, reporting(&options, call)));
+}
+
 outcome nearside_go_save(const FaissIndex* index, const char* path, nearside_call_options options, uintptr_t call) {
   if (path) return outcome_of(nearside_index_save(index, path, reporting(&options, call)));
   return outcome_of(nearside_index_write(index, put, (void*)call, reporting(&options, call)));

@@ -35,6 +35,18 @@ func (x *Index) Tune(ctx context.Context, queries []float32, k int, recall float
 	if err != nil {
 		return Tuning{}, err
 	}
+	return x.tune(ctx, exact, func(
+		truth *C.FaissIndex, found *C.nearside_tuning, options C.nearside_call_options, self C.uintptr_t,
+	) C.outcome {
+		return C.nearside_go_tune(x.handle, sample.count, sample.data, C.idx_t(k), C.double(recall), truth, found,
+			options, self)
+	})
+}
+
+// A tuner is a call of the library that tunes an index against the true results of another, which may be nil.
+type tuner func(*C.FaissIndex, *C.nearside_tuning, C.nearside_call_options, C.uintptr_t) C.outcome
+
+func (x *Index) tune(ctx context.Context, exact *Index, run tuner) (Tuning, error) {
 	var truth *C.FaissIndex
 	if exact != nil {
 		if err := exact.life.enter(); err != nil {
@@ -45,9 +57,8 @@ func (x *Index) Tune(ctx context.Context, queries []float32, k int, recall float
 	}
 	found := C.nearside_tuning{size: C.sizeof_nearside_tuning}
 	call := longCall{ctx: ctx}
-	err = call.run(&x.life, func(options C.nearside_call_options, self C.uintptr_t) C.outcome {
-		return C.nearside_go_tune(x.handle, sample.count, sample.data, C.idx_t(k), C.double(recall), truth, &found,
-			options, self)
+	err := call.run(&x.life, func(options C.nearside_call_options, self C.uintptr_t) C.outcome {
+		return run(truth, &found, options, self)
 	})
 	return Tuning{
 		NProbe:       int(found.nprobe),

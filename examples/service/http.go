@@ -58,6 +58,9 @@ var routes = map[string]route{
 	"/delete":   {(*service).remove, true},
 	"/snapshot": {(*service).snapshot, false},
 	"/reload":   {(*service).reload, false},
+
+	"/documents/search": {(*service).searchDocuments, true},
+	"/documents/upsert": {(*service).upsertDocuments, true},
 }
 
 func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -108,7 +111,8 @@ func (s *service) answer(w http.ResponseWriter, r *http.Request, held *share) ([
 	route, known := routes[r.URL.Path]
 	if !known {
 		return nil, refuse(http.StatusNotFound,
-			"the paths are /search, /get, /upsert, /delete, /snapshot, /reload, /metrics and /healthz")
+			"the paths are /search, /get, /upsert, /delete, /documents/search, /documents/upsert, /snapshot, /reload, "+
+				"/metrics and /healthz")
 	}
 	if err := allow(w, r, http.MethodPost); err != nil {
 		return nil, err

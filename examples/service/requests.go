@@ -57,6 +57,15 @@ func (f filter) selector() (selector *nearside.Selector, err error) {
 	return selector, nil
 }
 
+// options also checks k.
+func (r searchRequest) options() (*nearside.SearchOptions, error) {
+	if r.K < 1 || r.K > mostK {
+		return nil, badRequest("k is %d; it must be from 1 to %d", r.K, mostK)
+	}
+	selector, err := r.Filter.selector()
+	return &nearside.SearchOptions{Selector: selector, NProbe: r.NProbe, EfSearch: r.EfSearch}, err
+}
+
 type searchAnswer struct {
 	IDs       any       `json:"ids"`
 	Distances []float32 `json:"distances"`
@@ -87,8 +96,9 @@ func (s *service) search(ctx context.Context, body []byte) (any, error) {
 	if err := decode(body, &request); err != nil {
 		return nil, err
 	}
-	if request.K < 1 || request.K > mostK {
-		return nil, badRequest("k is %d; it must be from 1 to %d", request.K, mostK)
+	options, err := request.options()
+	if err != nil {
+		return nil, err
 	}
 	queries := request.Vectors
 	if dim := s.index.Load().Dim(); queries == nil && len(request.Vector) != dim {
@@ -105,11 +115,6 @@ func (s *service) search(ctx context.Context, body []byte) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	selector, err := request.Filter.selector()
-	if err != nil {
-		return nil, err
-	}
-	options := &nearside.SearchOptions{Selector: selector, NProbe: request.NProbe, EfSearch: request.EfSearch}
 	var found nearside.Results
 	if err := s.withIndex(func(index *nearside.Index) (err error) {
 		found, err = index.Search(ctx, elements, request.K, options)
@@ -195,6 +200,12 @@ type upsertRequest struct {
 }
 
 func (s *service) upsert(ctx context.Context, body []byte) (any, error) {
+	return s.store(ctx, body, (*nearside.Index).Upsert)
+}
+
+func (s *service) store(
+	ctx context.Context, body []byte, upsert func(*nearside.Index, context.Context, []float32, []int64) error,
+) (any, error) {
 	var request upsertRequest
 	if err := decode(body, &request); err != nil {
 		return nil, err
@@ -212,7 +223,7 @@ func (s *service) upsert(ctx context.Context, body []byte) (any, error) {
 			return nil, badRequest("vectors[%d] is longer than %g, so distances to it could overflow", i, mostLength)
 		}
 	}
-	err = s.change(func(index *nearside.Index) error { return index.Upsert(ctx, vectors, request.IDs) })
+	err = s.change(func(index *nearside.Index) error { return upsert(index, ctx, vectors, request.IDs) })
 	return map[string]int{"upserted": len(request.IDs)}, err
 }
 

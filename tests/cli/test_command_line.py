@@ -56,7 +56,7 @@ def test_the_option_overrules_the_variable(nearside):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("", "One of info, build, search, knn, tune and bench is required"),
+        ("", "One of info, build, search, documents, knn, tune and bench is required"),
         ("serch", "serch"),
         ("build vectors.npy", "--output is required"),
         ("build vectors.npy queries.npy -o x", "queries.npy"),

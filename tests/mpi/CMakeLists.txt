@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 
 add_executable(mpi_test
-  failure_test.cpp faults.cpp files_test.cpp lateness_test.cpp main.cpp search_test.cpp training_test.cpp
+  documents_test.cpp failure_test.cpp faults.cpp files_test.cpp lateness_test.cpp main.cpp search_test.cpp training_test.cpp
 )
 target_compile_definitions(mpi_test PRIVATE NEARSIDE_FORMATS_DIR="${root}/tests/formats")
 target_include_directories(mpi_test PRIVATE ${root})

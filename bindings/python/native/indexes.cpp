@@ -189,6 +189,26 @@ void bind_work(nb::module_& m) {
            Options& options) { return kmeans(index, n, x, k, rounds, runs, seed, sample, spherical, options); });
 }
 
+void bind_documents(nb::module_& m) {
+  m.def("index_search_documents",
+        [](Handle* index, Address queries, idx_t k, Address scores, Address ids, Address matches, Options& options) {
+          options.run(nearside_index_search_documents, Lent(index), at<nearside_document_queries>(queries), k,
+                      at<float>(scores), at<idx_t>(ids), at<idx_t>(matches));
+        });
+  m.def("index_upsert_documents", [](Handle* index, idx_t n, Address x, Address ids, Options& options) {
+    options.run(nearside_index_upsert_documents, Lent(index), n, at(x), at<idx_t>(ids));
+  });
+  m.def(
+      "index_tune_documents",
+      [](Handle* index, Address queries, idx_t k, double recall, Handle* exact, Options& options) {
+        auto found = sized<nearside_tuning>();
+        options.run(nearside_index_tune_documents, Lent(index), at<nearside_document_queries>(queries), k, recall,
+                    Lent(exact), &found);
+        return nb::make_tuple(found.nprobe, found.ef_search, found.recall, found.seconds);
+      },
+      "index"_a, "queries"_a, "k"_a, "recall"_a, "exact"_a.none(), "options"_a);
+}
+
 }  // namespace
 
 void bind_indexes(nb::module_& module) {
@@ -205,6 +225,7 @@ void bind_indexes(nb::module_& module) {
   bind_selectors(module);
   bind_upkeep(module);
   bind_work(module);
+  bind_documents(module);
 }
 
 }  // namespace nearside::python

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from . import _abi, _checks, _contents, _native, _options, _outline, _placement, _search, _serial, _tables, _vectors
 from ._batch import ARROW_CPU, Batch
 from ._checks import INT32_MAX, INT64_MAX, INT64_MIN, Bytes, Path
+from ._documents import search_documents, tune_documents, upsert_documents
 from ._errors import InvalidArgumentError, UnsupportedError, reworded
 from ._findings import Footprint, Tuning
 from ._gate import Gate
@@ -408,6 +409,10 @@ class Index:
             # The results may be freed on the stream, so they keep it.
             results = _native.index_search_batch(self._handle, capsules, columns, k, options, (stream,))
         return Batch._of(results, None, self._resources)
+
+    search_documents = search_documents
+    upsert_documents = upsert_documents
+    tune_documents = tune_documents
 
     def prepare(self, selector: Selector) -> Filter:
         """Evaluates a selector once for many searches. The filter follows later changes of the index."""

@@ -21,7 +21,7 @@ impl Index {
         options: SearchOptions<'_>,
     ) -> Result<Neighbours> {
         let rows = self.rows(queries.into())?;
-        let padding = if self.metric() == Metric::InnerProduct { f32::MIN } else { f32::MAX };
+        let padding = self.padding();
         // SAFETY: `collect` checks `k` and makes the room, which a search fills.
         unsafe {
             Neighbours::collect(rows.count, k, padding, |distances, ids| self.fill(&rows, k, distances, ids, options))
@@ -74,6 +74,15 @@ impl Index {
         // SAFETY: The filter copies what it needs, bitmaps too, and may outlive the index.
         unsafe { Handle::new(ffi::nearside_filter_free, |out| ffi::nearside_filter_new(out, index, selector.raw())) }
             .map(Filter)
+    }
+
+    /// The distance that pads a short row of results.
+    pub(crate) fn padding(&self) -> f32 {
+        if self.metric() == Metric::InnerProduct {
+            f32::MIN
+        } else {
+            f32::MAX
+        }
     }
 
     /// # Safety

@@ -23,6 +23,20 @@ pub struct Tuning {
     pub time: Duration,
 }
 
+impl Tuning {
+    pub(crate) fn collect(tune: impl FnOnce(&mut ffi::nearside_tuning) -> Result<()>) -> Result<Self> {
+        let mut found = ffi::nearside_tuning { size: size_of::<ffi::nearside_tuning>(), ..Default::default() };
+        tune(&mut found)?;
+        Ok(Self {
+            nprobe: Some(found.nprobe).filter(|&lists| lists > 0),
+            ef_search: Some(found.ef_search).filter(|&width| width > 0),
+            rerank_factor: Some(found.rerank_factor).filter(|&factor| factor > 0.0),
+            recall: found.recall,
+            time: Duration::from_nanos((found.seconds * 1e9) as u64),
+        })
+    }
+}
+
 impl Index {
     /// Learns the transforms, centroids and codes that the index needs from a sample of vectors. An index that needs
     /// none, or that holds vectors, stays as it is.
@@ -55,18 +69,12 @@ impl Index {
     ) -> Result<Tuning> {
         let (rows, k) = (self.rows(queries.into())?, signed("k", k)?);
         let exact = exact.map(Index::raw).transpose()?;
-        let mut found = ffi::nearside_tuning { size: size_of::<ffi::nearside_tuning>(), ..Default::default() };
         // SAFETY: The rows were checked, the handles are live, and the struct gives its own size.
-        self.call_on(&rows, exact, options, |index, options| unsafe {
-            let exact = exact.unwrap_or(ptr::null_mut());
-            ffi::nearside_index_tune(index, rows.count as i64, rows.data, k, recall, exact, &mut found, options)
-        })?;
-        Ok(Tuning {
-            nprobe: Some(found.nprobe).filter(|&lists| lists > 0),
-            ef_search: Some(found.ef_search).filter(|&width| width > 0),
-            rerank_factor: Some(found.rerank_factor).filter(|&factor| factor > 0.0),
-            recall: found.recall,
-            time: Duration::from_nanos((found.seconds * 1e9) as u64),
+        Tuning::collect(|found| {
+            self.call_on(&rows, exact, options, |index, options| unsafe {
+                let exact = exact.unwrap_or(ptr::null_mut());
+                ffi::nearside_index_tune(index, rows.count as i64, rows.data, k, recall, exact, found, options)
+            })
         })
     }
 }

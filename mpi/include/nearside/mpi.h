@@ -112,6 +112,16 @@ NEARSIDE_API nearside_status nearside_mpi_index_search(nearside_mpi_index* index
                                                        const nearside_call_options* options);
 
 /**
+ * nearside_index_search_documents() of all shards, under the rules of nearside_mpi_index_search(). Only the root's
+ * `queries` are used. All rows of a document must be on one rank: the first call after an add checks that, and fails
+ * with the id of a document that is not.
+ */
+NEARSIDE_API nearside_status nearside_mpi_index_search_documents(nearside_mpi_index* index, int root,
+                                                                 const nearside_document_queries* queries, idx_t k,
+                                                                 float* scores, idx_t* ids,
+                                                                 const nearside_call_options* options);
+
+/**
  * Saves a trained index in `folder`, which is made if need be. The name is the same on all ranks, which need not share
  * a file system. Each rank writes one file in Faiss's format, and rank 0 then switches a manifest to the new files. So
  * whatever fails, the folder holds the whole of the old index or the whole of the new one.

@@ -86,6 +86,15 @@ structs! {
         interrupt_context: *mut c_void,
         reduction: *const nearside_reduction,
     }
+    nearside_document_queries {
+        size: usize,
+        count: i64,
+        vectors: *const c_void,
+        limits: *const i64,
+        weights: *const f32,
+        candidates: *const i64,
+        candidate_limits: *const i64,
+    }
     nearside_tuning {
         size: usize,
         nprobe: usize,
@@ -214,6 +223,14 @@ functions! {
         -> c_int;
     fn nearside_index_tune(index: *mut FaissIndex, n: i64, x: *const c_void, k: i64, recall: f64,
         exact: *const FaissIndex, result: *mut nearside_tuning, options: *const nearside_call_options) -> c_int;
+
+    fn nearside_index_search_documents(index: *const FaissIndex, queries: *const nearside_document_queries, k: i64,
+        scores: *mut f32, ids: *mut i64, matches: *mut i64, options: *const nearside_call_options) -> c_int;
+    fn nearside_index_upsert_documents(index: *mut FaissIndex, n: i64, x: *const c_void, ids: *const i64,
+        options: *const nearside_call_options) -> c_int;
+    fn nearside_index_tune_documents(index: *mut FaissIndex, queries: *const nearside_document_queries, k: i64,
+        recall: f64, exact: *const FaissIndex, result: *mut nearside_tuning, options: *const nearside_call_options)
+        -> c_int;
 
     fn nearside_index_save(index: *const FaissIndex, path: *const c_char, options: *const nearside_call_options)
         -> c_int;

@@ -7,6 +7,7 @@ mod support;
 
 mod binary;
 mod buffers;
+mod documents;
 mod files;
 mod indexes;
 mod resources;
