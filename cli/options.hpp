@@ -22,6 +22,7 @@ struct Options {
   std::vector<std::string> vectors;
   std::string ids;
   std::string queries;
+  std::string lengths;
   std::string truth;
   std::string output;
   std::string distances;
@@ -52,6 +53,7 @@ void run_info(const Options& options);
 void run_index_info(const Options& options);
 void run_build(const Options& options);
 void run_search(const Options& options);
+void run_documents(const Options& options);
 void run_knn(const Options& options);
 void run_tune(const Options& options);
 void run_bench(const Options& options);

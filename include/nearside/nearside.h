@@ -37,6 +37,7 @@
 #include "compat/faiss/c_api/utils/utils_c.h"
 #include "contents.h"
 #include "devices.h"
+#include "documents.h"
 #include "durable.h"
 #include "files.h"
 #include "gl.h"

@@ -8,6 +8,7 @@ mod support;
 mod binary;
 mod buffers;
 mod contents;
+mod documents;
 mod files;
 mod indexes;
 mod resources;
