@@ -8,6 +8,6 @@ if(NOT XXHASH_INCLUDE_DIR)
 endif()
 target_include_directories(nearside_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 # xxHash is compiled into this file, and is many times slower unless it is optimised.
-set_source_files_properties(files/checksum.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O3)
+set_source_files_properties(durable/checksum.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O3)
 # Or GCC warns of its local types.
 set_source_files_properties(serving/dispatcher.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

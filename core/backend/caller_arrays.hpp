@@ -28,17 +28,19 @@ class CallerArrays {
       : memory_(backend.caller_memory()), device_(backend.device()), options_(options) {}
   CallerArrays(const CallerArrays&) = delete;
   CallerArrays& operator=(const CallerArrays&) = delete;
-  /// After a failed call, still orders the caller's streams after whatever it queued.
+  /// After a change or a failed call, orders the caller's streams after whatever it queued.
   ~CallerArrays() {
     if (!begun_) return;
     for (const GpuOrdering& each : gpus_) {
       try {
-        if (each.wait_after) each.order->wait({});
-        if (each.in_stream) each.order->end();
-      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the call's own failure is the one to report.
+        each.end();
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the call's own outcome is the one to report.
       }
     }
   }
+
+  /// Whether all the arrays so far are in ordinary host memory.
+  bool are_ordinary() const { return gpus_.empty(); }
 
   /// Each returns the pointer that the call should use for `count` elements. Null stays null.
   template <typename T>
@@ -105,10 +107,7 @@ class CallerArrays {
     for (const StagedArray& each : staged_) {
       if (each.use == Use::output) each.order->copy(each.array, each.copy.get(), each.bytes);
     }
-    for (const GpuOrdering& each : gpus_) {
-      if (each.wait_after) each.order->wait({});
-      if (each.in_stream) each.order->end();
-    }
+    for (const GpuOrdering& each : gpus_) each.end();
     begun_ = false;
   }
 
@@ -123,6 +122,11 @@ class CallerArrays {
     bool wait_before = false;  ///< The host reads or writes an array that queued work may still use.
     bool wait_after = false;   ///< The host may use an array on return that the call's queued work uses.
     bool in_stream = false;    ///< The call's kernels use an array in place.
+
+    void end() const {
+      if (wait_after) order->wait({});
+      if (in_stream) order->end();
+    }
   };
   struct StagedArray {
     void* array = nullptr;

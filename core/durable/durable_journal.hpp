@@ -4,9 +4,9 @@
 
 #include <condition_variable>
 
+#include "core/base/waiting.hpp"
 #include "core/durable/changes.hpp"
 #include "core/durable/durable_files.hpp"
-#include "core/serving/waiting.hpp"
 
 namespace nearside {
 

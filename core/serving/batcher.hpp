@@ -4,9 +4,9 @@
 #include <memory>
 #include <mutex>
 
+#include "core/base/waiting.hpp"
 #include "core/serving/batch.hpp"
 #include "core/serving/request_queue.hpp"
-#include "core/serving/waiting.hpp"
 
 namespace nearside {
 

@@ -8,9 +8,9 @@
 #include "core/backend/caller_arrays.hpp"
 #include "core/backend/host_copy.hpp"
 #include "core/backend/row_source.hpp"
+#include "core/base/waiting.hpp"
 #include "core/serving/batch.hpp"
 #include "core/serving/transaction.hpp"
-#include "core/serving/waiting.hpp"
 
 namespace nearside {
 namespace {
@@ -109,7 +109,7 @@ Engine& Index::changing() {
   }
   if (shared_->rows_frozen) fail(Status::unsupported, "index was mapped read-only; a copy of it can be changed");
   engine_->unmap();
-  shared_->rows_changed = true;
+  shared_->changing_calls = 1;
   return *engine_;
 }
 
@@ -249,17 +249,30 @@ void Index::store(const Rows& rows, const int64_t* ids, const CallOptions& optio
     refuse_padding_id(labels.span());
     logged.rows = vectors;
     logged.ids = labels.span();
-    const auto attempt = [&] {
-      change(
-          call, [&](Engine& engine) { apply(engine, vectors, labels.span(), call); }, &logged);
-    };
-    const bool has_tables = has_document_tables(*snapshot());
-    if (!has_tables && !snapshot()->wants_upkeep(MergeGoal::reclaim)) return attempt();
-    if (if_memory_allows(attempt)) return;
-    if (has_tables) tend([](Engine& engine) { engine.forget(); });
-    merge(MergeGoal::reclaim, call);
-    attempt();
+    const auto alone = [&] { store_readable(logged, apply, 1, call, call); };
+    // With neither a flush nor a launch to share, a change takes less time than waking a thread.
+    const bool shares_work = shared_->journal != nullptr || backend()->device() != Backend::kCpu;
+    if (!shares_work || !arrays.are_ordinary() || !WriteBatcher::takes(logged, call)) return alone();
+    call.check_deadline();
+    write_batcher_.write(logged, call.deadline, alone, [&](const WriteBatcher::Merged& all) {
+      store_readable({logged.kind, all.rows, all.ids}, apply, all.calls, {std::nullopt, all.start_by}, {});
+    });
   });
+}
+
+void Index::store_readable(const Change& logged, const Store& apply, int calls, const CallOptions& waiting,
+                           const CallOptions& working) {
+  const auto store_in = [&](Engine& engine) {
+    apply(engine, logged.rows, logged.ids, working);
+    shared_->changing_calls = calls;
+  };
+  const auto attempt = [&] { change(waiting, store_in, &logged); };
+  const bool has_tables = has_document_tables(*snapshot());
+  if (!has_tables && !snapshot()->wants_upkeep(MergeGoal::reclaim)) return attempt();
+  if (if_memory_allows(attempt)) return;
+  if (has_tables) tend([](Engine& engine) { engine.forget(); });
+  merge(MergeGoal::reclaim, waiting);
+  attempt();
 }
 
 int64_t Index::remove(const Selector& selector) {

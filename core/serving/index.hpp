@@ -5,13 +5,14 @@
 #include <thread>
 
 #include "core/base/reentry.hpp"
+#include "core/base/rw_lock.hpp"
 #include "core/serving/batcher.hpp"
 #include "core/serving/dispatcher.hpp"
 #include "core/serving/engine.hpp"
 #include "core/serving/filter.hpp"
 #include "core/serving/journal.hpp"
 #include "core/serving/range_search.hpp"
-#include "core/serving/rw_lock.hpp"
+#include "core/serving/write_batcher.hpp"
 
 namespace nearside {
 
@@ -133,7 +134,7 @@ class Index : public std::enable_shared_from_this<Index> {
   struct Shared {
     RwLock lock;
     std::vector<Index*> layers;  ///< From the inside out. Under the lock, like the next.
-    bool rows_changed = false;
+    int changing_calls = 0;      ///< Those whose rows the transaction adds or removes.
     std::atomic<bool> in_group_change = false;
     std::atomic<int64_t> size = 0;
     std::atomic<bool> frozen = false;
@@ -152,6 +153,9 @@ class Index : public std::enable_shared_from_this<Index> {
   void require_writable() const;
   /// Returns the engine, for a change of its rows under the lock.
   Engine& changing();
+  /// Stores rows that the back end can read, for `calls` callers. `waiting` has the stops of the wait for the lock.
+  void store_readable(const Change& logged, const Store& apply, int calls, const CallOptions& waiting,
+                      const CallOptions& working);
   /// Runs pieces of upkeep, each published by itself, until the goal is met or memory is short.
   void merge(MergeGoal goal, const CallOptions& options = {});
 
@@ -166,6 +170,7 @@ class Index : public std::enable_shared_from_this<Index> {
   std::atomic<size_t> queue_limit_ = kDefaultQueueLimit;
   mutable Batcher batcher_;
   mutable Dispatcher dispatcher_;
+  WriteBatcher write_batcher_;
 };
 
 /// Only for the members of that engine that need no lock.

@@ -1,6 +1,6 @@
 #include "core/serving/transaction.hpp"
 
-#include "core/serving/waiting.hpp"
+#include "core/base/waiting.hpp"
 
 namespace nearside {
 
@@ -36,7 +36,7 @@ void Index::Transaction::prepare() {
   for (const auto& member : members_) member.second->prepare();
   for (Index* layer : shared_->layers) layer->next_snapshot_ = layer->engine_->snapshot();
   if (journal_ == nullptr) return;
-  Version version{{}, journal_->changes() + (shared_->rows_changed ? 1 : 0)};
+  Version version{{}, journal_->changes() + shared_->changing_calls};
   for (Index* layer : shared_->layers) version.layers.emplace_back(layer, layer->next_snapshot_);
   version_ = std::make_shared<const Version>(std::move(version));
 }
@@ -63,7 +63,7 @@ void Index::Transaction::publish() noexcept {
     const std::unique_lock lock = lock_briefly(layer->snapshot_mutex_);
     layer->snapshot_.swap(layer->next_snapshot_);
   }
-  if (shared_->rows_changed) ++shared_->changes;
+  shared_->changes += shared_->changing_calls;
 }
 
 void Index::Transaction::end() noexcept {
@@ -81,7 +81,7 @@ void Index::Transaction::end() noexcept {
   if (plain)
     std::erase_if(shared_->layers,
                   [](const Index* layer) { return !layer->snapshot_; });  // Its constructor is failing.
-  shared_->rows_changed = false;
+  shared_->changing_calls = 0;
   shared_->writer = std::thread::id();
   shared_->lock.unlock();
 }

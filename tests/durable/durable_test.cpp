@@ -290,6 +290,43 @@ TEST_P(Durable, ChangesAreHiddenUntilTheirFlushWhichTheyShareOrFailTogether) {
   }
 }
 
+TEST_P(Durable, SmallCallsThatAreMergedEachGetTheirOwnOutcome) {
+  constexpr int kWriters = 24;
+  for (const bool spoilt : {false, true}) {
+    const Index index = opened("IDMap2,Flat");
+    must(faiss_Index_reset(index));
+    const auto changes = [&] {
+      nearside_index_counts now{};
+      now.size = sizeof now;
+      must(nearside_index_statistics(index, &now));
+      return now.changes;
+    };
+    const uint64_t before = changes();
+    std::atomic<int> started = 0;
+    std::atomic<bool> first = true;
+    const Faults slow([&](std::string_view call) {
+      if (call != "fdatasync" || !first.exchange(false)) return 0;
+      while (started < kWriters) std::this_thread::yield();
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+      return 0;
+    });
+    // Eight writers add a row each, and sixteen upsert eight other ids in pairs.
+    side_by_side(kWriters, [&](int thread) {
+      const idx_t id = thread < 16 ? thread : thread - 8;
+      const Matrix row = points({static_cast<float>(id)});
+      ++started;
+      if (spoilt && thread == 23) {
+        return expect_invalid(nearside_index_upsert(index, 1, points({NAN}).row(0), &id, nullptr), "row 0 of x");
+      }
+      thread < 8 ? add(index, row, {id}) : upsert(index, row, {id});
+    });
+    EXPECT_EQ(changes() - before, kWriters - (spoilt ? 1 : 0));
+    EXPECT_EQ(faiss_Index_ntotal(index), 16);
+    EXPECT_EQ(search(index, points({0}), 16).labels, run_of(0, 16));
+    expect_on_disk(index);
+  }
+}
+
 TEST_P(Durable, CheckpointsRunBesideChangesAndKeepTheLogShort) {
   const Index index = opened("IDMap2,Flat");
   add(index, line(1), {0});

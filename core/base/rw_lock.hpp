@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <mutex>
 
-#include "core/serving/waiting.hpp"
+#include "core/base/waiting.hpp"
 
 namespace nearside {
 

@@ -1,4 +1,4 @@
-#include "core/serving/rw_lock.hpp"
+#include "core/base/rw_lock.hpp"
 
 #include <algorithm>
 #include <thread>
