@@ -177,11 +177,12 @@ class VectorFile : public ArrayFile {
                  "finite numbers in the range of float32");
   }
 
-  std::vector<float> read_all() {
+  std::vector<float> read_all() { return read_all(0, rows()); }
+  std::vector<float> read_all(int64_t start, int64_t count) {
     std::vector<float> all;
-    all.reserve(rows() * dim());
-    for (int64_t first = 0; first < rows(); first += chunk_rows()) {
-      const std::span<const float> chunk = read(first, chunk_rows());
+    all.reserve(count * dim());
+    for (int64_t first = start; first < start + count; first += chunk_rows()) {
+      const std::span<const float> chunk = read(first, std::min(chunk_rows(), start + count - first));
       all.insert(all.end(), chunk.begin(), chunk.end());
     }
     return all;
