@@ -51,17 +51,17 @@ def embed(path: Path, model_name: str, rows: int, queries: int) -> Corpus:
         tokens = torch.from_numpy(np.array([each.ids for each in encoded])).cuda()
         real = tokens != tokenizer.padding["pad_id"]
         states = torch.nn.functional.normalize(model(tokens, attention_mask=real).last_hidden_state.float(), dim=2)
-        if sum(map(len, asked)) < queries:
-            asked.append(states[real.all(1)])
-        elif sum(map(len, stored)) < rows:
-            stored.append(states[real])
-            lengths.append(real.sum(1))
-        else:
+        full = real.all(1)
+        asks = full & (full.cumsum(0) <= queries - sum(map(len, asked)))
+        asked.append(states[asks])
+        stored.append(states[~asks][real[~asks]])
+        lengths.append(real[~asks].sum(1))
+        if sum(map(len, stored)) >= rows and sum(map(len, asked)) == queries:
             break
-    if not stored:
-        raise SystemExit(f"{path} has too few passages of {TOKENS} tokens for {queries} queries and an index")
+    if sum(map(len, asked)) < queries:
+        raise SystemExit(f"{path} has too few passages of {TOKENS} tokens for {queries} queries")
     ids = torch.repeat_interleave(torch.cat(lengths))
-    return Corpus(torch.cat(stored)[:rows], ids[:rows], torch.cat(asked)[:queries])
+    return Corpus(torch.cat(stored)[:rows], ids[:rows], torch.cat(asked))
 
 
 def seconds(work: Callable[[], object], repeats: int = 3) -> float:
@@ -122,7 +122,7 @@ def time_pytorch(corpus: Corpus, truth: Any) -> None:
 
 def time_one_vector(index: Any, queries: Any) -> None:
     vectors = np.ascontiguousarray(queries[:, 1:11].reshape(-1, queries.shape[2]))
-    for some, repeats in (vectors[:1], 50), (vectors, 3):
+    for some, repeats in (vectors[:1], 50), (vectors, 9):
         ordinary, documents = (
             seconds(functools.partial(call, some, K), repeats) for call in (index.search, index.search_documents)
         )
@@ -172,7 +172,7 @@ def time_approximate(corpus: Corpus, description: str, queries: Any, truth: Any)
     index = build(corpus, description)
     index.trim()
     rates = dict.fromkeys(RECALLS, 0.0)
-    for nprobe in 1, 2, 4, 8, 16, 32, 64, 128:
+    for nprobe in 1, 2, 4, 8, 16:
         for factor in None, 1, 4, 16:
             search = functools.partial(index.search_documents, queries, K, nprobe=nprobe, k_factor=factor)
             reached, rate = recall(search()[1], truth), len(queries) / seconds(search, 1)

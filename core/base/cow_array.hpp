@@ -5,9 +5,10 @@
 #include <atomic>
 #include <bit>
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <vector>
+
+#include "core/base/cow_node.hpp"
 
 namespace nearside {
 
@@ -51,9 +52,9 @@ class CowArray {
 
   /// Null for an item whose page was never edited.
   const T* find(size_t i) const {
-    const void* node = root_.node.get();
-    for (int level = depth_; level > 0 && node != nullptr; --level) node = child(node, branch_of(i, level));
-    return node != nullptr ? static_cast<const T*>(node) + offset_of(i) : nullptr;
+    const Link* link = &root_;
+    for (int level = depth_; level > 0 && link->node; --level) link = links_of(*link) + branch_of(i, level);
+    return link->node ? link->node.template items<T>() + offset_of(i) : nullptr;
   }
   T operator[](size_t i) const {
     const T* item = find(i);
@@ -89,8 +90,8 @@ class CowArray {
     }
     while (size > page_items() << depth_ * kFanOutBits) {
       if (root_.node) {
-        Link taller{std::make_shared<Link[]>(kFanOut), 0};
-        *static_cast<Link*>(taller.node.get()) = root_;
+        const Link taller{Node().template copy<Link>(kFanOut)};
+        *links_of(taller) = root_;
         root_ = taller;
       }
       ++depth_;
@@ -111,16 +112,16 @@ class CowArray {
   static constexpr int kFanOutBits = 4;  ///< A copy of a branch touches each child's count, so branches are narrow.
   static constexpr size_t kFanOut = size_t{1} << kFanOutBits;
 
+  struct Link;
+  using Node = CowNode<T, Link>;
   struct Link {
-    std::shared_ptr<void> node;  ///< kFanOut links, or a page.
-    uint64_t owner = 0;          ///< The array that has this stamp may edit the node in place.
-    uint64_t source = 0;         ///< The owner of the node that it was copied from, or 0.
-    uint32_t edited = 0;         ///< A bit for each 32nd of a page that has been edited since.
+    Node node;            ///< kFanOut links, or a page.
+    uint64_t owner = 0;   ///< The array that has this stamp may edit the node in place.
+    uint64_t source = 0;  ///< The owner of the node that it was copied from, or 0.
+    uint32_t edited = 0;  ///< A bit for each 32nd of a page that has been edited since.
   };
 
-  static const void* child(const void* branch, size_t i) {
-    return branch != nullptr ? static_cast<const Link*>(branch)[i].node.get() : nullptr;
-  }
+  static Link* links_of(const Link& branch) { return branch.node.template items<Link>(); }
   size_t page_items() const { return size_t{1} << page_bits_; }
   size_t offset_of(size_t i) const { return (i & (page_items() - 1)) * width_; }
   size_t branch_of(size_t i, int level) const { return i >> (page_bits_ + (level - 1) * kFanOutBits) & (kFanOut - 1); }
@@ -141,17 +142,14 @@ class CowArray {
 
   template <typename Item>
   Item* own(Link& link, size_t count) {
-    if (const uint64_t owner = owner_.load(std::memory_order_relaxed); link.owner != owner) {
-      auto copy = link.node ? std::make_shared_for_overwrite<Item[]>(count) : std::make_shared<Item[]>(count);
-      if (link.node) std::copy_n(static_cast<const Item*>(link.node.get()), count, copy.get());
-      link = {std::move(copy), owner, link.owner};
-    }
-    return static_cast<Item*>(link.node.get());
+    if (const uint64_t owner = owner_.load(std::memory_order_relaxed); link.owner != owner)
+      link = {link.node.template copy<Item>(count), owner, link.owner};
+    return link.node.template items<Item>();
   }
 
   static const Link& branch(const Link& link, size_t i) {
     static const Link kNone;
-    return link.node ? static_cast<const Link*>(link.node.get())[i] : kNone;
+    return link.node ? links_of(link)[i] : kNone;
   }
 
   const Link& first_link_at(int level) const {

@@ -17,8 +17,8 @@ namespace {
 /// The most bytes of vectors and hits that are in hand at once.
 constexpr int64_t kMaxPieceBytes = int64_t{256} << 20;
 /// A query of one vector tries this many ordinary searches, each for kMoreRows times as many rows.
-constexpr int kRowSearches = 3;
-constexpr int64_t kMoreRows = 8;
+constexpr int kRowSearches = 4;
+constexpr int64_t kMoreRows = 4;
 
 /// One query of a call, as a row of Search::queries, so that the batcher can merge those of several calls.
 struct QueryRecord {
@@ -40,60 +40,58 @@ struct QueryRecord {
   }
 };
 
-/// Turns the best rows of one vector into its best documents. False if a row that is not among them could matter.
+/// Turns the best rows of one vector into its `k` best documents, or more. False if a row that is not among them could
+/// matter. Only an exact search needs to see the end of a tie.
 bool take_documents(Metric metric, float weight, std::span<const float> distances, std::span<const int64_t> ids,
-                    bool is_all, std::span<Hit> hits, std::vector<Hit>& found) {
+                    size_t k, bool is_exact, std::vector<Hit>& found) {
   constexpr size_t kFewRows = 128;
   std::unordered_set<int64_t> seen;
   found.clear();
-  bool settled = is_all;
-  for (size_t row = 0; row < ids.size(); ++row) {
+  size_t row = 0;
+  for (; row < ids.size() && ids[row] != -1; ++row) {
     const auto cost = static_cast<uint32_t>(make_key(metric, distances[row], 0) >> 32);
     const Hit hit{static_cast<uint32_t>(make_key(metric, add_match(metric, 0, weight, cost), 0) >> 32), ids[row]};
-    if (hit.id == -1 || (found.size() >= hits.size() && hit.cost > found.back().cost)) {
-      settled = true;
-      break;
-    }
+    if (found.size() >= k && hit.cost > found.back().cost) break;
     if (ids.size() <= kFewRows ? std::ranges::find(found, hit.id, &Hit::id) == found.end() : seen.insert(hit.id).second)
       found.push_back(hit);
   }
-  if (!settled) return false;
-  std::ranges::sort(found);
-  merge_hits(hits, found);
-  return true;
+  if (!std::ranges::is_sorted(found)) std::ranges::sort(found);
+  return row < ids.size() || (!is_exact && found.size() >= k);
 }
 
 /// Answers some records of a search on one snapshot.
 class Answer {
  public:
-  Answer(const Engine& snapshot, const Search& search)
+  Answer(const Engine& snapshot, const Search& search, bool is_exact)
       : engine_(snapshot),
         search_(search),
         records_(static_cast<const QueryRecord*>(search.queries.data), search.queries.count),
         k_(std::clamp<int64_t>(snapshot.size(), 1, search.k)),
-        hits_(records_.size() * k_) {}
+        is_exact_(is_exact) {}
 
-  void run(bool is_exact) {
+  void run() {
     Numbers single;
     Numbers several;
     Numbers given;
-    for (int64_t i = 0; i < std::ssize(records_) && engine_.size() > 0; ++i) {
+    for (int64_t i = 0; i < std::ssize(records_); ++i) {
       const QueryRecord& query = records_[i];
-      if (query.count() == 0 || !std::ranges::all_of(query.weights(), [](float each) { return std::isfinite(each); }))
+      if (engine_.size() == 0 || query.count() == 0 ||
+          !std::ranges::all_of(query.weights(), [](float each) { return std::isfinite(each); })) {
+        deliver(i, {});
         continue;
+      }
       // A weight of 0 would turn an infinite distance into NaN, out of the rows' order.
       const bool is_single =
           query.count() == 1 && !is_exhaustive() && (query.weights().empty() || query.weights()[0] > 0);
       (query.has_candidates() ? given : is_single ? single : several).push_back(i);
     }
     // An exact search takes about as long for twice the rows, and an approximate one does not.
-    int64_t rows = is_exact ? std::max(2 * k_, k_ + 4) : k_ + k_ / 4 + 1;
+    int64_t rows = is_exact_ ? std::max(2 * k_, k_ + 4) : k_ + k_ / 2 + 1;
     for (int round = 0; round < kRowSearches && rows <= kMaxK && !single.empty(); ++round, rows *= kMoreRows)
       single = search_rows(single, std::min(rows, engine_.size()));
     several.insert(several.end(), single.begin(), single.end());
     rank(several);
     rank(given);
-    write_results();
     write_matches();
   }
 
@@ -101,7 +99,6 @@ class Answer {
   using Numbers = std::vector<int64_t>;
 
   bool is_exhaustive() const { return records_[0].call->exhaustive; }
-  std::span<Hit> hits_of(int64_t query) { return std::span(hits_).subspan(query * k_, k_); }
 
   /// The vectors stay where they are if they follow each other, and are otherwise copied to `storage`.
   Request gather(const Numbers& numbers, std::vector<float>& storage) const {
@@ -164,9 +161,12 @@ class Answer {
         std::vector<Hit> found;
         const auto width = static_cast<size_t>(rows);
         for (int64_t i = task * kQueriesPerTask; i < std::min(count, (task + 1) * kQueriesPerTask); ++i) {
-          settled[first + i] =
+          const bool is_settled =
               take_documents(engine_.metric(), request.weights[first + i], {&distances[i * rows], width},
-                             {&ids[i * rows], width}, rows == engine_.size(), hits_of(numbers[first + i]), found);
+                             {&ids[i * rows], width}, k_, is_exact_, found) ||
+              rows == engine_.size();
+          if (is_settled) deliver(numbers[first + i], found);
+          settled[first + i] = is_settled;
         }
       });
     });
@@ -182,18 +182,17 @@ class Answer {
     std::vector<float> storage;
     std::vector<Hit> found(numbers.size() * k_);
     Collection::of(engine_)->rank(gather(numbers, storage), found);
-    for (size_t i = 0; i < numbers.size(); ++i) std::copy_n(&found[i * k_], k_, hits_of(numbers[i]).begin());
+    for (size_t i = 0; i < numbers.size(); ++i) deliver(numbers[i], std::span(found).subspan(i * k_, k_));
   }
 
-  void write_results() const {
-    for (int64_t query = 0; query < std::ssize(records_); ++query) {
-      for (int64_t i = 0; i < search_.k; ++i) {
-        const Hit hit = i < k_ ? hits_[query * k_ + i] : Hit();
-        search_.labels[query * search_.k + i] = hit.id;
-        if (search_.distances == nullptr) continue;
-        search_.distances[query * search_.k + i] =
-            distance_of(engine_.metric(), hit.is_padding() ? kNoKey : Key{hit.cost} << 32);
-      }
+  /// Writes a query's results, and padding after them.
+  void deliver(int64_t query, std::span<const Hit> hits) const {
+    for (int64_t i = 0; i < search_.k; ++i) {
+      const Hit hit = i < std::ssize(hits) ? hits[i] : Hit();
+      search_.labels[query * search_.k + i] = hit.id;
+      if (search_.distances == nullptr) continue;
+      search_.distances[query * search_.k + i] =
+          distance_of(engine_.metric(), hit.is_padding() ? kNoKey : Key{hit.cost} << 32);
     }
   }
 
@@ -207,8 +206,8 @@ class Answer {
       int64_t* out = query.matches + query.first() * search_.k;
       std::fill_n(out, query.count() * search_.k, -1);
       KeyLists lists;
-      for (const Hit& hit : hits_of(number)) {
-        if (!hit.is_padding()) lists.append(collection->parts(), hit.id);
+      for (const int64_t id : std::span(search_.labels + number * search_.k, k_)) {
+        if (id != -1) lists.append(collection->parts(), id);
       }
       if (lists.count() == 0) return;
       const std::vector<Key> best = best_matches(collection->layers(), query.rows(), lists, search_.options);
@@ -221,7 +220,7 @@ class Answer {
   const Search& search_;
   std::span<const QueryRecord> records_;
   int64_t k_;  ///< No more than there can be documents.
-  std::vector<Hit> hits_;
+  bool is_exact_;
 };
 
 void answer_records(const Engine& snapshot, const Search& search) {
@@ -236,7 +235,7 @@ void answer_records(const Engine& snapshot, const Search& search) {
       bytes += hit_bytes + int64_t{sizeof(float)} * snapshot.dim() * records[end].count();
     }
     const Search piece = search.slice(first, end - first);
-    Answer(snapshot, piece).run(layers.exact);
+    Answer(snapshot, piece, /*is_exact=*/layers.depth(search.k, search.params) == 0).run();
   }
 }
 

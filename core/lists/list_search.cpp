@@ -70,10 +70,14 @@ void ListStore::for_each_coded(const RowSource& source, std::span<const int64_t>
 
 void ListStore::encode(const RowSource& source, const std::function<void(int64_t, const CodedRows&)>& visit,
                        const CallOptions& options) const {
-  for_each_coded(
-      source, {}, value_range(), options, [&](int64_t first, const std::vector<int64_t>& lists, const uint8_t* codes) {
-        visit(first, {lists, {}, download(backend(), codes, lists.size() * model_->view.quantizer.bytes(), options)});
-      });
+  CodedRows rows;  // One for all chunks, since new memory is slow to touch.
+  const auto fetch = [&](int64_t first, const std::vector<int64_t>& lists, const uint8_t* codes) {
+    rows.lists = lists;
+    rows.codes.resize(lists.size() * model_->view.quantizer.bytes());
+    backend().copy(rows.codes.data(), codes, rows.codes.size(), options);
+    visit(first, rows);
+  };
+  for_each_coded(source, {}, value_range(), options, fetch);
 }
 
 void ListStore::decode(const CodedRows& rows, float* out) const {

@@ -7,6 +7,7 @@
 
 #include "core/backend/backend_memory.hpp"
 #include "core/backend/host_charge.hpp"
+#include "core/base/parallel.hpp"
 #include "core/ids/masks.hpp"
 
 namespace nearside {
@@ -40,6 +41,9 @@ constexpr size_t kKeyBytesPerPage = sizeof(uint32_t) * kPageRows;
 constexpr size_t kHostBytesPerList = 24;
 /// The most holes that one piece of a merge looks at.
 constexpr size_t kPieceHoles = 65'536;
+/// Enough cache misses to be worth waking a thread.
+constexpr uint32_t kListsPerTask = 4'096;
+constexpr size_t kEntriesPerTask = 1'024;
 
 size_t directory_for(uint32_t lists, size_t pages) { return directory_capacity(pages + pages / 4 + lists, lists); }
 
@@ -47,6 +51,28 @@ template <typename Tail>
 void load_tail(const ListTable& table, uint32_t list, Tail& end) {
   end.planned = end.rows = table.rows(list);
   if (end.rows % kPageRows != 0) end.page = table.entry({list, end.rows}).page;
+}
+
+struct NewPage {
+  uint32_t entry;
+  uint32_t page;
+};
+
+/// In a long directory each entry costs the copy of a page and of a branch, so threads share them.
+void enter_pages(CowArray<DirectoryEntry>& directory, std::vector<NewPage> pages) {
+  std::ranges::sort(pages, {}, &NewPage::entry);
+  const auto enter = [&](size_t i) { directory.edit(pages[i].entry) = {pages[i].page, ~0U}; };
+  const auto run_of_page = [&](size_t i) { return pages[i].entry / directory.run_items(); };
+  std::vector<size_t> starts;
+  for (size_t i = 0; i < pages.size(); ++i) {
+    if (i > 0 && run_of_page(i) == run_of_page(i - 1)) continue;
+    enter(i);
+    if (starts.empty() || i - starts.back() >= kEntriesPerTask) starts.push_back(i);
+  }
+  starts.push_back(pages.size());
+  parallel_for(std::ssize(starts) - 1, [&](int64_t task) {
+    for (size_t i = starts[task]; i < starts[task + 1]; ++i) enter(i);
+  });
 }
 
 }  // namespace
@@ -216,8 +242,13 @@ ListTable::Appender::Appender(ListTable& table, int64_t rows)
     : table_(table), all_(rows == 0 || 16 * rows >= table.count() ? table.count() : 0) {
   const int64_t fits = int64_t{std::min(table.count(), table.pool_.used())} * (kPageRows - 1);
   if (rows > fits) table.pool_.require_free(ceil_div(rows - fits, kPageRows), /*keep_spare=*/true);
+  if (rows < table.count()) return;
   // Most lists will get a row, and the tables' trees are much quicker to walk in order.
-  for (uint32_t list = 0; rows >= table.count() && list < table.count(); ++list) load_tail(table, list, all_[list]);
+  parallel_for(ceil_div(table.count(), kListsPerTask), [&](int64_t task) {
+    const auto first = static_cast<uint32_t>(task * kListsPerTask);
+    for (uint32_t list = first; list < std::min(first + kListsPerTask, table.count()); ++list)
+      load_tail(table, list, all_[list]);
+  });
 }
 
 std::vector<uint32_t> ListTable::Appender::append(std::span<const int64_t> lists, Edits& edits,
@@ -270,9 +301,11 @@ void ListTable::Appender::finish() {
   for (uint32_t list = 0; list < all_.size(); ++list) {
     if (all_[list].touched) ends.push_back({list, all_[list].rows});
   }
-  std::ranges::sort(opened_, {}, [](const auto& each) { return uint64_t{each.first.list} << 32 | each.first.row; });
   table_.make_room(ends);
-  for (const auto& [first, page] : opened_) table_.edit_entry(first) = {page, ~0U};
+  std::vector<NewPage> pages;
+  pages.reserve(opened_.size());
+  for (const auto& [first, page] : opened_) pages.push_back({table_.entry_number(first), page});
+  enter_pages(table_.directory_, std::move(pages));
   for (const Place& end : ends) table_.set_rows(end.list, end.row);
 }
 

@@ -43,7 +43,7 @@ class ListTable {
   /// Dead ones among them.
   uint32_t rows(uint32_t list) const { return heads_[list].rows; }
   uint32_t live_rows(uint32_t list) const;
-  DirectoryEntry entry(Place place) const { return directory_[heads_[place.list].first + place.row / kPageRows]; }
+  DirectoryEntry entry(Place place) const { return directory_[entry_number(place)]; }
   uint32_t slot(Place place) const { return entry(place).page * kPageRows + place.row % kPageRows; }
   bool is_live(Place place) const { return (entry(place).live >> place.row % kPageRows & 1) != 0; }
   int64_t dead() const { return dead_; }
@@ -70,7 +70,8 @@ class ListTable {
   void renumber(const std::function<void(std::span<uint32_t>)>& renumber);
 
  private:
-  DirectoryEntry& edit_entry(Place place) { return directory_.edit(heads_[place.list].first + place.row / kPageRows); }
+  uint32_t entry_number(Place place) const { return heads_[place.list].first + place.row / kPageRows; }
+  DirectoryEntry& edit_entry(Place place) { return directory_.edit(entry_number(place)); }
   void set_rows(uint32_t list, uint32_t rows);
   /// Sees that the page table and the keys have room for every page of the pool.
   void cover_pool(bool ahead);

@@ -1,5 +1,7 @@
 #include "core/quantize/kmeans.hpp"
 
+#include <numeric>
+
 #include "core/quantize/heartbeat.hpp"
 #include "core/store/tile_store.hpp"
 
@@ -34,6 +36,16 @@ PointGroups split_into_groups(Backend& backend, const Dense& points, int64_t gro
   return made;
 }
 
+/// A search estimates its threshold from some tiles of centroids, which would miss whole groups if those lay together.
+Sample shuffled(Backend& backend, const Dense& points, Random& random) {
+  std::vector<uint32_t> order(points.count);
+  std::iota(order.begin(), order.end(), 0);
+  for (int64_t i = 1; i < points.count; ++i) std::swap(order[i], order[random.below(i + 1)]);
+  Sample made(backend, points.count, points.dim);
+  backend.dense().gather(points, order, made.dense().data);
+  return made;
+}
+
 }  // namespace
 
 Sample two_level_kmeans(Backend& backend, const Dense& points, const KMeansSettings& settings, Random& random,
@@ -55,6 +67,7 @@ Sample two_level_kmeans(Backend& backend, const Dense& points, const KMeansSetti
     first += size;
     heartbeat.finish_round();
   }
+  centroids = shuffled(backend, centroids.dense(), random);
   KMeansSettings mending = settings;
   mending.rounds = kMendingRounds;
   run_kmeans(backend, points, centroids.dense(), mending, random, heartbeat.options());

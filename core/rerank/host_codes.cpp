@@ -9,6 +9,8 @@
 #include <system_error>
 #include <unordered_set>
 
+#include "core/base/parallel.hpp"
+
 namespace nearside {
 namespace {
 
@@ -140,10 +142,25 @@ void HostCodes::reserve(int64_t rows) {
   while (segments_.size() < wanted) segments_.push_back(new_segment());
 }
 
+/// The first touch of new memory takes longer than the copy, so threads share the segments.
+void HostCodes::append(std::span<const uint8_t> codes) {
+  const int64_t end = size_ + static_cast<int64_t>(codes.size() / width_);
+  reserve(end);
+  const int64_t first_segment = size_ >> shift_;
+  parallel_for(static_cast<int64_t>(segments_for(end)) - first_segment, [&](int64_t number) {
+    const int64_t first = std::max(size_, (first_segment + number) << shift_);
+    const int64_t count = std::min(end, (first_segment + number + 1) << shift_) - first;
+    std::copy_n(codes.begin() + static_cast<ptrdiff_t>((first - size_) * width_), count * width_,
+                const_cast<uint8_t*>((*this)[first]));
+  });
+  size_ = end;
+}
+
 void HostCodes::write(std::span<const uint8_t> codes, std::span<const int64_t> keys) {
+  if (keys.empty()) return append(codes);
   std::unordered_set<int64_t> copied;
-  for (size_t i = 0; i < codes.size() / width_; ++i) {
-    const int64_t key = keys.empty() ? size_ : keys[i];
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const int64_t key = keys[i];
     if (key >= size_) {
       reserve(key + 1);
       size_ = key + 1;

@@ -38,6 +38,7 @@ class HostCodes {
   size_t segments_for(int64_t rows) const { return ceil_div(static_cast<size_t>(rows), size_t{1} << shift_); }
   size_t offset_of(int64_t key) const { return (key & ((int64_t{1} << shift_) - 1)) * width_; }
   std::shared_ptr<uint8_t> new_segment() const;
+  void append(std::span<const uint8_t> codes);
 
   std::shared_ptr<Backend> host_;
   size_t width_;

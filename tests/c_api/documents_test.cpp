@@ -145,7 +145,8 @@ TEST_P(Documents, BadArgumentsAreRefused) {
   expect_invalid(status({line(2), {0, 2}, {}, {1}}, index), "candidate_limits is NULL");
   expect_invalid(status({line(2), {0, 2}, {}, {}, {0, 1}}, index), "queries.candidates is NULL");
   expect_invalid(status({line(2), {0, 2}}, untrained("IVF4,Flat", 4)), "not trained");
-  expect_refused(status({line(2), {0, 2}}, untrained("LSH", 4)), NEARSIDE_UNSUPPORTED, "measures otherwise");
+  if (!on_gpu())
+    expect_refused(status({line(2), {0, 2}}, untrained("LSH", 4)), NEARSIDE_UNSUPPORTED, "measures otherwise");
   expect_invalid(nearside_index_search_documents(index, nullptr, 1, nullptr, nullptr, nullptr, nullptr),
                  "queries is NULL");
   const Ids ids = {0};

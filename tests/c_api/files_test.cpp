@@ -246,8 +246,7 @@ TEST_P(Files, AndConstructorsFollowTheEnvironment) {
     must(faiss_read_index_fname(path.c_str(), 0, made[3].out()));
     must(faiss_index_factory(made[4].out(), 4, "HNSW4", METRIC_L2));
     const int expected = name[0] == 'a' && gpu_count() > 0 ? 0 : device();
-    for (int i = 0; i < 4; ++i) EXPECT_EQ(device_of(made.at(i)), expected);
-    EXPECT_EQ(device_of(made[4]), NEARSIDE_DEVICE_CPU);
+    for (const Index& each : made) EXPECT_EQ(device_of(each), expected);
     EXPECT_EQ(faiss_IndexIVF_nlist(faiss_IndexIVF_cast(faiss_IndexIDMap_sub_index(made[3]))), 2U);
   }
   setenv("NEARSIDE_DEVICE", "gpu:1x", 1);
