@@ -60,6 +60,13 @@ class CowArray {
     const T* item = find(i);
     return item != nullptr ? *item : T{};
   }
+  /// Starts to load the page that an edit of this item would copy.
+  void prefetch_page(size_t i) const {
+    constexpr size_t kLine = 64;
+    const auto* page = reinterpret_cast<const char*>(find(i & ~(page_items() - 1)));
+    for (size_t at = 0; page != nullptr && at < sizeof(T) * width_ * page_items(); at += kLine)
+      __builtin_prefetch(page + at);
+  }
   /// Copies the values of the items from `first` on.
   void read(size_t first, std::span<T> out) const {
     for (size_t done = 0, count = 0; done < out.size(); done += count) {

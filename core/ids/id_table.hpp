@@ -28,12 +28,20 @@ class IdTable {
     return index != kEmpty ? index : kNotFound;
   }
 
+  /// For a loop that is about to look up these ids in turn. Each misses the cache twice: at its slot, and at the id
+  /// that the slot names.
+  void fetch_ahead(const int64_t* ids, std::span<const int64_t> coming) const noexcept {
+    constexpr size_t kAhead = 8;
+    if (coming.size() <= 2 * kAhead) return;
+    __builtin_prefetch(&slots_[over(ids).home(coming[2 * kAhead])]);
+    if (const uint32_t index = slots_[over(ids).home(coming[kAhead])]; index != kEmpty) __builtin_prefetch(ids + index);
+  }
+
   /// Takes in the ids from `first` up to `end`. Calls repeated(index, earlier index) for each that was there already.
   template <typename Repeated>
   void insert(const int64_t* ids, int64_t first, int64_t end, Repeated repeated) {
-    constexpr int64_t kPrefetchDistance = 16;
     for (int64_t i = first; i < end; ++i) {
-      if (i + kPrefetchDistance < end) __builtin_prefetch(&slots_[over(ids).home(ids[i + kPrefetchDistance])]);
+      fetch_ahead(ids, {ids + i, ids + end});
       const uint32_t earlier = std::exchange(slots_[over(ids).slot_of(ids[i])], static_cast<uint32_t>(i));
       if (earlier != kEmpty) repeated(i, earlier);
     }

@@ -61,6 +61,7 @@ void RowIds::for_each_match(std::span<const int64_t> ids, bool all,
   lock.unlock();
   for (size_t i = 0; has_table && i < ids.size(); ++i) {
     const Table& table = *table_.value;
+    table.last.fetch_ahead(values(), ids.subspan(i));
     for (int64_t key = table.last.find(values(), ids[i]); key >= 0; key = int64_t{table.earlier[key]} - 1) {
       if (!keys_.is_live(key)) continue;
       visit(i, key);

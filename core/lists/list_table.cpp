@@ -41,6 +41,8 @@ constexpr size_t kKeyBytesPerPage = sizeof(uint32_t) * kPageRows;
 constexpr size_t kHostBytesPerList = 24;
 /// The most holes that one piece of a merge looks at.
 constexpr size_t kPieceHoles = 65'536;
+/// How far ahead the loops over holes prefetch the directory.
+constexpr size_t kHolesAhead = 3;
 /// Enough cache misses to be worth waking a thread.
 constexpr uint32_t kListsPerTask = 4'096;
 constexpr size_t kEntriesPerTask = 1'024;
@@ -311,7 +313,10 @@ void ListTable::Appender::finish() {
 
 void ListTable::kill(std::vector<Place> places) {
   std::ranges::sort(places, std::greater());
-  for (const Place& place : places) edit_entry(place).live &= ~(1U << place.row % kPageRows);
+  for (size_t i = 0; i < places.size(); ++i) {
+    if (i + kHolesAhead < places.size()) directory_.prefetch_page(entry_number(places[i + kHolesAhead]));
+    edit_entry(places[i]).live &= ~(1U << places[i].row % kPageRows);
+  }
   const size_t first = holes_.size();
   holes_.resize(first + places.size());
   holes_.fill(first, places.size(), [&](size_t i) { return places[i - first]; });
@@ -343,6 +348,8 @@ bool ListTable::fill_holes(bool patient, Edits& edits, std::vector<Relocation>& 
   const int64_t dead_before = dead_;
   size_t left = holes_.size();
   for (; left > 0 && holes_.size() - left < kPieceHoles; --left) {
+    if (const uint32_t list = left > kHolesAhead ? holes_[left - 1 - kHolesAhead].list : 0; rows(list) > 0)
+      __builtin_prefetch(directory_.find(entry_number({list, rows(list) - 1})));
     const Place hole = holes_[left - 1];
     if (hole.row >= rows(hole.list) || is_live(hole)) continue;
     while (hole.row < rows(hole.list) && !is_live({hole.list, rows(hole.list) - 1}))
