@@ -15,6 +15,12 @@ __device__ float add_term(float query, float row, float sum) {
   return fmaf(query, row, sum);
 }
 
+template <Metric kMetric>
+__device__ float4 add_four(const float4& query, const float4& row, const float4& sums) {
+  return {add_term<kMetric>(query.x, row.x, sums.x), add_term<kMetric>(query.y, row.y, sums.y),
+          add_term<kMetric>(query.z, row.z, sums.z), add_term<kMetric>(query.w, row.w, sums.w)};
+}
+
 /// For vectors of up to four dimensions. The sign of a zero may differ, which no key shows.
 __device__ inline float short_distance(Metric metric, const float4& query, const float4& row) {
   const auto term = [&](float q, float x) {
@@ -52,11 +58,7 @@ __device__ void add_terms(const Row (&rows)[kRows], const Query (&queries)[kQuer
     for (int c = 0; c < kQueries; ++c) {
       const float4 q = query_values(queries[c], i);
 #pragma unroll
-      for (int r = 0; r < kRows; ++r) {
-        float4& sum = sums[r][c];
-        sum = {add_term<kMetric>(q.x, x[r].x, sum.x), add_term<kMetric>(q.y, x[r].y, sum.y),
-               add_term<kMetric>(q.z, x[r].z, sum.z), add_term<kMetric>(q.w, x[r].w, sum.w)};
-      }
+      for (int r = 0; r < kRows; ++r) sums[r][c] = add_four<kMetric>(q, x[r], sums[r][c]);
     }
   }
 }

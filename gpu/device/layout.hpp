@@ -31,6 +31,7 @@ struct TileBounds {
 struct alignas(16) TileTrailer {
   uint8_t penalties[kTileRows];
   TileBounds bounds;
+  int grain;  ///< Every value of the rows is a multiple of 2 to this power.
 };
 inline constexpr int kTrailerSpace = 256;  ///< Keeps tiles on cache-line boundaries.
 static_assert(sizeof(TileTrailer) <= kTrailerSpace);
@@ -39,6 +40,9 @@ static_assert(sizeof(TileTrailer) <= kTrailerSpace);
 NEARSIDE_ANYWHERE inline size_t tile_code_bytes(const Geometry& geometry) { return size_t{kTileRows} * geometry.width; }
 NEARSIDE_ANYWHERE inline size_t query_tile_code_bytes(const Geometry& geometry) {
   return size_t{kQueryTileSize} * geometry.width;
+}
+NEARSIDE_ANYWHERE inline const TileTrailer& trailer_of(const StoreView& store, uint32_t tile) {
+  return *reinterpret_cast<const TileTrailer*>(store.tiles[tile].codes + tile_code_bytes(store.geometry));
 }
 static_assert(Geometry::of(1).width == kStepBytes);
 

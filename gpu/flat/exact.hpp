@@ -9,16 +9,21 @@ namespace nearside::gpu {
 inline constexpr uint32_t kExactTeam = 8;  ///< Queries that share one pass over the rows.
 inline constexpr uint32_t kExactBurst = 2 * kTileRows;
 
-inline constexpr uint32_t kProductQueries =
-    64;  ///< Of a block of the tiled scan, like the rows that it takes at a time.
-inline constexpr uint32_t kMinProductQueries = kProductQueries / 2;
+/// Queries of a block of the tiled scan, like the rows that it takes at a time in float32.
+inline constexpr uint32_t kProductQueries = 64;
+inline constexpr int kMaxHalfWidth = 4096;    ///< The bound of the float16 screen is proved up to this.
+inline constexpr int kMaxSharedHalves = 640;  ///< Up to this width, its queries fit in shared memory.
 
-/// The exact scan as a tiled matrix product, for kMinProductQueries or more of a screen's slow queries.
+/// The scan of a screen's slow queries, as a tiled matrix product: in float16 where that narrows the rows, and
+/// elsewhere in float32.
 struct TiledScan {
-  uint32_t blocks = 0;     ///< 0 if there is none.
-  uint32_t max_items = 0;  ///< Teams of kProductQueries times slices. No fewer than the teams.
-  KeySpace keys;           ///< In scratch, a list for each query of a block.
-  MergeBuffer pool;        ///< max_items * kProductQueries * k keys. A counter for each query, and then for each team.
+  uint32_t blocks = 0;           ///< 0 if there is none.
+  uint32_t max_items = 0;        ///< Teams of kProductQueries times slices. No fewer than the teams.
+  KeySpace keys;                 ///< In scratch, a list for each query of a block.
+  MergeBuffer pool;              ///< max_items * kProductQueries * k keys. A counter for each query.
+  uint32_t* progress = nullptr;  ///< The items taken, and then each team's finished slices. Zero at the start.
+  Key* limits = nullptr;         ///< Refine::limits, which the blocks lower.
+  uint16_t* halves = nullptr;    ///< kProductQueries * width for each block, past kMaxSharedHalves.
 
   /// The fewest slices that leave few blocks idle in the last round.
   NEARSIDE_ANYWHERE uint32_t slices(uint32_t queries, uint32_t tiles) const {
@@ -46,7 +51,6 @@ struct ExactScan {
 };
 /// Must precede the first tiled scan on the current device.
 void load_tiled_scan(Runtime& runtime);
-/// It scans fewer queries as launch_exact_scan() does, in teams of kExactTeam.
 void launch_tiled_scan(const KernelQueue& queue, const ExactScan& scan);
 void launch_exact_scan(const KernelQueue& queue, const ExactScan& scan);
 

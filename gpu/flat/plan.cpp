@@ -58,6 +58,7 @@ constexpr uint64_t kCandidatesPerResult = 8;
 constexpr uint32_t kBaseSurvivors = 2048;
 constexpr uint32_t kBaseTiledSurvivors = 256;  // Where the tiled scan would take the query.
 constexpr uint32_t kRowsPerSurvivor = 32;
+constexpr uint32_t kRowsPerTiledSurvivor = 128;
 constexpr uint32_t kSurvivorsPerResult = 8;
 constexpr uint32_t kRowsPerExtraSurvivor = 8;  // Caps the survivors that a large k adds.
 constexpr uint32_t kMaxKFor64Threads = 32;
@@ -70,6 +71,8 @@ constexpr uint32_t kItemsPerSm = 6;
 constexpr size_t kVisitBytes = 256 * kMiB;  // Room for every query of a batch to visit every cell.
 
 // Exact scan.
+constexpr uint32_t kMinTiledBatch = kProductQueries / 2;
+constexpr int kMinTiledPitch = 8;
 constexpr uint32_t kMaxTiledK = 1024;
 constexpr size_t kTiledRounds = 8;
 constexpr size_t kTiledPoolBytes = 64 * kMiB;
@@ -199,13 +202,15 @@ void plan_exact(const SearchShape& shape, const Card& card, SearchPlan& plan) {
   plan.exact_blocks = static_cast<uint32_t>(std::min(items, kExactBlocksPerSm * card.multiprocessors));
 }
 
-/// Not for short rows, whose distances it would mostly spend on zeros.
+/// Not for rows of one float4, which the exact scan takes a lane each.
 void plan_tiled(const SearchShape& shape, const Card& card, SearchPlan& plan) {
-  if (plan.batch < kMinProductQueries || plan.exact_keys.lists != kExactTeam || shape.k > kMaxTiledK ||
-      shape.geometry.pitch < kPartialSums / 2)
+  if (plan.batch < kMinTiledBatch || plan.exact_keys.lists != kExactTeam || shape.k > kMaxTiledK ||
+      shape.geometry.pitch < kMinTiledPitch)
     return;
   plan.tiled_blocks = card.multiprocessors;
   plan.max_survivors -= kBaseSurvivors - kBaseTiledSurvivors;
+  if (shape.geometry.width <= kMaxHalfWidth)
+    plan.max_survivors -= shape.rows / kRowsPerSurvivor - shape.rows / kRowsPerTiledSurvivor;
   const size_t affordable = kTiledPoolBytes / (sizeof(Key) * kProductQueries * shape.k);
   plan.tiled_items =
       static_cast<uint32_t>(std::clamp<size_t>(affordable, plan.tiled_blocks, kTiledRounds * plan.tiled_blocks));
@@ -214,10 +219,10 @@ void plan_tiled(const SearchShape& shape, const Card& card, SearchPlan& plan) {
 /// Shrinks the plan's workspace one step, cheapest loss first. Returns false if it is already minimal.
 bool shrink(const SearchShape& shape, SearchPlan& plan, size_t room) {
   if (plan.path == Path::few) return false;
-  if (plan.tiled_blocks > 0 && exact_scan_bytes(plan) > room / 2) {
+  if (plan.tiled_blocks > 0 && exact_scan_bytes(shape, plan) > room / 2) {
     plan.tiled_blocks /= 2;
     plan.tiled_items = plan.tiled_blocks;
-  } else if (plan.exact_blocks > 1 && exact_scan_bytes(plan) > room / 2) {
+  } else if (plan.exact_blocks > 1 && exact_scan_bytes(shape, plan) > room / 2) {
     plan.exact_blocks /= 2;
   } else if (plan.candidate_capacity > min_candidates(shape)) {
     plan.candidate_capacity = std::max(plan.candidate_capacity / 2, min_candidates(shape));

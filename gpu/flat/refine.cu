@@ -1,7 +1,7 @@
 #include "gpu/flat/refine.hpp"
 
 #include "gpu/device/grid.cuh"
-#include "gpu/screen/bound.cuh"
+#include "gpu/screen/grain.cuh"
 #include "gpu/select/rescorer.cuh"
 
 namespace nearside::gpu {
@@ -11,6 +11,8 @@ constexpr int kEstimateThreads = 128;
 constexpr uint32_t kMaxWarpSamples = 1024;
 constexpr int kGivenThreads = 128;
 constexpr uint32_t kMinWarpQueries = 1024;
+constexpr uint32_t kProbeRows = 256;   // Scored for a limit, where there are too many to score.
+constexpr uint32_t kCrowdRows = 1024;  // Past this many survivors, it pays to settle ties by their keys.
 
 /// The `rank`-th greatest of `count` values or a little less, or minus infinity if there are fewer.
 template <bool kByWarp, typename Value>
@@ -37,8 +39,9 @@ __global__ __launch_bounds__(kPlainThreads) void estimate_thresholds_kernel(Thre
 }
 
 /// By one thread.
-__device__ void leave_to_exact_scan(const Refine& refine, uint32_t query) {
+__device__ void leave_to_exact_scan(const Refine& refine, uint32_t query, Key limit) {
   const SlowQueries& slow = refine.slow;
+  refine.limits[query] = limit;
   if (refine.context.queries.bounds[query].kind == QueryKind::zero && refine.context.queries.masks == nullptr) {
     const uint32_t place = atomicAdd(slow.zero_count, 1);
     slow.zeros[place] = query;
@@ -66,13 +69,92 @@ __device__ uint32_t count_rows(uint32_t count, RowsOf rows_of) {
   return total;
 }
 
-/// Rescores the query's candidates into `best`. Returns whether that is provably the exact top k.
-__device__ bool prove(const Refine& refine, uint32_t query, BestKeys& best, Rescorer<StoreScorer>& rescorer) {
+/// With the block, whether each value of the query has at most 8 significant bits, as counts and flags do.
+__device__ bool is_coarse(const StoreScorer& scorer) {
+  uint32_t low_bits = 0;
+  for (int i = threadIdx.x; i < scorer.store.geometry.dim; i += blockDim.x)
+    low_bits |= __float_as_uint(scorer.query[i]) & 0xFFFF;
+  return __syncthreads_or(low_bits != 0) == 0;
+}
+
+/// With the block, the survivors past which a query's are a crowd, or ~0 if its candidates are not worth counting.
+__device__ uint32_t crowd_size(const Refine& refine, uint32_t query, uint32_t candidates) {
+  const uint32_t tied = kCrowdRows + 16 * refine.keys.k;
+  if (candidates > tied / 2 && is_coarse(StoreScorer(refine.context, query))) return min(tied, refine.max_survivors);
+  return may_be_too_many(refine, candidates) ? refine.max_survivors : ~0U;
+}
+
+/// Those of a group's rows whose order keys are at most `last`.
+__device__ uint32_t rows_up_to(const StoreView& store, uint32_t group, uint32_t rows, uint32_t last) {
+  for (uint32_t left = rows; left != 0; left &= left - 1) {
+    const int row = __ffs(static_cast<int>(left)) - 1;
+    if (store.key(group * kGroupRows + row) > last) rows ^= 1U << row;
+  }
+  return rows;
+}
+
+/// With the block, writes the results of a query whose candidates are all `rescored`, if that proves them.
+__device__ void conclude(const Refine& refine, uint32_t query, BestKeys& best, bool rescored) {
   const QueryBounds& bounds = refine.context.queries.bounds[query];
-  if (bounds.kind != QueryKind::ordinary) return bounds.kind == QueryKind::not_finite;
+  if (rescored ? score_threshold(bounds, best.limit()) >= refine.candidates.thresholds[query]
+               : bounds.kind == QueryKind::not_finite) {
+    best.write(refine.context.results, refine.context.store.metric, query);
+  } else if (threadIdx.x == 0) {
+    leave_to_exact_scan(refine, query, best.limit());
+  }
+}
+
+/// Takes over a query with many survivors. It scores a sample of them for a limit, and then starts anew, passing over
+/// the rows that could at best lose a tie. If too many are left, the limit still helps the scan.
+__device__ __noinline__ void refine_crowd(const Refine& refine, uint32_t query, BestKeys::State& best_state,
+                                          RescorerState& rescorer_state) {
+  const StoreView& store = refine.context.store;
+  const QueryBounds& bounds = refine.context.queries.bounds[query];
+  const uint32_t count = min(refine.candidates.counts[query], refine.candidates.capacity);
+  const Candidates* list = refine.candidates.lists + size_t{query} * refine.candidates.capacity;
+  const StoreScorer scorer(refine.context, query);
+  BestKeys best(refine.keys, best_state);
+  Rescorer rescorer(scorer, best, rescorer_state);
+  const bool coarse = is_coarse(scorer);
+  const int grain = coarse ? grain_of(scorer.query, store.geometry.dim) : 0;
+  const auto due_rows = [&](const Candidates& entry) {
+    return entry.bound >= score_threshold(bounds, best.limit()) ? entry.rows & stored_rows(entry.group, store.rows) : 0;
+  };
+  const auto only_ties = [&](const Candidates& entry) {
+    return coarse && entry.bound < tie_threshold(bounds, best.limit(), store.metric, grain,
+                                                 trailer_of(store, entry.group / kGroupsPerTile).grain);
+  };
+  const auto better_rows = [&](uint32_t i) {
+    const uint32_t rows = due_rows(list[i]);
+    return rows == 0 || only_ties(list[i]) ? 0 : rows;
+  };
+  bool probing = true;
+  for (;; probing = false) {
+    best.reset(best.limit());
+    for (uint32_t first = 0, probed = 0; first < count && probed < kProbeRows + 2 * refine.keys.k;
+         first += blockDim.x) {
+      const Candidates entry = first + threadIdx.x < count ? list[first + threadIdx.x] : Candidates{};
+      uint32_t rows = due_rows(entry);
+      if (rows != 0 && only_ties(entry)) rows = rows_up_to(store, entry.group, rows, position_of(best.limit()));
+      if (probing) probed += __syncthreads_count(rows != 0);
+      rescorer.offer(entry.group, probing ? rows & (0 - rows) : rows);
+    }
+    rescorer.flush();
+    best.prune();
+    if (!probing || count < refine.candidates.counts[query] || count_rows(count, better_rows) > refine.max_survivors)
+      break;
+  }
+  add_to(refine.context.statistics, kSurvivors, rescorer.scored());
+  conclude(refine, query, best, !probing);
+}
+
+/// Rescores an ordinary query's candidates into `best`. Returns false, having spent little, if they are a crowd.
+__device__ bool rescore(const Refine& refine, uint32_t query, BestKeys& best, Rescorer<StoreScorer>& rescorer) {
+  const QueryBounds& bounds = refine.context.queries.bounds[query];
   const uint32_t count = refine.candidates.counts[query];
   if (count > refine.candidates.capacity) return false;
   const Candidates* list = refine.candidates.lists + size_t{query} * refine.candidates.capacity;
+  const uint32_t most = crowd_size(refine, query, count);
 
   // The first round scores a few more than k groups, which brings the limit close to the k-th best.
   const uint32_t k = refine.keys.k;
@@ -82,9 +164,7 @@ __device__ bool prove(const Refine& refine, uint32_t query, BestKeys& best, Resc
       const bool due = (entry.bound >= pivot) == (round == 0) && entry.bound >= score_threshold(bounds, best.limit());
       return due ? entry.rows & stored_rows(entry.group, refine.context.store.rows) : 0;
     };
-    // A query with too many survivors gives up before it has spent any time on them.
-    if (may_be_too_many(refine, count) &&
-        rescorer.scored() + count_rows(count, [&](uint32_t i) { return due_rows(list[i]); }) > refine.max_survivors)
+    if (most != ~0U && rescorer.scored() + count_rows(count, [&](uint32_t i) { return due_rows(list[i]); }) > most)
       return false;
     for (uint32_t first = 0; first < count; first += blockDim.x) {
       const uint32_t i = first + threadIdx.x;
@@ -94,7 +174,7 @@ __device__ bool prove(const Refine& refine, uint32_t query, BestKeys& best, Resc
     rescorer.flush();
     best.prune();
   }
-  return score_threshold(bounds, best.limit()) >= refine.candidates.thresholds[query];
+  return true;
 }
 
 __global__ __launch_bounds__(512, 2) void refine_kernel(const __grid_constant__ Refine refine) {
@@ -106,12 +186,11 @@ __global__ __launch_bounds__(512, 2) void refine_kernel(const __grid_constant__ 
   BestKeys best(refine.keys, best_state);
   Rescorer rescorer(StoreScorer(context, query), best, rescorer_state);
   best.reset();
-  if (prove(refine, query, best, rescorer)) {
-    best.write(context.results, context.store.metric, query);
-  } else if (threadIdx.x == 0) {
-    leave_to_exact_scan(refine, query);
-  }
+  const bool screened = context.queries.bounds[query].kind == QueryKind::ordinary;
+  const bool crowded = screened && !rescore(refine, query, best, rescorer);
   add_to(context.statistics, kSurvivors, rescorer.scored());
+  if (crowded) return refine_crowd(refine, query, best_state, rescorer_state);
+  conclude(refine, query, best, screened);
 }
 
 /// refine_kernel for k = 1, where a query's few candidates are not worth a block: a warp takes a query.
@@ -161,7 +240,7 @@ __global__ __launch_bounds__(kPlainThreads, 4) void refine_nearest_kernel(const 
                                                score_threshold(bounds, best) >= refine.candidates.thresholds[query]);
   if (proved) write_keys(context.results, context.store.metric, query, lane_id(), kWarpSize, &best, best != kNoKey);
   if (lane_id() != 0) return;
-  if (!proved) leave_to_exact_scan(refine, query);
+  if (!proved) leave_to_exact_scan(refine, query, best);
   add_now(context.statistics, kSurvivors, scored);
 }
 

@@ -5,15 +5,14 @@
 
 #include <cuda_pipeline.h>
 #include "gpu/device/distance.cuh"
-#include "gpu/flat/exact.hpp"
+#include "gpu/flat/team_lists.cuh"
 
 namespace nearside::gpu::tiled {
 
 inline constexpr int kOwn = 4;  ///< A thread's queries, and its rows.
 inline constexpr int kBlockRows = kProductQueries;
-inline constexpr int kWarpQueries = 2 * kOwn;
-inline constexpr int kThreads = kProductQueries / kWarpQueries * kWarpSize;
 inline constexpr int kSumGroups = kPartialSums / 4;
+static_assert(kWarpQueries == 2 * kOwn);
 
 using Pairs = float[kOwn][kOwn];
 using FourSums = float4[kOwn][kOwn];
@@ -25,31 +24,32 @@ __device__ inline int own_row(int i) { return lane_id() / 2 + kWarpSize / 2 * i;
 /// good even if the rows get better and better.
 class Slice {
  public:
-  /// Part `number` of `parts`.
-  __device__ Slice(uint32_t rows, uint64_t number, uint32_t parts) : halves_(ceil_div(rows, kBlockRows)) {
-    constexpr uint64_t kPrime = 2'654'435'761;  // More than the halves, so it has no factor in common with them.
-    const uint64_t first = number * halves_ / parts;
-    left_ = static_cast<uint32_t>((number + 1) * halves_ / parts - first);
-    step_ = static_cast<uint32_t>(kPrime % halves_);
-    half_ = static_cast<uint32_t>(first * kPrime % halves_);
-  }
+  /// `count` tiles of a store of `rows` rows.
+  __device__ Slice(uint32_t rows, uint32_t first_tile, uint32_t count)
+      : first_(first_tile * kTileRows),
+        halves_(min(ceil_div(rows - first_, kBlockRows), count * (kTileRows / kBlockRows))),
+        left_(halves_),
+        step_(kPrime % halves_) {}
 
   __device__ bool done() const { return left_ == 0; }
-  /// That of some half of the store even when it is done.
-  __device__ uint32_t first_slot() const { return half_ * kBlockRows; }
-  __device__ uint32_t next_first_slot() const {
-    return (half_ + step_ < halves_ ? half_ + step_ : half_ + step_ - halves_) * kBlockRows;
-  }
+  /// That of some half even when it is done.
+  __device__ uint32_t first_slot() const { return first_ + half_ * kBlockRows; }
+  __device__ uint32_t next_first_slot() const { return first_ + next_half() * kBlockRows; }
   __device__ void advance() {
-    half_ = next_first_slot() / kBlockRows;
+    half_ = next_half();
     --left_;
   }
 
  private:
+  static constexpr uint32_t kPrime = 2'654'435'761;  // More than the halves, so it has no factor in common with them.
+
+  __device__ uint32_t next_half() const { return half_ + step_ < halves_ ? half_ + step_ : half_ + step_ - halves_; }
+
+  uint32_t first_;
   uint32_t halves_;
   uint32_t left_;
   uint32_t step_;
-  uint32_t half_;
+  uint32_t half_ = 0;
 };
 
 /// Queries lie swapped in shared memory, which puts the operands of each subtraction in different register banks.
@@ -73,11 +73,7 @@ __device__ void add_piece(const float4* queries, const float4* rows, FourSums& s
   for (int c = 0; c < kOwn; ++c) {
     const float4 q = swapped(queries[2 * c * kPitch]);
 #pragma unroll
-    for (int r = 0; r < kOwn; ++r) {
-      const float4 sum = kFirst ? float4{} : sums[c][r];
-      sums[c][r] = {add_term<kMetric>(q.x, x[r].x, sum.x), add_term<kMetric>(q.y, x[r].y, sum.y),
-                    add_term<kMetric>(q.z, x[r].z, sum.z), add_term<kMetric>(q.w, x[r].w, sum.w)};
-    }
+    for (int r = 0; r < kOwn; ++r) sums[c][r] = add_four<kMetric>(q, x[r], kFirst ? float4{} : sums[c][r]);
   }
 }
 

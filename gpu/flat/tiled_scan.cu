@@ -1,4 +1,6 @@
-// The exact scan for many queries: a block scores 64 of them together, and each warp keeps the best keys of 8.
+// The scan of the queries that the int8 screen did not narrow. A block takes a team of 64 and a slice of the tiles, and
+// screens them in float16. Where that leaves too many pairs, it scores every row in float32.
+#include "gpu/flat/half_screen.cuh"
 #include "gpu/flat/team_scan.cuh"
 #include "gpu/flat/tiled_product.cuh"
 
@@ -6,51 +8,9 @@ namespace nearside::gpu {
 namespace tiled {
 namespace {
 
-constexpr size_t kSharedBytes = std::max(StreamedVectors::kSharedBytes, WholeVectors<4>::kSharedBytes);
-
-/// In shared memory.
-struct WarpList {
-  Key limit;  ///< At least k of the keys are at most this, unless it is kNoKey.
-  uint32_t count;
-  const uint32_t* mask;
-};
-
-/// With a warp, drops all but the least keys of a list: from k to `most` stay. It bisects between keys that occur.
-__device__ __noinline__ void prune_list(Key* keys, WarpList& list, uint32_t k, uint32_t most) {
-  const uint32_t count = list.count;
-  if (count <= most) return;
-  Key low = 0;
-  Key high = kNoKey;
-  for (Key middle = kNoKey;; middle = low + (high - low) / 2) {
-    uint32_t within = 0;
-    Key least = kNoKey;
-    Key below = 0;
-    Key above = kNoKey;
-    for (uint32_t i = lane_id(); i < count; i += kWarpSize) {
-      const Key key = keys[i];
-      within += key <= middle;
-      least = min(least, key);
-      below = key <= middle ? max(below, key) : below;
-      above = key > middle ? min(above, key) : above;
-    }
-    within = __reduce_add_sync(kAllLanes, within);
-    if (middle == kNoKey) low = ~lanes_max(~least);
-    if (within < k) {
-      low = ~lanes_max(~above);
-    } else if (high = lanes_max(below); within <= most) {
-      break;
-    }
-  }
-  uint32_t kept = 0;
-  for (uint32_t first = 0; first < count; first += kWarpSize) {
-    const Key key = first + lane_id() < count ? keys[first + lane_id()] : kNoKey;
-    const uint32_t keepers = __ballot_sync(kAllLanes, key <= high);
-    if (key <= high) keys[kept + __popc(keepers & ((1U << lane_id()) - 1))] = key;
-    kept += __popc(keepers);
-  }
-  if (lane_id() == 0) list = {high, kept, list.mask};
-  __syncwarp();
-}
+constexpr size_t kSharedBytes =
+    std::max({StreamedVectors::kSharedBytes, WholeVectors<4>::kSharedBytes, sizeof(HalfMemory)});
+constexpr uint32_t kBackOff = 4;  // Each time that the screen fails at once, it stands aside this many times as long.
 
 /// A thread's scores, as arguments of a call.
 struct Scored {
@@ -59,33 +19,23 @@ struct Scored {
 };
 
 /// With a warp, lists the rows that are within their queries' limits. It is seldom called, so it is kept small.
-__device__ __noinline__ void list_rows(const ExactScan& scan, Scored scored, uint32_t wanted, uint32_t first,
-                                       WarpList* lists, Key* keys) {
+__device__ __noinline__ void list_rows(const ExactScan& scan, Scored scored, uint32_t wanted, uint32_t first) {
   const StoreView& store = scan.context.store;
-  const KeySpace& space = scan.tiled.keys;
   bool full = false;
   for (; wanted != 0; wanted &= wanted - 1) {
     const int pair = __ffs(static_cast<int>(wanted)) - 1;
-    WarpList& list = lists[own_query(pair / kOwn)];
+    const QueryList& list = team_list(own_query(pair / kOwn));
     const uint32_t slot = first + own_row(pair % kOwn);
     const Key key = make_key(store.metric, scored.distances[pair / kOwn][pair % kOwn], scored.order[pair % kOwn]);
-    if (key > list.limit || slot >= store.rows ||
-        (list.mask != nullptr && (list.mask[slot / kGroupRows] >> slot % kGroupRows & 1) == 0))
-      continue;
-    const uint32_t place = atomicAdd(&list.count, 1);
-    keys[own_query(pair / kOwn) * space.capacity + place] = key;
-    full |= place + kBlockRows >= space.capacity;
+    if (key <= list.limit && slot < store.rows && list.allows(slot))
+      full |= append(scan.tiled, own_query(pair / kOwn), key);
   }
   __syncwarp();
-  if (!__any_sync(kAllLanes, full)) return;
-  for (int query = warp_id() * kWarpQueries; query < (warp_id() + 1) * kWarpQueries; ++query) {
-    if (lists[query].count + kBlockRows > space.capacity)
-      prune_list(keys + query * space.capacity, lists[query], space.k, space.k + space.k / 8 + 4);
-  }
+  if (__any_sync(kAllLanes, full)) prune_crowded_lists(scan.tiled);
 }
 
 template <Metric kMetric, typename Source>
-__device__ void scan_slice(const ExactScan& scan, Source source, Slice slice, WarpList* lists, Key* keys) {
+__device__ void scan_slice(const ExactScan& scan, Source source, Slice slice) {
   const StoreView& store = scan.context.store;
   for (; !slice.done(); slice.advance()) {
     const uint32_t first = slice.first_slot();
@@ -99,84 +49,120 @@ __device__ void scan_slice(const ExactScan& scan, Source source, Slice slice, Wa
     for (int r = 0; r < kOwn; ++r) scored.order[r] += first + own_row(r);
     uint32_t wanted = 0;  // With no branch: all warps are here at once, so none would hide another's wait.
     for_each_pair([&](int c, int r) {
-      const Key limit = lists[own_query(c)].limit;
+      const Key limit = team_list(own_query(c)).limit;
       const float most = cost_of(limit);  // NaN until there is one.
       const float cost = kMetric == Metric::l2 ? scored.distances[c][r] : -scored.distances[c][r];
-      const bool within = !(cost > most) & ((cost != most) | (scored.order[r] < position_of(limit)));
+      const bool within = !(cost > most) & ((cost != most) | (scored.order[r] <= position_of(limit)));
       wanted |= within ? 1U << (c * kOwn + r) : 0;
     });
-    if (__any_sync(kAllLanes, wanted != 0)) list_rows(scan, scored, wanted, first, lists, keys);
-  }
-}
-
-/// Apart from the kernel, so that its registers are allotted for the tiles alone.
-__device__ __noinline__ void scan_few(const ExactScan& scan, uint32_t count) {
-  scan_by_teams<kExactTeam>(scan, count, min(gridDim.x, scan.blocks));
-}
-
-/// The last block to finish a slice of a team writes the team's results.
-__device__ __noinline__ void finish_team(const ExactScan& scan, uint32_t first, uint32_t end, uint32_t slices) {
-  __shared__ BestKeys::State state;
-  const MergeBuffer& pool = scan.tiled.pool;
-  __syncthreads();
-  cuda::atomic_ref<uint32_t, cuda::thread_scope_device> finished(
-      pool.counters[scan.context.queries.count + first / kProductQueries]);
-  if (__syncthreads_or(threadIdx.x == 0 && finished.fetch_add(1, cuda::memory_order_acq_rel) + 1 == slices) == 0)
-    return;
-  for (uint32_t i = first; i < end; ++i) {
-    BestKeys best(KeySpace{scan.keys.k, scan.keys.capacity}, state);  // One list fits in shared memory.
-    best.start_from(pool.keys + size_t{i} * slices * scan.keys.k, __ldcg(pool.counters + i));
-    write_results(scan, best, scan.only.numbers[i]);
+    if (__any_sync(kAllLanes, wanted != 0)) list_rows(scan, scored, wanted, first);
   }
 }
 
 template <Metric kMetric>
+__device__ void scan_tiles(const ExactScan& scan, const Slice& slice, float4* shared) {
+  const StoreView& store = scan.context.store;
+  const auto vector_at = [&](uint32_t member) {
+    return scan.context.queries.vectors + size_t{team_list(member).query} * store.geometry.pitch;
+  };
+  __syncthreads();
+  if (WholeVectors<4>::suit(store.geometry.pitch)) {
+    scan_slice<kMetric>(scan, WholeVectors<4>(store, slice, vector_at, shared), slice);
+  } else if (WholeVectors<2>::suit(store.geometry.pitch)) {
+    scan_slice<kMetric>(scan, WholeVectors<2>(store, slice, vector_at, shared), slice);
+  } else {
+    scan_slice<kMetric>(scan, StreamedVectors(store, slice, vector_at, shared), slice);
+  }
+}
+
+/// Returns the first tile that the screen did not narrow, or `end`. It is apart from the kernel, like the functions
+/// below, so that registers are allotted for the float32 product alone.
+template <Metric kMetric>
+__device__ __noinline__ uint32_t screen_tiles(const ExactScan& scan, uint32_t members, uint32_t tile, uint32_t end) {
+  extern __shared__ float4 stage_memory[];
+  HalfScreen<kMetric> screen(scan, *reinterpret_cast<HalfMemory*>(stage_memory), members);
+  for (uint32_t done = kRunTiles; done == kRunTiles && tile < end; tile += done)
+    done = screen.run(tile, min(end - tile, kRunTiles));
+  return tile;
+}
+
+/// Adds the k best of each list to its query's pool.
+__device__ __noinline__ void pool_lists(const TiledScan& tiled, uint32_t first, uint32_t members, uint32_t slices) {
+  const uint32_t k = tiled.keys.k;
+  const uint32_t warp_first = warp_id() * kWarpQueries;
+  const uint32_t own = warp_first + lane_id();
+  const uint32_t held = lane_id() < kWarpQueries && own < members ? min(team_list(own).count, k) : 0;
+  const uint32_t start = held > 0 ? atomicAdd(tiled.pool.counters + first + own, held) : 0;
+  for (uint32_t left = __ballot_sync(kAllLanes, held > 0); left != 0; left &= left - 1) {
+    const int lane = __ffs(static_cast<int>(left)) - 1;
+    const uint32_t member = warp_first + lane;
+    if (team_list(member).count > k) prune_list(tiled, member, k);
+    Key* pool = tiled.pool.keys + size_t{first + member} * slices * k + __shfl_sync(kAllLanes, start, lane);
+    for (uint32_t i = lane_id(); i < team_list(member).count; i += kWarpSize) pool[i] = team_keys(tiled, member)[i];
+  }
+}
+
+__device__ auto finished_slices(const TiledScan& tiled, uint32_t team) {
+  return cuda::atomic_ref<uint32_t, cuda::thread_scope_device>(tiled.progress[1 + team]);
+}
+
+/// Waits for the slices of slow query `i`. They were taken before, by blocks that are running and wait for nothing.
+__device__ __noinline__ void finish_query(const ExactScan& scan, uint32_t i, uint32_t slices) {
+  __shared__ BestKeys::State state;
+  while (threadIdx.x == 0 && finished_slices(scan.tiled, i / kProductQueries).load(cuda::memory_order_acquire) < slices)
+    __nanosleep(500);
+  __syncthreads();
+  const MergeBuffer& pool = scan.tiled.pool;
+  BestKeys best(KeySpace{scan.keys.k, scan.keys.capacity}, state);  // One list fits in shared memory.
+  best.start_from(pool.keys + size_t{i} * slices * scan.keys.k, __ldcg(pool.counters + i));
+  write_results(scan, best, scan.only.numbers[i]);
+}
+
+__device__ uint32_t take_item(const TiledScan& tiled) {
+  __shared__ uint32_t item;
+  __syncthreads();
+  if (threadIdx.x == 0) item = atomicAdd(tiled.progress, 1);
+  __syncthreads();
+  return item;
+}
+
+/// The items are each team's slices, and then the merging of each query's keys.
+template <Metric kMetric>
 __global__ __launch_bounds__(kThreads, 1) void tiled_scan_kernel(const __grid_constant__ ExactScan scan) {
   await_previous_kernel();
   extern __shared__ float4 stage_memory[];
-  __shared__ WarpList lists[kProductQueries];
   const TiledScan& tiled = scan.tiled;
   const uint32_t count = *scan.only.count;
   if (count == 0) return;
-  static_assert(kThreads == kScanThreads);
-  if (count < kMinProductQueries) return scan_few(scan, count);
   const StoreView& store = scan.context.store;
-  const QueryView& queries = scan.context.queries;
   const uint32_t teams = ceil_div(count, kProductQueries);
   const uint32_t slices = tiled.slices(count, store.tile_count());
+  const bool screened = store.geometry.width <= kMaxHalfWidth;
 
-  Key* keys = tiled.keys.scratch + size_t{blockIdx.x} * kProductQueries * tiled.keys.capacity;
-
-  for (uint32_t item = blockIdx.x; item < teams * slices; item += gridDim.x) {
+  uint32_t item = take_item(tiled);
+  for (; item < teams * slices; item = take_item(tiled)) {
     const uint32_t first = item % teams * kProductQueries;
-    const auto query_at = [&](uint32_t i) { return scan.only.numbers[min(first + i, count - 1)]; };
-    const Slice slice(store.rows, item / teams, slices);
+    const uint32_t members = min(count - first, kProductQueries);
+    if (threadIdx.x < kProductQueries) {
+      const uint32_t query = scan.only.numbers[first + min(threadIdx.x, members - 1)];
+      const Key limit = threadIdx.x < members ? __ldcg(tiled.limits + query) : kNoRow;
+      team_list(threadIdx.x) = {limit, 0, query, scan.context.queries.mask(query)};
+    }
     __syncthreads();
-    // The queries that pad the last team want no row.
-    const Key none = make_key(Metric::l2, -kInfinity, 0);
-    if (threadIdx.x < kProductQueries)
-      lists[threadIdx.x] = {first + threadIdx.x < count ? kNoKey : none, 0, queries.mask(query_at(threadIdx.x))};
-    const auto vector_at = [&](uint32_t i) { return queries.vectors + size_t{query_at(i)} * store.geometry.pitch; };
-    if (WholeVectors<4>::suit(store.geometry.pitch)) {
-      scan_slice<kMetric>(scan, WholeVectors<4>(store, slice, vector_at, stage_memory), slice, lists, keys);
-    } else if (WholeVectors<2>::suit(store.geometry.pitch)) {
-      scan_slice<kMetric>(scan, WholeVectors<2>(store, slice, vector_at, stage_memory), slice, lists, keys);
-    } else {
-      scan_slice<kMetric>(scan, StreamedVectors(store, slice, vector_at, stage_memory), slice, lists, keys);
+    const auto start_of = [&](uint64_t slice) { return static_cast<uint32_t>(slice * store.tile_count() / slices); };
+    const uint32_t end = start_of(item / teams + 1);
+    for (uint32_t tile = start_of(item / teams), aside = 0; tile < end; tile += aside) {
+      const uint32_t narrowed = screened ? screen_tiles<kMetric>(scan, members, tile, end) - tile : 0;
+      tile += narrowed;
+      if (tile == end) break;
+      aside = screened ? min(narrowed < aside ? kBackOff * aside : 1, end - tile) : end - tile;
+      scan_tiles<kMetric>(scan, Slice(store.rows, tile, aside), stage_memory);
     }
-
-    for (uint32_t query = warp_id() * kWarpQueries; query < (warp_id() + 1) * kWarpQueries && first + query < count;
-         ++query) {
-      Key* own = keys + query * tiled.keys.capacity;
-      prune_list(own, lists[query], tiled.keys.k, tiled.keys.k);
-      const uint32_t held = lists[query].count;
-      const uint32_t start =
-          __shfl_sync(kAllLanes, lane_id() == 0 ? atomicAdd(tiled.pool.counters + first + query, held) : 0, 0);
-      for (uint32_t i = lane_id(); i < held; i += kWarpSize)
-        tiled.pool.keys[size_t{first + query} * slices * tiled.keys.k + start + i] = own[i];
-    }
-    finish_team(scan, first, min(first + kProductQueries, count), slices);
+    pool_lists(tiled, first, members, slices);
+    __syncthreads();
+    if (threadIdx.x == 0) finished_slices(tiled, item % teams).fetch_add(1, cuda::memory_order_release);
   }
+  for (; item < teams * slices + count; item = take_item(tiled)) finish_query(scan, item - teams * slices, slices);
 }
 
 auto kernel_for(Metric metric) {

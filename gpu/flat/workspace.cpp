@@ -12,7 +12,7 @@ uint32_t exact_merge_slots(const SearchPlan& plan) {
   return plan.exact_slices > 1 && plan.exact_blocks > 1 ? plan.exact_blocks * plan.exact_keys.lists : 0;
 }
 
-ExactScan take_exact(BumpAllocator& arena, const SearchPlan& plan) {
+ExactScan take_exact(BumpAllocator& arena, const SearchShape& shape, const SearchPlan& plan) {
   ExactScan exact;
   exact.blocks = plan.exact_blocks;
   exact.max_slices = plan.exact_slices;
@@ -25,6 +25,8 @@ ExactScan take_exact(BumpAllocator& arena, const SearchPlan& plan) {
   tiled.keys = KeySpace::of(plan.exact_keys.k, kProductQueries, kProductQueries);
   tiled.keys.scratch = arena.take<Key>(tiled.keys.capacity * kProductQueries * tiled.blocks);
   tiled.pool.keys = arena.take<Key>(size_t{tiled.max_items} * kProductQueries * tiled.keys.k);
+  if (const int width = shape.geometry.width; width > kMaxSharedHalves && width <= kMaxHalfWidth)
+    tiled.halves = arena.take<uint16_t>(size_t{tiled.blocks} * kProductQueries * width);
   return exact;
 }
 
@@ -92,7 +94,7 @@ Workspace::Workspace(const SearchShape& shape, const SearchPlan& plan, std::byte
   auto* merge_counters = arena.take<uint32_t>(size_t{merge_slots} * MergeBuffer::kCounters);
   auto* query_counters = arena.take<uint32_t>(plan.path == Path::exact ? 0 : plan.batch);
   auto* pool_counters =
-      arena.take<uint32_t>(plan.tiled_blocks > 0 ? plan.batch + ceil_div(plan.batch, kProductQueries) : 0);
+      arena.take<uint32_t>(plan.tiled_blocks > 0 ? plan.batch + 1 + ceil_div(plan.batch, kProductQueries) : 0);
   if (has_cells && plan.path == Path::tensor) {
     cells.facts = arena.take<CellFacts>(shape.cells);
     cells.made_count = arena.take<uint32_t>(1);
@@ -113,25 +115,28 @@ Workspace::Workspace(const SearchShape& shape, const SearchPlan& plan, std::byte
   }
   const size_t listed = plan.path == Path::tensor ? plan.batch : 0;
   const SlowQueries slow{arena.take<uint32_t>(listed), counters, arena.take<uint32_t>(listed), counters + 1};
+  Key* limits = arena.take<Key>(listed);
   BumpAllocator after_screen = arena;  // The exact scan starts once the screen is done with its memory.
-  exact = take_exact(after_screen, plan);
+  exact = take_exact(after_screen, shape, plan);
   exact.merge_buffer.counters = merge_counters;
   exact.tiled.pool.counters = pool_counters;
+  exact.tiled.progress = pool_counters != nullptr ? pool_counters + plan.batch : nullptr;
   if (plan.path == Path::tensor) {
     samples = plan.samples;
     samples.scores = arena.take<float>(size_t{plan.batch} * samples.per_query());
     refine = take_refine(arena, plan);
     refine.candidates.counts = query_counters;
     refine.slow = exact.only = slow;
+    refine.limits = exact.tiled.limits = limits;
     if (has_cells) take_cells(arena, shape, plan, cells);
     cells.thresholds = refine.candidates.thresholds;
   }
   bytes = std::max(arena.used(), after_screen.used());
 }
 
-size_t exact_scan_bytes(const SearchPlan& plan) {
+size_t exact_scan_bytes(const SearchShape& shape, const SearchPlan& plan) {
   BumpAllocator arena(nullptr);
-  take_exact(arena, plan);
+  take_exact(arena, shape, plan);
   return arena.used();
 }
 

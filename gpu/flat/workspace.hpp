@@ -32,6 +32,6 @@ struct Workspace {
 };
 
 /// The part of a workspace that the exact scan takes.
-size_t exact_scan_bytes(const SearchPlan& plan);
+size_t exact_scan_bytes(const SearchShape& shape, const SearchPlan& plan);
 
 }  // namespace nearside::gpu

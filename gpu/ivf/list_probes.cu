@@ -2,9 +2,9 @@
 
 #include "gpu/device/grid.cuh"
 #include "gpu/device/read_row.cuh"
-#include "gpu/ivf/half_scale.cuh"
 #include "gpu/ivf/int8_page.cuh"
 #include "gpu/ivf/query_pages.cuh"
+#include "gpu/screen/half_scale.cuh"
 
 namespace nearside::gpu {
 namespace {

@@ -5,9 +5,9 @@
 // rows 8j + 2t and 8j + 2t + 1.
 #include <cuda_pipeline.h>
 #include "gpu/ivf/decoders.cuh"
-#include "gpu/ivf/half_scale.cuh"
 #include "gpu/ivf/page_bounds.cuh"
 #include "gpu/ivf/query_pages.cuh"
+#include "gpu/screen/half_scale.cuh"
 
 namespace nearside::gpu {
 namespace {
@@ -105,13 +105,6 @@ class PageReader {
   float4 values_[2][kRowRuns];
 };
 
-__device__ void multiply(float (&sums)[4], uint2 upper, uint2 lower, uint2 rows) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
-      "{%0, %1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(upper.x), "r"(lower.x), "r"(upper.y), "r"(lower.y), "r"(rows.x), "r"(rows.y));
-}
-
 __device__ int row_of(int j, int which) { return 8 * j + 2 * (lane_id() % kQuad) + which; }
 
 /// The lane's row's bias, or kExcluded if it is absent, dead or masked. Per-query masks are applied in ranking.
@@ -168,9 +161,11 @@ __global__ __launch_bounds__(kThreads,
         const uint4 high = stages.load(step, team * kTeamQueries + upper);
         const uint4 low = stages.load(step, team * kTeamQueries + upper + 8);
 #pragma unroll
-        for (int j = 0; j < kRowRuns; ++j) multiply(sums[team][j], {high.x, high.y}, {low.x, low.y}, halves[0][j]);
+        for (int j = 0; j < kRowRuns; ++j)
+          multiply_halves(sums[team][j], {high.x, high.y}, {low.x, low.y}, halves[0][j]);
 #pragma unroll
-        for (int j = 0; j < kRowRuns; ++j) multiply(sums[team][j], {high.z, high.w}, {low.z, low.w}, halves[1][j]);
+        for (int j = 0; j < kRowRuns; ++j)
+          multiply_halves(sums[team][j], {high.z, high.w}, {low.z, low.w}, halves[1][j]);
       }
     }
     if (idle) continue;

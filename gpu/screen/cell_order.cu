@@ -36,8 +36,7 @@ __global__ void count_tiles_kernel(const __grid_constant__ CellSearch search) {
   const uint32_t counted = __ballot_sync(kAllLanes, rows > 0);
   if (rows == 0) return;
   const uint32_t cell = store.cell_of(tile);
-  const float norm =
-      reinterpret_cast<const TileTrailer*>(store.tiles[tile].codes + tile_code_bytes(store.geometry))->bounds.norm;
+  const float norm = trailer_of(store, tile).bounds.norm;
   const uint32_t peers = __match_any_sync(counted, cell);
   const int leader = __ffs(static_cast<int>(peers)) - 1;
   const uint32_t all_rows = __reduce_add_sync(peers, rows);

@@ -20,18 +20,18 @@ __device__ inline QueryBounds unscreened(QueryKind kind) {
   return {.weights = {1, 0, 0, 1, 0}, .kind = kind, .rounding = 0, .offset = 0, .slope = 1};
 }
 
-/// Sums each of `terms(query[i], centre[i], spread[i])` over the dimensions.
-template <typename Terms>
+/// Sums each of `terms(query[i], centre[i], spread[i])` over the dimensions, with `kLanes` lanes.
+template <int kLanes, typename Terms>
 __device__ auto sums_over(const StoreView& store, const float* query, Terms terms) {
   decltype(terms(0.0, 0.0, 0.0)) sums{};
 #pragma unroll 8
-  for (int i = lane_id(); i < store.geometry.dim; i += kWarpSize) {
+  for (int i = lane_id() % kLanes; i < store.geometry.dim; i += kLanes) {
     const auto own = terms(double{query[i]}, double{store.centering.centre[i]}, double{store.centering.spread[i]});
 #pragma unroll
     for (size_t j = 0; j < sums.size(); ++j) sums[j] += own[j];
   }
 #pragma unroll
-  for (double& sum : sums) sum = lanes_sum(sum);
+  for (double& sum : sums) sum = lanes_sum<kLanes>(sum);
   return sums;
 }
 
@@ -47,9 +47,10 @@ struct QueryCentering {
   bool fits;
 };
 
-__device__ inline QueryCentering centre_for_l2(const StoreView& store, const float* query) {
+template <int kLanes = kWarpSize>
+__device__ QueryCentering centre_for_l2(const StoreView& store, const float* query) {
   const double gamma = distance_rounding(store.geometry);
-  const auto [squares, spreads, spread_squares] = sums_over(store, query, [](double q, double c, double s) {
+  const auto [squares, spreads, spread_squares] = sums_over<kLanes>(store, query, [](double q, double c, double s) {
     return cuda::std::array{(q - c) * (q - c), s, s * s};
   });
   const double spread = spreads / store.geometry.dim;
@@ -66,17 +67,19 @@ __device__ inline QueryCentering centre_for_l2(const StoreView& store, const flo
 }
 
 /// Takes out the query's own share of the centre, so that its length does not matter.
-__device__ inline QueryCentering centre_for_product(const StoreView& store, const float* query) {
+template <int kLanes = kWarpSize>
+__device__ QueryCentering centre_for_product(const StoreView& store, const float* query) {
   const double gamma = distance_rounding(store.geometry);
-  const auto [query_squares, centre_squares, product] = sums_over(store, query, [](double q, double c, double) {
+  const auto [query_squares, centre_squares, product] = sums_over<kLanes>(store, query, [](double q, double c, double) {
     return cuda::std::array{q * q, c * c, q * c};
   });
   const double length = sqrt(query_squares);
   const double centre = sqrt(centre_squares);
   const float weight = product > 0 ? __double2float_rz(min(product / (centre * centre), 0x1p20)) : 0.0F;
-  const auto [squares, spread_squares, bias_squares] = sums_over(store, query, [&](double q, double c, double s) {
-    return cuda::std::array{(q - weight * c) * (q - weight * c), s * s, c * c * s * s};
-  });
+  const auto [squares, spread_squares, bias_squares] =
+      sums_over<kLanes>(store, query, [&](double q, double c, double s) {
+        return cuda::std::array{(q - weight * c) * (q - weight * c), s * s, c * c * s * s};
+      });
   // Where the centre lies along a few wide dimensions, the rows' biases differ far more than its length suggests.
   const bool uneven = store.geometry.width <= kNarrowWidth && spread_squares > 0;
   const double effective_norm = uneven ? max(centre, sqrt(bias_squares * store.geometry.dim / spread_squares)) : centre;

@@ -1,6 +1,6 @@
 #include "gpu/store/encode.hpp"
 
-#include "gpu/screen/bound.cuh"
+#include "gpu/screen/grain.cuh"
 #include "gpu/screen/int8_encoder.cuh"
 
 namespace nearside::gpu {
@@ -26,20 +26,23 @@ struct RowFacts {
   double bias;
   Coded coded;
   float largest;
+  int grain;
 };
 
 __device__ RowFacts measure_row(const StoreView& store, const float* row, Int8Encoder& encoder) {
   double squares = 0;
   double along_centre = 0;
+  int grain = kMaxGrain;
   for (int i = lane_id(); i < store.geometry.dim; i += kWarpSize) {
     const double centre = store.centering.centre[i];
     const double centred = row[i] - centre;
     squares += centred * centred;
     along_centre += centre * centred;
+    grain = min(grain, grain_of(row[i]));
   }
   squares = lanes_sum(squares);
   const double bias = store.metric == Metric::l2 ? -0.5 * (1 - 0x1p-30) * squares : lanes_sum(along_centre);
-  return {squares, bias, {}, encoder.largest(row, 1)};
+  return {squares, bias, {}, encoder.largest(row, 1), __reduce_min_sync(kAllLanes, grain)};
 }
 
 __global__ __launch_bounds__(kEncodeWarps* kWarpSize, 4) void encode_tiles_kernel(EncodeArguments arguments) {
@@ -72,6 +75,7 @@ __global__ __launch_bounds__(kEncodeWarps* kWarpSize, 4) void encode_tiles_kerne
   const double error = tile_max([&](int row) { return facts[row].coded.error(facts[row].squares); });
   const double top = tile_max([&](int row) { return facts[row].bias; });
   const double bottom = -tile_max([&](int row) { return -facts[row].bias; });
+  const auto grain = static_cast<int>(-tile_max([&](int row) { return -facts[row].grain; }));
   TileBounds bounds{.scale = 1, .norm = kInfinity, .error = 0, .top_bias = 0, .bias_step = 0};
   if (norm <= kMaxNorm && max(top, -bottom) <= kMaxNorm * kMaxNorm) {
     const float top_bias = __double2float_ru(top);
@@ -82,8 +86,10 @@ __global__ __launch_bounds__(kEncodeWarps* kWarpSize, 4) void encode_tiles_kerne
   const double penalty = unit > 0 ? (bounds.top_bias - facts[threadIdx.x].bias) / unit : 0;
   auto* trailer = reinterpret_cast<TileTrailer*>(tile.codes + tile_code_bytes(store.geometry));
   trailer->penalties[threadIdx.x] = static_cast<uint8_t>(min(penalty, double{kMaxPenalty}));
-  if (threadIdx.x == 0) trailer->bounds = bounds;
-  if (threadIdx.x == 0 && arguments.norms != nullptr) arguments.norms[number] = bounds.norm;
+  if (threadIdx.x > 0) return;
+  trailer->bounds = bounds;
+  trailer->grain = grain;
+  if (arguments.norms != nullptr) arguments.norms[number] = bounds.norm;
 }
 
 }  // namespace

@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
+#include "tests/gpu/flat/close_calls.hpp"
 #include "tests/gpu/flat/one_batch.hpp"
-#include "tests/support/datasets.hpp"
 #include "tests/support/gpu.hpp"
+#include "tests/support/rough.hpp"
 
 namespace nearside::gpu {
 namespace {
@@ -96,16 +98,44 @@ class Stored {
   /// One row in `kept_one_in` passes the mask.
   void check_results(Path path, uint32_t k, int kept_one_in = 1) const {
     SCOPED_TRACE(testing::Message() << "path " << static_cast<int>(path) << ", k " << k << ", 1 in " << kept_one_in);
-    std::vector<uint32_t> mask(kept_one_in > 1 ? mask_words(rows()) : 0);
-    const auto kept = [&](int64_t, int64_t row) { return support::Random(row).below(kept_one_in) == 0; };
-    for (int64_t row = 0; row < rows() && !mask.empty(); ++row) mask[row / 32] |= uint32_t{kept(0, row)} << row % 32;
     const int64_t count = path == Path::few ? std::min<int64_t>(1 + k % kFewQueries, queries()) : queries();
-    const OneBatch batch(gpu_, store_, rows_of(data_.queries, 0, count), k, path, mask);
+    const OneBatch batch(gpu_, store_, rows_of(data_.queries, 0, count), k, path, mask_of(kept_one_in));
     if (path == Path::few && k > batch.plan().scan_blocks) return;  // On a small card. Plans keep to a quarter of that.
     batch.run([&](const BatchKernels& kernels, Lease&) { kernels.run(batch.source()); });
-    const support::Found truth = support::nearest(measure(), data_.base, data_.queries.slice(0, count), k, kept);
-    ASSERT_EQ(batch.read(batch.labels(), count * k), truth.labels);
-    ASSERT_EQ(batch.read(batch.distances(), count * k), truth.distances);
+    expect_results(batch, nearest(count, k, kept_one_in));
+  }
+
+  /// Leaves every query to the tiled scan. With `tight`, its limit is its k-th result, which so is lost if the float16
+  /// bound on it is too low by any amount.
+  void check_tiled_scan(uint32_t k, bool tight, int kept_one_in = 1) const {
+    SCOPED_TRACE(testing::Message() << "k " << k << ", tight " << tight << ", 1 in " << kept_one_in);
+    const OneBatch batch(gpu_, store_, rows_of(data_.queries, 0, queries()), k, Path::tensor, mask_of(kept_one_in));
+    const ExactScan& scan = batch.space().exact;
+    ASSERT_GT(scan.tiled.blocks, 0);
+    const support::Found truth = nearest(queries(), k, kept_one_in);
+    std::vector<uint32_t> numbers(queries());
+    std::iota(numbers.rbegin(), numbers.rend(), 0);
+    std::vector<Key> limits(queries(), kNoKey);
+    for (int64_t q = 0; q < queries() && tight; ++q) {
+      if (const int64_t last = (q + 1) * k - 1; truth.labels[last] >= 0)
+        limits[q] = make_key(metric_, truth.distances[last], static_cast<uint32_t>(truth.labels[last]));
+    }
+    const std::vector count{static_cast<uint32_t>(queries())};
+    batch.run([&](const BatchKernels& kernels, Lease&) { kernels.prepare(batch.source()); });
+    batch.run([&](const BatchKernels&, Lease& lease) {
+      upload(lease, scan.only.numbers, numbers);
+      upload(lease, scan.only.count, count);
+      upload(lease, scan.tiled.limits, limits);
+    });
+    batch.run([&](const BatchKernels& kernels, Lease&) { kernels.exact_scan(); });
+    expect_results(batch, truth);
+  }
+
+  /// Returns how many cells that gives. Only check_tiled_scan() with no mask follows the rows to their new slots.
+  uint32_t sort_rows() {
+    while (store_.wants_merge(MergeGoal::routine) && store_.merge(MergeGoal::routine)) {
+    }
+    return store_.pin(/*outlives_call=*/false).view.cells;
   }
 
   uint32_t exact_team() const {
@@ -116,6 +146,25 @@ class Stored {
   int64_t rows() const { return data_.base.rows; }
   int64_t queries() const { return data_.queries.rows; }
   Measure measure() const { return metric_ == Metric::l2 ? Measure::l2 : Measure::inner_product; }
+
+  static bool is_kept(int64_t row, int one_in) { return support::Random(row).below(one_in) == 0; }
+
+  std::vector<uint32_t> mask_of(int kept_one_in) const {
+    std::vector<uint32_t> mask(kept_one_in > 1 ? mask_words(rows()) : 0);
+    for (int64_t row = 0; row < rows() && !mask.empty(); ++row)
+      mask[row / 32] |= uint32_t{is_kept(row, kept_one_in)} << row % 32;
+    return mask;
+  }
+
+  support::Found nearest(int64_t count, uint32_t k, int kept_one_in) const {
+    return support::nearest(measure(), data_.base, data_.queries.slice(0, count), k,
+                            [&](int64_t, int64_t row) { return is_kept(row, kept_one_in); });
+  }
+
+  static void expect_results(const OneBatch& batch, const support::Found& truth) {
+    ASSERT_EQ(batch.read(batch.labels(), truth.labels.size()), truth.labels);
+    ASSERT_EQ(batch.read(batch.distances(), truth.distances.size()), truth.distances);
+  }
 
   float score_threshold(const QueryBounds& side, int64_t query, int64_t row) const {
     const float distance = support::distance(measure(), data_.queries.row(query), data_.base.row(row), data_.base.dim);
@@ -140,14 +189,29 @@ class Kernels : public testing::Test {
     gpu = Gpu::open(resources, 0);
   }
 
-  /// Calls check(Stored&) for both metrics.
-  template <typename Check>
-  void on(std::string_view generator, const Shape& shape, Check check) {
+  /// Calls check(Stored&) for both metrics. `make(shape, seed)` gives the data.
+  template <typename Make, typename Check>
+  void on_made(Make make, const Shape& shape, Check check) {
     for (const Metric metric : {Metric::l2, Metric::inner_product}) {
-      SCOPED_TRACE(testing::Message() << generator << ", " << shape << ", metric " << static_cast<int>(metric));
-      Stored stored(gpu, support::make_dataset(generator, shape, ++seed_), metric);
+      SCOPED_TRACE(testing::Message() << shape << ", metric " << static_cast<int>(metric));
+      Stored stored(gpu, make(shape, ++seed_), metric);
       check(stored);
     }
+  }
+
+  template <typename Check>
+  void on(std::string_view generator, const Shape& shape, Check check) {
+    SCOPED_TRACE(generator);
+    on_made([&](const Shape& same, uint64_t seed) { return support::make_dataset(generator, same, seed); }, shape,
+            check);
+  }
+
+  /// The rows that `search` scores in float32 after a screen, for each query.
+  template <typename Search>
+  double survivors_of(const Shape& shape, Search search) const {
+    const uint64_t before = counted(Counter::survivors);
+    search();
+    return static_cast<double>(counted(Counter::survivors) - before) / static_cast<double>(shape.queries);
   }
 
   static void check_bounds(Stored& stored) {
@@ -258,6 +322,66 @@ TEST_F(Kernels, ScreenNarrowsOrdinaryDataAtAnyScaleAndOffset) {
 TEST_F(Kernels, QueriesThatNoScreenCanNarrowTakeTheSlowPath) {
   on("duplicates", {50'000, 32, 9}, [](const Stored& stored) { stored.check_results(Path::tensor, 5); });
   EXPECT_EQ(counted(Counter::slow_path_queries), 2 * 9);
+}
+
+TEST_F(Kernels, TiledScanEqualsThePlainLoopOnEveryKindOfData) {
+  size_t turn = 0;
+  for (const support::Generator& generator : support::kGenerators) {
+    const int dim = std::array{7, 40, 128, 70, 200}.at(turn++ % 5);
+    on(generator.name, {190'001 / dim, dim, 131}, [](const Stored& stored) {
+      for (const uint32_t k : {1, 7, 150}) stored.check_tiled_scan(k, /*tight=*/true);
+      stored.check_tiled_scan(9, /*tight=*/false);
+      stored.check_tiled_scan(40, /*tight=*/false, 30);
+    });
+  }
+}
+
+// The widths are those whose queries lie in shared memory, and in scratch.
+TEST_F(Kernels, Float16BoundIsReachedButNotPassed) {
+  for (const int dim : {64, 100, 640, 641, kMaxHalfWidth}) {
+    const Shape shape{dim > 100 ? 1'000 : 4'000, dim, 90};
+    on_made(support::close_calls, shape, [&](const Stored& stored) {
+      EXPECT_EQ(survivors_of(shape, [&] { stored.check_tiled_scan(1, /*tight=*/true); }), 1);
+    });
+  }
+  on("clusters", {300, kMaxHalfWidth + 1, 40}, [](const Stored& stored) { stored.check_tiled_scan(3, true); });
+}
+
+TEST_F(Kernels, Float16ScreenNarrowsLongQueriesAndTies) {
+  constexpr Shape kShape{20'000, 40, 70};
+  for (const auto make : {support::stand_ins, support::flags}) {
+    on_made(make, kShape, [&](const Stored& stored) {
+      EXPECT_THAT(survivors_of(kShape, [&] { stored.check_tiled_scan(10, /*tight=*/true); }),
+                  testing::AllOf(testing::Ge(10), testing::Lt(25)));
+    });
+  }
+}
+
+// Enough queries for slices of more tiles than the screen looks up at once.
+TEST_F(Kernels, Float16ScreenFollowsTheCells) {
+  const auto make = [](const Shape& shape, uint64_t seed) {
+    support::Dataset data = support::make_dataset("gaussian", shape, seed);
+    support::Random random(seed);
+    support::reshape::around_centres(data, random, 9, 0.005F);
+    return data;
+  };
+  for (const Shape& shape : {Shape{30'000, 100, 70}, Shape{100'000, 8, 2'800}}) {
+    on_made(make, shape, [&](Stored& stored) {
+      ASSERT_GT(stored.sort_rows(), 1);
+      EXPECT_THAT(survivors_of(shape, [&] { stored.check_tiled_scan(5, /*tight=*/true); }),
+                  testing::AllOf(testing::Ge(5), testing::Lt(20)));
+    });
+  }
+}
+
+// Thousands of rows tie with the k-th, and the int8 bound shows that they can do no more.
+TEST_F(Kernels, TiesAreSettledByTheirKeys) {
+  constexpr Shape kShape{60'000, 40, 70};
+  on_made(support::flags, kShape, [&](const Stored& stored) {
+    EXPECT_LT(survivors_of(kShape, [&] { stored.check_results(Path::tensor, 10); }), 1'000);
+    stored.check_results(Path::tensor, 70, 2);
+  });
+  EXPECT_EQ(counted(Counter::slow_path_queries), 0);
 }
 
 // One stream's kernels hold up another's on the same multiprocessor, which lays bare any order left to timing. The

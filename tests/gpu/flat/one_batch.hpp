@@ -54,7 +54,7 @@ class OneBatch {
     Lease lease = gpu_->lease();
     QueryView queries = space_.queries;
     queries.count = plan_.batch;
-    queries.shared_mask = space_.staging.sets[0].masks;
+    queries.shared_mask = shape_.staged_masks > 0 ? space_.staging.sets[0].masks : store_.live;
     const ResultView results{.distances = {distances(), shape_.k}, .labels = {labels(), shape_.k}, .naming = {}};
     work(BatchKernels(*gpu_, queue_of(lease), plan_, space_, {store_, queries, results, lease.counters()}), lease);
     lease.finish();
