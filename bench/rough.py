@@ -98,10 +98,54 @@ def flags(x: Vectors, random: Generator) -> Numbers:
     return random.random(x.shape, np.float32) < 0.04
 
 
+def gaps(x: Vectors, random: Generator) -> Numbers:
+    """Any value may be missing, so there are too many patterns of stand-ins for each to get a cell."""
+    return np.where(random.random(x.shape, np.float32) < 0.03, np.float32(-9999), x)
+
+
+def low_rank(x: Vectors, random: Generator) -> Numbers:
+    return x[:, :3] @ random.standard_normal((3, x.shape[1]), np.float32) + 1e-3 * x
+
+
+def timestamps(x: Vectors, random: Generator) -> Numbers:
+    """One column has the seconds of a year."""
+    return np.hstack([lengths(random.uniform(1.70e9, 1.73e9, len(x))), x[:, 1:]])
+
+
+def categories(x: Vectors, random: Generator) -> Numbers:
+    """Each 8 columns are one-hot, with uneven shares."""
+    choices = (8 * random.random((len(x), x.shape[1] // 8)) ** 2).astype(int)
+    return np.eye(8, dtype=np.float32)[choices].reshape(x.shape)
+
+
+def sparse_counts(x: Vectors, random: Generator) -> Numbers:
+    """Columns follow Zipf's law, and rows have log-normal totals. Many are empty."""
+    means = lengths(random.lognormal(1, 1, len(x))) / np.arange(1, x.shape[1] + 1, dtype=np.float32)
+    return np.floor(means * random.standard_exponential(x.shape, np.float32))
+
+
+def probabilities(x: Vectors, random: Generator) -> Numbers:
+    """A confident classifier's outputs."""
+    odds = np.exp(6 * random.standard_normal(x.shape, np.float32))
+    return odds / lengths(odds.sum(axis=1))
+
+
+def specks(x: Vectors, random: Generator) -> Numbers:
+    """3,000 tight clusters, which are more than there can be cells."""
+    return 0.02 * x + x[random.integers(min(3_000, len(x)), size=len(x))]
+
+
 MADE_UP: list[tuple[Callable[[Vectors, Generator], Numbers], int]] = [
     (mixed_units, 48),
     (drift, 48),
     (stand_ins, 48),
+    (gaps, 48),
+    (low_rank, 48),
+    (timestamps, 48),
+    (categories, 48),
+    (probabilities, 48),
+    (sparse_counts, 100),
+    (specks, 100),
     (flags, 100),
     (heavy_tails, 100),
     (nested_islands, 100),

@@ -185,6 +185,10 @@ void plan_tensor(const SearchShape& shape, const Card& card, SearchPlan& plan) {
   }
   const uint32_t head = filling_blocks(card, kFirstBatchBlocks) * block_queries;
   if (shape.staged_query_bytes > 0 && shape.queries >= 2 * int64_t{head}) plan.first_batch = head;
+  // With cells a batch has many launches and any size suits its items, so a few last queries join the first batch.
+  if (const int64_t last = (shape.queries - plan.first_batch) % plan.batch;
+      shape.cells > 1 && last <= block_queries && plan.first_batch + last <= plan.batch)
+    plan.first_batch += static_cast<uint32_t>(last);
   const size_t affordable = kCandidateBytes / sizeof(Candidates) / plan.batch;
   plan.candidate_capacity = static_cast<uint32_t>(
       std::clamp<size_t>(affordable, min_candidates(shape), size_t{shape.tiles()} * kGroupsPerTile));

@@ -55,12 +55,18 @@ class Slice {
 /// Queries lie swapped in shared memory, which puts the operands of each subtraction in different register banks.
 __device__ inline float4 swapped(const float4& four) { return {four.y, four.x, four.w, four.z}; }
 
-/// Starts to copy a piece into shared memory, or zeros if it is past the vector's end.
-__device__ inline void copy_piece(float4* to, const float* vector, int at, int pitch) {
+/// Starts to copy a piece into shared memory, or zeros if it does not `exist`.
+__device__ inline void copy_piece(float4* to, const float* from, bool exists = true) {
   asm volatile(
       "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(static_cast<uint32_t>(__cvta_generic_to_shared(to))),
-      "l"(vector + (at < pitch ? at : 0)), "r"(at < pitch ? 16 : 0)
+      "l"(from), "r"(exists ? 16 : 0)
       : "memory");
+}
+
+/// The same pointer into shared memory, which the compiler keeps in a register instead of recomputing it at each use.
+__device__ inline float4* held(float4* shared) {
+  auto address = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
+  return static_cast<float4*>(__cvta_shared_to_generic(__shfl_sync(kAllLanes, address, lane_id())));
 }
 
 /// Takes the thread's first query and row. Vectors are kPitch pieces apart.
@@ -92,22 +98,21 @@ __device__ void score_half(Source& source, Pairs& distances) {
     for_each_pair([&](int c, int r) { totals[c][r] = (sums[c][r].x + sums[c][r].y) + (sums[c][r].z + sums[c][r].w); });
   };
   source.begin_half();
-  Pairs sixteen = {};
-  Pairs earlier = {};
+  // Adding the first sixteen to zero changes at most the sign of a zero, which no key shows.
+  for_each_pair([&](int c, int r) { distances[c][r] = 0; });
 #pragma unroll 1
-  for (int quarter = 0; quarter < 4; ++quarter) {
-    Pairs low;
-    Pairs high;
-    add_group(2 * quarter, low);
-    add_group(2 * quarter + 1, high);
-    if (quarter % 2 == 0) {
-      for_each_pair([&](int c, int r) { earlier[c][r] = low[c][r] + high[c][r]; });
-    } else {
-      // Adding the first sixteen to zero changes at most the sign of a zero, which no key shows.
-      for_each_pair([&](int c, int r) { sixteen[c][r] += earlier[c][r] + (low[c][r] + high[c][r]); });
+  for (int first = 0; first < kSumGroups; first += 4) {
+    source.begin_sixteen(first / 4);
+    Pairs eights[2];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      Pairs high;
+      add_group(first + 2 * i, eights[i]);
+      add_group(first + 2 * i + 1, high);
+      for_each_pair([&](int c, int r) { eights[i][c][r] += high[c][r]; });
     }
+    for_each_pair([&](int c, int r) { distances[c][r] += eights[0][c][r] + eights[1][c][r]; });
   }
-  for_each_pair([&](int c, int r) { distances[c][r] = sixteen[c][r]; });
 }
 
 /// Vectors of any length, which pass through shared memory eight pieces at a time.
@@ -126,7 +131,7 @@ class StreamedVectors {
   __device__ StreamedVectors(const StoreView& store, const Slice& slice, Query query, float4* shared)
       : store_(store),
         slice_(slice),
-        stages_(reinterpret_cast<Stage*>(shared)),
+        stages_(reinterpret_cast<Stage*>(held(shared))),
         steps_(ceil_div(store.geometry.pitch, kPartialSums)),
         inverse_((1U << 28) / steps_ + 1),
         sources_{query(threadIdx.x / kPieces), query(threadIdx.x / kPieces + kCopiers)},
@@ -135,6 +140,7 @@ class StreamedVectors {
   }
 
   __device__ void begin_half() { piece_ = kPieces; }
+  __device__ void begin_sixteen(int /*number*/) {}
 
   template <Metric kMetric>
   __device__ void sum_group(int /*group*/, FourSums& sums) {
@@ -180,8 +186,9 @@ class StreamedVectors {
       const int number = step_ * kPieces + threadIdx.x % kPieces;
       const int group = static_cast<int>(number * inverse_ >> 28);
       const int at = (number - group * steps_) * kPartialSums + 4 * group;
+      const bool exists = at < store_.geometry.pitch;
 #pragma unroll
-      for (int i = 0; i < 4; ++i) copy_piece(&copied(writing_, i), sources_[i], at, store_.geometry.pitch);
+      for (int i = 0; i < 4; ++i) copy_piece(&copied(writing_, i), sources_[i] + (exists ? at : 0), exists);
       if (++step_ == steps_) {
         step_ = 0;
         slice_.advance();
@@ -209,11 +216,11 @@ template <int kSteps>
 class WholeVectors {
   static constexpr int kPieces = kSteps * kSumGroups;
   static constexpr int kWarps = kThreads / kWarpSize;
-  using Half = float4[kBlockRows][kPieces];  ///< The queries, and then two of rows.
+  static constexpr int kHalf = kBlockRows * kPieces;  ///< Pieces of the queries, and of each of two halves of rows.
   static_assert(kWarps == kSumGroups && kPieces <= kWarpSize);
 
  public:
-  static constexpr size_t kSharedBytes = 3 * sizeof(Half);
+  static constexpr size_t kSharedBytes = 3 * sizeof(float4) * kHalf;
 
   __device__ static bool suit(int pitch) { return ceil_div(pitch, kPartialSums) == kSteps; }
 
@@ -221,25 +228,34 @@ class WholeVectors {
   __device__ WholeVectors(const StoreView& store, const Slice& slice, Query query, float4* shared)
       : store_(store),
         slice_(slice),
-        halves_(reinterpret_cast<Half*>(shared)),
+        queries_(held(shared + own_query(0) * kPieces)),
+        rows_(held(shared + own_row(0) * kPieces)),
+        copies_(held(shared + warp_id() * kPieces + (lane_id() ^ warp_id()) % kPieces)),
         tile_(store.tiles[slice.first_slot() / kTileRows].rows) {
     fetch();
-    for (int i = warp_id(); i < kProductQueries && lane_id() < kPieces; i += kWarps) {
-      const auto* pieces = reinterpret_cast<const float4*>(query(i));
-      halves_[0][i][lane_id() ^ i % 2] = 4 * lane_id() < store.geometry.pitch ? swapped(pieces[lane_id()]) : float4{};
+    for (int i = 0; i < kProductQueries && lane_id() < kPieces; i += kWarps) {
+      const auto* pieces = reinterpret_cast<const float4*>(query(i + warp_id()));
+      shared[(i + warp_id()) * kPieces + (lane_id() ^ warp_id() % 2)] =
+          copies() ? swapped(pieces[lane_id()]) : float4{};
+      if (!copies()) copies_[kHalf + i * kPieces] = copies_[2 * kHalf + i * kPieces] = {};
     }
   }
 
   __device__ void begin_half() {
     __pipeline_wait_prior(0);
     __syncthreads();
-    fetch();
+    reading_ = 3 * kHalf - reading_;
+  }
+
+  /// The two warps of a scheduler fetch at different times, so that one has arithmetic to do meanwhile.
+  __device__ void begin_sixteen(int number) {
+    if (warp_id() / (kWarps / 2) == number) fetch();
   }
 
   template <Metric kMetric>
   __device__ void sum_group(int group, FourSums& sums) const {
-    const float4* queries = &halves_[0][own_query(0)][group ^ own_query(0) % 2];
-    const float4* rows = &halves_[writing_][own_row(0)][group ^ own_row(0) % kSumGroups];
+    const float4* queries = queries_ + (group ^ own_query(0) % 2);
+    const float4* rows = rows_ + reading_ + (group ^ own_row(0) % kSumGroups);
     add_piece<kMetric, true, kPieces>(queries, rows, sums);
 #pragma unroll
     for (int step = 1; step < kSteps; ++step)
@@ -247,30 +263,35 @@ class WholeVectors {
   }
 
  private:
+  /// The pieces of the other lanes stay zeros.
+  __device__ bool copies() const { return 4 * lane_id() < store_.geometry.pitch; }
+
   __device__ void fetch() {
     if (!slice_.done()) {
       const int pitch = store_.geometry.pitch;
       const uint32_t first = slice_.first_slot() + warp_id();
-      const float* row = tile_ + first % kTileRows * pitch;
-      float4* to = &halves_[writing_][warp_id()][(lane_id() ^ warp_id()) % kPieces];
-      // What stays in the place of a row past the last is scored, and never listed.
-      const int rows = lane_id() < kPieces && first < store_.rows ? min(store_.rows - first, uint32_t{kBlockRows}) : 0;
+      const float* from = tile_ + (first % kTileRows * pitch + 4 * lane_id());
+      const auto copy = [&](int i) { copy_piece(copies_ + (3 * kHalf - reading_) + i * kPieces, from + i * pitch); };
+      if (copies() && slice_.first_slot() + kBlockRows <= store_.rows) {
 #pragma unroll
-      for (int i = 0; i < kBlockRows; i += kWarps, row += kWarps * pitch) {
-        if (i < rows) copy_piece(to + i * kPieces, row, 4 * lane_id(), pitch);
+        for (int i = 0; i < kBlockRows; i += kWarps) copy(i);
+      } else if (copies()) {  // What stays in the place of a row past the last is scored, and never listed.
+#pragma unroll 1
+        for (int i = 0; first + i < store_.rows; i += kWarps) copy(i);
       }
       tile_ = store_.tiles[slice_.next_first_slot() / kTileRows].rows;
       slice_.advance();
     }
     __pipeline_commit();
-    writing_ = 3 - writing_;
   }
 
   const StoreView& store_;
   Slice slice_;
-  Half* halves_;
-  const float* tile_;  ///< The rows of the next half's tile, looked up ahead.
-  int writing_ = 1;    ///< The next half to be written, which is read until then.
+  const float4* queries_;    ///< The thread's first query.
+  const float4* rows_;       ///< Its first row, but for the place of the half. So is the next.
+  float4* copies_;           ///< Where it copies to.
+  const float* tile_;        ///< The rows of the next half's tile, looked up ahead.
+  int reading_ = 2 * kHalf;  ///< The place of the half that is read, while the other is written.
 };
 
 }  // namespace nearside::gpu::tiled

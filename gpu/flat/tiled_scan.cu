@@ -18,9 +18,19 @@ struct Scored {
   uint32_t order[kOwn];  ///< The rows' keys.
 };
 
-/// With a warp, lists the rows that are within their queries' limits. It is seldom called, so it is kept small.
-__device__ __noinline__ void list_rows(const ExactScan& scan, Scored scored, uint32_t wanted, uint32_t first) {
+/// Whether a key with this cost and position could be within the limit. Until there is one, its cost is NaN.
+__device__ bool may_enter(Key limit, float cost, uint32_t position) {
+  return !(cost > cost_of(limit)) & ((cost != cost_of(limit)) | (position <= position_of(limit)));
+}
+
+/// With a warp, lists the rows that are within their queries' limits. It is seldom called, so it is kept apart.
+__device__ __noinline__ void list_rows(const ExactScan& scan, Scored scored, uint32_t first) {
   const StoreView& store = scan.context.store;
+  uint32_t wanted = 0;
+  for_each_pair([&](int c, int r) {
+    const float cost = store.metric == Metric::l2 ? scored.distances[c][r] : -scored.distances[c][r];
+    wanted |= may_enter(team_list(own_query(c)).limit, cost, scored.order[r]) ? 1U << (c * kOwn + r) : 0;
+  });
   bool full = false;
   for (; wanted != 0; wanted &= wanted - 1) {
     const int pair = __ffs(static_cast<int>(wanted)) - 1;
@@ -45,17 +55,18 @@ __device__ void scan_slice(const ExactScan& scan, Source source, Slice slice) {
       scored.order[r] = store.key_offsets != nullptr ? store.key_offsets[min(first + own_row(r), store.rows - 1)] : 0;
     score_half<kMetric>(source, scored.distances);
 
+    // No warp has arithmetic to hide this behind, so it tests only the least cost and key of a query's four rows.
+    uint32_t least_key = ~0U;
 #pragma unroll
-    for (int r = 0; r < kOwn; ++r) scored.order[r] += first + own_row(r);
-    uint32_t wanted = 0;  // With no branch: all warps are here at once, so none would hide another's wait.
-    for_each_pair([&](int c, int r) {
-      const Key limit = team_list(own_query(c)).limit;
-      const float most = cost_of(limit);  // NaN until there is one.
-      const float cost = kMetric == Metric::l2 ? scored.distances[c][r] : -scored.distances[c][r];
-      const bool within = !(cost > most) & ((cost != most) | (scored.order[r] <= position_of(limit)));
-      wanted |= within ? 1U << (c * kOwn + r) : 0;
-    });
-    if (__any_sync(kAllLanes, wanted != 0)) list_rows(scan, scored, wanted, first);
+    for (int r = 0; r < kOwn; ++r) least_key = min(least_key, scored.order[r] += first + own_row(r));
+    bool wanted = false;
+#pragma unroll
+    for (int c = 0; c < kOwn; ++c) {
+      const auto cost = [&](int r) { return kMetric == Metric::l2 ? scored.distances[c][r] : -scored.distances[c][r]; };
+      wanted |=
+          may_enter(team_list(own_query(c)).limit, fminf(fminf(cost(0), cost(1)), fminf(cost(2), cost(3))), least_key);
+    }
+    if (__any_sync(kAllLanes, wanted)) list_rows(scan, scored, first);
   }
 }
 

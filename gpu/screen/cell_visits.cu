@@ -147,10 +147,14 @@ __device__ void make_items(const CellSearch& search, bool sampling) {
   }
 }
 
-/// A warp takes a visit at a time. The first two blocks make the items instead.
+/// Each run of `kLanes` lanes takes a visit at a time. The first two blocks make the items instead. Fewer lanes than a
+/// warp serve only chosen visits, whose queries are all finite.
+template <int kLanes>
 __global__ __launch_bounds__(kCoders* kWarpSize, 6) void code_visits_kernel(const __grid_constant__ CellSearch search) {
   await_previous_kernel();
-  __shared__ __align__(16) float segments[kCoders][kSegmentFloats];
+  constexpr uint32_t kWarpVisits = kWarpSize / kLanes;
+  // The padding puts the runs of a warp in different banks.
+  __shared__ __align__(16) float segments[kCoders * kWarpVisits][LaneEncoder<kLanes>::kMaxSegment + kLanes];
   const bool chosen = search.facts != nullptr;
   if (blockIdx.x < 2) {
     if (chosen) make_items(search, blockIdx.x == 0);
@@ -159,15 +163,17 @@ __global__ __launch_bounds__(kCoders* kWarpSize, 6) void code_visits_kernel(cons
   const QueryView& queries = search.context.queries;
   StoreView store = search.context.store;
   const uint32_t count = chosen ? *search.made_count : store.cells * queries.count;
-  for (uint32_t i = (blockIdx.x - 2) * kCoders + warp_id(); i < count; i += (gridDim.x - 2) * kCoders) {
+  for (uint32_t turn = (blockIdx.x - 2) * kCoders + warp_id(); turn * kWarpVisits < count;
+       turn += (gridDim.x - 2) * kCoders) {
+    const uint32_t i = min(turn * kWarpVisits + lane_id() / kLanes, count - 1);  // The last may be coded twice, alike.
     const uint32_t number = chosen ? search.made[i] : i / queries.count * search.cell_visits + i % queries.count;
     CellVisit visit = chosen ? search.visits[number] : CellVisit{i % queries.count, 0, 0, 0};
     store.centering = search.context.store.centering_of(number / search.cell_visits);
     QueryKind& kind = queries.bounds[visit.query].kind;
     const float* vector = queries.vectors + size_t{visit.query} * store.geometry.pitch;
-    const QueryBounds bounds =
-        code_or_clear(store, vector, kind != QueryKind::not_finite, search.visit_codes, number, segments[warp_id()]);
-    if (lane_id() != 0) continue;
+    const QueryBounds bounds = code_or_clear<kLanes>(store, vector, kind != QueryKind::not_finite, search.visit_codes,
+                                                     number, segments[threadIdx.x / kLanes]);
+    if (lane_id() % kLanes != 0) continue;
     if (bounds.kind == QueryKind::too_large) kind = QueryKind::too_large;
     visit.offset = __double2float_rd(bounds.offset);
     visit.factor = __frcp_rd(__double2float_ru(bounds.slope));
@@ -184,7 +190,11 @@ void launch_choose_cells(const KernelQueue& queue, const CellSearch& search) {
 
 void launch_code_visits(const KernelQueue& queue, const CellSearch& search, uint32_t blocks) {
   const uint32_t needed = ceil_div(search.context.store.cells * search.context.queries.count, kCoders);
-  queue.launch_dependent(code_visits_kernel, {2 + std::min(blocks, needed), 1, kCoders * kWarpSize, 0}, search);
+  // Most of the work on a short vector does not grow with its length, and a warp does that for four at once.
+  const bool by_octets =
+      search.facts != nullptr && search.context.store.geometry.width <= LaneEncoder<kOctetLanes>::kMaxSegment;
+  queue.launch_dependent(by_octets ? code_visits_kernel<kOctetLanes> : code_visits_kernel<kWarpSize>,
+                         {2 + std::min(blocks, needed), 1, kCoders * kWarpSize, 0}, search);
 }
 
 }  // namespace nearside::gpu

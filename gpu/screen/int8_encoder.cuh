@@ -29,10 +29,14 @@ struct Coded {
   __device__ double error(double squares) const { return sqrt(residual) + 0x1p-19 * sqrt(squares) + 0x1p-100; }
 };
 
-/// Encodes `vector - weight * centre` with one warp and kSegmentFloats of shared memory, aligned for float4.
-class Int8Encoder {
+/// Encodes `vector - weight * centre`. Each run of `kLanes` lanes of a warp takes a vector, and has kMaxSegment floats
+/// of shared memory, aligned for float4. With fewer lanes than a warp, the width is at most that too.
+template <int kLanes>
+class LaneEncoder {
  public:
-  __device__ Int8Encoder(const Geometry& geometry, const float* centre, float* shared)
+  static constexpr int kMaxSegment = kSegmentFloats / kWarpSize * kLanes;
+
+  __device__ LaneEncoder(const Geometry& geometry, const float* centre, float* shared)
       : dim_(geometry.dim),
         width_(geometry.width),
         segment_(round_up(ceil_div(width_, ceil_div(width_, kSegmentFloats)), kWarpSize)),
@@ -44,8 +48,9 @@ class Int8Encoder {
     float most = 0;
     for (int first = 0; first < width_; first += segment_) {
       const int length = rotate(vector, weight, first);
-      for (int i = lane_id(); i < length; i += kWarpSize) most = fmaxf(most, fabsf(shared_[i]));
+      for (int i = lane(); i < length; i += kLanes) most = fmaxf(most, fabsf(shared_[i]));
     }
+    if constexpr (kLanes < kWarpSize) return lanes_max<kLanes>(most);
     return __uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(most)));
   }
 
@@ -57,7 +62,7 @@ class Int8Encoder {
     float lost = 0;  // In units of the scale.
     for (int first = 0; first < width_; first += segment_) {
       const int length = rotate(vector, weight, first);
-      for (int i = 4 * lane_id(); i < length; i += 4 * kWarpSize) {
+      for (int i = 4 * lane(); i < length; i += 4 * kLanes) {
         const float4 four = *reinterpret_cast<const float4*>(shared_ + i);
         int packed = 0;
 #pragma unroll
@@ -73,11 +78,13 @@ class Int8Encoder {
       }
     }
     const double unit = double{scale} * scale;
-    return {unit * __reduce_add_sync(kAllLanes, squares),
-            unit * across_lanes(lost, [](float a, float b) { return __fadd_ru(a, b); })};
+    return {unit * (kLanes < kWarpSize ? lanes_sum<kLanes>(squares) : __reduce_add_sync(kAllLanes, squares)),
+            unit * across_lanes<kLanes>(lost, [](float a, float b) { return __fadd_ru(a, b); })};
   }
 
  private:
+  __device__ static int lane() { return lane_id() % kLanes; }
+
   /// Leaves a rotated segment in shared memory and returns its length. A length that is no power of two is covered
   /// by two transforms that overlap.
   __device__ int rotate(const float* vector, float weight, int first) {
@@ -86,35 +93,39 @@ class Int8Encoder {
     held_ = vector + first;
     __syncwarp();
 #pragma unroll 8
-    for (int i = lane_id(); i < length; i += kWarpSize) {
+    for (int i = lane(); i < length; i += kLanes) {
       shared_[i] = first + i < dim_ ? fmaf(-weight, centre_[first + i], vector[first + i]) : 0.0F;
     }
     const int window = 1 << (31 - __clz(length));
 #pragma unroll 1
     for (int round = 0; round < (window == length ? 1 : 2); ++round) {
-      transform<kSegmentFloats / kWarpSize>(shared_ + round * (length - window), window, random_signs(round));
+      transform<kMaxSegment / kLanes>(shared_ + round * (length - window), window, round);
     }
     __syncwarp();
     return length;
   }
 
-  __device__ static uint32_t random_signs(int round) {
-    uint32_t bits = (lane_id() + 1 + round * kWarpSize) * 0x9E3779B9U;
+  /// Bit b is the sign of element 32 b + `column`.
+  __device__ static uint32_t random_signs(int column, int round) {
+    uint32_t bits = (column + 1 + round * kWarpSize) * 0x9E3779B9U;
     bits = (bits ^ bits >> 16) * 0x85EBCA6BU;
     bits = (bits ^ bits >> 13) * 0xC2B2AE35U;
     return bits ^ bits >> 16;
   }
 
-  /// A signed, orthonormal Hadamard transform. Lane l reads and writes elements l, l + 32, ... alone.
+  /// A signed, orthonormal Hadamard transform. Lane l reads and writes elements l, l + kLanes, ... alone.
   template <int kPerLane>
-  __device__ static void transform(float* values, int window, uint32_t signs) {
-    if constexpr (kPerLane > 1) {
-      if (window < kPerLane * kWarpSize) return transform<kPerLane / 2>(values, window, signs);
+  __device__ static void transform(float* values, int window, int round) {
+    if constexpr (kPerLane * kLanes > kWarpSize) {
+      if (window < kPerLane * kLanes) return transform<kPerLane / 2>(values, window, round);
     }
-    const float factor = __frsqrt_rn(kPerLane * kWarpSize);
+    const float factor = __frsqrt_rn(kPerLane * kLanes);
     float own[kPerLane];
 #pragma unroll
-    for (int r = 0; r < kPerLane; ++r) own[r] = values[r * kWarpSize + lane_id()] * (signs >> r & 1 ? -factor : factor);
+    for (int r = 0; r < kPerLane; ++r) {
+      const uint32_t signs = random_signs(r * kLanes % kWarpSize + lane(), round);
+      own[r] = values[r * kLanes + lane()] * (signs >> r * kLanes / kWarpSize & 1 ? -factor : factor);
+    }
 #pragma unroll
     for (int distance = 1; distance < kPerLane; distance *= 2) {
 #pragma unroll
@@ -126,13 +137,13 @@ class Int8Encoder {
       }
     }
 #pragma unroll 1
-    for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    for (int distance = 1; distance < kLanes; distance *= 2) {
       const float sign = (lane_id() & distance) != 0 ? -1.0F : 1.0F;
 #pragma unroll
       for (int r = 0; r < kPerLane; ++r) own[r] = fmaf(sign, own[r], __shfl_xor_sync(kAllLanes, own[r], distance));
     }
 #pragma unroll
-    for (int r = 0; r < kPerLane; ++r) values[r * kWarpSize + lane_id()] = own[r];
+    for (int r = 0; r < kPerLane; ++r) values[r * kLanes + lane()] = own[r];
   }
 
   int dim_;
@@ -142,5 +153,6 @@ class Int8Encoder {
   float* shared_;
   const float* held_ = nullptr;  ///< The segment that is in shared memory. A vector has one weight.
 };
+using Int8Encoder = LaneEncoder<kWarpSize>;
 
 }  // namespace nearside::gpu

@@ -47,7 +47,7 @@ struct QueryCentering {
   bool fits;
 };
 
-template <int kLanes = kWarpSize>
+template <int kLanes>
 __device__ QueryCentering centre_for_l2(const StoreView& store, const float* query) {
   const double gamma = distance_rounding(store.geometry);
   const auto [squares, spreads, spread_squares] = sums_over<kLanes>(store, query, [](double q, double c, double s) {
@@ -67,7 +67,7 @@ __device__ QueryCentering centre_for_l2(const StoreView& store, const float* que
 }
 
 /// Takes out the query's own share of the centre, so that its length does not matter.
-template <int kLanes = kWarpSize>
+template <int kLanes>
 __device__ QueryCentering centre_for_product(const StoreView& store, const float* query) {
   const double gamma = distance_rounding(store.geometry);
   const auto [query_squares, centre_squares, product] = sums_over<kLanes>(store, query, [](double q, double c, double) {
@@ -93,14 +93,15 @@ __device__ QueryCentering centre_for_product(const StoreView& store, const float
           .fits = max(length, centre) <= kMaxNorm};
 }
 
-__device__ inline QueryBounds code_query(const StoreView& store, const float* query, int8_t* codes, float* shared) {
+template <int kLanes>
+__device__ QueryBounds code_query(const StoreView& store, const float* query, int8_t* codes, float* shared) {
   const QueryCentering centered =
-      store.metric == Metric::l2 ? centre_for_l2(store, query) : centre_for_product(store, query);
-  if (!centered.fits) return unscreened(QueryKind::too_large);
-  Int8Encoder encoder(store.geometry, store.centering.centre, shared);
+      store.metric == Metric::l2 ? centre_for_l2<kLanes>(store, query) : centre_for_product<kLanes>(store, query);
+  LaneEncoder<kLanes> encoder(store.geometry, store.centering.centre, shared);
   const float scale =
       scale_for(fmaxf(encoder.largest(query, centered.weight), static_cast<float>(centered.min_scale * kMaxCode)));
   const Coded coded = encoder.write(query, centered.weight, scale, codes, kQueryTileSize * kPieceBytes);
+  if (!centered.fits) return unscreened(QueryKind::too_large);
   return {.weights = {.scale = scale,
                       .bias = centered.weight,
                       .bias_per_scale = __fdiv_rd(centered.weight, scale),
@@ -112,14 +113,18 @@ __device__ inline QueryBounds code_query(const StoreView& store, const float* qu
           .slope = centered.slope};
 }
 
-/// With a warp, writes the codes of query `number` of a QueryView, or zeros if it cannot be screened.
-__device__ inline QueryBounds code_or_clear(const StoreView& store, const float* query, bool finite, int8_t* all_codes,
-                                            uint32_t number, float* shared) {
+/// Each run of `kLanes` lanes writes the codes of query `number` of a QueryView, or zeros if it cannot be screened.
+/// `finite` is the same for the whole warp.
+template <int kLanes = kWarpSize>
+__device__ QueryBounds code_or_clear(const StoreView& store, const float* query, bool finite, int8_t* all_codes,
+                                     uint32_t number, float* shared) {
   int8_t* codes = all_codes + number / kQueryTileSize * query_tile_code_bytes(store.geometry) +
                   number % kQueryTileSize * kPieceBytes;
-  const QueryBounds bounds = finite ? code_query(store, query, codes, shared) : unscreened(QueryKind::not_finite);
+  const QueryBounds bounds =
+      finite ? code_query<kLanes>(store, query, codes, shared) : unscreened(QueryKind::not_finite);
+  __syncwarp();
   if (bounds.kind != QueryKind::ordinary) {
-    for (int piece = lane_id(); piece < store.geometry.width / kPieceBytes; piece += kWarpSize) {
+    for (int piece = lane_id() % kLanes; piece < store.geometry.width / kPieceBytes; piece += kLanes) {
       reinterpret_cast<uint4*>(codes)[piece * kQueryTileSize] = {};
     }
   }
