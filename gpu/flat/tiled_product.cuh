@@ -232,6 +232,7 @@ class WholeVectors {
         rows_(held(shared + own_row(0) * kPieces)),
         copies_(held(shared + warp_id() * kPieces + (lane_id() ^ warp_id()) % kPieces)),
         tile_(store.tiles[slice.first_slot() / kTileRows].rows) {
+    find_next();
     fetch();
     for (int i = 0; i < kProductQueries && lane_id() < kPieces; i += kWarps) {
       const auto* pieces = reinterpret_cast<const float4*>(query(i + warp_id()));
@@ -245,6 +246,7 @@ class WholeVectors {
     __pipeline_wait_prior(0);
     __syncthreads();
     reading_ = 3 * kHalf - reading_;
+    find_next();
   }
 
   /// The two warps of a scheduler fetch at different times, so that one has arithmetic to do meanwhile.
@@ -266,32 +268,37 @@ class WholeVectors {
   /// The pieces of the other lanes stay zeros.
   __device__ bool copies() const { return 4 * lane_id() < store_.geometry.pitch; }
 
-  __device__ void fetch() {
-    if (!slice_.done()) {
-      const int pitch = store_.geometry.pitch;
-      const uint32_t first = slice_.first_slot() + warp_id();
-      const float* from = tile_ + (first % kTileRows * pitch + 4 * lane_id());
-      const auto copy = [&](int i) { copy_piece(copies_ + (3 * kHalf - reading_) + i * kPieces, from + i * pitch); };
-      if (copies() && slice_.first_slot() + kBlockRows <= store_.rows) {
+  /// Apart from fetch(), so that the loop over the sums waits for no load.
+  __device__ void find_next() {
+    from_ = tile_ + ((slice_.first_slot() % kTileRows + warp_id()) * store_.geometry.pitch + 4 * lane_id());
+    due_rows_ = !slice_.done() && copies() ? min(store_.rows - slice_.first_slot(), uint32_t{kBlockRows}) : 0;
+    tile_ = store_.tiles[slice_.next_first_slot() / kTileRows].rows;
+    if (!slice_.done()) slice_.advance();
+  }
+
+  __device__ void fetch() const {
+    const auto copy = [&](int i) {
+      copy_piece(copies_ + (3 * kHalf - reading_) + i * kPieces, from_ + i * store_.geometry.pitch);
+    };
+    if (due_rows_ == kBlockRows) {
 #pragma unroll
-        for (int i = 0; i < kBlockRows; i += kWarps) copy(i);
-      } else if (copies()) {  // What stays in the place of a row past the last is scored, and never listed.
+      for (int i = 0; i < kBlockRows; i += kWarps) copy(i);
+    } else {  // What stays in the place of a row past the last is scored, and never listed.
 #pragma unroll 1
-        for (int i = 0; first + i < store_.rows; i += kWarps) copy(i);
-      }
-      tile_ = store_.tiles[slice_.next_first_slot() / kTileRows].rows;
-      slice_.advance();
+      for (int i = 0; warp_id() + i < due_rows_; i += kWarps) copy(i);
     }
     __pipeline_commit();
   }
 
   const StoreView& store_;
   Slice slice_;
-  const float4* queries_;    ///< The thread's first query.
-  const float4* rows_;       ///< Its first row, but for the place of the half. So is the next.
-  float4* copies_;           ///< Where it copies to.
-  const float* tile_;        ///< The rows of the next half's tile, looked up ahead.
-  int reading_ = 2 * kHalf;  ///< The place of the half that is read, while the other is written.
+  const float4* queries_;        ///< The thread's first query.
+  const float4* rows_;           ///< Its first row, but for the place of the half. So is the next.
+  float4* copies_;               ///< Where it copies to.
+  const float* tile_;            ///< The rows of the next half's tile, looked up ahead.
+  const float* from_ = nullptr;  ///< What the thread copies first of the next half.
+  int due_rows_ = 0;             ///< Of that half, or 0 if the thread copies nothing.
+  int reading_ = 2 * kHalf;      ///< The place of the half that is read, while the other is written.
 };
 
 }  // namespace nearside::gpu::tiled

@@ -75,7 +75,7 @@ __global__ __launch_bounds__(kEncodeWarps* kWarpSize, 4) void encode_tiles_kerne
   const double error = tile_max([&](int row) { return facts[row].coded.error(facts[row].squares); });
   const double top = tile_max([&](int row) { return facts[row].bias; });
   const double bottom = -tile_max([&](int row) { return -facts[row].bias; });
-  const auto grain = static_cast<int>(-tile_max([&](int row) { return -facts[row].grain; }));
+  const auto grain = static_cast<int>(-tile_max([&](int row) { return -static_cast<double>(facts[row].grain); }));
   TileBounds bounds{.scale = 1, .norm = kInfinity, .error = 0, .top_bias = 0, .bias_step = 0};
   if (norm <= kMaxNorm && max(top, -bottom) <= kMaxNorm * kMaxNorm) {
     const float top_bias = __double2float_ru(top);
