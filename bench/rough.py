@@ -121,7 +121,7 @@ def categories(x: Vectors, random: Generator) -> Numbers:
 def sparse_counts(x: Vectors, random: Generator) -> Numbers:
     """Columns follow Zipf's law, and rows have log-normal totals. Many are empty."""
     means = lengths(random.lognormal(1, 1, len(x))) / np.arange(1, x.shape[1] + 1, dtype=np.float32)
-    return np.floor(means * random.standard_exponential(x.shape, np.float32))
+    return (means * random.standard_exponential(x.shape, np.float32)).astype(np.int32)
 
 
 def probabilities(x: Vectors, random: Generator) -> Numbers:

@@ -12,10 +12,10 @@
 
 namespace nearside::gpu::tiled {
 
-inline constexpr int kQuad = 4;               ///< Lanes that share a query, or two rows.
-inline constexpr uint32_t kRunTiles = 256;    ///< The most that one run of the screen takes.
-inline constexpr uint32_t kLazyPairs = 256;   ///< So many pairs may wait for more to be scored with.
-inline constexpr uint32_t kMaxPairs = 1'024;  ///< A tile that leaves more is scanned more quickly in float32.
+inline constexpr int kQuad = 4;              ///< Lanes that share a query, or two rows.
+inline constexpr uint32_t kRunTiles = 256;   ///< The most that one run of the screen takes.
+inline constexpr uint32_t kLazyPairs = 256;  ///< So many pairs may wait for more to be scored with.
+inline constexpr uint32_t kMaxPairs = 512;   ///< A tile that leaves more is scanned more quickly in float32.
 static_assert(kRunTiles == kThreads && kLazyPairs == kThreads && kQuad * kProductQueries == kThreads);
 
 /// In shared memory.

@@ -10,7 +10,10 @@ namespace {
 
 constexpr size_t kSharedBytes =
     std::max({StreamedVectors::kSharedBytes, WholeVectors<4>::kSharedBytes, sizeof(HalfMemory)});
-constexpr uint32_t kBackOff = 4;  // Each time that the screen fails at once, it stands aside this many times as long.
+// The screen stands aside for kBackOff times as long as before, unless it has since narrowed kRestartTiles more tiles
+// than that, which earns back the change from one product to the other.
+constexpr uint32_t kBackOff = 4;
+constexpr uint32_t kRestartTiles = 8;
 
 /// A thread's scores, as arguments of a call.
 struct Scored {
@@ -166,7 +169,8 @@ __global__ __launch_bounds__(kThreads, 1) void tiled_scan_kernel(const __grid_co
       const uint32_t narrowed = screened ? screen_tiles<kMetric>(scan, members, tile, end) - tile : 0;
       tile += narrowed;
       if (tile == end) break;
-      aside = screened ? min(narrowed < aside ? kBackOff * aside : 1, end - tile) : end - tile;
+      aside =
+          screened ? min(aside > 0 && narrowed < aside + kRestartTiles ? kBackOff * aside : 1, end - tile) : end - tile;
       scan_tiles<kMetric>(scan, Slice(store.rows, tile, aside), stage_memory);
     }
     pool_lists(tiled, first, members, slices);
