@@ -115,7 +115,8 @@ def timestamps(x: Vectors, random: Generator) -> Numbers:
 def categories(x: Vectors, random: Generator) -> Numbers:
     """Each 8 columns are one-hot, with uneven shares."""
     choices = (8 * random.random((len(x), x.shape[1] // 8)) ** 2).astype(int)
-    return np.eye(8, dtype=np.float32)[choices].reshape(x.shape)
+    hot: Numbers = choices[:, :, None] == np.arange(8)
+    return hot.reshape(x.shape)
 
 
 def sparse_counts(x: Vectors, random: Generator) -> Numbers:
