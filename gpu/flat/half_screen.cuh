@@ -108,9 +108,13 @@ class HalfScreen {
           rows[i / 2][i % 2] = round_row(chunk.rows[i / 2][i % 2], chunk.centre[i / 2], scale, biases[i % 2]);
         const bool last = at + kChunkValues >= store_.geometry.width;
         chunk = load(last ? min(tile + 1, count - 1) : tile, last ? 0 : at + kChunkValues);
-        const uint4* queries = halves_ + at / kStepBytes * kThreads;
-        products.add(rows[0], rows[1], queries);
-        if (at + kStepBytes < store_.geometry.width) products.add(rows[2], rows[3], queries + kThreads);
+        const auto multiply = [&](const uint4* halves) {
+          const uint4* queries = halves + at / kStepBytes * kThreads;
+          products.add(rows[0], rows[1], queries);
+          if (at + kStepBytes < store_.geometry.width) products.add(rows[2], rows[3], queries + kThreads);
+        };
+        // Named as such, shared memory is read on a path of its own, and not behind the next chunk.
+        store_.geometry.width <= kMaxSharedHalves ? multiply(memory_.halves) : multiply(halves_);
       }
       if (!offer(tile, survivors(products, biases, facts.norm, keys))) return tile;
     }

@@ -58,7 +58,7 @@ constexpr uint64_t kCandidatesPerResult = 8;
 constexpr uint32_t kBaseSurvivors = 2048;
 constexpr uint32_t kBaseTiledSurvivors = 256;  // Where the tiled scan would take the query.
 constexpr uint32_t kRowsPerSurvivor = 32;
-constexpr uint32_t kRowsPerTiledSurvivor = 128;
+constexpr uint32_t kRowsPerQuickSurvivor = 128;
 constexpr uint32_t kSurvivorsPerResult = 8;
 constexpr uint32_t kRowsPerExtraSurvivor = 8;  // Caps the survivors that a large k adds.
 constexpr uint32_t kMaxKFor64Threads = 32;
@@ -213,8 +213,9 @@ void plan_tiled(const SearchShape& shape, const Card& card, SearchPlan& plan) {
     return;
   plan.tiled_blocks = card.multiprocessors;
   plan.max_survivors -= kBaseSurvivors - kBaseTiledSurvivors;
+  plan.quick_survivors = plan.max_survivors;
   if (shape.geometry.width <= kMaxHalfWidth)
-    plan.max_survivors -= shape.rows / kRowsPerSurvivor - shape.rows / kRowsPerTiledSurvivor;
+    plan.quick_survivors -= shape.rows / kRowsPerSurvivor - shape.rows / kRowsPerQuickSurvivor;
   const size_t affordable = kTiledPoolBytes / (sizeof(Key) * kProductQueries * shape.k);
   plan.tiled_items =
       static_cast<uint32_t>(std::clamp<size_t>(affordable, plan.tiled_blocks, kTiledRounds * plan.tiled_blocks));

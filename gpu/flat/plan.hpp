@@ -19,9 +19,10 @@ enum class Path {
 
 struct SearchPlan {
   Path path = Path::exact;
-  uint32_t batch = 1;          ///< The most queries that run together.
-  uint32_t first_batch = 1;    ///< Smaller if compute can then start while the rest are copied.
-  uint32_t max_survivors = 0;  ///< Past this many, scanning all rows is quicker than fetching these.
+  uint32_t batch = 1;            ///< The most queries that run together.
+  uint32_t first_batch = 1;      ///< Smaller if compute can then start while the rest are copied.
+  uint32_t max_survivors = 0;    ///< Past this many, scanning all rows is quicker than fetching these.
+  uint32_t quick_survivors = 0;  ///< As in Refine.
   KeySpace rescore_keys;
 
   uint32_t scan_blocks = 0;

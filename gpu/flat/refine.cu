@@ -2,6 +2,7 @@
 
 #include "gpu/device/grid.cuh"
 #include "gpu/screen/grain.cuh"
+#include "gpu/screen/half_scale.cuh"
 #include "gpu/select/rescorer.cuh"
 
 namespace nearside::gpu {
@@ -39,22 +40,25 @@ __global__ __launch_bounds__(kPlainThreads) void estimate_thresholds_kernel(Thre
 }
 
 /// By one thread.
+__device__ void list_for_scan(const Refine& refine, uint32_t query, Key limit) {
+  refine.limits[query] = limit;
+  refine.slow.numbers[atomicAdd(refine.slow.count, 1)] = query;
+}
+
+/// The same for a query that the screen could not narrow.
 __device__ void leave_to_exact_scan(const Refine& refine, uint32_t query, Key limit) {
   const SlowQueries& slow = refine.slow;
-  refine.limits[query] = limit;
   if (refine.context.queries.bounds[query].kind == QueryKind::zero && refine.context.queries.masks == nullptr) {
     const uint32_t place = atomicAdd(slow.zero_count, 1);
     slow.zeros[place] = query;
     if (place > 0) return;
   }
-  slow.numbers[atomicAdd(slow.count, 1)] = query;
+  list_for_scan(refine, query, limit);
   add_now(refine.context.statistics, kSlowPathQueries, 1);
 }
 
 /// Whether the rows of a query's candidates are worth counting. If not, they are at most four times the limit.
-__device__ bool may_be_too_many(const Refine& refine, uint32_t candidates) {
-  return candidates > refine.max_survivors / (kGroupRows / 4);
-}
+__device__ bool may_be_too_many(uint32_t candidates, uint32_t limit) { return candidates > limit / (kGroupRows / 4); }
 
 /// With the block, the sum of `rows_of(i)` for `count` candidates.
 template <typename RowsOf>
@@ -80,8 +84,10 @@ __device__ bool is_coarse(const StoreScorer& scorer) {
 /// With the block, the survivors past which a query's are a crowd, or ~0 if its candidates are not worth counting.
 __device__ uint32_t crowd_size(const Refine& refine, uint32_t query, uint32_t candidates) {
   const uint32_t tied = kCrowdRows + 16 * refine.keys.k;
-  if (candidates > tied / 2 && is_coarse(StoreScorer(refine.context, query))) return min(tied, refine.max_survivors);
-  return may_be_too_many(refine, candidates) ? refine.max_survivors : ~0U;
+  if (candidates > tied / 2 && is_coarse(StoreScorer(refine.context, query))) return min(tied, refine.quick_survivors);
+  // Ordinary data has a few candidates for each result.
+  const uint32_t worth = min(refine.quick_survivors + kGroupRows * refine.keys.k, refine.max_survivors);
+  return may_be_too_many(candidates, worth) ? refine.quick_survivors : ~0U;
 }
 
 /// Those of a group's rows whose order keys are at most `last`.
@@ -91,6 +97,27 @@ __device__ uint32_t rows_up_to(const StoreView& store, uint32_t group, uint32_t 
     if (store.key(group * kGroupRows + row) > last) rows ^= 1U << row;
   }
   return rows;
+}
+
+/// With the block, about whether the float16 tier would drop most of some rows. A thread judges the first of its own.
+__device__ bool halves_would_narrow(const StoreScorer& scorer, uint32_t group, uint32_t rows, Key limit) {
+  const StoreView& store = scorer.store;
+  const bool l2 = store.metric == Metric::l2;
+  float cost = 0;
+  float sizes = 0;
+  if (rows != 0) {
+    const float* row = store.row(group * kGroupRows + __ffs(static_cast<int>(rows)) - 1);
+    const float* centre = store.centering_of(store.cell_of(group / kGroupsPerTile)).centre;
+#pragma unroll 4
+    for (int i = 0; i < store.geometry.pitch; ++i) {
+      const float q = scorer.query[i];
+      cost += l2 ? (q - row[i]) * (q - row[i]) : -q * row[i];
+      sizes += (l2 ? 2 * fabsf(q - centre[i]) : fminf(fabsf(q), fabsf(q - centre[i]))) * fabsf(row[i] - centre[i]);
+    }
+  }
+  const float least = cost - half_product_error(store.geometry.width) * sizes - 0x1p-20F * fabsf(cost);
+  const int left = __syncthreads_count(rows != 0 && !(least > cost_of(limit)));
+  return 2 * left < __syncthreads_count(rows != 0);
 }
 
 /// With the block, writes the results of a query whose candidates are all `rescored`, if that proves them.
@@ -129,6 +156,7 @@ __device__ __noinline__ void refine_crowd(const Refine& refine, uint32_t query, 
     return rows == 0 || only_ties(list[i]) ? 0 : rows;
   };
   bool probing = true;
+  bool by_halves = false;
   for (;; probing = false) {
     best.reset(best.limit());
     for (uint32_t first = 0, probed = 0; first < count && probed < kProbeRows + 2 * refine.keys.k;
@@ -141,11 +169,17 @@ __device__ __noinline__ void refine_crowd(const Refine& refine, uint32_t query, 
     }
     rescorer.flush();
     best.prune();
-    if (!probing || count < refine.candidates.counts[query] || count_rows(count, better_rows) > refine.max_survivors)
-      break;
+    if (!probing || count < refine.candidates.counts[query]) break;
+    const uint32_t left = count_rows(count, better_rows);
+    if (left > refine.max_survivors) break;
+    const auto sampled = static_cast<uint32_t>(uint64_t{count} * threadIdx.x / blockDim.x);
+    by_halves = left > refine.quick_survivors &&
+                halves_would_narrow(scorer, list[sampled].group, better_rows(sampled), best.limit());
+    if (by_halves) break;
   }
   add_to(refine.context.statistics, kSurvivors, rescorer.scored());
-  conclude(refine, query, best, !probing);
+  if (!by_halves) return conclude(refine, query, best, !probing);
+  if (threadIdx.x == 0) list_for_scan(refine, query, best.limit());
 }
 
 /// Rescores an ordinary query's candidates into `best`. Returns false, having spent little, if they are a crowd.
@@ -204,7 +238,7 @@ __global__ __launch_bounds__(kPlainThreads, 4) void refine_nearest_kernel(const 
   const Candidates* list = refine.candidates.lists + size_t{query} * refine.candidates.capacity;
   const uint32_t listed = bounds.kind == QueryKind::ordinary ? refine.candidates.counts[query] : 0;
   uint32_t count = listed <= refine.candidates.capacity ? listed : 0;
-  if (may_be_too_many(refine, count)) {
+  if (may_be_too_many(count, refine.max_survivors)) {
     uint32_t rows = 0;
     for (uint32_t i = lane_id(); i < count; i += kWarpSize) rows += __popc(list[i].rows);
     if (lanes_sum(rows) > refine.max_survivors) count = 0;

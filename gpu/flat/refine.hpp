@@ -23,7 +23,8 @@ struct Refine {
   SearchContext context;
   CandidateLists candidates;
   uint32_t max_survivors = 0;
-  uint32_t threads = 0;  ///< 64 to 512.
+  uint32_t quick_survivors = 0;  ///< No more than those. Past them the float16 tier is quicker, if it narrows the rows.
+  uint32_t threads = 0;          ///< 64 to 512.
   KeySpace keys;
   SlowQueries slow;
   Key* limits = nullptr;  ///< By query. For a slow one, a key that k rows do not exceed, or kNoKey.

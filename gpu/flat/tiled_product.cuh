@@ -98,21 +98,23 @@ __device__ void score_half(Source& source, Pairs& distances) {
     for_each_pair([&](int c, int r) { totals[c][r] = (sums[c][r].x + sums[c][r].y) + (sums[c][r].z + sums[c][r].w); });
   };
   source.begin_half();
-  // Adding the first sixteen to zero changes at most the sign of a zero, which no key shows.
-  for_each_pair([&](int c, int r) { distances[c][r] = 0; });
+  Pairs sixteen = {};
+  Pairs earlier = {};
 #pragma unroll 1
-  for (int first = 0; first < kSumGroups; first += 4) {
-    source.begin_sixteen(first / 4);
-    Pairs eights[2];
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      Pairs high;
-      add_group(first + 2 * i, eights[i]);
-      add_group(first + 2 * i + 1, high);
-      for_each_pair([&](int c, int r) { eights[i][c][r] += high[c][r]; });
+  for (int quarter = 0; quarter < 4; ++quarter) {
+    source.begin_quarter(quarter);
+    Pairs low;
+    Pairs high;
+    add_group(2 * quarter, low);
+    add_group(2 * quarter + 1, high);
+    if (quarter % 2 == 0) {
+      for_each_pair([&](int c, int r) { earlier[c][r] = low[c][r] + high[c][r]; });
+    } else {
+      // Adding the first sixteen to zero changes at most the sign of a zero, which no key shows.
+      for_each_pair([&](int c, int r) { sixteen[c][r] += earlier[c][r] + (low[c][r] + high[c][r]); });
     }
-    for_each_pair([&](int c, int r) { distances[c][r] += eights[0][c][r] + eights[1][c][r]; });
   }
+  for_each_pair([&](int c, int r) { distances[c][r] = sixteen[c][r]; });
 }
 
 /// Vectors of any length, which pass through shared memory eight pieces at a time.
@@ -140,7 +142,7 @@ class StreamedVectors {
   }
 
   __device__ void begin_half() { piece_ = kPieces; }
-  __device__ void begin_sixteen(int /*number*/) {}
+  __device__ void begin_quarter(int /*number*/) {}
 
   template <Metric kMetric>
   __device__ void sum_group(int /*group*/, FourSums& sums) {
@@ -250,7 +252,7 @@ class WholeVectors {
   }
 
   /// The two warps of a scheduler fetch at different times, so that one has arithmetic to do meanwhile.
-  __device__ void begin_sixteen(int number) {
+  __device__ void begin_quarter(int number) {
     if (warp_id() / (kWarps / 2) == number) fetch();
   }
 

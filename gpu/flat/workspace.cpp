@@ -69,6 +69,7 @@ void take_cells(BumpAllocator& arena, const SearchShape& shape, const SearchPlan
 Refine take_refine(BumpAllocator& arena, const SearchPlan& plan) {
   Refine refine;
   refine.max_survivors = plan.max_survivors;
+  refine.quick_survivors = plan.tiled_blocks > 0 ? plan.quick_survivors : plan.max_survivors;
   refine.keys = take_keys(arena, plan.rescore_keys, plan.batch);
   refine.candidates.thresholds = arena.take<float>(plan.batch);
   refine.candidates.capacity = plan.candidate_capacity;

@@ -31,6 +31,16 @@ inline Dataset stand_ins(const Shape& shape, uint64_t seed) {
   return data;
 }
 
+/// Returns a maker of `count` tight clusters.
+inline auto islands(int64_t count, float spread) {
+  return [=](const Shape& shape, uint64_t seed) {
+    Dataset data = make_dataset("gaussian", shape, seed);
+    Random random(seed + 1);
+    reshape::around_centres(data, random, count, spread);
+    return data;
+  };
+}
+
 /// Rare quarters among zeros, so that many costs tie. A row has four, and a query one or two.
 inline Dataset flags(const Shape& shape, uint64_t seed) {
   Random random(seed);

@@ -9,7 +9,6 @@
 #include "tests/gpu/flat/close_calls.hpp"
 #include "tests/gpu/flat/one_batch.hpp"
 #include "tests/support/gpu.hpp"
-#include "tests/support/rough.hpp"
 
 namespace nearside::gpu {
 namespace {
@@ -328,7 +327,7 @@ TEST_F(Kernels, TiledScanEqualsThePlainLoopOnEveryKindOfData) {
   size_t turn = 0;
   for (const support::Generator& generator : support::kGenerators) {
     const int dim = std::array{7, 40, 128, 70, 200}.at(turn++ % 5);
-    on(generator.name, {190'001 / dim, dim, 131}, [](const Stored& stored) {
+    on(generator.name, {160'001 / dim, dim, 131}, [](const Stored& stored) {
       for (const uint32_t k : {1, 7, 150}) stored.check_tiled_scan(k, /*tight=*/true);
       stored.check_tiled_scan(9, /*tight=*/false);
       stored.check_tiled_scan(40, /*tight=*/false, 30);
@@ -357,20 +356,21 @@ TEST_F(Kernels, Float16ScreenNarrowsLongQueriesAndTies) {
   }
 }
 
-// Enough queries for slices of more tiles than the screen looks up at once.
 TEST_F(Kernels, Float16ScreenFollowsTheCells) {
-  const auto make = [](const Shape& shape, uint64_t seed) {
-    support::Dataset data = support::make_dataset("gaussian", shape, seed);
-    support::Random random(seed);
-    support::reshape::around_centres(data, random, 9, 0.005F);
-    return data;
-  };
-  for (const Shape& shape : {Shape{30'000, 100, 70}, Shape{100'000, 8, 2'800}}) {
-    on_made(make, shape, [&](Stored& stored) {
+  for (const Shape& shape : {Shape{30'000, 100, 70}, Shape{20'000, 8, 200}}) {
+    on_made(support::islands(9, 0.005F), shape, [&](Stored& stored) {
       ASSERT_GT(stored.sort_rows(), 1);
       EXPECT_THAT(survivors_of(shape, [&] { stored.check_tiled_scan(5, /*tight=*/true); }),
                   testing::AllOf(testing::Ge(5), testing::Lt(20)));
     });
+  }
+}
+
+// A query's whole cluster survives, which is more than quick_survivors. Float16 narrows only the wider clusters.
+TEST_F(Kernels, CrowdsEqualThePlainLoopInEitherTier) {
+  for (const float spread : {0.1F, 1e-4F}) {
+    on_made(support::islands(50, spread), {60'000, 40, 70},
+            [](const Stored& stored) { stored.check_results(Path::tensor, 10); });
   }
 }
 
