@@ -5,15 +5,14 @@
 
 #include <cuda_pipeline.h>
 #include "gpu/device/distance.cuh"
-#include "gpu/flat/exact.hpp"
+#include "gpu/flat/team_lists.cuh"
 
 namespace nearside::gpu::tiled {
 
 inline constexpr int kOwn = 4;  ///< A thread's queries, and its rows.
 inline constexpr int kBlockRows = kProductQueries;
-inline constexpr int kWarpQueries = 2 * kOwn;
-inline constexpr int kThreads = kProductQueries / kWarpQueries * kWarpSize;
 inline constexpr int kSumGroups = kPartialSums / 4;
+static_assert(kWarpQueries == 2 * kOwn);
 
 using Pairs = float[kOwn][kOwn];
 using FourSums = float4[kOwn][kOwn];
@@ -25,42 +24,49 @@ __device__ inline int own_row(int i) { return lane_id() / 2 + kWarpSize / 2 * i;
 /// good even if the rows get better and better.
 class Slice {
  public:
-  /// Part `number` of `parts`.
-  __device__ Slice(uint32_t rows, uint64_t number, uint32_t parts) : halves_(ceil_div(rows, kBlockRows)) {
-    constexpr uint64_t kPrime = 2'654'435'761;  // More than the halves, so it has no factor in common with them.
-    const uint64_t first = number * halves_ / parts;
-    left_ = static_cast<uint32_t>((number + 1) * halves_ / parts - first);
-    step_ = static_cast<uint32_t>(kPrime % halves_);
-    half_ = static_cast<uint32_t>(first * kPrime % halves_);
-  }
+  /// `count` tiles of a store of `rows` rows.
+  __device__ Slice(uint32_t rows, uint32_t first_tile, uint32_t count)
+      : first_(first_tile * kTileRows),
+        halves_(min(ceil_div(rows - first_, kBlockRows), count * (kTileRows / kBlockRows))),
+        left_(halves_),
+        step_(kPrime % halves_) {}
 
   __device__ bool done() const { return left_ == 0; }
-  /// That of some half of the store even when it is done.
-  __device__ uint32_t first_slot() const { return half_ * kBlockRows; }
-  __device__ uint32_t next_first_slot() const {
-    return (half_ + step_ < halves_ ? half_ + step_ : half_ + step_ - halves_) * kBlockRows;
-  }
+  /// That of some half even when it is done.
+  __device__ uint32_t first_slot() const { return first_ + half_ * kBlockRows; }
+  __device__ uint32_t next_first_slot() const { return first_ + next_half() * kBlockRows; }
   __device__ void advance() {
-    half_ = next_first_slot() / kBlockRows;
+    half_ = next_half();
     --left_;
   }
 
  private:
+  static constexpr uint32_t kPrime = 2'654'435'761;  // More than the halves, so it has no factor in common with them.
+
+  __device__ uint32_t next_half() const { return half_ + step_ < halves_ ? half_ + step_ : half_ + step_ - halves_; }
+
+  uint32_t first_;
   uint32_t halves_;
   uint32_t left_;
   uint32_t step_;
-  uint32_t half_;
+  uint32_t half_ = 0;
 };
 
 /// Queries lie swapped in shared memory, which puts the operands of each subtraction in different register banks.
 __device__ inline float4 swapped(const float4& four) { return {four.y, four.x, four.w, four.z}; }
 
-/// Starts to copy a piece into shared memory, or zeros if it is past the vector's end.
-__device__ inline void copy_piece(float4* to, const float* vector, int at, int pitch) {
+/// Starts to copy a piece into shared memory, or zeros if it does not `exist`.
+__device__ inline void copy_piece(float4* to, const float* from, bool exists = true) {
   asm volatile(
       "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(static_cast<uint32_t>(__cvta_generic_to_shared(to))),
-      "l"(vector + (at < pitch ? at : 0)), "r"(at < pitch ? 16 : 0)
+      "l"(from), "r"(exists ? 16 : 0)
       : "memory");
+}
+
+/// The same pointer into shared memory, which the compiler keeps in a register instead of recomputing it at each use.
+__device__ inline float4* held(float4* shared) {
+  auto address = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
+  return static_cast<float4*>(__cvta_shared_to_generic(__shfl_sync(kAllLanes, address, lane_id())));
 }
 
 /// Takes the thread's first query and row. Vectors are kPitch pieces apart.
@@ -73,11 +79,7 @@ __device__ void add_piece(const float4* queries, const float4* rows, FourSums& s
   for (int c = 0; c < kOwn; ++c) {
     const float4 q = swapped(queries[2 * c * kPitch]);
 #pragma unroll
-    for (int r = 0; r < kOwn; ++r) {
-      const float4 sum = kFirst ? float4{} : sums[c][r];
-      sums[c][r] = {add_term<kMetric>(q.x, x[r].x, sum.x), add_term<kMetric>(q.y, x[r].y, sum.y),
-                    add_term<kMetric>(q.z, x[r].z, sum.z), add_term<kMetric>(q.w, x[r].w, sum.w)};
-    }
+    for (int r = 0; r < kOwn; ++r) sums[c][r] = add_four<kMetric>(q, x[r], kFirst ? float4{} : sums[c][r]);
   }
 }
 
@@ -100,6 +102,7 @@ __device__ void score_half(Source& source, Pairs& distances) {
   Pairs earlier = {};
 #pragma unroll 1
   for (int quarter = 0; quarter < 4; ++quarter) {
+    source.begin_quarter(quarter);
     Pairs low;
     Pairs high;
     add_group(2 * quarter, low);
@@ -130,7 +133,7 @@ class StreamedVectors {
   __device__ StreamedVectors(const StoreView& store, const Slice& slice, Query query, float4* shared)
       : store_(store),
         slice_(slice),
-        stages_(reinterpret_cast<Stage*>(shared)),
+        stages_(reinterpret_cast<Stage*>(held(shared))),
         steps_(ceil_div(store.geometry.pitch, kPartialSums)),
         inverse_((1U << 28) / steps_ + 1),
         sources_{query(threadIdx.x / kPieces), query(threadIdx.x / kPieces + kCopiers)},
@@ -139,6 +142,7 @@ class StreamedVectors {
   }
 
   __device__ void begin_half() { piece_ = kPieces; }
+  __device__ void begin_quarter(int /*number*/) {}
 
   template <Metric kMetric>
   __device__ void sum_group(int /*group*/, FourSums& sums) {
@@ -184,8 +188,9 @@ class StreamedVectors {
       const int number = step_ * kPieces + threadIdx.x % kPieces;
       const int group = static_cast<int>(number * inverse_ >> 28);
       const int at = (number - group * steps_) * kPartialSums + 4 * group;
+      const bool exists = at < store_.geometry.pitch;
 #pragma unroll
-      for (int i = 0; i < 4; ++i) copy_piece(&copied(writing_, i), sources_[i], at, store_.geometry.pitch);
+      for (int i = 0; i < 4; ++i) copy_piece(&copied(writing_, i), sources_[i] + (exists ? at : 0), exists);
       if (++step_ == steps_) {
         step_ = 0;
         slice_.advance();
@@ -213,11 +218,11 @@ template <int kSteps>
 class WholeVectors {
   static constexpr int kPieces = kSteps * kSumGroups;
   static constexpr int kWarps = kThreads / kWarpSize;
-  using Half = float4[kBlockRows][kPieces];  ///< The queries, and then two of rows.
+  static constexpr int kHalf = kBlockRows * kPieces;  ///< Pieces of the queries, and of each of two halves of rows.
   static_assert(kWarps == kSumGroups && kPieces <= kWarpSize);
 
  public:
-  static constexpr size_t kSharedBytes = 3 * sizeof(Half);
+  static constexpr size_t kSharedBytes = 3 * sizeof(float4) * kHalf;
 
   __device__ static bool suit(int pitch) { return ceil_div(pitch, kPartialSums) == kSteps; }
 
@@ -225,25 +230,36 @@ class WholeVectors {
   __device__ WholeVectors(const StoreView& store, const Slice& slice, Query query, float4* shared)
       : store_(store),
         slice_(slice),
-        halves_(reinterpret_cast<Half*>(shared)),
+        queries_(held(shared + own_query(0) * kPieces)),
+        rows_(held(shared + own_row(0) * kPieces)),
+        copies_(held(shared + warp_id() * kPieces + (lane_id() ^ warp_id()) % kPieces)),
         tile_(store.tiles[slice.first_slot() / kTileRows].rows) {
+    find_next();
     fetch();
-    for (int i = warp_id(); i < kProductQueries && lane_id() < kPieces; i += kWarps) {
-      const auto* pieces = reinterpret_cast<const float4*>(query(i));
-      halves_[0][i][lane_id() ^ i % 2] = 4 * lane_id() < store.geometry.pitch ? swapped(pieces[lane_id()]) : float4{};
+    for (int i = 0; i < kProductQueries && lane_id() < kPieces; i += kWarps) {
+      const auto* pieces = reinterpret_cast<const float4*>(query(i + warp_id()));
+      shared[(i + warp_id()) * kPieces + (lane_id() ^ warp_id() % 2)] =
+          copies() ? swapped(pieces[lane_id()]) : float4{};
+      if (!copies()) copies_[kHalf + i * kPieces] = copies_[2 * kHalf + i * kPieces] = {};
     }
   }
 
   __device__ void begin_half() {
     __pipeline_wait_prior(0);
     __syncthreads();
-    fetch();
+    reading_ = 3 * kHalf - reading_;
+    find_next();
+  }
+
+  /// The two warps of a scheduler fetch at different times, so that one has arithmetic to do meanwhile.
+  __device__ void begin_quarter(int number) {
+    if (warp_id() / (kWarps / 2) == number) fetch();
   }
 
   template <Metric kMetric>
   __device__ void sum_group(int group, FourSums& sums) const {
-    const float4* queries = &halves_[0][own_query(0)][group ^ own_query(0) % 2];
-    const float4* rows = &halves_[writing_][own_row(0)][group ^ own_row(0) % kSumGroups];
+    const float4* queries = queries_ + (group ^ own_query(0) % 2);
+    const float4* rows = rows_ + reading_ + (group ^ own_row(0) % kSumGroups);
     add_piece<kMetric, true, kPieces>(queries, rows, sums);
 #pragma unroll
     for (int step = 1; step < kSteps; ++step)
@@ -251,30 +267,40 @@ class WholeVectors {
   }
 
  private:
-  __device__ void fetch() {
-    if (!slice_.done()) {
-      const int pitch = store_.geometry.pitch;
-      const uint32_t first = slice_.first_slot() + warp_id();
-      const float* row = tile_ + first % kTileRows * pitch;
-      float4* to = &halves_[writing_][warp_id()][(lane_id() ^ warp_id()) % kPieces];
-      // What stays in the place of a row past the last is scored, and never listed.
-      const int rows = lane_id() < kPieces && first < store_.rows ? min(store_.rows - first, uint32_t{kBlockRows}) : 0;
+  /// The pieces of the other lanes stay zeros.
+  __device__ bool copies() const { return 4 * lane_id() < store_.geometry.pitch; }
+
+  /// Apart from fetch(), so that the loop over the sums waits for no load.
+  __device__ void find_next() {
+    from_ = tile_ + ((slice_.first_slot() % kTileRows + warp_id()) * store_.geometry.pitch + 4 * lane_id());
+    due_rows_ = !slice_.done() && copies() ? min(store_.rows - slice_.first_slot(), uint32_t{kBlockRows}) : 0;
+    tile_ = store_.tiles[slice_.next_first_slot() / kTileRows].rows;
+    if (!slice_.done()) slice_.advance();
+  }
+
+  __device__ void fetch() const {
+    const auto copy = [&](int i) {
+      copy_piece(copies_ + (3 * kHalf - reading_) + i * kPieces, from_ + i * store_.geometry.pitch);
+    };
+    if (due_rows_ == kBlockRows) {
 #pragma unroll
-      for (int i = 0; i < kBlockRows; i += kWarps, row += kWarps * pitch) {
-        if (i < rows) copy_piece(to + i * kPieces, row, 4 * lane_id(), pitch);
-      }
-      tile_ = store_.tiles[slice_.next_first_slot() / kTileRows].rows;
-      slice_.advance();
+      for (int i = 0; i < kBlockRows; i += kWarps) copy(i);
+    } else {  // What stays in the place of a row past the last is scored, and never listed.
+#pragma unroll 1
+      for (int i = 0; warp_id() + i < due_rows_; i += kWarps) copy(i);
     }
     __pipeline_commit();
-    writing_ = 3 - writing_;
   }
 
   const StoreView& store_;
   Slice slice_;
-  Half* halves_;
-  const float* tile_;  ///< The rows of the next half's tile, looked up ahead.
-  int writing_ = 1;    ///< The next half to be written, which is read until then.
+  const float4* queries_;        ///< The thread's first query.
+  const float4* rows_;           ///< Its first row, but for the place of the half. So is the next.
+  float4* copies_;               ///< Where it copies to.
+  const float* tile_;            ///< The rows of the next half's tile, looked up ahead.
+  const float* from_ = nullptr;  ///< What the thread copies first of the next half.
+  int due_rows_ = 0;             ///< Of that half, or 0 if the thread copies nothing.
+  int reading_ = 2 * kHalf;      ///< The place of the half that is read, while the other is written.
 };
 
 }  // namespace nearside::gpu::tiled

@@ -20,18 +20,18 @@ __device__ inline QueryBounds unscreened(QueryKind kind) {
   return {.weights = {1, 0, 0, 1, 0}, .kind = kind, .rounding = 0, .offset = 0, .slope = 1};
 }
 
-/// Sums each of `terms(query[i], centre[i], spread[i])` over the dimensions.
-template <typename Terms>
+/// Sums each of `terms(query[i], centre[i], spread[i])` over the dimensions, with `kLanes` lanes.
+template <int kLanes, typename Terms>
 __device__ auto sums_over(const StoreView& store, const float* query, Terms terms) {
   decltype(terms(0.0, 0.0, 0.0)) sums{};
 #pragma unroll 8
-  for (int i = lane_id(); i < store.geometry.dim; i += kWarpSize) {
+  for (int i = lane_id() % kLanes; i < store.geometry.dim; i += kLanes) {
     const auto own = terms(double{query[i]}, double{store.centering.centre[i]}, double{store.centering.spread[i]});
 #pragma unroll
     for (size_t j = 0; j < sums.size(); ++j) sums[j] += own[j];
   }
 #pragma unroll
-  for (double& sum : sums) sum = lanes_sum(sum);
+  for (double& sum : sums) sum = lanes_sum<kLanes>(sum);
   return sums;
 }
 
@@ -47,9 +47,10 @@ struct QueryCentering {
   bool fits;
 };
 
-__device__ inline QueryCentering centre_for_l2(const StoreView& store, const float* query) {
+template <int kLanes>
+__device__ QueryCentering centre_for_l2(const StoreView& store, const float* query) {
   const double gamma = distance_rounding(store.geometry);
-  const auto [squares, spreads, spread_squares] = sums_over(store, query, [](double q, double c, double s) {
+  const auto [squares, spreads, spread_squares] = sums_over<kLanes>(store, query, [](double q, double c, double s) {
     return cuda::std::array{(q - c) * (q - c), s, s * s};
   });
   const double spread = spreads / store.geometry.dim;
@@ -66,17 +67,19 @@ __device__ inline QueryCentering centre_for_l2(const StoreView& store, const flo
 }
 
 /// Takes out the query's own share of the centre, so that its length does not matter.
-__device__ inline QueryCentering centre_for_product(const StoreView& store, const float* query) {
+template <int kLanes>
+__device__ QueryCentering centre_for_product(const StoreView& store, const float* query) {
   const double gamma = distance_rounding(store.geometry);
-  const auto [query_squares, centre_squares, product] = sums_over(store, query, [](double q, double c, double) {
+  const auto [query_squares, centre_squares, product] = sums_over<kLanes>(store, query, [](double q, double c, double) {
     return cuda::std::array{q * q, c * c, q * c};
   });
   const double length = sqrt(query_squares);
   const double centre = sqrt(centre_squares);
   const float weight = product > 0 ? __double2float_rz(min(product / (centre * centre), 0x1p20)) : 0.0F;
-  const auto [squares, spread_squares, bias_squares] = sums_over(store, query, [&](double q, double c, double s) {
-    return cuda::std::array{(q - weight * c) * (q - weight * c), s * s, c * c * s * s};
-  });
+  const auto [squares, spread_squares, bias_squares] =
+      sums_over<kLanes>(store, query, [&](double q, double c, double s) {
+        return cuda::std::array{(q - weight * c) * (q - weight * c), s * s, c * c * s * s};
+      });
   // Where the centre lies along a few wide dimensions, the rows' biases differ far more than its length suggests.
   const bool uneven = store.geometry.width <= kNarrowWidth && spread_squares > 0;
   const double effective_norm = uneven ? max(centre, sqrt(bias_squares * store.geometry.dim / spread_squares)) : centre;
@@ -90,14 +93,15 @@ __device__ inline QueryCentering centre_for_product(const StoreView& store, cons
           .fits = max(length, centre) <= kMaxNorm};
 }
 
-__device__ inline QueryBounds code_query(const StoreView& store, const float* query, int8_t* codes, float* shared) {
+template <int kLanes>
+__device__ QueryBounds code_query(const StoreView& store, const float* query, int8_t* codes, float* shared) {
   const QueryCentering centered =
-      store.metric == Metric::l2 ? centre_for_l2(store, query) : centre_for_product(store, query);
-  if (!centered.fits) return unscreened(QueryKind::too_large);
-  Int8Encoder encoder(store.geometry, store.centering.centre, shared);
+      store.metric == Metric::l2 ? centre_for_l2<kLanes>(store, query) : centre_for_product<kLanes>(store, query);
+  LaneEncoder<kLanes> encoder(store.geometry, store.centering.centre, shared);
   const float scale =
       scale_for(fmaxf(encoder.largest(query, centered.weight), static_cast<float>(centered.min_scale * kMaxCode)));
   const Coded coded = encoder.write(query, centered.weight, scale, codes, kQueryTileSize * kPieceBytes);
+  if (!centered.fits) return unscreened(QueryKind::too_large);
   return {.weights = {.scale = scale,
                       .bias = centered.weight,
                       .bias_per_scale = __fdiv_rd(centered.weight, scale),
@@ -109,14 +113,18 @@ __device__ inline QueryBounds code_query(const StoreView& store, const float* qu
           .slope = centered.slope};
 }
 
-/// With a warp, writes the codes of query `number` of a QueryView, or zeros if it cannot be screened.
-__device__ inline QueryBounds code_or_clear(const StoreView& store, const float* query, bool finite, int8_t* all_codes,
-                                            uint32_t number, float* shared) {
+/// Each run of `kLanes` lanes writes the codes of query `number` of a QueryView, or zeros if it cannot be screened.
+/// `finite` is the same for the whole warp.
+template <int kLanes = kWarpSize>
+__device__ QueryBounds code_or_clear(const StoreView& store, const float* query, bool finite, int8_t* all_codes,
+                                     uint32_t number, float* shared) {
   int8_t* codes = all_codes + number / kQueryTileSize * query_tile_code_bytes(store.geometry) +
                   number % kQueryTileSize * kPieceBytes;
-  const QueryBounds bounds = finite ? code_query(store, query, codes, shared) : unscreened(QueryKind::not_finite);
+  const QueryBounds bounds =
+      finite ? code_query<kLanes>(store, query, codes, shared) : unscreened(QueryKind::not_finite);
+  __syncwarp();
   if (bounds.kind != QueryKind::ordinary) {
-    for (int piece = lane_id(); piece < store.geometry.width / kPieceBytes; piece += kWarpSize) {
+    for (int piece = lane_id() % kLanes; piece < store.geometry.width / kPieceBytes; piece += kLanes) {
       reinterpret_cast<uint4*>(codes)[piece * kQueryTileSize] = {};
     }
   }
