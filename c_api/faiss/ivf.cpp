@@ -2,6 +2,7 @@
 #include "c_api/faiss/ivf_handle.hpp"
 #include "c_api/support/arguments.hpp"
 #include "c_api/support/placement.hpp"
+#include "core/backend/ivf_totals.hpp"
 #include "core/indexes/flat.hpp"
 #include "faiss/c_api/IndexIVFFlat_c.h"
 #include "faiss/c_api/IndexScalarQuantizer_c.h"
@@ -85,6 +86,30 @@ int faiss_IndexIVF_own_fields(const FaissIndexIVF* index) { return own_fields_of
 void faiss_IndexIVF_set_own_fields(FaissIndexIVF* index, int own_fields) {
   set_own_fields(Family::ivf, index, own_fields);
 }
+
+int faiss_IndexIVF_train_encoder(FaissIndexIVF* index, idx_t n, const float* x, const idx_t* /*assign*/) {
+  return guarded([&] {
+    Index& self = *unwrap_family(Family::ivf, index).index;
+    const Rows rows = Options().rows(self, n, x);
+    CallerArrays arrays(*self.backend());
+    const Rows vectors = arrays.input(rows);
+    arrays.run_change([&](const CallOptions& call) {
+      self.write([&](Engine& engine) { static_cast<Ivf&>(engine).train_encoder(vectors, call); }, call);
+    });
+  });
+}
+
+FaissIndexIVFStats* faiss_get_indexIVF_stats(void) {
+  static_assert(sizeof(FaissIndexIVFStats) == sizeof(IvfTotals) &&
+                offsetof(FaissIndexIVFStats, search_time) == offsetof(IvfTotals, search_ms));
+  return reinterpret_cast<FaissIndexIVFStats*>(&ivf_totals());
+}
+
+void faiss_IndexIVFStats_reset(FaissIndexIVFStats* stats) {
+  guarded([&] { pointee(stats, "stats") = {}; });
+}
+
+void faiss_IndexIVFStats_init(FaissIndexIVFStats* stats) { faiss_IndexIVFStats_reset(stats); }
 
 int faiss_IndexIVFFlat_new_with(FaissIndexIVFFlat** p_index, FaissIndex* quantizer, size_t d, size_t nlist) {
   return faiss_IndexIVFFlat_new_with_metric(p_index, quantizer, d, nlist, METRIC_L2);

@@ -164,6 +164,14 @@ int faiss_PCAMatrix_random_rotation(const FaissPCAMatrix* vt) {
   return guarded_value([&] { return as_pca(vt)->rotate; });
 }
 
+int faiss_PCAMatrix_balanced_bins(const FaissPCAMatrix* vt) {
+  return guarded_value([&] { return as_pca(vt)->bins; });
+}
+
+void faiss_PCAMatrix_set_balanced_bins(FaissPCAMatrix* vt, int balanced_bins) {
+  guarded([&] { as_pca(vt)->bins = balanced_bins; });
+}
+
 int faiss_ITQMatrix_new_with(FaissITQMatrix** p_vt, int d) {
   return guarded([&] { new_transform(p_vt, Transform::of(Sort::itq_rotation, d, d)); });
 }

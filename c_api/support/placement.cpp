@@ -75,7 +75,7 @@ Backend& shared_host() {
 std::shared_ptr<Index> placed_on(int device, std::shared_ptr<Index> index) {
   if (device < 0 || index->backend()->device() == device) return index;
   fail(Status::unsupported, "device is ", device,
-       ", but LSH, RQ, IMI, the metrics past L2 and HNSW with M above 64 run only on the CPU");
+       ", but LSH, additive codes, IMI, the metrics past L2 and HNSW with M above 64 run only on the CPU");
 }
 
 std::shared_ptr<Backend> make_backend(int device, const FaissGpuResourcesProvider* resources) {

@@ -1,10 +1,10 @@
 #include "core/advice/advice.hpp"
 
 #include "core/backend/unfit_value.hpp"
+#include "core/base/heartbeat.hpp"
 #include "core/base/metrics.hpp"
 #include "core/indexes/factory.hpp"
 #include "core/indexes/tuner.hpp"
-#include "core/quantize/heartbeat.hpp"
 #include "core/quantize/rabitq_code.hpp"
 
 namespace nearside {

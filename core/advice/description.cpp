@@ -15,6 +15,24 @@ namespace {
   fail(Status::unsupported, "the index has a transform or a code that no description can name");
 }
 
+std::string additive_name(const AdditiveShape& shape, bool in_graph) {
+  const AdditiveLayer& first = shape.layers.front();
+  const AdditiveLayer& last = shape.layers.back();
+  if (shape.kind == AdditiveShape::Kind::refined_pq) {
+    if (first.bits() != 8 || last.bits() != 8) refuse_nameless();
+    return join("PQ", first.parts, "+", last.parts);
+  }
+  if (shape.kind == AdditiveShape::Kind::two_level) {
+    return join(in_graph ? "" : "Residual", first.parts == 2 ? join("2x", first.bits()) : join(first.levels),
+                in_graph ? "+PQ" : ",PQ", last.parts, last.bits() != 8 ? join("x", last.bits()) : "");
+  }
+  const bool split = shape.kind == AdditiveShape::Kind::split;
+  std::string name = join(split ? "P" : "", shape.lsq ? "LSQ" : "RQ", split ? join(first.parts, "x") : "");
+  for (const AdditiveLayer& layer : shape.layers)
+    name += join(&layer == &first ? "" : "_", layer.depth, "x", layer.bits());
+  return name;
+}
+
 /// `residual` says whether the codes are of residuals in lists.
 std::string code_name(const Quantizer& encoder, bool residual) {
   const CodeFormat& format = encoder.format;
@@ -23,7 +41,7 @@ std::string code_name(const Quantizer& encoder, bool residual) {
   if (encoder.is_float32()) return "Flat";
   if (encoder.is_rabitq())
     return join("RaBitQ", block > 0 ? "fs" : "", format.bits > 1 ? join(format.bits) : "", block_size);
-  if (encoder.is_additive()) return join(encoder.form.lsq ? "LSQ" : "RQ", format.fields, "x", format.bits);
+  if (encoder.is_additive()) return additive_name(encoder.sum, /*in_graph=*/false);
   if (encoder.is_product()) {
     return join("PQ", format.fields, format.bits != 8 ? join("x", format.bits) : "",
                 block > 0 ? join("fs", residual ? "r" : "", block_size) : "");
@@ -78,8 +96,10 @@ std::string core_name(const Engine& engine) {
   if (const auto* flat = dynamic_cast<const Flat*>(&engine)) return flat->element() == Element::f32 ? "Flat" : "SQfp16";
   if (const auto* lsh = dynamic_cast<const Lsh*>(&engine))
     return join("LSH", lsh->shape().bits, lsh->shape().rotate ? "r" : "", lsh->shape().train_thresholds ? "t" : "");
-  if (const auto* graph = dynamic_cast<const Hnsw*>(&engine))
+  if (const auto* graph = dynamic_cast<const Hnsw*>(&engine)) {
+    if (graph->encoder().is_additive()) return join(graph_name(*graph), ",", additive_name(graph->encoder().sum, true));
     return join(graph_name(*graph), graph->is_coded() ? "," + code_name(graph->encoder(), false) : "");
+  }
   if (const auto* ivf = dynamic_cast<const Ivf*>(&engine))
     return join(lists_name(*ivf), ",", code_name(*ivf->encoder_settings(), ivf->by_residual()));
   if (engine.encoder_settings() == nullptr) refuse_nameless();

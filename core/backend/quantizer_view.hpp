@@ -16,7 +16,7 @@ struct CodeFormat {
   int dim = 0;
   int fields = 0;  ///< One for each dimension, or for each subspace of a product code.
   int bits = 32;   ///< Bits in a field.
-  /// For a code that is more than its fields: its size, and its share of a page, whose layout is then its own.
+  /// For a code that is not just equal fields: its size; and its share of a page, if that has a layout of its own.
   int own_bytes = 0;
   int own_stored_bytes = 0;
 
@@ -31,7 +31,7 @@ struct CodeFormat {
   /// A stored code with a field for each dimension is padded with zeros, so that four can be loaded at once.
   NEARSIDE_ANYWHERE size_t stored_bytes() const {
     if (own_stored_bytes > 0) return own_stored_bytes;
-    return fields < dim ? bytes() : ceil_div(static_cast<size_t>(pitch()) * bits, 8);
+    return fields < dim || own_bytes > 0 ? bytes() : ceil_div(static_cast<size_t>(pitch()) * bits, 8);
   }
   bool operator==(const CodeFormat&) const = default;
 };

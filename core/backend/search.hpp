@@ -58,6 +58,7 @@ struct Search {
       false;  ///< Asks for every row to be scored, which takes a GPU no further kernels and little scratch.
   /// If set, the Stage::shuffles of a rotation that the queries have yet to go through. Only for a GPU's RaBitQ lists.
   const uint32_t* rotation = nullptr;
+  bool counted = false;  ///< Whether the lists that it scans go into ivf_totals(). Only for the CPU.
   SearchParams params = {};
   CallOptions options = {};
   /// Addresses that are known to be host memory, so that no layer has to ask CUDA about them again.

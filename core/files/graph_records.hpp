@@ -16,7 +16,8 @@ struct GraphRecord {
 
 inline bool is_nsg_tag(const std::string& tag) { return tag == "INSf" || tag == "INSs" || tag == "INSp"; }
 inline bool is_graph_tag(const std::string& tag) {
-  return tag == "IHNf" || tag == "IHNs" || tag == "IHNp" || tag == "IHNc" || tag == "IHc2" || is_nsg_tag(tag);
+  return tag == "IHNf" || tag == "IHNs" || tag == "IHNp" || tag == "IHN2" || tag == "IHNc" || tag == "IHc2" ||
+         is_nsg_tag(tag);
 }
 
 GraphRecord read_graph(Input& input, const std::string& tag);

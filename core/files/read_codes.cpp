@@ -1,8 +1,52 @@
 #include "core/files/read_codes.hpp"
 
+#include "core/base/metrics.hpp"
 #include "core/files/rabitq_records.hpp"
 
 namespace nearside {
+namespace {
+
+/// A dimension that Faiss takes is no sign of damage.
+void decline_if_wide(const Input& input, int dim) {
+  constexpr int kMaxFaissDim = 1 << 20;
+  if (dim > kMaxDim && dim <= kMaxFaissDim) input.decline("d is ", dim, ", and the limit is ", kMaxDim);
+}
+
+int64_t row_count(Input& input) {
+  const auto rows = input.take<int64_t>("ntotal");
+  input.check(rows >= 0 && rows <= kMaxRows, "ntotal is ", rows, ", not from 0 to ", kMaxRows);
+  return rows;
+}
+
+}  // namespace
+
+Header read_header(Input& input) {
+  Header head;
+  head.dim = input.take<int32_t>("d");
+  decline_if_wide(input, head.dim);
+  input.check(head.dim >= 0 && head.dim <= kMaxDim, "d is ", head.dim, ", not from 0 to ", kMaxDim);
+  head.rows = row_count(input);
+  input.check(head.dim > 0 || head.rows == 0, "there are vectors, but d is 0");
+  input.skip(2, sizeof(int64_t), "the header");
+  head.trained = input.take_flag("the trained flag");
+  const auto metric = input.take<int32_t>("the metric");
+  if (!is_metric(metric)) input.decline("the metric is ", metric, ", which is not one of the C interface's");
+  head.metric = static_cast<Metric>(metric);
+  if (!is_screened(head.metric)) head.metric_argument = input.take<float>("the metric's argument");
+  return head;
+}
+
+Header read_binary_header(Input& input) {
+  Header head;
+  head.dim = input.take<int32_t>("d");
+  decline_if_wide(input, head.dim);
+  input.check(head.dim >= 8 && head.dim <= kMaxDim && head.dim % 8 == 0, "d is ", head.dim, " bits");
+  input.check(input.take<int32_t>("the code size") == head.dim / 8, "the code size is not d / 8");
+  head.rows = row_count(input);
+  head.trained = input.take_flag("the trained flag");
+  input.take<int32_t>("the metric");
+  return head;
+}
 
 Quantizer read_product_quantizer(Input& input, const Header& head) {
   input.take_count(head.dim, "a PQ's vectors");
@@ -36,69 +80,6 @@ Quantizer read_nibble_quantizer(Input& input, const Header& head) {
   Quantizer encoder = read_product_quantizer(input, head);
   input.check(encoder.format.bits == 4, "a fast-scan PQ has ", encoder.format.bits, " bits, not 4");
   return encoder;
-}
-
-Quantizer read_additive_quantizer(Input& input, const Header& head, bool lsq) {
-  input.take_count(head.dim, "an RQ's vectors");
-  const auto stages = input.take<uint64_t>("an RQ's M");
-  const std::vector<int64_t> bits = input.take_array<int64_t>("the bits of the stages");
-  input.check(bits.size() == stages && stages > 0, "there are ", bits.size(), " sizes for ", stages, " stages");
-  if (std::ranges::count(bits, bits[0]) != std::ssize(bits)) input.decline("the RQ has stages of several sizes");
-  if (std::ssize(bits) > head.dim) input.decline("the RQ has more stages than dimensions");
-  Quantizer encoder = Quantizer::additive(head.dim, std::ssize(bits), bits[0]);
-  input.take_flag("the trained flag");
-  encoder.trained = input.take_finite_array("the codebooks");
-  if (!head.trained) encoder.trained.clear();
-  input.check(!head.trained || encoder.is_trained(), "the codebooks have ", encoder.trained.size(), " values, not ",
-              encoder.trained_size());
-  // From 6 on a kind of search has a codebook of norms, and from 8 on their tables too.
-  const auto search_type = input.take<int32_t>("the kind of search");
-  input.check(search_type >= 0 && search_type <= 9, "the kind of search is ", search_type);
-  input.skip(2, sizeof(float), "the range of the norms");
-  for (const int first : {6, 8}) {
-    if (search_type >= first) input.skip(input.take<uint64_t>("the norms"), sizeof(float), "the norms");
-  }
-  input.skip(1, lsq ? 69 : 8, "the settings of training");
-  encoder.form.lsq = lsq;
-  return encoder;
-}
-
-TileStore read_summed_centroids(Input& input, const Header& head, const std::shared_ptr<Backend>& backend) {
-  const Quantizer encoder = read_additive_quantizer(input, head, /*lsq=*/false);
-  input.take<float>("beam_factor");
-  const int bits = encoder.format.fields * encoder.format.bits;
-  if (bits > 24 || int64_t{head.dim} << bits > int64_t{1} << 28)
-    input.decline("the quantizer has 2^", bits, " centroids, which are too many to hold");
-  TileStore centroids(backend, head.dim, head.metric);
-  if (!head.trained) return centroids;
-  const ListStore decoder = ListStore::with_one_list(backend->host(), head.metric, encoder);
-  for_each_chunk(int64_t{1} << bits, sizeof(float) * head.dim, [&](int64_t first, int64_t count) {
-    CodedRows numbers{std::vector<int64_t>(count), {}, {}};
-    for (int64_t number = first; number < first + count; ++number) {  // A centroid's number is its code.
-      for (int shift = 0; shift < bits; shift += 8) numbers.codes.push_back(static_cast<uint8_t>(number >> shift));
-    }
-    std::vector<float> values(count * head.dim);
-    decoder.decode(numbers, values.data());
-    centroids.write(Rows::dense(values.data(), count, head.dim), {}, {});
-  });
-  return centroids;
-}
-
-size_t checked_additive_bytes(const Input& input, const CodeFormat& format, uint64_t bytes) {
-  input.check(bytes >= format.bytes() && bytes <= format.bytes() + sizeof(float), "a code has ", bytes, " bytes, for ",
-              format.bytes(), " of fields");
-  return bytes;
-}
-
-void read_additive_codes(Input& input, const CodeFormat& format, size_t bytes, int64_t count,
-                         std::vector<uint8_t>& codes) {
-  const size_t spare_bits = 8 * format.bytes() - static_cast<size_t>(format.fields) * format.bits;
-  std::vector<uint8_t> stored;
-  input.append(stored, count * bytes, "the codes");
-  for (size_t at = 0; at < stored.size(); at += bytes) {
-    std::copy_n(&stored[at], format.bytes(), std::back_inserter(codes));
-    codes.back() &= 0xFF >> spare_bits;
-  }
 }
 
 uint32_t read_polysemous_threshold(Input& input, const CodeFormat& format) {

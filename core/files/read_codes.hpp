@@ -1,4 +1,4 @@
-// The records of quantizers, and of the codes that re-rank.
+// The headers of records, the records of quantizers, and of the codes that re-rank.
 #pragma once
 
 #include "core/files/records.hpp"
@@ -15,22 +15,16 @@ struct Header {
   float metric_argument = 0;
 };
 
+/// Each follows the tag.
+Header read_header(Input& input);
+Header read_binary_header(Input& input);
+
 inline bool is_flat_tag(const std::string& tag) { return tag == "IxF2" || tag == "IxFI" || tag == "IxFl"; }
 
 Quantizer read_product_quantizer(Input& input, const Header& head);
 Quantizer read_scalar_quantizer(Input& input, const Header& head);
 /// The PQ of a fast-scan record.
 Quantizer read_nibble_quantizer(Input& input, const Header& head);
-
-/// Faiss may keep a vector's norm after the fields of its RQ code. That is dropped, since pages have their own.
-Quantizer read_additive_quantizer(Input& input, const Header& head, bool lsq);
-/// The rest of an ImRQ record, as the sums of its codewords that are its centroids. None if it is not trained.
-TileStore read_summed_centroids(Input& input, const Header& head, const std::shared_ptr<Backend>& backend);
-/// Returns `bytes`, the size of a code with its norm.
-size_t checked_additive_bytes(const Input& input, const CodeFormat& format, uint64_t bytes);
-/// Appends `count` codes of that size, without their norms.
-void read_additive_codes(Input& input, const CodeFormat& format, size_t bytes, int64_t count,
-                         std::vector<uint8_t>& codes);
 
 /// The fields after the codes of an IxPq or IxPo record. Returns its `ht`, or 0 for none.
 uint32_t read_polysemous_threshold(Input& input, const CodeFormat& format);

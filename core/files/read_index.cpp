@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/base/metrics.hpp"
+#include "core/files/additive_records.hpp"
 #include "core/files/graph_records.hpp"
 #include "core/files/rabitq_records.hpp"
 #include "core/files/read_codes.hpp"
@@ -51,9 +52,10 @@ class RecordReader {
     if (tag == "IxMp" || tag == "IxM2") return id_map(header(), tag, depth);
     if (tag == "IxPq" || tag == "IxPQ" || tag == "IxPo" || tag == "IxSQ") return plain_codes(header(), tag);
     if (tag == "IwFl" || tag == "IwPQ" || tag == "IwSq" || tag == "IwSQ") return ivf(header(), tag, depth, numbers);
-    if (tag == "IwPf" || tag == "IwRQ" || tag == "IwLS") return ivf(header(), tag, depth, numbers);
+    if (tag == "IwPf" || tag == "IwQR" || is_additive_tag(tag, /*in_lists=*/true))
+      return ivf(header(), tag, depth, numbers);
     if (tag == "IPfs") return plain_blocks(header());
-    if (tag == "IxRq" || tag == "IxLS") return plain_additive(header(), tag == "IxLS");
+    if (is_additive_tag(tag, /*in_lists=*/false)) return plain_additive(header(), tag);
     if (tag == "ImRQ") return summed_centroids(header());
     if (tag == "Imiq") return multi_index(header());
     if (is_rabitq_tag(tag, /*in_lists=*/false)) return plain_rabitq(header(), tag);
@@ -78,45 +80,8 @@ class RecordReader {
   }
 
  private:
-  Header binary_header() {
-    Header head;
-    head.dim = in_.take<int32_t>("d");
-    decline_if_wide(head.dim);
-    in_.check(head.dim >= 8 && head.dim <= kMaxDim && head.dim % 8 == 0, "d is ", head.dim, " bits");
-    in_.check(in_.take<int32_t>("the code size") == head.dim / 8, "the code size is not d / 8");
-    head.rows = row_count();
-    head.trained = in_.take_flag("the trained flag");
-    in_.take<int32_t>("the metric");
-    return head;
-  }
-
-  /// A dimension that Faiss takes is no sign of damage.
-  void decline_if_wide(int dim) const {
-    constexpr int kMaxFaissDim = 1 << 20;
-    if (dim > kMaxDim && dim <= kMaxFaissDim) in_.decline("d is ", dim, ", and the limit is ", kMaxDim);
-  }
-
-  int64_t row_count() {
-    const auto rows = in_.take<int64_t>("ntotal");
-    in_.check(rows >= 0 && rows <= kMaxRows, "ntotal is ", rows, ", not from 0 to ", kMaxRows);
-    return rows;
-  }
-
-  Header header() {
-    Header head;
-    head.dim = in_.take<int32_t>("d");
-    decline_if_wide(head.dim);
-    in_.check(head.dim >= 0 && head.dim <= kMaxDim, "d is ", head.dim, ", not from 0 to ", kMaxDim);
-    head.rows = row_count();
-    in_.check(head.dim > 0 || head.rows == 0, "there are vectors, but d is 0");
-    in_.skip(2, sizeof(int64_t), "the header");
-    head.trained = in_.take_flag("the trained flag");
-    const auto metric = in_.take<int32_t>("the metric");
-    if (!is_metric(metric)) in_.decline("the metric is ", metric, ", which is not one of the C interface's");
-    head.metric = static_cast<Metric>(metric);
-    if (!is_screened(head.metric)) head.metric_argument = in_.take<float>("the metric's argument");
-    return head;
-  }
+  Header header() { return read_header(in_); }
+  Header binary_header() { return read_binary_header(in_); }
 
   /// The count in a header does not bind an IVF index, whose lists Faiss lets differ from it.
   void require_match(const Header& head, const Index& inner) const {
@@ -272,7 +237,7 @@ class RecordReader {
     if (encoder.form.block_rows > 0) {
       CodeBlocks(encoder).read(in_, count, chunk.codes);
     } else if (encoder.is_additive()) {
-      read_additive_codes(in_, format, additive_bytes_, count, chunk.codes);
+      read_additive_codes(in_, encoder, additive_bytes_, count, chunk.codes);
     } else {
       in_.append(chunk.codes, count * format.bytes(), "the codes");
     }
@@ -316,10 +281,15 @@ class RecordReader {
     return filled(head, encoder);
   }
 
-  std::shared_ptr<Index> plain_additive(const Header& head, bool lsq) {
-    const Quantizer encoder = read_additive_quantizer(in_, head, lsq);
-    additive_bytes_ = checked_additive_bytes(in_, encoder.format, in_.take<uint64_t>("the code size"));
-    return filled(head, encoder);
+  /// With the size of a code, which follows it.
+  Quantizer additive_quantizer(const Header& head, const std::string& tag) {
+    Quantizer encoder = read_additive_quantizer(in_, head, tag);
+    additive_bytes_ = checked_additive_bytes(in_, encoder, in_.take<uint64_t>("the code size"));
+    return encoder;
+  }
+
+  std::shared_ptr<Index> plain_additive(const Header& head, const std::string& tag) {
+    return filled(head, additive_quantizer(head, tag));
   }
 
   std::shared_ptr<Index> summed_centroids(const Header& head) {
@@ -373,7 +343,7 @@ class RecordReader {
     Ivf::Shape shape{Quantizer::floats(head.dim), head.metric, in_.take<int64_t>("nlist"), /*residual=*/false};
     const auto probes = in_.take<uint64_t>("nprobe");
     const bool rabitq = is_rabitq_tag(tag, /*in_lists=*/true);
-    const bool additive = tag == "IwRQ" || tag == "IwLS";
+    const bool additive = tag == "IwQR" || is_additive_tag(tag, /*in_lists=*/true);
     const bool maps =
         std::exchange(maps_, false) && tag != "IBwF" && !additive && !rabitq;  // Centroids are always read.
     const std::shared_ptr<Index> quantizer = tag == "IBwF" ? binary_index(/*is_quantizer=*/true) : index(depth + 1);
@@ -384,6 +354,7 @@ class RecordReader {
     in_.skip(in_.take<uint64_t>("the direct map"), sizeof(int64_t), "the direct map");
     if (map == 2) in_.skip(in_.take<uint64_t>("the direct map"), 2 * sizeof(int64_t), "the direct map");
 
+    if (tag == "IwQR") return refined_pq_lists(head, std::move(shape), quantizer, probes, map, numbers);
     if (tag == "IBwF") {
       shape = Ivf::Shape::of_bits(head.dim, shape.lists);
     } else if (tag == "IwPQ") {
@@ -398,8 +369,8 @@ class RecordReader {
       shape.encoder.form = form;
     } else if (additive) {
       const auto bytes = in_.take<uint64_t>("the code size");
-      shape.encoder = read_additive_quantizer(in_, head, tag == "IwLS");
-      additive_bytes_ = checked_additive_bytes(in_, shape.encoder.format, bytes);
+      shape.encoder = read_additive_quantizer(in_, head, tag);
+      additive_bytes_ = checked_additive_bytes(in_, shape.encoder, bytes);
       shape.residual = in_.take_flag("by_residual");
       in_.take<int32_t>("the flag for tables");
     } else if (rabitq) {
@@ -438,6 +409,22 @@ class RecordReader {
       if (!maps) made->unmap();
       has_mapped_ = maps;
     }
+    return std::make_shared<Index>(std::move(made));
+  }
+
+  /// The second PQ and its codes follow the lists, so all are held on the host at first.
+  std::shared_ptr<Index> refined_pq_lists(const Header& head, Ivf::Shape shape, const std::shared_ptr<Index>& quantizer,
+                                          uint64_t probes, int map, RowNumbers* numbers) {
+    shape.residual = in_.take_flag("by_residual");
+    RefinedLists found = read_refined_lists(in_, head, shape.lists);
+    shape.encoder = std::move(found.encoder);
+    auto made = std::make_unique<Ivf>(backend_, std::move(shape), quantizer);
+    made->nprobe.set(probes);
+    made->set_direct_map(static_cast<DirectMap>(map));
+    if (numbers != nullptr) numbers->from_lists = true;
+    in_.check(made->trained() || found.ids.empty(), "an index that is not trained holds vectors");
+    if (!found.ids.empty())
+      made->load_lists(std::ssize(found.ids), found.ids, [&] { return std::exchange(found.rows, {}); });
     return std::make_shared<Index>(std::move(made));
   }
 
@@ -504,7 +491,8 @@ class RecordReader {
     GraphRecord record = read_graph(in_, tag);
     const bool binary = tag.starts_with("IB");
     const std::string stored = in_.take_tag();
-    if (binary ? stored != "IBxF" : !is_flat_tag(stored) && stored != "IxSQ" && stored != "IxPq")
+    const bool two_level = tag == "IHN2" && stored == "Ix2L";
+    if (binary ? stored != "IBxF" : !is_flat_tag(stored) && stored != "IxSQ" && stored != "IxPq" && !two_level)
       refuse_tag(in_, stored, "the vectors of an HNSW index");
     const Header own = binary ? binary_header() : header();
     in_.check(own.dim == head.dim && own.rows == head.rows, "an HNSW index and its vectors differ in size");
@@ -513,6 +501,7 @@ class RecordReader {
     Quantizer encoder = binary             ? Quantizer::bits(own.dim)
                         : stored == "IxSQ" ? read_scalar_quantizer(in_, own)
                         : stored == "IxPq" ? read_product_quantizer(in_, own)
+                        : two_level        ? additive_quantizer(own, stored)
                                            : Quantizer::floats(own.dim);
     encoder.form.nsg = is_nsg_tag(tag);
     const bool base_only = record.base_only;

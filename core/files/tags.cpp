@@ -22,7 +22,7 @@ constexpr std::array<Named, 9> kOtherFiles{{
 }};
 
 /// Supported records, for the message when one appears where another kind is expected.
-constexpr std::array<Named, 48> kKnownRecords{{
+constexpr std::array<Named, 55> kKnownRecords{{
     {"IxF2", "a Flat index of floats"},
     {"IxFI", "a Flat index of floats"},
     {"IxFl", "a Flat index of floats"},
@@ -49,6 +49,13 @@ constexpr std::array<Named, 48> kKnownRecords{{
     {"IwRQ", "an IVF index of floats"},
     {"IxLS", "an LSQ index of floats"},
     {"IwLS", "an IVF index of floats"},
+    {"IxPR", "a product of RQs, of floats"},
+    {"IxPL", "a product of LSQs, of floats"},
+    {"Ix2L", "an index of floats with two-level codes"},
+    {"IHN2", "an HNSW index of floats"},
+    {"IwPR", "an IVF index of floats"},
+    {"IwPL", "an IVF index of floats"},
+    {"IwQR", "an IVF index of floats"},
     {"Imiq", "the quantizer of an inverted multi-index"},
     {"INSf", "an NSG index of floats"},
     {"INSs", "an NSG index of floats"},
@@ -74,12 +81,10 @@ constexpr std::array<Named, 48> kKnownRecords{{
 }};
 
 /// Faiss's unsupported records, by tag prefix. The first match counts.
-constexpr std::array<Named, 14> kOtherRecords{{
+constexpr std::array<Named, 12> kOtherRecords{{
     {"IB", "a binary index other than Flat, IVF and HNSW"},
-    {"IHN2", "an HNSW index over two-level codes"},
     {"INS", "an NSG index over two-level codes"},
     {"INN", "an NN-descent index"},
-    {"IwQR", "an IVF-PQ index with refining codes"},
     {"IwFd", "an IVF index that merges equal vectors"},
     {"Irfs", "a fast-scan RaBitQ index in an early layout, which Faiss can save again"},
     {"Iwrf", "a fast-scan RaBitQ index in an early layout, which Faiss can save again"},

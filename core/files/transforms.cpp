@@ -26,7 +26,7 @@ Transform read_nested(Input& input, bool outermost) {
     input.check(std::abs(transform.eigen_power) <= 16, "a PCA's power is ", transform.eigen_power);
     if (tag == "Pcam") input.take<float>("a PCA's epsilon");
     transform.rotate = input.take_flag("a PCA's rotation flag");
-    if (tag != "PCAm") input.take<int32_t>("a PCA's bins");
+    if (tag != "PCAm") transform.bins = input.take<int32_t>("a PCA's bins");
     transform.mean = input.take_finite_array("a PCA's mean");
     transform.variances = input.take_array<float>("a PCA's eigenvalues");
     transform.directions = input.take_array<float>("a PCA's eigenvectors");
@@ -99,7 +99,7 @@ void write_transform(Output& output, const Transform& transform) {
       output.put<float>(transform.eigen_power);
       output.put<float>(0);
       output.put<bool>(transform.rotate);
-      output.put<int32_t>(0);
+      output.put<int32_t>(transform.bins);
       output.put_array<float>(transform.mean);
       output.put_array<float>(transform.variances);
       output.put_array<float>(transform.directions);

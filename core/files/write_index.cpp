@@ -3,6 +3,7 @@
 
 #include "core/base/float_bits.hpp"
 #include "core/base/metrics.hpp"
+#include "core/files/additive_records.hpp"
 #include "core/files/graph_records.hpp"
 #include "core/files/rabitq_records.hpp"
 #include "core/files/records.hpp"
@@ -163,27 +164,41 @@ class RecordWriter {
     out_.put_array<float>(encoder.is_trained() ? encoder.trained : std::vector<float>(encoder.trained_size()));
   }
 
-  /// The codes have no norms, so Faiss decodes them for L2, and for the inner product needs none.
-  void additive_quantizer(const Quantizer& encoder, Metric metric) {
-    const CodeFormat& format = encoder.format;
-    out_.put<uint64_t>(format.dim);
-    out_.put<uint64_t>(format.fields);
-    out_.put_array<uint64_t>(std::vector<uint64_t>(format.fields, format.bits));
-    out_.put<bool>(encoder.is_trained());
-    out_.put_array<float>(encoder.trained);
-    out_.put<int32_t>(metric == Metric::l2 ? 0 : 1);
-    for (int end = 0; end < 2; ++end) out_.put<float>(NAN);
-    // The rest are Faiss's default settings for training and encoding.
-    if (!encoder.form.lsq) {
-      for (const int32_t value : {1, 5}) out_.put<int32_t>(value);
-      return;
-    }
-    for (const int value : {format.levels(), 25, 16, 8, 4}) out_.put<uint64_t>(value);
-    for (const float value : {0.5F, 0.01F}) out_.put<float>(value);
-    out_.put<uint64_t>(10'000);
-    out_.put<int32_t>(0x12345);
-    out_.put<uint64_t>(std::min(format.fields, 4));
-    out_.put<bool>(true);
+  /// The first level is the record of an index.
+  void two_level_quantizer(const Quantizer& encoder) {
+    const AdditiveLayer& first = encoder.sum.layers[0];
+    const int dim = encoder.format.dim;
+    const bool halves = first.parts == 2;
+    const int64_t centroids = halves ? first.levels * first.levels : first.levels;
+    const bool trained = encoder.is_trained();
+    // 2x16 has more pairs than a header may count, and no reader needs the count.
+    header(halves ? "Imiq" : "IxF2", dim, trained ? std::min(centroids, kMaxRows) : 0, trained || !halves, Metric::l2);
+    halves ? quantizer(product_of(encoder, 0)) : out_.put_array<float>(codebooks_of(encoder, 0));
+    out_.put<uint64_t>(centroids);
+    out_.put<bool>(halves);
+    const Quantizer second = product_of(encoder, 1);
+    quantizer(second);
+    out_.put<uint64_t>(encoder.format.bytes() - second.format.bytes());
+    out_.put<uint64_t>(second.format.bytes());
+  }
+
+  /// The lists have the first codes, and the second ones follow by position.
+  void refined_pq_lists(const Ivf& ivf) {
+    if (ivf.ids().values() != nullptr)
+      fail(Status::unsupported, "a file of PQ<m>+<n> codes can hold only the ids 0 to ntotal - 1; use an IDMap");
+    const Quantizer first = product_of(ivf.encoder(), 0);
+    const Quantizer second = product_of(ivf.encoder(), 1);
+    out_.put<bool>(ivf.by_residual());
+    out_.put<uint64_t>(first.format.bytes());
+    quantizer(first);
+    lists(ivf, first.format.bytes());
+    quantizer(second);
+    const std::shared_ptr<const Engine> source = ivf.snapshot();
+    plain_codes(ivf, second.format.bytes(), [&](std::span<const int64_t> keys) {
+      const Records whole = source->read_records(keys);
+      return whole.columns(whole.width - second.format.bytes(), second.format.bytes()).bytes;
+    });
+    out_.put<float>(4);  // Faiss's default k_factor.
   }
 
   void record(const MultiIndex& index) {
@@ -236,14 +251,14 @@ class RecordWriter {
     const char* tag = binary_                       ? "IBxF"
                       : encoder.is_float32()        ? flat_tag(index.metric())
                       : encoder.is_rabitq()         ? rabitq_tag(encoder, /*in_lists=*/false)
-                      : encoder.is_additive()       ? (encoder.form.lsq ? "IxLS" : "IxRq")
+                      : encoder.is_additive()       ? additive_tag(encoder.sum, /*in_lists=*/false)
                       : encoder.form.block_rows > 0 ? "IPfs"
                       : encoder.is_product()        ? "IxPq"
                                                     : "IxSQ";
     header(tag, format.dim, index.size(), encoder.is_trained(), index.metric());
     if (encoder.is_rabitq()) return plain_rabitq(index, encoder, read);
     if (encoder.is_additive()) {
-      additive_quantizer(encoder, index.metric());
+      encoder.sum.is_aligned() ? two_level_quantizer(encoder) : write_additive_quantizer(out_, encoder, index.metric());
       out_.put<uint64_t>(format.bytes());
     } else if (!binary_ && !encoder.is_float32()) {
       quantizer(encoder);
@@ -274,7 +289,7 @@ class RecordWriter {
     header(binary_                             ? "IBwF"
            : scalar                            ? "IwSq"
            : ivf.encoder().is_rabitq()         ? rabitq_tag(ivf.encoder(), /*in_lists=*/true)
-           : ivf.encoder().is_additive()       ? (ivf.encoder().form.lsq ? "IwLS" : "IwRQ")
+           : ivf.encoder().is_additive()       ? additive_tag(ivf.encoder().sum, /*in_lists=*/true)
            : ivf.encoder().form.block_rows > 0 ? "IwPf"
            : ivf.encoder().is_product()        ? "IwPQ"
                                                : "IwFl",
@@ -288,6 +303,7 @@ class RecordWriter {
       flat(ivf.store()->centroids());
     }
     direct_map(ivf);
+    if (ivf.encoder().sum.is_aligned()) return refined_pq_lists(ivf);
     if (ivf.encoder().is_product()) {
       out_.put<bool>(ivf.by_residual());
       out_.put<uint64_t>(format.bytes());
@@ -295,7 +311,7 @@ class RecordWriter {
       quantizer(ivf.encoder());
     } else if (ivf.encoder().is_additive()) {
       out_.put<uint64_t>(format.bytes());
-      additive_quantizer(ivf.encoder(), ivf.metric());
+      write_additive_quantizer(out_, ivf.encoder(), ivf.metric());
       out_.put<bool>(ivf.by_residual());
       out_.put<int32_t>(0);
     } else if (scalar) {
@@ -350,6 +366,7 @@ class RecordWriter {
     });
   }
 
+  /// With the first `code_bytes` of each code.
   void lists(const Ivf& ivf, size_t code_bytes) {
     const std::vector<uint32_t> sizes = ivf.size() > 0 ? ivf.list_sizes() : std::vector<uint32_t>();
     const bool full = std::ssize(sizes) - std::ranges::count(sizes, 0U) > ivf.nlist() / 2;
@@ -369,6 +386,8 @@ class RecordWriter {
 
     std::vector<int64_t> ids;
     for (CodedRows rows; !(rows = reader.next(ivf.size(), /*with_codes=*/true)).lists.empty();) {
+      if (const size_t width = ivf.encoder().format.bytes(); width > code_bytes)
+        rows.codes = Records{width, std::move(rows.codes)}.columns(0, code_bytes).bytes;
       for (size_t first = 0, count = 0; first < rows.lists.size(); first += count) {
         const uint32_t size = sizes[rows.lists[first]];
         count = std::min(size - ids.size(), rows.lists.size() - first);
@@ -382,7 +401,10 @@ class RecordWriter {
   }
 
   void record(const Hnsw& hnsw) {
-    const char stored = !hnsw.is_coded() ? 'f' : hnsw.encoder().is_product() ? 'p' : 's';
+    const char stored = !hnsw.is_coded()               ? 'f'
+                        : hnsw.encoder().is_product()  ? 'p'
+                        : hnsw.encoder().is_additive() ? '2'
+                                                       : 's';
     header(binary_ ? "IBHf" : join(hnsw.encoder().form.nsg ? "INS" : "IHN", stored), hnsw);
     write_graph(out_, hnsw);
     hnsw.is_coded() ? codes(hnsw, hnsw.encoder(), 0, reader_of(hnsw)) : flat(hnsw, 0);

@@ -21,6 +21,10 @@ bool CodedEngine::set_parameter(std::string_view name, double value) const {
             name == "qb" ? 8 : 1);
     return true;
   }
+  if (name == "k_factor" && settings_.sum.kind == AdditiveShape::Kind::refined_pq) {  // Both codes always count.
+    require(value >= 1, "k_factor is ", value, "; it must be at least 1");
+    return true;
+  }
   if (name != "ht" || !settings_.is_product()) return false;
   require(value >= 0, "ht is ", value, "; it must be at least 0, which means no filter");
   polysemous_ht.set(value < static_cast<double>(8 * settings_.format.bytes()) ? static_cast<uint32_t>(value) : 0);

@@ -26,7 +26,7 @@ void CodesIndex::train(const RowSource& source, const CallOptions& options) {
 
 bool CodesIndex::copy_training(const Engine& model) {
   const auto* like = dynamic_cast<const CodesIndex*>(&model);
-  if (like == nullptr || like->settings_.format != settings_.format || like->metric() != metric()) return false;
+  if (like == nullptr || !like->settings_.has_shape_of(settings_) || like->metric() != metric()) return false;
   start_store(like->encoder());
   return true;
 }

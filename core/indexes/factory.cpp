@@ -18,16 +18,13 @@ namespace nearside {
 namespace {
 
 /// Unsupported components of Faiss's factory strings, by prefix.
-constexpr std::array<std::pair<std::string_view, const char*>, 11> kUnsupportedParts{{
+constexpr std::array<std::pair<std::string_view, const char*>, 8> kUnsupportedParts{{
     {"fs", "fast-scan codes other than PQ with 4 bits and RaBitQ"},
-    {"+", "a second PQ code that refines the first"},
+    {"+", "a second PQ code, which needs lists and a first of 8 bits"},
     {"Dedup", "an IVF index that merges equal vectors"},
     {"ZnLattice", "a lattice code"},
     {"RCQ", "a residual coarse quantizer outside an IVF index"},
     {"NNDescent", "an NN-descent graph"},
-    {"PRQ", "a product of residual quantizers"},
-    {"Residual", "two-level codes"},
-    {"PLSQ", "a product of local-search quantizers"},
     {",Refine(", "re-ranking by anything but one set of vectors or codes"},
     {"BHash", "a binary index other than Flat, IVF and HNSW"},
 }};
@@ -52,11 +49,14 @@ class Parser {
     recipe.encoder = Quantizer::floats(dim_);
     if (take_graph(recipe)) {
       const bool nsg = recipe.encoder.form.nsg;
-      if (take(",") || take("_")) recipe.encoder = take_encoder(/*in_lists=*/false, /*alone=*/false);
+      if (take(",") || take("_"))
+        recipe.encoder = at_number() && !nsg ? take_two_level("+") : take_encoder(/*in_lists=*/false, /*alone=*/false);
       if (recipe.encoder.is_rabitq()) refuse_part("a graph over RaBitQ codes");
-      if (recipe.encoder.is_additive()) refuse_part("a graph over RQ codes");
+      if (recipe.encoder.is_additive() && !recipe.encoder.sum.is_aligned()) refuse_part("a graph over RQ codes");
       if (recipe.encoder.form.block_rows > 0) refuse_part("a graph over fast-scan codes");
       recipe.encoder.form.nsg = nsg;
+    } else if (take("Residual")) {
+      recipe.encoder = take_two_level(",");
     } else if (take("LSH")) {
       recipe.hashing = {at_number() ? take_number() : dim_, take("r"), take("t"), {}, {}};
     } else {
@@ -231,11 +231,8 @@ class Parser {
     if (take("_")) {
       if (!take_graph(coarse)) refuse("HNSW<M> or NSG<R>");
     } else if (take("(RCQ")) {  // The centroids are those of k-means, and are saved as they are.
-      const int64_t bits = [&] {
-        const int64_t stages = take_number();
-        expect("x", "x and the bits of a stage");
-        return stages * take_number();
-      }();
+      const int64_t stages = take_number_and_x();
+      const int64_t bits = stages * take_number();
       expect(")", "a closing bracket");
       require(bits < 32 && recipe.lists == int64_t{1} << bits, "nlist is ", recipe.lists, "; RCQ has 2^", bits);
     } else if (take("(")) {
@@ -254,13 +251,16 @@ class Parser {
   Quantizer take_encoder(bool in_lists, bool alone) {
     if (take("Flat")) return Quantizer::floats(dim_);
     if (take("RaBitQ")) return take_rabitq(in_lists);
-    if (take("RQ")) return take_additive(/*lsq=*/false);
-    if (take("LSQ")) return take_additive(/*lsq=*/true);
+    if (take("RQ")) return take_additive({AdditiveShape::Kind::residual, /*lsq=*/false});
+    if (take("LSQ")) return take_additive({AdditiveShape::Kind::residual, /*lsq=*/true});
+    if (take("PRQ")) return take_additive({AdditiveShape::Kind::split, /*lsq=*/false});
+    if (take("PLSQ")) return take_additive({AdditiveShape::Kind::split, /*lsq=*/true});
     const std::string_view name = rest_.substr(0, rest_.find(','));
     if (const std::optional<Quantizer> scalar = Quantizer::scalar(dim_, name); scalar && take(name)) return *scalar;
     expect("PQ", join(alone ? "" : "a code: ", "Flat, ", Quantizer::scalar_names(), ", RaBitQ<b>, RQ<m>x<b> or PQ<m>",
                       !alone ? "" : ", perhaps after IVF<n>; or HNSW<M>, NSG<R> or LSH; or a transform"));
     const int parts = take_number();
+    if (in_lists && take("+")) return take_refined_pq(parts);
     const int bits = take("x") ? take_number() : 8;
     const bool blocks = bits == 4 && take("fs");
     if (blocks) residual_ = in_lists && take("r");
@@ -279,19 +279,47 @@ class Parser {
     return rows;
   }
 
+  int take_number_and_x() {
+    const int number = take_number();
+    expect("x", "x and a number, as in \"RQ8x8\" or \"PRQ2x4x8\"");
+    return number;
+  }
+
   /// The suffix that says how Faiss keeps the norms has no effect, since lists keep their own.
-  Quantizer take_additive(bool lsq) {
-    const int stages = take_number();
-    expect("x", "x and the bits of a stage, as in \"RQ8x8\"");
-    const int bits = take_number();
-    for (const char* norm : {"_Nfloat", "_Nnone", "_Nqint8", "_Nqint4", "_Ncqint8", "_Ncqint4"}) {
+  Quantizer take_additive(AdditiveShape shape) {
+    const bool split = shape.kind == AdditiveShape::Kind::split;
+    const int parts = split ? take_number_and_x() : 1;
+    bool more = true;
+    while (more) {
+      const int depth = take_number_and_x();
+      const int64_t levels = checked_levels(take_number());
+      if (shape.layers.empty() || shape.layers.back().levels != levels) shape.layers.push_back({parts, 0, levels});
+      shape.layers.back().depth += depth;
+      more = !split && !shape.lsq && !rest_.starts_with("_N") && take("_");
+    }
+    for (const char* norm :
+         {"_Nfloat", "_Nnone", "_Nqint8", "_Nqint4", "_Ncqint8", "_Ncqint4", "_Nrq2x4", "_Nlsq2x4"}) {
       if (take(norm)) break;
     }
-    if (rest_.starts_with('_')) refuse_part("RQ with stages of several sizes, or with a 2x4 norm");
     if (!rest_.empty() && rest_[0] != ',') refuse("the end of the RQ code");
-    Quantizer encoder = Quantizer::additive(dim_, stages, bits);
-    encoder.form.lsq = lsq;
-    return encoder;
+    return Quantizer::additive(dim_, std::move(shape));
+  }
+
+  /// "<n>" or "2x<b>", then `between`, and a PQ.
+  Quantizer take_two_level(std::string_view between) {
+    const bool halves = take("2x");
+    const AdditiveLayer coarse{halves ? 2 : 1, 1, halves ? checked_levels(take_number()) : take_number()};
+    expect(join(between, "PQ"), join('"', between, "PQ<m>\""));
+    const int parts = take_number();
+    const int64_t levels = checked_levels(take("x") ? take_number() : 8);
+    take("np");
+    return Quantizer::additive(dim_, {AdditiveShape::Kind::two_level, false, {coarse, {parts, 1, levels}}});
+  }
+
+  Quantizer take_refined_pq(int parts) {
+    constexpr int kLevels = 256;
+    return Quantizer::additive(
+        dim_, {AdditiveShape::Kind::refined_pq, false, {{parts, 1, kLevels}, {take_number(), 1, kLevels}}});
   }
 
   /// "fs" and a block size only choose the layout of the file.
@@ -319,6 +347,8 @@ std::shared_ptr<Index> make_index(const Recipe& recipe, const std::shared_ptr<Ba
   const auto split = recipe.transforms.begin() + static_cast<ptrdiff_t>(recipe.transforms_before_ids);
   std::vector<Transform> outer(recipe.transforms.begin(), split);
   std::vector<Transform> transforms(split, recipe.transforms.end());
+  require(!recipe.encoder.sum.is_aligned() || metric == Metric::l2, "metric is ", static_cast<int>(metric),
+          "; two-level codes and PQ<m>+<n> take only METRIC_L2 (1)");
   std::shared_ptr<Index> index;
   if (recipe.hashing) {
     require(metric == Metric::l2, "metric is ", static_cast<int>(metric), "; LSH takes only METRIC_L2 (1)");

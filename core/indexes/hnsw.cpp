@@ -16,7 +16,7 @@ std::shared_ptr<Backend> Hnsw::home_of(const Graph& graph, const std::shared_ptr
 }
 
 Hnsw::Hnsw(const std::shared_ptr<Backend>& backend, const Quantizer& encoder, Metric metric, const Graph& graph)
-    : StoreEngine(home_of(graph, backend), encoder.format.dim, metric),
+    : StoreEngine(home_of(graph, encoder.is_additive() ? backend->host() : backend), encoder.format.dim, metric),
       settings_(encoder),
       shape_(std::make_shared<const Graph>(graph.without_nodes())),
       graph_(*shape_) {
@@ -141,7 +141,7 @@ void Hnsw::train(const RowSource& source, const CallOptions& options) {
 
 bool Hnsw::copy_training(const Engine& model) {
   const auto* like = dynamic_cast<const Hnsw*>(&model);
-  if (!is_coded() || like == nullptr || like->settings_.format != settings_.format || like->metric() != metric())
+  if (!is_coded() || like == nullptr || !like->settings_.has_shape_of(settings_) || like->metric() != metric())
     return false;
   start_store(like->encoder());
   return true;

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <numeric>
 
 #include "core/backend/backend_memory.hpp"
 #include "core/backend/host_results.hpp"
+#include "core/backend/ivf_totals.hpp"
 #include "core/base/metrics.hpp"
 #include "core/indexes/codes_index.hpp"
 #include "core/indexes/flat.hpp"
@@ -23,6 +25,20 @@ TileStore own_copy(const TileStore& centroids, const std::shared_ptr<Backend>& b
 
 void give_centroids(Index& quantizer, const TileStore& centroids, const CallOptions& options) {
   quantizer.change(options, [&](Engine& engine) { engine.set_centroids(centroids, options); });
+}
+
+/// Sorts rows by their ids, which must be the positions from `first` on.
+void put_in_order(CodedRows& rows, std::vector<int64_t>& ids, int64_t first) {
+  for (int64_t& id : ids) id = id >= first ? id - first : -1;
+  require(is_permutation_of_positions(ids), "the ids of this index are its positions, so the new ones must follow on ",
+          "from ntotal, ", first, "; with \"IDMap,\" before its description it takes any");
+  const CodedRows given = rows;
+  const size_t bytes = rows.codes.size() / ids.size();
+  for (size_t i = 0; i < ids.size(); ++i) {
+    rows.lists[ids[i]] = given.lists[i];
+    std::copy_n(&given.codes[i * bytes], bytes, &rows.codes[ids[i] * bytes]);
+  }
+  std::iota(ids.begin(), ids.end(), first);
 }
 
 }  // namespace
@@ -135,9 +151,23 @@ void Ivf::train(const RowSource& source, const CallOptions& options) {
   start_lists(given, learnt, std::move(encoder), options);
 }
 
+void Ivf::train_encoder(const RowSource& source, const CallOptions& options) {
+  require(size() == 0, "the index holds vectors, whose codes new training would change; reset it first");
+  const GivenCentroids given = given_centroids(options.deadline);
+  require(given.rows.has_value(), "the quantizer does not hold nlist = ", nlist_, " centroids; fill it first");
+  require_enough_to_train(source.count());
+  Quantizer encoder = settings_;
+  if (encoder.trained_size() > 0) {
+    Random random(kDefaultSeed);
+    const Sample sample = Sample::draw(*backend(), source, encoder.max_rows(), random, options);
+    encoder.train(*backend(), sample.dense(), random, options);
+  }
+  start_lists(given, {}, std::move(encoder), options);
+}
+
 bool Ivf::copy_training(const Engine& model) {
   const auto* like = dynamic_cast<const Ivf*>(&model);
-  if (like == nullptr || like->settings_.format != settings_.format || like->nlist_ != nlist_ ||
+  if (like == nullptr || !like->settings_.has_shape_of(settings_) || like->nlist_ != nlist_ ||
       like->by_residual_ != by_residual_ || like->centroid_metric() != centroid_metric()) {
     return false;
   }
@@ -284,7 +314,7 @@ void Ivf::take_from(const Ivf& other, const Wanted& wanted, int64_t shift) {
   };
   require(!lists_by(*this, other) && !lists_by(other, *this), "one of the two indexes is the other's quantizer");
   const auto centroids_of = [](const Ivf& ivf) { return ivf.current_store().centroids().values(); };
-  require(encoder().format == other.encoder().format && encoder().tables() == other.encoder().tables() &&
+  require(encoder().has_shape_of(other.encoder()) && encoder().tables() == other.encoder().tables() &&
               metric() == other.metric() && by_residual_ == other.by_residual_ &&
               centroids_of(*this) == centroids_of(other),
           "the two indexes differ in their centroids, codes or metric; train one and clone it");
@@ -307,6 +337,7 @@ void Ivf::take_from(const Ivf& other, const Wanted& wanted, int64_t shift) {
     }
   }
   if (ids.empty()) return;
+  if (numbering() == Numbering::positions) put_in_order(taken, ids, size());
   require_room(size(), std::ssize(ids));
   pin_quantizer({});
   append_coded(std::move(taken), ids);
@@ -343,6 +374,16 @@ void Ivf::clear() {
 }
 
 void Ivf::search_rows(const Search& search) const {
+  if (backend()->device() != Backend::kCpu) return probe(search);
+  Search counted = search;
+  counted.counted = true;
+  const Clock::time_point start = Clock::now();
+  probe(counted);
+  IvfTotals::add(ivf_totals().queries, static_cast<size_t>(search.queries.count));
+  IvfTotals::add(ivf_totals().search_ms, std::chrono::duration<double, std::milli>(Clock::now() - start).count());
+}
+
+void Ivf::probe(const Search& search) const {
   const IvfParams ivf = search.params.ivf.value_or(IvfParams{nprobe.get(), max_codes.get(), false});
   require(ivf.nprobe > 0, "nprobe is 0; it must be at least 1");
   ScanLimit limit;

@@ -68,6 +68,8 @@ class Ivf final : public CodedEngine {
   std::vector<uint32_t> list_sizes() const;
   /// See ListStore::list_offsets().
   std::vector<int64_t> list_offsets() const { return mapped_ ? mapped_->list_offsets() : store_->list_offsets(); }
+  /// Trains only the encoder, on what is to be coded.
+  void train_encoder(const RowSource& source, const CallOptions& options);
   /// Like add(), into the lists named.
   void add_to_lists(const RowSource& source, std::span<const int64_t> ids, std::span<const int64_t> lists,
                     const CallOptions& options);
@@ -82,7 +84,10 @@ class Ivf final : public CodedEngine {
   size_t code_bytes() const override { return list_bytes() + settings_.format.bytes(); }
   bool trained() const override;
   bool set_parameter(std::string_view name, double value) const override;
-  Numbering numbering() const override { return Numbering::either; }
+  /// A file of PQ codes with a second PQ has that by position.
+  Numbering numbering() const override {
+    return settings_.sum.kind == AdditiveShape::Kind::refined_pq ? Numbering::positions : Numbering::either;
+  }
   std::unique_ptr<Engine> snapshot() const override { return std::make_unique<Ivf>(*this); }
   void restore(const Engine& snapshot) noexcept override;
 
@@ -106,6 +111,7 @@ class Ivf final : public CodedEngine {
   };
 
   void search_rows(const Search& search) const override;
+  void probe(const Search& search) const;
   /// Of a list's number in a standalone code.
   size_t list_bytes() const;
   /// Null unless the quantizer is one. Only for its members that need no lock.

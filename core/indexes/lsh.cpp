@@ -5,7 +5,7 @@
 
 #include "core/backend/host_charge.hpp"
 #include "core/backend/host_results.hpp"
-#include "core/quantize/heartbeat.hpp"
+#include "core/base/heartbeat.hpp"
 #include "core/quantize/transform.hpp"
 
 namespace nearside {

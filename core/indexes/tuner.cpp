@@ -4,13 +4,13 @@
 
 #include "core/backend/host_copy.hpp"
 #include "core/backend/host_results.hpp"
+#include "core/base/heartbeat.hpp"
 #include "core/base/ranking.hpp"
 #include "core/indexes/flat.hpp"
 #include "core/indexes/hnsw.hpp"
 #include "core/indexes/ivf.hpp"
 #include "core/indexes/pre_transform.hpp"
 #include "core/indexes/refine.hpp"
-#include "core/quantize/heartbeat.hpp"
 
 namespace nearside {
 namespace {

@@ -139,7 +139,7 @@ ListStore ListStore::with_one_list(const std::shared_ptr<Backend>& backend, Metr
 
 Footprint ListStore::footprint(Backend& backend, Metric metric, int64_t lists, const Quantizer& encoder, int64_t rows) {
   const ListsView view = view_for(backend, metric, encoder.format);
-  const size_t constants = encoder.format.pitch() + encoder.type->table_size(encoder.format) +
+  const size_t constants = encoder.format.pitch() + encoder.type->table_size(encoder) +
                            (has_inverse_norms(view) || has_centroid_squares(view) ? lists : 0);
   return ListTable::footprint(static_cast<uint32_t>(lists), view.page_bytes(), rows) +
          TileStore::footprint(backend, encoder.format.dim, lists) +

@@ -5,6 +5,7 @@
 
 #include "core/backend/host_charge.hpp"
 #include "core/backend/host_results.hpp"
+#include "core/backend/ivf_totals.hpp"
 #include "core/base/float_mode.hpp"
 #include "core/base/parallel.hpp"
 
@@ -221,6 +222,7 @@ void MappedRows::search(const Search& search, int64_t nprobe, const ScanLimit& l
     const std::vector<Visit> visits = visits_of(tile.data, host_mask(search, first), nprobe, limit, search.options);
     size_t bytes = 0;
     for (const Visit& visit : visits) bytes += sizeof(float) * dim_ * visit.rows;
+    if (search.counted) ivf_totals().add_scan(visits.size(), bytes / sizeof(float) / dim_);
     const int64_t shares =
         alone ? std::clamp<int64_t>(static_cast<int64_t>(bytes / kBytesPerShare), 1, parallel_width()) : 1;
     std::vector<std::vector<Key>> heaps(shares * tile.count);

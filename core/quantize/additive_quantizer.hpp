@@ -1,85 +1,87 @@
-// Residual quantization: a vector is the sum of a codeword from each stage's codebook. It runs only on the CPU, so it
-// has no codec.
+// Additive codes: a vector is the sum of a codeword from each stage's codebook, which may span only some dimensions.
+// They run only on the CPU, so they have no codec.
 #pragma once
 
-#include <numeric>
+#include <algorithm>
+#include <cstring>
 
-#include "core/quantize/kmeans.hpp"
 #include "core/quantize/quantizer.hpp"
 
 namespace nearside {
 
-/// The tables are the codebooks, as [stage][codeword][dimension], and then a bound on any sum of their lengths.
-struct AdditiveTables {
-  static size_t codebook_size(const CodeFormat& format) {
-    return static_cast<size_t>(format.dim) * format.fields << format.bits;
+/// One codebook, and its field of the code.
+struct AdditiveStage {
+  uint32_t first_dim;
+  uint32_t dim;
+  uint32_t levels;
+  uint32_t first_level;  ///< The codewords of the stages before it.
+  uint32_t first_value;  ///< Their values.
+  uint32_t first_bit;
+  uint32_t bits;
+
+  /// A number past the codebook, which only a damaged code has, stands for the last codeword.
+  uint32_t field(const uint8_t* code) const {
+    uint32_t word = 0;
+    for (uint32_t at = first_bit / 8; 8 * at < first_bit + bits; ++at) word |= code[at] << 8 * (at - first_bit / 8);
+    return std::min(word >> first_bit % 8 & ((1U << bits) - 1), levels - 1);
   }
-  static const float* codeword(const QuantizerView& view, int stage, uint32_t number) {
-    return view.tables + ((static_cast<size_t>(stage) << view.bits) + number) * view.dim;
+  /// The field must be 0.
+  void set_field(uint8_t* code, uint32_t number) const {
+    for (uint32_t at = first_bit / 8, rest = number << first_bit % 8; rest != 0; ++at, rest >>= 8) code[at] |= rest;
   }
-  static float longest_sum(const QuantizerView& view) { return view.tables[codebook_size(view)]; }
 };
 
-/// The trained values are the codebooks.
+std::vector<AdditiveStage> stages_of(int dim, const AdditiveShape& shape);
+
+/// The tables are the stages, a bound on any sum of their codewords' lengths, and the codebooks.
+class AdditiveTables {
+ public:
+  static constexpr size_t kStageFloats = sizeof(AdditiveStage) / sizeof(float);
+
+  explicit AdditiveTables(const QuantizerView& view)
+      : view_(view), codebooks_(view.tables + kStageFloats * view.fields + 1) {}
+
+  AdditiveStage stage(int number) const {
+    AdditiveStage found;
+    std::memcpy(&found, view_.tables + kStageFloats * number, sizeof found);
+    return found;
+  }
+  const float* codeword(const AdditiveStage& of, uint32_t number) const {
+    return codebooks_ + of.first_value + size_t{number} * of.dim;
+  }
+  float longest_sum() const { return codebooks_[-1]; }
+  /// Of all stages.
+  size_t codewords() const { return stage(view_.fields - 1).first_level + stage(view_.fields - 1).levels; }
+  /// Whether every stage has all the codewords of the format's bits, with no gaps between the fields.
+  bool is_even() const {
+    return codewords() == static_cast<size_t>(view_.fields) << view_.bits &&
+           stage(view_.fields - 1).first_bit == static_cast<uint32_t>((view_.fields - 1) * view_.bits);
+  }
+
+ private:
+  const QuantizerView& view_;
+  const float* codebooks_;
+};
+
+/// The trained values are the codebooks, as [stage][codeword][dimension of the stage]. The format's bits are those of
+/// the widest field.
 class AdditiveQuantizer final : public QuantizerType {
  public:
-  static void check_shape(int dim, int64_t stages, int64_t bits) {
-    require(stages >= 1 && stages <= dim, "RQ has ", stages, " stages; it must have from 1 to the dimension, ", dim);
-    check_codebooks(int64_t{dim} * stages, bits);
-  }
+  static constexpr int64_t kMaxStages = 65'536;
 
-  size_t trained_size(const CodeFormat& format) const override { return AdditiveTables::codebook_size(format); }
+  /// Throws for a shape that does not work.
+  static CodeFormat format(int dim, const AdditiveShape& shape);
+
+  size_t trained_size(const Quantizer& quantizer) const override;
   int64_t min_rows(const CodeFormat& format) const override { return format.levels(); }
-  int64_t max_rows(const CodeFormat& format) const override { return kPointsPerCentroid * format.levels(); }
-  size_t table_size(const CodeFormat& format) const override { return trained_size(format) + 1; }
-
-  /// Each stage is a k-means of what the earlier ones leave. It starts from the means of random groups, since in many
-  /// dimensions a centroid that starts on a residual keeps that one alone. Overwrites the points.
+  int64_t max_rows(const CodeFormat& format) const override;
+  /// Overwrites the points.
   std::vector<float> train(const Quantizer& quantizer, Backend& backend, const Dense& points, Random& random,
-                           const CallOptions& options) const override {
-    const CodeFormat& format = quantizer.format;
-    const CodeFormat one_stage = Quantizer::product(format.dim, 1, format.bits).format;
-    std::vector<float> codebooks(trained_size(format));
-    std::vector<uint8_t> nearest(points.count * one_stage.codeword_bytes());
-    std::vector<uint32_t> order(points.count);
-    std::iota(order.begin(), order.end(), 0U);
-    std::vector<Run> groups;
-    for (int64_t i = 0; i < format.levels(); ++i) {
-      const auto first = static_cast<uint32_t>(points.count * i / format.levels());
-      groups.push_back({first, static_cast<uint32_t>(points.count * (i + 1) / format.levels()) - first});
-    }
-    for (int stage = 0; stage < format.fields; ++stage) {
-      const Dense codewords{&codebooks[codebooks.size() / format.fields * stage], format.levels(), format.dim};
-      for (size_t i = order.size(); i > 1; --i) std::swap(order[i - 1], order[random.below(static_cast<int64_t>(i))]);
-      backend.dense().average(points, 1, order.data(), groups, false, codewords.data);
-      run_kmeans(backend, points, codewords, {.clusters = format.levels()}, random, options.stops());
-      backend.dense().nearest_codewords(points, {one_stage, codewords.data}, nearest.data(), options.stops());
-      for (int64_t i = 0; i < points.count; ++i) {
-        float* row = points.slice(i, 1).data;
-        const float* codeword = codewords.slice(codeword_at(nearest.data(), i, format.levels()), 1).data;
-        std::transform(row, row + format.dim, codeword, row, std::minus());
-      }
-      options.report("codebooks", stage + 1, format.fields);
-    }
-    return codebooks;
+                           const CallOptions& options) const override;
+  size_t table_size(const Quantizer& quantizer) const override {
+    return AdditiveTables::kStageFloats * quantizer.format.fields + 1 + trained_size(quantizer);
   }
-
-  std::vector<float> tables(const Quantizer& quantizer) const override {
-    const QuantizerView view{quantizer.format, quantizer.trained.data()};
-    double total = 0;
-    for (int stage = 0; stage < view.fields && quantizer.is_trained(); ++stage) {
-      double longest = 0;
-      for (int number = 0; number < view.levels(); ++number) {
-        const float* values = AdditiveTables::codeword(view, stage, number);
-        longest = std::max(longest, std::transform_reduce(values, values + view.dim, 0.0, std::plus(),
-                                                          [](double x) { return x * x; }));
-      }
-      total += std::sqrt(longest);
-    }
-    std::vector<float> tables = quantizer.trained;
-    tables.push_back(length_from(total * total));
-    return tables;
-  }
+  std::vector<float> tables(const Quantizer& quantizer) const override;
 };
 
 }  // namespace nearside

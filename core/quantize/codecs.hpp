@@ -16,7 +16,7 @@ enum class CodeKind : int { f32, f16, bf16, scalar, product, lloyd_max, rabitq, 
 /// RaBitQ has no codec: its costs are estimates, and not the distances to decoded vectors. See rabitq_page.hpp.
 NEARSIDE_ANYWHERE inline bool is_rabitq(const CodeFormat& format) { return format.kind == CodeKind::rabitq; }
 
-/// Nor has the residual quantizer, which no GPU decodes. See additive_quantizer.hpp.
+/// Nor has a sum of codewords, which no GPU decodes. See additive_quantizer.hpp.
 NEARSIDE_ANYWHERE inline bool is_additive(const CodeFormat& format) { return format.kind == CodeKind::additive; }
 
 /// Calls `visit` with the codec for `kind`, and returns its result.

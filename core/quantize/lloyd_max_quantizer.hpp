@@ -24,8 +24,8 @@ struct LloydMaxCodec {
 
 /// The trained values are the codec's table. They depend only on the dimension, so training reads no rows.
 class LloydMaxQuantizer final : public QuantizerType {
-  size_t trained_size(const CodeFormat& format) const override { return 2 * format.levels() - 1; }
-  size_t table_size(const CodeFormat& format) const override { return trained_size(format); }
+  size_t trained_size(const Quantizer& quantizer) const override { return 2 * quantizer.format.levels() - 1; }
+  size_t table_size(const Quantizer& quantizer) const override { return trained_size(quantizer); }
   std::vector<float> tables(const Quantizer& quantizer) const override { return quantizer.trained; }
   int64_t min_rows(const CodeFormat& /*format*/) const override { return 1; }
   int64_t max_rows(const CodeFormat& /*format*/) const override { return 1; }

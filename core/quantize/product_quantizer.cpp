@@ -4,14 +4,13 @@
 
 namespace nearside {
 
-void ProductQuantizer::check_shape(int dim, int64_t subspaces, int64_t bits) {
+void ProductQuantizer::check_subspaces(int dim, int64_t subspaces) {
   if (subspaces < 1 || dim % subspaces != 0) {
     std::string divisors = "1";
     for (int m = 2; m <= dim; ++m) divisors += dim % m == 0 ? join(", ", m) : "";
     fail(Status::invalid_argument, "m is ", subspaces, ", which does not divide the dimension, ", dim, "; use one of ",
          divisors);
   }
-  check_codebooks(dim, bits);
 }
 
 int64_t ProductQuantizer::max_rows(const CodeFormat& format) const {

@@ -22,16 +22,16 @@ struct ProductCodec {
 /// The trained values are the codebooks.
 class ProductQuantizer final : public QuantizerType {
  public:
-  static void check_shape(int dim, int64_t subspaces, int64_t bits);
+  static void check_subspaces(int dim, int64_t subspaces);
 
-  size_t trained_size(const CodeFormat& format) const override {
-    return static_cast<size_t>(format.dim) << format.bits;
+  size_t trained_size(const Quantizer& quantizer) const override {
+    return static_cast<size_t>(quantizer.format.dim) << quantizer.format.bits;
   }
   int64_t min_rows(const CodeFormat& format) const override { return format.levels(); }
   int64_t max_rows(const CodeFormat& format) const override;
   std::vector<float> train(const Quantizer& quantizer, Backend& backend, const Dense& points, Random& random,
                            const CallOptions& options) const override;
-  size_t table_size(const CodeFormat& format) const override { return 2 * trained_size(format); }
+  size_t table_size(const Quantizer& quantizer) const override { return 2 * trained_size(quantizer); }
   std::vector<float> tables(const Quantizer& quantizer) const override;
 };
 

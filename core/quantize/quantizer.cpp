@@ -61,11 +61,15 @@ static_assert(std::all_of(kScalarTypes.begin(), kScalarTypes.end(),
 
 }  // namespace
 
-void QuantizerType::check_codebooks(int64_t values, int64_t bits) {
-  constexpr int64_t kMaxValues = int64_t{1} << 26;
+int64_t checked_levels(int64_t bits) {
   if (bits < 1 || bits > 16) fail(Status::unsupported, "a field has ", bits, " bits; it may have from 1 to 16");
-  if (values << bits > kMaxValues)
-    fail(Status::unsupported, "the codebooks would have ", values << bits, " values; the limit is ", kMaxValues);
+  return int64_t{1} << bits;
+}
+
+void check_codebook_size(int64_t values) {
+  constexpr int64_t kMaxValues = int64_t{1} << 26;
+  if (values > kMaxValues)
+    fail(Status::unsupported, "the codebooks would have ", values, " values; the limit is ", kMaxValues);
 }
 
 Quantizer Quantizer::floats(int dim) { return {&kFloat32, {CodeKind::f32, dim, dim, 32}}; }
@@ -73,13 +77,14 @@ Quantizer Quantizer::floats(int dim) { return {&kFloat32, {CodeKind::f32, dim, d
 Quantizer Quantizer::bits(int dim) { return {&kBinary, {CodeKind::scalar, dim, dim, 1}}; }
 
 Quantizer Quantizer::product(int dim, int64_t subspaces, int64_t bits) {
-  ProductQuantizer::check_shape(dim, subspaces, bits);
+  ProductQuantizer::check_subspaces(dim, subspaces);
+  check_codebook_size(dim * checked_levels(bits));
   return {&kProduct, {CodeKind::product, dim, static_cast<int>(subspaces), static_cast<int>(bits)}};
 }
 
-Quantizer Quantizer::additive(int dim, int64_t stages, int64_t bits) {
-  AdditiveQuantizer::check_shape(dim, stages, bits);
-  return {&kAdditive, {CodeKind::additive, dim, static_cast<int>(stages), static_cast<int>(bits)}};
+Quantizer Quantizer::additive(int dim, AdditiveShape shape) {
+  const CodeFormat format = AdditiveQuantizer::format(dim, shape);
+  return {.type = &kAdditive, .format = format, .sum = std::move(shape)};
 }
 
 Quantizer Quantizer::rabitq(int dim, int64_t bits, bool in_lists, const FileForm& form) {

@@ -1,6 +1,7 @@
 // Quantizers: how a vector becomes a code. Each type has a file of its own, and core/quantize/codecs.hpp lists them.
 #pragma once
 
+#include <bit>
 #include <optional>
 #include <span>
 #include <vector>
@@ -16,7 +17,7 @@ struct Quantizer;
 class QuantizerType {
  public:
   /// How many floats training gives; 0 if the type needs no training.
-  virtual size_t trained_size(const CodeFormat& /*format*/) const { return 0; }
+  virtual size_t trained_size(const Quantizer& /*quantizer*/) const { return 0; }
   /// The fewest and the most rows that training reads.
   virtual int64_t min_rows(const CodeFormat& /*format*/) const { return 0; }
   virtual int64_t max_rows(const CodeFormat& /*format*/) const { return 0; }
@@ -25,7 +26,7 @@ class QuantizerType {
     return {};
   }
   /// The size in floats, and the contents, of a QuantizerView's tables, which derive from the trained values.
-  virtual size_t table_size(const CodeFormat& /*format*/) const { return 0; }
+  virtual size_t table_size(const Quantizer& /*quantizer*/) const { return 0; }
   virtual std::vector<float> tables(const Quantizer& /*quantizer*/) const { return {}; }
 
   /// The values that a code can hold. With none, every finite value gets its nearest code.
@@ -38,10 +39,12 @@ class QuantizerType {
 
  protected:
   ~QuantizerType() = default;
-
-  /// For codebooks that have `values` for each of a field's levels.
-  static void check_codebooks(int64_t values, int64_t bits);
 };
+
+/// The codewords of a field. Throws unless `bits` is from 1 to 16.
+int64_t checked_levels(int64_t bits);
+/// Throws if a quantizer's codebooks would have too many values.
+void check_codebook_size(int64_t values);
 
 /// How training finds the range of a scalar quantizer. The values are those of Faiss's RangeStat.
 enum class RangeStat : int {
@@ -58,8 +61,36 @@ struct FileForm {
   int block_rows = 0;  ///< Faiss's `bbs` if the file is in the fast-scan layout, and otherwise 0.
   int query_bits = 4;  ///< RaBitQ's `qb`.
   bool centered = false;
-  bool lsq = false;  ///< Whether additive codes are saved as those of a local-search quantizer.
   bool nsg = false;  ///< Whether a graph over these codes is saved as an NSG.
+};
+
+/// `depth` codebooks of `levels` codewords, for each of `parts` equal runs of the dimensions.
+struct AdditiveLayer {
+  int64_t parts = 1;
+  int64_t depth = 1;
+  int64_t levels = 0;
+
+  int bits() const { return static_cast<int>(std::bit_width(static_cast<uint64_t>(levels - 1))); }
+  bool operator==(const AdditiveLayer&) const = default;
+};
+
+/// The shape of a code that is a sum of codewords. Its fields go by layer, then by part, then by depth.
+struct AdditiveShape {
+  /// Which of Faiss's quantizers it is.
+  enum class Kind {
+    residual,    ///< RQ or LSQ: layers of one part.
+    split,       ///< PRQ or PLSQ: one layer.
+    two_level,   ///< A centroid or a pair of half centroids, and then a PQ.
+    refined_pq,  ///< IVFPQR: a PQ, and a PQ of what that leaves.
+  };
+
+  Kind kind = Kind::residual;
+  bool lsq = false;  ///< Whether it is saved as a local-search quantizer.
+  std::vector<AdditiveLayer> layers = {};
+
+  /// Whether each layer starts on a byte of the code.
+  bool is_aligned() const { return kind == Kind::two_level || kind == Kind::refined_pq; }
+  bool operator==(const AdditiveShape&) const = default;
 };
 
 /// A quantizer of any type, with its settings and its trained values.
@@ -71,6 +102,7 @@ struct Quantizer {
   RangeStat range_stat = RangeStat::minmax;
   float range_argument = 0;
   FileForm form = {};
+  AdditiveShape sum = {};  ///< With no layers unless the code is additive.
 
   /// Float32 values as they are.
   static Quantizer floats(int dim);
@@ -78,8 +110,8 @@ struct Quantizer {
   static Quantizer bits(int dim);
   /// PQ. Throws unless `subspaces` divides `dim` and `bits` is from 1 to 16.
   static Quantizer product(int dim, int64_t subspaces, int64_t bits);
-  /// A residual quantizer. Throws unless `stages` is from 1 to `dim` and `bits` from 1 to 16.
-  static Quantizer additive(int dim, int64_t stages, int64_t bits);
+  /// Throws unless each layer's parts divide `dim`, and the codebooks are within the limits.
+  static Quantizer additive(int dim, AdditiveShape shape);
   /// RaBitQ. Unless it is `in_lists`, training finds its centre. Throws unless `bits` is from 1 to 9.
   static Quantizer rabitq(int dim, int64_t bits, bool in_lists, const FileForm& form = {});
   /// By Faiss's QT_ number, or by the name in a description such as "SQ8". None if there is no such type here.
@@ -95,9 +127,10 @@ struct Quantizer {
   bool is_product() const { return type == product(1, 1, 1).type; }
   bool is_rabitq() const;
   bool is_additive() const;
+  bool has_shape_of(const Quantizer& other) const { return format == other.format && sum == other.sum; }
   bool takes_only_whole_numbers() const { return type->value_range().value_or(ValueRange()).whole_numbers; }
 
-  size_t trained_size() const { return type->trained_size(format); }
+  size_t trained_size() const { return type->trained_size(*this); }
   bool is_trained() const { return trained.size() == trained_size(); }
   int64_t min_rows() const { return type->min_rows(format); }
   int64_t max_rows() const { return type->max_rows(format); }

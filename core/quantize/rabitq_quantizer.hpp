@@ -13,7 +13,7 @@ class RabitqQuantizer final : public QuantizerType {
   /// Throws unless the bits and the dimension are within the limits.
   static CodeFormat format(int dim, int64_t bits);
 
-  size_t trained_size(const CodeFormat& format) const override { return in_lists_ ? 0 : format.dim; }
+  size_t trained_size(const Quantizer& quantizer) const override { return in_lists_ ? 0 : quantizer.format.dim; }
   int64_t min_rows(const CodeFormat& /*format*/) const override { return in_lists_ ? 0 : 1; }
   int64_t max_rows(const CodeFormat& /*format*/) const override { return in_lists_ ? 0 : 100'000; }
   std::vector<float> train(const Quantizer& quantizer, Backend& backend, const Dense& points, Random& random,

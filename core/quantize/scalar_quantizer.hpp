@@ -33,14 +33,14 @@ class ScalarQuantizer final : public QuantizerType {
 
   constexpr explicit ScalarQuantizer(Ranges ranges) noexcept : ranges_(ranges) {}
 
-  size_t trained_size(const CodeFormat& format) const override {
-    return ranges_ == Ranges::shared ? 2 : 2 * format.dim;
+  size_t trained_size(const Quantizer& quantizer) const override {
+    return ranges_ == Ranges::shared ? 2 : 2 * quantizer.format.dim;
   }
   int64_t min_rows(const CodeFormat& /*format*/) const override { return 1; }
   int64_t max_rows(const CodeFormat& /*format*/) const override { return 100'000; }
   std::vector<float> train(const Quantizer& quantizer, Backend& backend, const Dense& points, Random& random,
                            const CallOptions& options) const override;
-  size_t table_size(const CodeFormat& format) const override { return size_t{4} * format.pitch(); }
+  size_t table_size(const Quantizer& quantizer) const override { return size_t{4} * quantizer.format.pitch(); }
   std::vector<float> tables(const Quantizer& quantizer) const override;
 
  private:
@@ -52,7 +52,7 @@ class WholeNumberQuantizer : public QuantizerType {
  public:
   constexpr explicit WholeNumberQuantizer(float least) noexcept : least_(least) {}
 
-  size_t table_size(const CodeFormat& format) const override { return size_t{4} * format.pitch(); }
+  size_t table_size(const Quantizer& quantizer) const override { return size_t{4} * quantizer.format.pitch(); }
   std::vector<float> tables(const Quantizer& quantizer) const override;
   bool is_lossless() const override { return true; }
 

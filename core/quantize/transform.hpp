@@ -33,6 +33,7 @@ struct Transform {
   int dim_out = 0;
   float eigen_power = 0;         ///< PCA scales each direction by its variance to this power.
   bool rotate = false;           ///< Whether PCA ends with a random rotation.
+  int bins = 0;                  ///< Unless 0, PCA deals its directions to so many runs, to even out their variances.
   bool reduce = false;           ///< Whether ITQ starts with a PCA.
   int parts = 0;                 ///< OPQ's M: the number of PQ subspaces.
   int rounds = 50;               ///< Training iterations of OPQ and ITQ.

@@ -5,8 +5,8 @@
 #include "core/backend/backend_memory.hpp"
 #include "core/backend/host_copy.hpp"
 #include "core/base/float_mode.hpp"
+#include "core/base/heartbeat.hpp"
 #include "core/quantize/hadamard.hpp"
-#include "core/quantize/heartbeat.hpp"
 #include "core/quantize/kmeans.hpp"
 #include "core/quantize/quantizer.hpp"
 #include "core/quantize/transform.hpp"
@@ -67,9 +67,26 @@ std::vector<float> finite_cross(Backend& backend, const Dense& left, const Dense
   return product;
 }
 
+/// Each row of the matrix in turn goes to the run with the least variance that still has room.
+std::vector<float> balanced(const Transform& pca, std::span<const float> matrix, std::span<const float> variances) {
+  const size_t room = pca.dim_out / pca.bins;
+  const auto in = static_cast<size_t>(pca.dim_in);
+  std::vector<double> loads(pca.bins);
+  std::vector<size_t> sizes(pca.bins);
+  std::vector<float> dealt(matrix.size());
+  for (int row = 0; row < pca.dim_out; ++row) {
+    const auto bin = static_cast<size_t>(std::ranges::min_element(loads) - loads.begin());
+    std::copy_n(&matrix[row * in], in, &dealt[(bin * room + sizes[bin]) * in]);
+    loads[bin] = ++sizes[bin] < room ? loads[bin] + variances[row] : INFINITY;
+  }
+  return dealt;
+}
+
 void train_pca(Transform& pca, Backend& backend, const RowSource& rows, Random& random, const CallOptions& options) {
   require(rows.count() >= pca.dim_out, "n is ", rows.count(), ", too few to train a PCA to ", pca.dim_out,
           " dimensions; give at least ", pca.dim_out, " vectors");
+  require(pca.bins == 0 || (pca.bins > 0 && pca.dim_out % pca.bins == 0 && !pca.rotate), "balanced_bins is ", pca.bins,
+          "; it must divide d_out, ", pca.dim_out, ", or with a random rotation be 0");
   Heartbeat heartbeat(options, "transform", 1);
   const int64_t most = std::min(kPcaRowsPerDim * pca.dim_in, kMaxPcaValues / pca.dim_in);
   const Sample sample = Sample::draw(backend, rows, most, random, options);
@@ -84,6 +101,10 @@ void train_pca(Transform& pca, Backend& backend, const RowSource& rows, Random& 
   for (int row = 0; row < pca.dim_out; ++row) {
     const float scale = std::pow(std::max(variances[row], least), pca.eigen_power);
     for (float& value : std::span(matrix).subspan(row * in, in)) value *= scale;
+  }
+  if (pca.bins > 0) {
+    require(all_finite(variances), "the variances of x overflow float32; scale its values down");
+    matrix = balanced(pca, matrix, variances);
   }
   if (pca.rotate) {
     std::vector<float> rotation = random_rotation(backend, pca.dim_out, pca.dim_out, random, heartbeat);

@@ -1,6 +1,6 @@
 #include "core/quantize/kmeans.hpp"
 
-#include "core/quantize/heartbeat.hpp"
+#include "core/base/heartbeat.hpp"
 #include "core/store/tile_store.hpp"
 
 namespace nearside {

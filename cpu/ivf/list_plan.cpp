@@ -1,5 +1,6 @@
 #include "cpu/ivf/list_plan.hpp"
 
+#include "core/backend/ivf_totals.hpp"
 #include "core/base/bump_allocator.hpp"
 #include "core/base/parallel.hpp"
 #include "core/quantize/codecs.hpp"
@@ -20,6 +21,22 @@ constexpr double kProbeMargin = 1.5;            // Over the lists that a query i
 constexpr int64_t kListsPerSearchedProbe = 16;  // With more probes, it is quicker to rank every centroid.
 
 }  // namespace
+
+void count_probes(const ListsView& view, const ListScan& scan, std::span<const int64_t> probed, size_t width) {
+  size_t lists = 0;
+  size_t rows = 0;
+  for (size_t first = 0; first < probed.size(); first += width) {
+    uint64_t before = 0;
+    for (const int64_t list : probed.subspan(first, std::min<size_t>(width, scan.probes))) {
+      if (list < 0) break;
+      const uint32_t share = scan.limit.share(before, view.heads[list].rows);
+      lists += share > 0 ? 1 : 0;
+      rows += share;
+      before += view.heads[list].rows;
+    }
+  }
+  ivf_totals().add_scan(lists, rows);
+}
 
 ListScratch::ListScratch(const ListsView& view, const ListPlan& plan, std::byte* block) {
   BumpAllocator arena(block);

@@ -54,4 +54,7 @@ struct ListScratch {
 ListPlan plan_lists(const ListsView& view, int64_t lists, const ListScan& scan, const Search& search, double share,
                     size_t room);
 
+/// Adds to ivf_totals() the first `nprobe` lists of each query, which has `width` in `probed`.
+void count_probes(const ListsView& view, const ListScan& scan, std::span<const int64_t> probed, size_t width);
+
 }  // namespace nearside::cpu

@@ -73,6 +73,7 @@ class ListScanner {
         space_.probed[size_t{query} * plan_.probes] = -1;
       }
     }
+    if (search_.counted) count_probes(view_, scan_, {space_.probed, size_t{count_} * plan_.probes}, plan_.probes);
   }
 
   /// Shares another's tile.
@@ -377,14 +378,12 @@ class ListScanner {
   void count_bits(const Page& page, uint32_t first, uint32_t live, std::span<const ListVisit> visits) {
     for (const ListVisit& visit : visits) {
       const uint32_t count = visit.rows > first ? std::min(visit.rows - first, kPageRows) : 0;
-      std::array<float, kPageRows> distances;
+      std::array<float, kPageRows> distances{};
       kernels_.hamming(bits_of(visit.query), view_.code(page, 0), view_.quantizer.stored_bytes(), count,
                        distances.data());
       Best& best = space_.best[visit.query];
-      const float limit = best.limit();
-      uint32_t rows = 0;
-      for (uint32_t row = 0; row < count; ++row) rows |= static_cast<uint32_t>(distances[row] <= limit) << row;
-      for (rows = allowed(visit.query, page, rows & live); rows != 0; rows &= rows - 1) {
+      const uint32_t near = not_above(distances, best.limit()) & first_rows(count) & live;
+      for (uint32_t rows = allowed(visit.query, page, near); rows != 0; rows &= rows - 1) {
         const int row = std::countr_zero(rows);
         best.offer(make_key(Metric::l2, distances[row], keys_of(page)[row]));
       }
@@ -488,17 +487,14 @@ class ListScanner {
       for_each_page(list, rows, [&](Page& page, uint32_t first, uint32_t live) {
         spend(kPageRows);
         const uint32_t count = std::min(rows - first, kPageRows);
-        std::array<float, kPageRows> sums;
+        std::array<float, kPageRows> sums{};
         table.multiply(view_.code(page, 0), count, sums.data());
         // An add to the page may be raising its radius.
         const float radius = std::atomic_ref(page.radius).load(std::memory_order_relaxed);
         const float floor = table.bound().floor(view_, distance, radius) + shift;
-        const float limit = judge.limit();
-        uint32_t survivors = 0;
-        for (uint32_t row = 0; row < count; ++row) {
+        for (uint32_t row = 0; row < count; ++row)
           sums[row] = floor + ((view_.metric == Metric::l2 ? ListsView::biases(page)[row] : 0) + factor * sums[row]);
-          survivors |= static_cast<uint32_t>(!(sums[row] > limit)) << row;
-        }
+        uint32_t survivors = not_above(sums, judge.limit()) & first_rows(count);
         for (survivors = allowed(query, page, survivors & live); survivors != 0; survivors &= survivors - 1) {
           const int row = std::countr_zero(survivors);
           const uint32_t slot = number_of(page) * kPageRows + row;

@@ -40,6 +40,23 @@ void sum_products(const QuantizerView& quantizer, const uint8_t* codes, uint32_t
   run(std::integral_constant<int, 0>());
 }
 
+/// The same for stages of several sizes.
+void sum_stage_products(const QuantizerView& quantizer, const uint8_t* codes, uint32_t rows, const float* products,
+                        float* sums) {
+  const AdditiveTables tables(quantizer);
+  const size_t stride = quantizer.stored_bytes();
+  std::fill_n(sums, rows, 0.0F);
+  for (int number = 0; number < quantizer.fields; ++number) {
+    const AdditiveStage stage = tables.stage(number);
+    const float* table = products + stage.first_level;
+    if (stage.levels == 256 && stage.first_bit % 8 == 0) {
+      for (uint32_t row = 0; row < rows; ++row) sums[row] += table[codes[row * stride + stage.first_bit / 8]];
+    } else {
+      for (uint32_t row = 0; row < rows; ++row) sums[row] += table[stage.field(codes + row * stride)];
+    }
+  }
+}
+
 }  // namespace
 
 bool QueryTable::serves(const ListsView& lists) {
@@ -48,8 +65,10 @@ bool QueryTable::serves(const ListsView& lists) {
 }
 
 size_t QueryTable::bytes(const QuantizerView& quantizer) {
-  return sizeof(float) * quantizer.dim + (has_codebooks(quantizer) ? sizeof(float) * quantizer.fields << quantizer.bits
-                                                                   : sizeof(int16_t) * quantizer.pitch());
+  if (!has_codebooks(quantizer)) return sizeof(float) * quantizer.dim + sizeof(int16_t) * quantizer.pitch();
+  return sizeof(float) *
+         (quantizer.dim + (is_additive(quantizer) ? AdditiveTables(quantizer).codewords()
+                                                  : static_cast<size_t>(quantizer.fields) << quantizer.bits));
 }
 
 QueryTable::QueryTable(const Kernels& kernels, const ListsView& lists, const float* query, std::byte* memory)
@@ -70,7 +89,7 @@ QueryTable::QueryTable(const Kernels& kernels, const ListsView& lists, const flo
         static_cast<float>((additive ? 0 : quantizer_.subspace_dim()) + quantizer_.fields + 8) * 0x1p-23F;
     bound_ = ListBound::of(lists, length, error);
     // Codewords that are not at right angles may be far longer than their sum.
-    if (additive) bound_.fixed += weight * (2 * error + rounding) * length * AdditiveTables::longest_sum(quantizer_);
+    if (additive) bound_.fixed += weight * (2 * error + rounding) * length * AdditiveTables(quantizer_).longest_sum();
     if (!lists.residual) bound_.fixed += weight * (error + rounding) * length * lists.centroid_norm;
   } else {
     weights_ = {reinterpret_cast<int16_t*>(codeword_products_), static_cast<size_t>(quantizer_.pitch())};
@@ -82,13 +101,17 @@ QueryTable::QueryTable(const Kernels& kernels, const ListsView& lists, const flo
 }
 
 void QueryTable::multiply_stages() {
-  const size_t count = static_cast<size_t>(quantizer_.fields) << quantizer_.bits;
-  for (size_t first = 0; first < count; first += kStripRows) {
-    std::array<const float*, kStripRows> codewords;
-    const size_t some = std::min<size_t>(kStripRows, count - first);
-    for (size_t i = 0; i < some; ++i) codewords[i] = quantizer_.tables + (first + i) * quantizer_.dim;
-    kernels_.distances(Metric::inner_product, quantizer_.dim, {&centred_, 1}, {codewords.data(), some},
-                       codeword_products_ + first);
+  const AdditiveTables tables(quantizer_);
+  for (int number = 0; number < quantizer_.fields; ++number) {
+    const AdditiveStage stage = tables.stage(number);
+    const float* part = centred_ + stage.first_dim;
+    for (uint32_t first = 0; first < stage.levels; first += kStripRows) {
+      std::array<const float*, kStripRows> codewords;
+      const uint32_t some = std::min<uint32_t>(kStripRows, stage.levels - first);
+      for (uint32_t i = 0; i < some; ++i) codewords[i] = tables.codeword(stage, first + i);
+      kernels_.distances(Metric::inner_product, static_cast<int>(stage.dim), {&part, 1}, {codewords.data(), some},
+                         codeword_products_ + stage.first_level + first);
+    }
   }
 }
 
@@ -121,6 +144,8 @@ float QueryTable::weigh_fields(const float* centred, bool in_range) {
 }
 
 void QueryTable::multiply(const uint8_t* codes, uint32_t rows, float* products) const {
+  if (is_additive(quantizer_) && !AdditiveTables(quantizer_).is_even())
+    return sum_stage_products(quantizer_, codes, rows, codeword_products_, products);
   if (has_codebooks(quantizer_)) return sum_products(quantizer_, codes, rows, codeword_products_, products);
   std::array<int32_t, kPageRows> sums;
   kernels_.byte_products(weights_, codes, rows, sums.data());

@@ -11,7 +11,7 @@ inline bool has_codebooks(const CodeFormat& format) { return has_codec<ProductCo
 /// One query's lookup table. Needs DefaultFloatMode. docs/exactness.md derives its error bounds.
 class QueryTable {
  public:
-  /// True for PQ, RQ and residual 8-bit scalar codes.
+  /// True for PQ, additive and residual 8-bit scalar codes.
   static bool serves(const ListsView& lists);
   static size_t bytes(const QuantizerView& quantizer);
 
@@ -21,7 +21,7 @@ class QueryTable {
   const ListBound& bound() const { return bound_; }
   /// What a bound in the list of this centroid needs added. It is 0 if the codes are of residuals.
   float shift(const float* centroid) const;
-  /// For PQ and RQ: [field][codeword].
+  /// For PQ and additive codes: [field][codeword].
   const float* codeword_products() const { return codeword_products_; }
   /// Writes the approximate inner products of `rows` adjacent codes. `products` holds kPageRows floats.
   void multiply(const uint8_t* codes, uint32_t rows, float* products) const;

@@ -138,13 +138,16 @@ template <typename Codec>
 /// Adds the codewords in order, and then the base.
 [[gnu::always_inline]] inline void decode_sum(const QuantizerView& quantizer, const uint8_t* code, const float* base,
                                               float* __restrict out) {
+  const AdditiveTables tables(quantizer);
+  const auto add = [](const float* __restrict term, size_t count, float* __restrict to) {
+    for (size_t i = 0; i < count; ++i) to[i] += term[i];
+  };
   std::fill_n(out, quantizer.dim, 0.0F);
-  for (int stage = 0; stage < quantizer.fields + (base != nullptr ? 1 : 0); ++stage) {
-    const float* __restrict term =
-        stage < quantizer.fields ? AdditiveTables::codeword(quantizer, stage, field_of(code, stage, quantizer.bits))
-                                 : base;
-    for (int i = 0; i < quantizer.dim; ++i) out[i] += term[i];
+  for (int number = 0; number < quantizer.fields; ++number) {
+    const AdditiveStage stage = tables.stage(number);
+    add(tables.codeword(stage, stage.field(code)), stage.dim, out + stage.first_dim);
   }
+  if (base != nullptr) add(base, quantizer.dim, out);
 }
 
 [[gnu::always_inline]] inline void decode_loop(const QuantizerView& quantizer, const uint8_t* code, const float* base,
@@ -175,16 +178,34 @@ template <typename Codec>
   }
 }
 
+/// A bit for each value that is NaN or at most `limit`. It is quick if there is none.
+inline uint32_t not_above(const std::array<float, kPageRows>& values, float limit) {
+  int any = 0;
+#pragma omp simd reduction(| : any)
+  for (uint32_t i = 0; i < kPageRows; ++i) any |= values[i] > limit ? 0 : -1;
+  uint32_t bits = 0;
+  for (uint32_t i = 0; any != 0 && i < kPageRows; ++i) bits |= static_cast<uint32_t>(!(values[i] > limit)) << i;
+  return bits;
+}
+
 /// Hamming distances from `query` to `count` adjacent codes of `bytes` each.
 [[gnu::always_inline]] inline void hamming_loop(const uint8_t* query, const uint8_t* codes, size_t bytes, size_t count,
-                                                float* out) {
-  for (size_t row = 0; row < count; ++row, codes += bytes) {
-    int distance = 0;
-    size_t at = 0;
-    for (; at + 8 <= bytes; at += 8) distance += std::popcount(load<uint64_t>(query + at) ^ load<uint64_t>(codes + at));
-    for (; at < bytes; ++at) distance += std::popcount(static_cast<uint8_t>(query[at] ^ codes[at]));
-    out[row] = static_cast<float>(distance);
-  }
+                                                float* __restrict out) {
+  const auto run = [&](auto width) __attribute__((always_inline)) {
+    for (size_t row = 0; row < count; ++row, codes += width) {
+      const auto word = [&](size_t at) { return load<uint64_t>(query + at) ^ load<uint64_t>(codes + at); };
+      int distance = 0;
+#pragma GCC unroll 4
+      for (size_t at = 0; at + 8 <= width; at += 8) distance += std::popcount(word(at));
+      if (width > 8 && width % 8 != 0) distance += std::popcount(word(width - 8) >> 8 * (8 - width % 8));
+      for (size_t at = 0; width < 8 && at < width; ++at) distance += std::popcount<uint8_t>(query[at] ^ codes[at]);
+      out[row] = static_cast<float>(distance);
+    }
+  };
+  if (bytes == 8) return run(std::integral_constant<size_t, 8>());
+  if (bytes == 16) return run(std::integral_constant<size_t, 16>());
+  if (bytes == 32) return run(std::integral_constant<size_t, 32>());
+  run(bytes);
 }
 
 /// `columns` is one subspace's codebook as [dimension][kMaxCodewords], padded with copies of codeword 0. Returns the

@@ -110,6 +110,37 @@ struct Avx512Screen {
   }
 };
 
+/// The bits in which each lane of the two differs, counted. It needs VPOPCNTDQ.
+[[NEARSIDE_AVX512, gnu::always_inline]] inline __m512 differing_bits(__m512i left, __m512i right) {
+  __m512i counts;
+  asm("vpopcntd %1, %0" : "=v"(counts) : "v"(left ^ right));
+  return _mm512_maskz_cvtepi32_ps(0xFFFF, counts);
+}
+
+/// The Hamming distances of kLanes codes that take `Words` lanes each. `query` is repeated to fill its register.
+template <size_t Words>
+[[NEARSIDE_AVX512, gnu::always_inline]] inline __m512 short_hamming(__m512i query, const uint8_t* codes) {
+  __m512 counts[Words];
+#pragma GCC unroll 8
+  for (size_t i = 0; i < Words; ++i) counts[i] = differing_bits(query, _mm512_loadu_si512(codes + 64 * i));
+  return add_rounds<Words, std::countr_zero(Words)>(counts);
+}
+
+/// The same for `Count` codes of any size.
+template <size_t Count>
+[[NEARSIDE_AVX512, gnu::always_inline]] inline __m512 long_hamming(const uint8_t* query, const uint8_t* codes,
+                                                                   size_t bytes) {
+  __m512 counts[Count] = {};
+  for (size_t at = 0; at < bytes; at += 64) {
+    const __mmask64 inside = bytes - at >= 64 ? ~uint64_t{0} : (uint64_t{1} << (bytes - at)) - 1;
+    const __m512i own = _mm512_maskz_loadu_epi8(inside, query + at);
+#pragma GCC unroll 16
+    for (size_t row = 0; row < Count; ++row)
+      counts[row] += differing_bits(own, _mm512_maskz_loadu_epi8(inside, codes + row * bytes + at));
+  }
+  return add_rounds<Count, 4>(counts);
+}
+
 struct Avx512 {
   static constexpr size_t kDistanceQueries = 2;
   static constexpr size_t kDistanceRows = 4;
@@ -155,7 +186,17 @@ struct Avx512 {
   }
   [[NEARSIDE_AVX512, gnu::flatten]] static void hamming(const uint8_t* query, const uint8_t* codes, size_t bytes,
                                                         size_t count, float* out) {
-    hamming_loop(query, codes, bytes, count, out);
+    if (!__builtin_cpu_supports("avx512vpopcntdq")) return hamming_loop(query, codes, bytes, count, out);
+    for (; count >= kLanes; count -= kLanes, codes += kLanes * bytes, out += kLanes) {
+      const __m512 distances =
+          bytes == 8    ? short_hamming<2>(_mm512_set1_epi64(load<int64_t>(query)), codes)
+          : bytes == 16 ? short_hamming<4>(_mm512_maskz_broadcast_i32x4(0xFFFF, _mm_loadu_epi8(query)), codes)
+          : bytes == 32 ? short_hamming<8>(_mm512_maskz_broadcast_i32x8(0xFFFF, _mm256_loadu_epi8(query)), codes)
+                        : long_hamming<kLanes>(query, codes, bytes);
+      _mm512_storeu_ps(out, distances);
+    }
+    if (bytes <= 64) return hamming_loop(query, codes, bytes, count, out);
+    for (size_t row = 0; row < count; ++row) out[row] = long_hamming<1>(query, codes + row * bytes, bytes)[0];
   }
 };
 

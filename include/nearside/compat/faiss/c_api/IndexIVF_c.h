@@ -104,6 +104,28 @@ FAISS_C_API int faiss_IndexIVF_search_preassigned(const FaissIndexIVF* index, id
                                                   const idx_t* assign, const float* centroid_dis, float* distances,
                                                   idx_t* labels, int store_pairs);
 
+/**
+ * Trains the codes of an empty index again, and leaves its centroids, which its quantizer must hold. If the codes are
+ * of residuals, `x` must be residuals too. `assign` is not read.
+ */
+FAISS_C_API int faiss_IndexIVF_train_encoder(FaissIndexIVF* index, idx_t n, const float* x, const idx_t* assign);
+
+/** Totals over the searches of all IVF indexes on the CPU, but for those of lists that the caller names. */
+typedef struct FaissIndexIVFStats {
+  size_t nq;                /**< Queries. */
+  size_t nlist;             /**< Each query's first `nprobe` lists, if they are not empty. */
+  size_t ndis;              /**< The vectors in those lists, up to `max_codes`. */
+  size_t nheap_updates;     /**< Stays 0. */
+  double quantization_time; /**< Stays 0: choosing lists overlaps scanning them. */
+  double search_time;       /**< Milliseconds. */
+} FaissIndexIVFStats;
+
+/** The process's one instance. Read it while no search runs. */
+FAISS_C_API FaissIndexIVFStats* faiss_get_indexIVF_stats(void);
+/** Both set all to 0. */
+FAISS_C_API void faiss_IndexIVFStats_reset(FaissIndexIVFStats* stats);
+FAISS_C_API void faiss_IndexIVFStats_init(FaissIndexIVFStats* stats);
+
 #ifdef __cplusplus
 }
 #endif

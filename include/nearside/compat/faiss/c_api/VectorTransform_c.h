@@ -56,6 +56,12 @@ FAISS_C_API int faiss_PCAMatrix_new_with(FaissPCAMatrix** p_vt, int d_in, int d_
                                          int random_rotation);
 FAISS_C_API float faiss_PCAMatrix_eigen_power(const FaissPCAMatrix* vt);
 FAISS_C_API int faiss_PCAMatrix_random_rotation(const FaissPCAMatrix* vt);
+/**
+ * Unless it is 0, the next training deals the directions to so many runs of the output, with about equal variance in
+ * each, which suits a PQ with that many subspaces. It must divide `d_out`, and excludes a random rotation.
+ */
+FAISS_C_API int faiss_PCAMatrix_balanced_bins(const FaissPCAMatrix* vt);
+FAISS_C_API void faiss_PCAMatrix_set_balanced_bins(FaissPCAMatrix* vt, int balanced_bins);
 
 /** Iterative quantization: a rotation that minimises the error of keeping only a vector's signs. */
 FAISS_C_API int faiss_ITQMatrix_new_with(FaissITQMatrix** p_vt, int d);
