@@ -26,6 +26,8 @@ std::string additive_name(const AdditiveShape& shape, bool in_graph) {
     return join(in_graph ? "" : "Residual", first.parts == 2 ? join("2x", first.bits()) : join(first.levels),
                 in_graph ? "+PQ" : ",PQ", last.parts, last.bits() != 8 ? join("x", last.bits()) : "");
   }
+  constexpr size_t kMaxNamedLayers = 32;  // Keeps a description within its limit.
+  if (shape.layers.size() > kMaxNamedLayers) refuse_nameless();
   const bool split = shape.kind == AdditiveShape::Kind::split;
   std::string name = join(split ? "P" : "", shape.lsq ? "LSQ" : "RQ", split ? join(first.parts, "x") : "");
   for (const AdditiveLayer& layer : shape.layers)

@@ -202,6 +202,7 @@ TileStore read_summed_centroids(Input& input, const Header& head, const std::sha
     input.decline("the quantizer has 2^", bits, " centroids, which are too many to hold");
   TileStore centroids(backend, head.dim, head.metric);
   if (!head.trained) return centroids;
+  centroids.reserve(int64_t{1} << bits);
   const ListStore decoder = ListStore::with_one_list(backend->host(), head.metric, encoder);
   for_each_chunk(int64_t{1} << bits, sizeof(float) * head.dim, [&](int64_t first, int64_t count) {
     input.options().check_deadline();

@@ -16,6 +16,9 @@ GraphRecord read_nsg(Input& input) {
   record.ef_search = std::max(input.take<int32_t>("search_L"), 1);
   input.take<int32_t>("the entry node");
   const bool built = input.take_flag("the flag for a built graph");
+  input.check(nodes >= 0, "the graph has ", nodes, " nodes");
+  // A node takes all its slots in memory, however few links it has: its end and its code must at least be there.
+  if (built) input.expect(nodes, sizeof(int32_t) + 1, "the nodes");
   FlatGraph& flat = record.flat;
   flat.level_starts = Graph::empty(degree_of_nsg(width)).level_starts();
   flat.starts = {0};

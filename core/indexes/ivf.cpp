@@ -91,6 +91,8 @@ Ivf::GivenCentroids Ivf::given_centroids(const Deadline& deadline) const {
     if (const TileStore* plain = engine.plain_rows()) {
       given.rows = plain->on(backend(), centroid_metric());
     } else {
+      // A multi-index has far more centroids than its file has bytes.
+      backend()->require_possible(sizeof(float) * nlist_ * dim(), Purpose::rows);
       values.resize(nlist_ * dim());
       engine.reconstruct_run(0, nlist_, values.data());
     }
@@ -145,7 +147,8 @@ void Ivf::train(const RowSource& source, const CallOptions& options) {
     const Sample sample = Sample::draw(*backend(), source, most, random, options);
     if (!given.rows) learnt = learn_centroids(sample.dense(), random, options);
     if (encoder.trained_size() > 0) {
-      learn_encoder(encoder, sample.dense(), learnt ? *learnt : given.rows.value(), random, options);
+      Random own(kDefaultSeed);  // So that the codes do not depend on whether the centroids were given.
+      learn_encoder(encoder, sample.dense(), learnt ? *learnt : given.rows.value(), own, options);
     }
   }
   start_lists(given, learnt, std::move(encoder), options);

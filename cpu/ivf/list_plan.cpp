@@ -4,7 +4,7 @@
 #include "core/base/bump_allocator.hpp"
 #include "core/base/parallel.hpp"
 #include "core/quantize/codecs.hpp"
-#include "cpu/ivf/nibble_scanner.hpp"
+#include "cpu/ivf/fast_scanner.hpp"
 #include "cpu/simd/rabitq_kernels.hpp"
 
 namespace nearside::cpu {
@@ -52,9 +52,9 @@ ListScratch::ListScratch(const ListsView& view, const ListPlan& plan, std::byte*
   likely = arena.take<Key>(plan.likely_keys());
   const bool rabitq = is_rabitq(view.quantizer);
   decoded = arena.take<float>(has_codec<Float32Codec>(view.quantizer) || rabitq ? 0 : kPageRows * dim);
-  code = arena.take<uint8_t>(has_nibbles(view.quantizer) ? view.quantizer.stored_bytes() : 0);
+  code = arena.take<uint8_t>(is_fast_scanned(view.quantizer) ? view.quantizer.stored_bytes() : 0);
   table = arena.take<std::byte>(rabitq          ? RabitqQuery::bytes(RabitqPage::of(view.quantizer))
-                                : plan.team > 0 ? plan.team * NibbleScanner::bytes(view.quantizer, plan.keys)
+                                : plan.team > 0 ? plan.team * FastScanner::bytes(view.quantizer, plan.keys)
                                 : plan.tabled   ? QueryTable::bytes(view.quantizer)
                                                 : 0);
   bytes = arena.used();
@@ -78,12 +78,12 @@ ListPlan plan_lists(const ListsView& view, int64_t lists, const ListScan& scan, 
   plan.tabled = QueryTable::serves(view) && (product || queries * scan.probes < 4 * lists) && share >= kMinPagedShare;
   // A table of large codebooks must be worth the rows that it spares decoding.
   if (product && view.quantizer.bits > 8 && kTableEntriesPerRow * rows < view.quantizer.levels()) plan.tabled = false;
-  const bool nibbles = plan.tabled && has_nibbles(view.quantizer);
+  const bool fast = plan.tabled && is_fast_scanned(view.quantizer);
   const bool rabitq = is_rabitq(view.quantizer);
   plan.packed = share < kMinPagedShare && !rabitq;
   // A row's signs cost about as much as a float for every four of them.
   const int row_values = rabitq                   ? view.quantizer.dim / 4 + 8
-                         : nibbles                ? view.quantizer.fields / 4 + 4
+                         : fast                   ? view.quantizer.fields * view.quantizer.bits / 16 + 4
                          : plan.tabled && product ? 4 * view.quantizer.fields
                                                   : view.quantizer.dim;
   const double values = static_cast<double>(queries) * rows * row_values;
@@ -97,7 +97,7 @@ ListPlan plan_lists(const ListsView& view, int64_t lists, const ListScan& scan, 
   for (;;) {
     plan.by_pages = queries < plan.threads && queries <= max_tile;
     plan.tile = plan.by_pages ? queries : ceil_div(queries, round_up(ceil_div(queries, max_tile), plan.threads));
-    if (nibbles) plan.team = lists == 1 ? std::min<size_t>(plan.tile, kMaxNibbleTeam) : 1;
+    if (fast) plan.team = lists == 1 ? std::min<size_t>(plan.tile, kMaxFastScanTeam) : 1;
     // The rest is left to the search of the centroids, and to calls that run beside this one.
     if (ListScratch(view, plan, nullptr).bytes * plan.threads <= room / 4) return plan;
     if (plan.tile == 1 && plan.threads == 1) return plan;

@@ -6,7 +6,7 @@
 
 namespace nearside::cpu {
 
-inline constexpr size_t kMaxNibbleTeam = 16;
+inline constexpr size_t kMaxFastScanTeam = 16;
 
 struct ListVisit {
   uint32_t list;

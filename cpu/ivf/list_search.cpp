@@ -9,8 +9,8 @@
 #include "cpu/base/best.hpp"
 #include "cpu/base/convert.hpp"
 #include "cpu/base/tasks.hpp"
+#include "cpu/ivf/fast_scanner.hpp"
 #include "cpu/ivf/list_plan.hpp"
-#include "cpu/ivf/nibble_scanner.hpp"
 #include "cpu/ivf/probe_on.hpp"
 #include "cpu/ivf/rabitq_scanner.hpp"
 #include "cpu/simd/code_loops.hpp"
@@ -24,9 +24,9 @@ constexpr size_t kTeam = 16;                         // Queries that are scored 
 constexpr uint32_t kDecodedValues = 4096;            // At a time, so that they stay in the first-level cache.
 constexpr size_t kValuesPerCheck = size_t{1} << 22;  // Between two looks at the deadline.
 
-constexpr size_t kNibbleRunBytes = size_t{128} << 10;  // Stays in the second-level cache.
-constexpr uint64_t kMinNibblePart = 8;                 // Pages.
-constexpr uint64_t kNibbleStep = 4096;                 // Pages between two looks at the deadline.
+constexpr size_t kFastScanRunBytes = size_t{128} << 10;  // Stays in the second-level cache.
+constexpr uint64_t kMinFastScanPart = 8;                 // Pages.
+constexpr uint64_t kFastScanStep = 4096;                 // Pages between two looks at the deadline.
 
 constexpr size_t kSelectionBytes = size_t{64} << 20;
 constexpr uint32_t kAllLists = UINT32_MAX;  // In a ListVisit.
@@ -94,7 +94,7 @@ class ListScanner {
       std::construct_at(space_.best + query, std::span(space_.keys + query * plan_.keys, plan_.keys));
     }
     if (!plan_.tabled) return scan_by_list();
-    if (plan_.team > 0) return scan_nibbles();
+    if (plan_.team > 0) return fast_scan();
     for (uint32_t query = 0; query < count_; ++query) scan_by_table(query);
   }
 
@@ -440,39 +440,39 @@ class ListScanner {
     return found;
   }
 
-  void scan_nibbles() {
-    const size_t bytes = NibbleScanner::bytes(view_.quantizer, plan_.keys);
-    const auto run = static_cast<uint32_t>(ceil_div(kNibbleRunBytes, view_.page_bytes()));
+  void fast_scan() {
+    const size_t bytes = FastScanner::bytes(view_.quantizer, plan_.keys);
+    const auto run = static_cast<uint32_t>(ceil_div(kFastScanRunBytes, view_.page_bytes()));
     // A team has one list, and takes it run by run.
     const uint32_t pages = plan_.team > 1 ? ceil_div(view_.heads[0].rows, kPageRows) : 1;
     for (uint32_t first = 0; first < count_; first += plan_.team) {
-      std::array<std::optional<NibbleScanner>, kMaxNibbleTeam> team;
+      std::array<std::optional<FastScanner>, kMaxFastScanTeam> team;
       const auto size = std::min<uint32_t>(plan_.team, count_ - first);
       for (uint32_t page = 0; page < pages; page += run) {
         for (uint32_t i = 0, query = first; i < size; ++i, ++query) {
           if (!has_lists(query)) continue;
           if (!team[i]) team[i].emplace(kernels_, lists_, vector(query), space_.best[query], space_.table + i * bytes);
-          scan_nibble_pages(query, *team[i], page, plan_.team > 1 ? page + run : UINT32_MAX);
+          fast_scan_pages(query, *team[i], page, plan_.team > 1 ? page + run : UINT32_MAX);
         }
       }
       for (uint32_t i = 0; i < size; ++i) {
-        while (team[i] && !team[i]->finish()) scan_nibble_pages(first + i, *team[i], 0, UINT32_MAX);
+        while (team[i] && !team[i]->finish()) fast_scan_pages(first + i, *team[i], 0, UINT32_MAX);
         if (team[i]) scored_ += team[i]->scored();
       }
     }
   }
 
   /// Those from `first` to `end` in each list. Threads take a part each of a long list, and short ones whole.
-  void scan_nibble_pages(uint32_t query, NibbleScanner& scanner, uint32_t first, uint32_t end) {
+  void fast_scan_pages(uint32_t query, FastScanner& scanner, uint32_t first, uint32_t end) {
     const auto keep = [&](const Page& page, uint32_t rows) { return allowed(query, page, rows); };
     for_each_probe(query, [&](uint32_t list, uint32_t rows, float found) {
       const uint64_t pages = ceil_div(uint64_t{rows}, kPageRows);
-      const uint64_t parts = pages >= kMinNibblePart * shares_ ? shares_ : 1;
+      const uint64_t parts = pages >= kMinFastScanPart * shares_ ? shares_ : 1;
       if (parts == 1 && list % shares_ != share_) return;
       const uint64_t stop = std::min<uint64_t>(pages * (share_ % parts + 1) / parts, end);
-      for (uint64_t at = std::max<uint64_t>(pages * (share_ % parts) / parts, first); at < stop; at += kNibbleStep) {
-        spend(std::min(kNibbleStep, stop - at));
-        scanner.scan(list, centroid_distance(query, list, found), rows, at, std::min(at + kNibbleStep, stop), keep);
+      for (uint64_t at = std::max<uint64_t>(pages * (share_ % parts) / parts, first); at < stop; at += kFastScanStep) {
+        spend(std::min(kFastScanStep, stop - at));
+        scanner.scan(list, centroid_distance(query, list, found), rows, at, std::min(at + kFastScanStep, stop), keep);
       }
     });
   }

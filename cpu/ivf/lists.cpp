@@ -129,7 +129,7 @@ class HostLists final : public ListOperations {
     if (is_rabitq(quantizer)) return read_rabitq(lists, slots, out);
     const PageCodes stored(kernels_, lists.view);
     for_each_run(std::ssize(slots), items_per_task(quantizer.dim), [&](int64_t first, int64_t end) {
-      std::vector<uint8_t> room(has_nibbles(quantizer) ? quantizer.stored_bytes() : 0);
+      std::vector<uint8_t> room(is_fast_scanned(quantizer) ? quantizer.stored_bytes() : 0);
       for (int64_t i = first; i < end; ++i) {
         if (out.keys != nullptr) out.keys[i] = lists.view.keys[slots[i]];
         if (out.codes == nullptr && out.vectors == nullptr) continue;

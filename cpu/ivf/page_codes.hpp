@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "cpu/simd/nibble_kernels.hpp"
+#include "cpu/simd/fast_scan_kernels.hpp"
 
 namespace nearside::cpu {
 
@@ -12,7 +12,7 @@ class PageCodes {
   PageCodes(const Kernels& kernels, const ListsView& lists)
       : header_(lists.header_bytes()),
         bytes_(lists.quantizer.stored_bytes()),
-        unit_(has_nibbles(lists.quantizer) ? nibble_kernel(kernels, lists.quantizer).unit : bytes_) {}
+        unit_(is_fast_scanned(lists.quantizer) ? fast_scan_kernel(kernels, lists.quantizer).unit : bytes_) {}
 
   /// A row's first byte.
   uint8_t* first(const Page& page, uint32_t row) const { return page.data + header_ + row * unit_; }

@@ -9,7 +9,15 @@ namespace nearside::gpu {
 namespace {
 
 const ToolkitLibrary& loaded_nvrtc() {
-  static const ToolkitLibrary nvrtc("NVRTC", {NEARSIDE_NVRTC_NAMES});
+  static const ToolkitLibrary nvrtc = [] {
+    const ToolkitLibrary library("NVRTC", {NEARSIDE_NVRTC_NAMES});
+    // NVRTC opens this by its bare name, and some of its builds do not look in their own folder.
+    int major = 0;
+    int minor = 0;
+    if (library.call("nvrtcVersion", &major, &minor) == 0)
+      library.load_beside("nvrtcVersion", join("libnvrtc-builtins.so.", major, ".", minor));
+    return library;
+  }();
   return nvrtc;
 }
 

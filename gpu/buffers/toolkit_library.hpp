@@ -39,6 +39,13 @@ class ToolkitLibrary {
   int call(const char* name, Arguments... arguments) const {
     return find<Call<Arguments...>>(name)(arguments...);
   }
+  /// Loads `file` for good, if it lies in the folder of the library that has the function `name`.
+  void load_beside(const char* name, const std::string& file) const {
+    Dl_info place{};
+    if (dladdr(find<void*>(name), &place) == 0) return;
+    const std::string path = place.dli_fname;
+    dlopen((path.substr(0, path.rfind('/') + 1) + file).c_str(), RTLD_LAZY);
+  }
   /// Fetches bytes through a getter and its twin, whose name ends in "Size". `check` gets each call's result.
   template <typename Check>
   std::string fetch(void* handle, const std::string& getter, const Check& check) const {

@@ -199,7 +199,7 @@ TEST_P(Descriptions, ThatCouldNotBeLoadedOnceTrainedAreNotTrained) {
 
 TEST_P(Descriptions, InFilesThatAreRefusedAreNamed) {
   Index index;
-  for (const auto& [bytes, cause] : {std::pair{"IHN2", "two-level codes"},
+  for (const auto& [bytes, cause] : {std::pair{"INS2", "two-level codes"},
                                      {"IBMp", "inside an IDMap"},
                                      {"Pcam", "is a transform, which cannot be read as an index"}}) {
     expect_refused(read(bytes, index, device()), NEARSIDE_UNSUPPORTED, cause);

@@ -58,6 +58,22 @@ TEST_P(ChainedTransforms, ThatDropDimensionsStillSeeWhatIsNotFinite) {
   expect_invalid(faiss_Index_add(index, 1, Floats{0, NAN, 0, 0}.data()), "row 0 of x holds NaN");
 }
 
+TEST_P(ChainedTransforms, OfAPcaWithBinsShareOutTheVariance) {
+  Matrix rows(4, Floats(32));
+  for (int i = 0; i < 8; ++i) rows.values[4 * i + i / 2] = static_cast<float>((i % 2 * 2 - 1) * (4 - i / 2));
+  OwnedTransform pca;
+  must(faiss_PCAMatrix_new_with(pca.out(), 4, 4, 0, 0));
+  faiss_PCAMatrix_set_balanced_bins(pca, 3);
+  expect_invalid(faiss_VectorTransform_train(pca, 8, rows.row(0)), "must divide");
+  faiss_PCAMatrix_set_balanced_bins(pca, 2);
+  EXPECT_EQ(faiss_PCAMatrix_balanced_bins(pca), 2);
+  must(faiss_VectorTransform_train(pca, 8, rows.row(0)));
+  Floats out(4);
+  faiss_VectorTransform_apply_noalloc(pca, 1, Floats{4, 3, 2, 1}.data(), out.data());
+  for (float& value : out) value = std::abs(value);
+  EXPECT_THAT(out, testing::Pointwise(testing::FloatNear(1e-4F), Floats{4, 1, 3, 2}));
+}
+
 TEST_P(ChainedTransforms, ThatFailGiveNaN) {
   OwnedTransform transform;
   must(faiss_PCAMatrix_new_with(transform.out(), 4, 2, 0, 0));

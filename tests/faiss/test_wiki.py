@@ -23,11 +23,11 @@ CODES = """
     IVF8,PQ2x9np IVF8,PQ8x4fs IVF8,PQ8x4fsr IVF8,SQ4 IVF8,SQ8 IVF8,SQfp16 IVF8,RQ3x4_Nfloat IVF8,LSQ3x4_Nqint8
     SQ4,RFlat SQ4,Refine(PQ4x9np) OPQ4_8,IVF32(IVF2,PQ4x4fs,RFlat),PQ4x4fsr,Refine(OPQ4_16,PQ4np)
 """
-EXCHANGED = f"{GUIDELINES} {TRANSFORMS} {LISTS_AND_GRAPHS} {CODES}".split()
-REFUSED = """
-    SVSVamana32 IMI2x3,PQ2+4 HNSW16_16+PQ4 HNSW16_2x3+PQ4 Residual16,PQ4 Residual2x3,PQ4 RQ1x6_2x4 PRQ2x2x4 PLSQ2x2x4
-    ZnLattice2x10_6 IVF8,ITQ8,SH2.5
+SUMS = """
+    IMI2x3,PQ2+4 HNSW16_16+PQ4 HNSW16_2x3+PQ4 Residual16,PQ4 Residual2x3,PQ4 RQ1x6_2x4 PRQ2x2x4 PLSQ2x2x4
 """
+EXCHANGED = f"{GUIDELINES} {TRANSFORMS} {LISTS_AND_GRAPHS} {CODES} {SUMS}".split()
+REFUSED = "SVSVamana32 ZnLattice2x10_6 IVF8,ITQ8,SH2.5"
 
 
 def probing_all(index):
@@ -40,13 +40,16 @@ def probing_all(index):
 
 def assert_alike(ours, theirs):
     """Some kinds round their distances or have many ties, so a neighbour counts if it or its distance is found."""
+    if isinstance(theirs, faiss.Index2Layer):  # Faiss only decodes these.
+        decoded, theirs = theirs.reconstruct_n(), faiss.IndexFlatL2(theirs.d)
+        theirs.add(decoded)
     (distances, labels), (expected, expected_labels) = ours_found(ours), theirs.search(queries, K)
     found = (labels[:, :, None] == expected_labels[:, None]).any(2) | np.isclose(distances, expected, rtol=1e-4)
     assert found.mean() > 0.8
 
 
 def test_the_count_in_the_manual():
-    assert (len(set(EXCHANGED)), len(REFUSED.split())) == (60, 11)
+    assert (len(set(EXCHANGED)), len(REFUSED.split())) == (68, 3)
 
 
 @pytest.mark.parametrize("description", EXCHANGED)

@@ -153,6 +153,14 @@ class Generator {
     save("HNSW4.ip", built("HNSW4", METRIC_INNER_PRODUCT));
   }
 
+  void later_kinds() {
+    for (const char* description : {"RaBitQ", "RR,IVF3,RaBitQ4", "RaBitQfs2", "IVF3,RaBitQfs", "PQ4x4fs",
+                                    "IVF3,PQ4x4fsr_64", "RQ1x4_2x3", "IVF3,LSQ2x3", "PLSQ2x2x2", "IVF3,PRQ2x2x3",
+                                    "IMI2x2,SQ8", "NSG8", "Residual5,PQ2x4", "HNSW4,2x2+PQ2x4", "IVF3,PQ1+2"}) {
+      save(description, built(description));
+    }
+  }
+
   void states() {
     for (const std::string description : {"Flat", "SQ8", "PQ2x4", "IVF3,Flat", "IVF3,SQ4", "IVF3,PQ2x4", "HNSW4",
                                           "LSH6rt", "IDMap2,Flat", "PCA4,SQ8,RFlat"}) {
@@ -308,6 +316,7 @@ int main(int argc, char** argv) try {
   nearside::formats::Generator generator(argv[1]);
   generator.codes();
   generator.descriptions();
+  generator.later_kinds();
   generator.states();
   generator.ids();
   generator.constructed();

@@ -1,4 +1,4 @@
-// One query's fast-scan of 4-bit PQ codes. It collects the rows whose bounds are low, and scores only a few of them.
+// One query's fast-scan of PQ codes. It collects the rows whose bounds are low, and scores only a few of them.
 #pragma once
 
 #include <bit>
@@ -11,12 +11,12 @@
 namespace nearside::cpu {
 
 /// Needs DefaultFloatMode. docs/exactness.md derives the bound.
-class NibbleScanner {
+class FastScanner {
  public:
   static size_t bytes(const QuantizerView& quantizer, size_t k);
 
   /// `block` has bytes() and starts on a cache line. `best` is empty.
-  NibbleScanner(const Kernels& kernels, const Lists& lists, const float* query, Best& best, std::byte* block);
+  FastScanner(const Kernels& kernels, const Lists& lists, const float* query, Best& best, std::byte* block);
 
   /// Scans the pages from `first` to `end` of a list, among its first `rows`. `distance` is that to its centroid.
   /// keep(page, rows) returns those of some rows, a bit each, that the query may find.
@@ -64,14 +64,14 @@ class NibbleScanner {
   void score_slots(std::span<const uint32_t> slots);
 
   const Kernels& kernels_;
-  const NibbleKernel& kernel_;
+  const FastScanKernel& kernel_;
   const ListsView& view_;
   const StoreView& centroids_;
   const float* values_;
   Best& best_;
   Arrays arrays_;
   QueryTable products_;
-  NibbleQuery query_;
+  FastScanQuery query_;
   float constant_ = 0;  ///< That of `query_`, without the list's part.
   size_t count_ = 0;
   uint64_t scored_ = 0;

@@ -1,4 +1,4 @@
-#include "cpu/ivf/nibble_scanner.hpp"
+#include "cpu/ivf/fast_scanner.hpp"
 
 #include <atomic>
 
@@ -7,8 +7,6 @@
 namespace nearside::cpu {
 namespace {
 
-constexpr int kNibbleLevels = 16;
-constexpr float kTopEntry = 255;
 constexpr size_t kRowsDecodedTogether = 4;
 
 /// Signed, since every instruction set compares those.
@@ -17,11 +15,11 @@ float bound_of(int32_t rank) { return from_ordered_bits(static_cast<uint32_t>(ra
 
 }  // namespace
 
-NibbleScanner::Arrays::Arrays(const QuantizerView& quantizer, size_t k, std::byte* block) {
+FastScanner::Arrays::Arrays(const QuantizerView& quantizer, size_t k, std::byte* block) {
   BumpAllocator arena(block);
   capacity = 3 * k + size_t{3} * kPageRows;
   products = arena.take<std::byte>(QueryTable::bytes(quantizer));
-  table = arena.take<uint8_t>(quantizer.stored_bytes() * 2 * kNibbleLevels);
+  table = arena.take<uint8_t>(FastScanKernel::table_bytes(quantizer));
   bounds = arena.take<int32_t>(capacity);
   slots = arena.take<uint32_t>(capacity);
   code = arena.take<uint8_t>(quantizer.stored_bytes());
@@ -29,12 +27,11 @@ NibbleScanner::Arrays::Arrays(const QuantizerView& quantizer, size_t k, std::byt
   bytes = arena.used();
 }
 
-size_t NibbleScanner::bytes(const QuantizerView& quantizer, size_t k) { return Arrays(quantizer, k, nullptr).bytes; }
+size_t FastScanner::bytes(const QuantizerView& quantizer, size_t k) { return Arrays(quantizer, k, nullptr).bytes; }
 
-NibbleScanner::NibbleScanner(const Kernels& kernels, const Lists& lists, const float* query, Best& best,
-                             std::byte* block)
+FastScanner::FastScanner(const Kernels& kernels, const Lists& lists, const float* query, Best& best, std::byte* block)
     : kernels_(kernels),
-      kernel_(nibble_kernel(kernels, lists.view.quantizer)),
+      kernel_(fast_scan_kernel(kernels, lists.view.quantizer)),
       view_(lists.view),
       centroids_(lists.centroids),
       values_(query),
@@ -45,61 +42,25 @@ NibbleScanner::NibbleScanner(const Kernels& kernels, const Lists& lists, const f
   round_table();
 }
 
-/// An entry is how many whole steps a codeword's product lies below the greatest of its subspace.
-void NibbleScanner::round_table() {
-  const size_t fields = view_.quantizer.fields;
-  const float* products = products_.codeword_products();
-  float* tops = arrays_.vectors;
-  float widest = 0;
-  double top_sum = 0;
-  double sizes = 0;  // NaN or infinite if any product is.
-  for (size_t field = 0; field < fields; ++field) {
-    const float* own = products + field * kNibbleLevels;
-    float top = own[0];
-    float bottom = own[0];
-    float size = 0;
-#pragma omp simd reduction(max : top) reduction(min : bottom) reduction(+ : size)
-    for (int i = 0; i < kNibbleLevels; ++i) {
-      top = own[i] > top ? own[i] : top;
-      bottom = own[i] < bottom ? own[i] : bottom;
-      size += std::abs(own[i]);
-    }
-    tops[field] = top;
-    top_sum += top;
-    sizes += size;
-    widest = std::max(widest, top - bottom);
-  }
-  std::fill_n(arrays_.table, view_.quantizer.stored_bytes() * 2 * kNibbleLevels, 0);
-  if (!(sizes <= 0x1p100)) {
-    constant_ = -INFINITY;
-    return;
-  }
-  const float step = std::max(widest / kTopEntry, 0x1p-100F);
-  const float per_step = 1 / step;
-  for (size_t field = 0; field < fields; ++field) {
-    const float* __restrict own = products + field * kNibbleLevels;
-    uint8_t* __restrict entries = arrays_.table + kernel_.table_offset(field);
-    const float top = tops[field];
-#pragma omp simd
-    for (int i = 0; i < kNibbleLevels; ++i)
-      entries[i] = static_cast<uint8_t>(static_cast<int>((top - own[i]) * per_step));
-  }
+void FastScanner::round_table() {
+  const TableScale scale =
+      kernel_.round_table(kernel_, view_.quantizer, products_.codeword_products(), arrays_.vectors, arrays_.table);
   const float weight = -ListBound::factor(view_.metric);
-  const auto count = static_cast<float>(fields);
-  query_.step = weight * step;
-  constant_ = static_cast<float>(-weight * (top_sum + 0x1p-20 * (sizes + double{kTopEntry} * count * step)));
+  const auto count = static_cast<float>(view_.quantizer.fields);
+  query_.step = weight * scale.step;
+  constant_ = static_cast<float>(-weight * scale.most);
   // Each entry loses up to a step, and their sum is within four standard deviations of half as much.
   rounding_slack_ = query_.step * std::min(count, count / 2 + 1.2F * std::sqrt(count));
 }
 
-void NibbleScanner::open(uint32_t list, float distance, Page& page) {
+void FastScanner::open(uint32_t list, float distance, Page& page) {
   query_.distance = distance;
   query_.constant = constant_ + products_.shift(centroids_.row(list));
   const float floor = query_.bound.floor(view_, distance, std::atomic_ref(page.radius).load(std::memory_order_relaxed));
   floor_slack_ = std::max(floor_slack_, 2 * ((view_.metric == Metric::l2 ? distance : -distance) - floor));
 }
 
-void NibbleScanner::take(uint32_t page, uint32_t rows, const PageBounds& found) {
+void FastScanner::take(uint32_t page, uint32_t rows, const PageBounds& found) {
   for (; rows != 0; rows &= rows - 1) {
     const int row = std::countr_zero(rows);
     arrays_.bounds[count_] = rank_of(std::isnan(found.bounds[row]) ? -INFINITY : found.bounds[row]);
@@ -111,7 +72,7 @@ void NibbleScanner::take(uint32_t page, uint32_t rows, const PageBounds& found) 
 }
 
 /// It bisects by counting, which unlike a selection has no branch for each candidate.
-int32_t NibbleScanner::kth_bound() const {
+int32_t FastScanner::kth_bound() const {
   const size_t k = best_.capacity();
   if (count_ <= k) return INT32_MAX;
   const int32_t* bounds = arrays_.bounds;
@@ -137,7 +98,7 @@ int32_t NibbleScanner::kth_bound() const {
   return enough;
 }
 
-int32_t NibbleScanner::thin() {
+int32_t FastScanner::thin() {
   const int32_t kth = kth_bound();
   const float guess = bound_of(kth) + rounding_slack_ + floor_slack_;
   if (!guesses_ || !std::isfinite(guess)) return kth;
@@ -154,7 +115,7 @@ int32_t NibbleScanner::thin() {
   return kth;
 }
 
-void NibbleScanner::score(int32_t kth) {
+void FastScanner::score(int32_t kth) {
   std::array<uint32_t, kRowsDecodedTogether> slots{};
   for (const bool likely : {true, false}) {
     size_t waiting = 0;
@@ -173,7 +134,7 @@ void NibbleScanner::score(int32_t kth) {
   limit_ = std::min(guess_, best_.limit());
 }
 
-void NibbleScanner::score_slots(std::span<const uint32_t> slots) {
+void FastScanner::score_slots(std::span<const uint32_t> slots) {
   const PageCodes codes(kernels_, view_);
   const size_t dim = view_.quantizer.dim;
   std::array<const float*, kRowsDecodedTogether> vectors{};
@@ -191,7 +152,7 @@ void NibbleScanner::score_slots(std::span<const uint32_t> slots) {
   scored_ += slots.size();
 }
 
-bool NibbleScanner::finish() {
+bool FastScanner::finish() {
   score(thin());
   if (best_.limit() <= guess_) return true;
   // The rows that it has scored give a sure limit, whatever else the next scan finds.
