@@ -42,11 +42,27 @@ def race(searches: list[Search], calls: list[Queries], options: argparse.Namespa
     return [statistics.median(taken[1:]) for taken in times]
 
 
+def caller(library: Library, name: str, index: ctypes.c_void_p, distance: type[np.generic]) -> Search:
+    """Library.call converts its arguments more slowly than Faiss's binding, which would count in a short search."""
+    function = library.functions[name]
+    function.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, *[ctypes.c_void_p] * 2]
+    start = ctypes.c_char.from_buffer
+
+    def search(queries: Queries) -> Labels:
+        distances, labels = np.empty((len(queries), K), distance), np.empty((len(queries), K), np.int64)
+        given, *found = (ctypes.addressof(start(array.data)) for array in (queries, distances, labels))
+        if function(index, len(queries), given, K, *found) != 0:
+            raise RuntimeError(library.functions.faiss_get_last_error().decode())
+        return labels
+
+    return search
+
+
 def our_search(library: Library, chosen: data.Data, case: str, stack: ExitStack) -> Search:
     description, _, settings = case.partition(":")
     index = stack.enter_context(Index(library, chosen.rows.shape[1], description, chosen.metric, settings=settings))
     index.fill(chosen.rows)
-    return lambda x: index.search(x, K)
+    return caller(library, "faiss_Index_search", index.handle, np.float32)
 
 
 def their_search(chosen: data.Data, case: str) -> Search:
@@ -65,12 +81,7 @@ def binary_searches(library: Library, codes: NDArray[np.uint8], description: str
     for step in ("train", "add"):
         library.call(f"faiss_IndexBinary_{step}", ours, len(codes), codes)
         getattr(theirs, step)(codes)
-
-    def search(queries: Queries) -> Labels:
-        labels = np.empty((len(queries), K), np.int64)
-        library.call("faiss_IndexBinary_search", ours, len(queries), queries, K, np.empty_like(labels, np.int32), labels)
-        return labels
-
+    search = caller(library, "faiss_IndexBinary_search", ours, np.int32)
     return [search, lambda x: np.asarray(theirs.search(x, K)[1], np.int64)]
 
 

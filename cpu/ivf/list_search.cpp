@@ -20,8 +20,9 @@ namespace {
 
 static_assert(kPageRows == kStripRows);
 
-constexpr size_t kTeam = 16;                         // Queries that are scored together.
-constexpr uint32_t kDecodedValues = 4096;            // At a time, so that they stay in the first-level cache.
+constexpr size_t kTeam = 16;               // Queries that are scored together.
+constexpr uint32_t kDecodedValues = 4096;  // At a time, so that they stay in the first-level cache.
+constexpr int kMinStreamedDim = 96;        // Shorter rows are near enough to each other to count as one stream.
 constexpr size_t kValuesPerCheck = size_t{1} << 22;  // Between two looks at the deadline.
 
 constexpr size_t kFastScanRunBytes = size_t{128} << 10;  // Stays in the second-level cache.
@@ -357,7 +358,8 @@ class ListScanner {
     const bool one_mask = (search_.masks.size() == 1 && scan_.hamming.ht == 0) || visits.size() == 1;
 
     const uint32_t rows = one_mask ? allowed(visits[0].query, page, stored) : stored;
-    if (visits.size() == 1 && has_code_distances(view_.quantizer)) return score_codes(page, rows, visits[0].query);
+    if (visits.size() == 1 && (has_code_distances(view_.quantizer) || streams()))
+      return score_codes(page, rows, visits[0].query);
     const uint32_t step = std::clamp<uint32_t>(kDecodedValues / view_.quantizer.dim / 4 * 4, 4, kPageRows);
     for (uint32_t row = 0; row < kPageRows; row += step) {
       score(decode(page, rows & first_rows(step) << row), visits, [&](const ListVisit& visit) {
@@ -367,11 +369,21 @@ class ListScanner {
     }
   }
 
+  /// One query waits for memory, which gives floats twice as fast in one stream as in four.
+  bool streams() const {
+    return has_codec<Float32Codec>(view_.quantizer) && !view_.residual && view_.quantizer.dim >= kMinStreamedDim;
+  }
+
   void score_codes(const Page& page, uint32_t rows, uint32_t query) {
     const Picked picked = pick(page, rows);
     std::array<float, kPageRows> distances;
-    kernels_.code_distances(view_.metric, {view_.quantizer, {picked.codes.data(), picked.count}, base_of(page)},
-                            vector(query), distances.data());
+    const float* values = vector(query);
+    for (size_t i = 0; streams() && i < picked.count; ++i) {
+      const auto* row = reinterpret_cast<const float*>(picked.codes[i]);
+      kernels_.distances(view_.metric, view_.quantizer.dim, {&values, 1}, {&row, 1}, &distances[i]);
+    }
+    const FieldCodes codes{view_.quantizer, {picked.codes.data(), picked.count}, base_of(page)};
+    if (!streams()) kernels_.code_distances(view_.metric, codes, values, distances.data());
     offer(query, picked, distances.data(), rows);
   }
 

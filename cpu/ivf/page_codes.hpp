@@ -20,13 +20,17 @@ class PageCodes {
   /// The code that starts there, in one piece: where it is, or copied to `room`, which has stored_bytes().
   const uint8_t* whole(const uint8_t* start, uint8_t* room) const {
     if (unit_ == bytes_) return start;
-    for (size_t at = 0; at < bytes_; at += unit_) copy_unit(room + at, start + at * kPageRows);
+    with_unit([&](auto unit) {
+      for (size_t at = 0, end = bytes_; at < end; at += unit) std::memcpy(room + at, start + at * kPageRows, unit);
+    });
     return room;
   }
 
   /// `code` has stored_bytes().
   void store(const uint8_t* code, uint8_t* start) const {
-    for (size_t at = 0; at < bytes_; at += unit_) copy_unit(start + at * kPageRows, code + at);
+    with_unit([&](auto unit) {
+      for (size_t at = 0, end = bytes_; at < end; at += unit) std::memcpy(start + at * kPageRows, code + at, unit);
+    });
   }
 
   /// Copies the codes of `rows` neighbours.
@@ -35,12 +39,12 @@ class PageCodes {
   }
 
  private:
-  void copy_unit(uint8_t* to, const uint8_t* from) const {
-    if (unit_ == 1) {
-      *to = *from;
-    } else {
-      unit_ == 4 ? std::memcpy(to, from, 4) : std::memcpy(to, from, unit_);
-    }
+  /// Calls use(unit), with a constant if the unit is small.
+  template <typename Use>
+  void with_unit(Use use) const {
+    if (unit_ == 1) return use(std::integral_constant<size_t, 1>());
+    if (unit_ == 2) return use(std::integral_constant<size_t, 2>());
+    unit_ == 4 ? use(std::integral_constant<size_t, 4>()) : use(unit_);
   }
 
   size_t header_;

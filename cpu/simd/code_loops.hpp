@@ -108,24 +108,38 @@ template <typename Value>
     if (subspace_dim == 2) return copy_pairs(std::integral_constant<size_t, 2>());
     if (subspace_dim == 4) return copy_pairs(std::integral_constant<size_t, 4>());
   }
-  const auto copy_codewords = [&](auto width) {
-    for (int subspace = 0; subspace < quantizer.fields; ++subspace) {
-      const size_t number =
-          (static_cast<size_t>(subspace) << quantizer.bits) + field_of(code, subspace, quantizer.bits);
-      const float* codeword = quantizer.tables + number * width;
-      const size_t first = subspace * size_t{width};
-      write_values(width, base != nullptr ? base + first : nullptr, out + first, [&](size_t i) { return codeword[i]; });
+  // A codeword goes in whole runs, whose excess the next one overwrites.
+  const auto copy_codewords = [&](auto run, auto number_of) {
+    const size_t padded = round_up(subspace_dim, size_t{run});
+    const float* codebook = quantizer.tables;
+    for (size_t subspace = 0, first = 0; first < static_cast<size_t>(quantizer.dim); ++subspace) {
+      const float* codeword = codebook + number_of(subspace) * subspace_dim;
+      if (first + padded > static_cast<size_t>(quantizer.dim)) {
+        std::copy_n(codeword, subspace_dim, out + first);
+      } else {
+        std::memcpy(out + first, codeword, sizeof(float) * run);
+        for (size_t at = run; run == 16 && at < padded; at += run) {
+          std::memcpy(out + first + at, codeword + at, sizeof(float) * run);
+          asm("");  // Or the loop becomes a call of memcpy.
+        }
+      }
+      first += subspace_dim;
+      codebook += subspace_dim << quantizer.bits;
     }
   };
-  if (subspace_dim == 4) {
-    copy_codewords(std::integral_constant<size_t, 4>());
-  } else if (subspace_dim == 8) {
-    copy_codewords(std::integral_constant<size_t, 8>());
-  } else if (subspace_dim == 16) {
-    copy_codewords(std::integral_constant<size_t, 16>());
+  const auto copy_with = [&](auto number_of) {
+    if (subspace_dim <= 4) return copy_codewords(std::integral_constant<size_t, 4>(), number_of);
+    if (subspace_dim <= 8) return copy_codewords(std::integral_constant<size_t, 8>(), number_of);
+    copy_codewords(std::integral_constant<size_t, 16>(), number_of);
+  };
+  if (quantizer.bits == 8) {
+    copy_with([&](size_t subspace) -> size_t { return code[subspace]; });
+  } else if (quantizer.bits == 4) {
+    copy_with([&](size_t subspace) -> size_t { return code[subspace / 2] >> subspace % 2 * 4 & 0x0F; });
   } else {
-    copy_codewords(subspace_dim);
+    copy_with([&](size_t subspace) -> size_t { return field_of(code, static_cast<int>(subspace), quantizer.bits); });
   }
+  for (int i = 0; base != nullptr && i < quantizer.dim; ++i) out[i] += base[i];
 }
 
 /// For any codec that has no decoder of its own here.
@@ -195,7 +209,6 @@ inline uint32_t not_above(const std::array<float, kPageRows>& values, float limi
     for (size_t row = 0; row < count; ++row, codes += width) {
       const auto word = [&](size_t at) { return load<uint64_t>(query + at) ^ load<uint64_t>(codes + at); };
       int distance = 0;
-#pragma GCC unroll 4
       for (size_t at = 0; at + 8 <= width; at += 8) distance += std::popcount(word(at));
       if (width > 8 && width % 8 != 0) distance += std::popcount(word(width - 8) >> 8 * (8 - width % 8));
       for (size_t at = 0; width < 8 && at < width; ++at) distance += std::popcount<uint8_t>(query[at] ^ codes[at]);

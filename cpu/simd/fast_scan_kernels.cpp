@@ -305,6 +305,29 @@ struct Vbmi {
     return bytes;
   }
 
+  /// The sums are those of the first 16 rows, and of the others.
+  [[NEARSIDE_VBMI, NEARSIDE_READS_UNUSED_ROWS]] static bool finish(__m512i front_sums, __m512i back_sums,
+                                                                   const PageJob& page, const FastScanQuery& query,
+                                                                   float limit, PageBounds& out) {
+    __m512 front = _mm512_set1_ps(page.base);
+    __m512 back = front;
+    if (page.biases != nullptr) {
+      front += _mm512_loadu_ps(page.biases);
+      back += _mm512_loadu_ps(page.biases + 16);
+    }
+    const __m512 step = _mm512_set1_ps(query.step);
+    front = _mm512_fmadd_ps(_mm512_maskz_cvtepi32_ps(0xFFFF, front_sums), step, front);
+    back = _mm512_fmadd_ps(_mm512_maskz_cvtepi32_ps(0xFFFF, back_sums), step, back);
+    const __m512 most = _mm512_set1_ps(limit);
+    const uint32_t rows = uint32_t{_mm512_cmp_ps_mask(front, most, _CMP_NGT_UQ)} |
+                          uint32_t{_mm512_cmp_ps_mask(back, most, _CMP_NGT_UQ)} << 16;
+    if (rows == 0) return false;
+    _mm512_storeu_ps(out.bounds.data(), front);
+    _mm512_storeu_ps(out.bounds.data() + 16, back);
+    out.rows = rows;
+    return true;
+  }
+
   [[NEARSIDE_VBMI, NEARSIDE_READS_UNUSED_ROWS]] static bool bound_rows(const PageJob& page, const FastScanQuery& query,
                                                                        float limit, PageBounds& out) {
     __m512i front_low = {}, front_high = {}, back_low = {}, back_high = {};
@@ -318,23 +341,37 @@ struct Vbmi {
       back_low = add_entries(back_low, low_table, back);
       back_high = add_entries(back_high, high_table, _mm512_srli_epi16(back, 4));
     }
-    __m512 front = _mm512_set1_ps(page.base);
-    __m512 back = front;
-    if (page.biases != nullptr) {
-      front += _mm512_loadu_ps(page.biases);
-      back += _mm512_loadu_ps(page.biases + 16);
+    return finish(_mm512_add_epi32(front_low, front_high), _mm512_add_epi32(back_low, back_high), page, query, limit,
+                  out);
+  }
+};
+
+/// The same with two bytes of a row in a 16-bit lane.
+struct VbmiPairs {
+  [[NEARSIDE_VBMI]] static __m512i pair_sums(__m512i table, __m512i fields, int16_t quarters) {
+    constexpr int kAndOr = 0xEA;
+    const __m512i places =
+        _mm512_ternarylogic_epi32(fields, _mm512_set1_epi8(0x0F), _mm512_set1_epi16(quarters), kAndOr);
+    return _mm512_maddubs_epi16(_mm512_maskz_permutexvar_epi8(~__mmask64{0}, places, table), _mm512_set1_epi8(1));
+  }
+
+  [[NEARSIDE_VBMI, NEARSIDE_READS_UNUSED_ROWS]] static bool bound_rows(const PageJob& page, const FastScanQuery& query,
+                                                                       float limit, PageBounds& out) {
+    __m512i front = {}, back = {};
+    for (size_t first = 0; first < page.bytes; first += kBytesPerRun) {
+      __m512i low = {}, high = {};
+      for (size_t at = kPageRows * first; at < kPageRows * std::min(first + kBytesPerRun, page.bytes); at += 64) {
+        const __m512i table = Vbmi::load_once(query.table + at);
+        const __m512i fields = Vbmi::load_once(page.codes + at);
+        low = _mm512_add_epi16(low, pair_sums(table, fields, 0x1000));
+        high = _mm512_add_epi16(high, pair_sums(table, _mm512_srli_epi16(fields, 4), 0x3020));
+      }
+      const __m512i sums = _mm512_add_epi16(low, high);
+      front =
+          _mm512_add_epi32(front, _mm512_maskz_cvtepu16_epi32(0xFFFF, _mm512_maskz_extracti64x4_epi64(0xF, sums, 0)));
+      back = _mm512_add_epi32(back, _mm512_maskz_cvtepu16_epi32(0xFFFF, _mm512_maskz_extracti64x4_epi64(0xF, sums, 1)));
     }
-    const __m512 step = _mm512_set1_ps(query.step);
-    front = _mm512_fmadd_ps(_mm512_maskz_cvtepi32_ps(0xFFFF, _mm512_add_epi32(front_low, front_high)), step, front);
-    back = _mm512_fmadd_ps(_mm512_maskz_cvtepi32_ps(0xFFFF, _mm512_add_epi32(back_low, back_high)), step, back);
-    const __m512 most = _mm512_set1_ps(limit);
-    const uint32_t rows = uint32_t{_mm512_cmp_ps_mask(front, most, _CMP_NGT_UQ)} |
-                          uint32_t{_mm512_cmp_ps_mask(back, most, _CMP_NGT_UQ)} << 16;
-    if (rows == 0) return false;
-    _mm512_storeu_ps(out.bounds.data(), front);
-    _mm512_storeu_ps(out.bounds.data() + 16, back);
-    out.rows = rows;
-    return true;
+    return Vbmi::finish(front, back, page, query, limit, out);
   }
 };
 
@@ -373,6 +410,7 @@ constexpr FastScanKernel kAvx2{1, scan_avx2, round_avx2};
 constexpr FastScanKernel kAvx2Bytes{1, scan_portably<PlainBytes>, round_avx2};
 constexpr FastScanKernel kAvx512{1, scan_avx512, round_avx512};
 constexpr FastScanKernel kVbmi{4, scan_vbmi<Vbmi>, round_avx512};
+constexpr FastScanKernel kVbmiPairs{2, scan_vbmi<VbmiPairs>, round_avx512};
 constexpr FastScanKernel kVbmiBytes{1, scan_vbmi<InPairs<VbmiByteSum>>, round_avx512};
 
 #endif
@@ -383,9 +421,11 @@ constexpr FastScanKernel kVbmiBytes{1, scan_vbmi<InPairs<VbmiByteSum>>, round_av
 const FastScanKernel& fast_scan_kernel([[maybe_unused]] const Kernels& kernels, const CodeFormat& format) {
   const bool bytes = format.bits == 8;
 #ifdef __x86_64__
-  if (&kernels == &kAvx512VnniKernels && __builtin_cpu_supports("avx512vbmi") &&
-      (bytes || format.stored_bytes() % 4 == 0))
-    return bytes ? fast_scan::kVbmiBytes : fast_scan::kVbmi;
+  if (&kernels == &kAvx512VnniKernels && __builtin_cpu_supports("avx512vbmi")) {
+    if (bytes) return fast_scan::kVbmiBytes;
+    if (format.stored_bytes() % 2 == 0)
+      return format.stored_bytes() % 4 == 0 ? fast_scan::kVbmi : fast_scan::kVbmiPairs;
+  }
   if (&kernels != &kPortableKernels)
     return bytes ? fast_scan::kAvx2Bytes : &kernels == &kAvx2Kernels ? fast_scan::kAvx2 : fast_scan::kAvx512;
 #endif

@@ -35,7 +35,7 @@ struct TableScale {
 };
 
 struct FastScanKernel {
-  /// A page has its codes as [byte / unit][row][byte % unit].
+  /// A page has its codes as [byte / unit][row][byte % unit]. It is a power of two.
   size_t unit;
   /// Returns the first entry whose page has a row within `limit`, and fills `out` for it; or else returns `end`.
   const DirectoryEntry* (*scan)(const ListsView& lists, const FastScanQuery& query, const DirectoryEntry* entry,
@@ -49,7 +49,7 @@ struct FastScanKernel {
   /// unit][entry].
   size_t table_offset(size_t subspace, int bits) const {
     const size_t byte = subspace / 2;
-    return bits == 8 ? 256 * subspace : 16 * (byte / unit * unit * 2 + subspace % 2 * unit + byte % unit);
+    return bits == 8 ? 256 * subspace : 16 * ((byte & ~(unit - 1)) * 2 + subspace % 2 * unit + (byte & (unit - 1)));
   }
 };
 

@@ -85,11 +85,8 @@ struct FieldCodes {
   const float* base;
 };
 
-/// Whether Kernels::code_distances takes the format, and is the quicker way for one query.
+/// Whether Kernels::code_distances takes the format.
 inline bool has_code_distances(const CodeFormat& format) {
-  constexpr int kMinStreamedDim =
-      128;  // Shorter float32 rows are near enough to each other to be scored four at a time.
-  if (has_codec<Float32Codec>(format)) return format.dim >= kMinStreamedDim;
   return has_codec<ScalarCodec>(format) || has_codec<Float16Codec>(format) || has_codec<Bfloat16Codec>(format);
 }
 

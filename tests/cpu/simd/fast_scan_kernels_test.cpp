@@ -49,7 +49,7 @@ void expect_plain_sums(const Kernels& kernels, int fields, int bits, Metric metr
 
 TEST(FastScanKernels, AllGiveThePlainSums) {
   for (const Kernels* kernels : supported_kernels()) {
-    for (const int fields : {1, 5, 8, 30, 64, 602, 608}) {
+    for (const int fields : {1, 4, 5, 8, 30, 64, 602, 604, 608}) {
       for (const Metric metric : {Metric::l2, Metric::inner_product}) {
         for (const int bits : {4, 8}) expect_plain_sums(*kernels, fields, bits, metric);
       }
