@@ -147,8 +147,7 @@ void Ivf::train(const RowSource& source, const CallOptions& options) {
     const Sample sample = Sample::draw(*backend(), source, most, random, options);
     if (!given.rows) learnt = learn_centroids(sample.dense(), random, options);
     if (encoder.trained_size() > 0) {
-      Random own(kDefaultSeed);  // So that the codes do not depend on whether the centroids were given.
-      learn_encoder(encoder, sample.dense(), learnt ? *learnt : given.rows.value(), own, options);
+      learn_encoder(encoder, sample.dense(), learnt ? *learnt : given.rows.value(), random, options);
     }
   }
   start_lists(given, learnt, std::move(encoder), options);

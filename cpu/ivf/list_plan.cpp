@@ -82,10 +82,11 @@ ListPlan plan_lists(const ListsView& view, int64_t lists, const ListScan& scan, 
   const bool rabitq = is_rabitq(view.quantizer);
   plan.packed = share < kMinPagedShare && !rabitq;
   // A row's signs cost about as much as a float for every four of them.
-  const int row_values = rabitq                   ? view.quantizer.dim / 4 + 8
-                         : fast                   ? view.quantizer.fields * view.quantizer.bits / 16 + 4
-                         : plan.tabled && product ? 4 * view.quantizer.fields
-                                                  : view.quantizer.dim;
+  const int row_values = rabitq                                   ? view.quantizer.dim / 4 + 8
+                         : search.queries.element == Element::bit ? view.quantizer.dim / 32 + 2
+                         : fast                                   ? view.quantizer.fields * view.quantizer.bits / 16 + 4
+                         : plan.tabled && product                 ? 4 * view.quantizer.fields
+                                                                  : view.quantizer.dim;
   const double values = static_cast<double>(queries) * rows * row_values;
   // Each thread that shares a query fills that query's table for itself.
   const double table = plan.tabled && product ? static_cast<double>(view.quantizer.levels()) * view.quantizer.dim : 0;

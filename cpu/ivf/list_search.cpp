@@ -20,15 +20,15 @@ namespace {
 
 static_assert(kPageRows == kStripRows);
 
-constexpr size_t kTeam = 16;               // Queries that are scored together.
-constexpr uint32_t kDecodedValues = 4096;  // At a time, so that they stay in the first-level cache.
-constexpr int kMinStreamedDim = 96;        // Shorter rows are near enough to each other to count as one stream.
+constexpr size_t kTeam = 16;                         // Queries that are scored together.
+constexpr uint32_t kDecodedValues = 4096;            // At a time, so that they stay in the first-level cache.
 constexpr size_t kValuesPerCheck = size_t{1} << 22;  // Between two looks at the deadline.
 
 constexpr size_t kFastScanRunBytes = size_t{128} << 10;  // Stays in the second-level cache.
 constexpr uint64_t kMinFastScanPart = 8;                 // Pages.
 constexpr uint64_t kFastScanStep = 4096;                 // Pages between two looks at the deadline.
 
+constexpr size_t kBitRunBytes = size_t{24} << 10;  // Stays in the first-level cache.
 constexpr size_t kSelectionBytes = size_t{64} << 20;
 constexpr uint32_t kAllLists = UINT32_MAX;  // In a ListVisit.
 
@@ -272,14 +272,16 @@ class ListScanner {
                                                 return group_of(visit) != group_of(all[0]);
                                               }));
       all = all.subspan(visits.size());
+      const uint32_t rows = std::ranges::max(visits, {}, &ListVisit::rows).rows;
       if (plan_.packed) {
         scan_packed(visits);
-        continue;
+      } else if (counts_bits()) {
+        scan_bits(visits, rows);
+      } else {
+        for_each_page(visits[0].list, rows, [&](const Page& page, uint32_t first, uint32_t live) {
+          scan_page(page, first, live & first_rows(rows - first), visits);
+        });
       }
-      const uint32_t rows = std::ranges::max(visits, {}, &ListVisit::rows).rows;
-      for_each_page(visits[0].list, rows, [&](const Page& page, uint32_t first, uint32_t live) {
-        scan_page(page, first, live & first_rows(rows - first), visits);
-      });
     }
   }
 
@@ -354,12 +356,10 @@ class ListScanner {
 
   void scan_page(const Page& page, uint32_t first, uint32_t stored, std::span<const ListVisit> visits) {
     spend(kPageRows * visits.size());
-    if (counts_bits()) return count_bits(page, first, stored, visits);
     const bool one_mask = (search_.masks.size() == 1 && scan_.hamming.ht == 0) || visits.size() == 1;
 
     const uint32_t rows = one_mask ? allowed(visits[0].query, page, stored) : stored;
-    if (visits.size() == 1 && (has_code_distances(view_.quantizer) || streams()))
-      return score_codes(page, rows, visits[0].query);
+    if (visits.size() == 1 && has_code_distances(view_.quantizer)) return score_codes(page, rows, visits[0].query);
     const uint32_t step = std::clamp<uint32_t>(kDecodedValues / view_.quantizer.dim / 4 * 4, 4, kPageRows);
     for (uint32_t row = 0; row < kPageRows; row += step) {
       score(decode(page, rows & first_rows(step) << row), visits, [&](const ListVisit& visit) {
@@ -369,36 +369,41 @@ class ListScanner {
     }
   }
 
-  /// One query waits for memory, which gives floats twice as fast in one stream as in four.
-  bool streams() const {
-    return has_codec<Float32Codec>(view_.quantizer) && !view_.residual && view_.quantizer.dim >= kMinStreamedDim;
-  }
-
   void score_codes(const Page& page, uint32_t rows, uint32_t query) {
     const Picked picked = pick(page, rows);
     std::array<float, kPageRows> distances;
-    const float* values = vector(query);
-    for (size_t i = 0; streams() && i < picked.count; ++i) {
-      const auto* row = reinterpret_cast<const float*>(picked.codes[i]);
-      kernels_.distances(view_.metric, view_.quantizer.dim, {&values, 1}, {&row, 1}, &distances[i]);
-    }
-    const FieldCodes codes{view_.quantizer, {picked.codes.data(), picked.count}, base_of(page)};
-    if (!streams()) kernels_.code_distances(view_.metric, codes, values, distances.data());
+    kernels_.code_distances(view_.metric, {view_.quantizer, {picked.codes.data(), picked.count}, base_of(page)},
+                            vector(query), distances.data());
     offer(query, picked, distances.data(), rows);
   }
 
-  void count_bits(const Page& page, uint32_t first, uint32_t live, std::span<const ListVisit> visits) {
-    for (const ListVisit& visit : visits) {
-      const uint32_t count = visit.rows > first ? std::min(visit.rows - first, kPageRows) : 0;
-      std::array<float, kPageRows> distances{};
-      kernels_.hamming(bits_of(visit.query), view_.code(page, 0), view_.quantizer.stored_bytes(), count,
-                       distances.data());
-      Best& best = space_.best[visit.query];
-      const uint32_t near = not_above(distances, best.limit()) & first_rows(count) & live;
-      for (uint32_t rows = allowed(visit.query, page, near); rows != 0; rows &= rows - 1) {
-        const int row = std::countr_zero(rows);
-        best.offer(make_key(Metric::l2, distances[row], keys_of(page)[row]));
+  /// The queries take turns on runs of the list's pages, which threads share out.
+  void scan_bits(std::span<const ListVisit> visits, uint64_t rows) {
+    const DirectoryEntry* head = view_.directory + view_.heads[visits[0].list].first;
+    const uint64_t run = ceil_div(kBitRunBytes, view_.page_bytes());
+    for (uint64_t first = (share_ + visits[0].list) % shares_ * run; first * kPageRows < rows; first += shares_ * run) {
+      for (const ListVisit& visit : visits) {
+        spend(run);
+        const uint64_t full = std::clamp<uint64_t>(visit.rows / kPageRows, first, first + run);
+        for (uint64_t at = first; at <= full; ++at) {
+          const float limit = space_.best[visit.query].limit();
+          at = kernels_.first_near_page(view_, bits_of(visit.query), head + at, head + full, limit) - head;
+          if (at < first + run && at * kPageRows < visit.rows)
+            count_bits(head[at], visit.rows - at * kPageRows, visit.query);
+        }
       }
+    }
+  }
+
+  void count_bits(const DirectoryEntry& entry, uint64_t rows_left, uint32_t query) {
+    const Page& page = view_.pages[entry.page];
+    const auto count = static_cast<uint32_t>(std::min<uint64_t>(rows_left, kPageRows));
+    std::array<float, kPageRows> distances{};
+    kernels_.hamming(bits_of(query), view_.code(page, 0), view_.quantizer.stored_bytes(), count, distances.data());
+    const uint32_t near = not_above(distances, space_.best[query].limit()) & first_rows(count) & entry.live;
+    for (uint32_t rows = allowed(query, page, near); rows != 0; rows &= rows - 1) {
+      const int row = std::countr_zero(rows);
+      space_.best[query].offer(make_key(Metric::l2, distances[row], keys_of(page)[row]));
     }
   }
 

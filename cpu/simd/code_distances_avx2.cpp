@@ -27,12 +27,16 @@ struct CodeReader {
 
   [[NEARSIDE_AVX2, gnu::always_inline]] __m256 whole(const uint8_t* code, size_t first) const {
     const uint8_t* bytes = code + first / avx2::kLanes * kBits;
-    if (first % kPartialSums == 0) __builtin_prefetch(bytes + kBytesAhead);
+    if (kBits < 32 && first % kPartialSums == 0) __builtin_prefetch(bytes + kBytesAhead);
+    // Floats go by too quickly for that. Each line is asked for much earlier, into the second-level cache.
+    if (kBits == 32 && first % 16 == 0) __builtin_prefetch(bytes + 4 * kBytesAhead, 0, 2);
     __m256 values;
     if constexpr (std::is_same_v<Codec, ScalarCodec>) {
       values = _mm256_fmadd_ps(_mm256_cvtepi32_ps(eight_fields<kBits>(bytes)),
                                _mm256_loadu_ps(ScalarCodec::steps(quantizer) + first),
                                _mm256_loadu_ps(ScalarCodec::offsets(quantizer) + first));
+    } else if constexpr (kBits == 32) {
+      values = _mm256_loadu_ps(reinterpret_cast<const float*>(bytes));
     } else {
       const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes));
       values = std::is_same_v<Codec, Float16Codec>
@@ -53,6 +57,10 @@ struct CodeReader {
 template <Metric M, typename Codec, int kBits>
 [[NEARSIDE_AVX2]] void score_codes(const FieldCodes& rows, const float* query, float* out) {
   const CodeReader<Codec, kBits> reader{rows.quantizer, rows.base};
+  if constexpr (kBits == 32) {  // It waits for memory, which is quickest when read in one stream.
+    for (const uint8_t* code : rows.codes) avx2::score_rows<M, 1>(reader.quantizer.dim, query, reader, &code, out++);
+    return;
+  }
   for (size_t row = 0; row < rows.codes.size(); row += 2) {
     const size_t other = std::min(row + 1, rows.codes.size() - 1);
     const std::array pair{rows.codes[row], rows.codes[other]};
@@ -65,6 +73,7 @@ template <Metric M, typename Codec, int kBits>
 
 template <Metric M>
 auto scorer_of(const CodeFormat& format) {
+  if (has_codec<Float32Codec>(format)) return score_codes<M, Float32Codec, 32>;
   if (has_codec<Float16Codec>(format)) return score_codes<M, Float16Codec, 16>;
   if (has_codec<Bfloat16Codec>(format)) return score_codes<M, Bfloat16Codec, 16>;
   if (format.bits == 8) return score_codes<M, ScalarCodec, 8>;

@@ -192,13 +192,18 @@ template <typename Codec>
   }
 }
 
-/// A bit for each value that is NaN or at most `limit`. It is quick if there is none.
+[[gnu::always_inline]] inline bool all_above(const std::array<float, kPageRows>& values, float limit) {
+  int others = 0;
+#pragma omp simd reduction(| : others)
+  for (uint32_t i = 0; i < kPageRows; ++i) others |= values[i] > limit ? 0 : -1;
+  return others == 0;
+}
+
+/// A bit for each value that is NaN or at most `limit`.
 inline uint32_t not_above(const std::array<float, kPageRows>& values, float limit) {
-  int any = 0;
-#pragma omp simd reduction(| : any)
-  for (uint32_t i = 0; i < kPageRows; ++i) any |= values[i] > limit ? 0 : -1;
+  if (all_above(values, limit)) return 0;
   uint32_t bits = 0;
-  for (uint32_t i = 0; any != 0 && i < kPageRows; ++i) bits |= static_cast<uint32_t>(!(values[i] > limit)) << i;
+  for (uint32_t i = 0; i < kPageRows; ++i) bits |= static_cast<uint32_t>(!(values[i] > limit)) << i;
   return bits;
 }
 
@@ -219,6 +224,20 @@ inline uint32_t not_above(const std::array<float, kPageRows>& values, float limi
   if (bytes == 16) return run(std::integral_constant<size_t, 16>());
   if (bytes == 32) return run(std::integral_constant<size_t, 32>());
   run(bytes);
+}
+
+/// The first of some full pages that has a row within a Hamming distance of `limit`, or else `end`.
+template <auto kHamming>
+[[gnu::always_inline]] inline const DirectoryEntry* first_near_page_loop(const ListsView& lists, const uint8_t* query,
+                                                                         const DirectoryEntry* entry,
+                                                                         const DirectoryEntry* end, float limit) {
+  const size_t bytes = lists.quantizer.stored_bytes();
+  for (std::array<float, kPageRows> distances; entry != end; ++entry) {
+    if (end - entry > 2) prefetch(lists.code(lists.pages[entry[2].page], 0), 128);
+    kHamming(query, lists.code(lists.pages[entry->page], 0), bytes, kPageRows, distances.data());
+    if (!all_above(distances, limit)) break;
+  }
+  return entry;
 }
 
 /// `columns` is one subspace's codebook as [dimension][kMaxCodewords], padded with copies of codeword 0. Returns the

@@ -56,9 +56,9 @@ struct Portable {
 }  // namespace
 
 const Kernels kPortableKernels{
-    "portable",         kTopCode,    distances_with<Portable>, screen_with<Portable>, round_to_codes_loop,
-    wide_product_loop,  decode_loop, Portable::code_distances, nearest_codeword_loop, codeword_products_loop,
-    byte_products_loop, hamming_loop};
+    "portable",         kTopCode,     distances_with<Portable>,          screen_with<Portable>, round_to_codes_loop,
+    wide_product_loop,  decode_loop,  Portable::code_distances,          nearest_codeword_loop, codeword_products_loop,
+    byte_products_loop, hamming_loop, first_near_page_loop<hamming_loop>};
 
 std::span<const Kernels* const> supported_kernels() {
 #ifdef __x86_64__

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <span>
 
-#include "core/backend/quantizer_view.hpp"
+#include "core/backend/pages.hpp"
 #include "core/quantize/codecs.hpp"
 
 namespace nearside::cpu {
@@ -85,8 +85,11 @@ struct FieldCodes {
   const float* base;
 };
 
-/// Whether Kernels::code_distances takes the format.
+/// Whether Kernels::code_distances takes the format, and is the quicker way for one query.
 inline bool has_code_distances(const CodeFormat& format) {
+  constexpr int kMinStreamedDim =
+      128;  // Shorter float32 rows are near enough to each other to be scored four at a time.
+  if (has_codec<Float32Codec>(format)) return format.dim >= kMinStreamedDim;
   return has_codec<ScalarCodec>(format) || has_codec<Float16Codec>(format) || has_codec<Bfloat16Codec>(format);
 }
 
@@ -111,6 +114,8 @@ struct Kernels {
   void (*codeword_products)(const QuantizerView& quantizer, const float* vector, float* products);
   void (*byte_products)(std::span<const int16_t> weights, const uint8_t* codes, size_t count, int32_t* out);
   void (*hamming)(const uint8_t* query, const uint8_t* codes, size_t bytes, size_t count, float* out);
+  const DirectoryEntry* (*first_near_page)(const ListsView& lists, const uint8_t* query, const DirectoryEntry* entry,
+                                           const DirectoryEntry* end, float limit);
 };
 
 extern const Kernels kPortableKernels;

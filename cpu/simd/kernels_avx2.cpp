@@ -112,6 +112,12 @@ struct Avx2 {
                                                       size_t count, float* out) {
     hamming_loop(query, codes, bytes, count, out);
   }
+  [[NEARSIDE_AVX2, gnu::flatten]] static const DirectoryEntry* first_near_page(const ListsView& lists,
+                                                                               const uint8_t* query,
+                                                                               const DirectoryEntry* entry,
+                                                                               const DirectoryEntry* end, float limit) {
+    return first_near_page_loop<hamming_loop>(lists, query, entry, end, limit);
+  }
 };
 
 }  // namespace
@@ -127,7 +133,8 @@ const Kernels kAvx2Kernels{"avx2",
                            Avx2::nearest_codeword,
                            Avx2::codeword_products,
                            Avx2::byte_products,
-                           Avx2::hamming};
+                           Avx2::hamming,
+                           Avx2::first_near_page};
 
 }  // namespace nearside::cpu
 

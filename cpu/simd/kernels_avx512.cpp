@@ -111,10 +111,10 @@ struct Avx512Screen {
 };
 
 /// The bits in which each lane of the two differs, counted. It needs VPOPCNTDQ.
-[[NEARSIDE_AVX512, gnu::always_inline]] inline __m512 differing_bits(__m512i left, __m512i right) {
+[[NEARSIDE_AVX512, gnu::always_inline]] inline __m512i differing_bits(__m512i left, __m512i right) {
   __m512i counts;
   asm("vpopcntd %1, %0" : "=v"(counts) : "v"(left ^ right));
-  return _mm512_maskz_cvtepi32_ps(0xFFFF, counts);
+  return counts;
 }
 
 /// The Hamming distances of kLanes codes that take `Words` lanes each. `query` is repeated to fill its register.
@@ -122,7 +122,8 @@ template <size_t Words>
 [[NEARSIDE_AVX512, gnu::always_inline]] inline __m512 short_hamming(__m512i query, const uint8_t* codes) {
   __m512 counts[Words];
 #pragma GCC unroll 8
-  for (size_t i = 0; i < Words; ++i) counts[i] = differing_bits(query, _mm512_loadu_si512(codes + 64 * i));
+  for (size_t i = 0; i < Words; ++i)
+    counts[i] = _mm512_maskz_cvtepi32_ps(0xFFFF, differing_bits(query, _mm512_loadu_si512(codes + 64 * i)));
   return add_rounds<Words, std::countr_zero(Words)>(counts);
 }
 
@@ -130,15 +131,23 @@ template <size_t Words>
 template <size_t Count>
 [[NEARSIDE_AVX512, gnu::always_inline]] inline __m512 long_hamming(const uint8_t* query, const uint8_t* codes,
                                                                    size_t bytes) {
-  __m512 counts[Count] = {};
-  for (size_t at = 0; at < bytes; at += 64) {
-    const __mmask64 inside = bytes - at >= 64 ? ~uint64_t{0} : (uint64_t{1} << (bytes - at)) - 1;
-    const __m512i own = _mm512_maskz_loadu_epi8(inside, query + at);
+  const size_t last = (bytes - 1) / 64 * 64;
+  const __mmask64 inside = ~uint64_t{0} >> (last + 64 - bytes);
+  const __m512i end = _mm512_maskz_loadu_epi8(inside, query + last);
+  __m512i counts[Count];
+#pragma GCC unroll 16
+  for (size_t row = 0; row < Count; ++row)
+    counts[row] = differing_bits(end, _mm512_maskz_loadu_epi8(inside, codes + row * bytes + last));
+  for (size_t at = 0; at < last; at += 64) {
+    const __m512i own = _mm512_loadu_si512(query + at);
 #pragma GCC unroll 16
     for (size_t row = 0; row < Count; ++row)
-      counts[row] += differing_bits(own, _mm512_maskz_loadu_epi8(inside, codes + row * bytes + at));
+      counts[row] = _mm512_add_epi32(counts[row], differing_bits(own, _mm512_loadu_si512(codes + row * bytes + at)));
   }
-  return add_rounds<Count, 4>(counts);
+  __m512 sums[Count];
+#pragma GCC unroll 16
+  for (size_t row = 0; row < Count; ++row) sums[row] = _mm512_maskz_cvtepi32_ps(0xFFFF, counts[row]);
+  return add_rounds<Count, 4>(sums);
 }
 
 struct Avx512 {
@@ -198,6 +207,13 @@ struct Avx512 {
     if (bytes <= 64) return hamming_loop(query, codes, bytes, count, out);
     for (size_t row = 0; row < count; ++row) out[row] = long_hamming<1>(query, codes + row * bytes, bytes)[0];
   }
+  [[NEARSIDE_AVX512, gnu::flatten]] static const DirectoryEntry* first_near_page(const ListsView& lists,
+                                                                                 const uint8_t* query,
+                                                                                 const DirectoryEntry* entry,
+                                                                                 const DirectoryEntry* end,
+                                                                                 float limit) {
+    return first_near_page_loop<hamming>(lists, query, entry, end, limit);
+  }
 };
 
 template <bool kVnni>
@@ -212,7 +228,8 @@ constexpr Kernels kKernels{.name = kVnni ? "avx512vnni" : "avx512",
                            .nearest_codeword = Avx512::nearest_codeword,
                            .codeword_products = Avx512::codeword_products,
                            .byte_products = Avx512::byte_products,
-                           .hamming = Avx512::hamming};
+                           .hamming = Avx512::hamming,
+                           .first_near_page = Avx512::first_near_page};
 
 }  // namespace
 
