@@ -62,6 +62,7 @@ TEST_P(ReleasedFormats, IndexesAnswerAsTheyDidAndAreSavedWithTheSameBytes) {
     must(
         nearside_index_load(index.out(), path.c_str(), on_gpu() ? NEARSIDE_DEVICE_AUTO : device(), resources, nullptr));
     EXPECT_EQ(formats::answers_of(index), answers.at(corrected(path)));
+    if (path.filename().native().starts_with("NSG")) continue;  // A load chooses its entry node anew.
     EXPECT_TRUE(bytes_of(index) == index_in(corrected(path)) || exists(Path(path) += "-wal"));
   }
 }

@@ -50,7 +50,7 @@ FaissIndex* built(const std::string& description, FaissMetricType metric = METRI
   FaissParameterSpace* space = nullptr;
   succeed(faiss_ParameterSpace_new(&space));
   if (has("IVF")) succeed(faiss_ParameterSpace_set_index_parameter(space, index, "nprobe", 2));
-  if (has("HNSW")) succeed(faiss_ParameterSpace_set_index_parameter(space, index, "efSearch", 40));
+  if (has("HNSW") || has("NSG")) succeed(faiss_ParameterSpace_set_index_parameter(space, index, "efSearch", 40));
   if (has("RFlat") || has("Refine")) succeed(faiss_ParameterSpace_set_index_parameter(space, index, "k_factor_rf", 3));
   faiss_ParameterSpace_free(space);
   return index;
