@@ -33,6 +33,8 @@ class FastScanner {
     }
   }
 
+  void set_cached(bool cached) { query_.cached = cached; }
+
   /// Completes `best`. In the rare case that it cannot, it empties `best` and returns false, and all must be scanned
   /// once more.
   bool finish();

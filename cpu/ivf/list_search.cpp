@@ -47,8 +47,7 @@ class ListScanner {
         plan_(plan),
         space_(view_, plan, block),
         codes_(kernels, view_),
-        bytes_ahead_(is_rabitq(view_.quantizer) ? RabitqPage::of(view_.quantizer).scanned_bytes()
-                                                : std::min(view_.page_bytes(), kBytesAhead)) {}
+        fetcher_(view_) {}
 
   /// Converts a tile of queries and finds their lists.
   void load(int64_t first, int64_t count) {
@@ -163,7 +162,7 @@ class ListScanner {
       const uint64_t turn = selections_ != nullptr ? view_.heads[list].first + first / kPageRows : turn_++;
       if (turn / kRun % shares_ != share_) continue;
       const DirectoryEntry* entry = view_.directory + view_.heads[list].first + first / kPageRows;
-      if (first + kPageRows < rows) prefetch(view_.pages[entry[1].page].data, bytes_ahead_);
+      if (first + kPageRows < rows) fetcher_.fetch(entry[1].page);
       visit(view_.pages[entry->page], static_cast<uint32_t>(first), entry->live);
     }
   }
@@ -469,6 +468,7 @@ class ListScanner {
         for (uint32_t i = 0, query = first; i < size; ++i, ++query) {
           if (!has_lists(query)) continue;
           if (!team[i]) team[i].emplace(kernels_, lists_, vector(query), space_.best[query], space_.table + i * bytes);
+          team[i]->set_cached(i > 0);
           fast_scan_pages(query, *team[i], page, plan_.team > 1 ? page + run : UINT32_MAX);
         }
       }
@@ -532,7 +532,7 @@ class ListScanner {
   const ListPlan& plan_;
   ListScratch space_;
   PageCodes codes_;
-  size_t bytes_ahead_;  ///< Of the next page, that are fetched while one is scanned.
+  PageFetcher fetcher_;
   int64_t first_ = 0;
   uint32_t count_ = 0;
   uint32_t share_ = 0;

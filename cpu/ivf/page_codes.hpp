@@ -3,6 +3,8 @@
 
 #include <cstring>
 
+#include "core/quantize/rabitq_page.hpp"
+#include "cpu/simd/code_loops.hpp"
 #include "cpu/simd/fast_scan_kernels.hpp"
 
 namespace nearside::cpu {
@@ -50,6 +52,29 @@ class PageCodes {
   size_t header_;
   size_t bytes_;
   size_t unit_;
+};
+
+/// Asks for the start of the next page while one is scanned.
+class PageFetcher {
+ public:
+  explicit PageFetcher(const ListsView& lists)
+      : lists_(lists),
+        floats_(has_codec<Float32Codec>(lists.quantizer)),
+        bytes_(is_rabitq(lists.quantizer) ? RabitqPage::of(lists.quantizer).scanned_bytes()
+                                          : std::min(lists.page_bytes(), floats_ ? kFloatBytesAhead : kBytesAhead)) {}
+
+  /// Inlined, since a compiler may drop a call that does nothing but prefetch.
+  [[gnu::always_inline]] void fetch(uint32_t page) const {
+    const uint8_t* data = lists_.pages[page].data;
+    if (!floats_) return prefetch(data, bytes_);
+    prefetch(reinterpret_cast<const uint8_t*>(lists_.keys_of(page)), sizeof(uint32_t) * kPageRows);
+    for (size_t at = 0; at < bytes_; at += 64) __builtin_prefetch(data + at, 0, 2);
+  }
+
+ private:
+  const ListsView& lists_;
+  bool floats_;
+  size_t bytes_;
 };
 
 }  // namespace nearside::cpu

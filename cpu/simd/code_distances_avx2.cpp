@@ -28,8 +28,7 @@ struct CodeReader {
   [[NEARSIDE_AVX2, gnu::always_inline]] __m256 whole(const uint8_t* code, size_t first) const {
     const uint8_t* bytes = code + first / avx2::kLanes * kBits;
     if (kBits < 32 && first % kPartialSums == 0) __builtin_prefetch(bytes + kBytesAhead);
-    // Floats go by too quickly for that. Each line is asked for much earlier, into the second-level cache.
-    if (kBits == 32 && first % 16 == 0) __builtin_prefetch(bytes + 4 * kBytesAhead, 0, 2);
+    if (kBits == 32 && first % 16 == 0) __builtin_prefetch(bytes + kFloatBytesAhead, 0, 2);
     __m256 values;
     if constexpr (std::is_same_v<Codec, ScalarCodec>) {
       values = _mm256_fmadd_ps(_mm256_cvtepi32_ps(eight_fields<kBits>(bytes)),

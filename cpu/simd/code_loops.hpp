@@ -24,6 +24,8 @@ inline constexpr int kMaxCodewords = 256;
 
 /// Prefetch distance of a scan of codes.
 inline constexpr size_t kBytesAhead = 2048;
+/// That of a scan of floats, which go by more quickly. They are fetched into the second-level cache.
+inline constexpr size_t kFloatBytesAhead = 8192;
 
 /// Safe on addresses past the end of an allocation.
 [[gnu::always_inline]] inline void prefetch(const uint8_t* bytes, size_t count) {

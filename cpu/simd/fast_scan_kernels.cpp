@@ -85,7 +85,7 @@ template <typename Isa>
   const size_t fetched = std::min(header + kPageRows * bytes, kBytesAhead);
   const auto ahead = static_cast<ptrdiff_t>(std::min<size_t>(kBytesAhead / fetched, 4));
   for (; entry != end; ++entry) {
-    if (end - entry > ahead) prefetch(lists.pages[entry[ahead].page].data, fetched);
+    if (!query.cached && end - entry > ahead) prefetch(lists.pages[entry[ahead].page].data, fetched);
     Page& page = lists.pages[entry->page];
     // An add to the page may be raising its radius.
     const float radius = std::atomic_ref(page.radius).load(std::memory_order_relaxed);

@@ -20,6 +20,7 @@ struct FastScanQuery {
   float distance = 0;  ///< To the centroid, as ListBound::floor() takes it.
   float constant = 0;
   float step = 0;
+  bool cached = false;  ///< Whether another query has just read the pages, so that they need no prefetch.
 };
 
 /// The bounds of a page's rows, used or not, and a bit for each that is not above the limit.
