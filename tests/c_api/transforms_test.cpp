@@ -60,7 +60,10 @@ TEST_P(ChainedTransforms, ThatDropDimensionsStillSeeWhatIsNotFinite) {
 
 TEST_P(ChainedTransforms, OfAPcaWithBinsShareOutTheVariance) {
   Matrix rows(4, Floats(32));
-  for (int i = 0; i < 8; ++i) rows.values[4 * i + i / 2] = static_cast<float>((i % 2 * 2 - 1) * (4 - i / 2));
+  for (int axis = 0; axis < 4; ++axis) {
+    rows.values[9 * axis] = static_cast<float>(4 - axis);
+    rows.values[9 * axis + 4] = static_cast<float>(axis - 4);
+  }
   OwnedTransform pca;
   must(faiss_PCAMatrix_new_with(pca.out(), 4, 4, 0, 0));
   faiss_PCAMatrix_set_balanced_bins(pca, 3);
