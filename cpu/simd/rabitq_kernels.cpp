@@ -74,24 +74,31 @@ using RowSums = std::array<int32_t, kPageRows>;
   const RabitqRounding rounding(float_of(top));
   int16_t* __restrict fine = out.fine;
   uint16_t* __restrict halves = out.halves;
-  RoundedSums sums;
+  int coarse_sum = 0;
+  int coarse_squares = 0;
+  int fine_sum = 0;
   int negative = 0;
+  // Each step is a selection and not a branch, or the loop is not vectorised.
+#pragma omp simd reduction(+ : coarse_sum, coarse_squares, fine_sum, negative)
   for (int i = 0; i < dim; ++i) {
+    constexpr int kTop = RabitqRounding::kCoarseTop;
     const float value = query[i] - centroid[i];
-    // Only a value that overflowed is out of range.
-    const int coarse = std::clamp(rounding.coarse(value), -RabitqRounding::kCoarseTop, +RabitqRounding::kCoarseTop);
-    const int below = std::max(-coarse, 0);
-    fine[i] = static_cast<int16_t>(rounding.fine(value));
+    int coarse = rounding.coarse(value);  // Only a value that overflowed is out of range.
+    coarse = coarse < kTop ? coarse : kTop;
+    coarse = coarse > -kTop ? coarse : -kTop;
+    const int below = coarse < 0 ? -coarse : 0;
+    const auto rounded = static_cast<int16_t>(rounding.fine(value));
+    fine[i] = rounded;
     halves[i] = static_cast<uint16_t>((coarse + below) << 8 | below);
-    sums.coarse += coarse;
-    sums.coarse_squares += coarse * coarse;
-    sums.fine += fine[i];
+    coarse_sum += coarse;
+    coarse_squares += coarse * coarse;
+    fine_sum += rounded;
     negative += below;
   }
   std::fill(fine + dim, fine + round_up(dim, kWordDims), 0);
   std::fill(halves + dim, halves + round_up(dim, kWordDims), 0);
   out.negative = negative;
-  out.visit = RabitqVisit::of(lists, list, distance, rounding, sums);
+  out.visit = RabitqVisit::of(lists, list, distance, rounding, {coarse_sum, coarse_squares, fine_sum});
 }
 
 /// `sums` are those of each row's entries in the tables.
