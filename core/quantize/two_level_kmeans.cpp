@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "core/quantize/heartbeat.hpp"
+#include "core/base/heartbeat.hpp"
 #include "core/store/tile_store.hpp"
 
 namespace nearside {

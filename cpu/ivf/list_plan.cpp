@@ -1,9 +1,10 @@
 #include "cpu/ivf/list_plan.hpp"
 
+#include "core/backend/ivf_totals.hpp"
 #include "core/base/bump_allocator.hpp"
 #include "core/base/parallel.hpp"
 #include "core/quantize/codecs.hpp"
-#include "cpu/ivf/nibble_scanner.hpp"
+#include "cpu/ivf/fast_scanner.hpp"
 #include "cpu/simd/rabitq_kernels.hpp"
 
 namespace nearside::cpu {
@@ -21,6 +22,22 @@ constexpr int64_t kListsPerSearchedProbe = 16;  // With more probes, it is quick
 
 }  // namespace
 
+void count_probes(const ListsView& view, const ListScan& scan, std::span<const int64_t> probed, size_t width) {
+  size_t lists = 0;
+  size_t rows = 0;
+  for (size_t first = 0; first < probed.size(); first += width) {
+    uint64_t before = 0;
+    for (const int64_t list : probed.subspan(first, std::min<size_t>(width, scan.probes))) {
+      if (list < 0) break;
+      const uint32_t share = scan.limit.share(before, view.heads[list].rows);
+      lists += share > 0 ? 1 : 0;
+      rows += share;
+      before += view.heads[list].rows;
+    }
+  }
+  ivf_totals().add_scan(lists, rows);
+}
+
 ListScratch::ListScratch(const ListsView& view, const ListPlan& plan, std::byte* block) {
   BumpAllocator arena(block);
   const auto tile = static_cast<size_t>(plan.tile);
@@ -35,9 +52,9 @@ ListScratch::ListScratch(const ListsView& view, const ListPlan& plan, std::byte*
   likely = arena.take<Key>(plan.likely_keys());
   const bool rabitq = is_rabitq(view.quantizer);
   decoded = arena.take<float>(has_codec<Float32Codec>(view.quantizer) || rabitq ? 0 : kPageRows * dim);
-  code = arena.take<uint8_t>(has_nibbles(view.quantizer) ? view.quantizer.stored_bytes() : 0);
+  code = arena.take<uint8_t>(is_fast_scanned(view.quantizer) ? view.quantizer.stored_bytes() : 0);
   table = arena.take<std::byte>(rabitq          ? RabitqQuery::bytes(RabitqPage::of(view.quantizer))
-                                : plan.team > 0 ? plan.team * NibbleScanner::bytes(view.quantizer, plan.keys)
+                                : plan.team > 0 ? plan.team * FastScanner::bytes(view.quantizer, plan.keys)
                                 : plan.tabled   ? QueryTable::bytes(view.quantizer)
                                                 : 0);
   bytes = arena.used();
@@ -61,14 +78,15 @@ ListPlan plan_lists(const ListsView& view, int64_t lists, const ListScan& scan, 
   plan.tabled = QueryTable::serves(view) && (product || queries * scan.probes < 4 * lists) && share >= kMinPagedShare;
   // A table of large codebooks must be worth the rows that it spares decoding.
   if (product && view.quantizer.bits > 8 && kTableEntriesPerRow * rows < view.quantizer.levels()) plan.tabled = false;
-  const bool nibbles = plan.tabled && has_nibbles(view.quantizer);
+  const bool fast = plan.tabled && is_fast_scanned(view.quantizer);
   const bool rabitq = is_rabitq(view.quantizer);
   plan.packed = share < kMinPagedShare && !rabitq;
   // A row's signs cost about as much as a float for every four of them.
-  const int row_values = rabitq                   ? view.quantizer.dim / 4 + 8
-                         : nibbles                ? view.quantizer.fields / 4 + 4
-                         : plan.tabled && product ? 4 * view.quantizer.fields
-                                                  : view.quantizer.dim;
+  const int row_values = rabitq                                   ? view.quantizer.dim / 4 + 8
+                         : search.queries.element == Element::bit ? view.quantizer.dim / 32 + 2
+                         : fast                                   ? view.quantizer.fields * view.quantizer.bits / 16 + 4
+                         : plan.tabled && product                 ? 4 * view.quantizer.fields
+                                                                  : view.quantizer.dim;
   const double values = static_cast<double>(queries) * rows * row_values;
   // Each thread that shares a query fills that query's table for itself.
   const double table = plan.tabled && product ? static_cast<double>(view.quantizer.levels()) * view.quantizer.dim : 0;
@@ -80,7 +98,7 @@ ListPlan plan_lists(const ListsView& view, int64_t lists, const ListScan& scan, 
   for (;;) {
     plan.by_pages = queries < plan.threads && queries <= max_tile;
     plan.tile = plan.by_pages ? queries : ceil_div(queries, round_up(ceil_div(queries, max_tile), plan.threads));
-    if (nibbles) plan.team = lists == 1 ? std::min<size_t>(plan.tile, kMaxNibbleTeam) : 1;
+    if (fast) plan.team = lists == 1 ? std::min<size_t>(plan.tile, kMaxFastScanTeam) : 1;
     // The rest is left to the search of the centroids, and to calls that run beside this one.
     if (ListScratch(view, plan, nullptr).bytes * plan.threads <= room / 4) return plan;
     if (plan.tile == 1 && plan.threads == 1) return plan;

@@ -6,7 +6,7 @@
 
 namespace nearside::cpu {
 
-inline constexpr size_t kMaxNibbleTeam = 16;
+inline constexpr size_t kMaxFastScanTeam = 16;
 
 struct ListVisit {
   uint32_t list;
@@ -53,5 +53,8 @@ struct ListScratch {
 /// `share` is that of the rows that masks keep if queries probe on, and otherwise 1.
 ListPlan plan_lists(const ListsView& view, int64_t lists, const ListScan& scan, const Search& search, double share,
                     size_t room);
+
+/// Adds to ivf_totals() the first `nprobe` lists of each query, which has `width` in `probed`.
+void count_probes(const ListsView& view, const ListScan& scan, std::span<const int64_t> probed, size_t width);
 
 }  // namespace nearside::cpu

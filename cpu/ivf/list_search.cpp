@@ -9,8 +9,8 @@
 #include "cpu/base/best.hpp"
 #include "cpu/base/convert.hpp"
 #include "cpu/base/tasks.hpp"
+#include "cpu/ivf/fast_scanner.hpp"
 #include "cpu/ivf/list_plan.hpp"
-#include "cpu/ivf/nibble_scanner.hpp"
 #include "cpu/ivf/probe_on.hpp"
 #include "cpu/ivf/rabitq_scanner.hpp"
 #include "cpu/simd/code_loops.hpp"
@@ -24,10 +24,11 @@ constexpr size_t kTeam = 16;                         // Queries that are scored 
 constexpr uint32_t kDecodedValues = 4096;            // At a time, so that they stay in the first-level cache.
 constexpr size_t kValuesPerCheck = size_t{1} << 22;  // Between two looks at the deadline.
 
-constexpr size_t kNibbleRunBytes = size_t{128} << 10;  // Stays in the second-level cache.
-constexpr uint64_t kMinNibblePart = 8;                 // Pages.
-constexpr uint64_t kNibbleStep = 4096;                 // Pages between two looks at the deadline.
+constexpr size_t kFastScanRunBytes = size_t{128} << 10;  // Stays in the second-level cache.
+constexpr uint64_t kMinFastScanPart = 8;                 // Pages.
+constexpr uint64_t kFastScanStep = 4096;                 // Pages between two looks at the deadline.
 
+constexpr size_t kBitRunBytes = size_t{24} << 10;  // Stays in the first-level cache.
 constexpr size_t kSelectionBytes = size_t{64} << 20;
 constexpr uint32_t kAllLists = UINT32_MAX;  // In a ListVisit.
 
@@ -46,8 +47,7 @@ class ListScanner {
         plan_(plan),
         space_(view_, plan, block),
         codes_(kernels, view_),
-        bytes_ahead_(is_rabitq(view_.quantizer) ? RabitqPage::of(view_.quantizer).scanned_bytes()
-                                                : std::min(view_.page_bytes(), kBytesAhead)) {}
+        fetcher_(view_) {}
 
   /// Converts a tile of queries and finds their lists.
   void load(int64_t first, int64_t count) {
@@ -73,6 +73,7 @@ class ListScanner {
         space_.probed[size_t{query} * plan_.probes] = -1;
       }
     }
+    if (search_.counted) count_probes(view_, scan_, {space_.probed, size_t{count_} * plan_.probes}, plan_.probes);
   }
 
   /// Shares another's tile.
@@ -93,7 +94,7 @@ class ListScanner {
       std::construct_at(space_.best + query, std::span(space_.keys + query * plan_.keys, plan_.keys));
     }
     if (!plan_.tabled) return scan_by_list();
-    if (plan_.team > 0) return scan_nibbles();
+    if (plan_.team > 0) return fast_scan();
     for (uint32_t query = 0; query < count_; ++query) scan_by_table(query);
   }
 
@@ -161,7 +162,7 @@ class ListScanner {
       const uint64_t turn = selections_ != nullptr ? view_.heads[list].first + first / kPageRows : turn_++;
       if (turn / kRun % shares_ != share_) continue;
       const DirectoryEntry* entry = view_.directory + view_.heads[list].first + first / kPageRows;
-      if (first + kPageRows < rows) prefetch(view_.pages[entry[1].page].data, bytes_ahead_);
+      if (first + kPageRows < rows) fetcher_.fetch(entry[1].page);
       visit(view_.pages[entry->page], static_cast<uint32_t>(first), entry->live);
     }
   }
@@ -270,14 +271,16 @@ class ListScanner {
                                                 return group_of(visit) != group_of(all[0]);
                                               }));
       all = all.subspan(visits.size());
+      const uint32_t rows = std::ranges::max(visits, {}, &ListVisit::rows).rows;
       if (plan_.packed) {
         scan_packed(visits);
-        continue;
+      } else if (counts_bits()) {
+        scan_bits(visits, rows);
+      } else {
+        for_each_page(visits[0].list, rows, [&](const Page& page, uint32_t first, uint32_t live) {
+          scan_page(page, first, live & first_rows(rows - first), visits);
+        });
       }
-      const uint32_t rows = std::ranges::max(visits, {}, &ListVisit::rows).rows;
-      for_each_page(visits[0].list, rows, [&](const Page& page, uint32_t first, uint32_t live) {
-        scan_page(page, first, live & first_rows(rows - first), visits);
-      });
     }
   }
 
@@ -352,7 +355,6 @@ class ListScanner {
 
   void scan_page(const Page& page, uint32_t first, uint32_t stored, std::span<const ListVisit> visits) {
     spend(kPageRows * visits.size());
-    if (counts_bits()) return count_bits(page, first, stored, visits);
     const bool one_mask = (search_.masks.size() == 1 && scan_.hamming.ht == 0) || visits.size() == 1;
 
     const uint32_t rows = one_mask ? allowed(visits[0].query, page, stored) : stored;
@@ -374,20 +376,33 @@ class ListScanner {
     offer(query, picked, distances.data(), rows);
   }
 
-  void count_bits(const Page& page, uint32_t first, uint32_t live, std::span<const ListVisit> visits) {
-    for (const ListVisit& visit : visits) {
-      const uint32_t count = visit.rows > first ? std::min(visit.rows - first, kPageRows) : 0;
-      std::array<float, kPageRows> distances;
-      kernels_.hamming(bits_of(visit.query), view_.code(page, 0), view_.quantizer.stored_bytes(), count,
-                       distances.data());
-      Best& best = space_.best[visit.query];
-      const float limit = best.limit();
-      uint32_t rows = 0;
-      for (uint32_t row = 0; row < count; ++row) rows |= static_cast<uint32_t>(distances[row] <= limit) << row;
-      for (rows = allowed(visit.query, page, rows & live); rows != 0; rows &= rows - 1) {
-        const int row = std::countr_zero(rows);
-        best.offer(make_key(Metric::l2, distances[row], keys_of(page)[row]));
+  /// The queries take turns on runs of the list's pages, which threads share out.
+  void scan_bits(std::span<const ListVisit> visits, uint64_t rows) {
+    const DirectoryEntry* head = view_.directory + view_.heads[visits[0].list].first;
+    const uint64_t run = ceil_div(kBitRunBytes, view_.page_bytes());
+    for (uint64_t first = (share_ + visits[0].list) % shares_ * run; first * kPageRows < rows; first += shares_ * run) {
+      for (const ListVisit& visit : visits) {
+        spend(run);
+        const uint64_t full = std::clamp<uint64_t>(visit.rows / kPageRows, first, first + run);
+        for (uint64_t at = first; at <= full; ++at) {
+          const float limit = space_.best[visit.query].limit();
+          at = kernels_.first_near_page(view_, bits_of(visit.query), head + at, head + full, limit) - head;
+          if (at < first + run && at * kPageRows < visit.rows)
+            count_bits(head[at], visit.rows - at * kPageRows, visit.query);
+        }
       }
+    }
+  }
+
+  void count_bits(const DirectoryEntry& entry, uint64_t rows_left, uint32_t query) {
+    const Page& page = view_.pages[entry.page];
+    const auto count = static_cast<uint32_t>(std::min<uint64_t>(rows_left, kPageRows));
+    std::array<float, kPageRows> distances{};
+    kernels_.hamming(bits_of(query), view_.code(page, 0), view_.quantizer.stored_bytes(), count, distances.data());
+    const uint32_t near = not_above(distances, space_.best[query].limit()) & first_rows(count) & entry.live;
+    for (uint32_t rows = allowed(query, page, near); rows != 0; rows &= rows - 1) {
+      const int row = std::countr_zero(rows);
+      space_.best[query].offer(make_key(Metric::l2, distances[row], keys_of(page)[row]));
     }
   }
 
@@ -441,39 +456,40 @@ class ListScanner {
     return found;
   }
 
-  void scan_nibbles() {
-    const size_t bytes = NibbleScanner::bytes(view_.quantizer, plan_.keys);
-    const auto run = static_cast<uint32_t>(ceil_div(kNibbleRunBytes, view_.page_bytes()));
+  void fast_scan() {
+    const size_t bytes = FastScanner::bytes(view_.quantizer, plan_.keys);
+    const auto run = static_cast<uint32_t>(ceil_div(kFastScanRunBytes, view_.page_bytes()));
     // A team has one list, and takes it run by run.
     const uint32_t pages = plan_.team > 1 ? ceil_div(view_.heads[0].rows, kPageRows) : 1;
     for (uint32_t first = 0; first < count_; first += plan_.team) {
-      std::array<std::optional<NibbleScanner>, kMaxNibbleTeam> team;
+      std::array<std::optional<FastScanner>, kMaxFastScanTeam> team;
       const auto size = std::min<uint32_t>(plan_.team, count_ - first);
       for (uint32_t page = 0; page < pages; page += run) {
         for (uint32_t i = 0, query = first; i < size; ++i, ++query) {
           if (!has_lists(query)) continue;
           if (!team[i]) team[i].emplace(kernels_, lists_, vector(query), space_.best[query], space_.table + i * bytes);
-          scan_nibble_pages(query, *team[i], page, plan_.team > 1 ? page + run : UINT32_MAX);
+          team[i]->set_cached(i > 0);
+          fast_scan_pages(query, *team[i], page, plan_.team > 1 ? page + run : UINT32_MAX);
         }
       }
       for (uint32_t i = 0; i < size; ++i) {
-        while (team[i] && !team[i]->finish()) scan_nibble_pages(first + i, *team[i], 0, UINT32_MAX);
+        while (team[i] && !team[i]->finish()) fast_scan_pages(first + i, *team[i], 0, UINT32_MAX);
         if (team[i]) scored_ += team[i]->scored();
       }
     }
   }
 
   /// Those from `first` to `end` in each list. Threads take a part each of a long list, and short ones whole.
-  void scan_nibble_pages(uint32_t query, NibbleScanner& scanner, uint32_t first, uint32_t end) {
+  void fast_scan_pages(uint32_t query, FastScanner& scanner, uint32_t first, uint32_t end) {
     const auto keep = [&](const Page& page, uint32_t rows) { return allowed(query, page, rows); };
     for_each_probe(query, [&](uint32_t list, uint32_t rows, float found) {
       const uint64_t pages = ceil_div(uint64_t{rows}, kPageRows);
-      const uint64_t parts = pages >= kMinNibblePart * shares_ ? shares_ : 1;
+      const uint64_t parts = pages >= kMinFastScanPart * shares_ ? shares_ : 1;
       if (parts == 1 && list % shares_ != share_) return;
       const uint64_t stop = std::min<uint64_t>(pages * (share_ % parts + 1) / parts, end);
-      for (uint64_t at = std::max<uint64_t>(pages * (share_ % parts) / parts, first); at < stop; at += kNibbleStep) {
-        spend(std::min(kNibbleStep, stop - at));
-        scanner.scan(list, centroid_distance(query, list, found), rows, at, std::min(at + kNibbleStep, stop), keep);
+      for (uint64_t at = std::max<uint64_t>(pages * (share_ % parts) / parts, first); at < stop; at += kFastScanStep) {
+        spend(std::min(kFastScanStep, stop - at));
+        scanner.scan(list, centroid_distance(query, list, found), rows, at, std::min(at + kFastScanStep, stop), keep);
       }
     });
   }
@@ -488,17 +504,14 @@ class ListScanner {
       for_each_page(list, rows, [&](Page& page, uint32_t first, uint32_t live) {
         spend(kPageRows);
         const uint32_t count = std::min(rows - first, kPageRows);
-        std::array<float, kPageRows> sums;
+        std::array<float, kPageRows> sums{};
         table.multiply(view_.code(page, 0), count, sums.data());
         // An add to the page may be raising its radius.
         const float radius = std::atomic_ref(page.radius).load(std::memory_order_relaxed);
         const float floor = table.bound().floor(view_, distance, radius) + shift;
-        const float limit = judge.limit();
-        uint32_t survivors = 0;
-        for (uint32_t row = 0; row < count; ++row) {
+        for (uint32_t row = 0; row < count; ++row)
           sums[row] = floor + ((view_.metric == Metric::l2 ? ListsView::biases(page)[row] : 0) + factor * sums[row]);
-          survivors |= static_cast<uint32_t>(!(sums[row] > limit)) << row;
-        }
+        uint32_t survivors = not_above(sums, judge.limit()) & first_rows(count);
         for (survivors = allowed(query, page, survivors & live); survivors != 0; survivors &= survivors - 1) {
           const int row = std::countr_zero(survivors);
           const uint32_t slot = number_of(page) * kPageRows + row;
@@ -519,7 +532,7 @@ class ListScanner {
   const ListPlan& plan_;
   ListScratch space_;
   PageCodes codes_;
-  size_t bytes_ahead_;  ///< Of the next page, that are fetched while one is scanned.
+  PageFetcher fetcher_;
   int64_t first_ = 0;
   uint32_t count_ = 0;
   uint32_t share_ = 0;

@@ -24,6 +24,8 @@ inline constexpr int kMaxCodewords = 256;
 
 /// Prefetch distance of a scan of codes.
 inline constexpr size_t kBytesAhead = 2048;
+/// That of a scan of floats, which go by more quickly. They are fetched into the second-level cache.
+inline constexpr size_t kFloatBytesAhead = 8192;
 
 /// Safe on addresses past the end of an allocation.
 [[gnu::always_inline]] inline void prefetch(const uint8_t* bytes, size_t count) {
@@ -108,24 +110,38 @@ template <typename Value>
     if (subspace_dim == 2) return copy_pairs(std::integral_constant<size_t, 2>());
     if (subspace_dim == 4) return copy_pairs(std::integral_constant<size_t, 4>());
   }
-  const auto copy_codewords = [&](auto width) {
-    for (int subspace = 0; subspace < quantizer.fields; ++subspace) {
-      const size_t number =
-          (static_cast<size_t>(subspace) << quantizer.bits) + field_of(code, subspace, quantizer.bits);
-      const float* codeword = quantizer.tables + number * width;
-      const size_t first = subspace * size_t{width};
-      write_values(width, base != nullptr ? base + first : nullptr, out + first, [&](size_t i) { return codeword[i]; });
+  // A codeword goes in whole runs, whose excess the next one overwrites.
+  const auto copy_codewords = [&](auto run, auto number_of) {
+    const size_t padded = round_up(subspace_dim, size_t{run});
+    const float* codebook = quantizer.tables;
+    for (size_t subspace = 0, first = 0; first < static_cast<size_t>(quantizer.dim); ++subspace) {
+      const float* codeword = codebook + number_of(subspace) * subspace_dim;
+      if (first + padded > static_cast<size_t>(quantizer.dim)) {
+        std::copy_n(codeword, subspace_dim, out + first);
+      } else {
+        std::memcpy(out + first, codeword, sizeof(float) * run);
+        for (size_t at = run; run == 16 && at < padded; at += run) {
+          std::memcpy(out + first + at, codeword + at, sizeof(float) * run);
+          asm("");  // Or the loop becomes a call of memcpy.
+        }
+      }
+      first += subspace_dim;
+      codebook += subspace_dim << quantizer.bits;
     }
   };
-  if (subspace_dim == 4) {
-    copy_codewords(std::integral_constant<size_t, 4>());
-  } else if (subspace_dim == 8) {
-    copy_codewords(std::integral_constant<size_t, 8>());
-  } else if (subspace_dim == 16) {
-    copy_codewords(std::integral_constant<size_t, 16>());
+  const auto copy_with = [&](auto number_of) {
+    if (subspace_dim <= 4) return copy_codewords(std::integral_constant<size_t, 4>(), number_of);
+    if (subspace_dim <= 8) return copy_codewords(std::integral_constant<size_t, 8>(), number_of);
+    copy_codewords(std::integral_constant<size_t, 16>(), number_of);
+  };
+  if (quantizer.bits == 8) {
+    copy_with([&](size_t subspace) -> size_t { return code[subspace]; });
+  } else if (quantizer.bits == 4) {
+    copy_with([&](size_t subspace) -> size_t { return code[subspace / 2] >> subspace % 2 * 4 & 0x0F; });
   } else {
-    copy_codewords(subspace_dim);
+    copy_with([&](size_t subspace) -> size_t { return field_of(code, static_cast<int>(subspace), quantizer.bits); });
   }
+  for (int i = 0; base != nullptr && i < quantizer.dim; ++i) out[i] += base[i];
 }
 
 /// For any codec that has no decoder of its own here.
@@ -138,13 +154,16 @@ template <typename Codec>
 /// Adds the codewords in order, and then the base.
 [[gnu::always_inline]] inline void decode_sum(const QuantizerView& quantizer, const uint8_t* code, const float* base,
                                               float* __restrict out) {
+  const AdditiveTables tables(quantizer);
+  const auto add = [](const float* __restrict term, size_t count, float* __restrict to) {
+    for (size_t i = 0; i < count; ++i) to[i] += term[i];
+  };
   std::fill_n(out, quantizer.dim, 0.0F);
-  for (int stage = 0; stage < quantizer.fields + (base != nullptr ? 1 : 0); ++stage) {
-    const float* __restrict term =
-        stage < quantizer.fields ? AdditiveTables::codeword(quantizer, stage, field_of(code, stage, quantizer.bits))
-                                 : base;
-    for (int i = 0; i < quantizer.dim; ++i) out[i] += term[i];
+  for (int number = 0; number < quantizer.fields; ++number) {
+    const AdditiveStage stage = tables.stage(number);
+    add(tables.codeword(stage, stage.field(code)), stage.dim, out + stage.first_dim);
   }
+  if (base != nullptr) add(base, quantizer.dim, out);
 }
 
 [[gnu::always_inline]] inline void decode_loop(const QuantizerView& quantizer, const uint8_t* code, const float* base,
@@ -175,16 +194,52 @@ template <typename Codec>
   }
 }
 
+[[gnu::always_inline]] inline bool all_above(const std::array<float, kPageRows>& values, float limit) {
+  int others = 0;
+#pragma omp simd reduction(| : others)
+  for (uint32_t i = 0; i < kPageRows; ++i) others |= values[i] > limit ? 0 : -1;
+  return others == 0;
+}
+
+/// A bit for each value that is NaN or at most `limit`.
+inline uint32_t not_above(const std::array<float, kPageRows>& values, float limit) {
+  if (all_above(values, limit)) return 0;
+  uint32_t bits = 0;
+  for (uint32_t i = 0; i < kPageRows; ++i) bits |= static_cast<uint32_t>(!(values[i] > limit)) << i;
+  return bits;
+}
+
 /// Hamming distances from `query` to `count` adjacent codes of `bytes` each.
 [[gnu::always_inline]] inline void hamming_loop(const uint8_t* query, const uint8_t* codes, size_t bytes, size_t count,
-                                                float* out) {
-  for (size_t row = 0; row < count; ++row, codes += bytes) {
-    int distance = 0;
-    size_t at = 0;
-    for (; at + 8 <= bytes; at += 8) distance += std::popcount(load<uint64_t>(query + at) ^ load<uint64_t>(codes + at));
-    for (; at < bytes; ++at) distance += std::popcount(static_cast<uint8_t>(query[at] ^ codes[at]));
-    out[row] = static_cast<float>(distance);
+                                                float* __restrict out) {
+  const auto run = [&](auto width) __attribute__((always_inline)) {
+    for (size_t row = 0; row < count; ++row, codes += width) {
+      const auto word = [&](size_t at) { return load<uint64_t>(query + at) ^ load<uint64_t>(codes + at); };
+      int distance = 0;
+      for (size_t at = 0; at + 8 <= width; at += 8) distance += std::popcount(word(at));
+      if (width > 8 && width % 8 != 0) distance += std::popcount(word(width - 8) >> 8 * (8 - width % 8));
+      for (size_t at = 0; width < 8 && at < width; ++at) distance += std::popcount<uint8_t>(query[at] ^ codes[at]);
+      out[row] = static_cast<float>(distance);
+    }
+  };
+  if (bytes == 8) return run(std::integral_constant<size_t, 8>());
+  if (bytes == 16) return run(std::integral_constant<size_t, 16>());
+  if (bytes == 32) return run(std::integral_constant<size_t, 32>());
+  run(bytes);
+}
+
+/// The first of some full pages that has a row within a Hamming distance of `limit`, or else `end`.
+template <auto kHamming>
+[[gnu::always_inline]] inline const DirectoryEntry* first_near_page_loop(const ListsView& lists, const uint8_t* query,
+                                                                         const DirectoryEntry* entry,
+                                                                         const DirectoryEntry* end, float limit) {
+  const size_t bytes = lists.quantizer.stored_bytes();
+  for (std::array<float, kPageRows> distances; entry != end; ++entry) {
+    if (end - entry > 2) prefetch(lists.code(lists.pages[entry[2].page], 0), 128);
+    kHamming(query, lists.code(lists.pages[entry->page], 0), bytes, kPageRows, distances.data());
+    if (!all_above(distances, limit)) break;
   }
+  return entry;
 }
 
 /// `columns` is one subspace's codebook as [dimension][kMaxCodewords], padded with copies of codeword 0. Returns the

@@ -50,7 +50,7 @@ FaissIndex* built(const std::string& description, FaissMetricType metric = METRI
   FaissParameterSpace* space = nullptr;
   succeed(faiss_ParameterSpace_new(&space));
   if (has("IVF")) succeed(faiss_ParameterSpace_set_index_parameter(space, index, "nprobe", 2));
-  if (has("HNSW")) succeed(faiss_ParameterSpace_set_index_parameter(space, index, "efSearch", 40));
+  if (has("HNSW") || has("NSG")) succeed(faiss_ParameterSpace_set_index_parameter(space, index, "efSearch", 40));
   if (has("RFlat") || has("Refine")) succeed(faiss_ParameterSpace_set_index_parameter(space, index, "k_factor_rf", 3));
   faiss_ParameterSpace_free(space);
   return index;
@@ -151,6 +151,14 @@ class Generator {
     }
     save_if_made("L2norm,SQ8_direct", [] { return built("L2norm,SQ8_direct"); });
     save("HNSW4.ip", built("HNSW4", METRIC_INNER_PRODUCT));
+  }
+
+  void later_kinds() {
+    for (const char* description : {"RaBitQ", "RR,IVF3,RaBitQ4", "RaBitQfs2", "IVF3,RaBitQfs", "PQ4x4fs",
+                                    "IVF3,PQ4x4fsr_64", "RQ1x4_2x3", "IVF3,LSQ2x3", "PLSQ2x2x2", "IVF3,PRQ2x2x3",
+                                    "IMI2x2,SQ8", "NSG8", "Residual5,PQ2x4", "HNSW4,2x2+PQ2x4", "IVF3,PQ1+2"}) {
+      save(description, built(description));
+    }
   }
 
   void states() {
@@ -308,6 +316,7 @@ int main(int argc, char** argv) try {
   nearside::formats::Generator generator(argv[1]);
   generator.codes();
   generator.descriptions();
+  generator.later_kinds();
   generator.states();
   generator.ids();
   generator.constructed();
