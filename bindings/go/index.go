@@ -194,6 +194,36 @@ func (x *Index) Add(ctx context.Context, vectors []float32, ids []int64) error {
 	return x.store(ctx, added, ids, false)
 }
 
+// AddInSteps is Add as one change for each 65,536 vectors, and reports the stage "adding" after each to the function of
+// WithProgress. It returns how many vectors it added, which stay even if it then fails or is cancelled.
+func (x *Index) AddInSteps(ctx context.Context, vectors []float32, ids []int64) (int, error) {
+	const step = 1 << 16
+	all, err := rowsOf("vectors", vectors, x.dim)
+	if err == nil {
+		_, err = all.idsFor(ids, true)
+	}
+	if err != nil {
+		return 0, err
+	}
+	for done, total := 0, int(all.count); ; {
+		end := done + step
+		if end > total {
+			end = total
+		}
+		var some []int64
+		if ids != nil {
+			some = ids[done:end]
+		}
+		if err := x.Add(ctx, vectors[done*x.dim:end*x.dim], some); err != nil {
+			return done, err
+		}
+		reportTo(ctx, "adding", int64(end), int64(total))
+		if done = end; done == total {
+			return done, nil
+		}
+	}
+}
+
 // Upsert replaces the vector of each of the distinct ids that the index has, and appends the others, in one change.
 // Afterwards each of the ids has exactly one vector.
 func (x *Index) Upsert(ctx context.Context, vectors []float32, ids []int64) error {

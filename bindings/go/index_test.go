@@ -186,6 +186,30 @@ func TestCancelledTrainingLeavesTheIndexUntrained(t *testing.T) {
 	})
 }
 
+func TestAnAddInStepsReportsAndKeepsWhatIsDone(t *testing.T) {
+	const step, total = 65_536, 70_000
+	index := newIndex(t, 4, "IDMap2,Flat", nearside.Placement{})
+	var reports []int64
+	added, err := index.AddInSteps(nearside.WithProgress(ctx, func(stage string, done, all int64) {
+		Equal(t, stage, "adding")
+		reports = append(reports, done, all)
+	}), Line(total), Sequence(total))
+	OK(t, err)
+	Equal(t, append(reports, int64(added)), []int64{step, total, total, total, total})
+	last, err := index.Reconstruct(total - 1)
+	OK(t, err)
+	Equal(t, last, at(total-1))
+
+	OK(t, index.Reset())
+	fails(t, second(index.AddInSteps(ctx, Line(total), Sequence(step))), nearside.ErrInvalidArgument, "len(ids)")
+	cancellable, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stopping := nearside.WithProgress(cancellable, func(string, int64, int64) { cancel() })
+	added, err = index.AddInSteps(stopping, Line(total), Sequence(total))
+	fails(t, err, context.Canceled, "")
+	Equal(t, []int{added, index.Len()}, []int{step, step})
+}
+
 func TestASliceMayLieInAnObjectThatHasPointers(t *testing.T) {
 	request := &struct {
 		owner   *testing.T

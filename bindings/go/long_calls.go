@@ -12,11 +12,17 @@ import (
 
 type progressKey struct{}
 
-// WithProgress returns a context under which training, tuning, saving and loading report that they have done so many of
-// the steps of a stage. A total of 0 is not known yet. The function runs on the caller's goroutine. Its own calls
-// on the index get ErrInvalidArgument.
+// WithProgress returns a context under which training, tuning, saving, loading and AddInSteps report that they have
+// done so many of the steps of a stage. A total of 0 is not known yet. The function runs on the caller's goroutine.
+// Except under AddInSteps, its own calls on the index get ErrInvalidArgument.
 func WithProgress(ctx context.Context, report func(stage string, done, total int64)) context.Context {
 	return context.WithValue(ctx, progressKey{}, report)
+}
+
+func reportTo(ctx context.Context, stage string, done, total int64) {
+	if report, _ := ctx.Value(progressKey{}).(func(string, int64, int64)); report != nil {
+		report(stage, done, total)
+	}
 }
 
 // A longCall is what the library calls back into.
@@ -62,9 +68,7 @@ func callBack(self C.uintptr_t, step func(*longCall) error) (ok bool) {
 //export nearsideGoProgress
 func nearsideGoProgress(self C.uintptr_t, stage *C.char, done, total C.int64_t) C.int {
 	if callBack(self, func(c *longCall) error {
-		if report, _ := c.ctx.Value(progressKey{}).(func(string, int64, int64)); report != nil {
-			report(C.GoString(stage), int64(done), int64(total))
-		}
+		reportTo(c.ctx, C.GoString(stage), int64(done), int64(total))
 		return ended(c.ctx)
 	}) {
 		return 0

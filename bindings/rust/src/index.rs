@@ -9,7 +9,7 @@ use crate::callbacks::not_reentered;
 use crate::error::{c_string, check, signed, Error, Result};
 use crate::handle::Handle;
 use crate::vectors::{one_id_each, Rows};
-use crate::{ffi, Device, IndexStatistics, Options, Placement, Selector, Vectors};
+use crate::{ffi, Device, IndexStatistics, Options, Placement, Progress, Selector, Vectors};
 
 /// How vectors are compared. Every index takes the first two; the others are for Flat on the CPU.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -163,6 +163,30 @@ impl Index {
         self.call_on(&rows, None, options, |index, options| unsafe {
             ffi::nearside_index_add(index, rows.count as i64, rows.data, ids, options)
         })
+    }
+
+    /// [`add_with`](Self::add_with) as one change for each 65,536 vectors, with a report of the stage "adding" after
+    /// each. If the call then fails or is cancelled, the vectors that it has reported stay.
+    pub fn add_in_steps<'a>(
+        &self,
+        vectors: impl Into<Vectors<'a>>,
+        ids: Option<&[i64]>,
+        mut options: Options<'_>,
+    ) -> Result<()> {
+        const STEP: usize = 1 << 16;
+        let vectors = vectors.into();
+        let total = self.rows(vectors)?.count;
+        ids.map(|ids| one_id_each(ids, total)).transpose()?;
+        for start in (0..total.max(1)).step_by(STEP) {
+            let end = total.min(start + STEP);
+            let some = vectors.part(start * self.dim..end * self.dim);
+            self.add_with(some, ids.map(|ids| &ids[start..end]), options.without_progress())?;
+            let progress = Progress { stage: "adding", done: end as u64, total: Some(total as u64) };
+            if options.report(progress).is_break() && end < total {
+                return Err(Error::Cancelled(format!("the add was cancelled after {end} of {total} vectors")));
+            }
+        }
+        Ok(())
     }
 
     /// Replaces the vector of each of the distinct `ids` that the index has, and appends the others, in one change.

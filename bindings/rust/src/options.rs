@@ -17,7 +17,7 @@ use crate::{ffi, Filter, Selector};
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[non_exhaustive]
 pub struct Progress<'a> {
-    /// "transform", "centroids", "codebooks" or "tuning"; or "reading" or "writing", whose steps are bytes.
+    /// "transform", "centroids", "codebooks", "tuning" or "adding"; or "reading" or "writing", whose steps are bytes.
     pub stage: &'a str,
     /// The steps of the stage that are done.
     pub done: u64,
@@ -72,11 +72,20 @@ impl<'a> Options<'a> {
         self
     }
 
-    /// Has training, tuning, saving and loading report to `progress`, on the calling thread. `Break` ends the call with
-    /// [`Error::Cancelled`]. A panic ends it in the same way, and then goes on in the caller.
+    /// Has training, tuning, saving, loading and [`add_in_steps`](crate::Index::add_in_steps) report to `progress`, on
+    /// the calling thread. `Break` ends the call with [`Error::Cancelled`]. A panic ends it in the same way, and then
+    /// goes on in the caller.
     pub fn progress(mut self, progress: impl FnMut(Progress<'_>) -> ControlFlow<()> + 'a) -> Self {
         self.progress = Some(Box::new(progress));
         self
+    }
+
+    pub(crate) fn without_progress(&self) -> Self {
+        Self { deadline: self.deadline, cancel: self.cancel, progress: None }
+    }
+
+    pub(crate) fn report(&mut self, progress: Progress<'_>) -> ControlFlow<()> {
+        self.progress.as_mut().map_or(ControlFlow::Continue(()), |report| report(progress))
     }
 
     /// The C options are for a call inside [`Callbacks::during`].

@@ -1,6 +1,8 @@
 //! The input of an index.
 
 use std::marker::PhantomData;
+use std::mem::size_of;
+use std::ops::Range;
 use std::os::raw::c_void;
 
 use crate::error::{require, Result};
@@ -46,6 +48,7 @@ elements! {
 pub struct Vectors<'a> {
     data: *const c_void,
     len: usize,
+    element_bytes: usize,
     element: i32,
     borrow: PhantomData<&'a [u8]>,
 }
@@ -67,7 +70,14 @@ impl<'a> Vectors<'a> {
     /// # Safety
     /// `data` points to `len` elements, which stay there and do not change for `'a`.
     pub(crate) unsafe fn new<T: Element>(data: *const T, len: usize) -> Self {
-        Self { data: data.cast(), len, element: T::CODE, borrow: PhantomData }
+        Self { data: data.cast(), len, element_bytes: size_of::<T>(), element: T::CODE, borrow: PhantomData }
+    }
+
+    pub(crate) fn part(self, elements: Range<usize>) -> Self {
+        assert!(elements.start <= elements.end && elements.end <= self.len);
+        // The address may be a device's, so it is not one into an allocation that Rust knows.
+        let data = self.data.cast::<u8>().wrapping_add(elements.start * self.element_bytes).cast();
+        Self { data, len: elements.len(), ..self }
     }
 
     pub(crate) fn rows(self, width: usize) -> Result<Rows<'a>> {

@@ -1,4 +1,6 @@
-use nearside::{Device, Index, Metric};
+use std::ops::ControlFlow;
+
+use nearside::{Device, Index, Metric, Options};
 
 use crate::support::{devices, filled, line, random_vectors};
 
@@ -37,4 +39,25 @@ fn cosine_ignores_lengths() {
     index.add_with_ids(&[50u8, 50, 2, 0], &[1, 2]).unwrap();
     let found = index.search(&[7u8, 0], 1).unwrap();
     assert_eq!((found.ids(), found.distances()), (&[2][..], &[1.0][..]));
+}
+
+#[test]
+fn an_add_in_steps_reports_and_keeps_what_is_done() {
+    let ids: Vec<i64> = (0..70_000).collect();
+    let vectors: Vec<f32> = ids.iter().flat_map(|&id| [id as f32, 1.0]).collect();
+    let index = Index::new(2, "IDMap2,Flat", Metric::L2, Device::Auto).unwrap();
+    let mut reports = Vec::new();
+    let noting = Options::new().progress(|progress| {
+        reports.push((progress.stage == "adding", progress.done, progress.total));
+        ControlFlow::Continue(())
+    });
+    index.add_in_steps(&vectors, Some(&ids), noting).unwrap();
+    assert_eq!(reports, [(true, 65_536, Some(70_000)), (true, 70_000, Some(70_000))]);
+    assert_eq!(index.reconstruct(69_999).unwrap(), [69_999.0, 1.0]);
+
+    index.clear().unwrap();
+    assert_fails!(index.add_in_steps(&vectors, Some(&ids[1..]), Options::new()), InvalidArgument, "69999 ids");
+    let stopping = Options::new().progress(|_| ControlFlow::Break(()));
+    assert_fails!(index.add_in_steps(&vectors, Some(&ids), stopping), Cancelled, "after 65536");
+    assert_eq!(index.len(), 65_536);
 }
