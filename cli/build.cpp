@@ -15,7 +15,7 @@ namespace {
 
 bool mentions(const std::string& text, const char* part) { return text.find(part) != std::string::npos; }
 
-/// Adds what RaBitQ, --metric cosine and --ids need, unless the description has it.
+/// Adds what RaBitQ and --metric cosine need, unless the description has it.
 std::string full_description(const Options& options, std::string text) {
   const size_t code = std::min(text.find("IVF"), text.find("RaBitQ"));
   const std::string front = text.substr(0, code);
@@ -30,9 +30,7 @@ std::string full_description(const Options& options, std::string text) {
       if (place != std::string::npos) text.replace(place, refine.size(), ",Refine(L2norm,Flat)");
     }
   }
-  const bool takes_ids =
-      mentions(text, "IDMap") || (mentions(text, "IVF") && !mentions(text, "RFlat") && !mentions(text, "Refine"));
-  return options.ids.empty() || takes_ids ? text : "IDMap," + text;
+  return text;
 }
 
 /// The library uses at most 256 vectors for each list. Where those would be over 4 GiB, as few as 40 will do.
@@ -103,20 +101,20 @@ void run_build(const Options& options) {
     shuffle_rows(sample, vectors.dim());
     advice = choose_index(options, vectors, sample);
   }
-  const std::string description = full_description(options, advice ? advice->description : options.description);
-  Index index(vectors.dim(), description, options.measure == Measure::l2 ? METRIC_L2 : METRIC_INNER_PRODUCT,
-              options.device);
-  if (!ids && mentions(description, "IDMap")) ids = row_numbers;
+  std::string description = full_description(options, advice ? advice->description : options.description);
+  const FaissMetricType metric = options.measure == Measure::l2 ? METRIC_L2 : METRIC_INNER_PRODUCT;
+  Index index(vectors.dim(), description, metric, options.device);
+  if (ids && !index.takes_ids()) index = Index(vectors.dim(), description.insert(0, "IDMap,"), metric, options.device);
+  if (!ids && faiss_IndexIDMap_cast(index.handle()) != nullptr) ids = row_numbers;
+  const bool has_lists = index.setting("nlist") > 0;
   for (const std::string& settings : options.settings) {
     index.set(settings);
-    if (mentions(settings, "max_codes")) {
-      fail("--set ", settings, ": a file does not keep max_codes; give it to search");
-    }
-    if (mentions(settings, "ht=") && mentions(description, "IVF")) {
+    if (index.setting("max_codes") > 0) fail("--set ", settings, ": a file does not keep max_codes; give it to search");
+    if (has_lists && index.setting("ht") > 0) {
       fail("--set ", settings, ": Faiss's format for IVF-PQ does not keep ht; give it to search");
     }
   }
-  if (mentions(description, "RFlat") || mentions(description, "Refine") || !advice) place_rerank(index, options);
+  if (index.setting("k_factor_rf") > 0 || !advice) place_rerank(index, options);
   check(nearside_index_reserve(index.handle(), vectors.rows()));  // So that what cannot fit is refused before any work.
   int64_t train_rows = 0;
   if (faiss_Index_is_trained(index.handle()) == 0) {
@@ -127,7 +125,7 @@ void run_build(const Options& options) {
   }
   // A graph is built far sooner from many rows at once than from chunks.
   constexpr int64_t kGraphValues = int64_t{1} << 30;
-  const bool graph = mentions(description, "HNSW") && !mentions(description, "IVF");
+  const bool graph = index.setting("efSearch") > 0;
   index.add(vectors, ids, graph ? kGraphValues / vectors.dim() : 0);
   const auto is_set = [&](const char* name) {
     return std::ranges::any_of(options.settings, [&](const std::string& given) { return mentions(given, name); });
@@ -135,7 +133,7 @@ void run_build(const Options& options) {
   std::optional<Calibration> tuned;
   if (advice) {
     tuned = calibrate(index, options, vectors, ids ? ids : row_numbers, *advice);
-  } else if (index.setting("nlist") > 0 && !is_set("nprobe")) {
+  } else if (has_lists && !is_set("nprobe")) {
     tuned = calibrate_by_default(index, options, vectors, ids ? ids : row_numbers, !is_set("k_factor"));
   }
   index.save(options.output);

@@ -83,6 +83,13 @@ class Index {
     return device;
   }
 
+  /// Whether an add may give ids of its own.
+  bool takes_ids() const {
+    FaissIndex* layer = handle();
+    while (faiss_IndexPreTransform_cast(layer) != nullptr) layer = faiss_IndexPreTransform_index(layer);
+    return faiss_IndexIDMap_cast(layer) != nullptr || faiss_IndexIVF_cast(layer) != nullptr;
+  }
+
   /// 0 if the index has no setting of that name.
   double setting(const char* name) const {
     double value = 0;

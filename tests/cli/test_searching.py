@@ -45,6 +45,13 @@ def test_cosine_and_ids_complete_the_description(nearside, given, made):
     np.testing.assert_allclose(distances, scores, rtol=1e-6)
 
 
+def test_a_multi_index_counts_as_lists(nearside):
+    np.save("ids.npy", IDS)
+    build = "build vectors.npy -o made.index --ids ids.npy --description IMI2x2,PQ4x4"
+    assert nearside.json(build)["description"] == "IMI2x2,PQ4x4"
+    assert "does not keep ht" in nearside.refusal(f"{build} --set ht=3")
+
+
 @pytest.mark.parametrize("description", ["PQ4x4", "IDMap,RR,PQ4x4,RFlat"])
 def test_a_pq_file_keeps_ht(nearside, description):
     nearside.text(f"build vectors.npy -o plain.index --description {description}")
