@@ -270,7 +270,7 @@ def _read_bits(reader: _Reader) -> Parser[Record]:
     record = yield from reader.tag()
     yield from reader.fields(record, d="i", code_size="i", ntotal="q", is_trained="?", metric_type="i")
     if record.tag == "IBwF":
-        yield from reader.fields(record, nlist="q")
+        yield from reader.fields(record, nlist="q", nprobe="q")
     elif record.tag == "IBHf":
         yield from reader.graph(record)
     elif record.tag != "IBxF":

@@ -10,10 +10,11 @@ import types
 
 import numpy as np
 import pytest
-from support import assert_nearest
+from support import assert_nearest, squared_distances
 
 import nearside
 import nearside.faiss as faiss  # noqa: PLR0402
+from nearside.faiss.contrib import datasets, evaluation
 
 
 @pytest.fixture(autouse=True)
@@ -169,7 +170,10 @@ def test_callbacks_carry_files_and_exceptions(rows):
         faiss.read_index(faiss.PyCallbackIOReader(lambda _: bytes(100)))
 
 
-def test_a_matrix_of_ones_own(rows):
+@pytest.mark.parametrize("has_memfd", [True, False])
+def test_a_matrix_of_ones_own(has_memfd, rows, monkeypatch):
+    if not has_memfd:
+        monkeypatch.delattr("os.memfd_create", raising=False)
     transform = faiss.LinearTransform(16, 2, True)
     faiss.copy_array_to_vector(np.float32([1, 2]), transform.b)
     faiss.copy_array_to_vector(rows[:2].ravel(), transform.A)
@@ -202,9 +206,11 @@ def ivf():
         (AttributeError, "no effect", lambda _: faiss.Kmeans(4, 4, iterations=3)),
         (AttributeError, "cannot change", lambda index: setattr(index, "ntotal", 4)),
         (AttributeError, "cannot change", lambda _: setattr(ivf(), "is_trained", True)),
-        (RuntimeError, "lacks", lambda _: setattr(ivf(), "parallel_mode", 2)),
+        (RuntimeError, "lacks", lambda _: setattr(ivf(), "do_polysemous_training", True)),
+        (AttributeError, "no effect", lambda _: setattr(ivf().pq.cp, "niter", 2)),
+        (AttributeError, "lacks", lambda _: faiss.cvar.indexIVF_stats),
         (RuntimeError, "lacks", lambda _: faiss.index_factory(8, "RR,Flat").chain.at(0).init(1)),
-        (RuntimeError, "lacks", lambda _: faiss.GpuClonerOptions(storeTransposed=True)),
+        (RuntimeError, "lacks", lambda _: faiss.GpuClonerOptions(use_cuvs=True)),
         (RuntimeError, "lacks", lambda _: faiss.clone_index(faiss.index_factory(8, "SQ8,RFlat")).base_index.reset()),
         (RuntimeError, "lacks", lambda _: faiss.read_index("index", 1)),
         (RuntimeError, "does not apply", lambda index: index.search([[0] * 16], 1, params=faiss.IVFSearchParameters())),
@@ -235,6 +241,8 @@ PROGRAM = """
 import multiprocessing, sys
 import faiss
 import faiss.contrib.torch_utils
+from faiss.contrib import datasets
+from faiss.contrib.evaluation import knn_intersection_measure
 
 def name():
     return faiss.__name__
@@ -278,6 +286,8 @@ def test_fast_scan_rq_and_nsg_have_their_classes(rows):
         faiss.IndexResidualQuantizer(16, 8, 4),
         faiss.IndexIVFResidualQuantizer(faiss.IndexFlatL2(16), 16, 4, 8, 4),
         faiss.IndexNSGFlat(16, 8),
+        faiss.IndexNSGSQ(16, faiss.ScalarQuantizer.QT_8bit, 8),
+        faiss.IndexNSGPQ(16, 8, 8, 4),
     ):
         again = faiss.deserialize_index(faiss.serialize_index(filled(index, rows)))
         assert type(again) is type(index)
@@ -292,3 +302,43 @@ def test_a_product_index_converts_to_fast_scan(description, kind, rows):
     fast = getattr(faiss, kind)(plain, 64)
     assert fast.bbs == 64
     np.testing.assert_array_equal(fast.search(rows[:9], 4), plain.search(rows[:9], 4))
+
+
+def test_hints_about_speed_change_no_result(rows, monkeypatch):
+    hinted = ivf()
+    hinted.parallel_mode, hinted.use_precomputed_table, hinted.pq.cp.min_points_per_centroid = 2, -1, 5
+    monkeypatch.setattr(faiss.cvar, "distance_compute_blas_threshold", 1)
+    assert (hinted.parallel_mode, hinted.pq.cp.min_points_per_centroid) == (2, 5)
+    np.testing.assert_array_equal(filled(hinted, rows).search(rows, 3), filled(ivf(), rows).search(rows, 3))
+
+
+def test_a_binary_idmap_takes_over_its_index(rows):
+    codes, ids = rows.astype(np.uint8), np.arange(600) * 3
+    lists = faiss.IndexBinaryIVF(faiss.IndexBinaryFlat(128), 128, 4)
+    index = faiss.IndexBinaryIDMap2(lists)
+    lists.train(codes)
+    index.add_with_ids(codes, ids)
+    assert (index.search(codes[:1], 600)[1] == -1).any()
+    lists.nprobe = 4
+    assert sorted(index.search(codes[:1], 600)[1][0]) == ids.tolist()
+    again = faiss.clone_binary_index(index)
+    assert (type(again), again.index.nprobe, lists.ntotal) == (faiss.IndexBinaryIDMap2, 4, 600)
+    assert again.remove_ids(faiss.PyCallbackIDSelector(lambda id: id % 2)) == 300
+    assert faiss.vector_to_array(again.id_map).tolist() == ids[::2].tolist()
+    with pytest.raises(AttributeError, match="lacks IndexBinaryInsideIDMap.add"):
+        lists.add(codes)
+    graph = faiss.IndexBinaryIDMap(faiss.IndexBinaryHNSW(128, 4))
+    graph.index.hnsw.efSearch = 9
+    assert faiss.clone_binary_index(graph).index.hnsw.efSearch == 9 and not hasattr(graph.index, "nprobe")
+    with pytest.raises(RuntimeError, match="must be empty"):
+        faiss.IndexBinaryIDMap(filled(faiss.IndexBinaryFlat(128), codes))
+
+
+@pytest.mark.parametrize("metric", ["L2", "IP"])
+def test_a_synthetic_dataset_knows_its_neighbours(metric):
+    data = datasets.SyntheticDataset(8, 30, 200, 10, metric)
+    stored, queries, truth = data.get_database(), data.get_queries(), data.get_groundtruth(4)
+    assert (data.get_train(20).shape, stored.shape, queries.dtype) == ((20, 8), (200, 8), np.float32)
+    costs = squared_distances(queries, stored) if metric == "L2" else -queries @ stored.T
+    assert evaluation.knn_intersection_measure(truth, np.argsort(costs)[:, :4]) == 1
+    assert evaluation.knn_intersection_measure(truth, np.argsort(costs)[:, 1:5]) == 0.75

@@ -13,6 +13,7 @@ theirs = pytest.importorskip("faiss")
 
 ROWS = np.random.default_rng(2).standard_normal((700, 16), np.float32)
 BITS = np.random.default_rng(2).integers(0, 256, (300, 8), np.uint8)
+LABELS = np.array([4, 0, 1, 1, 4, 1])
 ATTRIBUTES = (
     "d ntotal is_trained metric_type code_size nlist nprobe by_residual k_factor nbits pq.M pq.nbits pq.ksub pq.dsub "
     "sq.qtype sq.code_size hnsw.efSearch hnsw.efConstruction hnsw.max_level quantizer.ntotal index.d base_index.d "
@@ -119,8 +120,22 @@ def binary(faiss):
     return quantizer.ntotal, index.search(BITS[:5], 4)[0], index.range_search(BITS[:5], 25)[0]
 
 
+def binary_ids(faiss):
+    inner = faiss.IndexBinaryFlat(64)
+    index = faiss.IndexBinaryIDMap2(inner)
+    index.add_with_ids(BITS, np.arange(300) * 2)
+    index.remove_ids(np.array([0, 8]))
+    return inner.ntotal, index.index.d, faiss.vector_to_array(index.id_map), *index.search(BITS[5:9], 1)
+
+
+def counts(faiss):
+    first, second = faiss.swig_ptr(LABELS), faiss.swig_ptr(LABELS[2:])
+    return faiss.imbalance_factor(6, 5, first), faiss.ranklist_intersection_size(3, first, 4, second)
+
+
 @pytest.mark.parametrize(
-    "program", [range_search, ids_and_removal, merging, given_lists, given_codebooks, functions, pca, binary]
+    "program",
+    [range_search, ids_and_removal, merging, given_lists, given_codebooks, functions, pca, binary, binary_ids, counts],
 )
 def test_programs(program):
     for mine, reference in zip(program(ours), program(theirs), strict=True):

@@ -16,6 +16,12 @@ def test_a_missing_gpu_is_an_error():
     assert isinstance(caught.value, RuntimeError)
 
 
+def test_places_in_lists_are_refused_as_results():
+    options = faiss.GpuClonerOptions(indicesOptions=faiss.INDICES_IVF)
+    with pytest.raises(nearside.UnsupportedError, match="INDICES_IVF"):
+        faiss.index_cpu_to_gpu(faiss.StandardGpuResources(), 0, faiss.index_factory(4, "IVF2,Flat"), options)
+
+
 @pytest.mark.parametrize("description", ["Flat", "IVF4,Flat", "IVF4,PQ4x4", "IVF4,SQ8", "PCA8,IVF4,SQ8,RFlat"])
 def test_copies_answer_alike(description, rows, gpu):
     index = faiss.index_factory(16, description)
@@ -23,7 +29,8 @@ def test_copies_answer_alike(description, rows, gpu):
     index.add(rows)
     resources = faiss.StandardGpuResources()
     resources.setTempMemory(1 << 24)
-    single = faiss.index_cpu_to_gpu(resources, gpu, index)
+    hints = faiss.GpuClonerOptions(usePrecomputed=True, indicesOptions=faiss.INDICES_32_BIT)
+    single = faiss.index_cpu_to_gpu(resources, gpu, index, hints)
     assert "device=0" in repr(single)
     assert isinstance(single, faiss.GpuIndex) == ("RFlat" not in description)
     replicas = faiss.index_cpu_to_gpus_list(index, gpus=[gpu, gpu])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from . import _functions
 from ._arrays import copy_array_to_vector, rev_swig_ptr, swig_ptr, vector_to_array
-from ._binary import IndexBinary, IndexBinaryFlat, IndexBinaryHNSW, IndexBinaryIDMap, IndexBinaryIVF
+from ._binary import IndexBinary, IndexBinaryFlat, IndexBinaryHNSW, IndexBinaryIDMap, IndexBinaryIDMap2, IndexBinaryIVF
 from ._clustering import Clustering, ClusteringIterationStats, ClusteringParameters, Kmeans
 from ._constants import (
     INDICES_32_BIT,
@@ -45,8 +45,10 @@ from ._flat import (
 )
 from ._functions import (
     ResultHeap,
+    cvar,
     eval_intersection,
     get_compile_options,
+    imbalance_factor,
     is_similarity_metric,
     kmax,
     kmin,
@@ -61,6 +63,7 @@ from ._functions import (
     rand,
     randint,
     randn,
+    ranklist_intersection_size,
 )
 from ._gpu import (
     GpuClonerOptions,
@@ -130,6 +133,8 @@ from ._other_kinds import (
     IndexIVFResidualQuantizer,
     IndexNSG,
     IndexNSGFlat,
+    IndexNSGPQ,
+    IndexNSGSQ,
     IndexPQFastScan,
     IndexResidualQuantizer,
     MultiIndexQuantizer,
@@ -273,6 +278,7 @@ __all__ = [
     "IndexBinaryFlat",
     "IndexBinaryHNSW",
     "IndexBinaryIDMap",
+    "IndexBinaryIDMap2",
     "IndexBinaryIVF",
     "IndexFlat",
     "IndexFlatCodes",
@@ -295,6 +301,8 @@ __all__ = [
     "IndexLSH",
     "IndexNSG",
     "IndexNSGFlat",
+    "IndexNSGPQ",
+    "IndexNSGSQ",
     "IndexPQ",
     "IndexPQFastScan",
     "IndexPreTransform",
@@ -348,6 +356,7 @@ __all__ = [
     "clone_binary_index",
     "clone_index",
     "copy_array_to_vector",
+    "cvar",
     "deserialize_index",
     "deserialize_index_binary",
     "downcast_IndexBinary",
@@ -360,6 +369,7 @@ __all__ = [
     "get_compile_options",
     "get_num_gpus",
     "gpu_sync_all_devices",
+    "imbalance_factor",
     "index_binary_cpu_to_gpu",
     "index_binary_factory",
     "index_binary_gpu_to_cpu",
@@ -385,6 +395,7 @@ __all__ = [
     "rand",
     "randint",
     "randn",
+    "ranklist_intersection_size",
     "read_VectorTransform",
     "read_index",
     "read_index_binary",

@@ -1,6 +1,7 @@
 """Indexes of bit vectors."""
 
 import ctypes
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -18,13 +19,15 @@ from .._resources import Resources
 from . import _arrays, _selectors
 from ._arrays import Result, Vector
 from ._flat import HNSW
-from ._object import Fixed, Native, Object, lacking, positive
+from ._object import Native, Object, lacking, positive
+from ._quantizers import LibraryClustering
 from ._selectors import IDSelector, SearchParameters
 
-# In a file, from the start of a binary IVF record to its quantizer, and of a binary Flat record with no vectors.
-_IVF_HEAD = 25 + 16
-_EMPTY_FLAT = 25 + 8
-_TRAINED_FLAG = 20
+# In a file, the size of a binary record's header, and the offsets of two of its fields.
+_HEADER, _COUNT, _TRAINED_FLAG = 25, 12, 20
+# From the start of a binary IVF record to its quantizer, and the size of a binary Flat record with no vectors.
+_IVF_HEAD = _HEADER + 16
+_EMPTY_FLAT = _HEADER + 8
 
 
 def from_factory(d: int, description: str) -> _native.Handle:
@@ -35,7 +38,8 @@ def from_factory(d: int, description: str) -> _native.Handle:
 def wrap(handle: _native.Handle) -> Any:
     kind: type[IndexBinary] = IndexBinaryIVF if _abi.is_a("IndexBinaryIVF", handle) else IndexBinaryFlat
     if not _abi.is_a(kind.__name__, handle):
-        kind = IndexBinaryHNSW if _outline.tag_of_binary(handle) == "IBHf" else IndexBinaryIDMap
+        kinds: dict[str, Any] = {"IBHf": IndexBinaryHNSW, "IBMp": IndexBinaryIDMap, "IBM2": IndexBinaryIDMap2}
+        kind = kinds[_outline.tag_of_binary(handle)]
     return kind.__new__(kind)._own(handle)
 
 
@@ -128,7 +132,7 @@ class IndexBinary(Object):
 
 
 class IndexBinaryFlat(IndexBinary):
-    use_heap = Fixed(True)
+    use_heap: bool = True
 
     def __init__(self, d: int) -> None:
         self._own(from_factory(d, "BFlat"))
@@ -159,14 +163,90 @@ class IndexBinaryHNSW(IndexBinary):
         return HNSW(self)
 
 
+class IndexBinaryInsideIDMap(Object):
+    """The C ABI does not lend the index inside a binary IDMap, so this has only its shape, training and settings."""
+
+    def __init__(self, owner: "IndexBinaryIDMap") -> None:
+        self._owner = _checks.instance(owner, IndexBinaryIDMap, "owner")
+
+    d = property(lambda self: self._owner.d)
+    ntotal = property(lambda self: self._owner.ntotal)
+    code_size = property(lambda self: self._owner.code_size)
+    is_trained = property(lambda self: self._owner.is_trained)
+
+    @property
+    def _settings(self) -> dict[str, int]:
+        return self._owner._settings
+
+    def _outline(self) -> Record:
+        return _outline.read_binary(self._owner._handle).layers()[1]
+
+    def _set(self, name: str, value: int) -> None:
+        self._owner._core._set(name, value)
+
+    def _record(self, tag: str, name: str) -> Record:
+        if (record := self._outline()).tag != tag:
+            raise AttributeError(name)
+        return record
+
+    @property
+    def nprobe(self) -> int:
+        return int(self._record("IBwF", "nprobe")["nprobe"])
+
+    @nprobe.setter
+    def nprobe(self, value: int) -> None:
+        self._set("nprobe", positive(value, "nprobe"))
+
+    @property
+    def hnsw(self) -> HNSW:
+        self._record("IBHf", "hnsw")
+        return HNSW(self)
+
+    def train(self, x: Array) -> None:
+        self._owner.train(x)
+
+
 class IndexBinaryIDMap(IndexBinary):
-    """It comes from a file, or from the factory with "IDMap," or "IDMap2," before the description."""
+    _tag = b"IBMp"
+    _settings: dict[str, int]
+
+    own_fields: bool = False
 
     def __init__(self, index: IndexBinary) -> None:
-        lacking('a constructor for IndexBinaryIDMap; give index_binary_factory a description such as "IDMap,BFlat"')
+        """`index` must be empty. It moves into this one, and its object becomes an IndexBinaryInsideIDMap."""
+        if _checks.instance(index, IndexBinary, "index").ntotal > 0:
+            raise InvalidArgumentError(f"index has {index.ntotal} vectors; it must be empty")
+        if index._users or type(index) not in (IndexBinaryFlat, IndexBinaryIVF, IndexBinaryHNSW):
+            lacking("a binary IDMap around a quantizer, a GpuIndexBinaryFlat or another IDMap")
+        # The C ABI has no such constructor. In a file an IDMap is its index's header, that index, and the ids.
+        inner = index._core.to_bytes()
+        file = self._tag + inner[len(self._tag) : _HEADER] + inner + bytes(8)
+        self._own(_serial.read_by_environment(_serial.source_of(file), binary=True))
+        if isinstance(index, IndexBinaryIVF) and index.max_codes > 0:  # No file keeps it.
+            self._core._set("max_codes", index.max_codes)
+        moved: Any = index
+        moved.__class__, moved.__dict__ = IndexBinaryInsideIDMap, {"_owner": self}
+
+    def _own(self, handle: _native.Handle) -> Self:
+        self._settings = {}
+        return super()._own(handle)
 
     def _ids(self) -> NDArray[np.int64]:
-        lacking("selectors written in Python for a binary IDMap")
+        file = self._core.to_bytes()
+        count = int.from_bytes(file[_COUNT : _COUNT + 8], "little")
+        return np.frombuffer(file[len(file) - 8 * count :], np.int64)
+
+    @property
+    def id_map(self) -> Vector:
+        return Vector("id_map of a binary index", self._ids)
+
+    @property
+    def index(self) -> IndexBinaryInsideIDMap:
+        return IndexBinaryInsideIDMap(self)
+
+
+class IndexBinaryIDMap2(IndexBinaryIDMap):
+    _tag = b"IBM2"
 
 
 class IndexBinaryIVF(IndexBinary):
@@ -176,8 +256,8 @@ class IndexBinaryIVF(IndexBinary):
     nlist = Native("IndexBinaryIVF", int, ctypes.c_size_t)
     nprobe = Native("IndexBinaryIVF", int, ctypes.c_size_t, least=1)
     max_codes = Native("IndexBinaryIVF", int, ctypes.c_size_t, least=0)
-    use_heap = Fixed(True)
-    per_invlist_search = Fixed(False)
+    use_heap: bool = True
+    per_invlist_search: bool = False
 
     def __init__(self, quantizer: IndexBinary, d: int, nlist: int) -> None:
         # The C ABI has no such constructor. So the quantizer is put into the file of an index from the factory.
@@ -199,6 +279,10 @@ class IndexBinaryIVF(IndexBinary):
 
     def _ids(self) -> NDArray[np.int64]:
         lacking("selectors written in Python for a binary IVF index")
+
+    @functools.cached_property
+    def cp(self) -> LibraryClustering:
+        return LibraryClustering()
 
     @property
     def quantizer(self) -> Any:

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from .. import _abi, _checks, _serial
 from .._checks import INT32_MAX
-from .._outline import SCALAR_NAMES, Record
+from .._outline import Record
 from . import _arrays
 from ._arrays import Pointer, Vector
 from ._constants import METRIC_L2
 from ._index import FREE, Index, from_factory, metric_of
-from ._object import Fixed, Native, Object, lacking, positive
-from ._quantizers import ProductQuantizer, ScalarQuantizer, new_scalar_index, product_name
+from ._object import Fixed, Native, Object, positive
+from ._quantizers import ProductCoded, ScalarQuantizer, new_scalar_index, product_name, scalar_name
 
 
 class IndexFlatCodes(Index):
@@ -78,21 +78,13 @@ class IndexScalarQuantizer(IndexFlatCodes):
         return ScalarQuantizer._of(self)
 
 
-class IndexPQ(IndexFlatCodes):
+class IndexPQ(IndexFlatCodes, ProductCoded):
     ST_PQ = 0
 
     do_polysemous_training = Fixed(False)
 
     def __init__(self, d: int, M: int, nbits: int, metric: int = METRIC_L2) -> None:
         self._use(from_factory(d, product_name(M, nbits), metric))
-
-    @property
-    def pq(self) -> ProductQuantizer:
-        return ProductQuantizer._of(self)
-
-    @pq.setter
-    def pq(self, pq: ProductQuantizer) -> None:
-        self.pq._copy(pq)
 
 
 class IndexLSH(IndexFlatCodes):
@@ -106,8 +98,8 @@ class IndexLSH(IndexFlatCodes):
 
 
 class _Graph(Protocol):
-    _settings: dict[str, int]
-
+    @property
+    def _settings(self) -> dict[str, int]: ...
     def _outline(self) -> Record: ...
     def _set(self, name: str, value: int) -> None: ...
 
@@ -177,9 +169,7 @@ class IndexHNSWFlat(IndexHNSW):
 
 class IndexHNSWSQ(IndexHNSW):
     def __init__(self, d: int, qtype: int, M: int, metric: int = METRIC_L2) -> None:
-        if _checks.integer(qtype, "qtype", 0, 255) not in SCALAR_NAMES:
-            lacking(f"an HNSW index with the scalar type {qtype}")
-        self._use(from_factory(d, f"HNSW{positive(M, 'M')},{SCALAR_NAMES[qtype]}", metric))
+        self._use(from_factory(d, f"HNSW{positive(M, 'M')},{scalar_name(qtype)}", metric))
 
 
 class IndexHNSWPQ(IndexHNSW):

@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _abi, _checks, _native
-from .._checks import INT32_MAX
 from .._errors import InvalidArgumentError
 from .._memory import CPU
 from .._operands import Array
 from .._resources import Resources
 from . import _arrays
-from ._arrays import Result
+from ._arrays import Pointer, Result
 from ._binary import IndexBinaryFlat
 from ._constants import METRIC_INNER_PRODUCT, METRIC_L2, METRIC_Lp
 from ._flat import IndexFlat
@@ -168,6 +167,19 @@ def eval_intersection(I1: Array, I2: Array) -> int:
     return _arrays.common_ids(first, second)
 
 
+@public
+def ranklist_intersection_size(k1: int, v1: Pointer, k2: int, v2: Pointer) -> int:
+    first, second = _arrays.pointed(v1, k1, np.int64, "v1"), _arrays.pointed(v2, k2, np.int64, "v2")
+    return _arrays.common_ids(first[None], second[None])
+
+
+@public
+def imbalance_factor(n: int, k: int, assign: Pointer) -> float:
+    """The expected size of a vector's cluster, over that of `k` equal clusters."""
+    sizes = np.unique(_arrays.pointed(assign, positive(n, "n"), np.int64, "assign"), return_counts=True)[1]
+    return positive(k, "k") * float(np.square(sizes / n).sum())
+
+
 def rand(n: int | tuple[int, ...], seed: int = 12345) -> NDArray[np.float32]:
     """These three draw from NumPy's generator, so their numbers are not Faiss's."""
     return np.random.default_rng(seed).random(n, np.float32)
@@ -181,11 +193,11 @@ def randint(n: int | tuple[int, ...], seed: int = 12345, vmax: int | None = None
     return np.random.default_rng(seed).integers(2**62 if vmax is None else vmax, size=n, dtype=np.int64)
 
 
-_thread_limit = [INT32_MAX]
+_thread_limit = [0]
 
 
 def omp_get_max_threads() -> int:
-    return min(len(os.sched_getaffinity(0)), _thread_limit[0])
+    return _thread_limit[0] or len(os.sched_getaffinity(0))
 
 
 @public
@@ -193,6 +205,18 @@ def omp_set_num_threads(num_threads: int) -> None:
     """Limits the threads of each later call, whichever thread makes it. No result depends on their number."""
     _thread_limit[0] = positive(num_threads, "num_threads")
     _abi.run("faiss_set_omp_threads", _thread_limit[0])
+
+
+class GlobalVariables(Object):
+    """Faiss's global variables. These tune its exact search, and change nothing here."""
+
+    distance_compute_blas_threshold: int = 128_000
+    distance_compute_blas_query_bs: int = 4096
+    distance_compute_blas_database_bs: int = 1024
+    distance_compute_min_k_reservoir: int = 100
+
+
+cvar = GlobalVariables()
 
 
 def get_compile_options() -> str:

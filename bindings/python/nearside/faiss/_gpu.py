@@ -11,7 +11,7 @@ from .._memory import CPU
 from .._resources import Resources
 from . import _binary
 from ._binary import IndexBinary, IndexBinaryFlat
-from ._constants import INDICES_64_BIT
+from ._constants import INDICES_64_BIT, INDICES_IVF
 from ._flat import IndexFlat, IndexFlatIP, IndexFlatL2
 from ._index import FREE, Index, wrap
 from ._ivf import IndexIVF, IndexIVFFlat, IndexIVFPQ, IndexIVFScalarQuantizer
@@ -57,12 +57,12 @@ class GpuClonerOptions(Settings):
     useFloat16: bool = False
     reserveVecs: int = 0
     verbose: bool = False
-    indicesOptions = Fixed(INDICES_64_BIT)
-    useFloat16CoarseQuantizer = Fixed(False)
-    usePrecomputed = Fixed(False)
-    storeTransposed = Fixed(False)
+    indicesOptions: int = INDICES_64_BIT
+    useFloat16CoarseQuantizer: bool = False
+    usePrecomputed: bool = False
+    storeTransposed: bool = False
     use_cuvs = Fixed(False)
-    allowCpuCoarseQuantizer = Fixed(False)
+    allowCpuCoarseQuantizer: bool = False
 
 
 class GpuMultipleClonerOptions(GpuClonerOptions):
@@ -80,7 +80,8 @@ def _copy(
     numbers = np.array([_checks.gpu(device) for device in devices], np.int32)
     native = _abi.make("faiss_GpuMultipleClonerOptions_new", "faiss_GpuMultipleClonerOptions_free")
     if options is not None:
-        _checks.instance(options, GpuClonerOptions, "options")
+        if _checks.instance(options, GpuClonerOptions, "options").indicesOptions == INDICES_IVF:
+            lacking("INDICES_IVF, whose results are places in lists instead of ids")
         _abi.run("faiss_GpuClonerOptions_set_useFloat16", native, bool(options.useFloat16))
         _abi.run("faiss_GpuClonerOptions_set_reserveVecs", native, _checks.integer(options.reserveVecs, "reserveVecs"))
         _abi.run("faiss_GpuMultipleClonerOptions_set_shard", native, bool(getattr(options, "shard", False)))
@@ -159,24 +160,24 @@ class GpuIndexConfig(Settings):
 
 class GpuIndexFlatConfig(GpuIndexConfig):
     useFloat16: bool = False
-    storeTransposed = Fixed(False)
+    storeTransposed: bool = False
 
 
 class GpuIndexIVFConfig(GpuIndexConfig):
-    indicesOptions = Fixed(INDICES_64_BIT)
+    indicesOptions: int = INDICES_64_BIT
 
 
 class GpuIndexIVFFlatConfig(GpuIndexIVFConfig):
-    interleavedLayout = Fixed(True)
+    interleavedLayout: bool = True
 
 
 class GpuIndexIVFScalarQuantizerConfig(GpuIndexIVFConfig):
-    interleavedLayout = Fixed(True)
+    interleavedLayout: bool = True
 
 
 class GpuIndexIVFPQConfig(GpuIndexIVFConfig):
-    useFloat16LookupTables = Fixed(False)
-    usePrecomputedTables = Fixed(False)
+    useFloat16LookupTables: bool = False
+    usePrecomputedTables: bool = False
 
 
 class GpuIndex(Index):
@@ -186,7 +187,9 @@ class GpuIndex(Index):
         if not any(isinstance(index, it) and isinstance(self, it) for it in _KINDS):
             raise InvalidArgumentError(f"a {type(self).__name__} cannot be a copy of an {type(index).__name__}")
         config = GpuIndexConfig() if config is None else _checks.instance(config, GpuIndexConfig, "config")
-        options = GpuClonerOptions(useFloat16=getattr(config, "useFloat16", False))
+        options = GpuClonerOptions(
+            **{name: getattr(config, name) for name in ("useFloat16", "indicesOptions") if hasattr(config, name)}
+        )
         self._own(_copy(index, [provider], [config.device], options))._copied_from(index)
 
     def _build(self, provider: StandardGpuResources, arguments: tuple[Any, ...], make: Any, config: Any) -> None:
@@ -249,7 +252,8 @@ class GpuIndexIVFScalarQuantizer(GpuIndexIVF, IndexIVFScalarQuantizer):
 
 
 class GpuIndexIVFPQ(GpuIndexIVF, IndexIVFPQ):
-    pass
+    def setPrecomputedCodes(self, enable: bool) -> None:
+        self.use_precomputed_table = int(enable)
 
 
 class GpuIndexBinaryFlat(IndexBinaryFlat):

@@ -18,7 +18,7 @@ from ._clustering import Clustering, ClusteringParameters
 from ._constants import METRIC_INNER_PRODUCT, METRIC_L2
 from ._index import FREE, Index, from_factory, metric_of, wrap
 from ._object import Fixed, Native, Object, lacking, positive
-from ._quantizers import ProductQuantizer, ScalarQuantizer, product_name
+from ._quantizers import ProductCoded, ScalarQuantizer, product_name
 
 # In a file, from the start of an IVF record to its quantizer, and of a Flat record with no vectors.
 _IVF_HEAD = 37 + 16
@@ -82,7 +82,7 @@ class IndexIVF(Index):
 
     own_fields: bool = False
     nlist = Native("IndexIVF", int, ctypes.c_size_t)
-    parallel_mode = Fixed(0)
+    parallel_mode: int = 0
     clustering_index = Fixed(None)
 
     def _from_code(self, quantizer: Index, d: int, nlist: int, code: str, metric: int) -> None:
@@ -242,23 +242,15 @@ class IndexIVFScalarQuantizer(IndexIVF):
         return ScalarQuantizer._of(self)
 
 
-class IndexIVFPQ(IndexIVF):
+class IndexIVFPQ(IndexIVF, ProductCoded):
     do_polysemous_training = Fixed(False)
-    scan_table_threshold = Fixed(0)
-    use_precomputed_table = Fixed(0)
+    scan_table_threshold: int = 0
+    use_precomputed_table: int = 0
 
     def __init__(
         self, quantizer: Index, d: int, nlist: int, M: int, nbits_per_idx: int, metric: int = METRIC_L2
     ) -> None:
         self._from_code(quantizer, d, nlist, product_name(M, nbits_per_idx), metric)
-
-    @property
-    def pq(self) -> ProductQuantizer:
-        return ProductQuantizer._of(self)
-
-    @pq.setter
-    def pq(self, pq: ProductQuantizer) -> None:
-        self.pq._copy(pq)
 
     @property
     def polysemous_ht(self) -> int:

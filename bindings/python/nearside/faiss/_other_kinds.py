@@ -6,7 +6,7 @@ from ._flat import IndexPQ
 from ._index import Index, from_factory
 from ._ivf import IndexIVF, IndexIVFPQ
 from ._object import Object, lacking, positive
-from ._quantizers import ProductQuantizer, product_name
+from ._quantizers import ProductCoded, product_name, scalar_name
 
 
 def _fast_scan_name(M: int, nbits: int, bbs: int, residual: bool = False) -> str:
@@ -17,10 +17,9 @@ def _residual_name(M: int, nbits: int) -> str:
     return f"RQ{positive(M, 'M')}x{positive(nbits, 'nbits')}"
 
 
-class IndexPQFastScan(Index):
+class IndexPQFastScan(ProductCoded):
     implem: int = 0
     qbs: int = 0
-    pq = property(ProductQuantizer._of)
     bbs = property(lambda self: self._outline()["bbs"])
     code_size = property(Index.sa_code_size)
 
@@ -30,15 +29,14 @@ class IndexPQFastScan(Index):
             self._use(from_factory(d, _fast_scan_name(M, nbits, bbs), metric))
             return
         self._use(from_factory(d.d, _fast_scan_name(d.pq.M, d.pq.nbits, M), d.metric_type))
-        ProductQuantizer._of(self)._copy(d.pq)
+        self.pq = d.pq
         if d.ntotal > 0:
             self.add(d.reconstruct_n())
 
 
-class IndexIVFPQFastScan(IndexIVF):
+class IndexIVFPQFastScan(IndexIVF, ProductCoded):
     implem: int = 0
     qbs: int = 0
-    pq = property(ProductQuantizer._of)
     bbs = property(lambda self: self._outline()["bbs"])
 
     def __init__(
@@ -58,7 +56,7 @@ class IndexIVFPQFastScan(IndexIVF):
         source = _checks.instance(quantizer, IndexIVFPQ, "the index to copy")
         code = _fast_scan_name(source.pq.M, source.pq.nbits, d, source.by_residual)
         self._from_code(source.quantizer, source.d, source.nlist, code, source.metric_type)
-        ProductQuantizer._of(self)._copy(source.pq)
+        self.pq = source.pq
         self.nprobe = source.nprobe
         if source.ntotal > 0:
             _contents.copy_lists(self._handle, source._handle)
@@ -109,3 +107,13 @@ class IndexNSG(Index):
 class IndexNSGFlat(IndexNSG):
     def __init__(self, d: int, R: int, metric: int = METRIC_L2) -> None:
         self._use(from_factory(d, f"NSG{positive(R, 'R')}", metric))
+
+
+class IndexNSGSQ(IndexNSG):
+    def __init__(self, d: int, qtype: int, M: int, metric: int = METRIC_L2) -> None:
+        self._use(from_factory(d, f"NSG{positive(M, 'M')},{scalar_name(qtype)}", metric))
+
+
+class IndexNSGPQ(IndexNSG):
+    def __init__(self, d: int, pq_m: int, M: int, pq_nbits: int = 8) -> None:
+        self._use(from_factory(d, f"NSG{positive(M, 'M')},{product_name(pq_m, pq_nbits)}", METRIC_L2))

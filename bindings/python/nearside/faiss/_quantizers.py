@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from .. import _abi, _checks
 from .._errors import InvalidArgumentError
 from .._operands import Array
+from .._outline import SCALAR_NAMES
 from ._arrays import Result, Vector
 from ._constants import METRIC_L2
 from ._index import FREE, Index, from_factory, metric_of, wrap
@@ -21,8 +22,20 @@ def new_scalar_index(d: int, qtype: int, metric: int) -> Any:
     return _abi.make("faiss_IndexScalarQuantizer_new_with", FREE, *arguments)
 
 
+def scalar_name(qtype: int) -> str:
+    if _checks.integer(qtype, "qtype", 0, 255) not in SCALAR_NAMES:
+        lacking(f"a graph over codes of the scalar type {qtype}")
+    return SCALAR_NAMES[qtype]
+
+
 def product_name(M: int, nbits: int) -> str:
     return f"PQ{positive(M, 'M')}x{positive(nbits, 'nbits')}"
+
+
+class LibraryClustering(Object):
+    """The `cp` of a k-means whose settings the library chooses. It never warns of too few points."""
+
+    min_points_per_centroid: int = 39
 
 
 class Quantizer(Object):
@@ -128,11 +141,19 @@ class _Borrowed(ctypes.c_void_p):
 class ProductQuantizer(Quantizer):
     verbose = Fixed(False)
 
+    _index: "ProductCoded"
+
     def __init__(self, d: int, M: int, nbits: int) -> None:
         self._index = wrap(from_factory(d, product_name(M, nbits), METRIC_L2))
 
     def _blank(self) -> Index:
         return ProductQuantizer(self.d, self.M, self.nbits)._index
+
+    @property
+    def cp(self) -> LibraryClustering:
+        if self._index._pq_cp is None:
+            self._index._pq_cp = LibraryClustering()
+        return self._index._pq_cp
 
     @property
     def M(self) -> int:
@@ -171,3 +192,17 @@ class ProductQuantizer(Quantizer):
         if len(values) != self.d * self.ksub:
             raise InvalidArgumentError(f"there are {len(values)} values for centroids that hold {self.d * self.ksub}")
         self._index._rewrite({"trained": values.tobytes(), "is_trained": struct.pack("?", True)}, "pq.centroids")
+
+
+class ProductCoded(Index):
+    """An index whose codes come from a product quantizer."""
+
+    _pq_cp: LibraryClustering | None = None
+
+    @property
+    def pq(self) -> ProductQuantizer:
+        return ProductQuantizer._of(self)
+
+    @pq.setter
+    def pq(self, pq: ProductQuantizer) -> None:
+        self.pq._copy(pq)

@@ -43,6 +43,8 @@ class IndexRaBitQ(Index):
 
 class IndexRaBitQFastScan(IndexRaBitQ):
     qb = 8
+    implem: int = 0
+    bbs = property(lambda self: self._outline()["bbs"])
 
     def __init__(self, d: int, metric: int = METRIC_L2, bbs: int = 32, nb_bits: int = 1) -> None:
         self._use(from_factory(d, _code_name(nb_bits, bbs), metric))
@@ -61,6 +63,8 @@ class IndexIVFRaBitQ(IndexIVF):
 
 class IndexIVFRaBitQFastScan(IndexIVFRaBitQ):
     qb = 8
+    implem: int = 0
+    bbs = property(lambda self: self._outline()["bbs"])
 
     def __init__(
         self,

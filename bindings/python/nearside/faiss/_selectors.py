@@ -176,7 +176,7 @@ class SearchParametersIVF(SearchParameters):
 
 class IVFPQSearchParameters(SearchParametersIVF):
     polysemous_ht = Fixed(0)
-    scan_table_threshold = Fixed(0)
+    scan_table_threshold: int = 0
 
 
 class SearchParametersHNSW(SearchParameters):

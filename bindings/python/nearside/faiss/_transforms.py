@@ -4,6 +4,7 @@ import ctypes
 import os
 import struct
 from collections.abc import Callable
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,8 @@ FREE = "faiss_VectorTransform_free"
 
 
 def _handle_of(data: bytes) -> _native.Handle:
-    """The C ABI reads a transform only by name."""
-    with open(os.memfd_create("transform"), "wb") as file:
+    """The C ABI reads a transform only by name. A Python that was built for an old glibc lacks memfd_create."""
+    with open(os.memfd_create("transform"), "wb") if hasattr(os, "memfd_create") else TemporaryFile() as file:
         file.write(data)
         file.flush()
         return _abi.take("faiss_read_VectorTransform_fname", FREE, f"/proc/self/fd/{file.fileno()}".encode())

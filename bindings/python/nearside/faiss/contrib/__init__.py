@@ -1,4 +1,4 @@
-"""Of Faiss's contrib modules there is only torch_utils."""
+"""Of Faiss's contrib modules there are torch_utils, and a part each of datasets and evaluation."""
 
 import importlib.util
 
