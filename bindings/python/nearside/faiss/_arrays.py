@@ -180,5 +180,5 @@ def copy_array_to_vector(a: NDArray[Any], v: Vector) -> None:
 
 
 def common_ids(first: NDArray[np.int64], second: NDArray[np.int64]) -> int:
-    """The number of ids that a row of one array shares with that of the other, over all rows. Padding is no id."""
-    return sum(len(set(a) & set(b) - {-1}) for a, b in zip(first.tolist(), second.tolist(), strict=True))
+    """The number of ids that a row of one array shares with that of the other, over all rows. Negative ones pad."""
+    return sum(id >= 0 for a, b in zip(first.tolist(), second.tolist(), strict=True) for id in set(a) & set(b))
