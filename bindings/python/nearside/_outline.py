@@ -24,11 +24,12 @@ _DESCRIPTION_BYTES = 2048
 
 FLAT_TAGS = ("IxF2", "IxFI", "IxFl")
 ID_MAP_TAGS = ("IxMp", "IxM2")
-GRAPH_TAGS = ("IHNf", "IHNs", "IHNp")
+GRAPH_TAGS = ("IHNf", "IHNs", "IHNp", "IHN2")
 NSG_TAGS = ("INSf", "INSs", "INSp")
 IVF_RABITQ_TAGS = ("Iwrq", "Iwrr", "Iwrn")
 RABITQ_TAGS = ("Ixrq", "Ixrr", "Irfn", *IVF_RABITQ_TAGS)
-IVF_TAGS = ("IwFl", "IwSq", "IwPQ", "IwPf", "IwRQ", "IwLS", *IVF_RABITQ_TAGS)
+_IVF_ADDITIVE_TAGS = ("IwRQ", "IwLS", "IwPR", "IwPL")
+IVF_TAGS = ("IwFl", "IwSq", "IwPQ", "IwPf", "IwQR", *_IVF_ADDITIVE_TAGS, *IVF_RABITQ_TAGS)
 SCALAR_NAMES = {0: "SQ8", 1: "SQ4", 4: "SQfp16", 5: "SQ8_direct", 6: "SQ6", 7: "SQbf16", 8: "SQ8_direct_signed"} | {
     10 + i: f"SQtqmse{bits}" for i, bits in enumerate((1, 2, 3, 4, 8))
 }
@@ -133,6 +134,23 @@ class _Reader:
         elif record.tag in IVF_TAGS:
             yield from self.fields(record, _="q", by_residual="?")
 
+    def skip_codebooks(self) -> Parser[None]:
+        yield from self.take(16)
+        yield from self.skip_arrays(8)
+        yield from self.take(1)
+        yield from self.skip_arrays(4)
+        yield from self.take(12)
+
+    def additive(self, record: Record) -> Parser[None]:
+        """An RQ or LSQ is its codebooks and its settings for training. A product has its own codebooks before those."""
+        parts = 1
+        if record.tag in ("IwPR", "IwPL"):
+            yield from self.skip_codebooks()
+            parts = int.from_bytes((yield from self.take(8)), "little")
+        for _ in range(parts):
+            yield from self.skip_codebooks()
+            yield from self.take(8 if record.tag in ("IwRQ", "IwPR") else 69)
+
     def graph(self, record: Record) -> Parser[None]:
         yield from self.skip_arrays(8)
         yield from self.arrays(record, np.int32, "cum_nneighbor_per_level")
@@ -144,18 +162,16 @@ class _Reader:
         record.inner = yield from self.index(whole=True)
         yield from self.fields(record, direct_map="B")
         yield from self.skip_arrays(8, *[16] * (record["direct_map"] == 2))
-        if record.tag in ("IwPQ", "IwPf"):
+        if record.tag in ("IwPQ", "IwPf", "IwQR"):
             yield from self.fields(record, by_residual="?", code_size="q")
         if record.tag == "IwPf":
             yield from self.fields(record, bbs="i", _="20s")
         if record.tag in RABITQ_TAGS:
             yield from self.rabitq(record)
-        elif record.tag in ("IwRQ", "IwLS"):
-            yield from self.fields(record, code_size="q", _="16s")
-            yield from self.skip_arrays(8)
-            yield from self.take(1)
-            yield from self.skip_arrays(4)
-            yield from self.fields(record, _="20s" if record.tag == "IwRQ" else "81s", by_residual="?")
+        elif record.tag in _IVF_ADDITIVE_TAGS:
+            yield from self.fields(record, code_size="q")
+            yield from self.additive(record)
+            yield from self.fields(record, by_residual="?")
         elif record.tag != "IwFl":
             yield from self.quantizer(record)
         if record.tag == "IwSq":

@@ -208,7 +208,7 @@ def ivf():
         (AttributeError, "cannot change", lambda _: setattr(ivf(), "is_trained", True)),
         (RuntimeError, "lacks", lambda _: setattr(ivf(), "do_polysemous_training", True)),
         (AttributeError, "no effect", lambda _: setattr(ivf().pq.cp, "niter", 2)),
-        (AttributeError, "lacks", lambda _: faiss.cvar.indexIVF_stats),
+        (AttributeError, "lacks", lambda _: faiss.cvar.hnsw_stats),
         (RuntimeError, "lacks", lambda _: faiss.index_factory(8, "RR,Flat").chain.at(0).init(1)),
         (RuntimeError, "lacks", lambda _: faiss.GpuClonerOptions(use_cuvs=True)),
         (RuntimeError, "lacks", lambda _: faiss.clone_index(faiss.index_factory(8, "SQ8,RFlat")).base_index.reset()),
@@ -285,6 +285,7 @@ def test_fast_scan_rq_and_nsg_have_their_classes(rows):
         faiss.IndexIVFPQFastScan(faiss.IndexFlatL2(16), 16, 4, 8, 4),
         faiss.IndexResidualQuantizer(16, 8, 4),
         faiss.IndexIVFResidualQuantizer(faiss.IndexFlatL2(16), 16, 4, 8, 4),
+        faiss.IndexIVFPQR(faiss.IndexFlatL2(16), 16, 4, 2, 8, 2, 8),
         faiss.IndexNSGFlat(16, 8),
         faiss.IndexNSGSQ(16, faiss.ScalarQuantizer.QT_8bit, 8),
         faiss.IndexNSGPQ(16, 8, 8, 4),
@@ -342,3 +343,14 @@ def test_a_synthetic_dataset_knows_its_neighbours(metric):
     costs = squared_distances(queries, stored) if metric == "L2" else -queries @ stored.T
     assert evaluation.knn_intersection_measure(truth, np.argsort(costs)[:, :4]) == 1
     assert evaluation.knn_intersection_measure(truth, np.argsort(costs)[:, 1:5]) == 0.75
+
+
+def test_statistics_count_the_lists_of_a_search_on_the_cpu(rows, device):
+    if device != "cpu":
+        pytest.skip("only the CPU counts")
+    index, counts = filled(faiss.index_factory(16, "IVF4,Flat"), rows), faiss.cvar.indexIVF_stats
+    index.nprobe = 4
+    index.search(rows[:1], 1)
+    counts.reset()
+    index.search(rows[:3], 1)
+    assert (counts.nq, counts.nlist, counts.ndis) == (3, 12, 1800)

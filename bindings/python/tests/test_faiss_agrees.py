@@ -47,6 +47,16 @@ def test_factories_and_files(description, metric):
         np.testing.assert_allclose(read.search(ROWS[:5], 1)[0], index.search(ROWS[:5], 1)[0], atol=1e-3)
 
 
+@pytest.mark.parametrize("code", ["RQ2x3", "LSQ2x3", "PRQ2x2x3", "PLSQ2x2x3", "PQ2+4"])
+@pytest.mark.parametrize("by_residual", [True, False])
+def test_lists_of_additive_codes_show_their_settings(code, by_residual):
+    reference = theirs.index_factory(16, f"IVF4,{code}")
+    reference.by_residual = by_residual or "+" in code
+    reference.train(ROWS)
+    index = ours.deserialize_index(theirs.serialize_index(reference))
+    assert (index.nlist, index.code_size, index.by_residual) == (4, reference.code_size, reference.by_residual)
+
+
 def range_search(faiss):
     index = faiss.IndexFlatIP(16)
     index.add(ROWS)

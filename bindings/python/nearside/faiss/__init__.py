@@ -130,6 +130,7 @@ from ._ivf import DirectMap, IndexIVF, IndexIVFFlat, IndexIVFPQ, IndexIVFScalarQ
 from ._other_kinds import (
     NSG,
     IndexIVFPQFastScan,
+    IndexIVFPQR,
     IndexIVFResidualQuantizer,
     IndexNSG,
     IndexNSGFlat,
@@ -294,6 +295,7 @@ __all__ = [
     "IndexIVFFlat",
     "IndexIVFPQ",
     "IndexIVFPQFastScan",
+    "IndexIVFPQR",
     "IndexIVFRaBitQ",
     "IndexIVFRaBitQFastScan",
     "IndexIVFResidualQuantizer",

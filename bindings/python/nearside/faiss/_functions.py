@@ -207,9 +207,32 @@ def omp_set_num_threads(num_threads: int) -> None:
     _abi.run("faiss_set_omp_threads", _thread_limit[0])
 
 
-class GlobalVariables(Object):
-    """Faiss's global variables. These tune its exact search, and change nothing here."""
+class _IVFCounts(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_size_t) for name in ("nq", "nlist", "ndis", "nheap_updates")),
+        *((name, ctypes.c_double) for name in ("quantization_time", "search_time")),
+    )
 
+
+def _ivf_counts() -> _IVFCounts:
+    return _IVFCounts.from_address(_abi.value(ctypes.c_void_p, "faiss_get_indexIVF_stats"))
+
+
+class IndexIVFStats(Object):
+    """Totals over the searches of IVF indexes on the CPU: queries, lists, vectors scanned and milliseconds."""
+
+    nq = property(lambda _: _ivf_counts().nq)
+    nlist = property(lambda _: _ivf_counts().nlist)
+    ndis = property(lambda _: _ivf_counts().ndis)
+    search_time = property(lambda _: _ivf_counts().search_time)
+
+    def reset(self) -> None:
+        _abi.run("faiss_IndexIVFStats_reset", ctypes.byref(_ivf_counts()))
+
+
+class GlobalVariables(Object):
+    indexIVF_stats = IndexIVFStats()
+    # These tune Faiss's exact search, and change nothing here.
     distance_compute_blas_threshold: int = 128_000
     distance_compute_blas_query_bs: int = 4096
     distance_compute_blas_database_bs: int = 1024

@@ -36,6 +36,8 @@ _TAGS = {
     "IHNf": "IndexHNSWFlat",
     "IHNs": "IndexHNSWSQ",
     "IHNp": "IndexHNSWPQ",
+    "IHN2": "IndexHNSW",
+    "IwQR": "IndexIVFPQR",
     "IPfs": "IndexPQFastScan",
     "IwPf": "IndexIVFPQFastScan",
     "IxRq": "IndexResidualQuantizer",

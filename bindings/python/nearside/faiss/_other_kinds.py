@@ -76,6 +76,19 @@ class IndexIVFResidualQuantizer(IndexIVF):
         self._from_code(quantizer, d, nlist, _residual_name(M, nbits), metric)
 
 
+class IndexIVFPQR(IndexIVF):
+    """Every row is ranked by both codes, so `k_factor` changes nothing."""
+
+    k_factor: float = 4.0
+
+    def __init__(
+        self, quantizer: Index, d: int, nlist: int, M: int, nbits_per_idx: int, M_refine: int, nbits_per_idx_refine: int
+    ) -> None:
+        if (nbits_per_idx, nbits_per_idx_refine) != (8, 8):
+            lacking("an IndexIVFPQR with other than 8 bits a field")
+        self._from_code(quantizer, d, nlist, f"PQ{positive(M, 'M')}+{positive(M_refine, 'M_refine')}", METRIC_L2)
+
+
 class MultiIndexQuantizer(Index):
     def __init__(self, d: int, M: int, nbits: int) -> None:
         lacking('a MultiIndexQuantizer outside its IVF index; index_factory takes "IMI2x8,Flat" and the like')

@@ -166,7 +166,7 @@ class RandomRotationMatrix(LinearTransform):
 class PCAMatrix(LinearTransform):
     eigen_power = Native("PCAMatrix", float, ctypes.c_float)
     random_rotation = Native("PCAMatrix", bool, ctypes.c_int)
-    balanced_bins = Fixed(0)
+    balanced_bins = Native("PCAMatrix", int, ctypes.c_int, least=0)
     epsilon = Fixed(0.0)
 
     def __init__(self, d_in: int, d_out: int, eigen_power: float = 0, random_rotation: bool = False) -> None:

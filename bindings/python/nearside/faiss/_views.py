@@ -3,21 +3,22 @@
 import functools
 from typing import Any, NoReturn
 
-from .._outline import IVF_RABITQ_TAGS, Record
+from .._outline import IVF_TAGS, Record
 from ._index import Index
 from ._object import lacking
 
 _CLASSES = {
+    **dict.fromkeys(IVF_TAGS, "IndexIVF"),
     "IxPT": "IndexPreTransform",
     "IwFl": "IndexIVFFlat",
     "IwSq": "IndexIVFScalarQuantizer",
     "IwPQ": "IndexIVFPQ",
     "IwPf": "IndexIVFPQFastScan",
     "IwRQ": "IndexIVFResidualQuantizer",
-    **dict.fromkeys(IVF_RABITQ_TAGS, "IndexIVF"),
     "IHNf": "IndexHNSWFlat",
     "IHNs": "IndexHNSWSQ",
     "IHNp": "IndexHNSWPQ",
+    "IHN2": "IndexHNSW",
     "IxSQ": "IndexScalarQuantizer",
     "IxPq": "IndexPQ",
     "IxHe": "IndexLSH",
