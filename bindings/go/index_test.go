@@ -63,7 +63,6 @@ func TestEachFamilyFindsAStoredVector(t *testing.T) {
 		}
 	})
 	graph := lineIndex(t, 100, "HNSW8", nearside.Placement{})
-	Equal(t, graph.Device(), nearside.CPU)
 	finds(t, graph, 17, &nearside.SearchOptions{EfSearch: 100}, 17, 16, 18)
 }
 

@@ -56,6 +56,7 @@ def open_damaged(path):
 
 def meet_numba(first):
     """Whichever library comes first makes the context."""
+    vars(np).setdefault("row_stack", np.vstack)  # numba-cuda's compiler needs this name, which NumPy 2.5 dropped.
     from numba import cuda
 
     def ours():

@@ -9,7 +9,8 @@ import numpy as np
 
 from .. import _abi, _checks, _contents, _serial
 from .._checks import INT64_MIN
-from .._errors import InvalidArgumentError
+from .._errors import InvalidArgumentError, UnsupportedError
+from .._memory import CPU
 from .._operands import Array
 from .._options import MOST_K
 from . import _arrays
@@ -93,7 +94,10 @@ class IndexIVF(Index):
         blank = wrap(from_factory(d, f"IVF{int(nlist)},{code}", metric))
         file = _serial.to_bytes(blank._handle)
         file = file[:_IVF_HEAD] + _serial.to_bytes(quantizer._handle) + file[_IVF_HEAD + _EMPTY_FLAT :]
-        self._reread(file, quantizer._core._device, quantizer)
+        try:
+            self._reread(file, quantizer._core._device, quantizer)
+        except UnsupportedError:  # Some codes run only on the CPU, where the factory too would put them.
+            self._reread(file, CPU, quantizer)
 
     def _default_cp(self) -> ClusteringParameters:
         return ClusteringParameters(niter=10, spherical=self.metric_type == METRIC_INNER_PRODUCT)
