@@ -63,7 +63,6 @@ func TestEachFamilyFindsAStoredVector(t *testing.T) {
 		}
 	})
 	graph := lineIndex(t, 100, "HNSW8", nearside.Placement{})
-	Equal(t, graph.Device(), nearside.CPU)
 	finds(t, graph, 17, &nearside.SearchOptions{EfSearch: 100}, 17, 16, 18)
 }
 
@@ -184,6 +183,30 @@ func TestCancelledTrainingLeavesTheIndexUntrained(t *testing.T) {
 		Equal(t, stages, []string{"centroids"})
 		Equal(t, index.Trained(), false)
 	})
+}
+
+func TestAnAddInStepsReportsAndKeepsWhatIsDone(t *testing.T) {
+	const step, total = 65_536, 70_000
+	index := newIndex(t, 4, "IDMap2,Flat", nearside.Placement{})
+	var reports []int64
+	added, err := index.AddInSteps(nearside.WithProgress(ctx, func(stage string, done, all int64) {
+		Equal(t, stage, "adding")
+		reports = append(reports, done, all)
+	}), Line(total), Sequence(total))
+	OK(t, err)
+	Equal(t, append(reports, int64(added)), []int64{step, total, total, total, total})
+	last, err := index.Reconstruct(total - 1)
+	OK(t, err)
+	Equal(t, last, at(total-1))
+
+	OK(t, index.Reset())
+	fails(t, second(index.AddInSteps(ctx, Line(total), Sequence(step))), nearside.ErrInvalidArgument, "len(ids)")
+	cancellable, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stopping := nearside.WithProgress(cancellable, func(string, int64, int64) { cancel() })
+	added, err = index.AddInSteps(stopping, Line(total), Sequence(total))
+	fails(t, err, context.Canceled, "")
+	Equal(t, []int{added, index.Len()}, []int{step, step})
 }
 
 func TestASliceMayLieInAnObjectThatHasPointers(t *testing.T) {

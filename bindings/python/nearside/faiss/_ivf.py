@@ -9,7 +9,8 @@ import numpy as np
 
 from .. import _abi, _checks, _contents, _serial
 from .._checks import INT64_MIN
-from .._errors import InvalidArgumentError
+from .._errors import InvalidArgumentError, UnsupportedError
+from .._memory import CPU
 from .._operands import Array
 from .._options import MOST_K
 from . import _arrays
@@ -18,7 +19,7 @@ from ._clustering import Clustering, ClusteringParameters
 from ._constants import METRIC_INNER_PRODUCT, METRIC_L2
 from ._index import FREE, Index, from_factory, metric_of, wrap
 from ._object import Fixed, Native, Object, lacking, positive
-from ._quantizers import ProductQuantizer, ScalarQuantizer, product_name
+from ._quantizers import ProductCoded, ScalarQuantizer, product_name
 
 # In a file, from the start of an IVF record to its quantizer, and of a Flat record with no vectors.
 _IVF_HEAD = 37 + 16
@@ -82,7 +83,7 @@ class IndexIVF(Index):
 
     own_fields: bool = False
     nlist = Native("IndexIVF", int, ctypes.c_size_t)
-    parallel_mode = Fixed(0)
+    parallel_mode: int = 0
     clustering_index = Fixed(None)
 
     def _from_code(self, quantizer: Index, d: int, nlist: int, code: str, metric: int) -> None:
@@ -93,7 +94,10 @@ class IndexIVF(Index):
         blank = wrap(from_factory(d, f"IVF{int(nlist)},{code}", metric))
         file = _serial.to_bytes(blank._handle)
         file = file[:_IVF_HEAD] + _serial.to_bytes(quantizer._handle) + file[_IVF_HEAD + _EMPTY_FLAT :]
-        self._reread(file, quantizer._core._device, quantizer)
+        try:
+            self._reread(file, quantizer._core._device, quantizer)
+        except UnsupportedError:  # Some codes run only on the CPU, where the factory too would put them.
+            self._reread(file, CPU, quantizer)
 
     def _default_cp(self) -> ClusteringParameters:
         return ClusteringParameters(niter=10, spherical=self.metric_type == METRIC_INNER_PRODUCT)
@@ -242,23 +246,15 @@ class IndexIVFScalarQuantizer(IndexIVF):
         return ScalarQuantizer._of(self)
 
 
-class IndexIVFPQ(IndexIVF):
+class IndexIVFPQ(IndexIVF, ProductCoded):
     do_polysemous_training = Fixed(False)
-    scan_table_threshold = Fixed(0)
-    use_precomputed_table = Fixed(0)
+    scan_table_threshold: int = 0
+    use_precomputed_table: int = 0
 
     def __init__(
         self, quantizer: Index, d: int, nlist: int, M: int, nbits_per_idx: int, metric: int = METRIC_L2
     ) -> None:
         self._from_code(quantizer, d, nlist, product_name(M, nbits_per_idx), metric)
-
-    @property
-    def pq(self) -> ProductQuantizer:
-        return ProductQuantizer._of(self)
-
-    @pq.setter
-    def pq(self, pq: ProductQuantizer) -> None:
-        self.pq._copy(pq)
 
     @property
     def polysemous_ht(self) -> int:
