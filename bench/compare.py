@@ -52,14 +52,22 @@ def timed(index: Index, queries: Vectors, k: int, effort: int = 0) -> tuple[floa
     return 1000 * statistics.median(seconds[1:]), found[1]
 
 
-def curve(library: Library, chosen: data.Data, truth: Labels, case: str, gpu: bool) -> Iterator[Point]:
+def curve(
+    library: Library, chosen: data.Data, truth: Labels, case: str, options: argparse.Namespace
+) -> Iterator[Point]:
     description, _, settings = case.partition(":")
-    title = "{}, {:,} x {}".format(chosen.name, *chosen.rows.shape)
-    with Index(library, chosen.rows.shape[1], description, chosen.metric, gpu, settings) as index:
+    with Index(library, chosen.rows.shape[1], description, chosen.metric, not options.cpu, settings) as index:
         index.fill(chosen.rows)
-        for effort in EF_SEARCH if index.is_graph else PROBES if "IVF" in description else (0,):
-            ms, found = timed(index, chosen.queries, K, effort)
-            yield Point(title, library.name, case, effort, len(chosen.queries), ms, recall(found[:CHECKED], truth))
+        size = index.bytes_a_row(len(chosen.rows))
+        for effort in EF_SEARCH if index.is_graph else options.probes if "IVF" in description else (0,):
+            found = recall(timed(index, chosen.queries[:CHECKED], K, effort)[1], truth)
+            for batch in options.batches or [len(chosen.queries)]:
+                title = "{}, {:,} x {}".format(chosen.name, *chosen.rows.shape)
+                title += f"; {batch:,} queries" if options.batches else ""
+                queries = chosen.queries[:batch]
+                yield Point(
+                    title, library.name, case, effort, len(queries), timed(index, queries, K, effort)[0], found, size
+                )
 
 
 def sweep_point(library: Library, axis: str, value: int, vectors: Vectors, gpu: bool) -> Iterator[Point]:
@@ -76,7 +84,7 @@ def jobs(options: argparse.Namespace) -> Iterator[Iterator[Point]]:
         chosen = data.load(source)
         truth = true_neighbours(chosen)
         for case in options.cases:
-            yield from (curve(library, chosen, truth, case, not options.cpu) for library in libraries)
+            yield from (curve(library, chosen, truth, case, options) for library in libraries)
     for axis in SWEEP if options.sweep else ():
         for value in SWEEP[axis]:
             dim, rows, queries, _ = (USUAL | {axis: value}).values()
@@ -104,10 +112,13 @@ def main() -> None:
     parser.add_argument("libraries", type=Path, nargs="*", help="such as libnearside.so and libfaiss_c.so")
     parser.add_argument("--data", nargs="+", default=[], help=data.HELP)
     parser.add_argument("--cases", nargs="+", default=["Flat"], help="descriptions: PQ8,RFlat:k_factor_rf=4")
+    parser.add_argument("--probes", type=int, nargs="+", default=PROBES, help="the values of nprobe")
+    parser.add_argument("--batches", type=int, nargs="+", help="the queries of a call; by default all")
     parser.add_argument("--sweep", action="store_true", help="vary the dimensions, rows, queries and k of Flat")
     parser.add_argument("--cpu", action="store_true", help="leave the indexes on the CPU")
     parser.add_argument("--earlier", type=Path, nargs="+", default=[], help="saved output to draw as well")
     parser.add_argument("--picture", type=Path, help="a .png or .svg file to write")
+    parser.add_argument("--bytes", action="store_true", help="draw the bytes of a row too")
     options = parser.parse_args()
     if not options.earlier and not (options.libraries and (options.data or options.sweep)):
         parser.error("give a library, and --data or --sweep")
@@ -116,7 +127,7 @@ def main() -> None:
     if not points:
         sys.exit("Nothing could be measured.")
     if options.picture:
-        draw(points, options.picture)
+        draw(points, options.picture, options.bytes)
 
 
 if __name__ == "__main__":

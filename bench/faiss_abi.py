@@ -83,6 +83,14 @@ class Index:
         self.search_into(queries, np.empty(labels.shape, np.float32), labels)
         return labels
 
+    def bytes_a_row(self, rows: int) -> float | None:
+        """In the memory of its device, by Nearside's estimate. Other libraries have none."""
+        if not hasattr(self.library.functions, "nearside_index_estimate"):
+            return None
+        device, host = ctypes.c_size_t(), ctypes.c_size_t()
+        self.library.call("nearside_index_estimate", self.handle, rows, ctypes.byref(device), ctypes.byref(host))
+        return (device.value or host.value) / rows
+
     def close(self) -> None:
         self.library.functions.faiss_Index_free(self.handle)
         if self.resources is not None:

@@ -17,7 +17,7 @@ bool mentions(const std::string& text, const char* part) { return text.find(part
 
 /// Adds what RaBitQ, --metric cosine and --ids need, unless the description has it.
 std::string full_description(const Options& options, std::string text) {
-  const size_t code = std::min(text.find("IVF"), text.find("RaBitQ"));
+  const size_t code = std::min({text.find("IVF"), text.find("HNSW"), text.find("RaBitQ")});
   const std::string front = text.substr(0, code);
   const bool rotated = mentions(front, "RR") || mentions(front, "PCAR") || mentions(front, "PCAWR") ||
                        mentions(front, "OPQ") || mentions(front, "ITQ");

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "core/base/cow_array.hpp"
+#include "core/base/parallel.hpp"
 
 namespace nearside {
 
@@ -17,6 +18,7 @@ struct Difference {
     size_t at;  ///< Counts values, of which an item may have several.
     T item;
   };
+  using Run = std::pair<size_t, size_t>;  ///< The items from one up to the other.
   static_assert(std::has_unique_object_representations_v<T>);
 
   size_t begin = 0;  ///< No item differs outside these two.
@@ -27,7 +29,7 @@ struct Difference {
   static constexpr size_t kMaxListed = size_t{1} << 22;
 
   static Difference between(const CowArray<T>& old, const CowArray<T>& now, size_t most = kMaxListed) {
-    std::vector<std::pair<size_t, size_t>> runs;
+    std::vector<Run> runs;
     now.for_each_difference(old, [&](size_t first, size_t count) { runs.emplace_back(first, first + count); });
     if (now.size() > old.size()) runs.emplace_back(old.size(), now.size());
     Difference found{runs.empty() ? 0 : runs.front().first, runs.empty() ? 0 : runs.back().second};
@@ -36,22 +38,44 @@ struct Difference {
     const size_t width = now.width();
     most = std::min(most, 1024 / sizeof(T) + (found.end - found.begin) * width / 8);
     if (now.size() > old.size() + most / width) return found;
-    std::vector<Edit> edits;
-    for (const auto& [first, last] : runs) {
-      const T* before = first < old.size() ? old.find(first) : nullptr;
-      const T* page = first < old.size() ? now.find(first) : nullptr;
-      for (size_t i = first; i < last; ++i) {
-        const T* values = page != nullptr ? page + (i - first) * width : now.find(i);
-        for (size_t j = 0; j < width; ++j) {
-          const T item = values != nullptr ? values[j] : T{};
-          const T was = before != nullptr ? before[(i - first) * width + j] : T{};
-          if (i >= old.size() || std::memcmp(&item, &was, sizeof item) != 0) edits.push_back({i * width + j, item});
-        }
+    // One thread lists few edits sooner than it could wake others.
+    constexpr size_t kRunsPerThread = 2'048;
+    constexpr size_t kFewEdits = 65'536;
+    const size_t shares = most > kFewEdits ? std::clamp<size_t>(runs.size() / kRunsPerThread, 1, parallel_width()) : 1;
+    std::vector<std::vector<Edit>> parts(shares);
+    std::atomic<size_t> listed = 0;
+    parallel_for(static_cast<int64_t>(shares), [&](size_t share) {
+      constexpr size_t kRunsPerCheck = 64;
+      std::vector<Edit> edits;
+      const size_t end = runs.size() * (share + 1) / shares;
+      for (size_t i = runs.size() * share / shares; i < end && listed <= most;) {
+        const size_t before = edits.size();
+        for (const size_t stop = std::min(end, i + kRunsPerCheck); i < stop; ++i) list_edits(old, now, runs[i], edits);
+        listed += edits.size() - before;
       }
-      if (edits.size() > most) return found;
-    }
-    found.edits = std::move(edits);
+      parts[share] = std::move(edits);
+    });
+    if (listed > most) return found;
+    parts[0].reserve(listed);
+    for (size_t i = 1; i < shares; ++i) parts[0].insert(parts[0].end(), parts[i].begin(), parts[i].end());
+    found.edits = std::move(parts[0]);
     return found;
+  }
+
+ private:
+  static void list_edits(const CowArray<T>& old, const CowArray<T>& now, const Run& run, std::vector<Edit>& edits) {
+    const auto [first, last] = run;
+    const size_t width = now.width();
+    const T* before = first < old.size() ? old.find(first) : nullptr;
+    const T* page = first < old.size() ? now.find(first) : nullptr;
+    for (size_t i = first; i < last; ++i) {
+      const T* values = page != nullptr ? page + (i - first) * width : now.find(i);
+      for (size_t j = 0; j < width; ++j) {
+        const T item = values != nullptr ? values[j] : T{};
+        const T was = before != nullptr ? before[(i - first) * width + j] : T{};
+        if (i >= old.size() || std::memcmp(&item, &was, sizeof item) != 0) edits.push_back({i * width + j, item});
+      }
+    }
   }
 };
 

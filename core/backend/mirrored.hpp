@@ -75,6 +75,8 @@ class Mirrored : public CowArray<T> {
   struct Pool {
     /// One for each lane of a GPU. Past them, a search waits for another to end.
     static constexpr size_t kMaxReplicas = 4;
+    /// What one thread reads of an array that is copied whole.
+    static constexpr size_t kPieceBytes = size_t{512} << 10;
 
     Pool(std::shared_ptr<Backend> on, size_t size, Purpose use) : backend(std::move(on)), bytes(size), purpose(use) {}
 
@@ -107,7 +109,13 @@ class Mirrored : public CowArray<T> {
         std::vector<T> values;
         for_each_chunk(static_cast<int64_t>(change.end - change.begin), item_bytes, [&](int64_t done, int64_t count) {
           values.resize(count * version.width());
-          version.read(change.begin + done, values);
+          const Chunks pieces(count, item_bytes, kPieceBytes);
+          const auto step = static_cast<int64_t>(pieces.size());
+          parallel_for(ceil_div(count, step), [&](int64_t piece) {
+            const size_t length = std::min(step, count - piece * step) * version.width();
+            version.read(change.begin + done + piece * step,
+                         std::span(values).subspan(piece * step * version.width(), length));
+          });
           replica.memory->write(item_bytes * (change.begin + done), std::as_bytes(std::span(values)));
         });
       } else if (!change.edits->empty()) {

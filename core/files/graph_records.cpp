@@ -101,6 +101,17 @@ GraphRecord read_graph(Input& input, const std::string& tag) {
   return record;
 }
 
+std::vector<uint8_t> read_rabitq_nodes(Input& input, const Header& head, Quantizer& encoder) {
+  std::vector<uint8_t> codes;
+  input.take_count(head.rows * encoder.format.bytes(), "the codes");
+  input.append(codes, head.rows * encoder.format.bytes(), "the codes");
+  input.check(encoder.type->are_finite(encoder.format, codes), "a vector of the graph holds NaN or infinity");
+  read_rabitq_centre(input, head, encoder);
+  encoder.form.query_bits = input.take<uint8_t>("qb");
+  input.take_flag("the flag for a staged search");
+  return codes;
+}
+
 void write_graph(Output& output, const Hnsw& index) {
   const Graph graph = index.graph().compacted();
   if (index.encoder().form.nsg) return write_nsg(output, graph, index.ef_search());

@@ -504,7 +504,8 @@ class RecordReader {
     GraphRecord record = read_graph(in_, tag);
     const bool binary = tag.starts_with("IB");
     const std::string stored = in_.take_tag();
-    if (binary ? stored != "IBxF" : !is_flat_tag(stored) && stored != "IxSQ" && stored != "IxPq")
+    const bool rabitq = stored == "Ixrq" || stored == "Ixrr";
+    if (binary ? stored != "IBxF" : !is_rerank_tag(stored) || rabitq != (tag == "IHNr"))
       refuse_tag(in_, stored, "the vectors of an HNSW index");
     const Header own = binary ? binary_header() : header();
     in_.check(own.dim == head.dim && own.rows == head.rows, "an HNSW index and its vectors differ in size");
@@ -513,7 +514,9 @@ class RecordReader {
     Quantizer encoder = binary             ? Quantizer::bits(own.dim)
                         : stored == "IxSQ" ? read_scalar_quantizer(in_, own)
                         : stored == "IxPq" ? read_product_quantizer(in_, own)
+                        : rabitq           ? read_rabitq_quantizer(in_, stored, own.dim, own.metric)
                                            : Quantizer::floats(own.dim);
+    const std::vector<uint8_t> codes = rabitq ? read_rabitq_nodes(in_, own, encoder) : std::vector<uint8_t>();
     encoder.form.nsg = is_nsg_tag(tag);
     const bool base_only = record.base_only;
     Graph graph = Graph::of(std::exchange(record.flat, {}));
@@ -523,18 +526,20 @@ class RecordReader {
     if (!made->is_coded()) {
       made->load(NodeStore(rows(own, made->backend(), /*read_by_key=*/true, own.rows)), std::move(graph), base_only);
     } else {
-      in_.take_count(own.rows * made->code_bytes(), "the codes");
+      if (!rabitq) in_.take_count(own.rows * made->code_bytes(), "the codes");
       in_.check(made->trained() || (own.rows == 0 && graph.end() == 0), "an index that is not trained holds vectors");
-      if (made->trained()) made->load(node_codes(*made, own.rows), std::move(graph), base_only);
+      if (made->trained()) made->load(node_codes(*made, rabitq ? 0 : own.rows, codes), std::move(graph), base_only);
     }
     if (stored == "IxPq") in_.skip(1, 2 * sizeof(int32_t) + 1, "the settings of a PQ search");
     return std::make_shared<Index>(std::move(made));
   }
 
-  NodeStore node_codes(const Hnsw& made, int64_t count) {
+  /// The codes that were read `earlier`, or the next `count`.
+  NodeStore node_codes(const Hnsw& made, int64_t count, std::span<const uint8_t> earlier) {
     const Quantizer& encoder = made.encoder();
     NodeStore store(made.backend(), made.metric(), encoder);
     if (in_.expect(count, made.code_bytes(), "the codes")) store.reserve(count);
+    if (!earlier.empty()) store.append_codes(earlier);
     for (int64_t position = 0; position < count;) {
       CodedRows chunk;
       append_codes(chunk, encoder, 0, std::min(count - position, chunk_rows(encoder.format)), position);

@@ -382,10 +382,12 @@ class RecordWriter {
   }
 
   void record(const Hnsw& hnsw) {
-    const char stored = !hnsw.is_coded() ? 'f' : hnsw.encoder().is_product() ? 'p' : 's';
+    const bool rabitq = hnsw.encoder().is_rabitq();
+    const char stored = !hnsw.is_coded() ? 'f' : hnsw.encoder().is_product() ? 'p' : rabitq ? 'r' : 's';
     header(binary_ ? "IBHf" : join(hnsw.encoder().form.nsg ? "INS" : "IHN", stored), hnsw);
     write_graph(out_, hnsw);
     hnsw.is_coded() ? codes(hnsw, hnsw.encoder(), 0, reader_of(hnsw)) : flat(hnsw, 0);
+    if (rabitq) out_.put<bool>(hnsw.encoder().format.bits > 1);  // Whether Faiss scores the signs first.
   }
 
   void record(const Lsh& lsh) {

@@ -26,28 +26,78 @@ class LevelLinks {
     });
   }
 
-  /// Sets the links of the nodes from index `first` on.
-  void upload(int64_t first, std::span<const int32_t> links) {
-    links_->write(sizeof(int32_t) * first * slots_, std::as_bytes(links));
+  /// Takes the links that the nodes have in a graph. Those in `copies` get none.
+  void load(const Graph& graph, int level, const std::vector<bool>& copies) {
+    std::vector<int32_t> rows;
+    for_each_chunk(std::ssize(nodes_), sizeof(int32_t) * slots_, [&](int64_t first, int64_t count) {
+      rows.resize(count * slots_);
+      for_each_node(count, [&](int64_t i, std::vector<int32_t>& links) {
+        if (!copies[nodes_[first + i]]) graph.append_links(nodes_[first + i], level, links);
+        links.resize(slots_, kNoNode);
+        std::ranges::copy(links, &rows[i * slots_]);
+      });
+      links_->write(sizeof(int32_t) * first * slots_, std::as_bytes(std::span(rows)));
+    });
+  }
+
+  /// The nodes with these indexes walk a graph, and choose among their links and what they find.
+  void revise_by_walks(const Graph& graph, int level, std::span<const int32_t> rows) {
+    const int k = std::max(ceil_div(slots_, 2), 8);
+    const int dim = context_.dim();
+    const Chunks chunks = chunks_of(context_.backend, std::ssize(rows), sizeof(float) * dim + sizeof(int64_t) * k);
+    const Temporary<float> queries(context_.backend, chunks.size() * dim);
+    const Temporary<int64_t> found(context_.backend, chunks.size() * k);
+    std::vector<int32_t> nodes;
+    chunks.for_each([&](int64_t first, int64_t count) {
+      context_.options.check_deadline();
+      const auto some = rows.subspan(first, count);
+      nodes.resize(count);
+      std::ranges::transform(some, nodes.begin(), [&](int32_t row) { return nodes_[row]; });
+      GraphOperations& operations = context_.operations();
+      operations.gather(context_.vectors, nodes, queries.data());
+      operations.walk(graph, context_.vectors,
+                      {.level = level, .width = static_cast<uint32_t>(k), .takes_copies = false},
+                      {.queries = Rows::dense(queries.data(), count, dim),
+                       .k = k,
+                       .labels = found.data(),
+                       .options = context_.options});
+      operations.choose_links(context_.vectors,
+                              {nodes, found.data(), k, links_->as<int32_t>(), slots_, {}, some, /*revises=*/true},
+                              context_.options);
+    });
+  }
+
+  /// The nodes outside a stretch of indexes choose among their links and the nodes inside it that chose them.
+  void revise_by_offers(int64_t first, int64_t end) {
+    with_offers([&](ReverseLinks job) {
+      job.first_offering = first;
+      job.end_offering = end;
+      job.accepts = false;
+      context_.operations().add_reverse_links(job, context_.options);
+      const int width = slots_ - job.kept;
+      for (const auto& [from, to] : {std::pair<int64_t, int64_t>(0, first), {end, job.count}}) {
+        if (from == to) continue;
+        const auto* offers = reinterpret_cast<const int64_t*>(job.offers) + from * width;
+        context_.operations().choose_links(context_.vectors,
+                                           {.nodes = nodes_.subspan(from, to - from),
+                                            .candidates = offers,
+                                            .count = width,
+                                            .links = job.links + from * slots_,
+                                            .slots = slots_,
+                                            .revises = true},
+                                           context_.options);
+      }
+    });
   }
 
   void add_reverse_links() {
-    Backend& backend = context_.backend;
-    const int kept = ceil_div(slots_, 2);
-    if (kept == slots_) return;
-    const std::unique_ptr<Buffer> names = is_run() ? nullptr : resident_copy(backend, nodes_, Purpose::scratch);
-    const std::unique_ptr<Buffer> offers =
-        backend.make_buffer(sizeof(uint64_t) * nodes_.size() * (slots_ - kept), Purpose::scratch);
-    context_.operations().add_reverse_links({names ? names->as<int32_t>() : nullptr, std::ssize(nodes_),
-                                             links_->as<int32_t>(), slots_, kept, offers->as<uint64_t>()},
-                                            context_.options);
+    with_offers([&](const ReverseLinks& job) { context_.operations().add_reverse_links(job, context_.options); });
   }
 
   /// A node with no links keeps those that it has in the graph.
   void store(Graph& graph, int level) const {
-    constexpr size_t kPieceBytes = size_t{64} << 20;
     std::vector<int32_t> links;
-    Chunks(std::ssize(nodes_), sizeof(int32_t) * slots_, kPieceBytes).for_each([&](int64_t first, int64_t count) {
+    for_each_chunk(std::ssize(nodes_), sizeof(int32_t) * slots_, [&](int64_t first, int64_t count) {
       context_.options.check_deadline();
       links.resize(count * slots_);
       context_.backend.copy(links.data(), links_->as<int32_t>() + first * slots_, sizeof(int32_t) * links.size(), {});
@@ -66,10 +116,26 @@ class LevelLinks {
  private:
   bool is_run() const { return nodes_.back() == std::ssize(nodes_) - 1; }
 
+  /// Calls use(ReverseLinks), unless a node has too few slots to spare one.
+  template <typename Use>
+  void with_offers(Use use) {
+    Backend& backend = context_.backend;
+    const int kept = ceil_div(slots_, 2);
+    if (kept == slots_) return;
+    if (!offers_) {
+      if (!is_run()) names_ = resident_copy(backend, nodes_, Purpose::scratch);
+      offers_ = backend.make_buffer(sizeof(uint64_t) * nodes_.size() * (slots_ - kept), Purpose::scratch);
+    }
+    use(ReverseLinks{names_ ? names_->as<int32_t>() : nullptr, std::ssize(nodes_), links_->as<int32_t>(), slots_, kept,
+                     offers_->as<uint64_t>()});
+  }
+
   const GraphContext& context_;
   std::span<const int32_t> nodes_;
   int slots_;
   std::unique_ptr<Buffer> links_;
+  std::unique_ptr<Buffer> names_;
+  std::unique_ptr<Buffer> offers_;
 };
 
 std::vector<int32_t> nodes_above(const Graph& graph, std::span<const int32_t> nodes, int level) {
@@ -109,7 +175,7 @@ void pass_links_down(Graph& graph, std::span<const std::vector<int32_t>> upper) 
       own.resize(std::min(own.size(), slots - far.size()));
       own.insert(own.end(), far.begin(), far.end());
     });
-    for (size_t i = 0; i < nodes.size(); ++i) graph.set_links(nodes[i], level, lists[i]);
+    graph.edit_links(nodes, level, [&](int64_t i, std::vector<int32_t>& links) { links = std::move(lists[i]); });
   }
 }
 
@@ -137,31 +203,15 @@ void make_ring(Graph& graph, std::span<const int32_t> distinct, std::span<const 
 /// The nodes from `begin` to `end` look for neighbours from the entry node. Those in `copies` take no part.
 void merge_level(Graph& graph, const Graph& before, std::span<const int32_t> nodes, int level, int32_t begin,
                  int32_t end, const std::vector<bool>& copies, const GraphContext& context) {
-  const int slots = graph.max_links(level);
-  const int k = std::max(ceil_div(slots, 2), 8);
-  Graph searched = before;
-  LevelLinks links(context, nodes, slots);
-  for_each_chunk(std::ssize(nodes), sizeof(int32_t) * slots, [&](int64_t first, int64_t count) {
-    const auto some = nodes.subspan(first, count);
-    const auto choosing = std::span(std::ranges::lower_bound(some, begin), std::ranges::lower_bound(some, end));
-    const std::vector<int64_t> found = context.find(searched, choosing, level, k);
-    const std::vector<int32_t> chosen = context.choose(choosing, slots, [&](int64_t i) {
-      std::vector<int32_t> candidates = before.links(choosing[i], level);
-      std::ranges::copy(used_part(found, i, k), std::back_inserter(candidates));
-      return candidates;
-    });
-    std::vector<int32_t> rows(count * slots, kNoNode);
-    for_each_node(count, [&](int64_t i) {
-      const int64_t place = i - (choosing.data() - some.data());
-      if (copies[some[i]]) return;
-      if (place >= 0 && place < std::ssize(choosing)) {
-        std::ranges::copy(used_part(chosen, place, slots), &rows[i * slots]);
-      } else {
-        std::ranges::copy(before.links(some[i], level), &rows[i * slots]);
-      }
-    });
-    links.upload(first, rows);
-  });
+  const int64_t first = std::ranges::lower_bound(nodes, begin) - nodes.begin();
+  const int64_t last = std::ranges::lower_bound(nodes, end) - nodes.begin();
+  if (first == last || last - first == std::ssize(nodes) || level > before.top_level()) return;
+  std::vector<int32_t> rows = run_of_nodes(first, last - first);
+  std::erase_if(rows, [&](int32_t row) { return copies[nodes[row]]; });
+  LevelLinks links(context, nodes, graph.max_links(level));
+  links.load(before, level, copies);
+  links.revise_by_walks(before, level, rows);
+  links.revise_by_offers(first, last);
   links.add_reverse_links();
   links.store(graph, level);
 }

@@ -19,7 +19,8 @@ Graph build_graph(const Graph& shape, int32_t end, std::span<const int32_t> node
 void build_upper_levels(Graph& graph, const GraphContext& context);
 
 /// Appends the nodes of a compact graph with the same levels. Both have rings and live nodes. The nodes of the smaller
-/// choose again among their links and their neighbours in the larger, whose nodes only get links back.
+/// choose again among their links and their neighbours in the larger, whose nodes then choose again among
+/// theirs and the nodes that chose them.
 void merge_graphs(Graph& graph, const Graph& other, const GraphContext& context);
 
 }  // namespace nearside

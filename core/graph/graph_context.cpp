@@ -6,11 +6,19 @@
 
 namespace nearside {
 
-void for_each_node(int64_t count, const std::function<void(int64_t)>& task) {
+void for_each_node(int64_t count, const std::function<void(int64_t, std::vector<int32_t>&)>& task) {
   constexpr int64_t kRun = 128;
   parallel_for(ceil_div(count, kRun), [&](int64_t run) {
-    for (int64_t i = run * kRun; i < std::min(count, (run + 1) * kRun); ++i) task(i);
+    std::vector<int32_t> list;
+    for (int64_t i = run * kRun; i < std::min(count, (run + 1) * kRun); ++i) {
+      list.clear();
+      task(i, list);
+    }
   });
+}
+
+void for_each_node(int64_t count, const std::function<void(int64_t)>& task) {
+  for_each_node(count, [&](int64_t i, std::vector<int32_t>& /*list*/) { task(i); });
 }
 
 std::vector<int64_t> GraphContext::find(Graph& graph, std::span<const int32_t> nodes, int level, int k,
@@ -32,26 +40,23 @@ std::vector<int64_t> GraphContext::find(Graph& graph, std::span<const int32_t> n
   return found;
 }
 
-std::vector<int32_t> GraphContext::choose(std::span<const int32_t> nodes, int slots,
-                                          const std::function<std::vector<int32_t>(int64_t)>& candidates_of) const {
-  const auto most = static_cast<size_t>(limits().max_candidates);
-  std::vector<int32_t> links(nodes.size() * slots, kNoNode);
-  for_each_chunk(std::ssize(nodes), 4 * sizeof(int64_t) * slots, [&](int64_t first, int64_t count) {
-    std::vector<std::vector<int32_t>> lists(count);
-    for_each_node(count, [&](int64_t i) {
-      std::vector<int32_t>& list = lists[i] = candidates_of(first + i);
-      list.resize(std::min(list.size(), most));
+std::vector<int32_t> GraphContext::choose(std::span<const int32_t> nodes, int slots, int most,
+                                          const Candidates& candidates_of) const {
+  const int width = std::min(most, limits().max_candidates);
+  std::vector<int32_t> links(nodes.size() * slots);
+  const Chunks chunks(std::ssize(nodes), sizeof(int64_t) * width);
+  const auto candidates = std::make_unique_for_overwrite<int64_t[]>(chunks.size() * width);
+  chunks.for_each([&](int64_t first, int64_t count) {
+    for_each_node(count, [&](int64_t i, std::vector<int32_t>& list) {
+      candidates_of(first + i, list);
+      list.resize(std::min<size_t>(list.size(), width));
       std::ranges::sort(list);
       list.erase(std::unique(list.begin(), list.end()), list.end());
+      list.resize(width, kNoNode);
+      std::ranges::copy(list, &candidates[i * width]);
     });
-    const size_t longest = std::ranges::max_element(lists, {}, &std::vector<int32_t>::size)->size();
-    if (longest == 0) return;
-    std::vector<int64_t> candidates(count * longest, -1);
-    for_each_node(count, [&](int64_t i) { std::ranges::copy(lists[i], &candidates[i * longest]); });
     operations().choose_links(
-        vectors,
-        {nodes.subspan(first, count), candidates.data(), static_cast<int>(longest), &links[first * slots], slots},
-        options);
+        vectors, {nodes.subspan(first, count), candidates.get(), width, &links[first * slots], slots}, options);
   });
   return links;
 }

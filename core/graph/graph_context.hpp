@@ -17,15 +17,19 @@ struct GraphContext {
 
   /// The `k` best nodes that a walk on `level` finds for each of `nodes`, padded with -1. See Walk for `descent`.
   std::vector<int64_t> find(Graph& graph, std::span<const int32_t> nodes, int level, int k, uint32_t descent = 0) const;
-  /// The links that each of `nodes` picks among its candidates, padded with kNoNode to `slots`. Those may repeat.
-  std::vector<int32_t> choose(std::span<const int32_t> nodes, int slots,
-                              const std::function<std::vector<int32_t>(int64_t)>& candidates_of) const;
+  /// Appends the candidates of the node with that index. They may repeat.
+  using Candidates = std::function<void(int64_t, std::vector<int32_t>&)>;
+  /// The links that each of `nodes` picks among its first `most` candidates, padded with kNoNode to `slots`.
+  std::vector<int32_t> choose(std::span<const int32_t> nodes, int slots, int most,
+                              const Candidates& candidates_of) const;
   /// For each of `nodes`, the index of the first whose vector equals its own.
   std::vector<int32_t> first_copies(std::span<const int32_t> nodes) const;
 };
 
 /// Calls task(i) for each number below `count`, on several threads if there are many.
 void for_each_node(int64_t count, const std::function<void(int64_t)>& task);
+/// The same, with an empty list for the task's own use.
+void for_each_node(int64_t count, const std::function<void(int64_t, std::vector<int32_t>&)>& task);
 
 /// The part of a padded row that is in use.
 template <typename T>

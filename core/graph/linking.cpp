@@ -2,17 +2,19 @@
 
 #include <numeric>
 
+#include "core/base/parallel.hpp"
 #include "core/graph/building.hpp"
+#include "core/graph/neighbours.hpp"
 
 namespace nearside {
 namespace {
 
 /// The fewest new nodes for which a graph is built anew.
 constexpr int64_t kMinBuilt = 1'024;
-/// In a batch of up to this many nodes, each is a candidate of all. In a larger one they cannot find each other, so it
-/// is a small and random part of those that are new.
+/// In a batch of up to this many nodes, each is a candidate of all. In a larger one they search each other exactly.
 constexpr int64_t kSmallBatch = 32;
-constexpr int64_t kLinkedPerBatched = 16;
+/// A batch makes the new nodes at most this many times as many. Those before it are a sample, whose links are long.
+constexpr int64_t kGrowth = 8;
 
 using Offer = std::pair<int32_t, int32_t>;  ///< A node, and one that it may link to.
 
@@ -20,12 +22,36 @@ void shuffle(std::span<int32_t> items, Random& random) {
   for (int64_t i = std::ssize(items) - 1; i > 0; --i) std::swap(items[i], items[random.below(i + 1)]);
 }
 
-template <typename Visit>
-void for_each_batch(std::span<const int32_t> nodes, int64_t max_batch, Visit visit) {
-  for (int64_t done = 0, count = 0; done < std::ssize(nodes); done += count) {
-    count = std::min({std::max(kSmallBatch, done / kLinkedPerBatched), max_batch, std::ssize(nodes) - done});
-    visit(nodes.subspan(done, count));
+/// Each thread sorts the offers to its own share of the nodes below `end`.
+void sort_offers(std::vector<Offer>& offers, int32_t end) {
+  constexpr int64_t kOffersPerThread = 8'192;
+  const int64_t shares = std::clamp<int64_t>(std::ssize(offers) / kOffersPerThread, 1, parallel_width());
+  std::vector<std::vector<Offer>> parts(shares);
+  parallel_for(shares, [&](int64_t share) {
+    const int64_t first = end * share / shares;
+    const auto count = static_cast<uint64_t>(end * (share + 1) / shares - first);
+    std::ranges::copy_if(offers, std::back_inserter(parts[share]),
+                         [&](const Offer& offer) { return static_cast<uint64_t>(offer.first - first) < count; });
+    std::ranges::sort(parts[share]);
+  });
+  auto out = offers.begin();
+  for (const std::vector<Offer>& part : parts) out = std::ranges::copy(part, out).out;
+}
+
+/// Makes `links` the nodes of `wanted`, which it uses up. A link that stays keeps its slot, so that little of the
+/// device's copy changes.
+void replace_links(std::vector<int32_t>& links, std::span<int32_t> wanted) {
+  for (int32_t& link : links) {
+    const auto same = std::ranges::find(wanted, link);
+    (same != wanted.end() ? *same : link) = kNoNode;
   }
+  size_t free = 0;
+  for (const int32_t link : wanted) {
+    if (link == kNoNode) continue;
+    while (free < links.size() && links[free] != kNoNode) ++free;
+    free < links.size() ? void(links[free] = link) : links.push_back(link);
+  }
+  std::erase(links, kNoNode);
 }
 
 class Linker {
@@ -33,21 +59,19 @@ class Linker {
   Linker(Graph& graph, const GraphContext& context) : graph_(graph), context_(context) {}
 
   /// No two of the nodes are equal. Live ones keep their place on the ring, and their links are candidates.
-  void link(std::span<const int32_t> batch) {
-    // From the bottom up, so that a walk never descends to a node that has no links there yet.
-    std::vector<int32_t> nodes(batch.begin(), batch.end());
-    for (int level = 0; !nodes.empty(); ++level) {
-      link_on_level(nodes, level);
-      std::erase_if(nodes, [&](int32_t node) { return graph_.height(node) <= level + 1; });
-    }
-    for (const int32_t node : batch) {
-      if (graph_.height(node) - 1 > graph_.top_level()) graph_.entry = node;
+  void link(std::span<const int32_t> nodes) {
+    const int64_t max_batch = context_.limits().max_batch;
+    for (int64_t done = 0, end = 0; done < std::ssize(nodes); done = end) {
+      for (end = std::ssize(nodes); end > std::max(kSmallBatch, kGrowth * done);) end = ceil_div(end, kGrowth);
+      end = std::min(end, done + max_batch);
+      if (link_batch(nodes.subspan(done, end - done))) continue;
+      for (; done < end; done += kSmallBatch) link_batch(nodes.subspan(done, std::min(kSmallBatch, end - done)));
     }
   }
 
   /// Each node takes the links that it is offered, and chooses if they do not fit.
   void accept(std::vector<Offer> offers, int level) {
-    std::ranges::sort(offers);
+    sort_offers(offers, graph_.end());
     std::vector<int32_t> nodes;
     std::vector<size_t> starts;
     for (size_t i = 0; i < offers.size(); ++i) {
@@ -55,65 +79,96 @@ class Linker {
       nodes.push_back(offers[i].first);
       starts.push_back(i);
     }
-    starts.push_back(offers.size());
-    const auto slots = static_cast<size_t>(graph_.max_links(level));
-    std::vector<std::vector<int32_t>> lists(nodes.size());
-    for_each_node(std::ssize(nodes), [&](int64_t i) {
-      lists[i] = graph_.links(nodes[i], level);
-      for (size_t at = starts[i]; at < starts[i + 1] && lists[i].size() < 2 * slots; ++at) {
-        if (!has_node(lists[i], offers[at].second)) lists[i].push_back(offers[at].second);
+    const int slots = graph_.max_links(level);
+    const auto add_offers = [&](int64_t i, std::vector<int32_t>& links) {
+      for (size_t at = starts[i];
+           at < offers.size() && offers[at].first == nodes[i] && std::ssize(links) < 2 * int64_t{slots}; ++at) {
+        if (!has_node(links, offers[at].second)) links.push_back(offers[at].second);
       }
+    };
+    std::vector<int> sizes(nodes.size());
+    graph_.edit_links(nodes, level, [&](int64_t i, std::vector<int32_t>& links) {
+      const size_t own = links.size();
+      add_offers(i, links);
+      sizes[i] = static_cast<int>(links.size());
+      if (sizes[i] > slots) links.resize(own);
     });
     size_t full = 0;
     for (size_t i = 0; i < nodes.size(); ++i) {
-      if (lists[i].size() <= slots) {
-        graph_.set_links(nodes[i], level, lists[i]);
-        continue;
-      }
-      lists[full].swap(lists[i]);
+      if (sizes[i] <= slots) continue;
+      starts[full] = starts[i];
       nodes[full++] = nodes[i];
     }
+    if (full == 0) return;
     // It leaves some slots free, so that the next few offers need no choice.
-    choose_again(std::span(nodes).first(full), level, static_cast<int>(slots - slots / 16),
-                 [&](int64_t i) { return lists[i]; });
+    choose_again(std::span(nodes).first(full), level, slots - slots / 16, std::ranges::max(sizes),
+                 [&](int64_t i, std::vector<int32_t>& candidates) {
+                   graph_.append_links(nodes[i], level, candidates);
+                   add_offers(i, candidates);
+                 });
   }
 
-  /// A link that stays keeps its slot, so that little of the device's copy changes.
-  void choose_again(std::span<const int32_t> nodes, int level, int slots,
-                    const std::function<std::vector<int32_t>(int64_t)>& candidates_of) {
-    const std::vector<int32_t> chosen = context_.choose(nodes, slots, candidates_of);
-    std::vector<std::vector<int32_t>> lists(nodes.size());
-    for_each_node(std::ssize(nodes), [&](int64_t i) {
-      const std::span<const int32_t> wanted = used_part(chosen, i, slots);
-      const std::vector<int32_t> old = graph_.links(nodes[i], level);
-      auto next = wanted.begin();
-      const auto add_next_new = [&] {
-        while (next != wanted.end() && has_node(old, *next)) ++next;
-        if (next != wanted.end()) lists[i].push_back(*next++);
-      };
-      lists[i].reserve(wanted.size());
-      for (const int32_t link : old)
-        has_node(wanted, link) && !has_node(lists[i], link) ? lists[i].push_back(link) : add_next_new();
-      while (next != wanted.end()) add_next_new();
+  /// Gives the ascending `nodes` the links of GraphContext::choose().
+  void choose_again(std::span<const int32_t> nodes, int level, int slots, int most,
+                    const GraphContext::Candidates& candidates_of) {
+    std::vector<int32_t> chosen = context_.choose(nodes, slots, most, candidates_of);
+    graph_.edit_links(nodes, level, [&](int64_t i, std::vector<int32_t>& links) {
+      replace_links(links, std::span(chosen).subspan(i * slots, slots));
     });
-    for (size_t i = 0; i < nodes.size(); ++i) graph_.set_links(nodes[i], level, lists[i]);
   }
 
  private:
-  void link_on_level(std::span<const int32_t> nodes, int level) {
+  /// The ascending nodes of a batch on one level.
+  struct Level {
+    std::vector<int32_t> nodes;
+    std::vector<int32_t> mates;  ///< The width() nearest of them to each; empty if they are few.
+  };
+
+  int width() const { return std::min(context_.ef_construction, context_.limits().max_candidates / 2); }
+
+  /// False, with nothing changed, if memory is too short for the nodes to search each other.
+  bool link_batch(std::span<const int32_t> batch) {
+    std::vector<Level> levels;
+    std::vector<int32_t> nodes(batch.begin(), batch.end());
+    std::ranges::sort(nodes);
+    while (!nodes.empty()) {
+      Level& level = levels.emplace_back(Level{nodes, {}});
+      if (std::ssize(nodes) > kSmallBatch && !if_memory_allows([&] { find_mates(level); })) return false;
+      std::erase_if(nodes, [&](int32_t node) { return graph_.height(node) <= std::ssize(levels); });
+    }
+    // From the bottom up, so that a walk never descends to a node that has no links there yet.
+    for (size_t level = 0; level < levels.size(); ++level) link_on_level(levels[level], static_cast<int>(level));
+    if (std::ssize(levels) - 1 > graph_.top_level()) graph_.entry = levels.back().nodes.front();
+    return true;
+  }
+
+  void find_mates(Level& level) const {
+    const int64_t k = std::min<int64_t>(width(), std::ssize(level.nodes));
+    level.mates.assign(level.nodes.size() * k, kNoNode);
+    for_each_neighbours(context_, level.nodes, k, /*exact=*/true, [&](const NeighbourChunk& chunk) {
+      const std::vector<int64_t> found = download(context_.backend, chunk.labels, chunk.rows.size() * k);
+      for_each_node(std::ssize(chunk.rows), [&](int64_t i) {
+        std::ranges::transform(used_part(found, i, static_cast<int>(k)), &level.mates[chunk.rows[i] * k],
+                               [&](int64_t row) { return level.nodes[row]; });
+      });
+    });
+  }
+
+  void link_on_level(const Level& batch, int level) {
+    const std::vector<int32_t>& nodes = batch.nodes;
     const int64_t count = std::ssize(nodes);
     const int slots = graph_.max_links(level);
-    const int width = static_cast<int>(
-        std::min<int64_t>({context_.ef_construction, context_.limits().max_candidates / 2, graph_.size() + 1}));
-    const std::vector<int64_t> found = context_.find(graph_, nodes, level, width);
-    const int64_t mates = count <= kSmallBatch || level > graph_.top_level() ? std::min(count, kSmallBatch) : 0;
-    const std::vector<int32_t> chosen = context_.choose(nodes, slots, [&](int64_t i) {
-      const std::span<const int64_t> walked = used_part(found, i, width);
-      std::vector<int32_t> candidates(walked.begin(), walked.end());
-      for (int64_t mate = 1; mate < mates; ++mate) candidates.push_back(nodes[(i + mate) % count]);
-      std::ranges::copy(graph_.links(nodes[i], level), std::back_inserter(candidates));
-      return candidates;
-    });
+    const int walked = std::min(width(), graph_.size() + 1);
+    const auto mates = static_cast<int>(batch.mates.empty() ? count : std::ssize(batch.mates) / count);
+    const std::vector<int64_t> found = context_.find(graph_, nodes, level, walked);
+    const int most = walked + mates + (graph_.is_live(nodes[0]) ? slots : 0);
+    const std::vector<int32_t> chosen =
+        context_.choose(nodes, slots, most, [&](int64_t i, std::vector<int32_t>& candidates) {
+          std::ranges::copy(used_part(found, i, walked), std::back_inserter(candidates));
+          std::ranges::copy(batch.mates.empty() ? std::span(nodes) : used_part(batch.mates, i, mates),
+                            std::back_inserter(candidates));
+          graph_.append_links(nodes[i], level, candidates);
+        });
 
     const std::vector<int32_t> twins = find_twins(nodes, chosen, slots);
     std::vector<Offer> offers;
@@ -175,8 +230,7 @@ void link_in_batches(Graph& graph, const GraphContext& context, std::span<const 
   const auto lowest =
       std::stable_partition(distinct.begin(), distinct.end(), [&](int32_t node) { return graph.height(node) > 1; });
   std::ranges::stable_sort(distinct.begin(), lowest, std::greater(), [&](int32_t node) { return graph.height(node); });
-  Linker linker(graph, context);
-  for_each_batch(distinct, context.limits().max_batch, [&](std::span<const int32_t> batch) { linker.link(batch); });
+  Linker(graph, context).link(distinct);
   for (auto i = static_cast<int32_t>(nodes.size()); i-- > 0;) {
     if (first[i] == i) continue;
     graph.insert(nodes[i], nodes[first[i]]);
@@ -218,35 +272,34 @@ std::vector<int32_t> find_sources(const Graph& graph, std::span<const int32_t> l
   std::vector<int32_t> near;
   if (std::ssize(lost) * slots * slots >= graph.size()) {
     near = graph.live_nodes();
-    std::erase_if(near, [&](int32_t node) { return graph.height(node) <= level; });
   } else {
     for (const int32_t node : lost) {
       for (const int32_t link : graph.links(node, level)) {
         near.push_back(link);
-        std::ranges::copy(graph.links(link, level), std::back_inserter(near));
+        graph.append_links(link, level, near);
       }
     }
-    std::ranges::sort(near);
-    near.erase(std::unique(near.begin(), near.end()), near.end());
   }
   for_each_node(std::ssize(near), [&](int64_t i) {
     const auto is_lost = [&](int32_t link) {
       return link >= 0 && (lost.size() < 8 || !graph.is_live(link)) && std::ranges::binary_search(lost, link);
     };
-    if (std::ranges::none_of(graph.slots(near[i], level), is_lost)) near[i] = kNoNode;
+    if (graph.height(near[i]) <= level || std::ranges::none_of(graph.slots(near[i], level), is_lost)) near[i] = kNoNode;
   });
+  std::erase(near, kNoNode);
   // A row behind its equal has few links that lead to it, and takes that one's place.
   for (const int32_t node : lost.first(level == 0 ? lost.size() : 0)) near.push_back(graph.next(node));
-  std::erase(near, kNoNode);
-  std::ranges::sort(near);
+  const auto unsorted = std::ranges::is_sorted_until(near);
+  std::sort(unsorted, near.end());
+  std::ranges::inplace_merge(near, unsorted);
   near.erase(std::unique(near.begin(), near.end()), near.end());
   return near;
 }
 
-/// The node's live links, and then those that it reaches through lost ones.
-std::vector<int32_t> links_around(const Graph& graph, int32_t node, int level, std::span<const int32_t> lost) {
+/// Lists the node's live links, and then those that it reaches through lost ones.
+void links_around(const Graph& graph, int32_t node, int level, std::span<const int32_t> lost,
+                  std::vector<int32_t>& found) {
   const auto slots = static_cast<size_t>(graph.max_links(level));
-  std::vector<int32_t> found;
   std::vector<int32_t> passed{node};
   for (size_t i = 0; i < passed.size() && i <= slots && found.size() < 2 * slots; ++i) {
     for (const int32_t link : graph.slots(passed[i], level).last(i == 0 ? slots : graph.width(level))) {
@@ -258,7 +311,6 @@ std::vector<int32_t> links_around(const Graph& graph, int32_t node, int level, s
       }
     }
   }
-  return found;
 }
 
 }  // namespace
@@ -285,18 +337,23 @@ void unlink_nodes(Graph& graph, const GraphContext& context, std::span<const int
   Linker linker(graph, context);
   std::vector<int32_t> stranded;
   for (int level = 0; !lost.empty(); ++level) {
-    const std::vector<int32_t> sources = graph.size() > 0 ? find_sources(graph, lost, level) : std::vector<int32_t>();
+    std::vector<int32_t> sources = graph.size() > 0 ? find_sources(graph, lost, level) : std::vector<int32_t>();
     const int slots = graph.max_links(level);
-    linker.choose_again(sources, level, slots, [&](int64_t i) { return links_around(graph, sources[i], level, lost); });
-    const auto few = static_cast<size_t>(std::min(slots / 4, graph.size() - 1));
-    std::ranges::copy_if(sources, std::back_inserter(stranded),
-                         [&](int32_t node) { return graph.links(node, level).size() < few; });
+    linker.choose_again(
+        sources, level, slots, 2 * graph.width(level),
+        [&](int64_t i, std::vector<int32_t>& candidates) { links_around(graph, sources[i], level, lost, candidates); });
+    const int few = std::min(slots / 4, graph.size() - 1);
+    for_each_node(std::ssize(sources), [&](int64_t i, std::vector<int32_t>& links) {
+      graph.append_links(sources[i], level, links);
+      if (std::ssize(links) >= few) sources[i] = kNoNode;
+    });
+    std::ranges::remove_copy(sources, std::back_inserter(stranded), kNoNode);
     for (const int32_t node : lost) graph.set_links(node, level, {});
     std::erase_if(lost, [&](int32_t node) { return graph.height(node) <= level + 1; });
   }
   std::ranges::sort(stranded);
   stranded.erase(std::unique(stranded.begin(), stranded.end()), stranded.end());
-  for_each_batch(stranded, context.limits().max_batch, [&](std::span<const int32_t> batch) { linker.link(batch); });
+  linker.link(stranded);
 }
 
 void link_unreached(Graph& graph, const GraphContext& context) {
@@ -305,14 +362,14 @@ void link_unreached(Graph& graph, const GraphContext& context) {
   constexpr int kEnds = 2;             // Of a walk that went astray, the nodes that are offered a link.
   constexpr int64_t kTolerance = 256;  // It stops once no more than one walk in this many goes astray.
   constexpr int64_t kMinSample = 1'024;
+  constexpr int64_t kMaxSample = 65'536;
   const int64_t size = graph.size();
   const std::vector<int32_t> live = graph.size() < graph.end() ? graph.live_nodes() : std::vector<int32_t>();
   int64_t step = size * 0x9E3779B9 >> 32;  // Multiples of the golden ratio are spread evenly.
   while (std::gcd(step, size) != 1) ++step;
   Linker linker(graph, context);
   for (int64_t done = 0, count = 0; done < size; done += count) {
-    count =
-        std::min(std::clamp(done / 4, kMinSample, std::max(kMinSample, 16 * context.limits().max_batch)), size - done);
+    count = std::min(std::clamp(done / 4, kMinSample, kMaxSample), size - done);
     std::vector<int32_t> nodes(count);
     for (int64_t i = 0; i < count; ++i) {
       const int64_t place = (done + i) * step % size;

@@ -1,15 +1,39 @@
 #include "core/graph/node_store.hpp"
 
+#include <cstring>
 #include <numeric>
 
 #include "core/backend/host_results.hpp"
 #include "core/backend/unfit_value.hpp"
+#include "core/graph/graph_context.hpp"
+#include "core/quantize/rabitq_code.hpp"
 
 namespace nearside {
 namespace {
 
 /// Decoders may load a little past the end of a code.
 constexpr size_t kArraySlack = 64;
+
+size_t centre_bytes(int dim) { return round_up(Geometry::of(dim).row_bytes(), 256); }
+
+/// In the terms of rabitq_code.hpp, with c for the centre, the bias is |r|^2 - |s u|^2 for L2, and (r - s u) . c for
+/// the inner product.
+RabitqTail tail_of(const Quantizer& encoder, Metric metric, const uint8_t* code) {
+  const RabitqCode layout = RabitqCode::of(encoder.format);
+  const RabitqFactors factors = layout.factors(code);
+  const float step = layout.step(factors);
+  double sum = 0;
+  for (int group = 0; group < layout.groups(); ++group) {
+    const uint64_t extras = layout.extras(code, group);
+    for (int i = 0; i < 8 && 8 * group + i < layout.dim; ++i) {
+      const double value = double{step} * layout.odd_level(code[group] >> i, static_cast<uint32_t>(extras >> 8 * i));
+      const double centre = encoder.trained[8 * group + i];
+      sum += metric == Metric::l2 ? value * value : (value + centre / 2) * centre;
+    }
+  }
+  const double bias = (metric == Metric::l2 ? factors.add : factors.add / -2.0) - sum;
+  return {step, static_cast<float>(std::clamp<double>(bias, -FLT_MAX, FLT_MAX))};
+}
 
 }  // namespace
 
@@ -21,6 +45,7 @@ std::vector<int32_t> run_of_nodes(int64_t first, int64_t count) {
 
 uint32_t NodeStore::stride_of(Backend& backend, const Quantizer& encoder) {
   if (encoder.is_float32()) return backend.graphs().int8_bytes(encoder.format.dim);
+  if (encoder.is_rabitq()) return static_cast<uint32_t>(round_up(encoder.format.bytes(), 4) + sizeof(RabitqTail));
   return static_cast<uint32_t>(round_up(encoder.format.stored_bytes(), 4));
 }
 
@@ -31,6 +56,10 @@ NodeStore::NodeStore(const std::shared_ptr<Backend>& backend, Metric metric, con
   } else {
     coder_ = std::make_shared<const ListStore>(ListStore::with_one_list(backend, metric, encoder));
   }
+  if (!encoder.is_rabitq()) return;
+  std::vector<float> centre = encoder.trained;
+  centre.resize(centre_bytes(dim_) / sizeof(float));
+  centre_ = resident_copy<float>(*backend, centre, Purpose::rows);
 }
 
 NodeStore::NodeStore(const TileStore& rows) : NodeStore(rows.backend(), rows.metric(), Quantizer::floats(rows.dim())) {
@@ -42,9 +71,10 @@ Footprint NodeStore::footprint(Backend& backend, Metric metric, const Quantizer&
   const int dim = encoder.format.dim;
   const size_t stride = stride_of(backend, encoder);
   const size_t array = stride * rows > 0 ? round_up(stride * rows + kArraySlack, 256) : 0;
-  if (!encoder.is_float32()) return ListStore::footprint(backend, metric, 1, encoder, 0) + Footprint{array, 0};
-  const size_t centre = array > 0 ? round_up(Geometry::of(dim).row_bytes(), 256) : 0;
-  return TileStore::footprint(backend, dim, rows, /*read_by_key=*/true) + Footprint{array + centre, 0};
+  const bool has_centre = encoder.is_float32() ? array > 0 : encoder.is_rabitq();
+  return Footprint{array + (has_centre ? centre_bytes(dim) : 0), 0} +
+         (encoder.is_float32() ? TileStore::footprint(backend, dim, rows, /*read_by_key=*/true)
+                               : ListStore::footprint(backend, metric, 1, encoder, 0));
 }
 
 NodeStore::Pinned NodeStore::pin(bool outlives_call) const {
@@ -53,12 +83,13 @@ NodeStore::Pinned NodeStore::pin(bool outlives_call) const {
   if (tiles_) {
     pinned.tiles = tiles_->pin(outlives_call, /*by_key=*/true);
     view.store = pinned.tiles.view;
-    view.centre = centre_ ? centre_->as<float>() : nullptr;
   } else {
     view.store = {.geometry = Geometry::of(dim_), .metric = metric_, .keys = static_cast<uint32_t>(keys_)};
     view.coded = true;
     view.quantizer = coder_->pin(outlives_call).lists.view.quantizer;
+    view.estimates = coder_->encoder().is_rabitq();
   }
+  view.centre = centre_ ? centre_->as<float>() : nullptr;
   const Mirrored<uint32_t>::Resident offsets = offsets_.resident(outlives_call);
   pinned.offsets = offsets;
   view.codes = {array_ ? array_->as<uint8_t>() : nullptr, stride_, offsets.get()};
@@ -106,7 +137,12 @@ void NodeStore::write_codes(std::span<const uint8_t> codes, std::span<const int6
   const auto count = static_cast<int64_t>(codes.size() / bytes);
   const int64_t first = take_rows(keys, count);
   std::vector<uint8_t> padded(count * stride_);
-  for (int64_t i = 0; i < count; ++i) std::copy_n(&codes[i * bytes], bytes, &padded[i * stride_]);
+  for_each_node(count, [&](int64_t i) {
+    std::copy_n(&codes[i * bytes], bytes, &padded[i * stride_]);
+    if (!coder_->encoder().is_rabitq()) return;
+    const RabitqTail tail = tail_of(coder_->encoder(), metric_, &codes[i * bytes]);
+    std::memcpy(&padded[(i + 1) * stride_ - sizeof tail], &tail, sizeof tail);
+  });
   array_->write(first * stride_, std::as_bytes(std::span(padded)));
 }
 
@@ -115,8 +151,7 @@ void NodeStore::refit() {
   const StoreView& store = pinned.view.store = pinned.tiles.view;
   const int64_t capacity = std::max<int64_t>(capacity_, store.keys);
   const std::shared_ptr<Buffer> array = used_ == 0 && capacity == capacity_ ? array_ : allocate(capacity);
-  const std::shared_ptr<Buffer> centre =
-      backend_->make_buffer(round_up(store.geometry.row_bytes(), 256), Purpose::rows);
+  const std::shared_ptr<Buffer> centre = backend_->make_buffer(centre_bytes(dim_), Purpose::rows);
   backend_->copy(centre->data(), store.centering.centre, store.geometry.row_bytes(), {});
   pinned.view.centre = centre->as<float>();
   pinned.view.codes.stride = stride_;
@@ -191,7 +226,7 @@ bool NodeStore::wants_merge(MergeGoal goal) const {
 bool NodeStore::merge(MergeGoal goal) {
   if (tiles_ && tiles_->merge(goal)) return true;
   if (goal != MergeGoal::trim || stride_ == 0 || capacity_ == keys_) return false;
-  if (keys_ == 0) {
+  if (tiles_ && keys_ == 0) {
     centre_.reset();
     rows_until_refit_ = 0;
   }
@@ -202,7 +237,7 @@ void NodeStore::clear() {
   if (tiles_) tiles_->clear();
   move_rows({}, 0);
   dead_ = {};
-  centre_.reset();
+  if (tiles_) centre_.reset();
   dead_keys_ = rows_until_refit_ = 0;
 }
 
@@ -237,7 +272,7 @@ void NodeStore::search(const Search& search) const {
     scan_codes(search.slice(query, 1), search.masks[query]);
 }
 
-/// Decodes the selected rows a chunk at a time, and searches each chunk exactly.
+/// Decodes the selected rows a chunk at a time, and searches each chunk exactly. RaBitQ codes are scanned as a list.
 void NodeStore::scan_codes(const Search& search, const RowMask& mask) const {
   const uint32_t* words = mask.resident != nullptr ? mask.resident : mask.host;
   const HostCopy allowed(*backend_, words, words != nullptr ? static_cast<int64_t>(mask_words(keys_)) : 0);
@@ -248,16 +283,22 @@ void NodeStore::scan_codes(const Search& search, const RowMask& mask) const {
   std::vector<std::vector<Key>> best(queries);
   const Pinned pinned = pin(/*outlives_call=*/true);
   const Chunks chunks = chunks_of(*backend_, std::ssize(keys), 2 * sizeof(float) * dim_);
-  const Temporary<float> decoded(*backend_, chunks.size() * dim_);
+  const Temporary<float> decoded(*backend_, pinned.view.estimates ? 0 : chunks.size() * dim_);
   chunks.for_each([&](int64_t first, int64_t count) {
     const auto some = std::span(keys).subspan(first, count);
-    backend_->graphs().gather(pinned.view, nodes_of(some), decoded.data());
     Search part{.queries = search.queries, .k = std::min(search.k, count), .options = search.options.stops()};
     std::vector<float> distances(queries * part.k);
     std::vector<int64_t> labels(distances.size());
     part.distances = distances.data();
     part.labels = labels.data();
-    TileStore::of(backend_, Rows::dense(decoded.data(), count, dim_), metric_).search(part);
+    if (pinned.view.estimates) {
+      ListStore list = ListStore::with_one_list(backend_, metric_, coder_->encoder());
+      list.append_coded({std::vector<int64_t>(count), {}, read_codes(some)});
+      list.search(part);
+    } else {
+      backend_->graphs().gather(pinned.view, nodes_of(some), decoded.data());
+      TileStore::of(backend_, Rows::dense(decoded.data(), count, dim_), metric_).search(part);
+    }
     for (int64_t query = 0; query < queries; ++query) {
       std::vector<Key>& own = best[query];
       const auto earlier = std::ssize(own);

@@ -10,7 +10,7 @@ namespace nearside {
 /// The vectors of a graph's nodes, which a device reads by key: float32 rows, or the codes of any quantizer.
 ///
 /// Codes lie in one array, as does the int8 copy of float32 rows that a GPU walks. A write only appends to it. The rows
-/// that it replaces, and those of dead keys, go when the array next moves.
+/// that it replaces, and those of dead keys, go when the array next moves. A RaBitQ code has a RabitqTail behind it.
 class NodeStore final : public RowStore {
  public:
   struct Pinned {

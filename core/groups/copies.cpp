@@ -27,6 +27,19 @@ void transfer_records(const Engine& from, int64_t first, int64_t count, Engine& 
   });
 }
 
+/// The same for all rows of an index that keeps only their float32 vectors, which stay on the device that both are on.
+void transfer_vectors(const Engine& from, Engine& to, bool keep_ids) {
+  Backend& backend = *from.backend();
+  const Chunks chunks = chunks_of(backend, from.size(), sizeof(float) * from.dim());
+  const Temporary<float> vectors(backend, chunks.size() * from.dim());
+  chunks.for_each([&](int64_t first, int64_t count) {
+    from.read(from.ids().keys().keys_from(first, count), vectors.data());
+    download(backend, vectors.data(), 1);  // Waits for that, since `to` may have other streams.
+    const std::vector<int64_t> ids = from.ids().ids_from(first, keep_ids ? count : 0);
+    to.write(Rows::dense(vectors.data(), count, from.dim()), {{}, count, ids}, {});
+  });
+}
+
 Destination empty_on_host(const Engine& engine) { return {.backend = engine.backend()->host(), .empty = true}; }
 
 /// Without vectors, the same for indexes whose records mean the same.
@@ -68,8 +81,12 @@ void merge_index(const Engine& from, Engine& to) {
   require_room(to.size(), from.size());
   if (from.size() == 0) return;
   to.reserve(to.size() + from.size());
-  const auto add_rows = [&] { transfer_records(from, 0, from.size(), to, to.numbering() != Numbering::positions); };
   const Hnsw* target = layer_of<Hnsw>(to);
+  const auto add_rows = [&] {
+    const bool keep_ids = to.numbering() != Numbering::positions;
+    const bool direct = target != nullptr && keeps_floats(to) && from.backend()->device() == to.backend()->device();
+    direct ? transfer_vectors(from, to, keep_ids) : transfer_records(from, 0, from.size(), to, keep_ids);
+  };
   if (target == nullptr) return add_rows();
   // It is a layer of `to`, which the caller may change.
   const_cast<Hnsw*>(target)->merge_from(*layer_of<Hnsw>(from), add_rows);

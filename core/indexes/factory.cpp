@@ -53,7 +53,7 @@ class Parser {
     if (take_graph(recipe)) {
       const bool nsg = recipe.encoder.form.nsg;
       if (take(",") || take("_")) recipe.encoder = take_encoder(/*in_lists=*/false, /*alone=*/false);
-      if (recipe.encoder.is_rabitq()) refuse_part("a graph over RaBitQ codes");
+      if (nsg && recipe.encoder.is_rabitq()) refuse_part("an NSG graph over RaBitQ codes");
       if (recipe.encoder.is_additive()) refuse_part("a graph over RQ codes");
       if (recipe.encoder.form.block_rows > 0) refuse_part("a graph over fast-scan codes");
       recipe.encoder.form.nsg = nsg;

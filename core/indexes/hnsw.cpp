@@ -39,7 +39,8 @@ void Hnsw::start_store(const Quantizer& encoder) {
 template <typename Change>
 void Hnsw::change_graph(const CallOptions& options, Change change) {
   // Some of the work is left queued, but the change waits for all of it.
-  const NodeStore::Pinned pinned = vectors_->pin(/*outlives_call=*/false);
+  NodeStore::Pinned pinned = vectors_->pin(/*outlives_call=*/false);
+  pinned.view.estimates = false;  // Links are chosen by the distances between decoded vectors.
   change(GraphContext{*backend(), pinned.view, options.stops(), ef_construction()});
   if (backend()->device() == Backend::kCpu) return;
   graph_.reserve(backend(), reserved_, /*ahead=*/true);

@@ -4,6 +4,7 @@
 
 #include "core/backend/backend_memory.hpp"
 #include "core/backend/host_charge.hpp"
+#include "core/indexes/coded.hpp"
 
 namespace nearside {
 
@@ -106,9 +107,9 @@ void PreTransform::search(const Search& search) const {
     inner_->search(part);
   };
   if (const Rows* rows = queries.direct()) return pass_on(0, *rows);
-  // A GPU's RaBitQ search rotates each piece of the queries as it comes up, which spares a small call three waits.
-  if (const Quantizer* encoder = inner_->encoder_settings();
-      encoder != nullptr && encoder->is_rabitq() && backend()->device() != Backend::kCpu) {
+  // A GPU's RaBitQ scan rotates each piece of the queries as it comes up, which spares a small call three waits.
+  if (const auto* coded = dynamic_cast<const CodedEngine*>(inner_engine());
+      coded != nullptr && coded->encoder_settings()->is_rabitq() && backend()->device() != Backend::kCpu) {
     if (const Rows* rows = queries.before_rotation(rotation)) return pass_on(0, *rows);
   }
   queries.for_each(*backend(), 0, RowSource::NotFinite::pass, search.options,

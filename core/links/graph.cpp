@@ -142,16 +142,43 @@ std::vector<int32_t> Graph::live_nodes() const {
 std::vector<int32_t> Graph::links(int32_t node, int level) const {
   std::vector<int32_t> found;
   found.reserve(width(level));
+  append_links(node, level, found);
+  return found;
+}
+
+void Graph::append_links(int32_t node, int level, std::vector<int32_t>& out) const {
   for (const int32_t link : slots(node, level).last(max_links(level))) {
     if (link < 0) break;
-    if (is_live(link)) found.push_back(link);
+    if (is_live(link)) out.push_back(link);
   }
-  return found;
 }
 
 void Graph::set_links(int32_t node, int level, std::span<const int32_t> links) {
   const std::span<int32_t> slots = edit_slots(node, level).last(max_links(level));
   std::fill(std::ranges::copy(links, slots.begin()).out, slots.end(), kNoNode);
+}
+
+void Graph::edit_links(std::span<const int32_t> nodes, int level,
+                       const std::function<void(int64_t, std::vector<int32_t>&)>& edit) {
+  constexpr size_t kMinShare = 128;
+  const size_t run = (level == 0 ? base_ : upper_).run_items();
+  const auto run_of = [&](size_t i) { return (level == 0 ? nodes[i] : upper_row(nodes[i], level)) / run; };
+  std::vector<size_t> starts;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    if (i > 0 && run_of(i) == run_of(i - 1)) continue;
+    edit_slots(nodes[i], level);
+    if (i == 0 || i >= starts.back() + kMinShare) starts.push_back(i);
+  }
+  starts.push_back(nodes.size());
+  parallel_for(std::ssize(starts) - 1, [&](int64_t share) {
+    std::vector<int32_t> links;
+    for (size_t i = starts[share]; i < starts[share + 1]; ++i) {
+      links.clear();
+      append_links(nodes[i], level, links);
+      edit(static_cast<int64_t>(i), links);
+      set_links(nodes[i], level, links);
+    }
+  });
 }
 
 void Graph::edit_base(int32_t first, int32_t end, const std::function<void(int32_t, std::span<int32_t>)>& edit) {
@@ -210,9 +237,14 @@ void Graph::append(const Graph& other) {
   append(heights);
   edit_base(shift, end(),
             [&](int32_t node, std::span<int32_t> to) { copy_slots(other.slots(node - shift, 0), to, number); });
+  previous_.fill(shift, other.end(), [&](size_t node) { return number(other.previous_[node - shift]); });
+  for (int32_t word = shift / 32; word < static_cast<int32_t>(dead_.size()); ++word) {
+    const auto below = [&](int64_t node) {
+      return (uint64_t{1} << std::clamp<int64_t>(node - 32 * int64_t{word}, 0, 32)) - 1;
+    };
+    dead_.edit(word) &= static_cast<uint32_t>(below(shift) | ~below(end()));
+  }
   for (int32_t node = 0; node < other.end(); ++node) {
-    previous_.edit(number(node)) = number(other.previous(node));
-    dead_.edit(number(node) / 32) &= ~(1U << number(node) % 32);
     for (int level = 1; level < heights[node]; ++level)
       copy_slots(other.slots(node, level), edit_slots(number(node), level), number);
   }

@@ -68,7 +68,12 @@ class Graph {
   }
   /// The live nodes in the slots that are not the ring's.
   std::vector<int32_t> links(int32_t node, int level) const;
+  void append_links(int32_t node, int level, std::vector<int32_t>& out) const;
   void set_links(int32_t node, int level, std::span<const int32_t> links);
+  /// Calls edit(i, links) with the links() of each of the ascending `nodes`, on several threads, and stores what it
+  /// leaves there. It must read the slots of no other node or level.
+  void edit_links(std::span<const int32_t> nodes, int level,
+                  const std::function<void(int64_t, std::vector<int32_t>&)>& edit);
   /// Calls edit(node, slots) for level 0 of the nodes from `first` to `end`, on several threads.
   void edit_base(int32_t first, int32_t end, const std::function<void(int32_t, std::span<int32_t>)>& edit);
 

@@ -12,7 +12,7 @@ namespace nearside {
 /// What a back end can do, and the sizes at which it does so best.
 struct GraphLimits {
   int max_degree = 0;           ///< Of a Graph.
-  int max_candidates = 0;       ///< Of a LinkChoice.
+  int max_candidates = 0;       ///< Of a LinkChoice, with the links that it revises.
   uint32_t max_width = 0;       ///< Of a Walk, and of its search's k.
   int64_t max_batch = 0;        ///< Nodes that are linked at once.
   int64_t scanned_rows = 0;     ///< Among how many rows an approximate k-NN graph looks for each row's neighbours.
@@ -27,12 +27,16 @@ struct GraphLimits {
 /// counts.
 struct LinkChoice {
   std::span<const int32_t> nodes;
-  const int64_t* candidates = nullptr;  ///< `count` for each node, distinct. Negative ones and the node are skipped.
+  /// `count` for each node. Negative ones and the node are skipped, and of the others only the low 32 bits count.
+  const int64_t* candidates = nullptr;
   int count = 0;
   int32_t* links = nullptr;  ///< Gets `slots` for each node, in that order. In the same memory as `candidates`.
   int slots = 0;
   std::span<const int32_t> names = {};  ///< If set, a candidate is an index into this.
   std::span<const int32_t> rows = {};   ///< If set, each node's row of `links`. Only for the back end's memory.
+  /// Whether what a node has in `links` are candidates too. One whose first candidate is negative then keeps them. Only
+  /// for the back end's memory.
+  bool revises = false;
 };
 
 class GraphOperations {

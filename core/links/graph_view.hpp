@@ -30,6 +30,12 @@ struct GraphView {
   }
 };
 
+/// What follows a node's RaBitQ code, at the end of its row.
+struct RabitqTail {
+  float step;  ///< RabitqCode::step()
+  float bias;  ///< RaBitQ's estimate of a query's distance, less the distance to the decoded vector.
+};
+
 /// A code of `stride` bytes for each node.
 struct CodeRows {
   uint8_t* data = nullptr;
@@ -40,6 +46,9 @@ struct CodeRows {
     const auto number = static_cast<uint32_t>(node);
     return data + static_cast<size_t>(offsets != nullptr ? number + offsets[number] : number) * stride;
   }
+  NEARSIDE_ANYWHERE const RabitqTail& tail(const uint8_t* row) const {
+    return *reinterpret_cast<const RabitqTail*>(row + stride - sizeof(RabitqTail));
+  }
 };
 
 /// The vectors of a graph's nodes. A node's number is the order key of its row.
@@ -48,9 +57,15 @@ struct NodeVectors {
   bool coded = false;  ///< Whether `codes` are the vectors, and not the back end's int8 copy of `store`.
   CodeRows codes = {};
   QuantizerView quantizer = {};   ///< If `coded`.
-  const float* centre = nullptr;  ///< Of the int8 copy.
+  const float* centre = nullptr;  ///< Of the int8 copy, or of RaBitQ codes.
+  bool estimates = false;         ///< Whether walks rank by estimate(), as searches of RaBitQ codes do.
 
   NEARSIDE_ANYWHERE float* row(int32_t node) const { return store.row(store.slot(static_cast<uint32_t>(node))); }
+  /// From the distance to the decoded vector of a RaBitQ code.
+  NEARSIDE_ANYWHERE float estimate(int32_t node, float distance) const {
+    const float sum = distance + codes.tail(codes.row(node)).bias;
+    return store.metric == Metric::l2 && sum < 0 ? 0.0F : sum;
+  }
 };
 
 /// One search of a graph: a narrow beam descends from the entry node to `level`, where it widens.

@@ -85,15 +85,23 @@ struct RabitqCode {
     }
   }
 
+  /// s / 2
+  NEARSIDE_ANYWHERE float step(const RabitqFactors& factors) const {
+    if (bits == 1) return factors.sign_scale / sqrtf(static_cast<float>(dim));
+    return factors.full_scale * (factors.full_scale < 0 ? -0.25F : 0.5F);
+  }
+  /// 2 u, for the dimension whose sign and other bits are the lowest of these.
+  NEARSIDE_ANYWHERE int odd_level(uint32_t signs, uint32_t extras) const {
+    return static_cast<int>((signs & 1) << bits | (extras << 1 & ((1U << bits) - 1))) + 1 - (1 << bits);
+  }
+
   /// Writes a group's values of s u to `out`, plus those of `base` unless that is null. Both are whole vectors.
   NEARSIDE_ANYWHERE void decode(const RabitqFactors& factors, int group, uint32_t signs, uint64_t extras,
                                 const float* base, float* out) const {
-    const float scale = bits == 1                ? factors.sign_scale / sqrtf(static_cast<float>(dim))
-                        : factors.full_scale < 0 ? factors.full_scale * -0.25F
-                                                 : factors.full_scale * 0.5F;
+    const float scale = step(factors);
     for (int i = 8 * group; i < 8 * group + 8 && i < dim; ++i, signs >>= 1, extras >>= 8) {
-      const auto level = static_cast<int>((signs & 1) << extra_bits() | (extras & 0xFF));
-      out[i] = fmaf(static_cast<float>(2 * level + 1 - (1 << bits)), scale, base != nullptr ? base[i] : 0.0F);
+      const int level = odd_level(signs, static_cast<uint32_t>(extras));
+      out[i] = fmaf(static_cast<float>(level), scale, base != nullptr ? base[i] : 0.0F);
     }
   }
 };

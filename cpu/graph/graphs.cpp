@@ -17,6 +17,10 @@ class LinkChooser {
   LinkChooser(NodeScorer& scorer, const LinkChoice& choice) : scorer_(scorer), choice_(choice) {}
 
   void choose(int64_t number) {
+    if (choice_.revises && choice_.candidates[number * choice_.count] < 0) return;
+    int32_t* out = choice_.links + (choice_.rows.empty() ? number : choice_.rows[number]) * int64_t{choice_.slots};
+    nodes_.assign(out, choice_.revises ? std::find(out, out + choice_.slots, kNoNode) : out);
+    std::erase(nodes_, choice_.nodes[number]);
     rank_candidates(number);
     drop_copies();
     const auto slots = static_cast<size_t>(choice_.slots);
@@ -32,13 +36,11 @@ class LinkChooser {
         order_[j] += occludes(cost_of(from_link_[j - i - 1]), cost_of(keys_[j])) ? uint64_t{1} << 32 : 0;
     }
     std::ranges::sort(order_);
-    int32_t* out = choice_.links + (choice_.rows.empty() ? number : choice_.rows[number]) * int64_t{choice_.slots};
     for (size_t i = 0; i < slots; ++i) out[i] = i < order_.size() ? nodes_[static_cast<uint32_t>(order_[i])] : kNoNode;
   }
 
  private:
   void rank_candidates(int64_t number) {
-    nodes_.clear();
     for (const int64_t candidate : std::span(choice_.candidates + number * choice_.count, choice_.count)) {
       if (candidate < 0) continue;
       const int32_t node = choice_.names.empty() ? static_cast<int32_t>(candidate) : choice_.names[candidate];
@@ -153,7 +155,7 @@ class HostGraphs final : public GraphOperations {
       for (int64_t i = first * job.kept; i < end * job.kept; ++i)
         job.offer(i / job.kept, static_cast<int>(i % job.kept), exchange_min);
     });
-    for_each_index(job.count, step, [&](int64_t row) { job.accept(row); });
+    if (job.accepts) for_each_index(job.count, step, [&](int64_t row) { job.accept(row); });
   }
 
  private:

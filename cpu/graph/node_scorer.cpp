@@ -1,6 +1,7 @@
 #include "cpu/graph/node_scorer.hpp"
 
 #include "core/quantize/quantizer.hpp"
+#include "cpu/simd/rabitq_kernels.hpp"
 
 namespace nearside::cpu {
 namespace {
@@ -72,7 +73,7 @@ float NodeScorer::sum_from_table(const uint8_t* code) const {
 
 const float* NodeScorer::vector(int32_t node, float* room) const {
   if (!vectors_.coded) return vectors_.row(node);
-  kernels_.decode(vectors_.quantizer, vectors_.codes.row(node), nullptr, room);
+  decoder_of(kernels_, vectors_.quantizer)(vectors_.quantizer, vectors_.codes.row(node), vectors_.centre, room);
   return room;
 }
 
@@ -88,6 +89,8 @@ void NodeScorer::score(std::span<const int32_t> nodes, Key* keys) {
     const auto some = nodes.subspan(first, std::min<size_t>(kStripRows, nodes.size() - first));
     std::array<float, kStripRows> distances;
     vectors_.coded ? score_codes(some, distances.data()) : score_floats(some, distances.data());
+    for (size_t i = 0; vectors_.estimates && i < some.size(); ++i)
+      distances[i] = vectors_.estimate(some[i], distances[i]);
     for (size_t i = 0; i < some.size(); ++i) keys[first + i] = make_key(vectors_.store.metric, distances[i], some[i]);
   }
 }

@@ -6,6 +6,7 @@
 #include "cpu/ivf/lists.hpp"
 #include "cpu/ivf/page_codes.hpp"
 #include "cpu/ivf/rabitq_rows.hpp"
+#include "cpu/simd/rabitq_kernels.hpp"
 
 namespace nearside::cpu {
 namespace {
@@ -82,8 +83,7 @@ class HostLists final : public ListOperations {
               const Dense& out) override {
     for_each_index(out.count, items_per_task(out.dim), [&](int64_t i) {
       const float* base = centroids != nullptr ? centroids->row(static_cast<uint32_t>(labels[i])) : nullptr;
-      (is_rabitq(quantizer) ? decode_rabitq : kernels_.decode)(quantizer, codes + i * quantizer.bytes(), base,
-                                                               out.slice(i, 1).data);
+      decoder_of(kernels_, quantizer)(quantizer, codes + i * quantizer.bytes(), base, out.slice(i, 1).data);
     });
   }
 

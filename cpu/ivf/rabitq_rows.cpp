@@ -32,14 +32,6 @@ void encode_rabitq(const Kernels& kernels, const Encoding& job) {
   });
 }
 
-void decode_rabitq(const QuantizerView& quantizer, const uint8_t* code, const float* base, float* out) {
-  const RabitqCode layout = RabitqCode::of(quantizer);
-  const RabitqFactors factors = layout.factors(code);
-  for (int group = 0; group < layout.groups(); ++group) {
-    layout.decode(factors, group, code[group], layout.extras(code, group), base, out);
-  }
-}
-
 void place_rabitq(const ListsView& view, const Placement& placement) {
   const RabitqPage layout = RabitqPage::of(view.quantizer);
   const int64_t step = items_per_task(view.quantizer.dim);

@@ -8,7 +8,6 @@ namespace nearside::cpu {
 
 /// `job.x` has the residuals.
 void encode_rabitq(const Kernels& kernels, const Encoding& job);
-void decode_rabitq(const QuantizerView& quantizer, const uint8_t* code, const float* base, float* out);
 /// All but the patches.
 void place_rabitq(const ListsView& view, const Placement& placement);
 void read_rabitq(const Lists& lists, std::span<const uint32_t> slots, const SlotContents& out);

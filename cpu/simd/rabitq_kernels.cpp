@@ -20,6 +20,31 @@ using RowSums = std::array<int32_t, kPageRows>;
 
 [[gnu::always_inline]] inline uint32_t size_bits(float value) { return bits_of(value) & 0x7FFFFFFFU; }
 
+[[gnu::always_inline]] inline void decode_loop(const QuantizerView& quantizer, const uint8_t* code, const float* base,
+                                               float* out) {
+  const RabitqCode layout = RabitqCode::of(quantizer);
+  const RabitqFactors factors = layout.factors(code);
+  const float step = layout.step(factors);
+  const int extra_bits = layout.extra_bits();
+  // Two factors follow the other bits, so eight bytes can be loaded from any of them.
+  const uint8_t* extras = extra_bits > 0 ? code + layout.extra_begin() : code;
+  const int whole = base != nullptr ? layout.dim / 8 : 0;
+  for (ptrdiff_t group = 0; group < whole; ++group) {
+    uint64_t packed = 0;
+    std::memcpy(&packed, extras + group * extra_bits, sizeof packed);
+    const uint32_t signs = code[group];
+    const auto low = static_cast<uint32_t>(packed);
+    const auto high = static_cast<uint32_t>(packed >> 4 * extra_bits);
+#pragma omp simd
+    for (int i = 0; i < 8; ++i) {
+      const int level = layout.odd_level(signs >> i, (i < 4 ? low : high) >> (i & 3) * extra_bits);
+      out[8 * group + i] = fmaf(static_cast<float>(level), step, base[8 * group + i]);
+    }
+  }
+  for (int group = whole; group < layout.groups(); ++group)
+    layout.decode(factors, group, code[group], layout.extras(code, group), base, out);
+}
+
 [[gnu::always_inline]] inline void encode_loop(const RabitqCode& layout, Metric metric, const float* residual,
                                                const float* centroid, uint8_t* code) {
   constexpr int kTrials = RabitqEncoder::kTrials;
@@ -120,6 +145,10 @@ struct Portable {
     encode_loop(layout, metric, residual, centroid, code);
   }
 
+  static void decode(const QuantizerView& quantizer, const uint8_t* code, const float* base, float* out) {
+    decode_loop(quantizer, code, base, out);
+  }
+
   static void prepare(const ListsView& lists, uint32_t list, const float* query, const float* centroid, float distance,
                       RabitqQuery& out) {
     round_query(lists, list, query, centroid, distance, out);
@@ -185,6 +214,11 @@ struct Avx2 {
   [[NEARSIDE_AVX2, gnu::flatten]] static void encode(const RabitqCode& layout, Metric metric, const float* residual,
                                                      const float* centroid, uint8_t* code) {
     encode_loop(layout, metric, residual, centroid, code);
+  }
+
+  [[NEARSIDE_AVX2, gnu::flatten]] static void decode(const QuantizerView& quantizer, const uint8_t* code,
+                                                     const float* base, float* out) {
+    decode_loop(quantizer, code, base, out);
   }
 
   [[NEARSIDE_AVX2, gnu::flatten]] static void prepare(const ListsView& lists, uint32_t list, const float* query,
@@ -292,6 +326,11 @@ struct Avx512 {
     encode_loop(layout, metric, residual, centroid, code);
   }
 
+  [[NEARSIDE_RABITQ_AVX512, gnu::flatten]] static void decode(const QuantizerView& quantizer, const uint8_t* code,
+                                                              const float* base, float* out) {
+    decode_loop(quantizer, code, base, out);
+  }
+
   [[NEARSIDE_RABITQ_AVX512, gnu::flatten]] static void prepare(const ListsView& lists, uint32_t list,
                                                                const float* query, const float* centroid,
                                                                float distance, RabitqQuery& out) {
@@ -381,7 +420,7 @@ struct Avx512 {
 #endif
 
 template <typename Isa>
-constexpr RabitqKernels kKernelsOf{Isa::encode, Isa::prepare, Isa::scan, Isa::multiply};
+constexpr RabitqKernels kKernelsOf{Isa::encode, Isa::decode, Isa::prepare, Isa::scan, Isa::multiply};
 
 }  // namespace rabitq
 }  // namespace

@@ -33,6 +33,7 @@ struct RabitqQuery {
 
 struct RabitqKernels {
   void (*encode)(const RabitqCode& layout, Metric metric, const float* residual, const float* centroid, uint8_t* code);
+  decltype(Kernels::decode) decode;
   /// `distance` is as in RabitqVisit::of().
   void (*prepare)(const ListsView& lists, uint32_t list, const float* query, const float* centroid, float distance,
                   RabitqQuery& out);
@@ -44,5 +45,10 @@ struct RabitqKernels {
 
 /// Those of the same instruction set.
 const RabitqKernels& rabitq_kernels(const Kernels& kernels);
+
+/// Kernels::decode, also for RaBitQ.
+inline auto decoder_of(const Kernels& kernels, const CodeFormat& format) {
+  return is_rabitq(format) ? rabitq_kernels(kernels).decode : kernels.decode;
+}
 
 }  // namespace nearside::cpu

@@ -49,6 +49,7 @@ class LinkChooser {
       : job_(job), space_(memory, job.count), thread_(threadIdx.x), threads_(blockDim.x) {}
 
   __device__ void run() {
+    if (job_.count > job_.given && candidates()[0] < 0) return;
     score_candidates();
     __syncthreads();
     sort_candidates();
@@ -75,6 +76,17 @@ class LinkChooser {
   }
 
  private:
+  __device__ const int64_t* candidates() const { return job_.candidates + int64_t{blockIdx.x} * job_.given; }
+  __device__ int32_t* links() const {
+    return job_.links +
+           int64_t{job_.rows != nullptr ? job_.rows[blockIdx.x] : static_cast<int32_t>(blockIdx.x)} * job_.slots;
+  }
+  /// Negative if there is none.
+  __device__ int32_t candidate(int i) const {
+    if (i >= job_.given) return i < job_.count ? links()[i - job_.given] : kNoNode;
+    const int64_t given = candidates()[i];
+    return given < 0 ? kNoNode : job_.names != nullptr ? job_.names[given] : static_cast<int32_t>(given);
+  }
   __device__ int32_t node_at(int i) const { return static_cast<int32_t>(position_of(space_.keys[i])); }
   __device__ bool is_copy(int i) const {
     return i > 0 && cost_of(space_.keys[i]) == cost_of(space_.keys[i - 1]) &&
@@ -93,8 +105,8 @@ class LinkChooser {
       NodeReader<kCoded> rows[kRows];
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {
-        const int64_t given = mine + r < job_.count ? job_.candidates[int64_t{blockIdx.x} * job_.count + mine + r] : -1;
-        nodes[r] = given < 0 ? own : job_.names != nullptr ? job_.names[given] : static_cast<int32_t>(given);
+        const int32_t node = candidate(mine + r);
+        nodes[r] = node < 0 ? own : node;
         rows[r] = {vectors, nodes[r]};
       }
       float distances[kRows][1];
@@ -108,12 +120,12 @@ class LinkChooser {
     }
   }
 
-  /// The launch has a thread for each candidate.
+  /// The launch has a thread for each candidate. One that is repeated gets two places, and the second is a copy.
   __device__ void sort_candidates() {
     const Key key = thread_ < job_.count ? space_.unsorted[thread_] : kNoKey;
     if (key != kNoKey) {
       int rank = 0;
-      for (int i = 0; i < job_.count; ++i) rank += space_.unsorted[i] < key ? 1 : 0;
+      for (int i = 0; i < job_.count; ++i) rank += space_.unsorted[i] < key + (i < thread_ ? 1 : 0) ? 1 : 0;
       space_.keys[rank] = key;
     }
     count_ = __syncthreads_count(key != kNoKey);
@@ -178,22 +190,20 @@ class LinkChooser {
   /// A lane holds one word of the set.
   __device__ void pick_links() {
     const bool holds_word = lane_id() < space_.words;
-    uint32_t links = 0;
+    uint32_t picked = 0;
     for (int first = 0; first < count_; first += kWarpSize) {
       const uint32_t copies = __ballot_sync(kAllLanes, first + lane_id() < count_ && is_copy(first + lane_id()));
       for (int i = first; i < min(first + kWarpSize, count_); ++i) {
         const bool occluded =
-            __any_sync(kAllLanes, holds_word && (space_.occluders[i * space_.words + lane_id()] & links) != 0);
-        if (!occluded && lane_id() == i / 32) links |= 1U << i % 32 & ~copies;
+            __any_sync(kAllLanes, holds_word && (space_.occluders[i * space_.words + lane_id()] & picked) != 0);
+        if (!occluded && lane_id() == i / 32) picked |= 1U << i % 32 & ~copies;
       }
     }
-    if (holds_word) space_.links[lane_id()] = links;
+    if (holds_word) space_.links[lane_id()] = picked;
   }
 
   __device__ void write_links() {
-    int32_t* out =
-        job_.links +
-        int64_t{job_.rows != nullptr ? job_.rows[blockIdx.x] : static_cast<int32_t>(blockIdx.x)} * job_.slots;
+    int32_t* out = links();
     const uint32_t order = thread_ < count_ ? space_.order[thread_] : kIsCopy;
     if (order != kIsCopy) {
       int rank = 0;

@@ -15,7 +15,8 @@ struct ChooseLinks {
   const int32_t* nodes = nullptr;
   uint32_t node_count = 0;
   const int64_t* candidates = nullptr;
-  int count = 0;
+  int given = 0;  ///< Of those, for each node.
+  int count = 0;  ///< `given`, plus `slots` if the choice revises links.
   const int32_t* names = nullptr;
   const int32_t* rows = nullptr;
   int32_t* links = nullptr;

@@ -59,7 +59,7 @@ class DeviceGraphs final : public GraphOperations {
     return {.max_degree = kMaxGpuDegree,
             .max_candidates = kMaxLinkCandidates,
             .max_width = kMaxBeam,
-            .max_batch = 8'192,
+            .max_batch = 65'536,
             .scanned_rows = 262'144,  // Scanning them takes about as long as re-ranking 64 neighbours.
             .links_per_build = 64,
             .rows_per_beam = 4'096};
@@ -103,7 +103,10 @@ class DeviceGraphs final : public GraphOperations {
   }
 
   void choose_links(const NodeVectors& vectors, const LinkChoice& choice, const CallOptions& options) override {
-    ChooseLinks job{.vectors = vectors, .count = choice.count, .slots = choice.slots};
+    ChooseLinks job{.vectors = vectors,
+                    .given = choice.count,
+                    .count = choice.count + (choice.revises ? choice.slots : 0),
+                    .slots = choice.slots};
     if (gpu_.holds(choice.links)) {
       OrderedCall call(gpu_, options, {choice.nodes.size_bytes(), choice.names.size_bytes(), choice.rows.size_bytes()});
       job.nodes = call.send(choice.nodes);

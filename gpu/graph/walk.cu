@@ -288,9 +288,12 @@ class Walker {
       float distances[kRows][1];
       octet_distances<kCoded ? 1 : 2>(metric(), rows, own, job_.vectors.store.geometry.pitch, distances);
       const uint32_t r = lane_id() % kOctetLanes;
-      if (r < kRows && first + octet * kRows + r < count)
-        use(first + octet * kRows + r, r == 0 ? make_key(metric(), distances[0][0], positions[0])
-                                              : make_key(metric(), distances[1][0], positions[1]));
+      if (r >= kRows || first + octet * kRows + r >= count) continue;
+      const uint32_t position = r == 0 ? positions[0] : positions[1];
+      float distance = r == 0 ? distances[0][0] : distances[1][0];
+      if (kCoded && job_.vectors.estimates)
+        distance = job_.vectors.estimate(static_cast<int32_t>(position >> 1), distance);
+      use(first + octet * kRows + r, make_key(metric(), distance, position));
     }
   }
 

@@ -163,7 +163,7 @@ TEST_P(Descriptions, KeepDirectBytesWhole) {
 TEST_P(Descriptions, ThatAreRefusedSayWhy) {
   for (const auto& [description, cause] : {std::pair{"IVF4,RQ4x4fs", "fast-scan"},
                                            {"HNSW8,PQ4x4fs", "fast-scan"},
-                                           {"HNSW8,RaBitQ", "graph over RaBitQ"},
+                                           {"NSG8,RaBitQ", "graph over RaBitQ"},
                                            {"SQ8,Refine(Flat),Refine(SQfp16)", "re-ranking by anything but"},
                                            {"PQ4,Refine(SQ8),RFlat", "re-ranking by anything but"},
                                            {"IVF4(IVF2(Flat),Flat),Flat", "brackets"},

@@ -306,6 +306,60 @@ TEST_P(Graphs, OverCodesFindWhatAScanOfThoseCodesFinds) {
   expect_invalid(faiss_Index_add(untrained("HNSW8,SQfp16", 1), 2, Floats{1, 70'000}.data()), "row 1");
 }
 
+TEST_P(Graphs, OverRabitqCodesGiveTheEstimatesOfAScan) {
+  Matrix rows = smooth(1'350, 70, 22);
+  for (float& value : rows.values) value += 0.5F;
+  const Matrix queries = rows.slice(1'300, 50);
+  rows = rows.slice(0, 1'300);
+  const Selector narrow = select_range(100, 130);
+  for (const std::string code : {"RaBitQ", "RaBitQ4", "RaBitQ9"}) {
+    for (const Measure measure : {Measure::l2, Measure::inner_product}) {
+      SCOPED_TRACE(testing::Message() << code << ", measure " << static_cast<int>(measure));
+      const Index index = graph("RR,HNSW12," + code, rows, 1'100, "efSearch=64", measure);
+      const Index scan = trained("RR," + code, rows.slice(0, 1'000), measure);
+      add(scan, rows);
+      for (FaissIndex* each : {+index, +scan}) remove_ids(each, select_range(5, 50));
+      EXPECT_EQ(vectors_of(index).values, vectors_of(scan).values);
+      const Found found = search(index, queries, 10);
+      const Found truth = search(scan, queries, 10);
+      EXPECT_GT(recall(found, truth), 0.93);
+      // A scan rounds the query, and raises a few estimates to their bounds.
+      int close = 0;
+      for (size_t i = 0; i < found.labels.size(); ++i)
+        close += std::abs(found.distances[i] - truth.distances[i]) < 0.01F ? 1 : 0;
+      EXPECT_GT(close, 350);
+      expect_same(search_among(index, queries, 10, narrow), search_among(scan, queries, 10, narrow));
+      expect_same(search(from_bytes(bytes_of(index)), queries, 10), found);
+      EXPECT_TRUE(bytes_of(copy_to(index, NEARSIDE_DEVICE_CPU, resources)) == bytes_of(index));
+      must(faiss_Index_reset(index));
+      add(index, rows.slice(0, 20));
+      EXPECT_EQ(search(index, rows.slice(7, 1), 1).labels[0], 7);
+    }
+  }
+}
+
+TEST_P(Graphs, LinkAnAddOfNewClustersWithinItself) {
+  const int64_t count = on_gpu() ? 200'000 : 6'000;
+  const Index index = graph("HNSW8", smooth(count, 16, 23), kAtOnce, "efSearch=32");
+  Matrix later = clustered(3'000, 16, 10, 0.05F, 24);
+  for (float& value : later.values) value += 20;
+  add(index, later);
+  EXPECT_GT(share_that_find_themselves(index, later), 0.99);
+  EXPECT_EQ(reachable_in_file(bytes_of(index)), static_cast<size_t>(count + later.rows));
+}
+
+TEST_P(Graphs, MergeToTheRecallOfABuild) {
+  const Matrix rows = gaussian_matrix(6'000, 16, 25);
+  const Matrix queries = gaussian_matrix(500, 16, 26);
+  const Found truth = nearest(Measure::l2, rows, queries, 10);
+  for (const char* description : {"HNSW6", "HNSW6,SQfp16"}) {
+    const double built = recall(search(graph(description, rows, kAtOnce, "efSearch=24"), queries, 10), truth);
+    const Index index = graph(description, rows.slice(0, 3'000), kAtOnce, "efSearch=24");
+    must(nearside_index_merge(index, graph(description, rows.slice(3'000, 3'000), kAtOnce, "efSearch=24")));
+    EXPECT_GT(recall(search(index, queries, 10), truth), built - 0.015) << description;
+  }
+}
+
 TEST_P(Graphs, OfBitsTakeIds) {
   const Matrix values = smooth(1'500, 64, 14);
   std::vector<uint8_t> codes(values.values.size() / 8);

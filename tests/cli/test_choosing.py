@@ -24,7 +24,7 @@ def test_a_small_file_stays_exact(nearside):
 
 
 def test_rabitq_gets_a_rotation(nearside):
-    for given, made in [("IVF8,RaBitQ4", "RR,IVF8,RaBitQ4"), ("RR,RaBitQ", "RR,RaBitQ")]:
+    for given, made in [("IVF8,RaBitQ4", "RR,IVF8,RaBitQ4"), ("HNSW8,RaBitQ", "RR,HNSW8,RaBitQ"), ("RR,RaBitQ",) * 2]:
         assert nearside.json(f"build vectors.npy -o coded.index --description {given}")["description"] == made
 
 

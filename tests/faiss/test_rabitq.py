@@ -1,6 +1,7 @@
 """RaBitQ files pass both ways between faiss-cpu and Nearside, and our codes are as good as theirs."""
 
 import ctypes
+import itertools
 
 import faiss
 import numpy as np
@@ -18,7 +19,7 @@ rows, queries = drawn[300:].astype(np.float32), drawn[:300].astype(np.float32)
 
 
 def settings_for(description):
-    return "nprobe=4" if "IVF" in description else ""
+    return "nprobe=4" if "IVF" in description else "efSearch=64" if "HNSW" in description else ""
 
 
 def theirs_built(description, metric):
@@ -52,8 +53,13 @@ def assert_alike(ours, theirs):
     assert np.median(gaps) < 0.05 * np.abs(theirs[0]).mean()
 
 
-@pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("description", [*CODES, *(f"RR,IVF4,{code}" for code in CODES)])
+@pytest.mark.parametrize(
+    ("description", "metric"),
+    [
+        *itertools.product([*CODES, *(f"RR,IVF4,{code}" for code in CODES)], METRICS),
+        *itertools.product(["HNSW8,RaBitQ", "RR,HNSW8,RaBitQ5"], [faiss.METRIC_L2]),
+    ],
+)
 def test_files_pass_both_ways(description, metric, tmp_path):
     theirs = theirs_built(description, metric)
     faiss.write_index(theirs, str(tmp_path / "theirs"))
@@ -69,6 +75,14 @@ def test_files_pass_both_ways(description, metric, tmp_path):
     ours = ours_built(description, metric)
     library.call("faiss_write_index_fname", ours, bytes(tmp_path / "ours"))
     assert_alike(ours_found(ours), faiss.read_index(str(tmp_path / "ours")).search(queries, K))
+
+
+def test_faiss_refuses_a_graph_for_the_inner_product(tmp_path):
+    library.call(
+        "faiss_write_index_fname", ours_built("HNSW8,RaBitQ4", faiss.METRIC_INNER_PRODUCT), bytes(tmp_path / "ours")
+    )
+    with pytest.raises(RuntimeError, match="only the L2 metric"):
+        faiss.read_index(str(tmp_path / "ours"))
 
 
 @pytest.mark.parametrize("metric", METRICS)

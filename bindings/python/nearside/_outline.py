@@ -24,7 +24,7 @@ _DESCRIPTION_BYTES = 2048
 
 FLAT_TAGS = ("IxF2", "IxFI", "IxFl")
 ID_MAP_TAGS = ("IxMp", "IxM2")
-GRAPH_TAGS = ("IHNf", "IHNs", "IHNp")
+GRAPH_TAGS = ("IHNf", "IHNs", "IHNp", "IHNr")
 NSG_TAGS = ("INSf", "INSs", "INSp")
 IVF_RABITQ_TAGS = ("Iwrq", "Iwrr", "Iwrn")
 RABITQ_TAGS = ("Ixrq", "Ixrr", "Irfn", *IVF_RABITQ_TAGS)

@@ -98,7 +98,8 @@ def test_graphs_over_codes_and_bits_have_their_classes():
     bits.hnsw.efSearch = 9
     assert faiss.clone_binary_index(bits).hnsw.efSearch == 9
     assert type(faiss.index_binary_factory(16, "IDMap,BHNSW4")) is faiss.IndexBinaryIDMap
-    for index in faiss.IndexHNSWSQ(16, faiss.ScalarQuantizer.QT_4bit, 4), faiss.IndexHNSWPQ(16, 2, 4):
+    scalar = faiss.IndexHNSWSQ(16, faiss.ScalarQuantizer.QT_4bit, 4)
+    for index in scalar, faiss.IndexHNSWPQ(16, 2, 4), faiss.IndexHNSWRaBitQ(16, 4, 3):
         assert type(faiss.clone_index(index)) is type(index) and not index.is_trained
 
 

@@ -10,6 +10,7 @@ namespace {
 
 struct RabitqResults {
   std::vector<uint8_t> code;
+  std::vector<float> decoded;
   std::array<float, kPageRows> bounds = {};
   uint32_t survivors = 0;
   std::array<int64_t, kPageRows> products = {};
@@ -32,8 +33,16 @@ RabitqResults run_rabitq(const Kernels& isa, int dim, int bits, bool extreme) {
   auto* page = reinterpret_cast<uint8_t*>(words.data());
   for (uint32_t row = 0; row < kPageRows; ++row) layout.set_factors(page, row, {random.gaussian(), 1, 0.01F, 0, -1});
 
-  RabitqResults results{std::vector<uint8_t>(layout.code.bytes())};
+  RabitqResults results{std::vector<uint8_t>(layout.code.bytes()), std::vector<float>(dim)};
   kernels.encode(layout.code, Metric::l2, vector.data(), centroid.data(), results.code.data());
+  std::vector<float> by_groups(dim);
+  const uint8_t* code = results.code.data();
+  kernels.decode(lists.quantizer, code, centroid.data(), results.decoded.data());
+  for (int group = 0; group < layout.code.groups(); ++group) {
+    layout.code.decode(layout.code.factors(code), group, code[group], layout.code.extras(code, group), centroid.data(),
+                       by_groups.data());
+  }
+  EXPECT_EQ(results.decoded, by_groups);
   std::vector<std::byte> block(RabitqQuery::bytes(layout));
   RabitqQuery query(layout, block.data());
   kernels.prepare(lists, 0, vector.data(), centroid.data(), 1, query);

@@ -136,6 +136,7 @@ from ._other_kinds import (
 )
 from ._quantizers import ProductQuantizer, Quantizer, ScalarQuantizer
 from ._rabitq import (
+    IndexHNSWRaBitQ,
     IndexIVFRaBitQ,
     IndexIVFRaBitQFastScan,
     IndexRaBitQ,
@@ -281,6 +282,7 @@ __all__ = [
     "IndexHNSW",
     "IndexHNSWFlat",
     "IndexHNSWPQ",
+    "IndexHNSWRaBitQ",
     "IndexHNSWSQ",
     "IndexIDMap",
     "IndexIDMap2",

@@ -36,6 +36,7 @@ _TAGS = {
     "IHNf": "IndexHNSWFlat",
     "IHNs": "IndexHNSWSQ",
     "IHNp": "IndexHNSWPQ",
+    "IHNr": "IndexHNSWRaBitQ",
     "IPfs": "IndexPQFastScan",
     "IwPf": "IndexIVFPQFastScan",
     "IxRq": "IndexResidualQuantizer",

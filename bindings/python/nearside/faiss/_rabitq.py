@@ -2,6 +2,7 @@
 
 from .. import _checks
 from ._constants import METRIC_L2
+from ._flat import IndexHNSW
 from ._index import Index, from_factory
 from ._ivf import IndexIVF
 from ._object import Object, lacking, positive
@@ -46,6 +47,11 @@ class IndexRaBitQFastScan(IndexRaBitQ):
 
     def __init__(self, d: int, metric: int = METRIC_L2, bbs: int = 32, nb_bits: int = 1) -> None:
         self._use(from_factory(d, _code_name(nb_bits, bbs), metric))
+
+
+class IndexHNSWRaBitQ(IndexHNSW):
+    def __init__(self, d: int, M: int, nb_bits: int = 1, metric: int = METRIC_L2) -> None:
+        self._use(from_factory(d, f"HNSW{positive(M, 'M')},{_code_name(nb_bits)}", metric))
 
 
 class IndexIVFRaBitQ(IndexIVF):

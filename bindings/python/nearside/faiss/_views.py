@@ -18,6 +18,7 @@ _CLASSES = {
     "IHNf": "IndexHNSWFlat",
     "IHNs": "IndexHNSWSQ",
     "IHNp": "IndexHNSWPQ",
+    "IHNr": "IndexHNSWRaBitQ",
     "IxSQ": "IndexScalarQuantizer",
     "IxPq": "IndexPQ",
     "IxHe": "IndexLSH",
