@@ -67,31 +67,16 @@ class LevelLinks {
     });
   }
 
-  /// The nodes outside a stretch of indexes choose among their links and the nodes inside it that chose them.
-  void revise_by_offers(int64_t first, int64_t end) {
-    with_offers([&](ReverseLinks job) {
-      job.first_offering = first;
-      job.end_offering = end;
-      job.accepts = false;
-      context_.operations().add_reverse_links(job, context_.options);
-      const int width = slots_ - job.kept;
-      for (const auto& [from, to] : {std::pair<int64_t, int64_t>(0, first), {end, job.count}}) {
-        if (from == to) continue;
-        const auto* offers = reinterpret_cast<const int64_t*>(job.offers) + from * width;
-        context_.operations().choose_links(context_.vectors,
-                                           {.nodes = nodes_.subspan(from, to - from),
-                                            .candidates = offers,
-                                            .count = width,
-                                            .links = job.links + from * slots_,
-                                            .slots = slots_,
-                                            .revises = true},
-                                           context_.options);
-      }
-    });
-  }
-
   void add_reverse_links() {
-    with_offers([&](const ReverseLinks& job) { context_.operations().add_reverse_links(job, context_.options); });
+    Backend& backend = context_.backend;
+    const int kept = ceil_div(slots_, 2);
+    if (kept == slots_) return;
+    const std::unique_ptr<Buffer> names = is_run() ? nullptr : resident_copy(backend, nodes_, Purpose::scratch);
+    const std::unique_ptr<Buffer> offers =
+        backend.make_buffer(sizeof(uint64_t) * nodes_.size() * (slots_ - kept), Purpose::scratch);
+    context_.operations().add_reverse_links({names ? names->as<int32_t>() : nullptr, std::ssize(nodes_),
+                                             links_->as<int32_t>(), slots_, kept, offers->as<uint64_t>()},
+                                            context_.options);
   }
 
   /// A node with no links keeps those that it has in the graph.
@@ -116,26 +101,10 @@ class LevelLinks {
  private:
   bool is_run() const { return nodes_.back() == std::ssize(nodes_) - 1; }
 
-  /// Calls use(ReverseLinks), unless a node has too few slots to spare one.
-  template <typename Use>
-  void with_offers(Use use) {
-    Backend& backend = context_.backend;
-    const int kept = ceil_div(slots_, 2);
-    if (kept == slots_) return;
-    if (!offers_) {
-      if (!is_run()) names_ = resident_copy(backend, nodes_, Purpose::scratch);
-      offers_ = backend.make_buffer(sizeof(uint64_t) * nodes_.size() * (slots_ - kept), Purpose::scratch);
-    }
-    use(ReverseLinks{names_ ? names_->as<int32_t>() : nullptr, std::ssize(nodes_), links_->as<int32_t>(), slots_, kept,
-                     offers_->as<uint64_t>()});
-  }
-
   const GraphContext& context_;
   std::span<const int32_t> nodes_;
   int slots_;
   std::unique_ptr<Buffer> links_;
-  std::unique_ptr<Buffer> names_;
-  std::unique_ptr<Buffer> offers_;
 };
 
 std::vector<int32_t> nodes_above(const Graph& graph, std::span<const int32_t> nodes, int level) {
@@ -200,18 +169,21 @@ void make_ring(Graph& graph, std::span<const int32_t> distinct, std::span<const 
   graph.set_ring(ring.previous());
 }
 
-/// The nodes from `begin` to `end` look for neighbours from the entry node. Those in `copies` take no part.
-void merge_level(Graph& graph, const Graph& before, std::span<const int32_t> nodes, int level, int32_t begin,
-                 int32_t end, const std::vector<bool>& copies, const GraphContext& context) {
-  const int64_t first = std::ranges::lower_bound(nodes, begin) - nodes.begin();
-  const int64_t last = std::ranges::lower_bound(nodes, end) - nodes.begin();
-  if (first == last || last - first == std::ssize(nodes) || level > before.top_level()) return;
-  std::vector<int32_t> rows = run_of_nodes(first, last - first);
-  std::erase_if(rows, [&](int32_t row) { return copies[nodes[row]]; });
+/// The nodes below `border` look for neighbours from the second entry node, and the others from the first. Those in
+/// `copies` take no part.
+void merge_level(Graph& graph, Graph before, std::span<const int32_t> nodes, int level, int32_t border,
+                 std::array<int32_t, 2> entries, const std::vector<bool>& copies, const GraphContext& context) {
+  if (nodes.front() >= border || nodes.back() < border) return;
   LevelLinks links(context, nodes, graph.max_links(level));
   links.load(before, level, copies);
-  links.revise_by_walks(before, level, rows);
-  links.revise_by_offers(first, last);
+  for (const bool second : {false, true}) {
+    std::vector<int32_t> rows;
+    for (int32_t row = 0; row < std::ssize(nodes); ++row) {
+      if ((nodes[row] >= border) == second && !copies[nodes[row]]) rows.push_back(row);
+    }
+    before.entry = entries[second ? 0 : 1];
+    if (level <= before.top_level()) links.revise_by_walks(before, level, rows);
+  }
   links.add_reverse_links();
   links.store(graph, level);
 }
@@ -262,10 +234,9 @@ void build_upper_levels(Graph& graph, const GraphContext& context) {
 
 void merge_graphs(Graph& graph, const Graph& other, const GraphContext& context) {
   const int32_t shift = graph.end();
-  const bool other_is_larger = other.size() > graph.size();
   const std::array entries = {graph.entry, shift + other.entry};
   graph.append(other);
-  graph.entry = entries[other_is_larger ? 1 : 0];
+  graph.entry = entries[graph.height(entries[1]) > graph.height(entries[0]) ? 1 : 0];
   graph.reserve(context.backend.shared_from_this(), 0, /*ahead=*/false);
   // The two places where the rings meet would let a walk cross over, which only widens what it finds.
   const Graph before = graph;
@@ -280,8 +251,7 @@ void merge_graphs(Graph& graph, const Graph& other, const GraphContext& context)
   }
   std::vector<std::vector<int32_t>> upper;
   for (int level = 0; !nodes.empty(); ++level) {
-    merge_level(graph, before, nodes, level, other_is_larger ? 0 : shift, other_is_larger ? shift : graph.end(), copies,
-                context);
+    merge_level(graph, before, nodes, level, shift, entries, copies, context);
     nodes = upper.emplace_back(nodes_above(graph, nodes, level));
   }
   pass_links_down(graph, upper);

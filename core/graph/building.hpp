@@ -18,9 +18,8 @@ Graph build_graph(const Graph& shape, int32_t end, std::span<const int32_t> node
 /// Replaces the upper levels of a graph that has only a base, as CAGRA makes it, and gives it an entry node.
 void build_upper_levels(Graph& graph, const GraphContext& context);
 
-/// Appends the nodes of a compact graph with the same levels. Both have rings and live nodes. The nodes of the smaller
-/// choose again among their links and their neighbours in the larger, whose nodes then choose again among
-/// theirs and the nodes that chose them.
+/// Appends the nodes of a compact graph with the same levels. Both have rings and live nodes. Each node chooses again
+/// among its links and its neighbours in the other graph.
 void merge_graphs(Graph& graph, const Graph& other, const GraphContext& context);
 
 }  // namespace nearside

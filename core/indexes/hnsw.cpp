@@ -177,10 +177,11 @@ void Hnsw::add_records(const Records& records, std::span<const int64_t> ids) {
 
 void Hnsw::merge_from(const Hnsw& other, const std::function<void()>& add_rows) {
   // A few rows are linked in less time than the pass over all nodes takes.
-  constexpr int64_t kMaxRatio = 64;
   constexpr int64_t kMinRows = 256;
+  constexpr int64_t kLeastRatio = 8;
+  const int64_t ratio = std::max(kLeastRatio, backend()->graphs().limits().links_per_build);
   merging_ = graph_.level_starts() == other.graph_.level_starts() &&
-             other.size() >= std::max(kMinRows, size() / kMaxRatio) && (size() == 0 || size() >= kMinRows);
+             other.size() >= std::max(kMinRows, size() / ratio) && (size() == 0 || size() >= kMinRows);
   add_rows();
   if (!std::exchange(merging_, false)) return;
   change_graph({}, [&](const GraphContext& context) {

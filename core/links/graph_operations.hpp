@@ -27,16 +27,13 @@ struct GraphLimits {
 /// counts.
 struct LinkChoice {
   std::span<const int32_t> nodes;
-  /// `count` for each node. Negative ones and the node are skipped, and of the others only the low 32 bits count.
-  const int64_t* candidates = nullptr;
+  const int64_t* candidates = nullptr;  ///< `count` for each node. Negative ones and the node are skipped.
   int count = 0;
   int32_t* links = nullptr;  ///< Gets `slots` for each node, in that order. In the same memory as `candidates`.
   int slots = 0;
   std::span<const int32_t> names = {};  ///< If set, a candidate is an index into this.
   std::span<const int32_t> rows = {};   ///< If set, each node's row of `links`. Only for the back end's memory.
-  /// Whether what a node has in `links` are candidates too. One whose first candidate is negative then keeps them. Only
-  /// for the back end's memory.
-  bool revises = false;
+  bool revises = false;                 ///< Whether a node's `links` are candidates too. Likewise.
 };
 
 class GraphOperations {

@@ -15,10 +15,7 @@ struct ReverseLinks {
   int32_t* links = nullptr;  ///< `slots` for each of the nodes, best first, padded with kNoNode.
   int slots = 0;
   int kept = 0;
-  uint64_t* offers = nullptr;  ///< Scratch: `slots - kept` for each node, at first kNoOffer. The low half is a node.
-  int64_t first_offering = 0;  ///< Only the nodes from this index up to the next make offers.
-  int64_t end_offering = INT64_MAX;
-  bool accepts = true;  ///< False to stop after the first pass.
+  uint64_t* offers = nullptr;  ///< Scratch: `slots - kept` for each node, at first kNoOffer.
 
   /// The first pass, for each node and each rank below `kept`. `exchange_min(address, value)` is atomic, and returns
   /// the old value. A target's offers end up sorted, whatever the order of the calls.
@@ -27,7 +24,6 @@ struct ReverseLinks {
 #endif
   template <typename ExchangeMin>
   NEARSIDE_ANYWHERE void offer(int64_t row, int rank, ExchangeMin exchange_min) const {
-    if (row < first_offering || row >= end_offering) return;
     const int32_t target = links[row * slots + rank];
     if (target == kNoNode) return;
     const int32_t source = nodes != nullptr ? nodes[row] : static_cast<int32_t>(row);

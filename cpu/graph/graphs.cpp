@@ -17,7 +17,6 @@ class LinkChooser {
   LinkChooser(NodeScorer& scorer, const LinkChoice& choice) : scorer_(scorer), choice_(choice) {}
 
   void choose(int64_t number) {
-    if (choice_.revises && choice_.candidates[number * choice_.count] < 0) return;
     int32_t* out = choice_.links + (choice_.rows.empty() ? number : choice_.rows[number]) * int64_t{choice_.slots};
     nodes_.assign(out, choice_.revises ? std::find(out, out + choice_.slots, kNoNode) : out);
     std::erase(nodes_, choice_.nodes[number]);
@@ -155,7 +154,7 @@ class HostGraphs final : public GraphOperations {
       for (int64_t i = first * job.kept; i < end * job.kept; ++i)
         job.offer(i / job.kept, static_cast<int>(i % job.kept), exchange_min);
     });
-    if (job.accepts) for_each_index(job.count, step, [&](int64_t row) { job.accept(row); });
+    for_each_index(job.count, step, [&](int64_t row) { job.accept(row); });
   }
 
  private:

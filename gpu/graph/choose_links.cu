@@ -49,7 +49,6 @@ class LinkChooser {
       : job_(job), space_(memory, job.count), thread_(threadIdx.x), threads_(blockDim.x) {}
 
   __device__ void run() {
-    if (job_.count > job_.given && candidates()[0] < 0) return;
     score_candidates();
     __syncthreads();
     sort_candidates();
@@ -76,7 +75,6 @@ class LinkChooser {
   }
 
  private:
-  __device__ const int64_t* candidates() const { return job_.candidates + int64_t{blockIdx.x} * job_.given; }
   __device__ int32_t* links() const {
     return job_.links +
            int64_t{job_.rows != nullptr ? job_.rows[blockIdx.x] : static_cast<int32_t>(blockIdx.x)} * job_.slots;
@@ -84,7 +82,7 @@ class LinkChooser {
   /// Negative if there is none.
   __device__ int32_t candidate(int i) const {
     if (i >= job_.given) return i < job_.count ? links()[i - job_.given] : kNoNode;
-    const int64_t given = candidates()[i];
+    const int64_t given = job_.candidates[int64_t{blockIdx.x} * job_.given + i];
     return given < 0 ? kNoNode : job_.names != nullptr ? job_.names[given] : static_cast<int32_t>(given);
   }
   __device__ int32_t node_at(int i) const { return static_cast<int32_t>(position_of(space_.keys[i])); }

@@ -96,7 +96,7 @@ void launch_fingerprints(const KernelQueue& queue, const NodeRows& job) {
 void launch_reverse_links(const KernelQueue& queue, const ReverseLinks& job) {
   queue.runtime.fill(job.offers, 0xFF, sizeof(uint64_t) * job.count * (job.slots - job.kept), queue.stream);
   queue.launch(offer_links_kernel, thread_each(job.count * job.kept), job);
-  if (job.accepts) queue.launch(accept_links_kernel, thread_each(job.count), job);
+  queue.launch(accept_links_kernel, thread_each(job.count), job);
 }
 
 }  // namespace nearside::gpu

@@ -356,7 +356,7 @@ TEST_P(Graphs, MergeToTheRecallOfABuild) {
     const double built = recall(search(graph(description, rows, kAtOnce, "efSearch=24"), queries, 10), truth);
     const Index index = graph(description, rows.slice(0, 3'000), kAtOnce, "efSearch=24");
     must(nearside_index_merge(index, graph(description, rows.slice(3'000, 3'000), kAtOnce, "efSearch=24")));
-    EXPECT_GT(recall(search(index, queries, 10), truth), built - 0.015) << description;
+    EXPECT_GT(recall(search(index, queries, 10), truth), built - 0.01) << description;
   }
 }
 
