@@ -42,7 +42,8 @@ class LevelLinks {
 
   /// The nodes with these indexes walk a graph, and choose among their links and what they find.
   void revise_by_walks(const Graph& graph, int level, std::span<const int32_t> rows) {
-    const int k = std::max(ceil_div(slots_, 2), 8);
+    const int k =
+        std::min(ceil_div(std::max(slots_, context_.ef_construction), 2), context_.limits().max_candidates - slots_);
     const int dim = context_.dim();
     const Chunks chunks = chunks_of(context_.backend, std::ssize(rows), sizeof(float) * dim + sizeof(int64_t) * k);
     const Temporary<float> queries(context_.backend, chunks.size() * dim);

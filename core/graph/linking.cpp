@@ -12,7 +12,7 @@ namespace {
 /// The fewest new nodes for which a graph is built anew.
 constexpr int64_t kMinBuilt = 1'024;
 /// In a batch of up to this many nodes, each is a candidate of all. In a larger one they search each other exactly.
-constexpr int64_t kSmallBatch = 32;
+constexpr int64_t kSmallBatch = 96;
 /// A batch makes the new nodes at most this many times as many. Those before it are a sample, whose links are long.
 constexpr int64_t kGrowth = 8;
 

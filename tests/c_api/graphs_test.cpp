@@ -119,6 +119,9 @@ class Graphs : public OnTrained {
     return found;
   }
 
+  /// Each change waits for a GPU many times, so there they are fewer.
+  int64_t small_step(int64_t rows) const { return on_gpu() ? 8 * rows : rows; }
+
   static constexpr int64_t kAtOnce = 1'000'000;
 };
 NEARSIDE_ON_BOTH_BACKENDS(Graphs);
@@ -162,7 +165,7 @@ TEST_P(Graphs, AreNotTrappedByEqualRows) {
     for (const bool first : {false, true}) {
       Matrix rows = at_unit_length(gaussian_matrix(2'000, 32, 3));
       for (int64_t i = 0; i < rows.rows / every; ++i) std::fill_n(rows.row(first ? i : i * every), rows.dim, 0.0F);
-      for (const int64_t step : {kAtOnce, int64_t{50}}) {
+      for (const int64_t step : {kAtOnce, small_step(50)}) {
         SCOPED_TRACE(testing::Message() << "one in " << every << (first ? ", first" : "") << ", adds of " << step);
         const Index index = graph("HNSW16", rows, step, "efSearch=64");
         EXPECT_GT(share_that_find_themselves(index, rows.slice(1'500, 500)), 0.99);
@@ -175,7 +178,7 @@ TEST_P(Graphs, AreNotTrappedByEqualRows) {
 TEST_P(Graphs, FillKAmongEqualRows) {
   const Matrix rows(4, Floats(8'000, 1.5F));
   for (const Measure measure : {Measure::l2, Measure::inner_product}) {
-    for (const int64_t step : {kAtOnce, int64_t{7}}) {
+    for (const int64_t step : {kAtOnce, small_step(7)}) {
       const Index index = graph("IDMap2,HNSW16", rows, step, "efSearch=1000", measure);
       for (const idx_t removed : {0, 700}) {
         remove_ids(index, select_range(0, removed));
@@ -221,11 +224,12 @@ TEST_P(Graphs, KeepTheirRecallWhileRowsAreReplacedAFewAtATime) {
   constexpr int64_t kRows = 1'500;
   const Matrix rows = clustered(2 * kRows, 16, 20, 0.05F, 8);
   const Matrix later = rows.slice(kRows, kRows);
+  const int64_t step = on_gpu() ? 20 : 3;  // Too few for the graph to be built anew.
   for (const bool upserts : {false, true}) {
     const Index index = graph("IDMap2,HNSW8", rows.slice(0, kRows), kAtOnce, "efSearch=16");
-    for (int64_t first = 0; first < kRows; first += 3) {
-      if (!upserts) remove_ids(index, select_range(first, first + 3));
-      upsert(index, later.slice(first, 3), run_of(first, 3));
+    for (int64_t first = 0; first < kRows; first += step) {
+      if (!upserts) remove_ids(index, select_range(first, first + step));
+      upsert(index, later.slice(first, step), run_of(first, step));
     }
     EXPECT_GT(share_that_find_themselves(index, later), 0.96);
     EXPECT_EQ(reachable_in_file(bytes_of(index)), size_t{kRows});

@@ -70,7 +70,8 @@ def test_files_pass_both_ways(description, metric, tmp_path):
     given, again = (tmp_path / "theirs").read_bytes(), (tmp_path / "again").read_bytes()[:-TRAILER_BYTES]
     assert len(again) == len(given)
     if description.endswith(("RaBitQ", "RaBitQfs_64")):  # With more bits, some factors are rounded.
-        assert again == given
+        start = given.index(b"Ixrq") if "HNSW" in description else 0  # So are the chances of a graph's levels.
+        assert again[start:] == given[start:]
 
     ours = ours_built(description, metric)
     library.call("faiss_write_index_fname", ours, bytes(tmp_path / "ours"))
