@@ -112,13 +112,13 @@ class Bench:
                 "Our graph in Faiss": partial(their_walk, in_faiss(ours, on_cpu)),
                 "Faiss's own": partial(their_walk, theirs),
             }
-            for name, search in searches.items():
-                cells = [
-                    f"{recall(search(self.queries, ef), truth):.4f} in "
-                    f"{1000 * min(seconds(search, self.queries, ef) for _ in range(3)):.1f} ms"
-                    for ef in EF_SEARCH
-                ]
-                print(f"| {name} |", " | ".join(cells), "|")
+            cells: dict[str, list[str]] = {name: [] for name in searches}
+            for ef in EF_SEARCH:  # They take turns, so that a change in the machine's speed touches all alike.
+                times = np.min([[seconds(each, self.queries, ef) for each in searches.values()] for _ in range(3)], 0)
+                for (name, search), taken in zip(searches.items(), times, strict=True):
+                    cells[name].append(f"{recall(search(self.queries, ef), truth):.4f} in {1000 * taken:.1f} ms")
+        for name, row in cells.items():
+            print(f"| {name} |", " | ".join(row), "|")
 
     def changes(self) -> None:
         """Each is timed on an index that has done its like before."""
