@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "core/backend/backend_memory.hpp"
 #include "core/base/parallel.hpp"
 #include "core/graph/building.hpp"
 #include "core/graph/neighbours.hpp"
