@@ -26,9 +26,46 @@ class LevelLinks {
     });
   }
 
-  /// Sets the links of the nodes from index `first` on.
-  void upload(int64_t first, std::span<const int32_t> links) {
-    links_->write(sizeof(int32_t) * first * slots_, std::as_bytes(links));
+  /// Takes the links that the nodes have in a graph. Those in `copies` get none.
+  void load(const Graph& graph, int level, const std::vector<bool>& copies) {
+    std::vector<int32_t> rows;
+    for_each_chunk(std::ssize(nodes_), sizeof(int32_t) * slots_, [&](int64_t first, int64_t count) {
+      rows.resize(count * slots_);
+      for_each_node(count, [&](int64_t i, std::vector<int32_t>& links) {
+        if (!copies[nodes_[first + i]]) graph.append_links(nodes_[first + i], level, links);
+        links.resize(slots_, kNoNode);
+        std::ranges::copy(links, &rows[i * slots_]);
+      });
+      links_->write(sizeof(int32_t) * first * slots_, std::as_bytes(std::span(rows)));
+    });
+  }
+
+  /// The nodes with these indexes walk a graph, and choose among their links and what they find.
+  void revise_by_walks(const Graph& graph, int level, std::span<const int32_t> rows) {
+    const int k =
+        std::min(ceil_div(std::max(slots_, context_.ef_construction), 2), context_.limits().max_candidates - slots_);
+    const int dim = context_.dim();
+    const Chunks chunks = chunks_of(context_.backend, std::ssize(rows), sizeof(float) * dim + sizeof(int64_t) * k);
+    const Temporary<float> queries(context_.backend, chunks.size() * dim);
+    const Temporary<int64_t> found(context_.backend, chunks.size() * k);
+    std::vector<int32_t> nodes;
+    chunks.for_each([&](int64_t first, int64_t count) {
+      context_.options.check_deadline();
+      const auto some = rows.subspan(first, count);
+      nodes.resize(count);
+      std::ranges::transform(some, nodes.begin(), [&](int32_t row) { return nodes_[row]; });
+      GraphOperations& operations = context_.operations();
+      operations.gather(context_.vectors, nodes, queries.data());
+      operations.walk(graph, context_.vectors,
+                      {.level = level, .width = static_cast<uint32_t>(k), .takes_copies = false},
+                      {.queries = Rows::dense(queries.data(), count, dim),
+                       .k = k,
+                       .labels = found.data(),
+                       .options = context_.options});
+      operations.choose_links(context_.vectors,
+                              {nodes, found.data(), k, links_->as<int32_t>(), slots_, {}, some, /*revises=*/true},
+                              context_.options);
+    });
   }
 
   void add_reverse_links() {
@@ -45,9 +82,8 @@ class LevelLinks {
 
   /// A node with no links keeps those that it has in the graph.
   void store(Graph& graph, int level) const {
-    constexpr size_t kPieceBytes = size_t{64} << 20;
     std::vector<int32_t> links;
-    Chunks(std::ssize(nodes_), sizeof(int32_t) * slots_, kPieceBytes).for_each([&](int64_t first, int64_t count) {
+    for_each_chunk(std::ssize(nodes_), sizeof(int32_t) * slots_, [&](int64_t first, int64_t count) {
       context_.options.check_deadline();
       links.resize(count * slots_);
       context_.backend.copy(links.data(), links_->as<int32_t>() + first * slots_, sizeof(int32_t) * links.size(), {});
@@ -109,7 +145,7 @@ void pass_links_down(Graph& graph, std::span<const std::vector<int32_t>> upper) 
       own.resize(std::min(own.size(), slots - far.size()));
       own.insert(own.end(), far.begin(), far.end());
     });
-    for (size_t i = 0; i < nodes.size(); ++i) graph.set_links(nodes[i], level, lists[i]);
+    graph.edit_links(nodes, level, [&](int64_t i, std::vector<int32_t>& links) { links = std::move(lists[i]); });
   }
 }
 
@@ -134,34 +170,21 @@ void make_ring(Graph& graph, std::span<const int32_t> distinct, std::span<const 
   graph.set_ring(ring.previous());
 }
 
-/// The nodes from `begin` to `end` look for neighbours from the entry node. Those in `copies` take no part.
-void merge_level(Graph& graph, const Graph& before, std::span<const int32_t> nodes, int level, int32_t begin,
-                 int32_t end, const std::vector<bool>& copies, const GraphContext& context) {
-  const int slots = graph.max_links(level);
-  const int k = std::max(ceil_div(slots, 2), 8);
-  Graph searched = before;
-  LevelLinks links(context, nodes, slots);
-  for_each_chunk(std::ssize(nodes), sizeof(int32_t) * slots, [&](int64_t first, int64_t count) {
-    const auto some = nodes.subspan(first, count);
-    const auto choosing = std::span(std::ranges::lower_bound(some, begin), std::ranges::lower_bound(some, end));
-    const std::vector<int64_t> found = context.find(searched, choosing, level, k);
-    const std::vector<int32_t> chosen = context.choose(choosing, slots, [&](int64_t i) {
-      std::vector<int32_t> candidates = before.links(choosing[i], level);
-      std::ranges::copy(used_part(found, i, k), std::back_inserter(candidates));
-      return candidates;
-    });
-    std::vector<int32_t> rows(count * slots, kNoNode);
-    for_each_node(count, [&](int64_t i) {
-      const int64_t place = i - (choosing.data() - some.data());
-      if (copies[some[i]]) return;
-      if (place >= 0 && place < std::ssize(choosing)) {
-        std::ranges::copy(used_part(chosen, place, slots), &rows[i * slots]);
-      } else {
-        std::ranges::copy(before.links(some[i], level), &rows[i * slots]);
-      }
-    });
-    links.upload(first, rows);
-  });
+/// The nodes below `border` look for neighbours from the second entry node, and the others from the first. Those in
+/// `copies` take no part.
+void merge_level(Graph& graph, Graph before, std::span<const int32_t> nodes, int level, int32_t border,
+                 std::array<int32_t, 2> entries, const std::vector<bool>& copies, const GraphContext& context) {
+  if (nodes.front() >= border || nodes.back() < border) return;
+  LevelLinks links(context, nodes, graph.max_links(level));
+  links.load(before, level, copies);
+  for (const bool second : {false, true}) {
+    std::vector<int32_t> rows;
+    for (int32_t row = 0; row < std::ssize(nodes); ++row) {
+      if ((nodes[row] >= border) == second && !copies[nodes[row]]) rows.push_back(row);
+    }
+    before.entry = entries[second ? 0 : 1];
+    if (level <= before.top_level()) links.revise_by_walks(before, level, rows);
+  }
   links.add_reverse_links();
   links.store(graph, level);
 }
@@ -212,10 +235,9 @@ void build_upper_levels(Graph& graph, const GraphContext& context) {
 
 void merge_graphs(Graph& graph, const Graph& other, const GraphContext& context) {
   const int32_t shift = graph.end();
-  const bool other_is_larger = other.size() > graph.size();
   const std::array entries = {graph.entry, shift + other.entry};
   graph.append(other);
-  graph.entry = entries[other_is_larger ? 1 : 0];
+  graph.entry = entries[graph.height(entries[1]) > graph.height(entries[0]) ? 1 : 0];
   graph.reserve(context.backend.shared_from_this(), 0, /*ahead=*/false);
   // The two places where the rings meet would let a walk cross over, which only widens what it finds.
   const Graph before = graph;
@@ -230,8 +252,7 @@ void merge_graphs(Graph& graph, const Graph& other, const GraphContext& context)
   }
   std::vector<std::vector<int32_t>> upper;
   for (int level = 0; !nodes.empty(); ++level) {
-    merge_level(graph, before, nodes, level, other_is_larger ? 0 : shift, other_is_larger ? shift : graph.end(), copies,
-                context);
+    merge_level(graph, before, nodes, level, shift, entries, copies, context);
     nodes = upper.emplace_back(nodes_above(graph, nodes, level));
   }
   pass_links_down(graph, upper);

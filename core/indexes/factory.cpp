@@ -51,7 +51,7 @@ class Parser {
       const bool nsg = recipe.encoder.form.nsg;
       if (take(",") || take("_"))
         recipe.encoder = at_number() && !nsg ? take_two_level("+") : take_encoder(/*in_lists=*/false, /*alone=*/false);
-      if (recipe.encoder.is_rabitq()) refuse_part("a graph over RaBitQ codes");
+      if (nsg && recipe.encoder.is_rabitq()) refuse_part("an NSG graph over RaBitQ codes");
       if (recipe.encoder.is_additive() && !recipe.encoder.sum.is_aligned()) refuse_part("a graph over RQ codes");
       if (recipe.encoder.form.block_rows > 0) refuse_part("a graph over fast-scan codes");
       recipe.encoder.form.nsg = nsg;

@@ -39,7 +39,8 @@ void Hnsw::start_store(const Quantizer& encoder) {
 template <typename Change>
 void Hnsw::change_graph(const CallOptions& options, Change change) {
   // Some of the work is left queued, but the change waits for all of it.
-  const NodeStore::Pinned pinned = vectors_->pin(/*outlives_call=*/false);
+  NodeStore::Pinned pinned = vectors_->pin(/*outlives_call=*/false);
+  pinned.view.estimates = false;  // Links are chosen by the distances between decoded vectors.
   change(GraphContext{*backend(), pinned.view, options.stops(), ef_construction()});
   if (backend()->device() == Backend::kCpu) return;
   graph_.reserve(backend(), reserved_, /*ahead=*/true);
@@ -176,10 +177,11 @@ void Hnsw::add_records(const Records& records, std::span<const int64_t> ids) {
 
 void Hnsw::merge_from(const Hnsw& other, const std::function<void()>& add_rows) {
   // A few rows are linked in less time than the pass over all nodes takes.
-  constexpr int64_t kMaxRatio = 64;
   constexpr int64_t kMinRows = 256;
+  constexpr int64_t kLeastRatio = 8;
+  const int64_t ratio = std::max(kLeastRatio, backend()->graphs().limits().links_per_build);
   merging_ = graph_.level_starts() == other.graph_.level_starts() &&
-             other.size() >= std::max(kMinRows, size() / kMaxRatio) && (size() == 0 || size() >= kMinRows);
+             other.size() >= std::max(kMinRows, size() / ratio) && (size() == 0 || size() >= kMinRows);
   add_rows();
   if (!std::exchange(merging_, false)) return;
   change_graph({}, [&](const GraphContext& context) {

@@ -119,6 +119,9 @@ class Graphs : public OnTrained {
     return found;
   }
 
+  /// Each change waits for a GPU many times, so there they are fewer.
+  int64_t small_step(int64_t rows) const { return on_gpu() ? 8 * rows : rows; }
+
   static constexpr int64_t kAtOnce = 1'000'000;
 };
 NEARSIDE_ON_BOTH_BACKENDS(Graphs);
@@ -162,7 +165,7 @@ TEST_P(Graphs, AreNotTrappedByEqualRows) {
     for (const bool first : {false, true}) {
       Matrix rows = at_unit_length(gaussian_matrix(2'000, 32, 3));
       for (int64_t i = 0; i < rows.rows / every; ++i) std::fill_n(rows.row(first ? i : i * every), rows.dim, 0.0F);
-      for (const int64_t step : {kAtOnce, int64_t{50}}) {
+      for (const int64_t step : {kAtOnce, small_step(50)}) {
         SCOPED_TRACE(testing::Message() << "one in " << every << (first ? ", first" : "") << ", adds of " << step);
         const Index index = graph("HNSW16", rows, step, "efSearch=64");
         EXPECT_GT(share_that_find_themselves(index, rows.slice(1'500, 500)), 0.99);
@@ -175,7 +178,7 @@ TEST_P(Graphs, AreNotTrappedByEqualRows) {
 TEST_P(Graphs, FillKAmongEqualRows) {
   const Matrix rows(4, Floats(8'000, 1.5F));
   for (const Measure measure : {Measure::l2, Measure::inner_product}) {
-    for (const int64_t step : {kAtOnce, int64_t{7}}) {
+    for (const int64_t step : {kAtOnce, small_step(7)}) {
       const Index index = graph("IDMap2,HNSW16", rows, step, "efSearch=1000", measure);
       for (const idx_t removed : {0, 700}) {
         remove_ids(index, select_range(0, removed));
@@ -221,11 +224,12 @@ TEST_P(Graphs, KeepTheirRecallWhileRowsAreReplacedAFewAtATime) {
   constexpr int64_t kRows = 1'500;
   const Matrix rows = clustered(2 * kRows, 16, 20, 0.05F, 8);
   const Matrix later = rows.slice(kRows, kRows);
+  const int64_t step = on_gpu() ? 20 : 3;  // Too few for the graph to be built anew.
   for (const bool upserts : {false, true}) {
     const Index index = graph("IDMap2,HNSW8", rows.slice(0, kRows), kAtOnce, "efSearch=16");
-    for (int64_t first = 0; first < kRows; first += 3) {
-      if (!upserts) remove_ids(index, select_range(first, first + 3));
-      upsert(index, later.slice(first, 3), run_of(first, 3));
+    for (int64_t first = 0; first < kRows; first += step) {
+      if (!upserts) remove_ids(index, select_range(first, first + step));
+      upsert(index, later.slice(first, step), run_of(first, step));
     }
     EXPECT_GT(share_that_find_themselves(index, later), 0.96);
     EXPECT_EQ(reachable_in_file(bytes_of(index)), size_t{kRows});
@@ -304,6 +308,60 @@ TEST_P(Graphs, OverCodesFindWhatAScanOfThoseCodesFinds) {
   }
   expect_invalid(faiss_Index_add(untrained("HNSW8_SQ8", 18), 1, rows.row(0)), "not trained");
   expect_invalid(faiss_Index_add(untrained("HNSW8,SQfp16", 1), 2, Floats{1, 70'000}.data()), "row 1");
+}
+
+TEST_P(Graphs, OverRabitqCodesGiveTheEstimatesOfAScan) {
+  Matrix rows = smooth(1'350, 70, 22);
+  for (float& value : rows.values) value += 0.5F;
+  const Matrix queries = rows.slice(1'300, 50);
+  rows = rows.slice(0, 1'300);
+  const Selector narrow = select_range(100, 130);
+  for (const std::string code : {"RaBitQ", "RaBitQ4", "RaBitQ9"}) {
+    for (const Measure measure : {Measure::l2, Measure::inner_product}) {
+      SCOPED_TRACE(testing::Message() << code << ", measure " << static_cast<int>(measure));
+      const Index index = graph("RR,HNSW12," + code, rows, 1'100, "efSearch=64", measure);
+      const Index scan = trained("RR," + code, rows.slice(0, 1'000), measure);
+      add(scan, rows);
+      for (FaissIndex* each : {+index, +scan}) remove_ids(each, select_range(5, 50));
+      EXPECT_EQ(vectors_of(index).values, vectors_of(scan).values);
+      const Found found = search(index, queries, 10);
+      const Found truth = search(scan, queries, 10);
+      EXPECT_GT(recall(found, truth), 0.93);
+      // A scan rounds the query, and raises a few estimates to their bounds.
+      int close = 0;
+      for (size_t i = 0; i < found.labels.size(); ++i)
+        close += std::abs(found.distances[i] - truth.distances[i]) < 0.01F ? 1 : 0;
+      EXPECT_GT(close, 350);
+      expect_same(search_among(index, queries, 10, narrow), search_among(scan, queries, 10, narrow));
+      expect_same(search(from_bytes(bytes_of(index)), queries, 10), found);
+      EXPECT_TRUE(bytes_of(copy_to(index, NEARSIDE_DEVICE_CPU, resources)) == bytes_of(index));
+      must(faiss_Index_reset(index));
+      add(index, rows.slice(0, 20));
+      EXPECT_EQ(search(index, rows.slice(7, 1), 1).labels[0], 7);
+    }
+  }
+}
+
+TEST_P(Graphs, LinkAnAddOfNewClustersWithinItself) {
+  const int64_t count = on_gpu() ? 200'000 : 6'000;
+  const Index index = graph("HNSW8", smooth(count, 16, 23), kAtOnce, "efSearch=32");
+  Matrix later = clustered(3'000, 16, 10, 0.1F, 24);
+  for (float& value : later.values) value += 2;  // Apart from the others, but where a GPU's int8 copy resolves them.
+  add(index, later);
+  EXPECT_GT(share_that_find_themselves(index, later), 0.98);
+  EXPECT_EQ(reachable_in_file(bytes_of(index)), static_cast<size_t>(count + later.rows));
+}
+
+TEST_P(Graphs, MergeToTheRecallOfABuild) {
+  const Matrix rows = gaussian_matrix(6'000, 16, 25);
+  const Matrix queries = gaussian_matrix(500, 16, 26);
+  const Found truth = nearest(Measure::l2, rows, queries, 10);
+  for (const char* description : {"HNSW6", "HNSW6,SQfp16"}) {
+    const double built = recall(search(graph(description, rows, kAtOnce, "efSearch=24"), queries, 10), truth);
+    const Index index = graph(description, rows.slice(0, 3'000), kAtOnce, "efSearch=24");
+    must(nearside_index_merge(index, graph(description, rows.slice(3'000, 3'000), kAtOnce, "efSearch=24")));
+    EXPECT_GT(recall(search(index, queries, 10), truth), built - 0.01) << description;
+  }
 }
 
 TEST_P(Graphs, OfBitsTakeIds) {

@@ -538,7 +538,8 @@ TEST_P(Lists, GiveThreadsTheirOwnAnswersWhileOthersChangeTheIndex) {
     const Index index = filled(description, data.base);
     const Selector stable = select_range(0, data.base.rows);
     const auto ask = [&](int64_t query) {
-      return search_with(index, data.queries.slice(query, 1), 1 + query % 7, probing(1 + query % 3, 0, stable));
+      // All lists, since the rows that a filter leaves out decide how far it probes on.
+      return search_with(index, data.queries.slice(query, 1), 1 + query % 7, probing(12 + query % 3, 0, stable));
     };
     std::vector<Found> alone(data.queries.rows);
     for (int64_t query = 0; query < data.queries.rows; ++query) alone[query] = ask(query);

@@ -142,6 +142,7 @@ from ._other_kinds import (
 )
 from ._quantizers import ProductQuantizer, Quantizer, ScalarQuantizer
 from ._rabitq import (
+    IndexHNSWRaBitQ,
     IndexIVFRaBitQ,
     IndexIVFRaBitQFastScan,
     IndexRaBitQ,
@@ -288,6 +289,7 @@ __all__ = [
     "IndexHNSW",
     "IndexHNSWFlat",
     "IndexHNSWPQ",
+    "IndexHNSWRaBitQ",
     "IndexHNSWSQ",
     "IndexIDMap",
     "IndexIDMap2",

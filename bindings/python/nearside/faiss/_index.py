@@ -36,6 +36,7 @@ _TAGS = {
     "IHNf": "IndexHNSWFlat",
     "IHNs": "IndexHNSWSQ",
     "IHNp": "IndexHNSWPQ",
+    "IHNr": "IndexHNSWRaBitQ",
     "IHN2": "IndexHNSW",
     "IwQR": "IndexIVFPQR",
     "IPfs": "IndexPQFastScan",

@@ -18,6 +18,7 @@ _CLASSES = {
     "IHNf": "IndexHNSWFlat",
     "IHNs": "IndexHNSWSQ",
     "IHNp": "IndexHNSWPQ",
+    "IHNr": "IndexHNSWRaBitQ",
     "IHN2": "IndexHNSW",
     "IxSQ": "IndexScalarQuantizer",
     "IxPq": "IndexPQ",
