@@ -120,6 +120,14 @@ __device__ bool halves_would_narrow(const StoreScorer& scorer, uint32_t group, u
   return 2 * left < __syncthreads_count(rows != 0);
 }
 
+/// With the block. The float16 tier ends a batch sooner than a few blocks with long lists would, but it takes more work
+/// in all. So it gets only a share of the queries that refinement could finish.
+__device__ bool may_leave_early(const Refine& refine) {
+  constexpr uint32_t kQueriesPerEarly = 16;
+  const uint32_t most = refine.context.queries.count / kQueriesPerEarly + kWarpSize;
+  return __syncthreads_or(threadIdx.x == 0 && atomicAdd(refine.early_count, 1) < most) != 0;
+}
+
 /// With the block, writes the results of a query whose candidates are all `rescored`, if that proves them.
 __device__ void conclude(const Refine& refine, uint32_t query, BestKeys& best, bool rescored) {
   const QueryBounds& bounds = refine.context.queries.bounds[query];
@@ -174,7 +182,8 @@ __device__ __noinline__ void refine_crowd(const Refine& refine, uint32_t query, 
     if (left > refine.max_survivors) break;
     const auto sampled = static_cast<uint32_t>(uint64_t{count} * threadIdx.x / blockDim.x);
     by_halves = left > refine.quick_survivors &&
-                halves_would_narrow(scorer, list[sampled].group, better_rows(sampled), best.limit());
+                halves_would_narrow(scorer, list[sampled].group, better_rows(sampled), best.limit()) &&
+                may_leave_early(refine);
     if (by_halves) break;
   }
   add_to(refine.context.statistics, kSurvivors, rescorer.scored());

@@ -27,7 +27,8 @@ struct Refine {
   uint32_t threads = 0;          ///< 64 to 512.
   KeySpace keys;
   SlowQueries slow;
-  Key* limits = nullptr;  ///< By query. For a slow one, a key that k rows do not exceed, or kNoKey.
+  uint32_t* early_count = nullptr;  ///< Starts at 0: the queries with more than `quick_survivors` that would leave.
+  Key* limits = nullptr;            ///< By query. For a slow one, a key that k rows do not exceed, or kNoKey.
 };
 void launch_refine(const KernelQueue& queue, const Refine& refine);
 

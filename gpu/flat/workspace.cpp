@@ -91,7 +91,7 @@ Workspace::Workspace(const SearchShape& shape, const SearchPlan& plan, std::byte
 
   const size_t before_counters = arena.used();
   const uint32_t merge_slots = plan.path == Path::few ? plan.batch : exact_merge_slots(plan);
-  counters = arena.take<uint32_t>(2);
+  counters = arena.take<uint32_t>(3);
   auto* merge_counters = arena.take<uint32_t>(size_t{merge_slots} * MergeBuffer::kCounters);
   auto* query_counters = arena.take<uint32_t>(plan.path == Path::exact ? 0 : plan.batch);
   auto* pool_counters =
@@ -127,6 +127,7 @@ Workspace::Workspace(const SearchShape& shape, const SearchPlan& plan, std::byte
     samples.scores = arena.take<float>(size_t{plan.batch} * samples.per_query());
     refine = take_refine(arena, plan);
     refine.candidates.counts = query_counters;
+    refine.early_count = counters + 2;
     refine.slow = exact.only = slow;
     refine.limits = exact.tiled.limits = limits;
     if (has_cells) take_cells(arena, shape, plan, cells);

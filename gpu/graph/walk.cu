@@ -16,6 +16,8 @@ constexpr uint32_t kNotVisited = ~0U;
 
 /// The codes are trusted if the costs from the k-th to the last re-ranked span this many of their mean errors.
 constexpr float kErrorsPerMargin = 1.5F;
+/// Noise has such a span too, above all for a small k. So the errors may be only this share of the gaps to the best.
+constexpr float kMaxErrorShare = 0.5F;
 
 __device__ uint32_t cost_bits(Key key) { return static_cast<uint32_t>(key >> 32); }
 __device__ int32_t node_of(Key key) { return static_cast<int32_t>(position_of(key) >> 1); }
@@ -370,13 +372,19 @@ class Walker {
   /// For one warp. `spare_` has the keys by the codes, in order, and `beam_` the exact keys of the same nodes.
   __device__ void judge_codes(uint32_t count) {
     float errors = 0;
-    for (uint32_t i = lane_id(); i < count; i += kWarpSize)
-      errors += fabsf((cost_of(spare_[i]) - cost_of(spare_[0])) - (cost_of(beam_[i]) - cost_of(beam_[0])));
+    float gaps = 0;
+    for (uint32_t i = lane_id(); i < count; i += kWarpSize) {
+      const float gap = cost_of(spare_[i]) - cost_of(spare_[0]);
+      errors += fabsf(gap - (cost_of(beam_[i]) - cost_of(beam_[0])));
+      gaps += gap;
+    }
     errors = lanes_sum(errors);
+    gaps = lanes_sum(gaps);
     if (lane_id() != 0) return;
     const bool has_all = size_ < width_ && count == state_.allowed;
     const float margin = count > job_.k ? cost_of(spare_[count - 1]) - cost_of(spare_[job_.k - 1]) : 0.0F;
-    state_.trusted = count == 0 || has_all || margin * static_cast<float>(count) > kErrorsPerMargin * errors;
+    state_.trusted = count == 0 || has_all ||
+                     (margin * static_cast<float>(count) > kErrorsPerMargin * errors && errors < kMaxErrorShare * gaps);
   }
 
   __device__ void write_results(uint32_t count) const {

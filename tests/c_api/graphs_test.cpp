@@ -345,8 +345,8 @@ TEST_P(Graphs, OverRabitqCodesGiveTheEstimatesOfAScan) {
 TEST_P(Graphs, LinkAnAddOfNewClustersWithinItself) {
   const int64_t count = on_gpu() ? 200'000 : 6'000;
   const Index index = graph("HNSW8", smooth(count, 16, 23), kAtOnce, "efSearch=32");
-  Matrix later = clustered(3'000, 16, 10, 0.1F, 24);
-  for (float& value : later.values) value += 2;  // Apart from the others, but where a GPU's int8 copy resolves them.
+  Matrix later = clustered(3'000, 16, 10, 0.05F, 24);
+  for (float& value : later.values) value += 20;  // So far out that a GPU's int8 copy of them is only noise.
   add(index, later);
   EXPECT_GT(share_that_find_themselves(index, later), 0.98);
   EXPECT_EQ(reachable_in_file(bytes_of(index)), static_cast<size_t>(count + later.rows));
