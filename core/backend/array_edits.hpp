@@ -46,14 +46,14 @@ struct Difference {
     std::atomic<size_t> listed = 0;
     parallel_for(static_cast<int64_t>(shares), [&](size_t share) {
       constexpr size_t kRunsPerCheck = 64;
-      std::vector<Edit> edits;
-      const size_t end = runs.size() * (share + 1) / shares;
-      for (size_t i = runs.size() * share / shares; i < end && listed <= most;) {
-        const size_t before = edits.size();
-        for (const size_t stop = std::min(end, i + kRunsPerCheck); i < stop; ++i) list_edits(old, now, runs[i], edits);
-        listed += edits.size() - before;
+      std::vector<Edit> own;
+      const size_t last = runs.size() * (share + 1) / shares;
+      for (size_t i = runs.size() * share / shares; i < last && listed <= most;) {
+        const size_t before = own.size();
+        for (const size_t stop = std::min(last, i + kRunsPerCheck); i < stop; ++i) list_edits(old, now, runs[i], own);
+        listed += own.size() - before;
       }
-      parts[share] = std::move(edits);
+      parts[share] = std::move(own);
     });
     if (listed > most) return found;
     parts[0].reserve(listed);

@@ -17,7 +17,7 @@ constexpr uint32_t kNotVisited = ~0U;
 /// The codes are trusted if the costs from the k-th to the last re-ranked span this many of their mean errors.
 constexpr float kErrorsPerMargin = 1.5F;
 /// Noise has such a span too, above all for a small k. So the errors may be only this share of the gaps to the best.
-constexpr float kMaxErrorShare = 0.5F;
+constexpr float kMaxErrorShare = 0.35F;
 
 __device__ uint32_t cost_bits(Key key) { return static_cast<uint32_t>(key >> 32); }
 __device__ int32_t node_of(Key key) { return static_cast<int32_t>(position_of(key) >> 1); }
