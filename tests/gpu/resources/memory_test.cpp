@@ -303,6 +303,7 @@ TEST_P(OnAnyRuntime, DeviceCountersReachTheAccountsOnce) {
 }
 
 TEST_P(OnAnyRuntime, MakesABlasHandleOnlyWhenAsked) {
+  if (GetParam() != Behind::fake && !nearside::support::cublas_can_start()) GTEST_SKIP() << "cuBLAS has no PTX";
   Lease call = lease();
   const int64_t before = counted->live_objects();
   Blas blas = call.blas();
