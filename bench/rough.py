@@ -250,8 +250,9 @@ def is_right(rows: Vectors, queries: Vectors, metric: str, found: Labels) -> boo
     costs = np.empty((len(queries), len(rows)))
     for first in range(0, len(rows), 2_048):
         part = rows[first : first + 2_048].astype(np.float64)
-        squares = np.einsum("ij,ij->i", part, part) / 2 if metric == "L2" else 0
-        costs[:, first : first + len(part)] = squares - wide @ part.T
+        # By differences, since a large common value would cancel away all the digits of a product's form.
+        some = [((part - query) ** 2).sum(axis=1) for query in wide] if metric == "L2" else -wide @ part.T
+        costs[:, first : first + len(part)] = some
     for query, cost, labels in zip(wide, costs, found, strict=True):
         both = rows[np.stack([labels, np.argpartition(cost, K - 1)[:K]])].astype(np.float64)
         terms = (both - query) ** 2 if metric == "L2" else -both * query
