@@ -5,9 +5,9 @@
 
 namespace nearside::steps {
 
-inline constexpr int kThreads = 4;
-inline constexpr int kIdsEach = 40;
-inline constexpr int kDim = 16;
+inline constexpr int kThreads = 6;
+inline constexpr int kIdsEach = 16;  ///< Few enough that concurrent upserts are merged.
+inline constexpr int kDim = 40;
 inline constexpr float kAbsent = -1;
 
 /// The value of every element of the thread's vectors after a step, or kAbsent if it removes them.
