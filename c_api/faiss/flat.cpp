@@ -1,9 +1,8 @@
 #include "core/indexes/flat.hpp"
+#include "c_api/faiss/stored_rows.hpp"
 #include "c_api/support/arguments.hpp"
 #include "c_api/support/placement.hpp"
-#include "core/backend/caller_arrays.hpp"
 #include "core/base/metrics.hpp"
-#include "core/serving/row_math.hpp"
 #include "faiss/c_api/IndexFlat_c.h"
 
 using namespace nearside;
@@ -71,13 +70,7 @@ int faiss_IndexFlat_compute_distance_subset(FaissIndex* index, idx_t n, const fl
     checked_k(k);
     checked_array(distances, n, "distances");
     checked_array(labels, n, "labels");
-    CallerArrays arrays(*self.backend());
-    const float* queries = arrays.input(x, n * self.dim());
-    const idx_t* ids = arrays.input(labels, n * k);
-    float* out = arrays.output(distances, n * k);
-    arrays.run([&](const CallOptions& /*options*/) {
-      self.read([&](const Engine& engine) { compute_distances(engine, queries, n, k, ids, out); });
-    });
+    write_named_distances(self, n, x, k, labels, distances);
   });
 }
 

@@ -2,13 +2,13 @@
 #include <cstdlib>
 
 #include "c_api/faiss/ivf_handle.hpp"
+#include "c_api/faiss/stored_rows.hpp"
 #include "c_api/support/arguments.hpp"
 #include "c_api/support/placement.hpp"
 #include "core/backend/host_copy.hpp"
 #include "core/base/parallel.hpp"
 #include "core/files/records.hpp"
 #include "core/groups/group.hpp"
-#include "core/serving/row_math.hpp"
 #include "faiss/c_api/IndexBinaryIVF_c_ex.h"
 #include "faiss/c_api/IndexBinary_c_ex.h"
 #include "faiss/c_api/IndexIVF_c_ex.h"
@@ -76,9 +76,8 @@ int faiss_Index_reconstruct_batch(const FaissIndex* index, idx_t n, const idx_t*
     CallerArrays arrays(*self.backend());
     const idx_t* ids = arrays.input(keys, n);
     float* out = arrays.output(recons, n * self.dim());
-    arrays.run([&](const CallOptions& /*options*/) {
-      self.read([&](const Engine& engine) { engine.reconstruct(HostCopy(*self.backend(), ids, n).span(), out); });
-    });
+    read_with(self, arrays,
+              [&](const Engine& engine) { engine.reconstruct(HostCopy(*self.backend(), ids, n).span(), out); });
   });
 }
 
@@ -92,13 +91,7 @@ int faiss_Index_dist_compute(const FaissIndex* index, const float* query, const 
     checked_array(distances, count, "distances");
     if (count == 0) return;
     self.require_trained();
-    CallerArrays arrays(*self.backend());
-    const float* values = arrays.input(query, self.dim());
-    const idx_t* named = arrays.input(ids, count);
-    float* out = arrays.output(distances, count);
-    arrays.run([&](const CallOptions& /*options*/) {
-      self.read([&](const Engine& engine) { compute_distances(engine, values, 1, count, named, out); });
-    });
+    write_named_distances(self, 1, query, count, ids, distances);
   });
 }
 

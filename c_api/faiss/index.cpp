@@ -1,4 +1,5 @@
 // The functions that every index has.
+#include "c_api/faiss/stored_rows.hpp"
 #include "c_api/support/arguments.hpp"
 #include "core/backend/caller_arrays.hpp"
 #include "core/serving/row_math.hpp"
@@ -10,16 +11,6 @@ using namespace nearside::c_api;
 
 static_assert(static_cast<int>(Metric::l2) == METRIC_L2 &&
               static_cast<int>(Metric::inner_product) == METRIC_INNER_PRODUCT);
-
-namespace {
-
-/// Calls use(const Engine&) under the index's lock, once the arrays are ready.
-template <typename Use>
-void read_with(const Index& index, CallerArrays& arrays, Use use) {
-  arrays.run([&](const CallOptions& /*options*/) { index.read(use); });
-}
-
-}  // namespace
 
 int faiss_SearchParameters_new(FaissSearchParameters** p_sp, FaissIDSelector* sel) {
   return construct(p_sp, "p_sp", [&] { return new ParametersHandle(sel); });
