@@ -44,6 +44,17 @@ inline std::string bytes_of(const FaissIndex* index) {
   return bytes;
 }
 
+/// Reads a file into `index`, and gives the code of that call.
+inline int read_bytes(std::string_view bytes, Index& index, int device, FaissStandardGpuResources* resources) {
+  const auto take = [](void* context, void* data, size_t size) {
+    auto& rest = *static_cast<std::string_view*>(context);
+    const size_t count = rest.copy(static_cast<char*>(data), size);
+    rest.remove_prefix(count);
+    return static_cast<int64_t>(count);
+  };
+  return nearside_index_read(index.out(), take, &bytes, device, resources, nullptr);
+}
+
 /// The share of the true neighbours that were found.
 inline double recall(const Found& found, const Found& truth) {
   double hits = 0;
@@ -76,6 +87,11 @@ class OnTrained : public OnBackend {
   Index filled(const std::string& description, const Matrix& rows, Measure measure = Measure::l2) const {
     Index index = trained(description, rows.slice(0, std::min<int64_t>(rows.rows, 2'000)), measure);
     add(index, rows, description.starts_with("IDMap") ? run_of(0, rows.rows) : Ids());
+    return index;
+  }
+  Index from_bytes(std::string_view bytes) const {
+    Index index;
+    must(read_bytes(bytes, index, device(), resources));
     return index;
   }
 };

@@ -101,17 +101,6 @@ class DeadRows : public OnTrained {
     add(index, tracked.vectors(), tracked.keeps_ids ? tracked.ids : Ids());
     return index;
   }
-  Index from_bytes(std::string_view bytes) const {
-    const auto take = [](void* context, void* data, size_t size) {
-      auto& rest = *static_cast<std::string_view*>(context);
-      const size_t count = rest.copy(static_cast<char*>(data), size);
-      rest.remove_prefix(count);
-      return static_cast<int64_t>(count);
-    };
-    Index index;
-    must(nearside_index_read(index.out(), take, &bytes, device(), resources, nullptr));
-    return index;
-  }
 
   void expect_alike(const FaissIndex* index, const FaissIndex* expected, const Ids& ids, Here here = Here()) const {
     const testing::ScopedTrace trace(here.file, here.line, "compared here");

@@ -23,20 +23,11 @@ Matrix rows_of_many_lengths(int64_t count, int dim, uint64_t seed) {
 
 class Descriptions : public OnTrained {
  protected:
-  int read(std::string_view bytes, Index& index, int place) const {
-    const auto take = [](void* context, void* data, size_t size) {
-      auto& rest = *static_cast<std::string_view*>(context);
-      const size_t count = rest.copy(static_cast<char*>(data), size);
-      rest.remove_prefix(count);
-      return static_cast<int64_t>(count);
-    };
-    return nearside_index_read(index.out(), take, &bytes, place, resources, nullptr);
-  }
   Index reloaded(const FaissIndex* index) const {
     int place = 0;
     must(nearside_index_device(index, &place));
     Index loaded;
-    must(read(bytes_of(index), loaded, place));
+    must(read_bytes(bytes_of(index), loaded, place, resources));
     return loaded;
   }
   int make(const std::string& description) const {
@@ -202,12 +193,13 @@ TEST_P(Descriptions, InFilesThatAreRefusedAreNamed) {
   for (const auto& [bytes, cause] : {std::pair{"INS2", "two-level codes"},
                                      {"IBMp", "inside an IDMap"},
                                      {"Pcam", "is a transform, which cannot be read as an index"}}) {
-    expect_refused(read(bytes, index, device()), NEARSIDE_UNSUPPORTED, cause);
+    expect_refused(read_bytes(bytes, index, device(), resources), NEARSIDE_UNSUPPORTED, cause);
   }
   std::string wide = bytes_of(empty_index(4));
   const int32_t dim = 100'000;
   std::memcpy(&wide[4], &dim, sizeof dim);
-  expect_refused(read(wide, index, device()), NEARSIDE_UNSUPPORTED, "d is 100000, and the limit is 65536");
+  expect_refused(read_bytes(wide, index, device(), resources), NEARSIDE_UNSUPPORTED,
+                 "d is 100000, and the limit is 65536");
 }
 
 /// The file has the lists of `points({0, 1, 3})` with the ids 0, 1 and 3, inside wrappers that have five rows.
@@ -231,7 +223,7 @@ TEST_P(Descriptions, InFilesWhoseListsLackRowsHaveTheRest) {
                                      {wrapped("IxM2", transformed + ids), 10},
                                      {wrapped("IxM2", refined + ids), 10}}) {
     Index index;
-    must(read(bytes, index, device()));
+    must(read_bytes(bytes, index, device(), resources));
     EXPECT_EQ(faiss_Index_ntotal(index), 3);
     const Found found = search(reloaded(index), points({4}), 4);
     EXPECT_THAT(found.labels, testing::ElementsAre(first + 3, first + 1, first, -1));

@@ -99,19 +99,6 @@ class Graphs : public OnTrained {
     return index;
   }
 
-  Index from_bytes(const std::string& bytes) const {
-    std::string_view rest = bytes;
-    const auto take = [](void* context, void* data, size_t size) {
-      auto& left = *static_cast<std::string_view*>(context);
-      const size_t count = left.copy(static_cast<char*>(data), size);
-      left.remove_prefix(count);
-      return static_cast<int64_t>(count);
-    };
-    Index index;
-    must(nearside_index_read(index.out(), take, &rest, device(), resources, nullptr));
-    return index;
-  }
-
   Found knn_graph(const Matrix& rows, int64_t k, FaissMetricType metric, bool exact) const {
     Found found = blank(rows.rows, k);
     must(nearside_knn_graph(rows.rows, rows.dim, rows.row(0), k, metric, exact ? 0 : NEARSIDE_KNN_APPROXIMATE, device(),

@@ -140,15 +140,8 @@ class LiveModel {
     };
     if (!fits(nearside_index_write(index_, append, &file, nullptr))) return false;
     const Versions versions = watch.seen();
-    const auto take = [](void* context, void* data, size_t size) {
-      auto& rest = *static_cast<std::string_view*>(context);
-      const size_t count = rest.copy(static_cast<char*>(data), size);
-      rest.remove_prefix(count);
-      return static_cast<int64_t>(count);
-    };
-    std::string_view rest = file;
     Index loaded;
-    must(nearside_index_read(loaded.out(), take, &rest, NEARSIDE_DEVICE_CPU, nullptr, nullptr));
+    must(read_bytes(file, loaded, NEARSIDE_DEVICE_CPU, nullptr));
     Asked asked = everything(random);
     asked.ties_in_any_order = std::string_view(kind_.description) == "IVF4,Flat";  // Its file goes list by list.
     expect_one_of(versions, asked, abi::search(loaded, pool_.queries.slice(asked.first, asked.count), asked.k));

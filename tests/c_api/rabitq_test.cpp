@@ -8,22 +8,7 @@
 namespace nearside::abi {
 namespace {
 
-class Rabitq : public OnTrained {
- protected:
-  static Index from_bytes(const std::string& bytes, int on, FaissStandardGpuResources* with, int* status = nullptr) {
-    std::string_view left = bytes;
-    const auto take = [](void* context, void* data, size_t size) {
-      auto& rest = *static_cast<std::string_view*>(context);
-      const size_t read = rest.copy(static_cast<char*>(data), size);
-      rest.remove_prefix(read);
-      return static_cast<int64_t>(read);
-    };
-    Index index;
-    const int code = nearside_index_read(index.out(), take, &left, on, with, nullptr);
-    status != nullptr ? void(*status = code) : must(code);
-    return index;
-  }
-};
+class Rabitq : public OnTrained {};
 NEARSIDE_ON_BOTH_BACKENDS(Rabitq);
 
 /// Clusters away from the origin.
@@ -184,11 +169,11 @@ TEST_P(Rabitq, EveryFormOfFileGivesTheSameAnswersAndTheSameFileAgain) {
       SCOPED_TRACE(front + code);
       const Index index = filled(front + code, data.base, Measure::inner_product);
       const std::string bytes = bytes_of(index);
-      const Index again = from_bytes(bytes, device(), resources);
+      const Index again = from_bytes(bytes);
       expect_same(search(again, data.queries, 10), search(index, data.queries, 10));
       EXPECT_TRUE(bytes_of(again) == bytes);
       for (const Index& empty : {untrained(front + code, 67), trained(front + code, data.base)}) {
-        EXPECT_TRUE(bytes_of(from_bytes(bytes_of(empty), device(), resources)) == bytes_of(empty));
+        EXPECT_TRUE(bytes_of(from_bytes(bytes_of(empty))) == bytes_of(empty));
       }
     }
   }
@@ -211,9 +196,8 @@ TEST_P(Rabitq, WhatItCannotHoldIsRefused) {
   constexpr size_t kFirstFactor = 37 + 28 + 8 + 1;  // After the header, the quantizer, a count and the signs.
   std::string bytes = bytes_of(index);
   std::memset(&bytes[kFirstFactor], 0xFF, sizeof(float));
-  int status = 0;
-  from_bytes(bytes, device(), resources, &status);
-  expect_refused(status, NEARSIDE_CORRUPT_FILE, "NaN or infinity");
+  Index damaged;
+  expect_refused(read_bytes(bytes, damaged, device(), resources), NEARSIDE_CORRUPT_FILE, "NaN or infinity");
 }
 
 TEST_P(Rabitq, TheQuickRotationKeepsDistancesAndSpreadsEveryAxis) {
