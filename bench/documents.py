@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from faiss_abi import recall
 from transformers import AutoModel, AutoTokenizer
 
 import nearside
@@ -81,10 +82,6 @@ def show(name: str, value: object) -> None:
 
 def show_rate(name: str, queries: int, work: Callable[[], object], repeats: int = 3) -> None:
     show(name, f"{queries / seconds(work, repeats):,.0f} queries/s")
-
-
-def recall(found: Any, truth: Any) -> float:
-    return float((found[:, :, None] == truth[:, None, :]).any(1).mean())
 
 
 def build(corpus: Corpus, description: str) -> Any:

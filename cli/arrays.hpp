@@ -177,12 +177,13 @@ class VectorFile : public ArrayFile {
                  "finite numbers in the range of float32");
   }
 
-  std::vector<float> read_all() { return read_all(0, rows()); }
-  std::vector<float> read_all(int64_t start, int64_t count) {
+  /// All rows from `start` on, and at most `most` of them.
+  std::vector<float> read_all(int64_t start = 0, int64_t most = INT64_MAX) {
+    const int64_t end = start + std::min(most, rows() - start);
     std::vector<float> all;
-    all.reserve(count * dim());
-    for (int64_t first = start; first < start + count; first += chunk_rows()) {
-      const std::span<const float> chunk = read(first, std::min(chunk_rows(), start + count - first));
+    all.reserve((end - start) * dim());
+    for (int64_t first = start; first < end; first += chunk_rows()) {
+      const std::span<const float> chunk = read(first, std::min(chunk_rows(), end - first));
       all.insert(all.end(), chunk.begin(), chunk.end());
     }
     return all;
