@@ -5,29 +5,20 @@ It prints a tab-separated row a measurement. Needs NumPy, and matplotlib to draw
 
 import argparse
 import csv
-import statistics
 import sys
-import time
 from collections.abc import Iterator
 from dataclasses import astuple, fields
 from pathlib import Path
 
 import data
 import numpy as np
-from faiss_abi import Index, Labels, Library, Vectors, recall
-from plots import Point, draw
+from faiss_abi import Index, Labels, Library, recall
+from plots import Point, cliffs, draw
 
 K = 10
 PROBES = (1, 2, 4, 8, 16, 32, 64)
 EF_SEARCH = (16, 32, 48, 64, 96, 128, 256)
 CHECKED = 200
-USUAL = {"Dimensions": 128, "Rows": 200_000, "Queries": 1_000, "k": K}
-SWEEP = {
-    "Dimensions": (3, 8, 17, 32, 65, 100, 128, 129, 257, 384, 768, 1_025, 1_536, 2_049, 4_096),
-    "Rows": (1_000, 3_000, 10_000, 30_000, 100_000, 300_000, 1_000_000, 10_000_000),
-    "Queries": (1, 2, 4, 5, 16, 64, 65, 256, 1_000, 3_000, 10_000, 100_000),
-    "k": (1, 10, 30, 100, 300, 1_000, 2_048, 10_000),
-}
 
 
 def true_neighbours(chosen: data.Data) -> Labels:
@@ -41,17 +32,6 @@ def true_neighbours(chosen: data.Data) -> Labels:
     return np.argpartition(costs, K - 1, axis=1)[:, :K]
 
 
-def timed(index: Index, queries: Vectors, k: int, effort: int = 0) -> tuple[float, Labels]:
-    """The median milliseconds of a call, after one to warm up, and what it found."""
-    found = np.zeros((len(queries), k), np.float32), np.zeros((len(queries), k), np.int64)
-    seconds: list[float] = []
-    while len(seconds) < 6 or sum(seconds[1:]) < 0.02:
-        start = time.perf_counter()
-        index.search_into(queries, *found, effort)
-        seconds.append(time.perf_counter() - start)
-    return 1000 * statistics.median(seconds[1:]), found[1]
-
-
 def curve(
     library: Library, chosen: data.Data, truth: Labels, case: str, options: argparse.Namespace
 ) -> Iterator[Point]:
@@ -60,21 +40,14 @@ def curve(
         index.fill(chosen.rows)
         size = index.bytes_a_row(len(chosen.rows))
         for effort in EF_SEARCH if index.is_graph else options.probes if "IVF" in description else (0,):
-            found = recall(timed(index, chosen.queries[:CHECKED], K, effort)[1], truth)
+            found = recall(index.timed(chosen.queries[:CHECKED], K, effort)[1], truth)
             for batch in options.batches or [len(chosen.queries)]:
                 title = "{}, {:,} x {}".format(chosen.name, *chosen.rows.shape)
                 title += f"; {batch:,} queries" if options.batches else ""
                 queries = chosen.queries[:batch]
                 yield Point(
-                    title, library.name, case, effort, len(queries), timed(index, queries, K, effort)[0], found, size
+                    title, library.name, case, effort, len(queries), index.timed(queries, K, effort)[0], found, size
                 )
-
-
-def sweep_point(library: Library, axis: str, value: int, vectors: Vectors, gpu: bool) -> Iterator[Point]:
-    dim, rows, queries, k = (USUAL | {axis: value}).values()
-    with Index(library, dim, "Flat", "L2", gpu) as index:
-        index.fill(vectors[:rows])
-        yield Point(axis, library.name, "Flat", value, queries, timed(index, vectors[rows:], k)[0], None)
 
 
 def jobs(options: argparse.Namespace) -> Iterator[Iterator[Point]]:
@@ -85,11 +58,11 @@ def jobs(options: argparse.Namespace) -> Iterator[Iterator[Point]]:
         truth = true_neighbours(chosen)
         for case in options.cases:
             yield from (curve(library, chosen, truth, case, options) for library in libraries)
-    for axis in SWEEP if options.sweep else ():
-        for value in SWEEP[axis]:
-            dim, rows, queries, _ = (USUAL | {axis: value}).values()
-            vectors = data.clusters(rows + queries, dim)
-            yield from (sweep_point(library, axis, value, vectors, not options.cpu) for library in libraries)
+    if options.sweep:
+        import sweep
+
+        for case in options.cases:
+            yield from sweep.jobs(libraries, case, options.max_rows, not options.cpu)
 
 
 def measure(options: argparse.Namespace) -> list[Point]:
@@ -114,7 +87,8 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", default=["Flat"], help="descriptions: PQ8,RFlat:k_factor_rf=4")
     parser.add_argument("--probes", type=int, nargs="+", default=PROBES, help="the values of nprobe")
     parser.add_argument("--batches", type=int, nargs="+", help="the queries of a call; by default all")
-    parser.add_argument("--sweep", action="store_true", help="vary the dimensions, rows, queries and k of Flat")
+    parser.add_argument("--sweep", action="store_true", help="vary the dimensions, rows, queries and k; needs PyTorch")
+    parser.add_argument("--max-rows", type=int, default=10**7, help="of a sweep, which goes up to 100 million")
     parser.add_argument("--cpu", action="store_true", help="leave the indexes on the CPU")
     parser.add_argument("--earlier", type=Path, nargs="+", default=[], help="saved output to draw as well")
     parser.add_argument("--picture", type=Path, help="a .png or .svg file to write")
@@ -126,6 +100,8 @@ def main() -> None:
     points += measure(options) if options.libraries else []
     if not points:
         sys.exit("Nothing could be measured.")
+    for cliff in cliffs(points):
+        print(f"Cliff: {cliff}", file=sys.stderr)
     if options.picture:
         draw(points, options.picture, options.bytes)
 

@@ -1,6 +1,8 @@
 """Indexes of any library that exports the Faiss C ABI."""
 
 import ctypes
+import statistics
+import time
 from pathlib import Path
 from typing import Self
 
@@ -82,6 +84,16 @@ class Index:
         labels = np.empty((len(queries), k), np.int64)
         self.search_into(queries, np.empty(labels.shape, np.float32), labels)
         return labels
+
+    def timed(self, queries: Vectors, k: int, effort: int = 0) -> tuple[float, Labels]:
+        """The median milliseconds of a call, after one to warm up, and what it found."""
+        found = np.zeros((len(queries), k), np.float32), np.zeros((len(queries), k), np.int64)
+        seconds: list[float] = []
+        while len(seconds) < 6 or sum(seconds[1:]) < 0.02:
+            start = time.perf_counter()
+            self.search_into(queries, *found, effort)
+            seconds.append(time.perf_counter() - start)
+        return 1000 * statistics.median(seconds[1:]), found[1]
 
     def bytes_a_row(self, rows: int) -> float | None:
         """In the memory of its device, by Nearside's estimate. Other libraries have none."""

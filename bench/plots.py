@@ -1,10 +1,13 @@
-"""The measurements of compare.py, and their picture."""
+"""The measurements of compare.py, their cliffs, and their picture."""
 
 import csv
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 STYLES = ("o-", "s--", "^:", "x-.")
+CLIFF = 1.5
 
 
 @dataclass
@@ -26,6 +29,20 @@ class Point:
             Point(panel, library, case, int(setting), int(queries), float(ms), *(float(x) if x else None for x in rest))
             for panel, library, case, setting, queries, ms, *rest in rows
         ]
+
+
+def cliffs(points: list[Point]) -> Iterator[str]:
+    """The points that take over CLIFF times as long as any larger one on their line."""
+
+    def line_of(point: Point) -> tuple[str, str, str]:
+        return point.library, point.case, point.panel
+
+    for name, members in groupby(sorted((p for p in points if p.recall is None), key=line_of), line_of):
+        line = sorted(members, key=lambda point: point.setting)
+        for number, point in enumerate(line):
+            quickest = min(line[number:], key=lambda larger: larger.ms)
+            if (ratio := point.ms / quickest.ms) > CLIFF:
+                yield f"{', '.join(name)}: {point.setting:,} takes {ratio:.1f} times as long as {quickest.setting:,}"
 
 
 def draw(points: list[Point], path: Path, with_bytes: bool = False) -> None:
