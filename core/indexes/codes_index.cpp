@@ -16,11 +16,7 @@ void CodesIndex::start_store(Quantizer encoder) {
 void CodesIndex::train(const RowSource& source, const CallOptions& options) {
   require_enough_to_train(source.count());
   Quantizer encoder = settings_;
-  if (encoder.trained_size() > 0) {
-    Random random(kDefaultSeed);
-    const Sample sample = Sample::draw(*backend(), source, encoder.max_rows(), random, options);
-    encoder.train(*backend(), sample.dense(), random, options);
-  }
+  train_on_sample(encoder, *backend(), source, options);
   start_store(std::move(encoder));
 }
 

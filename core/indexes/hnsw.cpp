@@ -134,9 +134,7 @@ void Hnsw::train(const RowSource& source, const CallOptions& options) {
   require(source.count() >= settings_.min_rows(), "n is ", source.count(),
           ", too few to train the codes; give at least ", settings_.min_rows());
   Quantizer encoder = settings_;
-  Random random(kDefaultSeed);
-  const Sample sample = Sample::draw(*backend(), source, encoder.max_rows(), random, options);
-  encoder.train(*backend(), sample.dense(), random, options);
+  train_on_sample(encoder, *backend(), source, options);
   start_store(encoder);
 }
 

@@ -159,11 +159,7 @@ void Ivf::train_encoder(const RowSource& source, const CallOptions& options) {
   require(given.rows.has_value(), "the quantizer does not hold nlist = ", nlist_, " centroids; fill it first");
   require_enough_to_train(source.count());
   Quantizer encoder = settings_;
-  if (encoder.trained_size() > 0) {
-    Random random(kDefaultSeed);
-    const Sample sample = Sample::draw(*backend(), source, encoder.max_rows(), random, options);
-    encoder.train(*backend(), sample.dense(), random, options);
-  }
+  train_on_sample(encoder, *backend(), source, options);
   start_lists(given, {}, std::move(encoder), options);
 }
 

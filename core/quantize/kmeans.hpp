@@ -15,6 +15,10 @@ inline constexpr int64_t kMaxClusters = int64_t{1} << 24;
 inline constexpr int64_t kPointsPerCentroid = 256;
 inline constexpr uint64_t kDefaultSeed = 1234;
 
+struct Quantizer;
+/// Trains the encoder on as many of the rows as it can use, drawn by the default seed. Some types need no training.
+void train_on_sample(Quantizer& encoder, Backend& backend, const RowSource& rows, const CallOptions& options);
+
 /// The processes or threads that run one k-means together, each on its own points. All make the same calls in order.
 struct Ranks {
   int rank = 0;

@@ -5,6 +5,7 @@
 
 #include "core/quantize/additive_quantizer.hpp"
 #include "core/quantize/codecs.hpp"
+#include "core/quantize/kmeans.hpp"
 #include "core/quantize/rabitq_quantizer.hpp"
 
 namespace nearside {
@@ -120,6 +121,13 @@ void Quantizer::train(Backend& backend, const Dense& points, Random& random, con
   trained = type->train(*this, backend, points, random, options);
   require(std::ranges::all_of(trained, [](float value) { return std::isfinite(value); }),
           "the values of x lie further apart than float32 can hold; scale them down");
+}
+
+void train_on_sample(Quantizer& encoder, Backend& backend, const RowSource& rows, const CallOptions& options) {
+  if (encoder.trained_size() == 0) return;
+  Random random(kDefaultSeed);
+  const Sample sample = Sample::draw(backend, rows, encoder.max_rows(), random, options);
+  encoder.train(backend, sample.dense(), random, options);
 }
 
 std::vector<uint8_t> packed_bits(std::span<const float> values) {

@@ -48,11 +48,7 @@ RerankRows RerankRows::trained_on(const RowSource& rows, const CallOptions& opti
     if (!transform.trained()) transform.train(*backend_, source, options);
     source = chain.emplace_back(*backend_, transform).applied_to(source);
   }
-  if (encoder.trained_size() > 0) {
-    Random random(kDefaultSeed);
-    const Sample sample = Sample::draw(*backend_, source, encoder.max_rows(), random, options);
-    learnt.encoder.train(*backend_, sample.dense(), random, options);
-  }
+  train_on_sample(learnt.encoder, *backend_, source, options);
   return {backend_, metric_, std::move(learnt), codes_};
 }
 
