@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 
 namespace nearside {
@@ -15,13 +16,19 @@ struct IvfTotals {
   double quantization_ms = 0;
   double search_ms = 0;
 
-  template <typename T>
-  static void add(T& total, T more) {
-    std::atomic_ref(total).fetch_add(more, std::memory_order_relaxed);
+  void add_search(size_t more_queries, std::chrono::duration<double, std::milli> time) {
+    add(queries, more_queries);
+    add(search_ms, time.count());
   }
   void add_scan(size_t more_lists, size_t more_rows) {
     add(lists, more_lists);
     add(rows, more_rows);
+  }
+
+ private:
+  template <typename T>
+  static void add(T& total, T more) {
+    std::atomic_ref(total).fetch_add(more, std::memory_order_relaxed);
   }
 };
 

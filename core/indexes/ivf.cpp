@@ -371,17 +371,16 @@ void Ivf::clear() {
   unpin_quantizer();
 }
 
-void Ivf::search_rows(const Search& search) const {
-  if (backend()->device() != Backend::kCpu) return probe(search);
+void Ivf::search(const Search& search) const {
+  if (backend()->device() != Backend::kCpu) return CodedEngine::search(search);
   Search counted = search;
   counted.counted = true;
   const Clock::time_point start = Clock::now();
-  probe(counted);
-  IvfTotals::add(ivf_totals().queries, static_cast<size_t>(search.queries.count));
-  IvfTotals::add(ivf_totals().search_ms, std::chrono::duration<double, std::milli>(Clock::now() - start).count());
+  CodedEngine::search(counted);
+  ivf_totals().add_search(search.queries.count, Clock::now() - start);
 }
 
-void Ivf::probe(const Search& search) const {
+void Ivf::search_rows(const Search& search) const {
   const IvfParams ivf = search.params.ivf.value_or(IvfParams{nprobe.get(), max_codes.get(), false});
   require(ivf.nprobe > 0, "nprobe is 0; it must be at least 1");
   ScanLimit limit;

@@ -91,6 +91,7 @@ class Ivf final : public CodedEngine {
   std::unique_ptr<Engine> snapshot() const override { return std::make_unique<Ivf>(*this); }
   void restore(const Engine& snapshot) noexcept override;
 
+  void search(const Search& search) const override;
   void encode(const RowSource& source, uint8_t* codes) const override;
   void decode(const uint8_t* codes, int64_t count, float* out) const override;
   void read(std::span<const int64_t> keys, float* out) const override;
@@ -111,7 +112,6 @@ class Ivf final : public CodedEngine {
   };
 
   void search_rows(const Search& search) const override;
-  void probe(const Search& search) const;
   /// Of a list's number in a standalone code.
   size_t list_bytes() const;
   /// Null unless the quantizer is one. Only for its members that need no lock.
