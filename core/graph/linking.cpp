@@ -4,6 +4,7 @@
 
 #include "core/backend/backend_memory.hpp"
 #include "core/base/parallel.hpp"
+#include "core/base/shuffle.hpp"
 #include "core/graph/building.hpp"
 #include "core/graph/neighbours.hpp"
 
@@ -18,10 +19,6 @@ constexpr int64_t kSmallBatch = 96;
 constexpr int64_t kGrowth = 8;
 
 using Offer = std::pair<int32_t, int32_t>;  ///< A node, and one that it may link to.
-
-void shuffle(std::span<int32_t> items, Random& random) {
-  for (int64_t i = std::ssize(items) - 1; i > 0; --i) std::swap(items[i], items[random.below(i + 1)]);
-}
 
 /// Each thread sorts the offers to its own share of the nodes below `end`.
 void sort_offers(std::vector<Offer>& offers, int32_t end) {
@@ -226,7 +223,7 @@ void link_in_batches(Graph& graph, const GraphContext& context, std::span<const 
     if (nodes[i] >= graph.end()) heights[nodes[i] - graph.end()] = draw_height(graph, random);
   }
   graph.append(heights);
-  shuffle(distinct, random);
+  shuffle(std::span(distinct), random);
   // Most nodes have one level, and need no sorting.
   const auto lowest =
       std::stable_partition(distinct.begin(), distinct.end(), [&](int32_t node) { return graph.height(node) > 1; });

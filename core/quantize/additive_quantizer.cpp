@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "core/base/shuffle.hpp"
 #include "core/quantize/codecs.hpp"
 #include "core/quantize/kmeans.hpp"
 #include "core/store/tile_store.hpp"
@@ -14,7 +15,7 @@ namespace {
 void start_from_groups(Backend& backend, const Dense& points, const Dense& codewords, Random& random) {
   std::vector<uint32_t> order(points.count);
   std::iota(order.begin(), order.end(), 0U);
-  for (size_t i = order.size(); i > 1; --i) std::swap(order[i - 1], order[random.below(static_cast<int64_t>(i))]);
+  shuffle(std::span(order), random);
   std::vector<Run> groups;
   for (int64_t i = 0; i < codewords.count; ++i) {
     const auto first = static_cast<uint32_t>(points.count * i / codewords.count);

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "core/backend/operations.hpp"
-#include "core/base/random.hpp"
+#include "core/base/shuffle.hpp"
 
 namespace nearside {
 namespace {
@@ -31,7 +31,7 @@ std::vector<uint32_t> hadamard_shuffles(int dim) {
   for (size_t first = 0; first < shuffles.size(); first += dim) {
     const std::span round = std::span(shuffles).subspan(first, dim);
     std::iota(round.begin(), round.end(), 0U);
-    for (int i = dim - 1; i > 0; --i) std::swap(round[i], round[random.below(i + 1)]);
+    shuffle(round, random);
     for (uint32_t& source : round) source |= static_cast<uint32_t>(random.bits()) & Stage::kFlip;
   }
   return shuffles;
