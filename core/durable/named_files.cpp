@@ -145,6 +145,7 @@ std::shared_ptr<Index> load_index(const std::string& path, const std::shared_ptr
     Origin origin{path, flags.lists_beside, nullptr, flags.read_only};
     if ((flags.map_rerank || (flags.map && backend->device() == Backend::kCpu)) && (!log || log->is_empty())) {
       origin.maps_rerank = flags.map_rerank;
+      origin.has_trailer = Trailer::at_end_of(file).has_value();
       origin.mapping = std::make_shared<const Mapping>(file);
       return map_index_file(backend, holds, origin);
     }

@@ -149,25 +149,31 @@ class RecordReader {
   }
 
   std::shared_ptr<Index> id_map(const Header& head, const std::string& tag, int depth) {
-    const bool searchable = tag.ends_with('2');
+    const IdMap::Variant variant = tag.ends_with('2') ? IdMap::Variant::searchable : IdMap::Variant::plain;
     RowNumbers numbers;
     const std::shared_ptr<Index> inner =
         tag.starts_with("IB") ? binary_index(/*is_quantizer=*/false, &numbers) : index(depth + 1, &numbers);
     require_match(head, *inner);
-    std::vector<int64_t> ids;
-    if (numbers.from_lists) {
-      ids = in_.take_array<int64_t>("the ids");
-    } else {
-      in_.take_count(inner->size(), "the ids");
-      in_.append(ids, inner->size(), "the ids");
+    const auto count = in_.take<uint64_t>("the ids");
+    const bool one_each = std::cmp_equal(count, inner->size());
+    in_.check(one_each || numbers.from_lists, "the size of the ids is ", count, ", not ", inner->size());
+    if (has_mapped_ && one_each) {
+      const std::vector<MappedIds::List> all{
+          {origin_.mapping->bytes().data() + in_.offset(), static_cast<uint32_t>(count)}};
+      in_.skip(count, sizeof(int64_t), "the ids");
+      return index_of<IdMap>(
+          inner, variant,
+          std::make_shared<const MappedIds>(inner->backend(), origin_.mapping, all, MappedIds::Kind::labels));
     }
+    std::vector<int64_t> ids;
+    in_.append(ids, count, "the ids");
     // With one id for each row, a removal through the IDMap has closed the gaps among the ids already.
-    if (std::ssize(ids) != inner->size()) {
+    if (!one_each) {
       require_numbers_below(std::ssize(ids), numbers, inner->size(), "the IDMap");
       for (int64_t position = 0; position < inner->size(); ++position) ids[position] = ids[numbers.of(position)];
       ids.resize(inner->size());
     }
-    return index_of<IdMap>(inner, searchable ? IdMap::Variant::searchable : IdMap::Variant::plain, ids);
+    return index_of<IdMap>(inner, variant, ids);
   }
 
   std::vector<Transform> transforms() {
@@ -404,12 +410,22 @@ class RecordReader {
     } else if (found.ids.empty()) {
       fill_lists(*made, sizes, numbers);
     } else {
-      if (numbers != nullptr) numbers->in_file = close_gaps(in_, found.ids);
-      made->map_lists(std::move(found.layout), found.ids);
+      found.layout.ids = ids_of_lists(*made, found, numbers);
+      made->map_lists(std::move(found.layout));
       if (!maps) made->unmap();
       has_mapped_ = maps;
     }
     return std::make_shared<Index>(std::move(made));
+  }
+
+  /// This library leaves no gaps among the rows' numbers, but those of another's file must be read to tell.
+  std::shared_ptr<const MappedIds> ids_of_lists(const Ivf& made, const FoundLists& found, RowNumbers* numbers) const {
+    const MappedIds::Kind kind = numbers != nullptr ? MappedIds::Kind::positions : MappedIds::Kind::either;
+    auto ids = std::make_shared<const MappedIds>(made.backend(), found.layout.memory, found.ids, kind);
+    if (numbers == nullptr || origin_.has_trailer || ids->are_positions()) return ids;
+    std::vector<int64_t> ranks = ids->read();
+    numbers->in_file = close_gaps(in_, ranks);
+    return ids->renumbered(std::move(ranks));
   }
 
   /// The second PQ and its codes follow the lists, so all are held on the host at first.

@@ -2,8 +2,6 @@
 
 #include <fcntl.h>
 
-#include <cstring>
-
 #include "core/indexes/ivf.hpp"
 
 namespace nearside {
@@ -66,11 +64,14 @@ std::vector<int64_t> close_gaps(const Input& input, std::vector<int64_t>& ids) {
 
 FoundLists map_lists(Input& input, const Origin& origin, int64_t lists, size_t code_bytes,
                      std::span<const ListSize> sizes) {
-  FoundLists found{{origin.mapping, std::vector<MappedRows::List>(sizes.empty() ? 0 : lists)}, {}};
+  FoundLists found{{origin.mapping, std::vector<MappedRows::List>(lists)}, std::vector<MappedIds::List>(lists)};
+  const uint8_t* start = origin.mapping->bytes().data();
   for (const ListSize& size : sizes) {
-    found.layout.lists[size.list] = {origin.mapping->bytes().data() + input.offset(), static_cast<uint32_t>(size.rows)};
-    input.skip(size.rows, code_bytes, "the codes");
-    input.append(found.ids, size.rows, "the ids of a list");
+    const auto rows = static_cast<uint32_t>(size.rows);
+    found.layout.lists[size.list] = {start + input.offset(), rows};
+    input.skip(rows, code_bytes, "the codes");
+    found.ids[size.list] = {start + input.offset(), rows};
+    input.skip(rows, sizeof(int64_t), "the ids of a list");
   }
   return found;
 }
@@ -92,18 +93,19 @@ FoundLists map_separate_lists(Input& input, const Origin& origin, int64_t lists,
   const std::span bytes = mapping->bytes();
   const size_t row_bytes = code_bytes + sizeof(int64_t);
   FoundLists found{{mapping, {}}, {}};
+  uint64_t total = 0;
   for (const SeparateList& list : table) {
     found.layout.lists.emplace_back();
+    found.ids.emplace_back();
     if (list.rows == 0) continue;
     input.check(list.rows <= list.capacity && list.offset <= bytes.size() &&
                     list.capacity <= (bytes.size() - list.offset) / row_bytes &&
-                    found.ids.size() + list.rows <= std::min<uint64_t>(bytes.size() / row_bytes, kMaxRows),
+                    total + list.rows <= std::min<uint64_t>(bytes.size() / row_bytes, kMaxRows),
                 "list ", found.layout.lists.size() - 1, " does not lie within the ", bytes.size(), " bytes of ",
                 file.name().native());
     found.layout.lists.back() = {&bytes[list.offset], static_cast<uint32_t>(list.rows)};
-    found.ids.resize(found.ids.size() + list.rows);
-    std::memcpy(std::span(found.ids).last(list.rows).data(), &bytes[list.offset + list.capacity * code_bytes],
-                sizeof(int64_t) * list.rows);
+    found.ids.back() = {&bytes[list.offset + list.capacity * code_bytes], static_cast<uint32_t>(list.rows)};
+    total += list.rows;
   }
   return found;
 }

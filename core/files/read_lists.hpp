@@ -13,7 +13,7 @@ struct ListSize {
 
 struct FoundLists {
   MappedRows::Layout layout;
-  std::vector<int64_t> ids;  ///< List after list.
+  std::vector<MappedIds::List> ids;  ///< Empty if the lists are.
 };
 
 /// Reads the start of an `ilar` record, after its tag. It leaves out the lists that are empty.

@@ -27,6 +27,7 @@ struct Origin {
   std::shared_ptr<const Mapping> mapping;  ///< If set, the rows of Flat and IVF indexes stay there. Only for the CPU.
   bool read_only = false;                  ///< Whether an index with mapped rows refuses to change them.
   bool maps_rerank = false;  ///< Whether the rows that re-rank stay in the mapping, and no others. For any device.
+  bool has_trailer = false;  ///< Whether the mapping ends with one, and so was written by this library.
 };
 
 /// Rows go to the back end as they arrive. A CPU-only index goes to backend->host().

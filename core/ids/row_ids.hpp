@@ -56,6 +56,8 @@ class RowIds {
 
   /// With no `ids`, the new rows get their positions.
   void append(int64_t count, std::span<const int64_t> ids);
+  /// Gives an empty one the keys of rows in a mapped file, in no memory. It is replaced before they change.
+  void append_mapped(int64_t count) { keys_.append(count); }
   /// The keys are live, and ascend.
   void erase(std::span<const int64_t> keys, IdPolicy policy);
   /// Makes each row's key its position.

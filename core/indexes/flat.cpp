@@ -40,7 +40,7 @@ const RowStore* Flat::rows() const {
 
 void Flat::map_rows(MappedRows::Layout layout) {
   mapped_ = std::make_shared<const MappedRows>(backend(), dim(), metric(), std::move(layout));
-  ids_.append(mapped_->size(), {});
+  ids_.append_mapped(mapped_->size());
 }
 
 void Flat::unmap() {
@@ -53,6 +53,8 @@ void Flat::unmap() {
     mapped_->read(run_of(first, count), chunk.data());
     store.write(Rows::dense(chunk.data(), count, dim()), {}, {});
   });
+  ids_.clear();
+  ids_.append(mapped_->size(), {});
   mapped_.reset();
 }
 

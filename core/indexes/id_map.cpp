@@ -1,5 +1,7 @@
 #include "core/indexes/id_map.hpp"
 
+#include "core/backend/host_results.hpp"
+
 namespace nearside {
 
 std::shared_ptr<Index> without_id_map(const std::shared_ptr<Index>& index) {
@@ -17,7 +19,34 @@ IdMap::IdMap(const std::shared_ptr<Index>& inner, Variant variant, std::span<con
   ids_.append(std::ssize(ids), ids);
 }
 
+IdMap::IdMap(const std::shared_ptr<Index>& inner, Variant variant, std::shared_ptr<const MappedIds> mapped)
+    : Wrapper(without_id_map(inner), inner->dim(), mapped->size()),
+      variant_(variant),
+      ids_(backend()),
+      mapped_(std::move(mapped)) {
+  ids_.append_mapped(mapped_->size());
+}
+
+void IdMap::restore(const Engine& snapshot) noexcept {
+  const auto& old = static_cast<const IdMap&>(snapshot);
+  ids_ = old.ids_;
+  mapped_ = old.mapped_;
+}
+
+void IdMap::unmap() {
+  inner_->unmap();
+  unmap_ids();
+}
+
+void IdMap::unmap_ids() {
+  if (!mapped_) return;
+  ids_ = mapped_->loaded();
+  ids_.keep_table(finds_ids());
+  mapped_.reset();
+}
+
 void IdMap::reload_ids() {
+  unmap_ids();
   ++reloads_;
   ids_.reload();
 }
@@ -65,10 +94,12 @@ void IdMap::search(const Search& search) const {
   Search labelled = search;
   const auto names = ids_.label(labelled);
   inner_->search(labelled);
+  if (mapped_ && search.label_kind == Labels::ids) relabel(search, [&](uint32_t key) { return mapped_->label(key); });
 }
 
 std::unique_ptr<Engine> IdMap::copy_to(const Destination& to) const {
-  return std::make_unique<IdMap>(inner_.copy_to(to), variant_, ids_.ids_from(0, to.empty ? 0 : size()));
+  return std::make_unique<IdMap>(inner_.copy_to(to), variant_,
+                                 to.empty ? std::vector<int64_t>() : ids().ids_from(0, size()));
 }
 
 }  // namespace nearside

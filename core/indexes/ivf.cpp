@@ -282,17 +282,17 @@ void Ivf::load_lists(int64_t expected, const std::vector<int64_t>& ids, const st
   ids_.append(std::ssize(ids), {});
 }
 
-void Ivf::map_lists(MappedRows::Layout layout, const std::vector<int64_t>& ids) {
+void Ivf::map_lists(MappedRows::Layout layout) {
   pin_quantizer({});
-  const bool positions = is_permutation_of_positions(ids);
-  if (positions) layout.keys.assign(ids.begin(), ids.end());
   mapped_ = std::make_shared<const MappedRows>(*store_, metric(), by_residual_, std::move(layout));
-  ids_.append(std::ssize(ids), positions ? std::span<const int64_t>() : ids);
+  ids_.append_mapped(mapped_->size());
 }
 
 void Ivf::unmap() {
   if (!mapped_) return;
   mapped_->copy_to(*store_);
+  ids_ = mapped_->ids().loaded();
+  set_direct_map(direct_map_);
   mapped_.reset();
 }
 
@@ -326,7 +326,7 @@ void Ivf::take_from(const Ivf& other, const Wanted& wanted, int64_t shift) {
   for (CodedRows some; !(some = reader.next(other.size(), /*with_codes=*/true)).lists.empty();) {
     for (size_t i = 0; i < some.lists.size(); ++i) {
       place = std::exchange(list, some.lists[i]) == some.lists[i] ? place + 1 : 0;
-      const int64_t id = other.ids_.id_of(some.keys[i]);
+      const int64_t id = other.ids().id_of(some.keys[i]);
       if (!wanted(list, place, id)) continue;
       require(!__builtin_add_overflow(id, shift, &ids.emplace_back()), "id ", id, " plus ", shift, " overflows");
       require(shift == 0 || ids.back() != -1, "id ", id, " plus ", shift, " is -1, which stands for no result");
@@ -354,7 +354,7 @@ void Ivf::search_lists(const Search& search, std::span<const int64_t> lists, int
   }
   Search labelled = search;
   if (as_offsets) labelled.label_kind = Labels::keys;
-  const auto names = ids_.label(labelled);
+  const auto names = ids().label(labelled);
   this->lists().search_lists(labelled, count, {}, polysemous_ht.get(), chosen);
   if (!as_offsets || size() == 0) return;
   const std::vector<int64_t> offsets = list_offsets();
@@ -376,20 +376,30 @@ void Ivf::search(const Search& search) const {
   Search counted = search;
   counted.counted = true;
   const Clock::time_point start = Clock::now();
-  CodedEngine::search(counted);
+  if (mapped_ && polysemous_ht.get() == 0) {
+    const auto [probes, limit] = probes_of(search);
+    mapped_->search(counted, probes, limit);
+  } else {
+    CodedEngine::search(counted);
+  }
   ivf_totals().add_search(search.queries.count, Clock::now() - start);
 }
 
-void Ivf::search_rows(const Search& search) const {
+std::pair<int64_t, ScanLimit> Ivf::probes_of(const Search& search) const {
   const IvfParams ivf = search.params.ivf.value_or(IvfParams{nprobe.get(), max_codes.get(), false});
   require(ivf.nprobe > 0, "nprobe is 0; it must be at least 1");
   ScanLimit limit;
   if (ivf.max_codes > 0) {
     limit = {std::max<uint64_t>(ivf.max_codes, ivf.ensure_topk_full ? search.k : 0), ivf.ensure_topk_full};
   }
-  const auto probes = static_cast<int64_t>(std::clamp<uint64_t>(ivf.nprobe, 1, nlist_));
+  return {static_cast<int64_t>(std::clamp<uint64_t>(ivf.nprobe, 1, nlist_)), limit};
+}
+
+void Ivf::search_rows(const Search& search) const {
+  int64_t probes = 0;
+  ScanLimit limit;
+  std::tie(probes, limit) = probes_of(search);
   const uint32_t ht = polysemous_ht.get();
-  if (mapped_ && ht == 0) return mapped_->search(search, probes, limit);
   // Probing on under a filter needs the distance to every centroid.
   if (multi_index() == nullptr || !listed_by_ || !search.masks.empty())
     return lists().search_lists(search, probes, limit, ht);
@@ -466,7 +476,7 @@ std::unique_ptr<Engine> Ivf::copy_to(const Destination& to) const {
   copy->pin_quantizer({});
   if (mapped_) {
     mapped_->copy_to(*copy->store_);
-    copy->ids_.append(size(), ids_.ids_from(0, size()));
+    copy->ids_.append(size(), ids().ids_from(0, size()));
   } else {
     copy->append_from(*this);
   }

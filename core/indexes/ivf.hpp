@@ -54,13 +54,13 @@ class Ivf final : public CodedEngine {
   std::shared_ptr<const Engine> faithful_quantizer() const;
 
   DirectMap direct_map() const {
-    return direct_map_ == DirectMap::array && ids_.values() != nullptr ? DirectMap::hashed : direct_map_;
+    return direct_map_ == DirectMap::array && ids().values() != nullptr ? DirectMap::hashed : direct_map_;
   }
   void set_direct_map(DirectMap kind);
   /// Fills an empty index as ListStore::append_coded does. By then `ids` has the id of each key.
   void load_lists(int64_t expected, const std::vector<int64_t>& ids, const std::function<CodedRows()>& next);
   /// The same for lists that stay where they lie, until the first change.
-  void map_lists(MappedRows::Layout layout, const std::vector<int64_t>& ids);
+  void map_lists(MappedRows::Layout layout);
   void unmap() override;
   /// The store of a trained index, with its rows. Mapped lists are copied into one at the first call.
   const ListStore& lists() const { return mapped_ ? mapped_->loaded() : *store_; }
@@ -91,6 +91,7 @@ class Ivf final : public CodedEngine {
   std::unique_ptr<Engine> snapshot() const override { return std::make_unique<Ivf>(*this); }
   void restore(const Engine& snapshot) noexcept override;
 
+  const RowIds& ids() const override { return mapped_ && !mapped_->ids().are_keys() ? mapped_->ids().loaded() : ids_; }
   void search(const Search& search) const override;
   void encode(const RowSource& source, uint8_t* codes) const override;
   void decode(const uint8_t* codes, int64_t count, float* out) const override;
@@ -112,6 +113,8 @@ class Ivf final : public CodedEngine {
   };
 
   void search_rows(const Search& search) const override;
+  /// How many lists a search probes, and how many of their rows it scans.
+  std::pair<int64_t, ScanLimit> probes_of(const Search& search) const;
   /// Of a list's number in a standalone code.
   size_t list_bytes() const;
   /// Null unless the quantizer is one. Only for its members that need no lock.
@@ -142,7 +145,7 @@ class Ivf final : public CodedEngine {
   std::shared_ptr<const Engine> listed_by_;
   Unshared<Index::Pin> pin_;
   DirectMap direct_map_ = DirectMap::none;
-  std::shared_ptr<const MappedRows> mapped_;  ///< While it is set, the store is empty.
+  std::shared_ptr<const MappedRows> mapped_;  ///< While it is set, the store is empty and `ids_` has only keys.
 };
 
 /// Index::add() for an IVF index, into the lists named, which are on the host.

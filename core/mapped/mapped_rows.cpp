@@ -47,9 +47,7 @@ MappedRows::MappedRows(std::shared_ptr<Backend> backend, int dim, Metric metric,
       dim_(dim),
       metric_(metric),
       code_bytes_(sizeof(float) * dim),
-      layout_(std::move(layout)) {
-  index_rows();
-}
+      layout_(std::move(layout)) {}
 
 MappedRows::MappedRows(const ListStore& model, Metric metric, bool residual, Layout layout)
     : backend_(model.centroids().backend()),
@@ -58,32 +56,21 @@ MappedRows::MappedRows(const ListStore& model, Metric metric, bool residual, Lay
       code_bytes_(model.encoder().format.bytes()),
       residual_(residual),
       model_(model),
-      layout_(std::move(layout)) {
-  index_rows();
-}
+      layout_(std::move(layout)),
+      charge_(charge_host(backend_, Purpose::ids, sizeof(List) * layout_.lists.size())) {}
 
-void MappedRows::index_rows() {
-  const size_t words = 2 * layout_.keys.size() + layout_.lists.size();
-  charge_ = charge_host(backend_, Purpose::ids, sizeof(uint32_t) * words + sizeof(List) * layout_.lists.size());
-  starts_.push_back(0);
-  for (const List& list : layout_.lists) starts_.push_back(starts_.back() + list.rows);
-  row_numbers_.resize(layout_.keys.size());
-  for (uint32_t row = 0; row < layout_.keys.size(); ++row) row_numbers_[layout_.keys[row]] = row;
-}
-
-void MappedRows::append_code(uint32_t list, uint32_t row, CodedRows& to) const {
+void MappedRows::append_code(uint32_t list, uint32_t row, uint32_t key, CodedRows& to) const {
   const uint8_t* code = layout_.lists[list].codes + row * code_bytes_;
   to.lists.push_back(list);
-  to.keys.push_back(key_of(list, row));
+  to.keys.push_back(key);
   to.codes.insert(to.codes.end(), code, code + code_bytes_);
 }
 
 CodedRows MappedRows::read_coded(std::span<const int64_t> keys) const {
   CodedRows rows;
   for (const int64_t key : keys) {
-    const auto number = row_numbers_.empty() ? static_cast<uint32_t>(key) : row_numbers_[key];
-    const auto list = static_cast<uint32_t>(std::ranges::upper_bound(starts_, number) - starts_.begin() - 1);
-    append_code(list, number - starts_[list], rows);
+    const auto [list, row] = layout_.ids ? ids().place_of(key) : MappedIds::Place{0, static_cast<uint32_t>(key)};
+    append_code(list, row, static_cast<uint32_t>(key), rows);
   }
   return rows;
 }
@@ -108,13 +95,15 @@ void MappedRows::read(std::span<const int64_t> keys, float* out) const {
 }
 
 void MappedRows::copy_to(ListStore& store) const {
+  ids().check_keys();
   uint32_t list = 0;
   uint32_t row = 0;
   store.append_coded(size(), [&] {
     CodedRows rows;
     while (list < layout_.lists.size() && rows.codes.size() < kBytesPerShare) {
       if (row < list_size(list)) {
-        append_code(list, row++, rows);
+        append_code(list, row, key_of(list, row), rows);
+        ++row;
       } else {
         ++list;
         row = 0;
@@ -128,13 +117,11 @@ void MappedRows::copy_to(ListStore& store) const {
 }
 
 const ListStore& MappedRows::loaded() const {
-  const std::lock_guard lock(loaded_.mutex);
-  if (!loaded_.value) {
+  return loaded_.get([&] {
     ListStore store(metric_, model_->centroids(), model_->encoder(), residual_);
     copy_to(store);
-    loaded_.value = store;
-  }
-  return *loaded_.value;
+    return store;
+  });
 }
 
 std::vector<MappedRows::Visit> MappedRows::visits_of(const float* query, const uint32_t* mask, int64_t nprobe,
@@ -173,7 +160,7 @@ std::vector<MappedRows::Visit> MappedRows::visits_of(const float* query, const u
 }
 
 void MappedRows::scan(const Search& search, int64_t first, const Dense& queries, std::span<const Visit> visits,
-                      int64_t share, int64_t shares, std::span<std::vector<Key>> heaps) const {
+                      int64_t share, int64_t shares, bool both_orders, std::span<std::vector<Key>> heaps) const {
   const DefaultFloatMode mode;
   const bool floats = !model_ || (!residual_ && code_bytes_ == sizeof(float) * dim_);
   const uint32_t* common_mask = search.masks.size() == 1 || queries.count == 1 ? host_mask(search, first) : nullptr;
@@ -191,13 +178,14 @@ void MappedRows::scan(const Search& search, int64_t first, const Dense& queries,
       block.keys.clear();
       block.codes.clear();
       for (auto row = static_cast<uint32_t>(start); row < std::min<uint64_t>(start + kBlockRows, visit.rows); ++row) {
-        if (common_mask != nullptr && !has_position(common_mask, key_of(visit.list, row))) continue;
+        const uint32_t key = both_orders ? ids().number_of({visit.list, row}) : key_of(visit.list, row);
+        if (common_mask != nullptr && !has_position(common_mask, key)) continue;
         if (floats) {
           std::memcpy(&values[block.keys.size() * dim_], layout_.lists[visit.list].codes + row * code_bytes_,
                       code_bytes_);
-          block.keys.push_back(key_of(visit.list, row));
+          block.keys.push_back(key);
         } else {
-          append_code(visit.list, row, block);
+          append_code(visit.list, row, key, block);
         }
       }
       if (block.keys.empty()) continue;
@@ -210,32 +198,54 @@ void MappedRows::scan(const Search& search, int64_t first, const Dense& queries,
                                         distances.data());
         for (size_t row = 0; row < block.keys.size(); ++row) {
           if (mask != nullptr && !has_position(mask, block.keys[row])) continue;
-          keep_least(heaps[i], make_key(metric_, distances[row], block.keys[row]), search.k);
+          const Key key = make_key(metric_, distances[row], block.keys[row]);
+          if (std::ssize(heaps[i]) == search.k && key >> 32 > heaps[i].front() >> 32) continue;  // Not even a tie.
+          keep_least(heaps[i], key, search.k);
+          if (!both_orders) continue;
+          const int64_t id = ids().id_at({visit.list, static_cast<uint32_t>(start + row)});
+          keep_least(heaps[1], make_key(metric_, distances[row], static_cast<uint32_t>(id)), search.k);
         }
       }
     }
   }
 }
 
+void MappedRows::answer(const Search& search, int64_t query, std::span<const std::vector<Key>> best) const {
+  if (!layout_.ids || search.label_kind != Labels::ids) return write_results(search, metric_, query, best[0]);
+  const auto same_row = [&](Key by_number, Key by_id) {
+    return static_cast<uint32_t>(ids().label(position_of(by_number))) == position_of(by_id);
+  };
+  const bool agree = best.size() == 2 && std::ranges::equal(best[0], best[1], same_row);
+  if (!agree && ids().are_keys()) return write_results(search, metric_, query, best.back());
+  write_results(search, metric_, query, best[0]);
+  relabel(search.slice(query, 1), [&](uint32_t number) { return ids().label(number); });
+}
+
 void MappedRows::search(const Search& search, int64_t nprobe, const ScanLimit& limit) const {
   const auto search_tile = [&](int64_t first, const Dense& tile, bool alone) {
+    // Ties go by key, and only all the ids together tell whether they are the keys. So until that is known, a query is
+    // ranked both ways, which differ only for some ties.
+    const bool both_orders =
+        layout_.ids && !ids().knows_keys() && search.label_kind == Labels::ids && search.masks.empty();
+    const int64_t orders = both_orders ? 2 : 1;
+    const int64_t width = orders * tile.count;
     const std::vector<Visit> visits = visits_of(tile.data, host_mask(search, first), nprobe, limit, search.options);
     size_t bytes = 0;
     for (const Visit& visit : visits) bytes += sizeof(float) * dim_ * visit.rows;
     if (search.counted) ivf_totals().add_scan(visits.size(), bytes / sizeof(float) / dim_);
     const int64_t shares =
         alone ? std::clamp<int64_t>(static_cast<int64_t>(bytes / kBytesPerShare), 1, parallel_width()) : 1;
-    std::vector<std::vector<Key>> heaps(shares * tile.count);
+    std::vector<std::vector<Key>> heaps(shares * width);
     parallel_for(shares, [&](int64_t share) {
-      scan(search, first, tile, visits, share, shares, std::span(heaps).subspan(share * tile.count, tile.count));
+      scan(search, first, tile, visits, share, shares, both_orders, std::span(heaps).subspan(share * width, width));
     });
-    for (int64_t i = 0; i < tile.count; ++i) {
+    for (int64_t i = 0; i < width; ++i) {
       for (int64_t share = 1; share < shares; ++share) {
-        for (const Key key : heaps[share * tile.count + i]) keep_least(heaps[i], key, search.k);
+        for (const Key key : heaps[share * width + i]) keep_least(heaps[i], key, search.k);
       }
       std::ranges::sort(heaps[i]);
-      write_results(search, metric_, first + i, heaps[i]);
     }
+    for (int64_t i = 0; i < tile.count; ++i) answer(search, first + i, std::span(heaps).subspan(i * orders, orders));
   };
   const int64_t step = model_ ? 1 : kQueriesPerTile;
   RowSource(search.queries)

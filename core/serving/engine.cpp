@@ -100,7 +100,7 @@ void Engine::forget() const {
 /// Compaction takes time by the number of keys, so it waits until a quarter of them are dead. It writes new tables of
 /// ids and keys beside those that snapshots read.
 bool Engine::wants_compaction(MergeGoal goal) const {
-  const RowKeys& keys = ids().keys();
+  const RowKeys& keys = row_keys();
   if (keys.dead() <= (goal == MergeGoal::routine && size() > 0 ? size() / 4 + 256 : 0)) return false;
   const size_t bytes = static_cast<size_t>(size()) * (ids().values() != nullptr ? 48 : 8);
   return bytes <= std::min(backend_->room(), backend_->accounts().room(Pool::host));

@@ -96,8 +96,11 @@ class Engine {
   void forget() const;
 
   // Reading
+  /// Ids that lie in a mapped file are read at the first call.
   virtual const RowIds& ids() const = 0;
-  int64_t size() const { return ids().size(); }
+  /// The keys of ids(), which reads no file.
+  virtual const RowKeys& row_keys() const { return ids().keys(); }
+  int64_t size() const { return row_keys().size(); }
   /// Masks are of keys.
   virtual void search(const Search& search) const = 0;
   /// Copies the vectors with these keys to `out`, densely.

@@ -7,12 +7,13 @@ namespace nearside {
 /// An engine that keeps its rows in one RowStore, and their ids beside it.
 class StoreEngine : public Engine {
  public:
-  const RowIds& ids() const final { return ids_; }
+  const RowIds& ids() const override { return ids_; }
+  const RowKeys& row_keys() const final { return ids_.keys(); }
   /// Null until it is trained, and empty while the rows lie in a mapped file.
   const RowStore* stored_rows() const { return rows(); }
   void search(const Search& search) const override {
     Search labelled = search;
-    const auto names = ids_.label(labelled);
+    const auto names = ids().label(labelled);
     search_rows(labelled);
   }
   void read(std::span<const int64_t> keys, float* out) const override { rows()->read(keys, out); }

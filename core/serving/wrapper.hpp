@@ -22,13 +22,14 @@ class Wrapper : public Engine {
   uint64_t id_reloads() const override { return inner_->id_reloads(); }
 
   const RowIds& ids() const override { return inner_->ids(); }
+  const RowKeys& row_keys() const override { return inner_->row_keys(); }
   void read(std::span<const int64_t> keys, float* out) const override { inner_->read(keys, out); }
   void encode(const RowSource& rows, uint8_t* codes) const override { inner_->encode(rows, codes); }
   void decode(const uint8_t* codes, int64_t count, float* out) const override { inner_->decode(codes, count, out); }
   Records read_records(std::span<const int64_t> keys) const override { return inner_->read_records(keys); }
   StoreStatistics statistics() const override { return inner_->statistics(); }
 
-  void unmap() final { inner_->unmap(); }
+  void unmap() override { inner_->unmap(); }
   void train(const RowSource& rows, const CallOptions& options) override { inner_->train(rows, options); }
   bool copy_training(const Engine& model) override {
     return typeid(model) == typeid(*this) && inner_->copy_training(*model.inner_engine());

@@ -77,9 +77,9 @@ def ours_built(description, metric):
     return index
 
 
-def ours_read(path, kind=""):
+def ours_read(path, kind="", flags=0):
     index = ctypes.c_void_p()
-    library.call(f"faiss_read_index{kind}_fname", bytes(path), ctypes.c_int(0), ctypes.byref(index))
+    library.call(f"faiss_read_index{kind}_fname", bytes(path), ctypes.c_int(flags), ctypes.byref(index))
     return index
 
 
@@ -217,6 +217,8 @@ def through_a_file(theirs, tmp_path):
     """Loads their index here, and checks that Faiss finds the same in the file that is then saved."""
     faiss.write_index(theirs, str(tmp_path / "theirs"))
     ours = ours_read(tmp_path / "theirs")
+    mapped = ours_read(tmp_path / "theirs", flags=faiss.IO_FLAG_MMAP)
+    np.testing.assert_equal(ours_found(mapped), ours_found(ours))
     library.call("faiss_write_index_fname", ours, bytes(tmp_path / "ours"))
     assert_same(ours_found(ours), faiss.read_index(str(tmp_path / "ours")).search(queries, K))
     return ours
