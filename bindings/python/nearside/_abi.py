@@ -97,10 +97,6 @@ def is_a(kind: str, index: Argument) -> bool:
     return bool(value(ctypes.c_void_p, f"faiss_{kind}_cast", index))
 
 
-def setting(index: Argument, name: str) -> float:
-    return float(fetch(ctypes.c_double, "nearside_index_setting", index, name.encode()))
-
-
 def copy_of(address: int | None, count: int, dtype: Any) -> NDArray[Any]:
     array = np.empty(count, dtype)
     if count > 0:

@@ -1,4 +1,4 @@
-"""Listing the ids and vectors of an index, and merging two indexes. The caller keeps changes away meanwhile."""
+"""What an index is and holds, and merging two indexes. The caller keeps changes away while ids or rows are listed."""
 
 import ctypes
 from typing import Any
@@ -10,6 +10,23 @@ from . import _abi, _native, _outline
 from ._errors import InvalidArgumentError, UnsupportedError
 from ._memory import CPU
 from ._outline import FLAT_TAGS, ID_MAP_TAGS, IVF_TAGS, Record
+
+_DESCRIPTION_BYTES = 2048
+
+
+def description(index: _native.Handle) -> str:
+    """The factory string of an index like this one."""
+    text = ctypes.create_string_buffer(_DESCRIPTION_BYTES)
+    _abi.call("nearside_index_describe", index, text, len(text))
+    return text.value.decode()
+
+
+def setting(index: _native.Handle, name: str) -> int:
+    """The value of a setting of ParameterSpace, or 0 if the index has none of that name."""
+    try:
+        return int(_abi.fetch(ctypes.c_double, "nearside_index_setting", index, name.encode()))
+    except UnsupportedError:
+        return 0
 
 
 def _as_one(index: _native.Handle) -> _native.Handle:
@@ -65,7 +82,7 @@ def _plain_code(outline: Record) -> object:
     return [code.values.get(name) for name in ("qtype", "M", "nbits")], code["trained"].tobytes()
 
 
-def takes_ids(outline: Record) -> bool:
+def _takes_ids(outline: Record) -> bool:
     tags = [layer.tag for layer in outline.layers() if layer.tag != "IxPT"]
     return tags[0] in ID_MAP_TAGS + IVF_TAGS
 
@@ -81,7 +98,7 @@ def rows_to_merge(
             raise InvalidArgumentError(f"other differs from this index in its {word}")
     if _scales(ours) != _scales(theirs):
         raise InvalidArgumentError("only one of the two indexes scales its vectors to unit length")
-    if takes_ids(ours) != takes_ids(theirs):
+    if _takes_ids(ours) != _takes_ids(theirs):
         raise InvalidArgumentError("one of the two indexes has ids of its own, and the other numbers its vectors")
     if not _keeps_floats(theirs) and (_plain_code(theirs) is None or _plain_code(theirs) != _plain_code(ours)):
         raise UnsupportedError(
@@ -100,7 +117,7 @@ def rows_to_merge(
         if _abi.is_a("IndexIDMap", inner):
             inner = _abi.value(ctypes.c_void_p, "faiss_IndexIDMap_sub_index", inner)
         _abi.call("faiss_Index_reconstruct_n", inner, 0, len(labels), rows)
-    return rows, labels if takes_ids(theirs) else None
+    return rows, labels if _takes_ids(theirs) else None
 
 
 def copy_lists(target: _native.Handle, source: _native.Handle) -> bool:

@@ -168,7 +168,7 @@ class Index:
     @property
     def description(self) -> str:
         """The description that makes an empty index like this one, also if this came from a file."""
-        self._description = self._description or _outline.description(self._handle)
+        self._description = self._description or _contents.description(self._handle)
         return self._description
 
     @property
@@ -575,7 +575,7 @@ class Index:
 
     @functools.cached_property
     def _is_graph(self) -> bool:
-        return _outline.read(self._handle).layers()[-1].tag.startswith(("IHN", "INS"))
+        return _contents.setting(self._handle, "efSearch") > 0
 
     def _width(self, ef_search: int | None) -> int | None:
         if ef_search is not None and not self._is_graph:  # The library would ignore it.

@@ -20,8 +20,6 @@ T = TypeVar("T")
 # Yields a number of bytes to be sent, or minus a number to skip.
 Parser: TypeAlias = Generator[int, bytes, T]
 
-_DESCRIPTION_BYTES = 2048
-
 FLAT_TAGS = ("IxF2", "IxFI", "IxFl")
 ID_MAP_TAGS = ("IxMp", "IxM2")
 GRAPH_TAGS = ("IHNf", "IHNs", "IHNp", "IHNr", "IHN2")
@@ -313,10 +311,3 @@ def binary_description(outline: Record) -> str:
 def _degree(graph: Record) -> int:
     starts: NDArray[np.int32] = graph["cum_nneighbor_per_level"]
     return int(starts[1]) // 2
-
-
-def description(index: _native.Handle) -> str:
-    """The factory string of an index like this one."""
-    text = ctypes.create_string_buffer(_DESCRIPTION_BYTES)
-    _abi.call("nearside_index_describe", index, text, len(text))
-    return text.value.decode()

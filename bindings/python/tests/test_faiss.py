@@ -94,10 +94,25 @@ def test_settings_reach_through_wrappers(again, description, rows):
     assert (lists.nprobe, lists.max_codes, lists.nlist, lists.ntotal) == (3, 50, 8, 600)
 
 
+def test_settings_that_no_file_holds_survive_copies_and_rewrites():
+    index = faiss.IndexIVFPQ(faiss.IndexFlatL2(16), 16, 4, 4, 8)
+    index.max_codes, index.polysemous_ht = 50, 9
+    index.by_residual = False
+    for each in index, faiss.clone_index(index):
+        assert (each.max_codes, each.polysemous_ht) == (50, 9)
+
+
+def test_the_base_of_a_copied_refine_has_its_class():
+    assert faiss.index_factory(16, "IVF4,RaBitQ2,RFlat").base_index.rabitq.nb_bits == 2
+    assert faiss.index_factory(16, "NSG8,RFlat").base_index.nsg.search_L == 16
+
+
 def test_graphs_over_codes_and_bits_have_their_classes():
     bits = faiss.IndexBinaryHNSW(16, 4)
     bits.hnsw.efSearch = 9
     assert faiss.clone_binary_index(bits).hnsw.efSearch == 9
+    faiss.ParameterSpace().set_index_parameter(bits, "efSearch", 5)
+    assert bits.hnsw.efSearch == 5
     assert type(faiss.index_binary_factory(16, "IDMap,BHNSW4")) is faiss.IndexBinaryIDMap
     scalar = faiss.IndexHNSWSQ(16, faiss.ScalarQuantizer.QT_4bit, 4)
     for index in scalar, faiss.IndexHNSWPQ(16, 2, 4), faiss.IndexHNSWRaBitQ(16, 4, 3):

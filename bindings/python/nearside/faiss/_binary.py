@@ -143,17 +143,14 @@ class IndexBinaryFlat(IndexBinary):
 
 
 class IndexBinaryHNSW(IndexBinary):
-    _settings: dict[str, int]
-
     def __init__(self, d: int, M: int = 32) -> None:
         self._own(from_factory(d, f"BHNSW{positive(M, 'M')}"))
 
-    def _own(self, handle: _native.Handle) -> Self:
-        self._settings = {}
-        return super()._own(handle)
-
     def _outline(self) -> Record:
         return _outline.read_binary(self._handle)
+
+    def _setting(self, name: str) -> int:
+        return int(self._outline()[name])
 
     def _set(self, name: str, value: int) -> None:
         self._core._set(name, value)
@@ -174,12 +171,11 @@ class IndexBinaryInsideIDMap(Object):
     code_size = property(lambda self: self._owner.code_size)
     is_trained = property(lambda self: self._owner.is_trained)
 
-    @property
-    def _settings(self) -> dict[str, int]:
-        return self._owner._settings
-
     def _outline(self) -> Record:
         return _outline.read_binary(self._owner._handle).layers()[1]
+
+    def _setting(self, name: str) -> int:
+        return int(self._outline()[name])
 
     def _set(self, name: str, value: int) -> None:
         self._owner._core._set(name, value)
@@ -208,7 +204,6 @@ class IndexBinaryInsideIDMap(Object):
 
 class IndexBinaryIDMap(IndexBinary):
     _tag = b"IBMp"
-    _settings: dict[str, int]
 
     own_fields: bool = False
 
@@ -226,10 +221,6 @@ class IndexBinaryIDMap(IndexBinary):
             self._core._set("max_codes", index.max_codes)
         moved: Any = index
         moved.__class__, moved.__dict__ = IndexBinaryInsideIDMap, {"_owner": self}
-
-    def _own(self, handle: _native.Handle) -> Self:
-        self._settings = {}
-        return super()._own(handle)
 
     def _ids(self) -> NDArray[np.int64]:
         file = self._core.to_bytes()

@@ -98,8 +98,7 @@ class IndexLSH(IndexFlatCodes):
 
 
 class _Graph(Protocol):
-    @property
-    def _settings(self) -> dict[str, int]: ...
+    def _setting(self, name: str) -> int: ...
     def _outline(self) -> Record: ...
     def _set(self, name: str, value: int) -> None: ...
 
@@ -115,31 +114,21 @@ class HNSW(Object):
             raise TypeError(f"index must be an HNSW index, not {type(index).__name__}")
         self._index = index
 
-    def _setting(self, name: str) -> int:
-        settings = self._index._settings
-        if name not in settings:  # Reading it takes a pass over the links.
-            settings[name] = self._index._outline()[name]
-        return settings[name]
-
-    def _set(self, name: str, value: int) -> None:
-        self._index._set(name, positive(value, name))
-        self._index._settings[name] = int(value)
-
     @property
     def efSearch(self) -> int:
-        return self._setting("efSearch")
+        return self._index._setting("efSearch")
 
     @efSearch.setter
     def efSearch(self, value: int) -> None:
-        self._set("efSearch", value)
+        self._index._set("efSearch", positive(value, "efSearch"))
 
     @property
     def efConstruction(self) -> int:
-        return self._setting("efConstruction")
+        return self._index._setting("efConstruction")
 
     @efConstruction.setter
     def efConstruction(self, value: int) -> None:
-        self._set("efConstruction", value)
+        self._index._set("efConstruction", positive(value, "efConstruction"))
 
     @property
     def entry_point(self) -> int:

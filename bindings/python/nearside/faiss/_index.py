@@ -30,7 +30,7 @@ _CASTS = (
     "IndexFlatL2 IndexFlatIP IndexFlat IndexIDMap2 IndexIDMap IndexPreTransform IndexRefineFlat IndexIVFFlat "
     "IndexIVFScalarQuantizer IndexScalarQuantizer IndexLSH"
 )
-_TAGS = {
+TAG_CLASSES = {
     "IwPQ": "IndexIVFPQ",
     "IxPq": "IndexPQ",
     "IHNf": "IndexHNSWFlat",
@@ -70,7 +70,7 @@ def _class_name(handle: _native.Handle) -> str:
     for name in _CASTS.split():
         if _abi.is_a(name, handle):
             return name
-    return _TAGS.get(_outline.tag_of(handle), "IndexIVF" if _abi.is_a("IndexIVF", handle) else "Index")
+    return TAG_CLASSES.get(_outline.tag_of(handle), "IndexIVF" if _abi.is_a("IndexIVF", handle) else "Index")
 
 
 def wrap(handle: _native.Handle, *, as_gpu: bool = False) -> Any:
@@ -95,8 +95,6 @@ class Index(Object):
 
     _core: _index.Index
     _parts: list["Index"]
-    # The values of ParameterSpace's settings that the C ABI cannot read back.
-    _settings: dict[str, int]
 
     # The quantizer that the caller gave, if this index has only a copy of it.
     _original: "Index | None" = None
@@ -120,7 +118,7 @@ class Index(Object):
     def _use(self, handle: _native.Handle, *parts: "Index") -> Self:
         """Takes a handle that borrows `parts`."""
         self._core = _index.Index.__new__(_index.Index)._take(handle, Resources.default())
-        self._parts, self._settings = [], {}
+        self._parts = []
         for part in parts:
             self._attach(part)
         return self
@@ -164,19 +162,12 @@ class Index(Object):
         """Changes a setting of ParameterSpace."""
         with self._core._gate:
             _native.index_set(self._handle, name, value)
-        self._note(name, value)
 
-    def _note(self, name: str, value: float) -> None:
-        for layer in self._layers():
-            if name in ("max_codes", "ht"):
-                layer._settings[name] = int(value) if value < 2**63 else 0
-            elif layer._kind != "IVF":
-                layer._settings.pop(name, None)
-            elif name != "nprobe":
-                layer._parts[0]._note(name.removeprefix("quantizer_"), value)
+    def _setting(self, name: str) -> int:
+        return _contents.setting(self._handle, name)
 
     def _copied_from(self, source: "Index") -> Self:
-        """Takes the settings that a copy of the handle has too, or that only Python holds."""
+        """Takes the settings that only Python holds."""
         lists = next((layer for layer in source._layers() if layer._kind == "IVF"), None)
         for layer in self._layers():
             if lists is not None and layer._kind == "IVF":
@@ -199,7 +190,8 @@ class Index(Object):
 
     def _reread(self, file: bytes, device: int, quantizer: "Index | None" = None) -> None:
         """Becomes the index in `file`. A quantizer that no other index uses becomes the one in the file."""
-        parts, settings = self.__dict__.get("_parts", []), self.__dict__.get("_settings", {})
+        parts = self.__dict__.get("_parts", [])
+        unsaved = {name: self._setting(name) for name in ("max_codes", "ht")} if "_core" in self.__dict__ else {}
         self._own(_serial.read(_serial.source_of(file), device, Resources.default()._handle))
         if parts:
             quantizer = parts[0]
@@ -208,8 +200,9 @@ class Index(Object):
             self._attach(quantizer._use(self._parts.pop()._handle))
         elif quantizer is not None:
             self._original = quantizer
-        for name, value in settings.items():
-            self._set(name, value)
+        for name, value in unsaved.items():
+            if value > 0:
+                self._set(name, value)
 
     def __reduce__(self) -> tuple[Callable[[bytes], "Index"], tuple[bytes]]:
         return _unpickle, (_serial.to_bytes(self._handle),)

@@ -126,9 +126,6 @@ class IndexIVF(Index):
 
     def _inherit(self, source: "IndexIVF") -> None:
         self._cp = copy.copy(source._cp)
-        for name in ("max_codes", "ht"):
-            if source._settings.get(name):
-                self._set(name, source._settings[name])
 
     @property
     def nprobe(self) -> int:
@@ -156,7 +153,7 @@ class IndexIVF(Index):
 
     @property
     def max_codes(self) -> int:
-        return self._settings.get("max_codes", 0)
+        return self._setting("max_codes")
 
     @max_codes.setter
     def max_codes(self, value: int) -> None:
@@ -258,7 +255,7 @@ class IndexIVFPQ(IndexIVF, ProductCoded):
 
     @property
     def polysemous_ht(self) -> int:
-        return self._settings.get("ht", 0)
+        return self._setting("ht")
 
     @polysemous_ht.setter
     def polysemous_ht(self, value: int) -> None:

@@ -1,6 +1,6 @@
 """Fast-scan PQ, residual quantizers, NSG and the multi-index. Faiss's choices among its kernels change nothing."""
 
-from .. import _abi, _checks, _contents
+from .. import _checks, _contents
 from ._constants import METRIC_L2
 from ._flat import IndexPQ
 from ._index import Index, from_factory
@@ -104,7 +104,7 @@ class NSG(Object):
 
     @property
     def search_L(self) -> int:
-        return int(_abi.setting(self._index._handle, "efSearch"))
+        return self._index._setting("efSearch")
 
     @search_L.setter
     def search_L(self, value: int) -> None:

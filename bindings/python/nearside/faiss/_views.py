@@ -4,24 +4,17 @@ import functools
 from typing import Any, NoReturn
 
 from .._outline import IVF_TAGS, Record
-from ._index import Index
+from ._index import TAG_CLASSES, Index
 from ._object import lacking
 
+# A view has no handle to cast, so the tag names the kinds that have a cast too.
 _CLASSES = {
     **dict.fromkeys(IVF_TAGS, "IndexIVF"),
+    **TAG_CLASSES,
     "IxPT": "IndexPreTransform",
     "IwFl": "IndexIVFFlat",
     "IwSq": "IndexIVFScalarQuantizer",
-    "IwPQ": "IndexIVFPQ",
-    "IwPf": "IndexIVFPQFastScan",
-    "IwRQ": "IndexIVFResidualQuantizer",
-    "IHNf": "IndexHNSWFlat",
-    "IHNs": "IndexHNSWSQ",
-    "IHNp": "IndexHNSWPQ",
-    "IHNr": "IndexHNSWRaBitQ",
-    "IHN2": "IndexHNSW",
     "IxSQ": "IndexScalarQuantizer",
-    "IxPq": "IndexPQ",
     "IxHe": "IndexLSH",
 }
 
@@ -50,6 +43,9 @@ class _View:
     def _set(self, name: str, value: float) -> None:
         self._owner._set(name, value)
 
+    def _setting(self, name: str) -> int:
+        return self._owner._setting(name)
+
     def make_direct_map(self, new_maintain_direct_map: bool = True) -> None:
         """An RFlat index reconstructs from its own vectors."""
 
@@ -66,6 +62,6 @@ def base_of(owner: Index) -> Any:
     for depth, layer in reversed(list(enumerate(owner._outline().layers()))[1:]):
         kind = _view_class(_CLASSES.get(layer.tag, "Index"))
         view = kind.__new__(kind)
-        view._owner, view._depth, view._parts, view._settings = owner, depth, inner, owner._settings
+        view._owner, view._depth, view._parts = owner, depth, inner
         inner = [view]
     return inner[0]
