@@ -146,7 +146,7 @@ class BinaryIndex:
         return rows
 
     def set_nprobe(self, nprobe: int) -> None:
-        _abi.run("faiss_IndexBinaryIVF_set_nprobe", self._handle, _checks.integer(nprobe, "nprobe", 1))
+        self._set("nprobe", _checks.integer(nprobe, "nprobe", 1))
 
     def set_ef_search(self, ef_search: int) -> None:
         self._set("efSearch", _checks.integer(ef_search, "ef_search", 1, INT32_MAX))

@@ -196,6 +196,15 @@ def test_a_binary_index_tells_its_description(description):
     assert nearside.BinaryIndex(16, description).description == description
 
 
+def test_nprobe_reaches_the_lists_inside_a_binary_id_map(rows):
+    codes, index = rows.astype(np.uint8), BinaryIndex(128, "IDMap,BIVF4")
+    index.train(codes)
+    index.add(codes, IDS)
+    assert -1 in index.search(codes[:1], 600)[1]
+    index.set_nprobe(4)
+    assert -1 not in index.search(codes[:1], 600)[1]
+
+
 @pytest.mark.parametrize("description", ["BFlat", "BIVF4"])
 def test_binary_indexes_rank_by_hamming_distance(description, rows, device, tmp_path):
     codes = rows.astype(np.uint8)
