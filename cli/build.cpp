@@ -105,7 +105,7 @@ void run_build(const Options& options) {
   const FaissMetricType metric = options.measure == Measure::l2 ? METRIC_L2 : METRIC_INNER_PRODUCT;
   Index index(vectors.dim(), description, metric, options.device);
   if (ids && !index.takes_ids()) index = Index(vectors.dim(), description.insert(0, "IDMap,"), metric, options.device);
-  if (!ids && faiss_IndexIDMap_cast(index.handle()) != nullptr) ids = row_numbers;
+  if (!ids && faiss_IndexIDMap_cast(index.past_transforms()) != nullptr) ids = row_numbers;
   const bool has_lists = index.setting("nlist") > 0;
   for (const std::string& settings : options.settings) {
     index.set(settings);

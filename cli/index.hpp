@@ -83,10 +83,23 @@ class Index {
     return device;
   }
 
-  /// Whether an add may give ids of its own.
-  bool takes_ids() const {
+  /// Whether it scales vectors to unit length.
+  bool normalizes() const {
+    int normalizes = 0;
+    check(nearside_index_normalizes(handle(), &normalizes));
+    return normalizes != 0;
+  }
+
+  /// The first layer that is not a chain of transforms.
+  FaissIndex* past_transforms() const {
     FaissIndex* layer = handle();
     while (faiss_IndexPreTransform_cast(layer) != nullptr) layer = faiss_IndexPreTransform_index(layer);
+    return layer;
+  }
+
+  /// Whether an add may give ids of its own.
+  bool takes_ids() const {
+    FaissIndex* layer = past_transforms();
     return faiss_IndexIDMap_cast(layer) != nullptr || faiss_IndexIVF_cast(layer) != nullptr;
   }
 

@@ -15,10 +15,8 @@ Value description_of(const Index& index) {
 }
 
 std::string metric_of(const Index& index) {
-  int normalizes = 0;
-  check(nearside_index_normalizes(index.handle(), &normalizes));
   const FaissMetricType metric = faiss_Index_metric_type(index.handle());
-  if (metric == METRIC_INNER_PRODUCT) return normalizes != 0 ? "cosine" : "ip";
+  if (metric == METRIC_INNER_PRODUCT) return index.normalizes() ? "cosine" : "ip";
   return metric == METRIC_L2 ? "l2" : join("Faiss's metric ", static_cast<int>(metric));
 }
 

@@ -15,23 +15,9 @@ namespace nearside::cli {
 inline constexpr int64_t kMostTrialResults = int64_t{1} << 26;
 inline constexpr int64_t kProbeQueries = 64;
 
-inline bool ranks_by_sign_bits(FaissIndex* layer) {
-  if (faiss_IndexIDMap_cast(layer) != nullptr) return ranks_by_sign_bits(faiss_IndexIDMap_sub_index(layer));
-  if (faiss_IndexPreTransform_cast(layer) != nullptr) return ranks_by_sign_bits(faiss_IndexPreTransform_index(layer));
-  return faiss_IndexLSH_cast(layer) != nullptr;
-}
-
-/// The C interface does not list an index's transforms, but only unit length and LSH make a query's length irrelevant.
-inline bool scales_to_unit_length(const Index& index, std::span<const float> queries, const Neighbours& nearest) {
-  if (ranks_by_sign_bits(index.handle())) return false;
-  std::vector<float> longer(queries.begin(), queries.end());
-  for (float& value : longer) value *= 1024;  // A power of two changes no rounding.
-  return index.search(longer, 1).distances == nearest.distances;
-}
-
 /// The ids of the index's vectors: an IDMap's, in insertion order, or else the row numbers.
 inline Index::IdSource ids_of(const Index& index) {
-  FaissIndexIDMap* map = faiss_IndexIDMap_cast(index.handle());
+  FaissIndexIDMap* map = faiss_IndexIDMap_cast(index.past_transforms());
   if (map == nullptr) return row_numbers;
   idx_t* ids = nullptr;
   faiss_IndexIDMap_id_map(map, &ids, nullptr);
@@ -72,15 +58,13 @@ struct Trial {
     if (vectors.rows() != index.size()) vectors.refuse(join("the ", index.size(), " vectors of the index"));
     const Index::IdSource ids = options.ids.empty() ? ids_of(index) : ids_in(options.ids, vectors);
 
-    const std::span<const float> probes = slice(0, kProbeQueries);
-    const Neighbours nearest = index.search(probes, 1);
+    const Neighbours nearest = index.search(slice(0, kProbeQueries), 1);
     std::set<idx_t> unmatched;
     for (int64_t query = 0; query < nearest.queries(); ++query) {
       if (nearest.found(query) > 0) unmatched.insert(nearest.ids[query]);
     }
-    const bool unit_length = !unmatched.empty() && scales_to_unit_length(index, probes, nearest);
 
-    exact.emplace(index.dim(), unit_length ? "IDMap,L2norm,Flat" : "IDMap,Flat",
+    exact.emplace(index.dim(), index.normalizes() ? "IDMap,L2norm,Flat" : "IDMap,Flat",
                   faiss_Index_metric_type(index.handle()), index.device());
     exact->add(vectors, [&](int64_t first, int64_t rows) {
       std::vector<idx_t> chunk = ids(first, rows);

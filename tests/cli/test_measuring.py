@@ -58,6 +58,7 @@ def test_bench_gives_a_row_for_each_setting(on_device):
         ("SQ4", "cosine", ""),
         ("LSH32r", "l2", ""),
         ("PCA6,Flat", "l2", ""),
+        ("PCA6,IDMap,Flat", "l2", ""),
         ("IVF8,SQ4", "cosine", "--ids ids.npy"),
     ],
 )
@@ -66,6 +67,11 @@ def test_bench_takes_its_truth_by_the_metric_and_ids_of_the_index(nearside, desc
     nearside.text(f"build vectors.npy -o made.index --description {description} --metric {metric} --ids ids.npy")
     (run,) = nearside.json(f"bench made.index queries.npy --vectors vectors.npy --seconds 0 {more}")["runs"]
     assert run["recall"] == recall_by_search(nearside, "made.index queries.npy", IDS[nearest(metric=metric)[0]])
+
+
+def test_an_id_map_behind_a_transform_gets_row_numbers(nearside):
+    nearside.text("build vectors.npy -o made.index --description Pad16,IDMap,Flat")
+    assert recall(nearside.neighbours("made.index queries.npy")[0], nearest()[0]) == 1
 
 
 @pytest.mark.parametrize("name", ["truth.npy", "truth.ivecs", "truth.ibin"])
