@@ -2,7 +2,6 @@
 #include "c_api/faiss/ivf_handle.hpp"
 #include "c_api/support/arguments.hpp"
 #include "c_api/support/placement.hpp"
-#include "core/backend/host_copy.hpp"
 #include "core/indexes/factory.hpp"
 #include "faiss/c_api/IndexBinaryFlat_c.h"
 #include "faiss/c_api/IndexBinaryIVF_c.h"

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/backend/host_results.hpp"
 #include "core/base/float_mode.hpp"
 #include "core/base/parallel.hpp"
 

@@ -6,7 +6,6 @@
 
 #include "core/files/system.hpp"
 #include "core/indexes/hnsw.hpp"
-#include "core/indexes/id_map.hpp"
 #include "core/indexes/ivf.hpp"
 #include "core/indexes/pre_transform.hpp"
 

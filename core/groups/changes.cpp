@@ -4,7 +4,6 @@
 #include <numeric>
 #include <unordered_map>
 
-#include "core/backend/host_copy.hpp"
 #include "core/backend/row_source.hpp"
 #include "core/backend/unfit_value.hpp"
 #include "core/groups/group.hpp"

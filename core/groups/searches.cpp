@@ -3,7 +3,6 @@
 #include <map>
 
 #include "core/backend/backend_memory.hpp"
-#include "core/backend/host_copy.hpp"
 #include "core/backend/host_results.hpp"
 #include "core/backend/row_source.hpp"
 #include "core/base/parallel.hpp"

@@ -5,7 +5,6 @@
 #include <cstring>
 #include <functional>
 
-#include "core/backend/quantizer_view.hpp"
 #include "cpu/simd/kernel_loops.hpp"
 
 namespace nearside::cpu {

@@ -1,6 +1,7 @@
 #include "cpu/ivf/fast_scanner.hpp"
 
 #include <atomic>
+#include <bit>
 
 #include "core/base/bump_allocator.hpp"
 

@@ -1,8 +1,6 @@
 // One query's fast-scan of PQ codes. It collects the rows whose bounds are low, and scores only a few of them.
 #pragma once
 
-#include <bit>
-
 #include "core/backend/operations.hpp"
 #include "cpu/base/best.hpp"
 #include "cpu/ivf/page_codes.hpp"
