@@ -16,7 +16,8 @@ type BinaryIndex struct {
 	width  int // The bytes of a vector.
 }
 
-// NewBinaryIndex returns an empty index for vectors of a multiple of 8 bits. The description is "BFlat" or "BIVF<n>".
+// NewBinaryIndex returns an empty index for vectors of a multiple of 8 bits. The description is a binary one of the
+// C library's, such as "BFlat", "BIVF1024" or "BHNSW16".
 func NewBinaryIndex(bits int, description string, place Placement) (*BinaryIndex, error) {
 	d, err := narrow("bits", bits)
 	if err != nil {

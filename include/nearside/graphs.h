@@ -1,4 +1,4 @@
-/* The k-NN graph of a set of vectors, and merging HNSW indexes. */
+/* The k-NN graph of a set of vectors, and merging indexes, graphs among them. */
 #ifndef NEARSIDE_GRAPHS_H
 #define NEARSIDE_GRAPHS_H
 
@@ -33,7 +33,8 @@ NEARSIDE_API nearside_status nearside_knn_graph(idx_t n, int d, const void* x, i
 /**
  * Adds the vectors of `other` to `index`, in order and with their ids if the index takes ids. Both must have the same
  * description, metric and training, on any devices, so no vector is coded twice. Those of a graph keep their links, and
- * only those between the two graphs are made. `other` is read as a search reads it, and stays as it is.
+ * only those between the two graphs are made. `other` is read as a search reads it, and stays as it is. Ids that
+ * both have are then there twice. Shards and replicas get NEARSIDE_UNSUPPORTED.
  */
 NEARSIDE_API nearside_status nearside_index_merge(FaissIndex* index, const FaissIndex* other);
 

@@ -25,8 +25,9 @@ enum {
 
 /**
  * Makes an empty index on `device`; `d`, `description` and `metric` are those of faiss_index_factory(). A GPU that is
- * not there gives NEARSIDE_NO_DEVICE. LSH, RQ, IMI, the metrics past L2 and HNSW with M above 64 run only on the CPU:
- * NEARSIDE_DEVICE_AUTO puts them there, and the number of a GPU gives NEARSIDE_UNSUPPORTED.
+ * not there gives NEARSIDE_NO_DEVICE. LSH, additive codes such as RQ, IMI, HNSW with M above 64, and metrics other than
+ * L2 and inner product run only on the CPU: NEARSIDE_DEVICE_AUTO puts them there, and the number of a GPU gives
+ * NEARSIDE_UNSUPPORTED.
  *
  * The index takes its memory within the budgets of `resources`, also on the CPU, and reports to its statistics. It
  * shares ownership of them, so they may be freed first. With NULL it gets resources of its own, with no budget. Free

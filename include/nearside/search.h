@@ -82,7 +82,7 @@ typedef struct nearside_call_options {
   const nearside_filter* const* filters;
   size_t filter_count;
 
-  /** For searches: replaces the k_factor of an RFlat index, from 1 to 1,000,000. */
+  /** For searches: replaces the k_factor of an RFlat or Refine index, from 1 to 1,000,000. */
   double rerank_factor;
 
   /** For the calls that say so. */

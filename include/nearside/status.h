@@ -21,11 +21,11 @@ enum {
   NEARSIDE_OUT_OF_MEMORY = 2,    /**< An allocation failed on the host, the device or the caller's allocator. */
   NEARSIDE_OVER_BUDGET = 3,      /**< The call would exceed a budget of the resources object. */
   NEARSIDE_NO_DEVICE = 4,        /**< That GPU, its driver or the GPU back end is not there. */
-  NEARSIDE_DEVICE_FAULT = 5,     /**< The GPU is lost to this process, or a half-changed index needs a reset. */
+  NEARSIDE_DEVICE_FAULT = 5,     /**< The GPU is lost to this process, or a failure left a pipe half-changed. */
   NEARSIDE_IO_ERROR = 6,         /**< A read or a write failed. */
   NEARSIDE_CORRUPT_FILE = 7,     /**< A file is truncated or inconsistent. */
   NEARSIDE_UNSUPPORTED = 8,      /**< This index, device or build cannot do that. */
-  NEARSIDE_BUSY = 9,             /**< A queue is full; the same call may succeed later. */
+  NEARSIDE_BUSY = 9,             /**< A queue is full or a file is locked; the same call may succeed later. */
   NEARSIDE_DEADLINE_PASSED = 10, /**< The call gave up at its deadline. */
   NEARSIDE_INTERNAL_ERROR = 11,  /**< A defect of the library, or a CUDA failure that the GPU survives. */
   NEARSIDE_CANCELLED = 12        /**< A progress or interrupt callback cancelled the call. */

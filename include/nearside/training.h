@@ -59,8 +59,8 @@ typedef struct nearside_tuning {
  * at most 67,108,864.
  *
  * The true neighbours come from `exact`, a Flat index of the same vectors with the same ids, on any device. It may be
- * NULL if the index can search the vectors exactly itself, as Flat, IVF-Flat, HNSW and RFlat indexes can, also behind
- * L2norm. The stage reported is "tuning".
+ * NULL if the index can search the vectors exactly itself, as Flat, IVF-Flat, HNSW over float32 and RFlat indexes can,
+ * also behind L2norm. The stage reported is "tuning".
  */
 NEARSIDE_API nearside_status nearside_index_tune(FaissIndex* index, idx_t n, const void* x, idx_t k, double recall,
                                                  const FaissIndex* exact, nearside_tuning* result,

@@ -467,7 +467,7 @@ class Index:
     ) -> Tuning:
         """Sets the quickest `nprobe`, `ef_search` and `k_factor` that reach `recall`, or only reports the nearest.
 
-        `exact` is a Flat index of the same vectors and ids. IVF-Flat, HNSW and RFlat indexes need none.
+        `exact` is a Flat index of the same vectors and ids. IVF-Flat, HNSW over float32 and RFlat need none.
         """
         truth = None if exact is None else _checks.instance(exact, Index, "exact")._handle
         goal = _checks.integer(k, "k", 1, MOST_K), _checks.real(recall, "recall")

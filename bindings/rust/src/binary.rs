@@ -18,7 +18,8 @@ pub struct BinaryIndex {
 }
 
 impl BinaryIndex {
-    /// Makes an empty index for vectors of `bits` bits, a multiple of 8. The description is "BFlat" or `"BIVF<n>"`.
+    /// Makes an empty index for vectors of `bits` bits, a multiple of 8. The description is a binary one, such as
+    /// "BFlat", "BIVF1024" or "BHNSW16".
     pub fn new<'a>(bits: usize, description: &str, place: impl Into<Placement<'a>>) -> Result<Self> {
         let (bits, description) = (signed("bits", bits)?, c_string("description", description)?);
         // SAFETY: It makes an index, and the description outlives the call.

@@ -73,8 +73,8 @@ FAISS_C_API void faiss_IndexIVF_invlists_get_ids(const FaissIndexIVF* index, siz
 FAISS_C_API double faiss_IndexIVF_imbalance_factor(const FaissIndexIVF* index);
 
 /**
- * Keeps or drops a table from id to vector, on the host. Every call works without it; where the ids are not 0, 1, ...
- * it spares reconstruction and upserts a pass over all of them. A table that a file had as a hash table stays one.
+ * Keeps or drops a table from id to vector, on the host. Every call works without it: the first that needs the table
+ * then builds it, in a pass over the ids. A table that a file had as a hash table stays one.
  */
 FAISS_C_API int faiss_IndexIVF_make_direct_map(FaissIndexIVF* index, int new_maintain_direct_map);
 

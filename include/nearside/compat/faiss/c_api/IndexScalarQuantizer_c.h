@@ -1,5 +1,5 @@
 /*
- * Indexes that store each element of a vector in 4 to 16 bits. A value past a trained range gets the nearest code. The
+ * Indexes that store each element of a vector in 1 to 16 bits. A value past a trained range gets the nearest code. The
  * other types refuse a whole add, upsert or encoding, naming row and column, if a value would round to infinity, or for
  * the direct types is not one of their whole numbers.
  */
