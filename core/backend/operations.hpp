@@ -190,7 +190,7 @@ struct Encoding {
 struct Placement {
   std::span<const Patch> patches = {};  ///< They open the new pages.
   std::span<const Move> moves = {};     ///< Each copies rows from some slots to others.
-  const uint8_t* codes = nullptr;       ///< Dense, one for each of `slots`.
+  const uint8_t* codes = nullptr;       ///< Dense, one for each of `slots`. They may be on the host.
   std::span<const uint32_t> slots = {};
   std::span<const uint32_t> keys = {};
 };

@@ -65,13 +65,40 @@ struct ListsView {
 
 /// Where the scan of one query's lists stops.
 struct ScanLimit {
-  uint64_t rows = UINT64_MAX;
-  bool whole_lists = false;  ///< Whether the list in which `rows` is reached is finished.
+  uint64_t rows = UINT64_MAX;  ///< Live ones.
+  bool whole_lists = false;    ///< Whether the list in which `rows` is reached is finished.
 
   /// How many of a list's `size` rows are scanned, if the lists probed before it hold `before`.
   NEARSIDE_ANYWHERE uint32_t share(uint64_t before, uint32_t size) const {
     if (before >= rows) return 0;
     return whole_lists || size < rows - before ? size : static_cast<uint32_t>(rows - before);
+  }
+  /// The same for a list with dead rows, which count in the result but not in `before`.
+  NEARSIDE_ANYWHERE uint32_t share(uint64_t before, const ListsView& lists, ListHead head) const {
+    const uint32_t live = share(before, head.rows);
+    return live < head.rows ? walk(lists, head, live).rows : live;
+  }
+  /// What a list adds to `before`.
+  NEARSIDE_ANYWHERE uint32_t spent_on(const ListsView& lists, ListHead head) const {
+    return rows != UINT64_MAX ? walk(lists, head, rows).live : 0;
+  }
+
+ private:
+  struct Walk {
+    uint32_t rows;
+    uint32_t live;
+  };
+
+  /// Goes through a list until it has seen `most` live rows.
+  NEARSIDE_ANYWHERE static Walk walk(const ListsView& lists, ListHead head, uint64_t most) {
+    Walk seen{0, 0};
+    while (seen.rows < head.rows && seen.live < most) {
+      const uint32_t bits = lists.directory[head.first + seen.rows / kPageRows].live;
+      const bool whole = head.rows - seen.rows >= kPageRows && most - seen.live >= kPageRows;
+      seen.live += whole ? count_ones(bits) : bits >> seen.rows % kPageRows & 1;
+      seen.rows += whole ? kPageRows : 1;
+    }
+    return seen;
   }
 };
 

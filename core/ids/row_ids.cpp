@@ -118,8 +118,7 @@ RowIds::Upsert RowIds::plan_upsert(std::span<const int64_t> ids) const {
 
 std::vector<uint32_t> RowIds::mask(const Selector& selector) const {
   if (!column_) return keys_.mask_of_keys(selector.mask({size()}));
-  return selector.mask(
-      {keys_.end(), values(), backend_.get(), column_->resident ? column_->resident->as<int64_t>() : nullptr});
+  return selector.mask({keys_.end(), values(), backend_.get(), resident(keys_.end())});
 }
 
 std::vector<int64_t> RowIds::select(const Selector& selector) const {
@@ -164,7 +163,7 @@ Mirrored<DeadWord>::Resident RowIds::label(Search& search) const {
   const Labels wanted = std::exchange(search.label_kind, Labels::keys);
   if (wanted == Labels::ids && column_) {
     search.host_ids = values();
-    search.naming.ids = column_->resident ? column_->resident->as<int64_t>() : values();
+    search.naming.ids = column_->resident ? resident(keys_.end()) : values();
   } else if (wanted != Labels::keys && keys_.dead() > 0) {
     Mirrored<DeadWord>::Resident dead = keys_.resident(search.may_outlive_call());
     search.naming.dead = dead.get();
@@ -173,9 +172,26 @@ Mirrored<DeadWord>::Resident RowIds::label(Search& search) const {
   return nullptr;
 }
 
-void RowIds::upload(int64_t first, int64_t count) const {
-  if (!column_->resident || count == 0) return;
-  column_->resident->write(sizeof(int64_t) * first, std::as_bytes(std::span(values() + first, count)));
+const int64_t* RowIds::resident(int64_t end) const {
+  if (!column_->resident) return nullptr;
+  if (column_->uploaded < end) {
+    const std::lock_guard lock(column_->mutex);
+    if (const int64_t first = column_->uploaded; first < end) {
+      column_->resident->write(sizeof(int64_t) * first, std::as_bytes(std::span(values() + first, values() + end)));
+      column_->uploaded = end;
+    }
+  }
+  return column_->resident->as<int64_t>();
+}
+
+void RowIds::note_written(int64_t first, int64_t end) const {
+  // A copy of so few takes no longer than one of a single id. Small adds share it, or the next search makes it.
+  constexpr int64_t kMaxWaiting = 256;
+  if (column_->uploaded > first) {  // They replace those of a change that was undone.
+    const std::lock_guard lock(column_->mutex);
+    column_->uploaded = first;
+  }
+  if (end - column_->uploaded > kMaxWaiting) resident(end);
 }
 
 void RowIds::rebuild_column(int64_t capacity, bool dense) {
@@ -194,7 +210,7 @@ void RowIds::rebuild_column(int64_t capacity, bool dense) {
   if (!column_ && keys_.dead() > 0) epoch_ = unique_stamp();  // A filter no longer sees that rows were renumbered.
   column_ = std::move(column);
   stamp_ = unique_stamp();
-  upload(0, dense ? size() : keys_.end());
+  note_written(0, dense ? size() : keys_.end());
 }
 
 void RowIds::append(int64_t count, std::span<const int64_t> ids) {
@@ -213,7 +229,7 @@ void RowIds::append(int64_t count, std::span<const int64_t> ids) {
   keys_.append(count);
   if (!stored) return;
   for (int64_t i = 0; i < count; ++i) values()[first + i] = ids.empty() ? position + i : ids[i];
-  upload(first, count);
+  note_written(first, first + count);
   if (greatest_ != kUnknown)
     greatest_ = std::max<int64_t>(greatest_, *std::max_element(values() + first, values() + first + count));
   const bool indexed = table_.value && table_.value->stamp == stamp_;
@@ -283,7 +299,7 @@ void RowIds::keep_table(bool keep) {
 void RowIds::reload() {
   if (!column_) return;
   backend_->settle(/*wait=*/true);
-  upload(0, keys_.end());
+  note_written(0, keys_.end());
   epoch_ = stamp_ = unique_stamp();
   greatest_ = kUnknown;
 }

@@ -76,6 +76,8 @@ class RowIds {
     Charge charge;
     std::unique_ptr<int64_t[]> values;
     std::unique_ptr<Buffer> resident;  ///< Null on the CPU.
+    mutable std::mutex mutex;
+    mutable std::atomic<int64_t> uploaded = 0;  ///< The ids that `resident` has. It changes under the mutex.
   };
   struct Table {
     Charge charge;
@@ -91,7 +93,10 @@ class RowIds {
   void index_keys(int64_t first, bool skip_dead) const;
   /// Moves the ids to a new column, or with `dense` only the live ones.
   void rebuild_column(int64_t capacity, bool dense);
-  void upload(int64_t first, int64_t count) const;
+  /// Notes that the ids from `first` up to `end` are new. Unless they are few, it uploads them.
+  void note_written(int64_t first, int64_t end) const;
+  /// The ids below `end` in the device's memory, or null on the CPU.
+  const int64_t* resident(int64_t end) const;
 
   std::shared_ptr<Backend> backend_;
   bool always_stored_;

@@ -184,31 +184,53 @@ std::vector<Place> ListStore::places_of(std::span<const int64_t> keys, const Cal
   return places;
 }
 
+std::vector<int64_t> ListStore::lists_of_few(const RowSource& source, const CallOptions& options) const {
+  constexpr size_t kMaxBytes = size_t{64} << 10;  // The rows go to the device twice.
+  const Rows* rows = source.direct();
+  if (rows == nullptr || rows->element != Element::f32 || rows->unit_length || rows->stride != rows->row_bytes() ||
+      rows->count * rows->stride > kMaxBytes || !encoder().is_float32() || model_->view.residual ||
+      backend().on_device(rows->data)) {
+    return {};
+  }
+  std::vector<int64_t> lists(rows->count);
+  centroids().search({.queries = *rows, .k = 1, .labels = lists.data(), .masks = {}, .options = options});
+  options.check_deadline();
+  if (std::ranges::find(lists, -1) != lists.end()) lists.clear();  // A row has NaN or infinity.
+  return lists;
+}
+
 void ListStore::write_to_lists(const RowSource& source, std::span<const int64_t> keys, std::span<const int64_t> chosen,
                                const CallOptions& options) {
   std::vector<int64_t> replaced;
   std::ranges::copy_if(keys, std::back_inserter(replaced), [&](int64_t key) { return key < keys_; });
-  std::vector<Place> old = places_of(replaced, options);
+  const std::vector<Place> old = places_of(replaced, options);
   const int64_t next = keys_;
   Writer writer(*this, source.count());
-  for_each_coded(source, chosen, value_range(), options,
-                 [&](int64_t first, std::span<const int64_t> lists, const uint8_t* codes) {
-                   std::vector<uint32_t> some(lists.size());
-                   for (size_t i = 0; i < some.size(); ++i)
-                     some[i] = static_cast<uint32_t>(keys.empty() ? next + first + i : keys[first + i]);
-                   writer.append(lists, codes, some, options);
-                 });
+  const auto append = [&](int64_t first, std::span<const int64_t> lists, const uint8_t* codes) {
+    std::vector<uint32_t> some(lists.size());
+    for (size_t i = 0; i < some.size(); ++i)
+      some[i] = static_cast<uint32_t>(keys.empty() ? next + first + i : keys[first + i]);
+    writer.append(lists, codes, some, options);
+  };
+  if (const std::vector<int64_t> lists = chosen.empty() ? lists_of_few(source, options) : std::vector<int64_t>();
+      !lists.empty()) {
+    append(0, lists, static_cast<const uint8_t*>(source.direct()->data));
+  } else {
+    for_each_coded(source, chosen, value_range(), options, append);
+  }
   writer.finish();
   size_ -= std::ssize(old);
-  table_.kill(std::move(old));
+  table_.kill(old);
 }
 
 void ListStore::append_coded(int64_t expected, const std::function<CodedRows()>& next) {
-  const int64_t before = size_;
+  int64_t come = 0;
   Writer writer(*this, expected);
-  for (CodedRows rows = next(); !rows.lists.empty(); rows = next()) writer.append(rows);
-  if (expected > 0 && size_ - before != expected)
-    fail(Status::internal, size_ - before, " rows came for the lists, not ", expected);
+  for (CodedRows rows = next(); !rows.lists.empty(); rows = next()) {
+    come += std::ssize(rows.lists);
+    if (expected == 0 || come <= expected) writer.append(rows);
+  }
+  if (expected > 0 && come != expected) fail(Status::internal, come, " rows came for the lists, not ", expected);
   writer.finish();
 }
 
@@ -233,7 +255,6 @@ void ListStore::erase(std::span<const int64_t> keys) {
   table_.kill(places_of(keys));
   // A table built from now on lacks these rows, so no earlier copy may take it for its own.
   update_places([](std::vector<Place>& /*places*/) {});
-
   size_ -= std::ssize(keys);
 }
 
@@ -265,11 +286,16 @@ void ListStore::apply(const ListTable::Edits& edits) {
   for (const Move& move : edits.moves) merged_ += move.count;
 }
 
+bool ListStore::wants_merge(MergeGoal goal) const {
+  return goal == MergeGoal::routine ? table_.has_due_lists() : table_.dead() > 0 || goal == MergeGoal::trim;
+}
+
 bool ListStore::merge(MergeGoal goal) {
+  if (!wants_merge(goal)) return false;
   ListTable::Edits edits;
-  if (table_.dead() > 0) {
+  if (table_.dead() > 0 || goal == MergeGoal::routine) {
     std::vector<ListTable::Relocation> moved;
-    const bool progressed = table_.fill_holes(/*patient=*/goal != MergeGoal::routine, edits, moved);
+    const bool progressed = table_.fill_holes(/*all=*/goal != MergeGoal::routine, edits, moved);
     std::vector<uint32_t> slots(place_table() != nullptr ? moved.size() : 0);
     for (size_t i = 0; i < slots.size(); ++i) slots[i] = moved[i].from;
     const std::vector<uint32_t> keys = read_slots(slots, /*with_codes=*/false).keys;
@@ -279,7 +305,6 @@ bool ListStore::merge(MergeGoal goal) {
     });
     return progressed;
   }
-  if (goal != MergeGoal::trim) return false;
   places_.value.reset();
   if (table_.pool().is_worth_rebuilding() || (size_ == 0 && table_.pool().capacity() > 0)) {
     const ListStore old = *this;

@@ -50,7 +50,7 @@ class ListStore final : public RowStore {
   void compact_keys(const RowKeys& keys) override;
   /// Gives the row with each key the one at that index of `keys`, which has each key once.
   void permute_keys(std::span<const int64_t> keys);
-  bool wants_merge(MergeGoal goal) const override { return table_.dead() > 0 || goal == MergeGoal::trim; }
+  bool wants_merge(MergeGoal goal) const override;
   bool merge(MergeGoal goal) override;
   void clear() override;
   void reserve(int64_t rows) override { table_.reserve(rows); }
@@ -125,6 +125,9 @@ class ListStore final : public RowStore {
   using CodedVisit = std::function<void(int64_t, const std::vector<int64_t>&, const uint8_t*)>;
   void for_each_coded(const RowSource& source, std::span<const int64_t> chosen, const std::optional<ValueRange>& range,
                       const CallOptions& options, const CodedVisit& visit) const;
+  /// The lists of a few finite rows on the host that are their own codes, which so need no copy on the device. Empty
+  /// for any other rows.
+  std::vector<int64_t> lists_of_few(const RowSource& source, const CallOptions& options) const;
   /// The code of each query in each of its `lists`, as a HammingFilter takes them but on the host.
   std::vector<uint8_t> query_codes(const Search& search, std::span<const int64_t> lists) const;
   void run(const Search& search, ListScan scan, std::span<const int64_t> chosen) const;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <map>
 #include <numeric>
 
 #include "core/backend/backend_memory.hpp"
@@ -38,16 +37,21 @@ size_t directory_capacity(size_t room, uint32_t lists) { return room + room / 2 
 
 constexpr size_t kMaxPages = (size_t{1} << 32) / kPageRows - 1;  // A slot fits 32 bits.
 constexpr size_t kKeyBytesPerPage = sizeof(uint32_t) * kPageRows;
-constexpr size_t kHostBytesPerList = 24;
-/// The most holes that one piece of a merge looks at.
-constexpr size_t kPieceHoles = 65'536;
-/// How far ahead the loops over holes prefetch the directory.
-constexpr size_t kHolesAhead = 3;
+constexpr size_t kHostBytesPerList = 28;
+/// The most pages that one piece of a merge copies, however small they are.
+constexpr size_t kMaxPiecePages = 16'384;
+/// How many rows ahead a removal prefetches the directory.
+constexpr size_t kRowsAhead = 4;
 /// Enough cache misses to be worth waking a thread.
 constexpr uint32_t kListsPerTask = 4'096;
 constexpr size_t kEntriesPerTask = 1'024;
 
 size_t directory_for(uint32_t lists, size_t pages) { return directory_capacity(pages + pages / 4 + lists, lists); }
+
+/// One for each list, or the fewer that make a hash table at most half full.
+size_t tails_for(int64_t rows, uint32_t lists) {
+  return rows > 0 && rows < lists ? std::min<size_t>(std::bit_ceil(2 * static_cast<size_t>(rows)), lists) : lists;
+}
 
 template <typename Tail>
 void load_tail(const ListTable& table, uint32_t list, Tail& end) {
@@ -82,11 +86,9 @@ void enter_pages(CowArray<DirectoryEntry>& directory, std::vector<NewPage> pages
 ListTable::ListTable(const std::shared_ptr<Backend>& backend, uint32_t lists, size_t page_bytes)
     : backend_(backend),
       charge_(std::make_shared<Charge>(charge_host(backend, Purpose::rows, lists * kHostBytesPerList))),
-      pool_(backend, page_bytes),
-      shrunk_at_(std::make_shared<std::vector<uint64_t>>(lists)) {
+      pool_(backend, page_bytes) {
   heads_.allocate(backend, lists, Purpose::rows);
-  heads_.resize(lists);
-  rooms_.resize(lists);
+  clear_lists(lists);
 }
 
 Footprint ListTable::footprint(uint32_t lists, size_t page_bytes, int64_t rows) {
@@ -95,14 +97,6 @@ Footprint ListTable::footprint(uint32_t lists, size_t page_bytes, int64_t rows) 
   return BlockPool::footprint(page_bytes, pages) +
          Footprint{Mirrored<ListHead>::bytes_for(lists) + directory + pages * (sizeof(Page) + kKeyBytesPerPage),
                    lists * kHostBytesPerList};
-}
-
-uint32_t ListTable::live_rows(uint32_t list) const {
-  if (dead_ == 0) return rows(list);
-  uint32_t live = 0;
-  for (uint32_t page = 0; page < pages_for(rows(list)); ++page)
-    live += std::popcount(entry({list, page * kPageRows}).live);
-  return live - (pages_for(rows(list)) * kPageRows - rows(list));
 }
 
 uint32_t ListTable::max_pages(uint32_t lists) const {
@@ -159,19 +153,27 @@ void ListTable::reserve(int64_t rows) {
 }
 
 void ListTable::clear() {
-  const uint32_t lists = count();
   pool_ = BlockPool(backend_, pool_.block_bytes());
   pages_ = keys_ = nullptr;
   entries_ = 0;
+  directory_ = {};
+  clear_lists(count());
+}
+
+void ListTable::clear_lists(uint32_t lists) {
   static_cast<CowArray<ListHead>&>(heads_) = CowArray<ListHead>();
   heads_.resize(lists);
-  directory_ = {};
-  rooms_ = CowArray<uint32_t>();
-  shrunk_at_ = std::make_shared<std::vector<uint64_t>>(lists);
+  rooms_ = due_ = CowArray<uint32_t>();
   rooms_.resize(lists);
-  holes_ = CowArray<Place>();
+  holes_ = cursors_ = rooms_;
+  shrunk_at_ = std::make_shared<std::vector<uint64_t>>(lists);
   dead_ = 0;
   census_ = {};
+}
+
+void ListTable::prefetch_tail(uint32_t list) const {
+  if (const ListHead head = heads_[list]; head.rows > 0)
+    __builtin_prefetch(directory_.find(head.first + (head.rows - 1) / kPageRows));
 }
 
 void ListTable::set_rows(uint32_t list, uint32_t rows) {
@@ -193,14 +195,14 @@ uint32_t ListTable::open_page(uint32_t list, Edits& edits) {
 void ListTable::copy_page(Place place, Edits& edits) {
   std::array<uint32_t, kPageRows> sources{};
   std::iota(sources.begin(), sources.end(), entry(place).page * kPageRows);
-  copy_page(place, sources, edits);
+  copy_page(place, std::span(sources).first(std::min(rows(place.list) - place.row / kPageRows * kPageRows, kPageRows)),
+            edits);
 }
 
 void ListTable::copy_page(Place place, std::span<const uint32_t> sources, Edits& edits) {
   const uint32_t page = open_page(place.list, edits);
   pool_.retire(std::exchange(edit_entry(place).page, page));
-  const uint32_t count = std::min(rows(place.list) - place.row / kPageRows * kPageRows, kPageRows);
-  for (uint32_t row = 0; row < count; ++row) {
+  for (uint32_t row = 0; row < sources.size(); ++row) {
     if (row > 0 && sources[row] == sources[row - 1] + 1 && sources[row] % kPageRows != 0) {
       ++edits.moves.back().count;
     } else {
@@ -240,8 +242,7 @@ void ListTable::make_room(std::span<const Place> ends) {
   }
 }
 
-ListTable::Appender::Appender(ListTable& table, int64_t rows)
-    : table_(table), all_(rows == 0 || 16 * rows >= table.count() ? table.count() : 0) {
+ListTable::Appender::Appender(ListTable& table, int64_t rows) : table_(table), tails_(tails_for(rows, table.count())) {
   const int64_t fits = int64_t{std::min(table.count(), table.pool_.used())} * (kPageRows - 1);
   if (rows > fits) table.pool_.require_free(ceil_div(rows - fits, kPageRows), /*keep_spare=*/true);
   if (rows < table.count()) return;
@@ -249,8 +250,15 @@ ListTable::Appender::Appender(ListTable& table, int64_t rows)
   parallel_for(ceil_div(table.count(), kListsPerTask), [&](int64_t task) {
     const auto first = static_cast<uint32_t>(task * kListsPerTask);
     for (uint32_t list = first; list < std::min(first + kListsPerTask, table.count()); ++list)
-      load_tail(table, list, all_[list]);
+      load_tail(table, list, tails_[list]);
   });
+}
+
+ListTable::Appender::Tail& ListTable::Appender::tail(int64_t list) {
+  if (tails_.size() == table_.count()) return tails_[list];
+  size_t at = static_cast<uint64_t>(list) * 0x9E3779B97F4A7C15U >> (64 - std::countr_zero(tails_.size()));
+  while (tails_[at].list != list && tails_[at].list != kUntouched) at = (at + 1) & (tails_.size() - 1);
+  return tails_[at];
 }
 
 std::vector<uint32_t> ListTable::Appender::append(std::span<const int64_t> lists, Edits& edits,
@@ -259,27 +267,28 @@ std::vector<uint32_t> ListTable::Appender::append(std::span<const int64_t> lists
   std::vector<uint32_t> still_read;  // Lists whose last page a search may read past their end.
   const auto fetch_ahead = [&](size_t i) {
     constexpr size_t kAhead = 16;
-    if (!all_.empty() && i + kAhead < lists.size()) __builtin_prefetch(&all_[lists[i + kAhead]]);
+    if (i + kAhead < lists.size()) __builtin_prefetch(&tail(lists[i + kAhead]));
   };
   const auto touch = [&](uint32_t list) {
     Tail& end = tail(list);
-    end.touched = true;
-    touched_.push_back(list);
+    end.list = list;
     if (end.rows == 0) load_tail(table_, list, end);
     if (end.rows % kPageRows != 0 && (*table_.shrunk_at_)[list] > oldest_reader) still_read.push_back(list);
   };
+  if (lists.size() < table_.count()) {
+    for (const int64_t list : lists) table_.prefetch_tail(static_cast<uint32_t>(list));
+  }
   size_t opened = 0;
   for (size_t i = 0; i < lists.size(); ++i) {
     fetch_ahead(i);
     Tail& end = tail(lists[i]);
-    if (!end.touched) touch(static_cast<uint32_t>(lists[i]));
+    if (end.list == kUntouched) touch(static_cast<uint32_t>(lists[i]));
     opened += end.planned++ % kPageRows == 0 ? 1 : 0;
   }
   table_.pool_.require_free(opened + still_read.size(), /*keep_spare=*/true);
   table_.cover_pool(/*ahead=*/true);
   for (const uint32_t list : still_read) {
     table_.copy_page({list, tail(list).rows}, edits);
-
     tail(list).page = table_.entry({list, tail(list).rows}).page;
   }
   std::vector<uint32_t> slots(lists.size());
@@ -296,12 +305,8 @@ std::vector<uint32_t> ListTable::Appender::append(std::span<const int64_t> lists
 
 void ListTable::Appender::finish() {
   std::vector<Place> ends;
-  ends.reserve(touched_.size());
-  if (all_.empty()) {
-    for (const uint32_t list : touched_) ends.push_back({list, tail(list).rows});
-  }
-  for (uint32_t list = 0; list < all_.size(); ++list) {
-    if (all_[list].touched) ends.push_back({list, all_[list].rows});
+  for (const Tail& end : tails_) {
+    if (end.list != kUntouched) ends.push_back({end.list, end.rows});
   }
   table_.make_room(ends);
   std::vector<NewPage> pages;
@@ -311,76 +316,84 @@ void ListTable::Appender::finish() {
   for (const Place& end : ends) table_.set_rows(end.list, end.row);
 }
 
-void ListTable::kill(std::vector<Place> places) {
-  std::ranges::sort(places, std::greater());
+void ListTable::kill(std::span<const Place> places) {
   for (size_t i = 0; i < places.size(); ++i) {
-    if (i + kHolesAhead < places.size()) directory_.prefetch_page(entry_number(places[i + kHolesAhead]));
-    edit_entry(places[i]).live &= ~(1U << places[i].row % kPageRows);
+    if (i + kRowsAhead < places.size()) directory_.prefetch_page(entry_number(places[i + kRowsAhead]));
+    const auto [list, row] = places[i];
+    edit_entry(places[i]).live &= ~(1U << row % kPageRows);
+    if (holes_.edit(list)++ == rows(list) / kMaxDeadShare) due_.push_back(list);
   }
-  const size_t first = holes_.size();
-  holes_.resize(first + places.size());
-  holes_.fill(first, places.size(), [&](size_t i) { return places[i - first]; });
   dead_ += std::ssize(places);
 }
 
-bool ListTable::fill_holes(bool patient, Edits& edits, std::vector<Relocation>& relocations) {
-  struct Copy {
-    uint32_t old_page;
-    std::array<uint32_t, kPageRows> sources;
-  };
-  std::map<Place, Copy> copies;  // By each page's first row.
-  const auto page_of = [](Place place) { return Place{place.list, place.row / kPageRows * kPageRows}; };
-  const size_t max_copies =
-      pool_.offer(std::min(holes_.size(), ceil_div(2 * kMergePieceBytes, pool_.block_bytes())), patient);
-  cover_pool(/*ahead=*/true);
-  const auto drop_last = [&](uint32_t list, bool live) {
-    const Place last{list, rows(list) - 1};
-    if (!live) edit_entry(last).live |= 1U << last.row % kPageRows;
-    if (last.row % kPageRows == 0) {
-      pool_.retire(entry(last).page);
-      copies.erase(last);
-    }
-    set_rows(list, last.row);
-    (*shrunk_at_)[list] = pool_.version();
-    --dead_;
-  };
+void ListTable::shorten(uint32_t list, uint32_t rows) {
+  const uint32_t before = this->rows(list);
+  if (rows == before) return;
+  for (uint32_t page = pages_for(rows); page < pages_for(before); ++page)
+    pool_.retire(entry({list, page * kPageRows}).page);
+  if (rows % kPageRows != 0) edit_entry({list, rows}).live |= ~low_bits(rows % kPageRows);
+  set_rows(list, rows);
+  (*shrunk_at_)[list] = pool_.version();
+  holes_.edit(list) -= before - rows;
+  dead_ -= before - rows;
+}
 
-  const int64_t dead_before = dead_;
-  size_t left = holes_.size();
-  for (; left > 0 && holes_.size() - left < kPieceHoles; --left) {
-    if (const uint32_t list = left > kHolesAhead ? holes_[left - 1 - kHolesAhead].list : 0; rows(list) > 0)
-      __builtin_prefetch(directory_.find(entry_number({list, rows(list) - 1})));
-    const Place hole = holes_[left - 1];
-    if (hole.row >= rows(hole.list) || is_live(hole)) continue;
-    while (hole.row < rows(hole.list) && !is_live({hole.list, rows(hole.list) - 1}))
-      drop_last(hole.list, /*live=*/false);
-    const Place last{hole.list, rows(hole.list) - 1};
-    if (hole.row >= last.row + 1) continue;
-    const auto [copy, is_new] = copies.try_emplace(page_of(hole));
-    if (is_new && copies.size() > max_copies) {
-      copies.erase(copy);
-      break;
+// It does not wrap around, since a row must not move out of a page that the same piece has yet to write.
+void ListTable::sweep(uint32_t list, size_t& copies, Edits& edits, std::vector<Relocation>& relocations) {
+  uint32_t end = rows(list);
+  const auto skip_dead = [&](uint32_t least) {
+    while (end > least && !is_live({list, end - 1})) --end;
+  };
+  skip_dead(0);
+  uint32_t first = cursors_[list];
+  for (; first < end; first += kPageRows) {
+    const DirectoryEntry old = entry({list, first});
+    if ((~old.live & low_bits(std::min(end - first, kPageRows))) == 0) continue;
+    if (copies == 0) break;
+    --copies;
+    std::array<uint32_t, kPageRows> sources{};
+    std::iota(sources.begin(), sources.end(), old.page * kPageRows);
+    for (uint32_t holes = ~old.live; holes != 0 && first + std::countr_zero(holes) < end; holes &= holes - 1) {
+      const Place hole{list, first + std::countr_zero(holes)};
+      sources[hole.row - first] = slot({list, --end});
+      relocations.push_back({sources[hole.row - first], hole});
+      skip_dead(hole.row + 1);
     }
-    DirectoryEntry& own = edit_entry(hole);
-    if (is_new) {
-      copy->second.old_page = own.page;
-      std::iota(copy->second.sources.begin(), copy->second.sources.end(), own.page * kPageRows);
-    }
-    const auto copied = copies.find(page_of(last));
-    copy->second.sources[hole.row % kPageRows] =
-        copied != copies.end() ? copied->second.sources[last.row % kPageRows] : slot(last);
-    own.live |= 1U << hole.row % kPageRows;
-    drop_last(hole.list, /*live=*/true);
+    copy_page({list, first}, std::span(sources).first(std::min(end - first, kPageRows)), edits);
+    edit_entry({list, first}).live = ~0U;
   }
-  const bool progressed = left < holes_.size() || dead_ < dead_before;
-  dead_ > 0 ? holes_.resize(left) : static_cast<void>(holes_ = CowArray<Place>());
+  if (const uint32_t next = first < end ? first : 0; next != cursors_[list]) cursors_.edit(list) = next;
+  shorten(list, end);
+}
 
-  for (const auto& [first, copy] : copies) {
-    copy_page(first, copy.sources, edits);
-    for (uint32_t row = 0, count = std::min(rows(first.list) - first.row, kPageRows); row < count; ++row) {
-      if (copy.sources[row] != copy.old_page * kPageRows + row)
-        relocations.push_back({copy.sources[row], {first.list, first.row + row}});
+bool ListTable::fill_holes(bool all, Edits& edits, std::vector<Relocation>& relocations) {
+  const auto needs_sweep = [&](uint32_t list) { return all ? holes_[list] > 0 : is_due(list); };
+  if (all && !has_due_lists()) {
+    for (uint32_t list = 0; list < count(); ++list) {
+      if (needs_sweep(list)) due_.push_back(list);
     }
+  }
+  const size_t piece = std::min(ceil_div(2 * kMergePieceBytes, pool_.block_bytes()), kMaxPiecePages);
+  size_t wanted = 0;
+  size_t bottom = due_.size();  // Of the lists that this piece takes.
+  while (bottom > 0 && wanted < piece) {
+    const uint32_t list = due_[--bottom];
+    wanted += std::min(holes_[list], pages_for(rows(list)));
+  }
+  size_t copies = pool_.offer(std::min(wanted, piece), /*patient=*/all);
+  cover_pool(/*ahead=*/true);
+
+  bool progressed = false;
+  std::vector<uint32_t> lists(due_.size() - bottom);
+  due_.read(bottom, lists);
+  due_.resize(bottom);
+  std::ranges::sort(lists);
+  lists.erase(std::unique(lists.begin(), lists.end()), lists.end());
+  for (const uint32_t list : lists) {
+    const std::pair before(holes_[list], cursors_[list]);
+    if (needs_sweep(list)) sweep(list, copies, edits, relocations);
+    if (needs_sweep(list)) due_.push_back(list);
+    progressed |= !needs_sweep(list) || holes_[list] < before.first || cursors_[list] < before.second;
   }
   return progressed;
 }

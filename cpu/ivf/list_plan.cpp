@@ -29,10 +29,10 @@ void count_probes(const ListsView& view, const ListScan& scan, std::span<const i
     uint64_t before = 0;
     for (const int64_t list : probed.subspan(first, std::min<size_t>(width, scan.probes))) {
       if (list < 0) break;
-      const uint32_t share = scan.limit.share(before, view.heads[list].rows);
+      const uint32_t share = scan.limit.share(before, view, view.heads[list]);
       lists += share > 0 ? 1 : 0;
       rows += share;
-      before += view.heads[list].rows;
+      before += scan.limit.spent_on(view, view.heads[list]);
     }
   }
   ivf_totals().add_scan(lists, rows);

@@ -115,9 +115,9 @@ class ListScanner {
     for (size_t probe = size_t{query} * plan_.probes; probe < (query + size_t{1}) * plan_.probes; ++probe) {
       if (space_.probed[probe] < 0) return;
       const auto list = static_cast<uint32_t>(space_.probed[probe]);
-      if (const uint32_t rows = scan_.limit.share(before, view_.heads[list].rows))
+      if (const uint32_t rows = scan_.limit.share(before, view_, view_.heads[list]))
         visit(list, rows, space_.probe_distances[probe]);
-      before += view_.heads[list].rows;
+      before += scan_.limit.spent_on(view_, view_.heads[list]);
     }
   }
 

@@ -60,8 +60,9 @@ __global__ void place_rows_kernel(const __grid_constant__ PlaceArguments place) 
   const QuantizerView& quantizer = lists.quantizer;
   Page& page = lists.pages[place.slots.numbers[i] / kPageRows];
   const uint32_t row = place.slots.numbers[i] % kPageRows;
-  const uint8_t* code = place.codes + i * quantizer.bytes();
-  copy_code(code, lists.code(page, row), quantizer.bytes(), quantizer.stored_bytes());
+  uint8_t* code = lists.code(page, row);
+  copy_code(place.codes + i * quantizer.bytes(), code, quantizer.bytes(), quantizer.stored_bytes());
+  __syncwarp();  // The given code may lie in host memory, so the copy is read from here on.
 
   const float* centroid = place.slots.centroids.row(page.list);
   double squares = 0;

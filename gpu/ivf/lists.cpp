@@ -65,8 +65,11 @@ class DeviceLists final : public ListOperations {
   }
 
   void place(const Lists& lists, const Placement& job, const CallOptions& options) override {
-    WaitingCall call(gpu_, /*ordered=*/job.codes != nullptr, options,
-                     {job.patches.size_bytes(), job.moves.size_bytes(), job.slots.size_bytes(), job.keys.size_bytes()});
+    const bool resident = gpu_.holds(job.codes);
+    const std::span<const uint8_t> staged(job.codes, resident ? 0 : job.slots.size() * lists.view.quantizer.bytes());
+    WaitingCall call(gpu_, /*ordered=*/resident, options,
+                     {job.patches.size_bytes(), job.moves.size_bytes(), job.slots.size_bytes(), job.keys.size_bytes(),
+                      staged.size()});
     if (!job.patches.empty()) launch_patch(call.queue(), call.send(job.patches), job.patches.size());
     const bool rabitq = is_rabitq(lists.view.quantizer);
     if (!job.moves.empty()) {
@@ -77,8 +80,9 @@ class DeviceLists final : public ListOperations {
     if (!job.slots.empty()) {
       const Slots targets{lists.view, lists.centroids, call.send(job.slots), std::ssize(job.slots)};
       const uint32_t* keys = call.send(job.keys);
-      rabitq ? launch_place_rabitq(call.queue(), lists.view, {targets.numbers, job.slots.size()}, job.codes, keys)
-             : launch_place_rows(call.queue(), targets, job.codes, keys);
+      const uint8_t* codes = resident ? job.codes : call.send(staged);
+      rabitq ? launch_place_rabitq(call.queue(), lists.view, {targets.numbers, job.slots.size()}, codes, keys)
+             : launch_place_rows(call.queue(), targets, codes, keys);
     }
     call.finish();
   }

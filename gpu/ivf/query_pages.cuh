@@ -44,7 +44,10 @@ __device__ void plan_query(const ListSearch& search, uint32_t query, uint32_t pr
     const int64_t list = probe < probes ? search.probed[first + probe] : -1;
     const ListHead head = list >= 0 ? search.lists.heads[list] : ListHead{};
     uint32_t rows = head.rows;
-    if (search.limit.rows != UINT64_MAX) rows = search.limit.share(running_sum(rows, rows_before) - rows, rows);
+    if (search.limit.rows != UINT64_MAX) {
+      const uint32_t spent = search.limit.spent_on(search.lists, head);
+      rows = search.limit.share(running_sum(spent, rows_before) - spent, search.lists, head);
+    }
     const uint32_t end = running_sum(pages_for(rows), pages);
     if (probe < probes) search.plan[first + probe] = {head.first, rows, end, kNoTicket};
   }

@@ -8,11 +8,6 @@ namespace {
 
 constexpr int kEncodeWarps = 8;
 
-struct EncodeArguments {
-  StoreView store;
-  float* norms;
-};
-
 /// The greatest of a value of each row of the tile; every warp works it out for itself.
 template <typename Value>
 __device__ double tile_max(Value value) {
@@ -27,6 +22,39 @@ struct RowFacts {
   Coded coded;
   float largest;
   int grain;
+};
+
+/// A copy of each row's largest value lies apart, since every block of a tile reads those.
+struct TileFacts {
+  float largest[kTileRows];
+  RowFacts rows[kTileRows];
+};
+
+struct EncodeArguments {
+  StoreView store;
+  float* norms;
+  TileFacts* facts = nullptr;
+};
+
+/// The tile of a block.
+struct OwnTile {
+  __device__ explicit OwnTile(StoreView& store)
+      : tile(store.tiles[blockIdx.x]),
+        last(static_cast<int>(min(store.rows - blockIdx.x * kTileRows, uint32_t{kTileRows})) - 1),
+        pitch(store.geometry.pitch) {
+    store.centering = store.centering_of(store.cell_of(blockIdx.x));
+  }
+
+  /// The last row fills the rest of its tile, which changes no maximum.
+  __device__ const float* row(int number) const { return tile.rows + static_cast<size_t>(min(number, last)) * pitch; }
+  __device__ Coded write(Int8Encoder& encoder, int number, float scale) const {
+    return encoder.write(row(number), 1, scale, tile.codes + slot_of_row(number) * kPieceBytes,
+                         kTileRows * kPieceBytes);
+  }
+
+  Tile tile;
+  int last;
+  int pitch;
 };
 
 __device__ RowFacts measure_row(const StoreView& store, const float* row, Int8Encoder& encoder) {
@@ -45,32 +73,12 @@ __device__ RowFacts measure_row(const StoreView& store, const float* row, Int8En
   return {squares, bias, {}, encoder.largest(row, 1), __reduce_min_sync(kAllLanes, grain)};
 }
 
-__global__ __launch_bounds__(kEncodeWarps* kWarpSize, 4) void encode_tiles_kernel(EncodeArguments arguments) {
-  __shared__ __align__(16) float segments[kEncodeWarps][kSegmentFloats];
-  __shared__ RowFacts facts[kTileRows];
-  const uint32_t number = blockIdx.x;
-  StoreView& store = arguments.store;
-  store.centering = store.centering_of(store.cell_of(number));
-  const Tile tile = store.tiles[number];
-  // The last row fills the rest of its tile, which changes no maximum.
-  const int last = static_cast<int>(min(store.rows - number * kTileRows, uint32_t{kTileRows})) - 1;
-  const auto row_at = [&](int row) { return tile.rows + static_cast<size_t>(min(row, last)) * store.geometry.pitch; };
-  Int8Encoder encoder(store.geometry, store.centering.centre, segments[warp_id()]);
+__device__ float scale_of(const RowFacts* facts) {
+  return scale_for(static_cast<float>(tile_max([&](int row) { return double{facts[row].largest}; })));
+}
 
-  for (int row = warp_id(); row < kTileRows; row += kEncodeWarps) {
-    const RowFacts measured = measure_row(store, row_at(row), encoder);
-    if (lane_id() == 0) facts[row] = measured;
-  }
-  __syncthreads();
-  const float scale = scale_for(static_cast<float>(tile_max([&](int row) { return double{facts[row].largest}; })));
-  for (int row = warp_id(); row < kTileRows; row += kEncodeWarps) {
-    const Coded coded =
-        encoder.write(row_at(row), 1, scale, tile.codes + slot_of_row(row) * kPieceBytes, kTileRows * kPieceBytes);
-    if (lane_id() == 0) facts[row].coded = coded;
-  }
-  __syncthreads();
-  if (threadIdx.x >= kTileRows) return;
-
+/// With a thread for each row.
+__device__ void write_trailer(const EncodeArguments& arguments, const Tile& tile, const RowFacts* facts, float scale) {
   const double norm = sqrt(tile_max([&](int row) { return facts[row].squares; }));
   const double error = tile_max([&](int row) { return facts[row].coded.error(facts[row].squares); });
   const double top = tile_max([&](int row) { return facts[row].bias; });
@@ -84,18 +92,85 @@ __global__ __launch_bounds__(kEncodeWarps* kWarpSize, 4) void encode_tiles_kerne
   }
   const double unit = double{bounds.bias_step} * bounds.scale;
   const double penalty = unit > 0 ? (bounds.top_bias - facts[threadIdx.x].bias) / unit : 0;
-  auto* trailer = reinterpret_cast<TileTrailer*>(tile.codes + tile_code_bytes(store.geometry));
+  auto* trailer = reinterpret_cast<TileTrailer*>(tile.codes + tile_code_bytes(arguments.store.geometry));
   trailer->penalties[threadIdx.x] = static_cast<uint8_t>(min(penalty, double{kMaxPenalty}));
   if (threadIdx.x > 0) return;
   trailer->bounds = bounds;
   trailer->grain = grain;
-  if (arguments.norms != nullptr) arguments.norms[number] = bounds.norm;
+  if (arguments.norms != nullptr) arguments.norms[blockIdx.x] = bounds.norm;
+}
+
+__global__ __launch_bounds__(kEncodeWarps* kWarpSize, 4) void encode_tiles_kernel(EncodeArguments arguments) {
+  __shared__ __align__(16) float segments[kEncodeWarps][kSegmentFloats];
+  __shared__ RowFacts facts[kTileRows];
+  StoreView& store = arguments.store;
+  const OwnTile own(store);
+  Int8Encoder encoder(store.geometry, store.centering.centre, segments[warp_id()]);
+  for (int row = warp_id(); row < kTileRows; row += kEncodeWarps) {
+    const RowFacts measured = measure_row(store, own.row(row), encoder);
+    if (lane_id() == 0) facts[row] = measured;
+  }
+  __syncthreads();
+  const float scale = scale_of(facts);
+  for (int row = warp_id(); row < kTileRows; row += kEncodeWarps) {
+    const Coded coded = own.write(encoder, row, scale);
+    if (lane_id() == 0) facts[row].coded = coded;
+  }
+  __syncthreads();
+  if (threadIdx.x < kTileRows) write_trailer(arguments, own.tile, facts, scale);
+}
+
+/// One of the two passes of encode_tiles_kernel, with a warp for each row.
+template <bool kWrites>
+__global__ __launch_bounds__(kEncodeWarps* kWarpSize) void encode_rows_kernel(EncodeArguments arguments) {
+  __shared__ __align__(16) float segments[kEncodeWarps][kSegmentFloats];
+  __shared__ float largest[kTileRows];
+  StoreView& store = arguments.store;
+  TileFacts& facts = arguments.facts[blockIdx.x];
+  const float one = kWrites && threadIdx.x < kTileRows ? facts.largest[threadIdx.x] : 0;
+  const OwnTile own(store);
+  Int8Encoder encoder(store.geometry, store.centering.centre, segments[warp_id()]);
+  const int row = static_cast<int>(blockIdx.y) * kEncodeWarps + warp_id();
+  if constexpr (kWrites) {
+    if (threadIdx.x < kTileRows) largest[threadIdx.x] = one;
+    __syncthreads();
+    const auto most = static_cast<float>(tile_max([&](int each) { return double{largest[each]}; }));
+    const Coded coded = own.write(encoder, row, scale_for(most));
+    if (lane_id() == 0) facts.rows[row].coded = coded;
+  } else {
+    const RowFacts measured = measure_row(store, own.row(row), encoder);
+    if (lane_id() != 0) return;
+    facts.rows[row] = measured;
+    facts.largest[row] = measured.largest;
+  }
+}
+
+__global__ void encode_trailers_kernel(EncodeArguments arguments) {
+  __shared__ RowFacts facts[kTileRows];
+  const Tile tile = arguments.store.tiles[blockIdx.x];
+  facts[threadIdx.x] = arguments.facts[blockIdx.x].rows[threadIdx.x];
+  __syncthreads();
+  write_trailer(arguments, tile, facts, scale_of(facts));
 }
 
 }  // namespace
 
 void launch_encode_tiles(const KernelQueue& queue, const StoreView& store, float* norms) {
   queue.launch(encode_tiles_kernel, {store.tile_count(), 1, kEncodeWarps * kWarpSize, 0}, {store, norms});
+}
+
+size_t spread_encoding_bytes(const Geometry& geometry, size_t tiles) {
+  constexpr int kMinWidth = 128;    // A block codes a narrower tile in the time of two more launches.
+  constexpr size_t kMaxTiles = 16;  // With more, the facts take long to cross the bus.
+  return geometry.width >= kMinWidth && tiles <= kMaxTiles ? tiles * sizeof(TileFacts) : 0;
+}
+
+void launch_encode_spread(const KernelQueue& queue, const StoreView& store, float* norms, std::byte* room) {
+  const EncodeArguments arguments{store, norms, reinterpret_cast<TileFacts*>(room)};
+  const LaunchShape rows{store.tile_count(), kTileRows / kEncodeWarps, kEncodeWarps * kWarpSize, 0};
+  queue.launch(encode_rows_kernel<false>, rows, arguments);
+  queue.launch(encode_rows_kernel<true>, rows, arguments);
+  queue.launch(encode_trailers_kernel, {store.tile_count(), 1, kTileRows, 0}, arguments);
 }
 
 }  // namespace nearside::gpu

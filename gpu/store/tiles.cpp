@@ -77,13 +77,15 @@ class DeviceTiles final : public TileOperations {
   }
 
   void encode(const TileEncoding& encoding, const CallOptions& options) override {
+    const size_t room = spread_encoding_bytes(encoding.run.geometry, encoding.run.tiles.size());
     WaitingCall call(gpu_, /*ordered=*/false, options,
-                     {encoding.run.tiles.size_bytes(), encoding.cells.size_bytes(), encoding.norms.size_bytes()});
+                     {encoding.run.tiles.size_bytes(), encoding.cells.size_bytes(), encoding.norms.size_bytes(), room});
     StoreView store = send_run(call, encoding.run);
     store.centering = encoding.centering;
     store.tile_cells = call.send(encoding.cells);
     auto* norms = call.take<float>(encoding.norms.size());
-    launch_encode_tiles(call.queue(), store, norms);
+    room > 0 ? launch_encode_spread(call.queue(), store, norms, call.take<std::byte>(room))
+             : launch_encode_tiles(call.queue(), store, norms);
     call.receive(encoding.norms.data(), norms, encoding.norms.size());
     call.finish();
   }

@@ -33,6 +33,13 @@ inline Index copy_to(const FaissIndex* index, int device, FaissStandardGpuResour
   return copy;
 }
 
+inline nearside_index_counts counts_of(const FaissIndex* index) {
+  nearside_index_counts counts{};
+  counts.size = sizeof counts;
+  must(nearside_index_statistics(index, &counts));
+  return counts;
+}
+
 /// The index as a file.
 inline std::string bytes_of(const FaissIndex* index) {
   std::string bytes;

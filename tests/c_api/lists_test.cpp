@@ -319,6 +319,39 @@ TEST_P(Lists, StopAtMaxCodes) {
   EXPECT_THAT(search(index, many, 1).labels, testing::Each(39));
 }
 
+TEST_P(Lists, CountOnlyLiveRowsTowardMaxCodes) {
+  const Index quantizer = flat(points({200, 600}));
+  Index index;
+  must(faiss_IndexIVFFlat_new_with(index.out(), quantizer, 4, 2));
+  add(index, line(800));
+  const Ids gone{0, 1, 31, 32, 70, 400, 401, 402, 440, 799};
+  remove_ids(index, select_ids(gone));
+  ASSERT_EQ(counts_of(index).dead_rows, gone.size());
+  Ids live = run_of(0, 800);
+  std::erase_if(live, [&](idx_t id) { return std::ranges::binary_search(gone, id); });
+  for (const size_t most : {1, 29, 30, 64, 100, 394, 395, 396, 440, 789, 790, 795}) {
+    Ids expected = live;
+    expected.resize(std::min(most, live.size()));
+    expected.resize(800, -1);
+    EXPECT_EQ(search_with(index, points({0}), 800, probing(2, most)).labels, expected) << most;
+  }
+}
+
+TEST_P(Lists, TakeRowsOneAtATimeAsTheyDoAllAtOnce) {
+  for (const Measure measure : {Measure::l2, Measure::inner_product}) {
+    const Dataset data = make_dataset("clusters", {600, 131, 20}, 1);
+    const Index whole = filled("IVF10,Flat", data.base, measure);
+    const Index index = copy_to(whole, device(), resources);
+    must(faiss_Index_reset(index));
+    for (int64_t row = 0; row < data.base.rows; ++row) add(index, data.base.slice(row, 1));
+    Matrix bad = data.base.slice(0, 3);
+    bad.row(1)[130] = INFINITY;
+    expect_invalid(faiss_Index_add(index, bad.rows, bad.row(0)), "row 1 of x holds NaN or infinity");
+    EXPECT_TRUE(bytes_of(index) == bytes_of(whole));
+    expect_same(search(index, data.queries, 10), search(whole, data.queries, 10));
+  }
+}
+
 TEST_P(Lists, RemoveAndKeepTheOtherIds) {
   const Index index = filled("IVF2,Flat", line(200));
   EXPECT_EQ(remove_ids(index, select_ids({3, 999})), 1U);

@@ -11,13 +11,6 @@
 namespace nearside::abi {
 namespace {
 
-nearside_index_counts counts_of(const FaissIndex* index) {
-  nearside_index_counts counts{};
-  counts.size = sizeof counts;
-  must(nearside_index_statistics(index, &counts));
-  return counts;
-}
-
 /// An index whose answers are exact on small whole numbers.
 struct LiveKind {
   const char* description;

@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "cpu/backend.hpp"
+#include "tests/core/spy_backend.hpp"
 
 namespace nearside {
 namespace {
@@ -95,6 +95,34 @@ TEST(RowIds, FollowAPlainArrayThroughChangesAndRollbacks) {
     accounts->set_budget(Pool::host, kUnlimited);
     for (const int64_t id : now.ids.unused(3)) ASSERT_EQ(std::ranges::count(now.model, id), 0);
   }
+}
+
+TEST(RowIds, SmallAddsShareOneUploadAndEachSearchFindsItsOwnIds) {
+  const auto spy = std::make_shared<test::SpyBackend>();
+  const auto on_device = [](const RowIds& ids) {
+    Search search;
+    search.label_kind = Labels::ids;
+    const auto names = ids.label(search);
+    return Numbers(search.naming.ids, search.naming.ids + ids.size());
+  };
+  RowIds ids(spy, /*always_stored=*/true);
+  ids.reserve(2'000);
+  int uploads = 0;
+  spy->on_change = [&] { ++uploads; };
+  for (const int64_t id : run_of(10, 5)) ids.append(1, Numbers{id});
+  const RowIds published = ids;
+  ids.append(1, Numbers{15});
+  EXPECT_EQ(on_device(published), run_of(10, 5));
+  EXPECT_EQ(on_device(published), run_of(10, 5));
+  EXPECT_EQ(uploads, 1);
+
+  ids.append(1'000, run_of(16, 1'000));
+  EXPECT_EQ(uploads, 2);
+  EXPECT_EQ(on_device(ids), run_of(10, 1'006));
+  EXPECT_EQ(uploads, 2);
+  ids = published;
+  ids.append(1, Numbers{7});
+  EXPECT_EQ(on_device(ids), (Numbers{10, 11, 12, 13, 14, 7}));
 }
 
 TEST(RowIds, AnUpsertKeepsTheLastRowOfEachIdAndDropsTheOthers) {

@@ -196,6 +196,51 @@ TYPED_TEST(RowStores, AMergeThatFailsAtAnyCallIsUndoneByAssignment) {
   EXPECT_EQ(state.store.statistics().dead_rows, 0);
 }
 
+using ListMerges = RowStores<ListStore>;
+
+TEST_F(ListMerges, WaitUntilAListHasItsShareOfDeadRows) {
+  now.write(20'000, 0, random);
+  now.erase(now.pick(100, random));
+  const int64_t dead = now.store.statistics().dead_rows;
+  EXPECT_GT(dead, 0);
+  EXPECT_FALSE(now.store.wants_merge(MergeGoal::routine));
+  now.check(random);
+
+  // The same few rows again and again make their own lists long, however large the others are.
+  const std::vector<uint32_t> sizes = now.store.list_sizes();
+  const std::vector<int64_t> key{now.keys.key_at(0)};
+  const uint32_t size = sizes[now.store.read_coded(key).lists[0]];
+  for (int i = 0; i < 3'000; ++i) {
+    now.store.write(dense_rows(now.rows.slice(key[0], 1)), key, {});
+    merge(MergeGoal::routine);
+    ASSERT_LE(now.store.statistics().dead_rows, dead + size / (ListTable::kMaxDeadShare - 1));
+  }
+  EXPECT_EQ(now.store.list_sizes(), sizes);
+  now.check(random);
+  merge(MergeGoal::reclaim);
+  EXPECT_EQ(now.store.statistics().dead_rows, 0);
+  now.check(random);
+}
+
+TEST_F(ListMerges, GoRoundAListThatIsTooLongForOnePiece) {
+  now.store = ListStore::with_one_list(spy, Metric::l2, Quantizer::floats(kStoreDim));
+  constexpr int64_t kRows = 30'000;
+  now.write(kRows, 0, random);
+  int64_t replaced = 0;
+  for (int step = 0; step < 150; ++step) {
+    const std::vector<int64_t> gone = now.pick(100, random);
+    now.erase(gone);
+    merge(MergeGoal::routine);
+    const int64_t dead = now.store.statistics().dead_rows;
+    ASSERT_LE(dead * ListTable::kMaxDeadShare, now.store.size() + dead);
+    now.write(std::ssize(gone), 0, random);
+    replaced += std::ssize(gone);
+  }
+  now.check(random);
+  // Where a sweep goes on, about one row in eight is dead. At the start of the list, far fewer are.
+  EXPECT_LT(now.store.statistics().merged_rows, 12 * replaced);
+}
+
 TEST(TileImage, CarriesDeadAndMovedRowsAndIsChecked) {
   support::Random random(2);
   ModelledStore<TileStore> source(std::make_shared<SpyBackend>());

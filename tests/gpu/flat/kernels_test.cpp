@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "gpu/store/encode.hpp"
 #include "tests/gpu/flat/close_calls.hpp"
 #include "tests/gpu/flat/one_batch.hpp"
 #include "tests/support/gpu.hpp"
@@ -243,6 +244,30 @@ TEST_F(Kernels, BoundHoldsForEveryPairOfEveryShape) {
   }
   on("clusters", {130, kMaxDim, 5}, check_bounds);
   on("clusters", {40'000, 40, 8}, check_bounds);
+}
+
+TEST_F(Kernels, ASmallAddCodesItsTilesAsALargeOneDoes) {
+  for (const int dim : {128, 777, 2100}) {
+    const Matrix rows = support::make_dataset("wide_dimensions", {300, dim, 0}, 1).base;
+    TileStore store(backend_of(*gpu), dim, dim == 777 ? Metric::inner_product : Metric::l2);
+    store.write(rows_of(rows, 0, rows.rows), {}, {});
+    const TileStore::Pinned pinned = store.pin(/*outlives_call=*/false);
+    const StoreView& view = pinned.view;
+    ASSERT_GT(spread_encoding_bytes(view.geometry, view.tile_count()), 0);
+    const auto codes = [&] {
+      std::vector<std::vector<int8_t>> all;
+      for (const Tile& tile : download(*store.backend(), view.tiles, view.tile_count()))
+        all.push_back(download(*store.backend(), tile.codes, tile_code_bytes(view.geometry) + sizeof(TileTrailer)));
+      return all;
+    };
+    const auto spread = codes();
+    {
+      Lease lease = gpu->lease();
+      launch_encode_tiles(queue_of(lease), view);
+      lease.finish();
+    }
+    EXPECT_TRUE(spread == codes()) << dim;
+  }
 }
 
 TEST_F(Kernels, EveryPathEqualsThePlainLoopOnEveryKindOfData) {

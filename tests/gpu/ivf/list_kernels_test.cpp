@@ -99,7 +99,7 @@ class StoredLists {
       if (std::exchange(homes_[key], -1) >= 0) keys.push_back(key);
     }
     store_.erase(keys);
-    while (merge && store_.merge(MergeGoal::routine)) {
+    while (merge && store_.merge(MergeGoal::reclaim)) {
     }
   }
 

@@ -114,7 +114,7 @@ FAISS_C_API int faiss_IndexIVF_train_encoder(FaissIndexIVF* index, idx_t n, cons
 typedef struct FaissIndexIVFStats {
   size_t nq;                /**< Queries. */
   size_t nlist;             /**< Each query's first `nprobe` lists, if they are not empty. */
-  size_t ndis;              /**< The vectors in those lists, up to `max_codes`. */
+  size_t ndis;              /**< The vectors in those lists, up to `max_codes`, and dead rows among them. */
   size_t nheap_updates;     /**< Stays 0. */
   double quantization_time; /**< Stays 0: choosing lists overlaps scanning them. */
   double search_time;       /**< Milliseconds. */
