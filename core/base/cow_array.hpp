@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/base/cow_node.hpp"
+#include "core/base/prefetch.hpp"
 
 namespace nearside {
 
@@ -65,7 +66,7 @@ class CowArray {
     constexpr size_t kLine = 64;
     const auto* page = reinterpret_cast<const char*>(find(i & ~(page_items() - 1)));
     for (size_t at = 0; page != nullptr && at < sizeof(T) * width_ * page_items(); at += kLine)
-      __builtin_prefetch(page + at);
+      prefetch_line(page + at);
   }
   /// Copies the values of the items from `first` on.
   void read(size_t first, std::span<T> out) const {

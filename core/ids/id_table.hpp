@@ -1,6 +1,7 @@
 // Finding an id in an array of ids.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -8,6 +9,7 @@
 #include <utility>
 #include <vector>
 #include "core/backend/id_test.hpp"
+#include "core/base/prefetch.hpp"
 
 namespace nearside {
 
@@ -29,12 +31,14 @@ class IdTable {
   }
 
   /// For a loop that is about to look up these ids in turn. Each misses the cache twice: at its slot, and at the id
-  /// that the slot names.
+  /// that the slot names. Some go on to the next slot.
   void fetch_ahead(const int64_t* ids, std::span<const int64_t> coming) const noexcept {
-    constexpr size_t kAhead = 8;
+    constexpr size_t kAhead = 12;
     if (coming.size() <= 2 * kAhead) return;
-    __builtin_prefetch(&slots_[over(ids).home(coming[2 * kAhead])]);
-    if (const uint32_t index = slots_[over(ids).home(coming[kAhead])]; index != kEmpty) __builtin_prefetch(ids + index);
+    prefetch_line(&slots_[over(ids).home(coming[2 * kAhead])]);
+    const size_t home = over(ids).home(coming[kAhead]);
+    for (size_t slot = home; slot < std::min(home + 2, slots_.size()) && slots_[slot] != kEmpty; ++slot)
+      prefetch_line(ids + slots_[slot]);
   }
 
   /// Takes in the ids from `first` up to `end`. Calls repeated(index, earlier index) for each that was there already.

@@ -173,7 +173,7 @@ void ListTable::clear_lists(uint32_t lists) {
 
 void ListTable::prefetch_tail(uint32_t list) const {
   if (const ListHead head = heads_[list]; head.rows > 0)
-    __builtin_prefetch(directory_.find(head.first + (head.rows - 1) / kPageRows));
+    prefetch_line(directory_.find(head.first + (head.rows - 1) / kPageRows));
 }
 
 void ListTable::set_rows(uint32_t list, uint32_t rows) {
@@ -267,7 +267,7 @@ std::vector<uint32_t> ListTable::Appender::append(std::span<const int64_t> lists
   std::vector<uint32_t> still_read;  // Lists whose last page a search may read past their end.
   const auto fetch_ahead = [&](size_t i) {
     constexpr size_t kAhead = 16;
-    if (i + kAhead < lists.size()) __builtin_prefetch(&tail(lists[i + kAhead]));
+    if (i + kAhead < lists.size()) prefetch_line(&tail(lists[i + kAhead]));
   };
   const auto touch = [&](uint32_t list) {
     Tail& end = tail(list);

@@ -144,6 +144,7 @@ TYPED_TEST(RowStores, SnapshotsOutlastChangesMergesAndRollbacks) {
 
 TYPED_TEST(RowStores, DeadRowsAndMemoryStayBoundedWhileEveryRowIsReplacedTenTimes) {
   this->now.write(20'000, 0, this->random);
+  this->now.check(this->random);  // Lists make their table of places at the first read by key.
   const size_t fresh = this->live_bytes();
   for (int step = 0; step < 200; ++step) {
     this->now.write(0, 20, this->random);
