@@ -125,14 +125,11 @@ __global__ __launch_bounds__(kThreads<Loop>,
     const BundleWork work{job};
     if (threadIdx.x == 0) init_barriers<Loop>(Ring(job.screen.shape, shared), work.query_tiles());
     __syncthreads();
-    const int warpgroup = uniform(warp_id() / kWarpgroupWarps);
-    if (warpgroup == max_query_tiles(Loop::kLoop)) {
-      Loop::become_producer();
-      if (uniform(warp_id() % kWarpgroupWarps) == 0) produce<Loop>(job.screen, work, Ring(job.screen.shape, shared));
-    } else if (warpgroup < work.query_tiles()) {
-      Loop::become_consumer();
-      consume<Loop, BundleEpilogue, false, 0>(job.screen, work, shared, warpgroup, 0);
-    }
+    take_role<Loop>(
+        [&](int warp) {
+          if (warp == 0) produce<Loop>(job.screen, work, Ring(job.screen.shape, shared));
+        },
+        [&](int warpgroup) { run_consumer<Loop, BundleEpilogue, false, 0>(job.screen, work, shared, warpgroup); });
   } else {
     __trap();
   }

@@ -27,6 +27,7 @@ constexpr double kSampleMissChance = 1e-6;      // That a query's sampled thresh
 
 // Choice of path.
 constexpr double kMinFewFloats = 4e6;          // 16 MB: a float32 scan reads it in 5 us, less than a launch and wait.
+constexpr double kScannedRowFloats = 48;       // A narrower row takes the scan as long.
 constexpr double kMinTensorWork = 2e7;         // Below it, the screen's extra launches do not pay.
 constexpr uint32_t kTensorRowsPerResult = 16;  // The least rows / k for each screen.
 constexpr uint32_t kFewRowsPerResult = 64;
@@ -40,10 +41,13 @@ constexpr size_t kMaxLaunchBoundBatch = 20'480;  // Its scratch stays cached aft
 constexpr double kSmallStoreFloats = 16e6;       // 16 MB of int8 codes, which stay in L2.
 constexpr uint32_t kBatchBlocks = 12;  // Query blocks: enough to share row tiles in L2, few enough to overlap copies.
 constexpr uint32_t kFirstBatchBlocks = 3;
+constexpr uint32_t kSmallStoreBatchBlocks = 22;  // There the host's work on a batch takes about as long as the screen.
+constexpr double kTinyStoreFloats = 4e6;         // Here it takes longer, so a smaller first batch gains nothing.
 
 // Screens.
 constexpr size_t kCacheDivisor = 4;             // The few-query screen keeps codes and bounds in a quarter of L2.
 constexpr int kMinStages = 4;                   // Of the shared-memory pipeline.
+constexpr int kMinPortableStages = 3;           // There, deep stages are worth more than many.
 constexpr int kStageDepth = 128;                // Codes of each row in a stage.
 constexpr double kSampleBytes = 1.5e6;          // The sample stride is sqrt(bytes of codes / this).
 constexpr double kSmallBatchSampleBytes = 5e5;  // Small batches have time for more candidates.
@@ -111,7 +115,7 @@ Path quickest_path(const SearchShape& shape, const Card& card) {
   if (shape.queries > kFewQueries) {
     return stored_floats(shape) * static_cast<double>(shape.queries) > kMinTensorWork ? Path::tensor : Path::exact;
   }
-  if (stored_floats(shape) <= kMinFewFloats) return Path::exact;
+  if (std::max(stored_floats(shape), kScannedRowFloats * shape.rows) <= kMinFewFloats) return Path::exact;
   return shape.k <= few_scan_blocks(shape, card) / kScanBlocksPerResult ? Path::few : Path::tensor;
 }
 
@@ -125,12 +129,13 @@ ScreenShape screen_shape(const Card& card, int width, int query_tiles, bool resi
   shape.stage_bytes = tile_bytes + (resident ? 0 : query_tiles * shape.query_tile_bytes);
   if (resident && width <= std::min(depth, max_fixed_steps(card.loop) * kStepBytes)) {
     shape.fixed_steps = width / kStepBytes;
-    shape.warpgroups = max_query_tiles(card.loop) / query_tiles;  // One warpgroup cannot keep up with memory.
+    shape.warpgroups = kBlockQueryTiles / query_tiles;  // One warpgroup cannot keep up with memory.
     shape.stage_bytes += kSpreadBytes;
   }
   shape.stages = std::min((static_cast<int>(card.shared_bytes) - shape.ring_offset) / shape.stage_bytes, kMaxStages);
   // With cells, each item has its own number of warpgroups.
-  shape.stages -= shape.stages % (cells && shape.fixed_steps > 0 ? max_query_tiles(card.loop) : shape.warpgroups);
+  shape.stages -= shape.stages % (cells && shape.fixed_steps > 0 ? kBlockQueryTiles : shape.warpgroups);
+  shape.ahead = shape.stages - std::max(shape.stages / 3, 2);
   return shape;
 }
 
@@ -172,7 +177,9 @@ void plan_tensor(const SearchShape& shape, const Card& card, SearchPlan& plan) {
   plan.screen = plan_screen(card, shape.geometry.width, shape.queries, shape.cells > 1);
   plan_samples(shape, plan);
   const auto block_queries = static_cast<uint32_t>(plan.screen.query_tiles * kQueryTileSize);
-  const uint32_t blocks = is_launch_bound(shape) ? card.multiprocessors : filling_blocks(card, kBatchBlocks);
+  const bool small = stored_floats(shape) <= kSmallStoreFloats;
+  const uint32_t blocks = is_launch_bound(shape) ? card.multiprocessors
+                                                 : filling_blocks(card, small ? kSmallStoreBatchBlocks : kBatchBlocks);
   plan.batch = std::min(plan.batch, blocks * block_queries);
   if (shape.cells > 1) {
     const size_t query_bytes = shape.cells * (shape.geometry.width + sizeof(CellVisit) + sizeof(QueryBounds)) +
@@ -183,8 +190,9 @@ void plan_tensor(const SearchShape& shape, const Card& card, SearchPlan& plan) {
   if (plan.batch < shape.queries && plan.batch > block_queries) {
     plan.batch = filling_blocks(card, plan.batch / block_queries) * block_queries;
   }
-  const uint32_t head = filling_blocks(card, kFirstBatchBlocks) * block_queries;
-  if (shape.staged_query_bytes > 0 && shape.queries >= 2 * int64_t{head}) plan.first_batch = head;
+  const uint32_t head = filling_blocks(card, small ? kSmallStoreBatchBlocks / 2 : kFirstBatchBlocks) * block_queries;
+  if (shape.staged_query_bytes > 0 && shape.queries >= 2 * int64_t{head} && stored_floats(shape) > kTinyStoreFloats)
+    plan.first_batch = head;
   // With cells a batch has many launches and any size suits its items, so a few last queries join the first batch.
   if (const int64_t last = (shape.queries - plan.first_batch) % plan.batch;
       shape.cells > 1 && last <= block_queries && plan.first_batch + last <= plan.batch)
@@ -247,13 +255,17 @@ bool shrink(const SearchShape& shape, SearchPlan& plan, size_t room) {
 
 /// Queries that stay in shared memory are read once, and the more a block has, the fewer times the rows are read.
 ScreenShape plan_screen(const Card& card, int width, int64_t queries, bool cells) {
-  const auto most = static_cast<int>(std::min<int64_t>(max_query_tiles(card.loop), ceil_div(queries, kQueryTileSize)));
-  for (int query_tiles = most; query_tiles >= std::min(most, 2); --query_tiles) {
+  const auto most = static_cast<int>(std::min<int64_t>(kBlockQueryTiles, ceil_div(queries, kQueryTileSize)));
+  // The portable loop is slower with fewer query tiles than with streamed ones.
+  const int least = card.loop == MainLoop::hopper ? std::min(most, 2) : most;
+  for (int query_tiles = most; query_tiles >= least; --query_tiles) {
     const ScreenShape resident = screen_shape(card, width, query_tiles, true, kStageDepth, cells);
     if (resident.stages >= kMinStages) return resident;
   }
   const ScreenShape streamed = screen_shape(card, width, most, false, kStageDepth, cells);
-  return streamed.stages >= kMinStages ? streamed : screen_shape(card, width, most, false, kStageDepth / 2, cells);
+  return streamed.stages >= (card.loop == MainLoop::hopper ? kMinStages : kMinPortableStages)
+             ? streamed
+             : screen_shape(card, width, most, false, kStageDepth / 2, cells);
 }
 
 SearchPlan plan_path(const SearchShape& shape, const Card& card, Path path) {

@@ -9,16 +9,13 @@ constexpr uint32_t kItemsOffset = kBarrierBytes - 2 * sizeof(CellItem);
 static_assert((3 * kMaxStages + 1) * kBarrierSize <= kItemsOffset);
 
 /// Here a query's number is that of a visit.
-template <typename Loop>
 struct CellWork {
   const Screen& screen;
   const CellItem& item;
 
   __device__ uint32_t first_query() const { return item.first_visit; }
   __device__ int query_tiles() const { return uniform(static_cast<int>(ceil_div(item.visits, kQueryTileSize))); }
-  __device__ int warpgroups() const {
-    return screen.shape.fixed_steps > 0 ? max_query_tiles(Loop::kLoop) / query_tiles() : 1;
-  }
+  __device__ int warpgroups() const { return screen.shape.fixed_steps > 0 ? kBlockQueryTiles / query_tiles() : 1; }
   __device__ bool has(uint32_t visit) const { return visit - item.first_visit < item.visits; }
   __device__ const QueryBounds& bounds(uint32_t visit) const { return screen.queries.bounds[written(visit)]; }
   __device__ const uint32_t* mask(uint32_t visit) const {
@@ -87,9 +84,10 @@ __device__ CellItem item_at(const CellItems& work, uint32_t number) {
   return number < work.counters[0] ? work.items[number] : CellItem{};
 }
 
-template <typename Loop>
-__device__ void produce_items(const Screen& screen, uint32_t shared, CellItem* items, int warp) {
-  const bool leads = warp == 0 && lane_id() == 0;
+/// Every warp calls `run` with each of the block's items. The thread that `leads` fetches them, and renews the
+/// barriers.
+template <typename Loop, typename Run>
+__device__ void take_items(const Screen& screen, uint32_t shared, CellItem* items, bool leads, Run run) {
   const Ring ring(screen.shape, shared);
   if (leads) items[0] = item_at(screen.work, blockIdx.x);
   for (int turn = 0;; turn ^= 1) {
@@ -97,7 +95,7 @@ __device__ void produce_items(const Screen& screen, uint32_t shared, CellItem* i
       init_barriers<Loop>(ring, static_cast<int>(ceil_div(items[turn].visits, kQueryTileSize)));
     meet();
     if (items[turn].visits == 0) return;
-    run_producer<Loop>(screen, CellWork<Loop>{screen, items[turn]}, shared, warp);
+    run(CellWork{screen, items[turn]});
     if (leads) items[turn ^ 1] = item_at(screen.work, gridDim.x + atomicAdd(screen.work.counters + 1, 1));
     meet();
     if (!leads) continue;
@@ -109,36 +107,24 @@ __device__ void produce_items(const Screen& screen, uint32_t shared, CellItem* i
 }
 
 template <typename Loop, typename Epilogue>
-__device__ void consume_items(const Screen& screen, uint32_t shared, const CellItem* items, int group) {
-  for (int turn = 0;; turn ^= 1) {
-    meet();
-    if (items[turn].visits == 0) return;
-    const CellWork<Loop> work{screen, items[turn]};
-    if (const int query_tiles = work.query_tiles(); group < query_tiles * work.warpgroups()) {
-      consume_at_width<Loop, Epilogue, true>(screen, work, shared, uniform(group % query_tiles),
-                                             uniform(group / query_tiles));
-    }
-    Loop::fence_copies();  // The next item's copies overwrite what this thread has read.
-    meet();
-  }
-}
-
-template <typename Loop, typename Epilogue>
 __global__ __launch_bounds__(kThreads<Loop>, 1) void cell_screen_kernel(const __grid_constant__ Screen screen) {
   if constexpr (kCompiled<Loop>) {
     extern __shared__ __align__(128) int8_t memory[];
     const uint32_t shared = uniform(static_cast<uint32_t>(__cvta_generic_to_shared(memory)));
     auto* items = reinterpret_cast<CellItem*>(memory + kItemsOffset);
     await_previous_kernel();
-    const int warp = uniform(warp_id());
-    constexpr int kProducer = max_query_tiles(Loop::kLoop) * kWarpgroupWarps;
-    if (warp >= kProducer) {
-      Loop::become_producer();
-      produce_items<Loop>(screen, shared, items, warp - kProducer);
-    } else {
-      Loop::become_consumer();
-      consume_items<Loop, Epilogue>(screen, shared, items, warp / kWarpgroupWarps);
-    }
+    take_role<Loop>(
+        [&](int warp) {
+          take_items<Loop>(screen, shared, items, warp == 0 && lane_id() == 0,
+                           [&](const CellWork& work) { run_producer<Loop>(screen, work, shared, warp); });
+        },
+        [&](int warpgroup) {
+          const bool leads = Loop::kProducerWarps == 0 && threadIdx.x == 0;
+          take_items<Loop>(screen, shared, items, leads, [&](const CellWork& work) {
+            run_consumer<Loop, Epilogue, true>(screen, work, shared, warpgroup);
+            Loop::fence_copies();  // The next item's copies overwrite what this thread has read.
+          });
+        });
   } else {
     __trap();
   }

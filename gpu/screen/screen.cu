@@ -35,20 +35,11 @@ __global__ __launch_bounds__(kThreads<Loop>, 1) void screen_kernel(const __grid_
     extern __shared__ __align__(128) int8_t memory[];
     const uint32_t shared = uniform(static_cast<uint32_t>(__cvta_generic_to_shared(memory)));
     const SliceWork<Epilogue::kSampling> work{screen};
-    const int query_tiles = work.query_tiles();
-    if (threadIdx.x == 0) init_barriers<Loop>(Ring(screen.shape, shared), query_tiles);
+    if (threadIdx.x == 0) init_barriers<Loop>(Ring(screen.shape, shared), work.query_tiles());
     __syncthreads();
     await_previous_kernel();
-    const int warp = uniform(warp_id());
-    constexpr int kProducer = max_query_tiles(Loop::kLoop) * kWarpgroupWarps;
-    if (warp >= kProducer) {
-      Loop::become_producer();
-      run_producer<Loop>(screen, work, shared, warp - kProducer);
-    } else if (const int group = warp / kWarpgroupWarps; group < query_tiles * screen.shape.warpgroups) {
-      Loop::become_consumer();
-      consume_at_width<Loop, Epilogue, kMasked>(screen, work, shared, uniform(group % query_tiles),
-                                                uniform(group / query_tiles));
-    }
+    take_role<Loop>([&](int warp) { run_producer<Loop>(screen, work, shared, warp); },
+                    [&](int warpgroup) { run_consumer<Loop, Epilogue, kMasked>(screen, work, shared, warpgroup); });
   } else {
     __trap();
   }

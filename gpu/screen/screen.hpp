@@ -7,11 +7,11 @@
 
 namespace nearside::gpu {
 
-NEARSIDE_ANYWHERE constexpr int max_query_tiles(MainLoop loop) { return loop == MainLoop::hopper ? 4 : 3; }
 NEARSIDE_ANYWHERE constexpr int max_fixed_steps(MainLoop loop) {
   return loop == MainLoop::hopper ? kNarrowWidth / kStepBytes : 0;
 }
 
+inline constexpr int kBlockQueryTiles = 4;  ///< The most that a block holds.
 inline constexpr int kMaxStages = 12;
 inline constexpr int kBarrierBytes = 384;
 inline constexpr int kSpreadBytes = kTileRows * kPieceBytes;  ///< A tile's penalties, each repeated to fill a piece.
@@ -27,6 +27,7 @@ struct ScreenShape {
   bool resident = false;
   int depth = 0;
   int stages = 0;
+  int ahead = 0;  ///< In the portable loop, how many stages are filled before their turn.
   int ring_offset = 0;
   int stage_bytes = 0;
   int query_tile_offset = 0;  ///< In bytes, from the start of shared memory if resident, else of the stage.

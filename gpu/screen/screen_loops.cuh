@@ -12,14 +12,15 @@ namespace nearside::gpu {
 inline constexpr int kWarpgroupWarps = 4;
 using Products = int[2 * kGroupRows];
 
+/// mma.sync takes its operands from registers, and shared memory cannot deliver a tile as fast as 16 queries use it up.
+/// So a warp takes 16 queries from each of two query tiles. Their products leave no registers for a producer warp.
 struct PortableLoop {
   static constexpr MainLoop kLoop = MainLoop::portable;
-  static constexpr int kProducerWarps = 1;
+  static constexpr int kWarpgroups = 2;
+  static constexpr int kProducerWarps = 0;
   static constexpr uint32_t kFillArrivals = kWarpSize;
   static constexpr uint32_t kReleaseArrivals = kWarpSize;
 
-  __device__ static void become_producer() {}
-  __device__ static void become_consumer() {}
   /// Orders the copies that follow after the ordinary accesses to shared memory that came before.
   __device__ static void fence_copies() {}
 
@@ -32,7 +33,7 @@ struct PortableLoop {
       asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared), "l"(global) : "memory");
     };
     uint32_t at = 16 * lane_id();
-    // With a test before each copy, one warp could not feed the others.
+    // A test before each copy would take as long as the copy.
 #pragma unroll 1
     for (uint32_t bursts = bytes / (kBurstRounds * kRound); bursts > 0; --bursts, at += kBurstRounds * kRound) {
 #pragma unroll
@@ -50,33 +51,44 @@ struct PortableLoop {
   /// The warp may not end while its copies are under way.
   __device__ static void drain() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-  /// Adds `steps` times 32 codes to the products, or starts them anew.
-  __device__ static void multiply(Products& products, uint32_t query_tile, uint32_t tile, int steps, bool first) {
-    if (first) {
-#pragma unroll
-      for (int& product : products) product = 0;
-    }
+  /// Adds `steps` times 32 codes to the products of query tiles that lie `gap` bytes apart, or starts them anew.
+  template <bool kFirst, int kTiles>
+  __device__ static void multiply(Products (&products)[kTiles], uint32_t query_tile, uint32_t gap, uint32_t tile,
+                                  int steps) {
     const int lane = lane_id();
     query_tile += (lane / 16 * kQueryTileSize + warp_id() % kWarpgroupWarps * 16 + lane % 16) * kPieceBytes;
     tile += (lane / 8 % 2 * kTileRows + lane / 16 * 8 + lane % 8) * kPieceBytes;
-#pragma unroll 1
-    for (int step = 0; step < steps;
-         ++step, query_tile += kQueryTileSize * kStepBytes, tile += kTileRows * kStepBytes) {
-      const uint4 queries = load_matrices(query_tile);
+    const auto run = [&](int step, bool anew) {
+      uint4 queries[kTiles];
+#pragma unroll
+      for (int i = 0; i < kTiles; ++i)
+        queries[i] = load_matrices(query_tile + i * gap + step * kQueryTileSize * kStepBytes);
 #pragma unroll
       for (int j = 0; j < kTileRows / 8; j += 2) {
-        const uint4 rows = load_matrices(tile + j * 8 * kPieceBytes);
-        multiply_block(products + 4 * j, queries, rows.x, rows.y);
-        multiply_block(products + 4 * j + 4, queries, rows.z, rows.w);
+        const uint4 rows = load_matrices(tile + step * kTileRows * kStepBytes + j * 8 * kPieceBytes);
+#pragma unroll
+        for (int i = 0; i < kTiles; ++i) {
+          multiply_block(products[i] + 4 * j, queries[i], rows.x, rows.y, anew);
+          multiply_block(products[i] + 4 * j + 4, queries[i], rows.z, rows.w, anew);
+        }
       }
+    };
+    // Only within straight code do a step's loads overlap the products of the one before.
+    if (steps == 4) {
+#pragma unroll
+      for (int step = 0; step < 4; ++step) run(step, kFirst && step == 0);
+    } else if (steps == 2) {
+      run(0, kFirst);
+      run(1, false);
+    } else {
+      if (kFirst) run(0, true);
+#pragma unroll 1
+      for (int step = kFirst ? 1 : 0; step < steps; ++step) run(step, false);
     }
   }
 
   /// Every lane arrives itself, since racecheck does not order its loads by another lane's arrival.
   __device__ static void release(Barrier emptied) { emptied.arrive(); }
-
-  __device__ static void await_all_but_last() {}
-  __device__ static void await_all(Products&) {}
 
  private:
   static constexpr uint32_t kBurstRounds = 8;
@@ -90,7 +102,8 @@ struct PortableLoop {
     return four;
   }
 
-  __device__ static void multiply_block(int* sums, const uint4& queries, uint32_t low, uint32_t high) {
+  __device__ static void multiply_block(int* sums, const uint4& queries, uint32_t low, uint32_t high, bool anew) {
+    if (anew) sums[0] = sums[1] = sums[2] = sums[3] = 0;
     asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
         "{%0, %1, %2, %3};"
         : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
@@ -113,6 +126,7 @@ struct PortableLoop {
 
 struct HopperLoop {
   static constexpr MainLoop kLoop = MainLoop::hopper;
+  static constexpr int kWarpgroups = kBlockQueryTiles;
   static constexpr int kProducerWarps = kWarpgroupWarps;  // setmaxnreg acts on whole warpgroups.
   static constexpr uint32_t kFillArrivals = 1;
   static constexpr uint32_t kReleaseArrivals = 1;
@@ -146,7 +160,6 @@ struct HopperLoop {
 
   /// A lane that fell two phases behind lane 0 would wait for ever.
   __device__ static void end_fill(Barrier) { __syncwarp(); }
-  __device__ static void drain() {}
 
   /// Returns at once; the products and the stage are in use until awaited.
   __device__ static void multiply(Products& products, uint32_t query_tile, uint32_t tile, int steps, bool first) {

@@ -59,8 +59,7 @@ TEST(Plan, GivesKernelsWhatTheyAssume) {
     if (plan.path == Path::exact) return;
     EXPECT_LE(plan.screen.shared_bytes(), card.shared_bytes);
     EXPECT_TRUE(plan.screen.stages >= 2 && plan.screen.stages <= kMaxStages);
-    EXPECT_TRUE(plan.screen.query_tiles >= 1 &&
-                plan.screen.query_tiles * plan.screen.warpgroups <= max_query_tiles(card.loop));
+    EXPECT_TRUE(plan.screen.query_tiles >= 1 && plan.screen.query_tiles * plan.screen.warpgroups <= kBlockQueryTiles);
     EXPECT_EQ(plan.screen.stages % plan.screen.warpgroups, 0);
     EXPECT_TRUE(plan.samples.tiles >= 1 && plan.samples.tiles * plan.samples.stride <= shape.tiles());
     EXPECT_TRUE(plan.sample_rank >= 1 && plan.sample_rank <= shape.k);
