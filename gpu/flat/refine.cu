@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kEstimateThreads = 128;
 constexpr uint32_t kMaxWarpSamples = 1024;
+constexpr int kTraceThreads = 128;
 constexpr int kGivenThreads = 128;
 constexpr uint32_t kMinWarpQueries = 1024;
 constexpr uint32_t kProbeRows = 256;   // Scored for a limit, where there are too many to score.
@@ -37,6 +38,31 @@ __global__ __launch_bounds__(kPlainThreads) void estimate_thresholds_kernel(Thre
   const float threshold =
       estimate.counts != nullptr ? fmaxf(likely, estimate.thresholds[query]) : likely - bounds.rounding;
   estimate.thresholds[query] = bounds.kind == QueryKind::ordinary ? threshold : kInfinity;
+}
+
+/// A block takes a query. An entry whose rows came from several groups is split, and the list grows by the other parts.
+__global__ __launch_bounds__(kTraceThreads) void trace_candidates_kernel(CandidateOrigins origins) {
+  await_previous_kernel();
+  const CandidateLists& lists = origins.candidates;
+  Candidates* list = lists.lists + size_t{blockIdx.x} * lists.capacity;
+  const uint32_t count = min(lists.counts[blockIdx.x], lists.capacity);
+  __syncthreads();
+  for (uint32_t i = threadIdx.x; i < count; i += kTraceThreads) {
+    const Candidates gathered = list[i];
+    Candidates part{gathered.bound, 0, 0};
+    uint32_t place = i;
+    for (uint32_t left = gathered.rows & origins.live[gathered.group]; left != 0; left &= left - 1) {
+      const uint32_t slot = origins.slots[gathered.group * kGroupRows + __ffs(static_cast<int>(left)) - 1];
+      if (part.rows != 0 && slot / kGroupRows != part.group) {
+        if (place < lists.capacity) list[place] = part;
+        place = atomicAdd(lists.counts + blockIdx.x, 1);
+        part.rows = 0;
+      }
+      part.group = slot / kGroupRows;
+      part.rows |= 1U << slot % kGroupRows;
+    }
+    if (place < lists.capacity) list[place] = part;
+  }
 }
 
 /// By one thread.
@@ -317,6 +343,10 @@ void launch_estimate_thresholds(const KernelQueue& queue, const ThresholdEstimat
     return queue.launch_dependent(estimate_thresholds_kernel<true>, warp_each(estimate.queries.count), estimate);
   }
   queue.launch_dependent(estimate_thresholds_kernel<false>, {estimate.queries.count, 1, kEstimateThreads, 0}, estimate);
+}
+
+void launch_trace_candidates(const KernelQueue& queue, const CandidateOrigins& origins) {
+  queue.launch_dependent(trace_candidates_kernel, {origins.queries, 1, kTraceThreads, 0}, origins);
 }
 
 void launch_refine(const KernelQueue& queue, const Refine& refine) {

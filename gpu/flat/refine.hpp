@@ -17,6 +17,15 @@ struct ThresholdEstimate {
 };
 void launch_estimate_thresholds(const KernelQueue& queue, const ThresholdEstimate& estimate);
 
+/// Turns candidates among gathered rows into candidates in the store that those came from.
+struct CandidateOrigins {
+  CandidateLists candidates;
+  uint32_t queries = 0;
+  const uint32_t* slots = nullptr;  ///< Where each gathered row came from.
+  const uint32_t* live = nullptr;   ///< A bit for each gathered row that has such a slot.
+};
+void launch_trace_candidates(const KernelQueue& queue, const CandidateOrigins& origins);
+
 /// Scores candidates, the most promising first, and writes the results of each query whose k-th best proves that
 /// its threshold dropped nothing better. The other queries are listed as slow.
 struct Refine {

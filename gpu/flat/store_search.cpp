@@ -68,6 +68,20 @@ void AllRows::answer(const KernelQueue& queue, const SearchContext& batch, int64
   BatchKernels(gpu_, queue, plan_, *space_, with_arrays(batch, space_->queries)).run(source_);
 }
 
+void AllRows::answer_by_copy(const KernelQueue& queue, const SearchContext& batch, const SearchContext& copy,
+                             CandidateOrigins origins) {
+  const BatchKernels on_copy(gpu_, queue, plan_, *space_, with_arrays(copy, space_->queries));
+  on_copy.prepare(source_);
+  on_copy.sample();
+  on_copy.estimate();
+  on_copy.screen();
+  origins.candidates = space_->refine.candidates;
+  launch_trace_candidates(gpu_.overlapping(queue), origins);
+  const BatchKernels in_place(gpu_, queue, plan_, *space_, with_arrays(batch, space_->queries));
+  in_place.refine();
+  in_place.exact_scan();
+}
+
 void search_store(Gpu& gpu, const StoreView& store, const Search& search) {
   AllRows method(gpu);
   run_search(gpu, {store, store.rows}, method, search);

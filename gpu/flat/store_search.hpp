@@ -17,6 +17,12 @@ class AllRows final : public SearchMethod {
   void accept(const KernelQueue& /*queue*/, const Rows& piece, uint32_t /*offset*/) override { source_ = piece; }
   void answer(const KernelQueue& queue, const SearchContext& batch, int64_t first) override;
 
+  Path path() const { return plan_.path; }
+  /// answer() on the tensor path, where the plan is for a `copy` of the selected rows that has only their codes.
+  /// `origins` lacks its candidates.
+  void answer_by_copy(const KernelQueue& queue, const SearchContext& batch, const SearchContext& copy,
+                      CandidateOrigins origins);
+
  private:
   Gpu& gpu_;
   SearchPlan plan_;

@@ -153,8 +153,7 @@ template <int kLanes>
 __global__ __launch_bounds__(kCoders* kWarpSize, 6) void code_visits_kernel(const __grid_constant__ CellSearch search) {
   await_previous_kernel();
   constexpr uint32_t kWarpVisits = kWarpSize / kLanes;
-  // The padding puts the runs of a warp in different banks.
-  __shared__ __align__(16) float segments[kCoders * kWarpVisits][LaneEncoder<kLanes>::kMaxSegment + kLanes];
+  __shared__ __align__(16) float segments[kCoders * kWarpVisits][LaneEncoder<kLanes>::kPaddedSegment];
   const bool chosen = search.facts != nullptr;
   if (blockIdx.x < 2) {
     if (chosen) make_items(search, blockIdx.x == 0);
@@ -190,9 +189,7 @@ void launch_choose_cells(const KernelQueue& queue, const CellSearch& search) {
 
 void launch_code_visits(const KernelQueue& queue, const CellSearch& search, uint32_t blocks) {
   const uint32_t needed = ceil_div(search.context.store.cells * search.context.queries.count, kCoders);
-  // Most of the work on a short vector does not grow with its length, and a warp does that for four at once.
-  const bool by_octets =
-      search.facts != nullptr && search.context.store.geometry.width <= LaneEncoder<kOctetLanes>::kMaxSegment;
+  const bool by_octets = search.facts != nullptr && suits_octets(search.context.store.geometry);
   queue.launch_dependent(by_octets ? code_visits_kernel<kOctetLanes> : code_visits_kernel<kWarpSize>,
                          {2 + std::min(blocks, needed), 1, kCoders * kWarpSize, 0}, search);
 }

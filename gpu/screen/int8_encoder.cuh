@@ -1,6 +1,7 @@
 // Turns a vector into int8 codes: centre, rotate, round. Rows and queries share it, so they share the rotation.
 #pragma once
 
+#include "gpu/device/distance.cuh"
 #include "gpu/device/layout.hpp"
 #include "gpu/ptx/warp.cuh"
 
@@ -35,6 +36,7 @@ template <int kLanes>
 class LaneEncoder {
  public:
   static constexpr int kMaxSegment = kSegmentFloats / kWarpSize * kLanes;
+  static constexpr int kPaddedSegment = kMaxSegment + kLanes;  ///< It puts the runs of a warp in different banks.
 
   __device__ LaneEncoder(const Geometry& geometry, const float* centre, float* shared)
       : dim_(geometry.dim),
@@ -154,5 +156,8 @@ class LaneEncoder {
   const float* held_ = nullptr;  ///< The segment that is in shared memory. A vector has one weight.
 };
 using Int8Encoder = LaneEncoder<kWarpSize>;
+
+/// Most of the work on a short vector does not grow with its length, and a warp does that for four at once.
+inline bool suits_octets(const Geometry& geometry) { return geometry.width <= LaneEncoder<kOctetLanes>::kMaxSegment; }
 
 }  // namespace nearside::gpu

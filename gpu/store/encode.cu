@@ -33,21 +33,27 @@ struct TileFacts {
 struct EncodeArguments {
   StoreView store;
   float* norms;
+  const float* const* sources = nullptr;
   TileFacts* facts = nullptr;
 };
 
 /// The tile of a block.
 struct OwnTile {
-  __device__ explicit OwnTile(StoreView& store)
+  __device__ OwnTile(StoreView& store, const float* const* given)
       : tile(store.tiles[blockIdx.x]),
         last(static_cast<int>(min(store.rows - blockIdx.x * kTileRows, uint32_t{kTileRows})) - 1),
-        pitch(store.geometry.pitch) {
+        pitch(store.geometry.pitch),
+        sources(given) {
     store.centering = store.centering_of(store.cell_of(blockIdx.x));
   }
 
   /// The last row fills the rest of its tile, which changes no maximum.
-  __device__ const float* row(int number) const { return tile.rows + static_cast<size_t>(min(number, last)) * pitch; }
-  __device__ Coded write(Int8Encoder& encoder, int number, float scale) const {
+  __device__ const float* row(int number) const {
+    if (sources != nullptr) return sources[blockIdx.x * kTileRows + min(number, last)];
+    return tile.rows + static_cast<size_t>(min(number, last)) * pitch;
+  }
+  template <typename Encoder>
+  __device__ Coded write(Encoder& encoder, int number, float scale) const {
     return encoder.write(row(number), 1, scale, tile.codes + slot_of_row(number) * kPieceBytes,
                          kTileRows * kPieceBytes);
   }
@@ -55,22 +61,25 @@ struct OwnTile {
   Tile tile;
   int last;
   int pitch;
+  const float* const* sources;
 };
 
-__device__ RowFacts measure_row(const StoreView& store, const float* row, Int8Encoder& encoder) {
+template <int kLanes>
+__device__ RowFacts measure_row(const StoreView& store, const float* row, LaneEncoder<kLanes>& encoder) {
   double squares = 0;
   double along_centre = 0;
   int grain = kMaxGrain;
-  for (int i = lane_id(); i < store.geometry.dim; i += kWarpSize) {
+#pragma unroll 8
+  for (int i = lane_id() % kLanes; i < store.geometry.dim; i += kLanes) {
     const double centre = store.centering.centre[i];
     const double centred = row[i] - centre;
     squares += centred * centred;
     along_centre += centre * centred;
     grain = min(grain, grain_of(row[i]));
   }
-  squares = lanes_sum(squares);
-  const double bias = store.metric == Metric::l2 ? -0.5 * (1 - 0x1p-30) * squares : lanes_sum(along_centre);
-  return {squares, bias, {}, encoder.largest(row, 1), __reduce_min_sync(kAllLanes, grain)};
+  squares = lanes_sum<kLanes>(squares);
+  const double bias = store.metric == Metric::l2 ? -0.5 * (1 - 0x1p-30) * squares : lanes_sum<kLanes>(along_centre);
+  return {squares, bias, {}, encoder.largest(row, 1), -lanes_max<kLanes>(-grain)};
 }
 
 __device__ float scale_of(const RowFacts* facts) {
@@ -100,21 +109,30 @@ __device__ void write_trailer(const EncodeArguments& arguments, const Tile& tile
   if (arguments.norms != nullptr) arguments.norms[blockIdx.x] = bounds.norm;
 }
 
+/// Each run of `kLanes` lanes takes a row. It takes each with a new encoder, since the runs of a warp must keep in
+/// step.
+template <int kLanes>
 __global__ __launch_bounds__(kEncodeWarps* kWarpSize, 4) void encode_tiles_kernel(EncodeArguments arguments) {
-  __shared__ __align__(16) float segments[kEncodeWarps][kSegmentFloats];
+  using Encoder = LaneEncoder<kLanes>;
+  constexpr int kRuns = kEncodeWarps * kWarpSize / kLanes;
+  __shared__ __align__(16) float segments[kRuns][Encoder::kPaddedSegment];
   __shared__ RowFacts facts[kTileRows];
   StoreView& store = arguments.store;
-  const OwnTile own(store);
-  Int8Encoder encoder(store.geometry, store.centering.centre, segments[warp_id()]);
-  for (int row = warp_id(); row < kTileRows; row += kEncodeWarps) {
+  const OwnTile own(store, arguments.sources);
+  const int run = static_cast<int>(threadIdx.x) / kLanes;
+#pragma unroll 1
+  for (int row = run; row < kTileRows; row += kRuns) {
+    Encoder encoder(store.geometry, store.centering.centre, segments[run]);
     const RowFacts measured = measure_row(store, own.row(row), encoder);
-    if (lane_id() == 0) facts[row] = measured;
+    if (lane_id() % kLanes == 0) facts[row] = measured;
   }
   __syncthreads();
   const float scale = scale_of(facts);
-  for (int row = warp_id(); row < kTileRows; row += kEncodeWarps) {
+#pragma unroll 1
+  for (int row = run; row < kTileRows; row += kRuns) {
+    Encoder encoder(store.geometry, store.centering.centre, segments[run]);
     const Coded coded = own.write(encoder, row, scale);
-    if (lane_id() == 0) facts[row].coded = coded;
+    if (lane_id() % kLanes == 0) facts[row].coded = coded;
   }
   __syncthreads();
   if (threadIdx.x < kTileRows) write_trailer(arguments, own.tile, facts, scale);
@@ -128,7 +146,7 @@ __global__ __launch_bounds__(kEncodeWarps* kWarpSize) void encode_rows_kernel(En
   StoreView& store = arguments.store;
   TileFacts& facts = arguments.facts[blockIdx.x];
   const float one = kWrites && threadIdx.x < kTileRows ? facts.largest[threadIdx.x] : 0;
-  const OwnTile own(store);
+  const OwnTile own(store, arguments.sources);
   Int8Encoder encoder(store.geometry, store.centering.centre, segments[warp_id()]);
   const int row = static_cast<int>(blockIdx.y) * kEncodeWarps + warp_id();
   if constexpr (kWrites) {
@@ -155,18 +173,18 @@ __global__ void encode_trailers_kernel(EncodeArguments arguments) {
 
 }  // namespace
 
-void launch_encode_tiles(const KernelQueue& queue, const StoreView& store, float* norms) {
-  queue.launch(encode_tiles_kernel, {store.tile_count(), 1, kEncodeWarps * kWarpSize, 0}, {store, norms});
+void launch_encode_tiles(const KernelQueue& queue, const StoreView& store, float* norms, const float* const* sources) {
+  queue.launch(suits_octets(store.geometry) ? encode_tiles_kernel<kOctetLanes> : encode_tiles_kernel<kWarpSize>,
+               {store.tile_count(), 1, kEncodeWarps * kWarpSize, 0}, {store, norms, sources});
 }
 
 size_t spread_encoding_bytes(const Geometry& geometry, size_t tiles) {
-  constexpr int kMinWidth = 128;    // A block codes a narrower tile in the time of two more launches.
   constexpr size_t kMaxTiles = 16;  // With more, the facts take long to cross the bus.
-  return geometry.width >= kMinWidth && tiles <= kMaxTiles ? tiles * sizeof(TileFacts) : 0;
+  return !suits_octets(geometry) && tiles <= kMaxTiles ? tiles * sizeof(TileFacts) : 0;
 }
 
 void launch_encode_spread(const KernelQueue& queue, const StoreView& store, float* norms, std::byte* room) {
-  const EncodeArguments arguments{store, norms, reinterpret_cast<TileFacts*>(room)};
+  const EncodeArguments arguments{store, norms, nullptr, reinterpret_cast<TileFacts*>(room)};
   const LaunchShape rows{store.tile_count(), kTileRows / kEncodeWarps, kEncodeWarps * kWarpSize, 0};
   queue.launch(encode_rows_kernel<false>, rows, arguments);
   queue.launch(encode_rows_kernel<true>, rows, arguments);

@@ -7,7 +7,8 @@
 namespace nearside::gpu {
 
 /// Writes the codes of every tile, and with `norms` its TileBounds::norm there too.
-void launch_encode_tiles(const KernelQueue& queue, const StoreView& store, float* norms = nullptr);
+void launch_encode_tiles(const KernelQueue& queue, const StoreView& store, float* norms = nullptr,
+                         const float* const* sources = nullptr);
 
 /// Room for what launch_encode_spread passes from kernel to kernel, or 0 if launch_encode_tiles is as quick.
 size_t spread_encoding_bytes(const Geometry& geometry, size_t tiles);

@@ -41,22 +41,29 @@ __global__ void list_slots_kernel(const __grid_constant__ GatherRows gather) {
     gather.slots[next++] = group * kGroupRows + __ffs(static_cast<int>(rows)) - 1;
 }
 
-/// A warp takes a slot of the new store's tiles.
+/// A warp takes a slot of the new store's tiles, or a thread if the rows are not copied.
+template <bool kCopies>
 __global__ void gather_rows_kernel(const __grid_constant__ GatherRows gather) {
-  const auto slot = static_cast<uint32_t>(item_of_warp());
+  const auto slot = static_cast<uint32_t>(kCopies ? item_of_warp() : item_of_thread());
+  if (slot >= round_up(gather.capacity, kTileRows)) return;
+  const bool leads = !kCopies || lane_id() == 0;
   const Geometry& geometry = gather.from.geometry;
   const uint32_t count = min(*gather.count, gather.capacity);
-  float* to = gather.memory.rows + size_t{slot} * geometry.pitch;
-  if (lane_id() == 0 && slot % kGroupRows == 0) gather.live[slot / kGroupRows] = stored_rows(slot / kGroupRows, count);
-  if (lane_id() == 0 && slot % kTileRows == 0)
+  float* to = kCopies ? gather.memory.rows + size_t{slot} * geometry.pitch : nullptr;
+  if (leads && slot % kGroupRows == 0) gather.live[slot / kGroupRows] = stored_rows(slot / kGroupRows, count);
+  if (leads && slot % kTileRows == 0)
     gather.tiles[slot / kTileRows] = {
         gather.memory.codes + slot / kTileRows * (tile_code_bytes(geometry) + kTrailerSpace), to};
   if (slot >= gather.capacity) return;
   const uint32_t source = count > 0 ? gather.slots[min(slot, count - 1)] : 0;
-  if (lane_id() == 0) gather.key_offsets[slot] = gather.from.key(source) - slot;
-  const auto* from = reinterpret_cast<const float4*>(gather.from.row(source));
+  if constexpr (kCopies) {
+    if (leads) gather.key_offsets[slot] = gather.from.key(source) - slot;
+    const auto* from = reinterpret_cast<const float4*>(gather.from.row(source));
 #pragma unroll 4
-  for (int i = lane_id(); i < geometry.pitch / 4; i += kWarpSize) reinterpret_cast<float4*>(to)[i] = __ldg(from + i);
+    for (int i = lane_id(); i < geometry.pitch / 4; i += kWarpSize) reinterpret_cast<float4*>(to)[i] = __ldg(from + i);
+  } else {
+    gather.sources[slot] = gather.from.row(source);
+  }
 }
 
 /// A warp takes a row. Its lanes try a cell each on the first dimensions, and together finish those that may be near.
@@ -110,10 +117,11 @@ void launch_copy_rows(const KernelQueue& queue, const CopyRows& copy) {
 }
 
 void launch_gather_rows(const KernelQueue& queue, const GatherRows& gather) {
-  static_assert(kTileRows % (kPlainThreads / kWarpSize) == 0, "the grid covers whole tiles and no more");
   queue.runtime.fill(gather.count, 0, sizeof(uint32_t), queue.stream);
   queue.launch(list_slots_kernel, thread_each(size_t{gather.from.tile_count()} * kGroupsPerTile), gather);
-  queue.launch(gather_rows_kernel, warp_each(round_up(size_t{gather.capacity}, kTileRows)), gather);
+  const size_t slots = round_up(size_t{gather.capacity}, kTileRows);
+  gather.sources == nullptr ? queue.launch(gather_rows_kernel<true>, warp_each(slots), gather)
+                            : queue.launch(gather_rows_kernel<false>, thread_each(slots), gather);
 }
 
 void launch_place_in_cells(const KernelQueue& queue, const PlaceRows& place) {

@@ -37,12 +37,13 @@ struct GatherRows {
   uint32_t capacity = 0;  ///< The new store's slots: at least 1, and at least the rows of the mask.
   uint32_t* count = nullptr;
   uint32_t* slots = nullptr;
-  Tile memory = {};  ///< Where the first tile goes. The others follow it.
+  Tile memory = {};                 ///< Where the first tile goes. The others follow it.
+  const float** sources = nullptr;  ///< If set, the rows stay where they are, and this gets the address of each slot's.
 
   // The tables of the new store.
   Tile* tiles = nullptr;
   uint32_t* live = nullptr;
-  uint32_t* key_offsets = nullptr;
+  uint32_t* key_offsets = nullptr;  ///< Only if the rows are copied.
 };
 void launch_gather_rows(const KernelQueue& queue, const GatherRows& gather);
 

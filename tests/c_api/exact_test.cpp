@@ -295,6 +295,23 @@ TEST_P(Exact, UnderFiltersThatKeepAnyShare) {
   }
 }
 
+// On a GPU, the scratch then has room for the codes of the selected rows but not for the rows.
+TEST_P(Exact, UnderAWideFilterWithLittleScratch) {
+  const Shape shape = on_gpu() ? Shape{300'001, 64, 8'000} : Shape{3'001, 8, 40};
+  const Dataset data = make_dataset("gaussian", shape, 16);
+  const Bitmap kept(shape.rows, 0.4, 1);
+  const Index index = mapped(data.base, run_of(0, shape.rows));
+  for (const idx_t removed : {0, 1'000}) {
+    remove_ids(index, select_range(0, removed));
+    must(faiss_StandardGpuResources_setTempMemory(resources, size_t{1} << 30));
+    const Found roomy = search_among(index, data.queries, 10, kept.selector());
+    const auto allowed = [&](int64_t, int64_t row) { return row >= removed && kept.has(row); };
+    expect_same(part_of(roomy, 0, 32, 10), nearest(Measure::l2, data.base, data.queries.slice(0, 32), 10, allowed));
+    must(faiss_StandardGpuResources_noTempMemory(resources));
+    expect_same(search_among(index, data.queries, 10, kept.selector()), roomy);
+  }
+}
+
 TEST_P(Exact, UnderFiltersOnAwkwardData) {
   const Shape shape = on_gpu() ? Shape{70'001, 64, 12} : Shape{3'001, 8, 7};
   for (const char* name : {"duplicates", "near_copies", "best_last", "mixed_norms", "near_overflow"}) {

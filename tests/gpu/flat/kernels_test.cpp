@@ -247,7 +247,7 @@ TEST_F(Kernels, BoundHoldsForEveryPairOfEveryShape) {
 }
 
 TEST_F(Kernels, ASmallAddCodesItsTilesAsALargeOneDoes) {
-  for (const int dim : {128, 777, 2100}) {
+  for (const int dim : {257, 777, 2100}) {
     const Matrix rows = support::make_dataset("wide_dimensions", {300, dim, 0}, 1).base;
     TileStore store(backend_of(*gpu), dim, dim == 777 ? Metric::inner_product : Metric::l2);
     store.write(rows_of(rows, 0, rows.rows), {}, {});
