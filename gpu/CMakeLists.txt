@@ -26,9 +26,11 @@ endfunction()
 # CUDA loads a unit when the first of its kernels runs, so each holds what is used together.
 add_kernels(flat flat/exact flat/few screen/prepare flat/refine select/slot_masks store/encode store/move_rows)
 add_kernels(screen screen/screen flat/tiled_scan)
+add_kernels(nearest flat/nearest)
 add_kernels(cell screen/cell_order screen/cell_screen screen/cell_visits)
 add_kernels(list ivf/int8_screen ivf/list_choice ivf/list_probes ivf/list_rank ivf/list_rows ivf/list_screen
   ivf/list_selection)
+add_kernels(centroid ivf/centroid_screen)
 add_kernels(code codes/code_prepare codes/code_rank codes/code_screen)
 add_kernels(graph graph/choose_links graph/node_rows graph/walk)
 add_kernels(rabitq dense/rotate ivf/rabitq_scan rabitq/rabitq_rows)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -58,7 +59,17 @@ class RowSource {
     });
   }
 
+  /// The same for a change, which refuses NaN and may allocate. On a GPU, the next chunk comes up from the host while
+  /// one is visited. With `keep_previous`, a chunk stays as it is until the visit after its own has ended. After the
+  /// last, it calls `finish`.
+  void for_each_ahead(Backend& backend, size_t more_bytes, bool keep_previous, const CallOptions& options,
+                      const std::function<void(int64_t, const Dense&)>& visit,
+                      const std::function<void()>& finish) const;
+
  private:
+  /// read(), where the rows from `first` on are at `given`.
+  void read(Backend& backend, const Rows& given, int64_t first, const Dense& out, NotFinite policy,
+            const CallOptions& options) const;
   bool only_rotates() const { return stages_.size() == 1 && !stages_[0].shuffles.empty(); }
   /// Whether read() needs no memory but its output.
   bool in_place() const { return stages_.empty() || only_rotates(); }

@@ -28,10 +28,11 @@ class Random {
 
   /// `count` distinct numbers below `end`, ascending.
   std::vector<uint32_t> pick(int64_t count, int64_t end) {
-    std::vector<uint32_t> picks;
-    picks.reserve(static_cast<size_t>(count));
-    for (int64_t i = 0; std::ssize(picks) < count; ++i) {
-      if (below(end - i) < count - std::ssize(picks)) picks.push_back(static_cast<uint32_t>(i));
+    std::vector<uint32_t> picks(count);
+    // With no branch on the draw, which a processor could not predict.
+    for (int64_t i = 0, taken = 0; taken < count; ++i) {
+      picks[taken] = static_cast<uint32_t>(i);
+      taken += below(end - i) < count - taken ? 1 : 0;
     }
     return picks;
   }

@@ -33,20 +33,22 @@ void ListStore::for_each_coded(const RowSource& source, std::span<const int64_t>
                                const std::optional<ValueRange>& range, const CallOptions& options,
                                const CodedVisit& visit) const {
   const size_t code_bytes = encoder().is_float32() ? 0 : model_->view.quantizer.bytes();
-  // On a GPU a chunk is visited while the device finds the lists of the next, unless its codes are the chunk itself.
-  const bool overlaps = code_bytes > 0 && backend().device() != Backend::kCpu;
+  const bool overlaps = backend().device() != Backend::kCpu;  // A chunk is visited while it finds the next one's lists.
   std::function<void()> waiting;
   const size_t more_bytes = code_bytes +
                             (encoder().is_product() ? encoder().format.fields * encoder().format.codeword_bytes() : 0) +
                             kSlotBytes;
-  source.for_each(backend(), more_bytes, RowSource::NotFinite::refuse, options, [&](int64_t first, const Dense& x) {
+  const auto catch_up = [&] {
+    if (waiting) std::exchange(waiting, {})();
+  };
+  const auto code = [&](int64_t first, const Dense& x) {
     const Temporary<int64_t> labels(backend(), table_.count() > 1 ? x.count : 0, options);
     if (labels.data() != nullptr && chosen.empty()) {
       centroids().search({.queries = x.rows(), .k = 1, .labels = labels.data(), .masks = {}, .options = options});
     } else if (labels.data() != nullptr) {
       backend().copy(labels.data(), &chosen[first], sizeof(int64_t) * x.count, options);
     }
-    if (waiting) std::exchange(waiting, {})();
+    catch_up();
     const Temporary<uint8_t> codes(backend(), x.count * code_bytes, options);
     std::vector<int64_t> lists(x.count);
     const TileStore::Pinned pinned = centroids().pin(/*outlives_call=*/false);
@@ -62,10 +64,11 @@ void ListStore::for_each_coded(const RowSource& source, std::span<const int64_t>
                             encoder().type->value_range_text()));
     }
     options.check_deadline();
-    if (!overlaps) return visit(first, lists, code_bytes > 0 ? codes.data() : reinterpret_cast<const uint8_t*>(x.data));
-    waiting = [&visit, first, codes, found = std::move(lists)] { visit(first, found, codes.data()); };
-  });
-  if (waiting) waiting();
+    const uint8_t* coded = code_bytes > 0 ? codes.data() : reinterpret_cast<const uint8_t*>(x.data);
+    waiting = [&visit, first, codes, coded, found = std::move(lists)] { visit(first, found, coded); };
+    if (!overlaps) catch_up();
+  };
+  source.for_each_ahead(backend(), more_bytes, /*keep_previous=*/overlaps && code_bytes == 0, options, code, catch_up);
 }
 
 void ListStore::encode(const RowSource& source, const std::function<void(int64_t, const CodedRows&)>& visit,

@@ -254,8 +254,7 @@ ListTable::Appender::Appender(ListTable& table, int64_t rows) : table_(table), t
   });
 }
 
-ListTable::Appender::Tail& ListTable::Appender::tail(int64_t list) {
-  if (tails_.size() == table_.count()) return tails_[list];
+ListTable::Appender::Tail& ListTable::Appender::hashed_tail(int64_t list) {
   size_t at = static_cast<uint64_t>(list) * 0x9E3779B97F4A7C15U >> (64 - std::countr_zero(tails_.size()));
   while (tails_[at].list != list && tails_[at].list != kUntouched) at = (at + 1) & (tails_.size() - 1);
   return tails_[at];
@@ -263,6 +262,9 @@ ListTable::Appender::Tail& ListTable::Appender::tail(int64_t list) {
 
 std::vector<uint32_t> ListTable::Appender::append(std::span<const int64_t> lists, Edits& edits,
                                                   std::vector<Place>* places) {
+  const auto tail = [this, by_list = tails_.size() == table_.count() ? tails_.data() : nullptr](int64_t list) -> Tail& {
+    return by_list != nullptr ? by_list[list] : hashed_tail(list);
+  };
   const uint64_t oldest_reader = table_.pool_.oldest_reader();
   std::vector<uint32_t> still_read;  // Lists whose last page a search may read past their end.
   const auto fetch_ahead = [&](size_t i) {

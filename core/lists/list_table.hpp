@@ -135,7 +135,7 @@ class ListTable::Appender {
   static constexpr uint32_t kUntouched = UINT32_MAX;
 
   /// That of the list, or else an untouched one for it.
-  Tail& tail(int64_t list);
+  Tail& hashed_tail(int64_t list);
 
   ListTable& table_;
   /// By list, or a hash table if that is shorter: a small add must not take time by the number of lists.

@@ -4,6 +4,7 @@
 #include "gpu/device/ordered_call.hpp"
 #include "gpu/device/waiting_call.hpp"
 #include "gpu/flat/distance_search.hpp"
+#include "gpu/flat/nearest_search.hpp"
 #include "gpu/flat/store_search.hpp"
 #include "gpu/runtime/trace.hpp"
 #include "gpu/store/encode.hpp"
@@ -100,6 +101,7 @@ class DeviceTiles final : public TileOperations {
 
   void search(const StoreView& store, const Search& search) override {
     if (search.distance != nullptr) return search_by_distance(gpu_, store, search);
+    if (is_assignment(gpu_, store, search)) return search_nearest(gpu_, store, search);
     is_worth_gathering(store, search) ? search_gathered(gpu_, store, search) : search_store(gpu_, store, search);
   }
 
