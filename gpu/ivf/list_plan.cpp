@@ -4,6 +4,7 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "gpu/ivf/list_load.hpp"
 #include "gpu/rabitq/rounded_query.hpp"
 
 namespace nearside::gpu {
@@ -38,6 +39,16 @@ constexpr uint32_t kMaxChoosingLists = 65'536;
 constexpr double kMaxChoosingFloats = 8e6;  // Of the centroids, which should stay in L2.
 constexpr double kMaxChoosingWork = 1.5e8;  // Those times the queries.
 
+// Screening the centroids in fp16.
+constexpr uint32_t kMinHalvingBatch = 128;
+constexpr double kMaxHalvedFloats = 8e6;     // Of the centroids. With more, Flat's int8 product outweighs its launches.
+constexpr uint32_t kMaxHalvedLists = 8'192;  // So it does with more lists, unless the probes are many.
+constexpr uint32_t kListsPerManyProbes = 256;
+constexpr uint32_t kMaxScreenedProbes = 512;  // A warp sorts them.
+constexpr size_t kMaxProbedFloats = 32'768;   // It also scores them.
+constexpr uint32_t kListsPerScreenedProbe = 12;
+constexpr uint32_t kListsPerWideProbe = 48;  // With more probes, many groups of 16 would hold three.
+
 // Probing on.
 constexpr double kNearMargin = 1.4;  // Over the lists that a query is likely to need, with kSpareProbes more.
 constexpr double kRoomMargin = 4;
@@ -63,7 +74,10 @@ constexpr uint32_t kScanWaves = 4;
 constexpr double kMaxScanTurns = 16;  // Pages for a warp of the screen by query.
 
 // Ranking.
-constexpr double kListFloatsPerKey = 8;  // Merging one key costs about as much as scanning this many floats.
+constexpr double kListFloatsPerKey = 8;       // Merging one key costs about as much as scanning this many floats.
+constexpr uint32_t kMinWarpQueriesPerSm = 8;  // With fewer, a block ranks each.
+constexpr uint32_t kMaxWarpK = 128;
+constexpr int kMaxWarpDim = 256;  // Longer rows keep a block busy between its barriers.
 constexpr uint32_t kMaxDeferredSlices = 64;
 constexpr uint32_t kDeferredPagesPerResult = 2;
 
@@ -86,54 +100,11 @@ constexpr double kPageVisitCodeNs = 2.5e-4;
 constexpr double kGatheredCodeNs = 5e-3;
 constexpr double kGatherLaunchesNs = 2e4;
 
-/// Whether every mask is known to have all its rows scanned, so that no centroid need be looked at.
-bool takes_all_rows(const ListShape& shape) {
-  return shape.masks.count > 0 && shape.masks.most <= shape.scan.budget.all_rows;
-}
-
-uint32_t gathered_pages(const ListShape& shape) { return std::max(ceil_div(shape.masks.most, kPageRows), 1U); }
-
-/// The lists that a batch's kernels see, and a high estimate of what one query scans in them.
-struct Load {
-  uint32_t masks;
-  size_t lists;
-  uint32_t max_probes;
-  size_t all_pages;
-  double probes;
-  double pages;
-  double rows;
-  double visits;  ///< To a list, on average.
-  double floats;
-
-  Load(const ListShape& shape, uint32_t batch, const ListPath& path)
-      : masks(std::min(shape.masks.count, batch)),
-        lists(size_t{path.gathers ? 1 : shape.lists} * std::max(masks, 1U)),
-        max_probes(shape.scan.probes),
-        all_pages(size_t{path.gathers ? gathered_pages(shape) : shape.scan.pages} * std::max(masks, 1U)),
-        probes(shape.scan.probes),
-        pages(shape.scan.max_pages),
-        rows(pages * kPageRows) {
-    if (masks > 0) {
-      const double kept = std::max(shape.masks.mean, 1.0);
-      const double share = kept / std::max<double>(shape.scan.rows, kept);
-      rows = std::min(rows, kept);
-      max_probes = path.gathers ? 1
-                                : std::min(std::clamp(shape.masks.most, std::max(path.near_probes, 1U), shape.lists),
-                                           path.max_probes);
-      probes = std::min<double>(probes / share, max_probes);
-      pages = path.gathers ? gathered_pages(shape)
-                           : std::min<double>(pages / share, shape.scan.pages) * (1 - std::pow(1 - share, kPageRows));
-    }
-    visits = batch * probes / static_cast<double>(lists);
-    floats = batch * rows * shape.search.geometry.pitch;
-  }
-};
-
 uint32_t rounded_query_bytes(const ListShape& shape) {
   return RoundedQuery{ceil_div(shape.search.geometry.dim, RabitqPage::kWordDims)}.bytes();
 }
 
-ListScreen screen_for(const ListShape& shape, const Load& load, uint32_t batch) {
+ListScreen screen_for(const ListShape& shape, const ListLoad& load, uint32_t batch) {
   if (shape.rabitq) {
     const bool by_list = batch >= kMinSignsByListBatch && load.visits >= kMinSignVisits &&
                          shape.search.k <= kMaxSharedBest && shape.scan.limit.rows == UINT64_MAX &&
@@ -157,7 +128,7 @@ ListScreen screen_for(const ListShape& shape, const Load& load, uint32_t batch) 
 }
 
 /// Narrow masks leave few rows in a page, and then it is quicker to screen all their rows, packed, for every query.
-bool gathering_pays(const ListShape& shape, const Load& load, ListScreen screen, uint32_t batch) {
+bool gathering_pays(const ListShape& shape, const ListLoad& load, ListScreen screen, uint32_t batch) {
   const int width = round_up(shape.search.geometry.dim, kInt8Step);
   const double page_visit = kPageVisitNs + kPageVisitCodeNs * width;
   const double listed = screen == ListScreen::none ? load.floats * kScoredFloatNs
@@ -167,8 +138,18 @@ bool gathering_pays(const ListShape& shape, const Load& load, ListScreen screen,
   return width <= kMaxInt8Width && gathered < listed;
 }
 
-ListPath quickest_path(const ListShape& shape, uint32_t batch, bool may_gather) {
-  const Load load(shape, batch, {});
+uint32_t centroid_group_rows_for(const ListShape& shape, const ListPath& path) {
+  const uint32_t probes = std::max(path.near_probes, shape.scan.probes);
+  if (!path.searches_centroids() || shape.measures || probes > kMaxScreenedProbes ||
+      size_t{probes} * shape.search.geometry.dim > kMaxProbedFloats || probes * kListsPerScreenedProbe > shape.lists ||
+      shape.lists > std::max(kMaxHalvedLists, probes * kListsPerManyProbes) ||
+      static_cast<double>(shape.lists) * round_up(shape.search.geometry.dim, kHalfStep) > kMaxHalvedFloats)
+    return 0;
+  return probes * kListsPerWideProbe <= shape.lists ? 16 : 8;
+}
+
+ListPath quickest_path(const ListShape& shape, const Card& card, uint32_t batch, bool may_gather) {
+  const ListLoad load(shape, batch, {});
   ListPath path{.screen = screen_for(shape, load, batch)};
   const double centroid_floats = static_cast<double>(shape.lists) * shape.search.geometry.pitch;
   const bool few_distances = batch <= kMaxChoosingBatch && shape.lists <= kMaxChoosingLists &&
@@ -176,7 +157,8 @@ ListPath quickest_path(const ListShape& shape, uint32_t batch, bool may_gather) 
   const double near = kNearMargin * std::max<double>(load.probes, shape.scan.probes) + kSpareProbes;
   const bool near_pays = !few_distances && !takes_all_rows(shape) && near * kListsPerNearProbe <= shape.lists;
   if (load.masks == 0) {
-    path.chooses = few_distances && shape.scan.chosen == nullptr && shape.scan.limit.rows == UINT64_MAX;
+    path.chooses = few_distances && shape.scan.chosen == nullptr && shape.scan.limit.rows == UINT64_MAX &&
+                   (batch < kMinHalvingBatch || centroid_group_rows_for(shape, path) == 0);
   } else if (shape.rabitq) {  // Its rows stay in their lists, whose centroids they need.
     path.chooses = true;
     if (near_pays) path.near_probes = static_cast<uint32_t>(near);
@@ -193,17 +175,14 @@ ListPath quickest_path(const ListShape& shape, uint32_t batch, bool may_gather) 
   }
   path.defers =
       path.screen == ListScreen::int8_by_list && load.visits >= kMinScreenedVisits && load.floats >= kMinDeferredFloats;
+  path.centroid_group_rows = centroid_group_rows_for(shape, path);
+  path.ranks_by_warp = !shape.rabitq && load.masks == 0 && path.screen != ListScreen::none &&
+                       batch >= kMinWarpQueriesPerSm * card.multiprocessors && shape.search.k <= kMaxWarpK &&
+                       shape.search.geometry.dim <= kMaxWarpDim;
   return path;
 }
 
-/// A list has an item for each run of its pages and each full group of visits, and for one group more.
-size_t max_items(const Load& load, const ListPlan& plan, const ItemShape& items) {
-  if (items.pages == 0) return 0;
-  const size_t runs = size_t{plan.batch} * (plan.max_pages / items.pages + std::min(load.max_probes, plan.max_pages));
-  return std::max<size_t>(std::min(load.all_pages / items.pages + load.lists, runs) + runs / items.visits, 1);
-}
-
-ItemShape int8_items_for(const Load& load, const Card& card, const ListPlan& plan) {
+ItemShape int8_items_for(const ListLoad& load, const Card& card, const ListPlan& plan) {
   const uint32_t visit_bytes = Int8Pages{.width = plan.int8_width}.visit_bytes();
   const auto fitting = static_cast<uint32_t>(max_int8_shared_bytes(card) / visit_bytes);
   const uint32_t passes = plan.int8_width <= kMaxTwoPassWidth && load.visits > kInt8TeamQueries ? 2 : 1;
@@ -221,14 +200,14 @@ ItemShape int8_items_for(const Load& load, const Card& card, const ListPlan& pla
 }
 
 /// Few rows survive a screen, unless the data is rough. Then they should not all fall to one multiprocessor.
-uint32_t deferred_slices_for(const ListShape& shape, const Load& load, const Card& card, const ListPlan& plan) {
+uint32_t deferred_slices_for(const ListShape& shape, const ListLoad& load, const Card& card, const ListPlan& plan) {
   const auto ample = static_cast<uint32_t>(load.pages / kDeferredPagesPerResult / shape.search.k);
   const uint32_t slices =
       std::min({ample, kDeferredBlocksPerSm * card.multiprocessors / plan.batch, kMaxDeferredSlices});
   return slices > 1 ? slices : plan.path.defers ? 1 : 0;
 }
 
-uint32_t slices_for(const ListShape& shape, const Load& load, const Card& card, const ListPlan& plan) {
+uint32_t slices_for(const ListShape& shape, const ListLoad& load, const Card& card, const ListPlan& plan) {
   // More slices shorten the scan, but one block merges k keys from each.
   const double balance = std::sqrt(load.floats / plan.batch / kListFloatsPerKey / shape.search.k);
   const auto useful = static_cast<uint32_t>(std::min(balance, load.pages));
@@ -236,7 +215,7 @@ uint32_t slices_for(const ListShape& shape, const Load& load, const Card& card, 
 }
 
 /// Fills in all that the RaBitQ scans need.
-void plan_signs(const ListShape& shape, const Load& load, const Card& card, ListPlan& plan) {
+void plan_signs(const ListShape& shape, const ListLoad& load, const Card& card, ListPlan& plan) {
   const double list_pages = static_cast<double>(shape.scan.pages) / shape.lists;
   if (plan.path.screen == ListScreen::signs_by_query) {
     const double pages = std::min(load.pages, 2 * list_pages * load.probes);  // Queries favour long lists.
@@ -258,33 +237,6 @@ void plan_signs(const ListShape& shape, const Load& load, const Card& card, List
   // Under a mask, a query may take every page.
   plan.max_pages = std::max(load.masks > 0 ? shape.scan.pages : shape.scan.max_pages, 1U);
   items.blocks = static_cast<uint32_t>(std::min<size_t>(max_items(load, plan, items), kMaxScreenBlocks));
-}
-
-Selections take_selections(BumpAllocator& arena, const ListShape& shape, const ListPlan& plan, const Load& load) {
-  constexpr uint32_t kPagesPerWarp = 16;
-  const bool gathers = plan.path.gathers;
-  Selections selections{.capacity = load.masks,
-                        .entries = gathers ? gathered_pages(shape) : shape.scan.entries,
-                        .splits = shape.scan.pages / shape.lists / kPagesPerWarp + 1};
-  if (shape.search.mask_table) {
-    selections.leaders = arena.take<uint32_t>(plan.batch);
-    selections.numbers = arena.take<uint32_t>(plan.batch);
-    selections.masks = arena.take<const uint32_t*>(load.masks);
-  }
-  const size_t entries = size_t{load.masks} * selections.entries;
-  const size_t copies = gathers && plan.int8_width > 0 ? entries : 0;
-  const size_t start = arena.used();
-  selections.totals = arena.take<uint32_t>(load.masks + 1);
-  selections.rows = arena.take<uint32_t>(size_t{load.masks} * shape.lists);
-  selections.live_rows = arena.take<uint32_t>(shape.lists);
-  selections.heads = arena.take<ListHead>(load.lists + load.masks);
-  selections.directory = arena.take<DirectoryEntry>(entries);
-  selections.pages = arena.take<Page>(copies);
-  selections.zeroed_bytes = arena.used() - start;
-  selections.slots = arena.take<uint32_t>(gathers ? entries * kPageRows : 0);
-  selections.copies = arena.take<uint8_t>(copies * int8_page_bytes(plan.int8_width));
-  selections.cutoffs = arena.take<Key>(plan.batch);
-  return selections;
 }
 
 }  // namespace
@@ -311,14 +263,18 @@ size_t max_int8_shared_bytes(const Card& card) {
 }
 
 ListPlan plan_list_path(const ListShape& shape, const Card& card, const ListPath& path, uint32_t batch, size_t room) {
-  const Load load(shape, batch, path);
+  const ListLoad load(shape, batch, path);
   ListPlan plan;
   plan.path = path;
   plan.batch = plan.piece = batch;
   if (const size_t bytes = shape.search.staged_query_bytes; bytes > 0) {
     plan.piece = ceil_div(batch, ceil_div(batch, std::max(static_cast<uint32_t>(kUploadBytes / bytes), kMinPiece)));
   }
-  if (path.searches_centroids()) {
+  if (path.centroid_group_rows > 0) {
+    const size_t query_bytes = sizeof(PageBounds) * ceil_div(shape.lists, path.centroid_group_rows);
+    const size_t affordable = std::clamp<size_t>(room / kCoarseRoomDivisor / query_bytes, 1, plan.piece);
+    plan.piece = ceil_div(batch, ceil_div(batch, static_cast<uint32_t>(affordable)));
+  } else if (path.searches_centroids()) {
     plan.centroid_shape = {shape.search.geometry, shape.lists, plan.piece,
                            std::max(path.near_probes, shape.scan.probes)};
     plan.centroid_plan = plan_search(plan.centroid_shape, card, room / kCoarseRoomDivisor);
@@ -363,7 +319,7 @@ ListPlan plan_lists(const ListShape& shape, const Card& card, size_t room) {
   const size_t query_bytes = std::max(shape.search.geometry.row_bytes(), shape.search.staged_result_bytes);
   int64_t most = std::clamp<int64_t>(static_cast<int64_t>(kListBatchBytes / query_bytes), 1, kMaxListBatch);
   if (shape.scan.hamming.ht > 0) {
-    const double affordable = kMaxUnscreenedFloats / std::max(Load(shape, 1, {}).floats, 1.0);
+    const double affordable = kMaxUnscreenedFloats / std::max(ListLoad(shape, 1, {}).floats, 1.0);
     most = static_cast<int64_t>(std::clamp(affordable, 1.0, static_cast<double>(most)));
   }
   const auto fits = [&](const ListPlan& plan) { return ListWorkspace(shape, plan, nullptr).bytes <= room; };
@@ -371,7 +327,7 @@ ListPlan plan_lists(const ListShape& shape, const Card& card, size_t room) {
   const bool may_gather = gathered_pages(shape) * gathered_page_bytes <= room / 2;
   for (;;) {
     const auto batch = static_cast<uint32_t>(ceil_div(shape.search.queries, ceil_div(shape.search.queries, most)));
-    ListPlan plan = plan_list_path(shape, card, quickest_path(shape, batch, may_gather), batch, room);
+    ListPlan plan = plan_list_path(shape, card, quickest_path(shape, card, batch, may_gather), batch, room);
     if (fits(plan)) return plan;
     if (batch == 1) {
       plan = plan_list_path(
@@ -381,73 +337,6 @@ ListPlan plan_lists(const ListShape& shape, const Card& card, size_t room) {
     }
     most = batch * kShrinkQuarters / 4;
   }
-}
-
-ListWorkspace::ListWorkspace(const ListShape& shape, const ListPlan& plan, std::byte* block) {
-  BumpAllocator arena(block);
-  const Load load(shape, plan.batch, plan.path);
-  const size_t batch = plan.batch;
-  const size_t pairs = batch * load.max_probes;
-  staging = Staging(arena, shape.search, plan.batch, plan.batch);
-  staging.piece = plan.piece;
-  search.list_count = static_cast<uint32_t>(load.lists);
-  search.limit = shape.scan.limit;
-  search.nprobe = shape.scan.probes;
-  search.budget = shape.scan.budget;
-  search.probes = load.max_probes;
-  search.max_pages = plan.max_pages;
-  search.int8.width = plan.int8_width;
-  search.slices = plan.slices;
-  search.rank_threads = plan.rank_threads;
-  search.defers = plan.deferred_slices > 0;
-
-  if (load.masks > 0) search.selections = take_selections(arena, shape, plan, load);
-  search.context.queries.vectors = arena.take<float>(batch * shape.search.geometry.pitch);
-  rotated = arena.take<float>(shape.rotates ? size_t{plan.piece} * shape.search.geometry.dim : 0);
-  search.query_squares = arena.take<float>(batch);
-  if (const size_t near = batch * plan.path.near_probes; near > 0) {
-    search.near = {plan.path.near_probes, arena.take<int64_t>(near), arena.take<float>(near),
-                   arena.take<uint32_t>(batch + 1)};
-  }
-  search.probed = arena.take<int64_t>(pairs);
-  search.probe_distances = arena.take<float>(pairs);
-  if (plan.half_items.pages > 0) {
-    search.halves = arena.take<uint16_t>(batch * round_up(shape.search.geometry.dim, kHalfStep));
-    search.half_queries = arena.take<HalfQuery>(batch);
-  }
-  search.planes = arena.take<uint8_t>(batch * search.int8.query_bytes());
-  search.int8_queries = arena.take<Int8Query>(plan.int8_width > 0 ? batch : 0);
-  const size_t items = std::max({max_items(load, plan, plan.int8_items), max_items(load, plan, plan.half_items),
-                                 max_items(load, plan, plan.sign_items)});
-  search.visit_counts = arena.take<uint32_t>(items > 0 ? (load.lists + 2) * (plan.path.defers ? 2 : 1) : 0);
-  if (plan.path.defers && block != nullptr) search.deferred_counts = search.visit_counts + load.lists + 2;
-
-  BumpAllocator after_centroids = arena;  // The rest reuses the coarse search's memory.
-  if (plan.path.searches_centroids()) {
-    centroid_block = arena.take<std::byte>(Workspace(plan.centroid_shape, plan.centroid_plan, nullptr).bytes);
-  }
-  const size_t with_centroids = arena.used();
-  arena = after_centroids;
-  const bool needs_costs = !takes_all_rows(shape) || (plan.path.screen != ListScreen::none && !plan.path.gathers);
-  search.centroid_costs = arena.take<uint32_t>(plan.path.chooses && needs_costs ? batch * shape.lists : 0);
-  const size_t slices = std::max(plan.slices, plan.deferred_slices);
-  search.plan = arena.take<Probe>(pairs);
-  search.query_plans = arena.take<QueryPlan>(batch);
-  search.keys = take_keys(arena, KeySpace::of(shape.search.k, kRescoreBurst), batch * slices);
-  search.merge_buffer = {arena.take<Key>(slices > 1 ? batch * slices * shape.search.k : 0),
-                         arena.take<uint32_t>(batch * MergeBuffer::kCounters)};
-  search.bounds = arena.take<PageBounds>(shape.rabitq ? 0 : batch * plan.max_pages);
-  if (shape.rabitq) {
-    search.signs = {arena.take<Key>(batch), arena.take<Key>(plan.seed_pages > 0 ? batch * shape.search.k : 0),
-                    plan.seed_pages};
-  }
-  if (items > 0) {
-    search.first_visits = arena.take<uint32_t>(load.lists);
-    search.first_items = arena.take<uint32_t>(load.lists);
-    search.visits = arena.take<Visit>(batch * std::min(load.max_probes, plan.max_pages));
-    search.items = arena.take<ScreenItem>(items);
-  }
-  bytes = std::max(arena.used(), with_centroids);
 }
 
 }  // namespace nearside::gpu

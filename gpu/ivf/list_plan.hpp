@@ -23,7 +23,8 @@ struct ListShape {
   int int8_width = 0;  ///< As in a ListsView.
   MaskShape masks = {};
   bool rabitq = false;
-  bool rotates = false;  ///< Whether the queries have yet to be rotated.
+  bool rotates = false;   ///< Whether the queries have yet to be rotated.
+  bool measures = false;  ///< Whether the lists are given, or are chosen by another metric than their own.
 };
 
 /// The kernels that a search runs.
@@ -36,6 +37,10 @@ struct ListPath {
   // Under masks whose rows are not gathered.
   uint32_t near_probes = 0;  ///< If not 0, the lists that a search of the centroids finds before any are chosen.
   uint32_t max_probes = UINT32_MAX;  ///< That a query has room for. At least `near_probes`.
+
+  /// If not 0, a search of the centroids is not Flat's but their fp16 screen, with groups of so many.
+  uint32_t centroid_group_rows = 0;
+  bool ranks_by_warp = false;  ///< Only after a screen, and with no mask that probes on.
 
   bool searches_centroids() const { return !chooses || near_probes > 0; }
 };
@@ -55,7 +60,7 @@ struct ListPlan {
   uint32_t deferred_slices = 0;  ///< The same for a deferred query; 0 if none is deferred.
   uint32_t rank_threads = 0;
   SearchShape centroid_shape;
-  SearchPlan centroid_plan;  ///< If the path searches them.
+  SearchPlan centroid_plan;  ///< If the path has Flat search them.
 };
 
 /// The ListsView::int8_width of float32 rows of `dim` dimensions.

@@ -2,12 +2,16 @@
 #include "gpu/ivf/decoders.cuh"
 #include "gpu/ivf/page_bounds.cuh"
 #include "gpu/ivf/query_pages.cuh"
+#include "gpu/ivf/warp_ranking.cuh"
 #include "gpu/select/rescorer.cuh"
 
 namespace nearside::gpu {
 namespace {
 
 constexpr int kMaxThreads = 256;
+
+/// A query is deferred once about this many rows survive.
+__device__ uint64_t max_survivors(uint32_t k) { return 256 + uint64_t{16} * k; }
 
 /// Scorer for a Rescorer whose row numbers are slots: page * kPageRows + row.
 template <typename Decoder>
@@ -27,24 +31,41 @@ struct ListScorer {
     }
   };
 
+  static constexpr bool kFloats = cuda::std::is_same_v<Decoder, FloatDecoder>;
+  static constexpr int kUnroll = kFloats ? 4 : 2;
+
+  __device__ Row row_in(uint32_t slot) const {
+    const Page page = search.lists.pages[slot / kPageRows];
+    return {&decoder, search.lists.code(page, slot % kPageRows),
+            !kFloats && search.lists.residual ? search.context.store.row(page.list) : nullptr};
+  }
+
+  /// With a warp, in which each lane that is `present` has a slot of its own.
+  __device__ Key score_own(uint32_t slot, bool present) const {
+    const ListsView& lists = search.lists;
+    const Row own = present ? row_in(slot) : Row{};
+    const uint32_t order = present ? __ldg(lists.keys + slot) : 0;
+    const float distance = own_distance<kUnroll>(
+        lists.metric, query, lists.quantizer.pitch(), __ballot_sync(kAllLanes, present), [&](int lane) {
+          return Row{&decoder, pointer_of_lane(own.code, lane), kFloats ? nullptr : pointer_of_lane(own.base, lane)};
+        });
+    return present ? make_key(lists.metric, distance, order) : kNoKey;
+  }
+
   template <int kRows>
   __device__ void score(const uint32_t (&slots)[kRows], Key (&keys)[kRows], uint32_t rows_at_once) const {
     const ListsView& lists = search.lists;
-    const bool residual = !cuda::std::is_same_v<Decoder, FloatDecoder> && lists.residual;
     Row rows[kRows];
     uint32_t order[kRows];
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       const uint32_t slot = search.selections.slots != nullptr ? __ldg(search.selections.slots + slots[r]) : slots[r];
-      const Page page = lists.pages[slot / kPageRows];
-      rows[r] = {&decoder, lists.code(page, slot % kPageRows),
-                 residual ? search.context.store.row(page.list) : nullptr};
+      rows[r] = row_in(slot);
       prefetch_row(rows[r].code, lists.quantizer.stored_bytes(), rows_at_once);
       order[r] = __ldg(lists.keys + slot);
     }
     float distances[kRows][1];
-    octet_distances<cuda::std::is_same_v<Decoder, FloatDecoder> ? 4 : 2>(lists.metric, rows, {query},
-                                                                         lists.quantizer.pitch(), distances);
+    octet_distances<kUnroll>(lists.metric, rows, {query}, lists.quantizer.pitch(), distances);
 #pragma unroll
     for (int r = 0; r < kRows; ++r) keys[r] = make_key(lists.metric, distances[r][0], order[r]);
   }
@@ -138,9 +159,6 @@ struct Slice {
 
 template <typename Decoder, bool kHamming>
 __global__ __launch_bounds__(kMaxThreads, 4) void rank_lists_kernel(const __grid_constant__ ListSearch search) {
-  // A query is deferred once about this many rows survive.
-  constexpr uint64_t kBaseSurvivors = 256;
-  constexpr uint64_t kSurvivorsPerResult = 16;
   await_previous_kernel();
   __shared__ BestKeys::State best_state;
   __shared__ RescorerState rescorer_state;
@@ -177,7 +195,7 @@ __global__ __launch_bounds__(kMaxThreads, 4) void rank_lists_kernel(const __grid
         if (may_defer) {
           survivors += __syncthreads_count(rows != 0);
           survivors += (kPageRows - 1) * __syncthreads_count(__popc(rows) > 2);
-          if (survivors > kBaseSurvivors + kSurvivorsPerResult * k) return defer(search, query, limit());
+          if (survivors > max_survivors(k)) return defer(search, query, limit());
         }
         QueryPages::Found found{};
         if (rows != 0) {
@@ -197,9 +215,36 @@ __global__ __launch_bounds__(kMaxThreads, 4) void rank_lists_kernel(const __grid
   if (best.merge(search.merge_buffer, query, gridDim.x)) best.write(context.results, search.lists.metric, query);
 }
 
+template <typename Decoder>
+__global__ __launch_bounds__(2 * kWarpSize, 16) void rank_by_warp_kernel(const __grid_constant__ ListSearch search) {
+  await_previous_kernel();
+  const uint32_t query = blockIdx.x;
+  const QueryPages pages(search, query);
+  const ListScorer<Decoder> scorer{search, search.vector(query), Decoder(search.lists.quantizer)};
+  const auto score = [&](uint32_t page, uint32_t row, bool present) {
+    const DirectoryEntry entry = pages.find(page).entry;
+    present = present && is_kept(search.lists, entry, row, search.context.queries.mask(query));
+    return scorer.score_own(entry.page * kPageRows + row, present);
+  };
+  WarpRanking ranking(search.keys.k);
+  const auto gives_up = [&](uint32_t survivors) {
+    return search.defers && survivors > max_survivors(search.keys.k) && ranking.cost_limit() != ~0U;
+  };
+  if (!ranking.run({pages.bounds(), pages.count(), ~0U, true}, score, gives_up))
+    return defer(search, query, ranking.cost_limit());
+  add_to(search.context.statistics, kSurvivors, ranking.survivors());
+  write_keys(search.context.results, search.lists.metric, query, lane_id(), kWarpSize, WarpRanking::keys(),
+             ranking.count());
+}
+
 }  // namespace
 
 void launch_rank_lists(const KernelQueue& queue, const ListSearch& search) {
+  if (search.rank_threads == 0) {
+    const auto kernel = with_decoder(search.lists.quantizer,
+                                     [](auto tag) { return rank_by_warp_kernel<typename decltype(tag)::type>; });
+    return queue.launch_dependent(kernel, WarpRanking::shape(search.context.queries.count, search.keys.k), search);
+  }
   auto kernel = with_decoder(search.lists.quantizer,
                              [](auto tag) { return rank_lists_kernel<typename decltype(tag)::type, false>; });
   if (search.hamming.ht > 0) kernel = rank_lists_kernel<ProductDecoder<false>, true>;

@@ -16,6 +16,8 @@ inline constexpr uint32_t kScreenPages = 4;   ///< Of one list, in a block of th
 inline constexpr uint32_t kTeamQueries = 16;  ///< In one fp16 tensor-core instruction.
 inline constexpr int kHalfStep = 32;          ///< Dimensions that the fp16 screen takes at a time.
 
+inline constexpr uint32_t kCentroidTile = 128;  ///< Queries, and centroids, in a block of the centroids' screen.
+
 inline constexpr int kInt8Step = 64;              ///< Dimensions that the int8 screens take at a time.
 inline constexpr int kMaxInt8Width = 3072;        ///< Wider queries would not fit shared memory in useful numbers.
 inline constexpr uint32_t kInt8TeamQueries = 8;   ///< In one int8 tensor-core instruction.
@@ -152,6 +154,24 @@ struct NearLists {
   uint32_t* unsettled = nullptr;  ///< The number of queries that need more, which is zero at the start, and then those.
 };
 
+/// A centroid's side of the bound.
+struct CentroidSide {
+  float bias;
+  float length;  ///< At least that of centroid - origin.
+};
+
+/// The scratch of the fp16 screen of the centroids. Its bounds are those of pages of a few rows, called groups.
+struct CentroidScreen {
+  uint32_t group_rows = 0;  ///< 8 or 16.
+  uint32_t groups = 0;
+  uint16_t* halves = nullptr;  ///< half_width() for each column.
+  CentroidSide* sides = nullptr;
+  PageBounds* bounds = nullptr;  ///< [query of a piece][group]
+
+  /// The centroids, padded to whole tiles.
+  uint32_t columns() const { return groups * group_rows; }
+};
+
 /// The scratch of the RaBitQ scans.
 struct SignScan {
   Key* limits = nullptr;        ///< For each query, at least its k-th best key so far.
@@ -170,6 +190,7 @@ struct ListSearch {
   ProbeBudget budget;
   Selections selections;
   NearLists near;
+  CentroidScreen centroids;
 
   float* query_squares = nullptr;      ///< The squared length of query - origin, or NaN if the query is not finite.
   uint32_t* centroid_costs = nullptr;  ///< [query][stored list], in ordered bits. Null if nothing ranks the centroids.
@@ -200,13 +221,17 @@ struct ListSearch {
   bool defers = false;
   bool only_deferred = false;
 
-  uint32_t slices = 1;  ///< Blocks that rank for one query.
-  uint32_t rank_threads = 0;
+  uint32_t slices = 1;        ///< Blocks that rank for one query.
+  uint32_t rank_threads = 0;  ///< 0 if a warp ranks each query. All must then be screened.
   KeySpace keys;
   MergeBuffer merge_buffer;
 
   NEARSIDE_ANYWHERE int half_width() const { return round_up(lists.quantizer.dim, kHalfStep); }
   NEARSIDE_ANYWHERE uint32_t stored_lists() const { return context.store.rows; }
+  /// Where a search of the centroids puts its results.
+  NEARSIDE_ANYWHERE NearLists searched_lists() const {
+    return near.count > 0 ? near : NearLists{probes, probed, probe_distances};
+  }
   NEARSIDE_ANYWHERE float* vector(uint32_t query) const {
     return context.queries.vectors + size_t{query} * lists.quantizer.pitch();
   }
@@ -221,6 +246,10 @@ struct QueryPiece {
 
 /// Writes the queries' vectors, squares and codes. The first piece also clears the counters.
 void launch_code_queries(const KernelQueue& queue, const QueryPiece& piece);
+/// Fills the halves and sides of `search.centroids`. It must follow the launch_code_queries of a piece with data.
+void launch_halve_centroids(const KernelQueue& queue, const ListSearch& search);
+/// Writes the piece's searched_lists(). Unless those are NearLists, it then does what launch_plan_probes does.
+void launch_screen_centroids(const KernelQueue& queue, const QueryPiece& piece);
 /// With NearLists, this and launch_choose_lists take only the unsettled queries, and `piece` is the whole batch.
 void launch_rank_centroids(const KernelQueue& queue, const QueryPiece& piece, uint32_t multiprocessors);
 /// Fills `search.selections` from the stored lists.

@@ -11,6 +11,7 @@ ProbedLists::ProbedLists(Gpu& gpu, const Lists& lists, const ListScan& scan, std
     : gpu_(gpu), lists_(lists), shape_{{}, lists.centroids.rows, scan, lists.view.int8_width}, path_(path) {
   if (scan.budget.max_rows > 0) shape_.masks = mask_shape(masks, scan, shape_.lists);
   shape_.rabitq = is_rabitq(lists.view.quantizer);
+  shape_.measures = scan.chosen != nullptr || lists.centroids.metric != lists.view.metric;
 }
 
 void ProbedLists::rotate_by(const uint32_t* shuffles) {
@@ -41,9 +42,9 @@ Staging ProbedLists::start(const SearchShape& /*shape*/, std::byte* block) {
   search.int8 = plan_.path.gathers ? Int8Pages{search.selections.pages, 0, plan_.int8_width}
                                    : Int8Pages{lists_.view.pages, lists_.view.int8_offset(), plan_.int8_width,
                                                lists_.view.inverse_norms};
-  search.measure =
-      !plan_.path.gathers && (shape_.scan.chosen != nullptr || lists_.centroids.metric != lists_.view.metric);
-  if (plan_.path.searches_centroids())
+  search.measure = shape_.measures && !plan_.path.gathers;
+  halved_ = false;
+  if (space_->centroid_block != nullptr)
     centroid_space_.emplace(plan_.centroid_shape, plan_.centroid_plan, space_->centroid_block);
   return space_->staging;
 }
@@ -59,8 +60,12 @@ void ProbedLists::accept(const KernelQueue& queue, const Rows& given, uint32_t o
       launch_rank_centroids(gpu_.overlapping(queue), queries, gpu_.card.multiprocessors);
     return;
   }
-  const NearLists found =
-      plan_.path.chooses ? search.near : NearLists{search.probes, search.probed, search.probe_distances};
+  if (plan_.path.centroid_group_rows > 0) {
+    launch_code_queries(queue, queries);
+    if (!std::exchange(halved_, true)) launch_halve_centroids(gpu_.overlapping(queue), search);
+    return launch_screen_centroids(gpu_.overlapping(queue), queries);
+  }
+  const NearLists found = search.searched_lists();
   const size_t first = size_t{offset} * found.count;
   SearchContext nearest{lists_.centroids, centroid_space_->queries, {}, nullptr};
   nearest.queries.count = static_cast<uint32_t>(piece.count);
@@ -97,7 +102,11 @@ void ProbedLists::answer(const KernelQueue& queue, const SearchContext& batch, i
     if (search.centroid_costs != nullptr)
       launch_rank_centroids(next, {search, {.count = batch.queries.count}}, multiprocessors);
   }
-  plan_.path.chooses ? launch_choose_lists(next, search, multiprocessors) : launch_plan_probes(next, search);
+  if (plan_.path.chooses) {
+    launch_choose_lists(next, search, multiprocessors);
+  } else if (plan_.path.centroid_group_rows == 0) {
+    launch_plan_probes(next, search);
+  }
   screen_and_rank(next, search);
 }
 
@@ -126,6 +135,7 @@ void ProbedLists::screen_and_rank(const KernelQueue& queue, ListSearch& search) 
   if (!std::exchange(search.defers, false)) return;
   search.only_deferred = true;
   search.slices = plan_.deferred_slices;
+  search.rank_threads = plan_.rank_threads;
   search.visit_counts = search.deferred_counts;
   if (plan_.path.defers) screen_halves();
   launch_rank_lists(queue, search);

@@ -35,6 +35,7 @@ class ProbedLists final : public SearchMethod {
   std::optional<ListPath> path_;
   const uint32_t* rotation_ = nullptr;
   ListPlan plan_;
+  bool halved_ = false;  ///< Whether the scratch has the centroids in fp16.
   std::optional<ListWorkspace> space_;
   std::optional<Workspace> centroid_space_;
 };

@@ -141,9 +141,9 @@ class StoredLists {
       const auto wrong = std::ranges::mismatch(found.labels, truth.labels).in1;
       ASSERT_TRUE(wrong == found.labels.end() && found.distances == truth.distances)
           << "screen " << static_cast<int>(path.screen) << ", chooses " << path.chooses << ", gathers " << path.gathers
-          << ", defers " << path.defers << ", near " << path.near_probes << ", nprobe " << asked.nprobe << ", k "
-          << asked.k << ", 1 in " << testing::PrintToString(asked.kept_one_in) << ": result "
-          << wrong - found.labels.begin();
+          << ", defers " << path.defers << ", near " << path.near_probes << ", groups of " << path.centroid_group_rows
+          << ", by warp " << path.ranks_by_warp << ", nprobe " << asked.nprobe << ", k " << asked.k << ", 1 in "
+          << testing::PrintToString(asked.kept_one_in) << ": result " << wrong - found.labels.begin();
     }
   }
 
@@ -259,6 +259,12 @@ class ListKernels : public testing::Test {
   }
   static void check_unmasked(const StoredLists& stored, const ListCase& asked) {
     for (const bool chooses : {false, true}) stored.check_results(paths(chooses), asked);
+    std::vector<ListPath> batched = paths(/*chooses=*/false);
+    for (size_t i = 0; i < batched.size(); ++i) {
+      batched[i].centroid_group_rows = i % 2 == 0 ? 8 : 16;
+      batched[i].ranks_by_warp = batched[i].screen != ListScreen::none;
+    }
+    stored.check_results(batched, asked);
   }
   static constexpr std::array<ListPath, 2> kGathering{
       {{ListScreen::none, true, true}, {ListScreen::int8_by_list, true, true}}};
@@ -272,6 +278,8 @@ class ListKernels : public testing::Test {
       path.max_probes = 6 * asked.nprobe;
     }
     stored.check_results(cramped, asked);
+    cramped[0].centroid_group_rows = 16;
+    stored.check_results({cramped.data(), 1}, asked);
   }
 
  private:
@@ -321,6 +329,18 @@ TEST_F(ListKernels, EveryPathEqualsThePlainLoopAtEveryKAndAfterRemovals) {
         check_masked(stored, {.nprobe = 2, .kept_one_in = {5}});
       }
     });
+  }
+}
+
+// A list has few rows here, and all are results, so a list that is wrongly chosen shows.
+TEST_F(ListKernels, TheCentroidsScreenFindsTheNearestListsOfEveryKindOfData) {
+  const std::array both{ListPath{.centroid_group_rows = 8}, ListPath{.centroid_group_rows = 16}};
+  for (const support::Generator& generator : support::kGenerators) {
+    for (const support::Shape& shape : {support::Shape{1'400, 5, 20}, {1'400, 100, 131}}) {
+      on(generator.name, shape, 700, [&](const StoredLists& stored) {
+        for (const uint32_t nprobe : {1U, 9U, 70U}) stored.check_results(both, {.nprobe = nprobe, .k = 200});
+      });
+    }
   }
 }
 

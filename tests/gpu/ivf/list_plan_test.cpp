@@ -41,7 +41,7 @@ TEST(ListPlans, ScreenABatchAndSpreadALoneQueryOverBlocks) {
     EXPECT_TRUE(batch.path.defers);
     EXPECT_EQ(batch.slices, 1U);
     EXPECT_EQ(batch.batch, 10'000U);
-    EXPECT_LT(batch.centroid_plan.batch, batch.batch) << "the upload should overlap with choosing lists";
+    EXPECT_LT(batch.piece, batch.batch) << "the upload should overlap with choosing lists";
   }
 }
 
