@@ -11,18 +11,23 @@
 #include <cstdint>
 #include <ctime>
 #include <mutex>
+#include <thread>
 
 #include "core/base/call_options.hpp"
 #include "core/base/threads.hpp"
 
 namespace nearside {
 
-/// Locks a mutex that is only ever held for a moment, spinning briefly before it sleeps.
+/// Locks a mutex that is only ever held for a moment. Before it sleeps it spins, and then yields, since the holder may
+/// be waiting for this core.
 inline std::unique_lock<std::mutex> lock_briefly(std::mutex& mutex) {
-  constexpr int kLockAttempts = 64;
-  for (int attempt = 0; attempt < kLockAttempts; ++attempt) {
+  constexpr int kSpins = 8;
+  constexpr int kYields = 100;
+  constexpr int kPauses = 4;  // Each attempt takes the cache line from the holder.
+  for (int attempt = 0; attempt < kSpins + kYields; ++attempt) {
     if (mutex.try_lock()) return {mutex, std::adopt_lock};
-    relax();
+    for (int pause = 0; pause < kPauses; ++pause) relax();
+    if (attempt >= kSpins) std::this_thread::yield();
   }
   return std::unique_lock(mutex);
 }
@@ -31,7 +36,7 @@ inline std::unique_lock<std::mutex> lock_briefly(std::mutex& mutex) {
 ///
 /// The sleepers wake as a tree: set() wakes a few, and each of those a few more. So no thread pays for waking all of
 /// them, and they take no lock on their way out.
-class Event {
+class alignas(64) Event {
  public:
   using State = uint32_t;
 
@@ -48,7 +53,13 @@ class Event {
     }
     return true;
   }
-  /// Polls for at most `patience`, which saves the time that a sleeping core takes to wake.
+  /// Polls for at most `patience` for a change since state() gave `seen`, which saves the time that a sleeping core
+  /// takes to wake. Other threads may run meanwhile.
+  void poll(State seen, std::chrono::nanoseconds patience) const noexcept {
+    const Clock::time_point until = Clock::now() + patience;
+    while ((seen & kSet) == 0 && state() == seen && Clock::now() < until) std::this_thread::yield();
+  }
+  /// Polls for the event without giving up the core, which a thread that is not polling could keep for long.
   void spin(std::chrono::nanoseconds patience) const noexcept {
     const Clock::time_point until = Clock::now() + patience;
     while (!is_set() && Clock::now() < until) relax();
@@ -62,7 +73,7 @@ class Event {
   }
   /// Waits until the event is set or nudged after state() gave `seen`, or until the deadline.
   void wait_for_change(State seen, const Deadline& deadline) noexcept {
-    if ((seen & kSet) != 0) return;
+    if ((seen & kSet) != 0 || state() != seen) return;
     sleepers_.fetch_add(1);
     while (state() == seen && !has_passed(deadline)) sleep_while_equal(seen, deadline);
     sleepers_.fetch_sub(1);

@@ -14,6 +14,7 @@ class RequestQueue {
   using EntryPtr = std::shared_ptr<Entry>;
 
   size_t waiting() const { return waiting_; }
+  const std::deque<EntryPtr>& entries() const { return entries_; }
 
   /// Adds the call to the oldest batch that it can share, or to a new one. Throws busy if `limit` calls are waiting.
   EntryPtr join(const Engine& engine, const Snapshot& snapshot, const Search& call, size_t limit) {
@@ -33,10 +34,15 @@ class RequestQueue {
   /// Takes out the oldest batch, or returns null.
   EntryPtr pop() noexcept {
     if (entries_.empty()) return nullptr;
-    EntryPtr oldest = std::move(entries_.front());
-    entries_.pop_front();
-    waiting_ -= oldest->batch.size();
+    EntryPtr oldest = entries_.front();
+    close(oldest);
     return oldest;
+  }
+
+  /// Takes out a batch, so that no more calls join it.
+  void close(const EntryPtr& entry) noexcept {
+    waiting_ -= entry->batch.size();
+    entries_.erase(std::ranges::find(entries_, entry));
   }
 
   /// Takes a call out of a batch that is still queued.

@@ -372,6 +372,26 @@ TEST_F(Batching, DeadlinesAtAnyMomentLoseNoCallerAndNoSlot) {
   fill_slots();
 }
 
+// Such callers are awaited, so groups also take calls after they have their slots.
+TEST_F(Batching, CallersWithNoPauseGetTheirOwnAnswersAndNeverFindTheQueueFull) {
+  constexpr int kThreads = 6;
+  spy->on_search = [](const Search&) { std::this_thread::sleep_for(200us); };
+  index->set_queue_limit(kThreads - 1);
+  for (int thread = 0; thread < kThreads; ++thread) {
+    threads.emplace_back([this, thread] {
+      Query query({static_cast<float>(thread)}, thread == 0 ? 40 : 1);
+      for (int i = 0; i < 300; ++i) {
+        query.labels[0] = -1;
+        ASSERT_EQ(status_of([&] { index->search(query.call, {}); }), Status::ok);
+        ASSERT_EQ(query.labels[0], thread);
+      }
+    });
+  }
+  threads.clear();
+  EXPECT_EQ(index->waiting(), 0U);
+  EXPECT_GT(counted(Counter::merged_calls), 0U);
+}
+
 using Snapshots = HeldIndex;
 
 TEST_F(Snapshots, ChangesAndMergesEndWhileASearchIsHeldUp) {
