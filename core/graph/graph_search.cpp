@@ -49,6 +49,9 @@ class GraphSearch {
       if (selected <= width * (store_.tiles() != nullptr ? limits.rows_per_beam : kCodesPerBeam)) return std::nullopt;
     }
     if (width > limits.max_width) return std::nullopt;
+    if (store_.tiles() != nullptr && width > limits.wide_beam &&
+        selected / width <= limits.rows_per_beam * width / limits.wide_beam)
+      return std::nullopt;
     return std::pair(static_cast<uint32_t>(width), static_cast<uint32_t>(std::min(k_, selected)));
   }
 

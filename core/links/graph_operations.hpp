@@ -18,6 +18,7 @@ struct GraphLimits {
   int64_t scanned_rows = 0;     ///< Among how many rows an approximate k-NN graph looks for each row's neighbours.
   int64_t links_per_build = 0;  ///< About how many nodes a build takes in the time that one is linked.
   int64_t rows_per_beam = 0;    ///< About how many rows an exact search takes in the time of one place in a beam.
+  int64_t wide_beam = 0;        ///< Past this width, the time of a place grows with the beam.
 };
 
 /// Picks links for some nodes.

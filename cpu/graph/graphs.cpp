@@ -81,7 +81,7 @@ class HostGraphs final : public GraphOperations {
  public:
   explicit HostGraphs(const Kernels& kernels) : kernels_(kernels) {}
 
-  /// The last three are from timings at 128 dimensions.
+  /// The counts of rows and nodes are from timings at 128 dimensions.
   GraphLimits limits() const override {
     return {.max_degree = Graph::kMaxDegree,
             .max_candidates = 8 * Graph::kMaxDegree,
@@ -89,7 +89,8 @@ class HostGraphs final : public GraphOperations {
             .max_batch = 1'024,
             .scanned_rows = 32'768,
             .links_per_build = 2,
-            .rows_per_beam = 32};
+            .rows_per_beam = 32,
+            .wide_beam = UINT32_MAX};
   }
 
   void pack(const NodeVectors& vectors, std::span<const int32_t> nodes, uint8_t* out) override {

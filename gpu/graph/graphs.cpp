@@ -62,10 +62,14 @@ class DeviceGraphs final : public GraphOperations {
             .max_batch = 65'536,
             .scanned_rows = 262'144,  // Scanning them takes about as long as re-ranking 64 neighbours.
             .links_per_build = 64,
-            .rows_per_beam = 4'096};
+            .rows_per_beam = 4'096,
+            .wide_beam = 256};  // Wider walks forget most of the nodes that they have scored.
   }
 
-  uint32_t int8_bytes(int dim) const override { return dim <= kMaxInt8Dim ? round_up(dim, kCodeLineBytes) : 0; }
+  uint32_t int8_bytes(int dim) const override {
+    constexpr int kMinInt8Dim = 4;  // In fewer dimensions, neighbours lie closer than int8 resolves.
+    return dim >= kMinInt8Dim && dim <= kMaxInt8Dim ? round_up(dim, kCodeLineBytes) : 0;
+  }
 
   void pack(const NodeVectors& vectors, std::span<const int32_t> nodes, uint8_t* out) override {
     chunks(nodes, 0).for_each([&](int64_t first, int64_t count) {

@@ -166,7 +166,7 @@ TEST_P(Graphs, FillKAmongEqualRows) {
   const Matrix rows(4, Floats(8'000, 1.5F));
   for (const Measure measure : {Measure::l2, Measure::inner_product}) {
     for (const int64_t step : {kAtOnce, small_step(7)}) {
-      const Index index = graph("IDMap2,HNSW16", rows, step, "efSearch=1000", measure);
+      const Index index = graph("IDMap2,HNSW16,SQfp16", rows, step, "efSearch=1000", measure);
       for (const idx_t removed : {0, 700}) {
         remove_ids(index, select_range(0, removed));
         const Ids labels = search(index, rows.slice(0, 1), 500).labels;
