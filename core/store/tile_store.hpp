@@ -50,10 +50,6 @@ class TileStore final : public RowStore {
   int64_t size() const { return int64_t{slots_} - dead_; }
   /// Whether every row is live and lies in the slot of its key.
   bool is_plain() const { return dead_ == 0 && !reordered_ && slots_ == keys_; }
-  /// Whether it is a copy of the other, with no change to either since.
-  bool is_copy_of(const TileStore& other) const {
-    return tiles_.shares_all_with(other.tiles_) && live_.shares_all_with(other.live_);
-  }
   Image image(const RowKeys& keys) const;
   /// The rows of a plain store, on the host.
   std::vector<float> values() const;
