@@ -71,7 +71,7 @@ void RowSource::for_each_ahead(Backend& backend, size_t more_bytes, bool keep_pr
   }
   // Chunks take turns in a few places. Each has the floats, and after them the rows as they came if those differ.
   const size_t float_bytes = round_up(sizeof(float) * dim() * step, 256);
-  const size_t landing = uploads && !(in_place() && rows_.element == Element::f32) ? float_bytes : 0;
+  const size_t landing = uploads && (!in_place() || rows_.element != Element::f32) ? float_bytes : 0;
   const size_t place_bytes = std::max(float_bytes, uploads ? round_up(landing + rows_.stride * step, 256) : 0);
   const int places = uploads && keep_previous ? 3 : 2;
   const std::unique_ptr<Buffer> memory = backend.make_buffer(places * place_bytes, Purpose::scratch);

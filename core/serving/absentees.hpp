@@ -58,7 +58,7 @@ class alignas(64) Absentees {
     Clock::time_point due;
     int prompt_calls;
   };
-  static inline thread_local Leave own_;
+  static constinit inline thread_local Leave own_{};
 
   std::atomic<int64_t> away_ = 0;
   std::atomic<Clock::time_point> due_;

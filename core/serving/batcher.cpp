@@ -79,7 +79,7 @@ void Batcher::pass_slot() noexcept {
     --running_;
     return;
   }
-  const GroupPtr next = *oldest;
+  const GroupPtr next = *oldest;  // NOLINT(performance-unnecessary-copy-initialization): it leaves the queue below.
   next->has_slot = true;
   next->is_open = queue_.entries().size() == 1 && absentees_.are_awaited(Clock::now());
   if (!next->is_open) queue_.close(next);

@@ -41,8 +41,8 @@ class NearestRows final : public SearchMethod {
     plan_ = plan_search(shape, gpu_.card, room);
     if (plan_.path == Path::tensor && plan_.screen.warpgroups == 1) {
       const uint32_t wave = gpu_.card.multiprocessors * block_queries();
-      const uint32_t waves = size_t{2} * wave * shape.geometry.row_bytes() <= kWaveBytes ? 2 : 1;
-      plan_.batch = plan_.first_batch = static_cast<uint32_t>(std::min<int64_t>(shape.queries, waves * wave));
+      const int64_t waves = size_t{2} * wave * shape.geometry.row_bytes() <= kWaveBytes ? 2 : 1;
+      plan_.batch = plan_.first_batch = static_cast<uint32_t>(std::min(shape.queries, waves * wave));
       plan_.samples = {};
       plan_.candidate_capacity = 0;
       if (const size_t bytes = lay_out(shape, nullptr); bytes <= room) return bytes;
