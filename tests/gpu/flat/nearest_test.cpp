@@ -73,6 +73,11 @@ TEST_F(NearestSearch, EqualsTheCpuInEveryShape) {
   check(support::make_dataset("gaussian", {900, 64, 9'000}, 2), Metric::l2, /*skipped=*/1);
 }
 
+// Short enough for compute-sanitizer.
+TEST_F(NearestSearch, ASmallStoreEqualsTheCpu) {
+  check(support::make_dataset("clusters", {300, 32, 8'200}, 6), Metric::l2);
+}
+
 TEST_F(NearestSearch, AnswersQueriesOfZerosHugeValuesAndNaNAmongOthers) {
   for (const int dim : {64, 400}) {
     support::Dataset data = support::make_dataset("gaussian", {1'000, dim, 8'200}, 3);

@@ -332,6 +332,12 @@ TEST_F(ListKernels, EveryPathEqualsThePlainLoopAtEveryKAndAfterRemovals) {
   }
 }
 
+// Short enough for compute-sanitizer.
+TEST_F(ListKernels, SmallListsOnEveryPath) {
+  on("clusters", {2'000, 40, 9}, 150,
+     [](const StoredLists& stored) { check_unmasked(stored, {.nprobe = 6, .k = 70}); });
+}
+
 // A list has few rows here, and all are results, so a list that is wrongly chosen shows.
 TEST_F(ListKernels, TheCentroidsScreenFindsTheNearestListsOfEveryKindOfData) {
   const std::array both{ListPath{.centroid_group_rows = 8}, ListPath{.centroid_group_rows = 16}};
