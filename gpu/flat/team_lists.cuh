@@ -78,6 +78,7 @@ __device__ __noinline__ inline void prune_list(const TiledScan& tiled, uint32_t 
     if (key <= high) keys[kept + __popc(keepers & ((1U << lane_id()) - 1))] = key;
     kept += __popc(keepers);
   }
+  __syncwarp();  // Every lane has read the count.
   if (lane_id() == 0) {
     list.limit = min(high, shared);
     list.count = kept;
