@@ -28,8 +28,8 @@ add_kernels(flat flat/exact flat/few screen/prepare flat/refine select/slot_mask
 add_kernels(screen screen/screen flat/tiled_scan)
 add_kernels(nearest flat/nearest)
 add_kernels(cell screen/cell_order screen/cell_screen screen/cell_visits)
-add_kernels(list ivf/int8_screen ivf/list_choice ivf/list_probes ivf/list_rank ivf/list_rows ivf/list_screen
-  ivf/list_selection)
+add_kernels(list ivf/int8_screen ivf/list_choice ivf/list_probes ivf/list_rank ivf/list_screen ivf/list_selection)
+add_kernels(page ivf/list_rows)
 add_kernels(centroid ivf/centroid_screen)
 add_kernels(code codes/code_prepare codes/code_rank codes/code_screen)
 add_kernels(graph graph/choose_links graph/node_rows graph/walk)
