@@ -35,7 +35,7 @@ uint32_t plan_nearest_slices(const Card& card, const StoreView& store, uint32_t 
 /// It takes the exact scan from the plan of an ordinary search, and all of that plan where it has too little room.
 class NearestRows final : public SearchMethod {
  public:
-  explicit NearestRows(Gpu& gpu) : gpu_(gpu), ordinary_(gpu) {}
+  NearestRows(Gpu& gpu, const Rows& queries) : gpu_(gpu), ordinary_(gpu), source_(queries) {}
 
   size_t plan(const SearchShape& shape, size_t room) override {
     plan_ = plan_search(shape, gpu_.card, room);
@@ -43,6 +43,7 @@ class NearestRows final : public SearchMethod {
       const uint32_t wave = gpu_.card.multiprocessors * block_queries();
       const int64_t waves = size_t{2} * wave * shape.geometry.row_bytes() <= kWaveBytes ? 2 : 1;
       plan_.batch = plan_.first_batch = static_cast<uint32_t>(std::min(shape.queries, waves * wave));
+      plan_.in_place = is_padded(source_, shape.geometry);
       plan_.samples = {};
       plan_.candidate_capacity = 0;
       if (const size_t bytes = lay_out(shape, nullptr); bytes <= room) return bytes;
@@ -69,15 +70,14 @@ class NearestRows final : public SearchMethod {
     nearest_.context = batch;
     QueryView& queries = nearest_.context.queries = space_->queries;
     queries.count = batch.queries.count;
-    const bool in_place = is_padded(source_, batch.store.geometry);
-    if (in_place) queries.vectors = const_cast<float*>(static_cast<const float*>(source_.data));
+    if (plan_.in_place) queries.vectors = const_cast<float*>(static_cast<const float*>(source_.data));
     nearest_.screen.store = batch.store;
     nearest_.screen.queries = queries;
     nearest_.screen.slices = plan_nearest_slices(gpu_.card, batch.store, ceil_div(queries.count, block_queries()));
     nearest_.capacity = static_cast<uint32_t>(max_lists() * kMinListCapacity / nearest_.list_count());
 
     const BatchKernels others(gpu_, plain, plan_, *space_, nearest_.context);
-    in_place ? launch_code_points(queue, nearest_) : others.prepare(source_);
+    plan_.in_place ? launch_code_points(queue, nearest_) : others.prepare(source_);
     launch_nearest_screen(queue, nearest_);
     launch_nearest_refine(queue, nearest_);
     others.exact_scan();
@@ -114,7 +114,7 @@ class NearestRows final : public SearchMethod {
   SearchPlan plan_;
   std::optional<Workspace> space_;  ///< Unset if the ordinary search serves.
   Nearest nearest_;
-  Rows source_;
+  Rows source_;  ///< All the queries, and then each batch.
 };
 
 }  // namespace
@@ -125,7 +125,7 @@ bool is_assignment(const Gpu& gpu, const StoreView& store, const Search& search)
 }
 
 void search_nearest(Gpu& gpu, const StoreView& store, const Search& search) {
-  NearestRows method(gpu);
+  NearestRows method(gpu, search.queries);
   run_search(gpu, {store, store.rows}, method, search);
 }
 

@@ -24,6 +24,7 @@ struct SearchPlan {
   uint32_t max_survivors = 0;    ///< Past this many, scanning all rows is quicker than fetching these.
   uint32_t quick_survivors = 0;  ///< As in Refine.
   KeySpace rescore_keys;
+  bool in_place = false;  ///< Whether kernels read the queries where the caller has them, so that they need no copy.
 
   uint32_t scan_blocks = 0;
   uint32_t refine_blocks = 0;

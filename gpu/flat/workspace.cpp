@@ -84,7 +84,7 @@ Workspace::Workspace(const SearchShape& shape, const SearchPlan& plan, std::byte
   staging = Staging(arena, shape, plan.first_batch, plan.batch);
 
   const size_t padded = round_up(plan.batch, kQueryTileSize);
-  queries.vectors = arena.take<float>(size_t{plan.batch} * shape.geometry.pitch);
+  queries.vectors = arena.take<float>(plan.in_place ? 0 : size_t{plan.batch} * shape.geometry.pitch);
   queries.bounds = arena.take<QueryBounds>(padded);
   const bool has_cells = shape.cells > 1 && plan.path != Path::exact;
   queries.codes = arena.take<int8_t>(plan.path == Path::exact || has_cells ? 0 : padded * shape.geometry.width);
