@@ -19,10 +19,11 @@ class alignas(64) Absentees {
  public:
   static bool is_prompt() noexcept { return own_.prompt_calls >= kMinPrompt; }
 
-  /// Notes that a batch with so many prompt callers ran from `start` to `end`, and returns when they are due.
-  Clock::time_point dismiss(int64_t callers, Clock::time_point start, Clock::time_point end) noexcept {
+  /// Notes that a batch with so many prompt callers ran from `start` to `end`, while `others` were in other batches.
+  /// Returns when its callers are due.
+  Clock::time_point dismiss(int64_t callers, int64_t others, Clock::time_point start, Clock::time_point end) noexcept {
     const Clock::duration patience = std::min<Clock::duration>(end - start, kMaxAbsence);
-    if (callers * kReturnTime > patience) return {};
+    if ((callers + others) * kReturnTime > patience) return {};
     away_ = (end < due_.load() ? away_.load() : 0) + callers;
     due_ = std::max(due_.load(), end + patience);
     return end + patience;
@@ -47,7 +48,7 @@ class alignas(64) Absentees {
  private:
   static constexpr std::chrono::microseconds kMaxPause{30};  ///< Between two calls of a prompt thread.
   static constexpr std::chrono::microseconds kMaxAbsence{400};
-  /// Callers come back one after the other. If that outlasts a batch, two batches that take turns are quicker.
+  /// Callers come back one after the other. If all would outlast a batch, two batches that take turns are quicker.
   static constexpr std::chrono::microseconds kReturnTime{4};
   static constexpr int kMinPrompt = 3;
   static constexpr int kMaxPrompt = 8;

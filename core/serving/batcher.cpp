@@ -41,13 +41,14 @@ struct Batcher::Group {
 /// Passes on a slot that its thread holds.
 class Batcher::Slot {
  public:
-  explicit Slot(Batcher& batcher) : batcher_(batcher) {}
+  explicit Slot(Batcher& batcher, const Group* group = nullptr) : batcher_(batcher), group_(group) {}
   Slot(const Slot&) = delete;
   Slot& operator=(const Slot&) = delete;
-  ~Slot() { batcher_.pass_slot(); }
+  ~Slot() { batcher_.pass_slot(group_ != nullptr ? group_->batch.size() : 0); }
 
  private:
   Batcher& batcher_;
+  const Group* group_;
 };
 
 void Batcher::search(const Snapshot& engine, const Search& call, size_t queue_limit) {
@@ -72,8 +73,9 @@ int Batcher::slot_count(const Engine& engine) {
   return std::max(kSlots * engine.copies(), floats <= kQuickScanFloats ? parallel_width() : 0);
 }
 
-void Batcher::pass_slot() noexcept {
+void Batcher::pass_slot(size_t answered) noexcept {
   std::unique_lock lock = lock_briefly(mutex_);
+  grouped_ -= answered;
   const auto oldest = std::ranges::find(queue_.entries(), false, [](const GroupPtr& each) { return each->has_slot; });
   if (oldest == queue_.entries().end()) {
     --running_;
@@ -100,6 +102,7 @@ Batcher::GroupPtr Batcher::join(const Snapshot& engine, const Search& call, size
   // Calls that only wait for absentees do not fill the queue.
   const bool gathering = running_ < slots || (queue_.entries().size() == 1 && queue_.entries()[0]->has_slot);
   GroupPtr group = queue_.join(*engine, engine, call, gathering ? SIZE_MAX : queue_limit);
+  ++grouped_;
   group->prompt_callers += Absentees::is_prompt() ? 1 : 0;
   if (queue_.entries().size() > 1) absentees_.give_up();
   if (running_ < slots && !std::exchange(group->has_slot, true)) {
@@ -148,7 +151,7 @@ void Batcher::lead(const Engine& engine, const GroupPtr& group, const Search& ca
 }
 
 void Batcher::run(const Engine& engine, const GroupPtr& group, const Search& call) {
-  const Slot slot(*this);
+  const Slot slot(*this, group.get());
   if (group->is_open) {
     while (absentees_.are_awaited(Clock::now())) std::this_thread::yield();
     const std::unique_lock lock = lock_briefly(mutex_);
@@ -160,11 +163,13 @@ void Batcher::run(const Engine& engine, const GroupPtr& group, const Search& cal
   if (!is_on_gpu(engine)) return;
   const Clock::time_point end = Clock::now();
   const std::unique_lock lock = lock_briefly(mutex_);
-  group->due = absentees_.dismiss(group->prompt_callers, start, end);
+  const auto others = static_cast<int64_t>(grouped_ - group->batch.size());
+  group->due = absentees_.dismiss(group->prompt_callers, others, start, end);
 }
 
 void Batcher::withdraw(const GroupPtr& group, const Search& call, bool interrupted) {
   queue_.withdraw(group, call);
+  --grouped_;
   if (interrupted) fail(Status::cancelled, "the call was interrupted while it waited for its batch");
   fail(Status::deadline_passed, "the call's deadline passed while it waited for its batch");
 }

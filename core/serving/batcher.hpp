@@ -30,7 +30,8 @@ class Batcher {
   using GroupPtr = std::shared_ptr<Group>;
 
   static int slot_count(const Engine& engine);
-  void pass_slot() noexcept;
+  /// After a search for so many members of a group.
+  void pass_slot(size_t answered) noexcept;
   /// The group that the call joined, or null if it got a slot of its own.
   GroupPtr join(const Snapshot& engine, const Search& call, size_t queue_limit);
   /// Returns when the group has been answered, or true as soon as it needs a leader, which the caller then is.
@@ -42,7 +43,8 @@ class Batcher {
   [[noreturn]] void withdraw(const GroupPtr& group, const Search& call, bool interrupted);
 
   alignas(64) mutable std::mutex mutex_;
-  int running_ = 0;  ///< All slots are taken whenever a group waits for one.
+  int running_ = 0;     ///< All slots are taken whenever a group waits for one.
+  size_t grouped_ = 0;  ///< The calls in groups that have not been answered.
   RequestQueue<Group> queue_;
   Absentees absentees_;
 };

@@ -16,7 +16,7 @@ class Absence : public testing::Test {
   /// Answers this thread in a batch of 100 us, and returns whether it was awaited when it came back after `pause`.
   bool call(Absentees& absentees, Clock::duration pause) {
     const Clock::time_point start = std::exchange(now, now + 100us);
-    absentees.leave(absentees.dismiss(Absentees::is_prompt() ? 1 : 0, start, now), now);
+    absentees.leave(absentees.dismiss(Absentees::is_prompt() ? 1 : 0, 0, start, now), now);
     now += pause;
     const bool awaited = absentees.are_awaited(now);
     if (absentees.arrive(now)) absentees.count_back();
@@ -51,21 +51,23 @@ TEST_F(Absence, AThreadThatGoesOnToAnotherIndexIsNotPrompt) {
 }
 
 TEST_F(Absence, LastsAsLongAsTheBatchUpToALimit) {
-  EXPECT_EQ(first.dismiss(2, now - 90us, now), now + 90us);
+  EXPECT_EQ(first.dismiss(2, 0, now - 90us, now), now + 90us);
   first.count_back();
   EXPECT_TRUE(first.are_awaited(now + 89us));
   EXPECT_FALSE(first.are_awaited(now + 90us));
 
   now += 1s;
-  EXPECT_EQ(first.dismiss(1, now - 1s, now), now + 400us);
+  EXPECT_EQ(first.dismiss(1, 0, now - 1s, now), now + 400us);
   first.count_back();
   EXPECT_FALSE(first.are_awaited(now)) << "who stayed away from the earlier batch is forgotten";
 }
 
 TEST_F(Absence, ACrowdThatTakesLongerToComeBackThanItsBatchIsNotAwaited) {
-  first.dismiss(64, now - 100us, now);
+  first.dismiss(64, 0, now - 100us, now);
   EXPECT_FALSE(first.are_awaited(now));
-  first.dismiss(64, now - 300us, now);
+  first.dismiss(20, 44, now - 100us, now);
+  EXPECT_FALSE(first.are_awaited(now));
+  first.dismiss(64, 0, now - 300us, now);
   EXPECT_TRUE(first.are_awaited(now));
 }
 
