@@ -14,9 +14,9 @@ namespace nearside {
 /// Merges the small searches of blocked callers, on those callers' own threads.
 ///
 /// A few searches may run at once, each in a slot. A call that finds a slot free runs there directly. The others gather
-/// in groups, and a slot that falls free passes to the oldest group. One member of a group, its
-/// leader, waits for the slot and searches for all. It passes the slot on before it wakes the rest, and each of them
-/// copies out its own results. On a GPU, a group with a slot stays open for a moment if callers are on their way back.
+/// in groups, and a slot that falls free passes to the oldest group. One member of a group, its leader, waits for the
+/// slot and searches for all. It passes the slot on before it wakes the rest, and each of them copies out its own
+/// results. On a GPU, a group with a slot stays open for a moment if callers are on their way back.
 class Batcher {
  public:
   /// Throws busy if it would wait behind `queue_limit` others.
