@@ -99,9 +99,9 @@ Batcher::GroupPtr Batcher::join(const Snapshot& engine, const Search& call, size
     ++running_;
     return nullptr;
   }
-  // Calls that only wait for absentees do not fill the queue.
-  const bool gathering = running_ < slots || (queue_.entries().size() == 1 && queue_.entries()[0]->has_slot);
-  GroupPtr group = queue_.join(*engine, engine, call, gathering ? SIZE_MAX : queue_limit);
+  size_t admitted = 0;  // They only wait for absentees, and so do not fill the queue.
+  for (const GroupPtr& each : queue_.entries()) admitted += each->has_slot ? each->batch.size() : 0;
+  GroupPtr group = queue_.join(*engine, engine, call, running_ < slots ? SIZE_MAX : queue_limit, admitted);
   ++grouped_;
   group->prompt_callers += Absentees::is_prompt() ? 1 : 0;
   if (queue_.entries().size() > 1) absentees_.give_up();

@@ -16,11 +16,12 @@ class RequestQueue {
   size_t waiting() const { return waiting_; }
   const std::deque<EntryPtr>& entries() const { return entries_; }
 
-  /// Adds the call to the oldest batch that it can share, or to a new one. Throws busy if `limit` calls are waiting.
-  EntryPtr join(const Engine& engine, const Snapshot& snapshot, const Search& call, size_t limit) {
-    if (waiting_ >= limit) {
+  /// Adds the call to the oldest batch that it can share, or to a new one. Throws busy if `limit` calls are waiting,
+  /// beside so many that are `admitted` already.
+  EntryPtr join(const Engine& engine, const Snapshot& snapshot, const Search& call, size_t limit, size_t admitted = 0) {
+    if (const size_t ahead = waiting_ - admitted; ahead >= limit) {
       engine.backend()->accounts().count(Counter::refused_calls);
-      fail(Status::busy, waiting_, " searches are waiting for this index; its queue limit is ", limit);
+      fail(Status::busy, ahead, " searches are waiting for this index; its queue limit is ", limit);
     }
     const auto open = std::ranges::find_if(
         entries_, [&](const EntryPtr& each) { return each->batch.accepts(engine, snapshot, call); });
