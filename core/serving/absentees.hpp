@@ -59,6 +59,7 @@ class alignas(64) Absentees {
     Clock::time_point due;
     int prompt_calls;
   };
+  // NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is constinit, so no constructor runs.
   static constinit inline thread_local Leave own_{};
 
   std::atomic<int64_t> away_ = 0;
