@@ -1,5 +1,7 @@
 #include "gpu/buffers/share.hpp"
 
+#include "gpu/buffers/transfer.hpp"
+
 namespace nearside::gpu {
 
 void put_origin(Sealer& fields, Resources& resources, int device) {
