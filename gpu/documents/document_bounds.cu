@@ -1,6 +1,6 @@
 // Carries the screen's bound through MaxSim: the greatest level within a document, and the sum over a query's vectors.
 #include "gpu/documents/document_kernels.hpp"
-#include "gpu/screen/screen_block.cuh"
+#include "gpu/screen/screen_kernel.cuh"
 
 namespace nearside::gpu {
 namespace {
@@ -8,29 +8,20 @@ namespace {
 static_assert(kUnitVectors == kThreadQueries * kQueryGap);
 
 /// A block takes some query tiles, and the bundles that end in one slice of the row tiles.
-struct BundleWork {
+struct BundleWork : SliceWork {
   const DocumentBounding& job;
 
   __device__ uint32_t slice_start(uint32_t slice) const {
-    return static_cast<uint32_t>(uint64_t{job.screen.store.tile_count()} * slice / gridDim.y);
+    return static_cast<uint32_t>(uint64_t{screen.store.tile_count()} * slice / gridDim.y);
   }
   __device__ const TileMarks& first_marks() const { return job.batch.bundles.marks[slice_start(blockIdx.y)]; }
 
-  __device__ uint32_t first_query() const { return blockIdx.x * job.screen.shape.query_tiles * kQueryTileSize; }
-  __device__ int query_tiles() const {
-    const uint32_t left = job.screen.queries.count - first_query();
-    return min(job.screen.shape.query_tiles, static_cast<int>(ceil_div(left, kQueryTileSize)));
-  }
-  __device__ int warpgroups() const { return 1; }
-  __device__ const QueryBounds& bounds(uint32_t vector) const { return job.screen.queries.bounds[vector]; }
-  __device__ const uint32_t* mask(uint32_t) const { return nullptr; }
   __device__ uint32_t first_turn() const {
     return uniform(slice_start(blockIdx.y) - ceil_div(first_marks().done, kGroupRows));
   }
   __device__ uint32_t step() const { return 1; }
   __device__ uint32_t end_turn() const { return uniform(slice_start(blockIdx.y + 1)); }
-  __device__ uint32_t tile_at(uint32_t turn) const { return turn; }
-  __device__ bool read_once() const { return gridDim.x == 1; }
+  [[maybe_unused]] __device__ bool read_once() const { return gridDim.x == 1; }
 };
 
 class BundleEpilogue {
@@ -119,39 +110,21 @@ class BundleEpilogue {
 template <typename Loop>
 __global__ __launch_bounds__(kThreads<Loop>,
                              1) void bound_documents_kernel(const __grid_constant__ DocumentBounding job) {
-  if constexpr (kCompiled<Loop>) {
-    extern __shared__ __align__(128) int8_t memory[];
-    const uint32_t shared = uniform(static_cast<uint32_t>(__cvta_generic_to_shared(memory)));
-    const BundleWork work{job};
-    if (threadIdx.x == 0) init_barriers<Loop>(Ring(job.screen.shape, shared), work.query_tiles());
-    __syncthreads();
-    take_role<Loop>(
-        [&](int warp) {
-          if (warp == 0) produce<Loop>(job.screen, work, Ring(job.screen.shape, shared));
-        },
-        [&](int warpgroup) { run_consumer<Loop, BundleEpilogue, false, 0>(job.screen, work, shared, warpgroup); });
-  } else {
-    __trap();
-  }
+  run_block<Loop, BundleEpilogue, false, 0>(BundleWork{{job.screen}, job});
 }
 
-auto bounding_kernel(MainLoop loop) {
-  return loop == MainLoop::hopper ? bound_documents_kernel<HopperLoop> : bound_documents_kernel<PortableLoop>;
+LoopKernel<DocumentBounding> bounding_kernel() {
+  return {bound_documents_kernel<HopperLoop>, bound_documents_kernel<PortableLoop>};
 }
 
 }  // namespace
 
 void load_document_screen(Runtime& runtime, MainLoop loop, size_t max_shared_bytes) {
-  runtime.load_kernel(reinterpret_cast<const void*>(bounding_kernel(loop)), max_shared_bytes);
+  bounding_kernel().load(runtime, loop, max_shared_bytes);
 }
 
 void launch_bound_documents(const KernelQueue& queue, const DocumentBounding& job) {
-  const ScreenShape& shape = job.screen.shape;
-  const LaunchShape grid{
-      ceil_div(job.screen.queries.count, shape.query_tiles * kQueryTileSize), job.screen.slices,
-      static_cast<unsigned>(shape.loop == MainLoop::hopper ? kThreads<HopperLoop> : kThreads<PortableLoop>),
-      shape.shared_bytes()};
-  queue.launch(bounding_kernel(shape.loop), grid, job);
+  bounding_kernel().launch(queue, job.screen.shape, {SliceWork::query_blocks(job.screen), job.screen.slices}, job);
 }
 
 }  // namespace nearside::gpu

@@ -2,7 +2,7 @@
 
 #include "gpu/device/grid.cuh"
 #include "gpu/screen/query_coder.cuh"
-#include "gpu/screen/screen_block.cuh"
+#include "gpu/screen/screen_kernel.cuh"
 #include "gpu/select/rescorer.cuh"
 
 namespace nearside::gpu {
@@ -33,25 +33,8 @@ __global__ __launch_bounds__(kCoderThreads, 6) void code_points_kernel(const __g
   if (lane_id() % kLanes == 0) queries.bounds[query] = bounds;
 }
 
-/// A block takes some query tiles and every `slices`-th row tile.
-struct NearestWork {
+struct NearestWork : SliceWork {
   const Nearest& nearest;
-  const Screen& screen;
-
-  __device__ uint32_t first_query() const { return blockIdx.x * screen.shape.query_tiles * kQueryTileSize; }
-  __device__ int query_tiles() const {
-    return min(screen.shape.query_tiles,
-               static_cast<int>(ceil_div(screen.queries.count - first_query(), kQueryTileSize)));
-  }
-  __device__ int warpgroups() const { return 1; }
-  __device__ const QueryBounds& bounds(uint32_t query) const { return screen.queries.bounds[query]; }
-  __device__ const uint32_t* mask(uint32_t) const { return nullptr; }
-
-  __device__ uint32_t first_turn() const { return blockIdx.y; }
-  __device__ uint32_t step() const { return screen.slices; }
-  __device__ uint32_t end_turn() const { return screen.store.tile_count(); }
-  __device__ uint32_t tile_at(uint32_t turn) const { return turn; }
-  __device__ bool read_once() const { return false; }
 };
 
 /// Raises a query's threshold to the likely score of each better row, and lists the groups whose bounds reach it. Each
@@ -121,20 +104,7 @@ class NearestEpilogue {
 
 template <typename Loop>
 __global__ __launch_bounds__(kThreads<Loop>, 1) void nearest_screen_kernel(const __grid_constant__ Nearest nearest) {
-  if constexpr (kCompiled<Loop>) {
-    extern __shared__ __align__(128) int8_t memory[];
-    const uint32_t shared = uniform(static_cast<uint32_t>(__cvta_generic_to_shared(memory)));
-    const Screen& screen = nearest.screen;
-    const NearestWork work{nearest, screen};
-    if (threadIdx.x == 0) init_barriers<Loop>(Ring(screen.shape, shared), work.query_tiles());
-    __syncthreads();
-    await_previous_kernel();
-    take_role<Loop>(
-        [&](int warp) { run_producer<Loop>(screen, work, shared, warp); },
-        [&](int warpgroup) { run_consumer<Loop, NearestEpilogue, false>(screen, work, shared, warpgroup); });
-  } else {
-    __trap();
-  }
+  run_block<Loop, NearestEpilogue, false>(NearestWork{{nearest.screen}, nearest});
 }
 
 /// One lane's way through the candidates of every kOctetLanes-th list of a query.
@@ -221,14 +191,14 @@ __global__ __launch_bounds__(kPlainThreads, 4) void nearest_refine_kernel(const 
   if (lane_id() == 0) add_now(context.statistics, kSurvivors, scored);
 }
 
-auto nearest_screen_for(MainLoop loop) {
-  return loop == MainLoop::hopper ? nearest_screen_kernel<HopperLoop> : nearest_screen_kernel<PortableLoop>;
+LoopKernel<Nearest> nearest_screen() {
+  return {nearest_screen_kernel<HopperLoop>, nearest_screen_kernel<PortableLoop>};
 }
 
 }  // namespace
 
 void load_nearest_screen(Runtime& runtime, MainLoop loop, size_t max_shared_bytes) {
-  runtime.load_kernel(reinterpret_cast<const void*>(nearest_screen_for(loop)), max_shared_bytes);
+  nearest_screen().load(runtime, loop, max_shared_bytes);
 }
 
 void launch_code_points(const KernelQueue& queue, const Nearest& nearest) {
@@ -240,11 +210,8 @@ void launch_code_points(const KernelQueue& queue, const Nearest& nearest) {
 }
 
 void launch_nearest_screen(const KernelQueue& queue, const Nearest& nearest) {
-  const ScreenShape& shape = nearest.screen.shape;
-  const unsigned threads = shape.loop == MainLoop::hopper ? kThreads<HopperLoop> : kThreads<PortableLoop>;
-  const unsigned blocks = ceil_div(nearest.context.queries.count, shape.query_tiles * kQueryTileSize);
-  queue.launch_dependent(nearest_screen_for(shape.loop), {blocks, nearest.screen.slices, threads, shape.shared_bytes()},
-                         nearest);
+  const Screen& screen = nearest.screen;
+  nearest_screen().launch(queue, screen.shape, {SliceWork::query_blocks(screen), screen.slices}, nearest);
 }
 
 void launch_nearest_refine(const KernelQueue& queue, const Nearest& nearest) {

@@ -1,5 +1,5 @@
 // The screen of a store with cells. Each block takes one CellItem after another, until none is left.
-#include "gpu/screen/screen_block.cuh"
+#include "gpu/screen/screen_kernel.cuh"
 
 namespace nearside::gpu {
 namespace {
@@ -9,13 +9,14 @@ constexpr uint32_t kItemsOffset = kBarrierBytes - 2 * sizeof(CellItem);
 static_assert((3 * kMaxStages + 1) * kBarrierSize <= kItemsOffset);
 
 /// Here a query's number is that of a visit.
-struct CellWork {
-  const Screen& screen;
+struct CellWork : SliceWork {
   const CellItem& item;
 
   __device__ uint32_t first_query() const { return item.first_visit; }
   __device__ int query_tiles() const { return uniform(static_cast<int>(ceil_div(item.visits, kQueryTileSize))); }
-  __device__ int warpgroups() const { return screen.shape.fixed_steps > 0 ? kBlockQueryTiles / query_tiles() : 1; }
+  [[maybe_unused]] __device__ int warpgroups() const {
+    return screen.shape.fixed_steps > 0 ? kBlockQueryTiles / query_tiles() : 1;
+  }
   __device__ bool has(uint32_t visit) const { return visit - item.first_visit < item.visits; }
   __device__ const QueryBounds& bounds(uint32_t visit) const { return screen.queries.bounds[written(visit)]; }
   __device__ const uint32_t* mask(uint32_t visit) const {
@@ -28,7 +29,6 @@ struct CellWork {
   __device__ uint32_t tile_at(uint32_t turn) const {
     return __ldg(screen.order + item.first_tile + sampled_tile(turn, item.stride));
   }
-  __device__ bool read_once() const { return false; }
 
   /// The visits that pad a query tile were never written, and borrow the first.
   __device__ uint32_t written(uint32_t visit) const { return has(visit) ? visit : item.first_visit; }
@@ -95,7 +95,7 @@ __device__ void take_items(const Screen& screen, uint32_t shared, CellItem* item
       init_barriers<Loop>(ring, static_cast<int>(ceil_div(items[turn].visits, kQueryTileSize)));
     meet();
     if (items[turn].visits == 0) return;
-    run(CellWork{screen, items[turn]});
+    run(CellWork{{screen}, items[turn]});
     if (leads) items[turn ^ 1] = item_at(screen.work, gridDim.x + atomicAdd(screen.work.counters + 1, 1));
     meet();
     if (!leads) continue;
@@ -131,31 +131,23 @@ __global__ __launch_bounds__(kThreads<Loop>, 1) void cell_screen_kernel(const __
 }
 
 template <typename Epilogue>
-auto cell_kernel_for(MainLoop loop) {
-  return loop == MainLoop::hopper ? cell_screen_kernel<HopperLoop, Epilogue>
-                                  : cell_screen_kernel<PortableLoop, Epilogue>;
-}
-
-template <typename Epilogue>
-void launch_cell_screen(const KernelQueue& queue, const Screen& screen) {
-  const unsigned threads = screen.shape.loop == MainLoop::hopper ? kThreads<HopperLoop> : kThreads<PortableLoop>;
-  queue.launch_dependent(cell_kernel_for<Epilogue>(screen.shape.loop),
-                         {screen.slices, 1, threads, screen.shape.shared_bytes()}, screen);
+LoopKernel<Screen> cell_kernel() {
+  return {cell_screen_kernel<HopperLoop, Epilogue>, cell_screen_kernel<PortableLoop, Epilogue>};
 }
 
 }  // namespace
 
 void load_cell_screen_kernels(Runtime& runtime, MainLoop loop, size_t max_shared_bytes) {
-  runtime.load_kernel(reinterpret_cast<const void*>(cell_kernel_for<CellSampleEpilogue>(loop)), max_shared_bytes);
-  runtime.load_kernel(reinterpret_cast<const void*>(cell_kernel_for<CandidateEpilogue<true>>(loop)), max_shared_bytes);
+  cell_kernel<CellSampleEpilogue>().load(runtime, loop, max_shared_bytes);
+  cell_kernel<CandidateEpilogue<true>>().load(runtime, loop, max_shared_bytes);
 }
 
 void launch_cell_samples(const KernelQueue& queue, const Screen& screen) {
-  launch_cell_screen<CellSampleEpilogue>(queue, screen);
+  cell_kernel<CellSampleEpilogue>().launch(queue, screen.shape, screen.slices, screen);
 }
 
 void launch_cell_candidates(const KernelQueue& queue, const Screen& screen) {
-  launch_cell_screen<CandidateEpilogue<true>>(queue, screen);
+  cell_kernel<CandidateEpilogue<true>>().launch(queue, screen.shape, screen.slices, screen);
 }
 
 }  // namespace nearside::gpu

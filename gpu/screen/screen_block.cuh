@@ -381,12 +381,12 @@ __device__ void take_role(Producer producer, Consumer consumer) {
 }
 
 /// The producer's warps in a block that has work.
-template <typename Loop, typename Work>
+template <typename Loop, int kMaxSteps = max_fixed_steps(Loop::kLoop), typename Work>
 __device__ void run_producer(const Screen& screen, const Work& work, uint32_t shared, int warp) {
   if constexpr (Loop::kProducerWarps > 0) {
     const Ring ring(screen.shape, shared);
     if (warp == 0) produce<Loop>(screen, work, ring);
-    if (warp == 1 && screen.shape.fixed_steps > 0) spread_penalties<Loop>(screen, work, ring);
+    if (warp == 1 && kMaxSteps > 0 && screen.shape.fixed_steps > 0) spread_penalties<Loop>(screen, work, ring);
   }
 }
 
