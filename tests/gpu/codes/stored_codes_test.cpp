@@ -2,8 +2,8 @@
 #include <gtest/gtest.h>
 
 #include "tests/gpu/codes/one_list.hpp"
+#include "tests/gpu/with_gpu.hpp"
 #include "tests/support/found.hpp"
-#include "tests/support/gpu.hpp"
 
 namespace nearside::gpu {
 namespace {
@@ -53,14 +53,8 @@ support::Found plain_loop(const OneList& list, const support::Matrix& queries, i
   });
 }
 
-class StoredCodeSearch : public testing::Test {
+class StoredCodeSearch : public WithGpu {
  protected:
-  void SetUp() override {
-    auto resources = std::make_shared<Resources>();
-    NEARSIDE_NEED_GPU(resources->device_count() > 0);
-    gpu = Gpu::open(resources, 0);
-  }
-
   /// Calls check(OneList&, queries) for both metrics and each of `codes`.
   template <typename Check>
   void on(const support::Dataset& data, std::span<const std::string_view> codes, Check check, float centre = 0) {
@@ -76,7 +70,6 @@ class StoredCodeSearch : public testing::Test {
   }
 
   static constexpr auto kEachElement = std::span(kStoredCodes).first(3);
-  std::shared_ptr<Gpu> gpu;
 };
 
 class StoredCodeScreen : public StoredCodeSearch {

@@ -9,7 +9,7 @@
 #include "gpu/store/encode.hpp"
 #include "tests/gpu/flat/close_calls.hpp"
 #include "tests/gpu/flat/one_batch.hpp"
-#include "tests/support/gpu.hpp"
+#include "tests/gpu/with_gpu.hpp"
 
 namespace nearside::gpu {
 namespace {
@@ -181,14 +181,8 @@ class Stored {
   std::vector<std::vector<float>> least_scores_;  ///< None for a query that is not screened.
 };
 
-class Kernels : public testing::Test {
+class Kernels : public WithGpu {
  protected:
-  void SetUp() override {
-    auto resources = std::make_shared<Resources>();
-    NEARSIDE_NEED_GPU(resources->device_count() > 0);
-    gpu = Gpu::open(resources, 0);
-  }
-
   /// Calls check(Stored&) for both metrics. `make(shape, seed)` gives the data.
   template <typename Make, typename Check>
   void on_made(Make make, const Shape& shape, Check check) {
@@ -223,8 +217,6 @@ class Kernels : public testing::Test {
     gpu->resources->collect_counters();
     return gpu->resources->accounts()->read(counter);
   }
-
-  std::shared_ptr<Gpu> gpu;
 
  private:
   uint64_t seed_ = 0;

@@ -4,20 +4,14 @@
 #include "core/backend/backend_memory.hpp"
 #include "gpu/flat/nearest_search.hpp"
 #include "tests/gpu/flat/one_batch.hpp"
+#include "tests/gpu/with_gpu.hpp"
 #include "tests/support/datasets.hpp"
-#include "tests/support/gpu.hpp"
 
 namespace nearside::gpu {
 namespace {
 
-class NearestSearch : public testing::Test {
+class NearestSearch : public WithGpu {
  protected:
-  void SetUp() override {
-    auto resources = std::make_shared<Resources>();
-    NEARSIDE_NEED_GPU(resources->device_count() > 0);
-    gpu = Gpu::open(resources, 0);
-  }
-
   /// The queries lie `skipped` floats into their device memory.
   void check(const support::Dataset& data, Metric metric, size_t skipped = 0) const {
     SCOPED_TRACE(testing::Message() << data.base.rows << " x " << data.base.dim << ", " << data.queries.rows
@@ -52,8 +46,6 @@ class NearestSearch : public testing::Test {
     gpu->resources->collect_counters();
     return gpu->resources->accounts()->read(counter);
   }
-
-  std::shared_ptr<Gpu> gpu;
 };
 
 TEST_F(NearestSearch, EqualsTheCpuOnEveryKindOfData) {

@@ -8,8 +8,8 @@
 #include "core/lists/list_store.hpp"
 #include "gpu/ivf/probed_lists.hpp"
 #include "tests/gpu/flat/one_batch.hpp"
+#include "tests/gpu/with_gpu.hpp"
 #include "tests/support/datasets.hpp"
-#include "tests/support/gpu.hpp"
 
 namespace nearside::gpu {
 namespace {
@@ -221,21 +221,15 @@ class StoredLists {
   Metric metric_;
 };
 
-class ListKernels : public testing::Test {
+class ListKernels : public WithGpu {
  protected:
-  void SetUp() override {
-    auto resources = std::make_shared<Resources>();
-    NEARSIDE_NEED_GPU(resources->device_count() > 0);
-    gpu_ = Gpu::open(resources, 0);
-  }
-
   /// Calls check(StoredLists&) for both metrics, with float32 rows unless a scalar code is named.
   template <typename Check>
   void on(const support::Dataset& data, int64_t lists, Check check, std::string_view code = "") {
     const int dim = data.base.dim;
     for (const Metric metric : {Metric::l2, Metric::inner_product}) {
       SCOPED_TRACE(testing::Message() << dim << " dimensions, metric " << static_cast<int>(metric));
-      StoredLists stored(gpu_, data, metric, lists,
+      StoredLists stored(gpu, data, metric, lists,
                          code.empty() ? Quantizer::floats(dim) : Quantizer::scalar(dim, code).value());
       check(stored);
     }
@@ -281,9 +275,6 @@ class ListKernels : public testing::Test {
     cramped[0].centroid_group_rows = 16;
     stored.check_results({cramped.data(), 1}, asked);
   }
-
- private:
-  std::shared_ptr<Gpu> gpu_;
   uint64_t seed_ = 0;
 };
 
