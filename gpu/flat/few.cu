@@ -46,7 +46,8 @@ struct Pieces {
   }
 };
 
-/// Warp q computes the exact key of the block's best estimated row for query q. Greater estimates are better.
+/// Warp q computes the exact key of the block's best estimated row for query q. Greater estimates are better, and
+/// end in the complement of a slot.
 template <int kQueries>
 __device__ void score_block_best(const FewSearch& search, const uint64_t (&estimates)[kQueries]) {
   constexpr int kWarps = kTileRows / kWarpSize;
@@ -64,7 +65,7 @@ __device__ void score_block_best(const FewSearch& search, const uint64_t (&estim
   const uint64_t estimate = lanes_max(best[query][lane_id() % kWarps]);
   Key key = kNoKey;
   if (estimate != 0) {
-    const auto slot = static_cast<uint32_t>(estimate);
+    const auto slot = ~static_cast<uint32_t>(estimate);
     const int pitch = store.geometry.pitch;
     float distance[1][1];
     octet_distances<8>(store.metric, {store.row(slot)}, {search.context.queries.vectors + size_t{query} * pitch}, pitch,
@@ -126,7 +127,8 @@ __global__ __launch_bounds__(kTileRows,
       search.bounds[size_t{tiles} * kTileRows * q + slot] =
           allowed ? comparable(bound.score_upper_bound(level)) : nanf("");
       if (allowed)
-        estimates[q] = max(estimates[q], uint64_t{ordered_bits(comparable(bound.likely_score(level, 0)))} << 32 | slot);
+        estimates[q] =
+            max(estimates[q], uint64_t{ordered_bits(comparable(bound.likely_score(level, 0)))} << 32 | ~slot);
     }
   }
   score_block_best(search, estimates);
@@ -158,6 +160,18 @@ class GroupBounds {
   float4 fours_[kGroupRows / 4];
 };
 
+/// With the block, a key that at least `rank` of some keys do not exceed. Where many costs tie, as those of equal rows
+/// do, it lies among those, so that the blocks need not keep all the rows of that cost.
+__device__ Key ceiling_of_keys(const Key* keys, uint32_t count, uint32_t rank) {
+  const auto cost_at = [&](uint32_t i) { return static_cast<uint32_t>(__ldg(keys + i) >> 32); };
+  const uint32_t cost = block_ceiling(count, rank, cost_at);
+  const uint32_t tied = __syncthreads_count(threadIdx.x < count && cost_at(threadIdx.x) == cost);
+  if (tied <= rank || cost == kNoKey >> 32) return Key{cost} << 32 | ~0U;
+  return Key{cost} << 32 | block_ceiling(count, rank, [&](uint32_t i) {
+           return cost_at(i) < cost ? 0 : cost_at(i) == cost ? position_of(__ldg(keys + i)) : ~0U;
+         });
+}
+
 __global__ __launch_bounds__(kFewRefineThreads, 2) void few_refine_kernel(const __grid_constant__ FewSearch search) {
   await_previous_kernel();
   __shared__ BestKeys::State best_state;
@@ -177,9 +191,7 @@ __global__ __launch_bounds__(kFewRefineThreads, 2) void few_refine_kernel(const 
 
   // The blocks' best rows are distinct, so the k-th best of them costs no less than the true k-th best.
   const Key* block_best = search.block_best + query * search.scan_blocks;
-  const uint32_t cost = block_ceiling(search.scan_blocks, search.keys.k,
-                                      [&](uint32_t i) { return static_cast<uint32_t>(__ldg(block_best + i) >> 32); });
-  const Key limit = Key{cost} << 32 | ~0U;
+  const Key limit = ceiling_of_keys(block_best, search.scan_blocks, search.keys.k);
   best.reset(limit);
   const float least = bounds.kind == QueryKind::ordinary ? score_threshold(bounds, limit) : -kInfinity;
   const uint32_t step = gridDim.x * kFewRefineThreads;
