@@ -24,8 +24,7 @@ __device__ int32_t node_of(Key key) { return static_cast<int32_t>(position_of(ke
 __device__ uint32_t lanes_below() { return (1U << lane_id()) - 1; }
 
 __device__ void prefetch_lines(const void* start, uint32_t bytes) {
-  for (uint32_t at = 0; at < bytes; at += kCodeLineBytes)
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const char*>(start) + at));
+  for (uint32_t at = 0; at < bytes; at += kCodeLineBytes) prefetch_to_l2(static_cast<const char*>(start) + at);
 }
 
 /// The block has written it, so it must not come through the read-only cache.

@@ -94,7 +94,7 @@ __device__ void prefetch_steps(const PageRef& page, uint32_t steps) {
   const uint8_t* codes = Int8Page{page.copy}.codes() + lane_id() * kInt8Step;
 #pragma unroll 1
   for (steps = min(steps, kPrefetchedSteps); steps > 0; --steps, codes += kStepStride) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(codes));
+    prefetch_to_l2(codes);
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include "gpu/device/grid.cuh"
 #include "gpu/ivf/query_pages.cuh"
+#include "gpu/select/select.cuh"
 
 namespace nearside::gpu {
 namespace {
@@ -59,6 +60,15 @@ __device__ void rank_some_centroids(const ListSearch& search, const Unsettled& q
   }
 }
 
+/// With a warp, starts to bring some centroids of one tile into L2.
+__device__ void prefetch_centroids(const StoreView& store, int64_t first, uint32_t count) {
+  constexpr size_t kLine = 128;
+  if (first >= store.rows) return;
+  const auto* start = reinterpret_cast<const char*>(store.row(static_cast<uint32_t>(first)));
+  for (size_t at = lane_id() * kLine; at < count * store.geometry.row_bytes(); at += kWarpSize * kLine)
+    prefetch_to_l2(start + at);
+}
+
 constexpr int kRankingBlocksPerSm = 2;
 
 /// Neighbouring warps take the same centroids.
@@ -66,6 +76,8 @@ template <int kRows, int kQueries, int kRounds>
 __global__ __launch_bounds__(kPlainThreads,
                              kRankingBlocksPerSm) void rank_centroids_kernel(const __grid_constant__ QueryPiece piece) {
   constexpr uint32_t kRun = kRounds * kOctetsPerWarp * kRows;
+  if (kQueries == 1 && piece.search.near.unsettled == nullptr)
+    prefetch_centroids(piece.search.context.store, item_of_warp() / piece.source.count * kRun, kRun);
   await_previous_kernel();
   const Unsettled queries(piece.search, piece.first, static_cast<uint32_t>(piece.source.count));
   const uint32_t teams = ceil_div(queries.count, kQueries);
@@ -197,16 +209,72 @@ __device__ Key last_list(const ListSearch& search, const ListOrder& order, const
   return rows > 0 ? order.cutoff(min(rows, search.budget.max_rows), selected) : kBeforeAllLists;
 }
 
-/// With the whole block.
-__device__ void choose_lists(const ListSearch& search, uint32_t query) {
-  __shared__ ListOrder::State state;
+/// With the whole block, writes a query's nearest lists, best first. It takes a ceiling from each thread's least cost,
+/// and sorts the few lists under that. Returns false, having written nothing, if those are too many.
+__device__ bool take_nearest_lists(const ListSearch& search, uint32_t query) {
+  constexpr uint32_t kMaxProbes = 3 * kBins / 4;  // With more, the ceiling admits twice as many.
+  constexpr uint32_t kMaxShortlist = 2 * kBins;
+  constexpr int kInFlight = 16;
+  __shared__ uint32_t thread_least[kChoiceThreads];
+  __shared__ Key shortlist[kMaxShortlist];
+  __shared__ uint32_t ceiling;
+  __shared__ uint32_t count;
+  if (search.nprobe > kMaxProbes) return false;
+  const uint32_t lists = search.stored_lists();
+  const uint32_t* costs = search.centroid_costs + size_t{query} * lists;
+  const auto each_own = [&](auto visit) {
+#pragma unroll 1
+    for (uint32_t first = threadIdx.x; first < lists; first += kInFlight * kChoiceThreads) {
+      uint32_t own[kInFlight];
+#pragma unroll
+      for (int j = 0; j < kInFlight; ++j)
+        own[j] = first + j * kChoiceThreads < lists ? __ldg(costs + first + j * kChoiceThreads) : ~0U;
+#pragma unroll
+      for (int j = 0; j < kInFlight; ++j) visit(own[j], first + j * kChoiceThreads);
+    }
+  };
+  uint32_t least = ~0U;
+  each_own([&](uint32_t cost, uint32_t /*list*/) { least = min(least, cost); });
+  thread_least[threadIdx.x] = least;
+  __syncthreads();
+  if (warp_id() == 0) {
+    const uint32_t found = warp_ceiling(kChoiceThreads, search.nprobe, [&](uint32_t i) { return thread_least[i]; });
+    if (lane_id() == 0) ceiling = found;
+    if (lane_id() == 0) count = 0;
+  }
+  __syncthreads();
+  if (const uint32_t most = ceiling; least <= most) {
+    each_own([&](uint32_t cost, uint32_t list) {
+      if (cost > most || list >= lists) return;
+      if (const uint32_t place = atomicAdd(&count, 1); place < kMaxShortlist) shortlist[place] = Key{cost} << 32 | list;
+    });
+  }
+  __syncthreads();
+  const uint32_t listed = count;
+  if (listed > kMaxShortlist) return false;
+  if (threadIdx.x < listed) {
+    const Key own = shortlist[threadIdx.x];
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(search.lists.heads + position_of(own)));
+    uint32_t rank = 0;
+#pragma unroll 8
+    for (uint32_t i = 0; i < listed; ++i) rank += shortlist[i] < own ? 1 : 0;
+    if (rank < search.nprobe) {
+      search.probed[size_t{query} * search.probes + rank] = position_of(own);
+      search.probe_distances[size_t{query} * search.probes + rank] = distance_of(search.context.store.metric, own);
+    }
+  }
+  __syncthreads();
+  return true;
+}
+
+/// With the whole block, writes a query's lists in any order. Returns their number, or ~0 if the query has no room for
+/// them, and so has one list of all the pages of its mask.
+__device__ uint32_t take_lists(const ListSearch& search, uint32_t query, const ListOrder& order) {
   __shared__ uint32_t probes;
   const uint32_t lists = search.stored_lists();
   const Selections& selections = search.selections;
   const uint32_t mask = selections.number_of(query);
   const uint32_t* selected = selections.capacity > 0 ? selections.rows + size_t{mask} * lists : nullptr;
-  const ListOrder order(search.centroid_costs != nullptr ? search.centroid_costs + size_t{query} * lists : nullptr,
-                        lists, state);
   const float squares = search.query_squares[query];
   const bool takes_all = selected != nullptr && selections.totals[mask] <= search.budget.all_rows;
   const Key cutoff = isnan(squares) ? kBeforeAllLists : takes_all ? kNoKey : last_list(search, order, selected);
@@ -232,7 +300,19 @@ __device__ void choose_lists(const ListSearch& search, uint32_t query) {
     search.probed[first] = crowded ? search.list_count + mask : mask;
     search.probe_distances[first] = search.lists.metric == Metric::l2 ? squares : 0;  // To the origin.
   }
-  plan_query<kChoiceThreads>(search, query, one_list ? 1 : probes, !crowded,
+  return crowded ? ~0U : one_list ? 1 : probes;
+}
+
+/// With the whole block.
+__device__ void choose_lists(const ListSearch& search, uint32_t query) {
+  __shared__ ListOrder::State state;
+  const uint32_t lists = search.stored_lists();
+  const ListOrder order(search.centroid_costs != nullptr ? search.centroid_costs + size_t{query} * lists : nullptr,
+                        lists, state);
+  const bool finite = !isnan(search.query_squares[query]);
+  const bool plain = search.selections.capacity == 0 && take_nearest_lists(search, query) && finite;
+  const uint32_t probes = plain ? search.nprobe : take_lists(search, query, order);
+  plan_query<kChoiceThreads>(search, query, probes == ~0U ? 1 : probes, probes != ~0U,
                              [&](uint32_t value, uint32_t& all) { return order.scan(value, all); });
   __syncthreads();
 }

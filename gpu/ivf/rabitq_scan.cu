@@ -161,7 +161,7 @@ __global__ __launch_bounds__(kSignsByQueryThreads,
           SignPage::of(lists, run.directory, run.rows, pages_for(run.rows) - (run.end - number) + threadIdx.x);
       burst.pages[threadIdx.x] = page;
       for (int line = 0; threadIdx.x < pages_ahead(words) * kQueryWarps && line < min(2 + words, kWarpSize); ++line) {
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(page.data + line * RabitqPage::kWordBytes));
+        prefetch_to_l2(page.data + line * RabitqPage::kWordBytes);
       }
     }
     __syncthreads();

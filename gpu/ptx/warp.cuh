@@ -28,6 +28,8 @@ __device__ inline void await_previous_kernel() {
   admit_next_kernel();
 }
 
+__device__ inline void prefetch_to_l2(const void* line) { asm volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
+
 /// L2 evict-first policy for streamed data, so that tables and kernel code stay cached.
 __device__ inline uint64_t read_once_policy() {
   uint64_t policy = 0;

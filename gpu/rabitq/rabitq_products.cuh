@@ -49,7 +49,7 @@ __device__ inline RabitqVisit round_query(const ListsView& lists, uint32_t list,
 /// With a warp, starts bringing what a scan reads of a page, which may be null, into L2.
 __device__ inline void prefetch_signs(const uint8_t* page, int words) {
   if (page != nullptr && lane_id() < 2 + words) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(page + lane_id() * RabitqPage::kWordBytes));
+    prefetch_to_l2(page + lane_id() * RabitqPage::kWordBytes);
   }
 }
 
@@ -169,7 +169,7 @@ __device__ inline Key score_row(const ListsView& lists, const RabitqVisit& visit
 __device__ inline void prefetch_rest(const RabitqPage& layout, uint8_t* page, uint32_t row) {
   const auto* rest = reinterpret_cast<const char*>(layout.rest(page, row));
   for (auto last = static_cast<int>(layout.rest_bytes()) - 1; last > -64 && layout.rest_bytes() > 0; last -= 64) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(rest + max(last, 0)));
+    prefetch_to_l2(rest + max(last, 0));
   }
 }
 

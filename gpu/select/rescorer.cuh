@@ -13,7 +13,7 @@ __device__ inline void prefetch_row(const void* row, uint32_t bytes, uint32_t ro
   constexpr uint32_t kLine = 128;
   constexpr uint32_t kFirstPart = 512;
   for (uint32_t at = kFirstPart + lane_id() % kOctetLanes * kLine; at < bytes; at += kOctetLanes * kLine) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const char*>(row) + at));
+    prefetch_to_l2(static_cast<const char*>(row) + at);
   }
 }
 

@@ -64,8 +64,9 @@ __device__ auto block_select(uint32_t count, uint32_t rank, Value value) {
 
 inline constexpr uint32_t kMaxWarpRank = 64;
 
-/// A value that at least `rank` of `count` values do not exceed, and few more than that; `rank` is at most `count` and
-/// kMaxWarpRank. It is the `rank`-th of the least values of 256 buckets, which a warp holds in registers.
+/// A value that at least `rank` of `count` values do not exceed, and for a `rank` up to kMaxWarpRank few more
+/// than that. `rank` is at most `count` and 256. It is the `rank`-th of the least values of 256 buckets, which a warp
+/// holds in registers.
 template <typename Value>
 __device__ uint32_t warp_ceiling(uint32_t count, uint32_t rank, Value value) {
   constexpr int kOwn = 8;
