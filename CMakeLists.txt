@@ -23,6 +23,10 @@ option(NEARSIDE_FUZZERS "Build the libFuzzer programs, which need Clang" OFF)
 option(NEARSIDE_PYTHON "Build the Python package's native module, as pip does" OFF)
 set(NEARSIDE_SANITIZE "" CACHE STRING "Sanitizers for the host code, as -fsanitize takes them")
 
+# Every build compiles the same units, so that pip and other projects get what CI has checked.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 22)
+
 set(CMAKE_C_STANDARD 99)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)

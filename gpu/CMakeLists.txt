@@ -16,12 +16,9 @@ target_compile_options(nearside_gpu PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=
 # CMake's unity build leaves CUDA out, though the toolkit's headers are much of the time that a kernel file takes.
 function(add_kernels unit)
   list(TRANSFORM ARGN REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/\\0.cu" OUTPUT_VARIABLE files)
-  if(CMAKE_UNITY_BUILD)
-    list(JOIN files "\"\n#include \"" includes)
-    set(files ${CMAKE_CURRENT_BINARY_DIR}/${unit}_kernels.cu)
-    file(CONFIGURE OUTPUT ${files} CONTENT "#include \"${includes}\"\n")
-  endif()
-  target_sources(nearside_gpu PRIVATE ${files})
+  list(JOIN files "\"\n#include \"" includes)
+  file(CONFIGURE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/${unit}_kernels.cu CONTENT "#include \"${includes}\"\n")
+  target_sources(nearside_gpu PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${unit}_kernels.cu)
 endfunction()
 # CUDA loads a unit when the first of its kernels runs, so each holds what is used together.
 add_kernels(flat flat/exact flat/few screen/prepare flat/refine select/slot_masks store/encode store/move_rows)
