@@ -2,6 +2,7 @@
 
 #include "core/base/metrics.hpp"
 #include "core/files/additive_records.hpp"
+#include "core/files/code_reader.hpp"
 #include "core/files/graph_records.hpp"
 #include "core/files/rabitq_records.hpp"
 #include "core/files/read_codes.hpp"
@@ -20,19 +21,6 @@ namespace nearside {
 namespace {
 
 constexpr size_t kRowChunkBytes = size_t{32} << 20;
-
-/// On the CPU, what the heap keeps of larger chunks would add half to the memory of a load.
-constexpr size_t kCpuCodeChunkBytes = size_t{1} << 20;
-
-/// What the IVF index inside an IDMap or an RFlat holds. Faiss gives its rows the wrapper's row numbers as ids, and
-/// leaves gaps where it drops a row with NaN or where rows are removed. Here the rows are numbered without gaps.
-struct RowNumbers {
-  bool from_lists = false;
-  /// The file's number of each row, ascending. Empty if there are no gaps.
-  std::vector<int64_t> in_file;
-
-  int64_t of(int64_t position) const { return in_file.empty() ? position : in_file[position]; }
-};
 
 class RecordReader {
  public:
@@ -75,7 +63,7 @@ class RecordReader {
     if (tag != "IBxF") refuse_tag(in_, tag, is_quantizer ? "a binary quantizer" : "a binary index");
     const Header head = binary_header();
     auto made = std::make_unique<CodesIndex>(backend_, Quantizer::bits(head.dim));
-    fill_plain(*made, head.rows);
+    codes_.fill_plain(*made, head.rows);
     return std::make_shared<Index>(std::move(made));
   }
 
@@ -238,46 +226,9 @@ class RecordReader {
     return made;
   }
 
-  void append_codes(CodedRows& chunk, const Quantizer& encoder, uint64_t list, int64_t count, int64_t& position) {
-    const CodeFormat& format = encoder.format;
-    if (encoder.form.block_rows > 0) {
-      CodeBlocks(encoder).read(in_, count, chunk.codes);
-    } else if (encoder.is_additive()) {
-      read_additive_codes(in_, encoder, additive_bytes_, count, chunk.codes);
-    } else {
-      in_.append(chunk.codes, count * format.bytes(), "the codes");
-    }
-    in_.check(encoder.type->are_finite(format, std::span(chunk.codes).last(count * format.bytes())),
-              "a vector of list ", list, " holds NaN or infinity");
-    chunk.lists.insert(chunk.lists.end(), count, static_cast<int64_t>(list));
-    for (int64_t i = 0; i < count; ++i) chunk.keys.push_back(static_cast<uint32_t>(position++));
-  }
-
-  int64_t chunk_rows(const CodeFormat& format) const {
-    const size_t bytes = backend_->device() == Backend::kCpu ? kCpuCodeChunkBytes : kChunkBytes;
-    return static_cast<int64_t>(bytes / (format.bytes() + sizeof(int64_t) + sizeof(uint32_t)));
-  }
-
-  void fill_plain(ListEngine& made, int64_t count) {
-    const Quantizer* settings = made.encoder_settings();
-    const int64_t block = settings != nullptr ? std::max(settings->form.block_rows, 1) : 1;
-    const size_t width = settings != nullptr && settings->is_additive() ? additive_bytes_ : made.code_bytes();
-    in_.take_count(round_up(count, block) * width, "the codes");
-    if (count == 0) return;
-    in_.check(made.trained(), "an index that is not trained holds vectors");
-    const Quantizer& encoder = made.store()->encoder();
-    int64_t position = 0;
-    made.load(in_.expect(count, width, "the codes") ? count : 0, [&] {
-      CodedRows chunk;
-      append_codes(chunk, encoder, 0, std::min(count - position, round_up(chunk_rows(encoder.format), block)),
-                   position);
-      return chunk;
-    });
-  }
-
   std::shared_ptr<Index> filled(const Header& head, const Quantizer& encoder) {
     auto made = std::make_unique<CodesIndex>(backend_, encoder, head.metric);
-    fill_plain(*made, head.rows);
+    codes_.fill_plain(*made, head.rows);
     return std::make_shared<Index>(std::move(made));
   }
 
@@ -290,7 +241,7 @@ class RecordReader {
   /// With the size of a code, which follows it.
   Quantizer additive_quantizer(const Header& head, const std::string& tag) {
     Quantizer encoder = read_additive_quantizer(in_, head, tag);
-    additive_bytes_ = checked_additive_bytes(in_, encoder, in_.take<uint64_t>("the code size"));
+    codes_.set_additive_bytes(checked_additive_bytes(in_, encoder, in_.take<uint64_t>("the code size")));
     return encoder;
   }
 
@@ -313,7 +264,7 @@ class RecordReader {
     const Metric metric = tag == "IxPQ" || tag == "IxPo" ? Metric::l2 : head.metric;
     auto made = std::make_unique<CodesIndex>(
         backend_, tag == "IxSQ" ? read_scalar_quantizer(in_, head) : read_product_quantizer(in_, head), metric);
-    fill_plain(*made, head.rows);
+    codes_.fill_plain(*made, head.rows);
     if (tag == "IxPq" || tag == "IxPo") made->polysemous_ht.set(read_polysemous_threshold(in_, made->encoder().format));
     return std::make_shared<Index>(std::move(made));
   }
@@ -327,7 +278,7 @@ class RecordReader {
     int64_t position = 0;
     if (!blocks) {
       in_.take_count(head.rows * encoder.format.bytes(), "the codes");
-      append_codes(rows, encoder, 0, head.rows, position);
+      codes_.append_codes(rows, encoder, 0, head.rows, position);
     }
     read_rabitq_centre(in_, head, encoder);
     encoder.form =
@@ -335,8 +286,8 @@ class RecordReader {
     if (blocks) in_.take_count(CodeBlocks(encoder).bytes_for(head.rows), "the codes");
     auto made = std::make_unique<CodesIndex>(backend_, encoder, head.metric);
     const auto next = [&] {
-      const int64_t step = blocks ? round_up(chunk_rows(encoder.format), encoder.form.block_rows) : 0;
-      append_codes(rows, encoder, 0, std::min(head.rows - position, step), position);
+      const int64_t step = blocks ? round_up(codes_.chunk_rows(encoder.format), encoder.form.block_rows) : 0;
+      codes_.append_codes(rows, encoder, 0, std::min(head.rows - position, step), position);
       return std::exchange(rows, {});
     };
     if (head.rows > 0)
@@ -376,7 +327,7 @@ class RecordReader {
     } else if (additive) {
       const auto bytes = in_.take<uint64_t>("the code size");
       shape.encoder = read_additive_quantizer(in_, head, tag);
-      additive_bytes_ = checked_additive_bytes(in_, shape.encoder, bytes);
+      codes_.set_additive_bytes(checked_additive_bytes(in_, shape.encoder, bytes));
       shape.residual = in_.take_flag("by_residual");
       in_.take<int32_t>("the flag for tables");
     } else if (rabitq) {
@@ -388,7 +339,7 @@ class RecordReader {
       in_.take_count(shape.encoder.format.bytes(), "a code");
       shape.residual = tag == "IwSQ" || in_.take_flag("by_residual");
     }
-    const size_t code_bytes = additive ? additive_bytes_ : shape.encoder.format.bytes();
+    const size_t code_bytes = additive ? codes_.additive_bytes() : shape.encoder.format.bytes();
     const std::string lists_tag = in_.take_tag();
     const bool blocks = shape.encoder.form.block_rows > 0;
     if (blocks ? lists_tag != "ilbl" : lists_tag != "ilar" && (lists_tag != "ilod" || additive))
@@ -406,9 +357,9 @@ class RecordReader {
     in_.check(made->trained() || (sizes.empty() && found.ids.empty()), "an index that is not trained holds vectors");
     if (maps && !sizes.empty()) found = map_lists(in_, origin_, made->nlist(), code_bytes, sizes);
     if (blocks) {
-      fill_block_lists(*made, numbers);
+      codes_.fill_block_lists(*made, numbers);
     } else if (found.ids.empty()) {
-      fill_lists(*made, sizes, numbers);
+      codes_.fill_lists(*made, sizes, numbers);
     } else {
       found.layout.ids = ids_of_lists(*made, found, numbers);
       made->map_lists(std::move(found.layout));
@@ -442,65 +393,6 @@ class RecordReader {
     if (!found.ids.empty())
       made->load_lists(std::ssize(found.ids), found.ids, [&] { return std::exchange(found.rows, {}); });
     return std::make_shared<Index>(std::move(made));
-  }
-
-  void fill_lists(Ivf& made, std::span<const ListSize> sizes, RowNumbers* numbers) {
-    int64_t total = 0;
-    for (const ListSize& size : sizes) total += static_cast<int64_t>(size.rows);
-    if (total == 0) return;
-    const CodeFormat& format = made.encoder_settings()->format;
-    const bool there = in_.expect(total, format.bytes() + sizeof(int64_t), "the lists");
-    std::vector<int64_t> ids;
-    ids.reserve(there ? total : 0);
-    int64_t position = 0;
-    auto list = sizes.begin();
-    made.load_lists(there ? total : 0, ids, [&] {
-      CodedRows chunk;
-      if (there) chunk.codes.reserve(std::min(total - position, chunk_rows(format)) * format.bytes());
-      while (list != sizes.end() && std::ssize(chunk.lists) < chunk_rows(format)) {
-        const int64_t left = static_cast<int64_t>(list->rows) - (position - std::ssize(ids));
-        const int64_t count = std::min(left, chunk_rows(format) - std::ssize(chunk.lists));
-        append_codes(chunk, made.encoder(), list->list, count, position);
-        if (count == left) in_.append(ids, (list++)->rows, "the ids of a list");
-      }
-      if (chunk.lists.empty() && numbers != nullptr) numbers->in_file = close_gaps(in_, ids);
-      return chunk;
-    });
-  }
-
-  /// An `ilbl` record has each list's ids and then its blocks, with no table of sizes in front.
-  void fill_block_lists(Ivf& made, RowNumbers* numbers) {
-    const Quantizer& encoder = *made.encoder_settings();
-    const CodeBlocks blocks(encoder);
-    in_.take_count(made.nlist(), "the set of lists");
-    in_.take<uint64_t>("the code size");
-    in_.take_count(blocks.block_rows(), "a block");
-    in_.take_count(blocks.bytes_for(1), "a block");
-    std::vector<int64_t> ids;
-    int64_t position = 0;
-    int64_t list = -1;
-    const auto next = [&] {
-      CodedRows chunk;
-      while (std::ssize(chunk.lists) < chunk_rows(encoder.format)) {
-        if (const int64_t left = std::ssize(ids) - position; left > 0) {
-          const int64_t step = round_up(chunk_rows(encoder.format), blocks.block_rows());
-          append_codes(chunk, encoder, list, std::min(left, step), position);
-          continue;
-        }
-        if (list + 1 == made.nlist()) break;
-        ++list;
-        const auto rows = in_.take<uint64_t>("the ids of a list");
-        in_.check(rows <= kMaxRows - ids.size(), "the lists hold more than ", kMaxRows, " vectors");
-        in_.append(ids, rows, "the ids of a list");
-        in_.take_count(blocks.bytes_for(static_cast<int64_t>(rows)), "the codes");
-      }
-      if (chunk.lists.empty() && numbers != nullptr) numbers->in_file = close_gaps(in_, ids);
-      return chunk;
-    };
-    std::optional<CodedRows> first = next();
-    if (ids.empty()) return;
-    in_.check(made.trained(), "an index that is not trained holds vectors");
-    made.load_lists(0, ids, [&] { return first ? std::exchange(first, std::nullopt).value() : next(); });
   }
 
   std::shared_ptr<Index> hnsw(const Header& head, const std::string& tag) {
@@ -547,7 +439,7 @@ class RecordReader {
     if (!earlier.empty()) store.append_codes(earlier);
     for (int64_t position = 0; position < count;) {
       CodedRows chunk;
-      append_codes(chunk, encoder, 0, std::min(count - position, chunk_rows(encoder.format)), position);
+      codes_.append_codes(chunk, encoder, 0, std::min(count - position, codes_.chunk_rows(encoder.format)), position);
       store.append_codes(chunk.codes);
     }
     return store;
@@ -568,7 +460,7 @@ class RecordReader {
       skip_transform(in_);
     }
     auto made = std::make_unique<Lsh>(backend_->host(), head.dim, std::move(shape));
-    fill_plain(*made, head.rows);
+    codes_.fill_plain(*made, head.rows);
     return std::make_shared<Index>(std::move(made));
   }
 
@@ -577,7 +469,7 @@ class RecordReader {
   const Origin& origin_;
   bool maps_;  ///< Whether the rows that come next are to stay in the file.
   bool has_mapped_ = false;
-  size_t additive_bytes_ = 0;  ///< Of an RQ code of the latest record, with its norm.
+  CodeReader codes_{in_, *backend_};
 };
 
 }  // namespace
