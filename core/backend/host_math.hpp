@@ -2,6 +2,7 @@
 
 #include <span>
 #include <vector>
+
 #include "core/base/call_options.hpp"
 #include "core/base/rows.hpp"
 

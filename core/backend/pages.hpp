@@ -1,6 +1,7 @@
 // How inverted lists lie in a back end's memory. docs/exactness.md derives the bound. Kernels include this file too.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/backend/labels.hpp"
@@ -107,6 +108,16 @@ struct ScanLimit {
 struct ProbeBudget {
   uint32_t max_rows = 0;  ///< 0 if queries take only their first `nprobe` lists.
   uint32_t all_rows = 0;  ///< A mask that keeps no more live rows than this has them all scanned.
+
+  /// For an index of `rows` live rows.
+  static ProbeBudget of(uint64_t rows, uint64_t nprobe, uint64_t lists, const ScanLimit& limit) {
+    // Ranking thousands of lists for each query would cost more than the rows that it spares.
+    constexpr uint64_t kAllRowsFactor = 8;
+    constexpr uint64_t kRowsPerAllRow = 16;
+    const uint64_t usual = rows * nprobe / lists;
+    const uint64_t all = std::max(usual, std::min(kAllRowsFactor * usual, rows / kRowsPerAllRow));
+    return {static_cast<uint32_t>(std::min(rows, limit.rows)), static_cast<uint32_t>(std::min(all, limit.rows))};
+  }
 };
 
 /// Passes over the rows whose codes differ from the query's own in `ht` bits or more.

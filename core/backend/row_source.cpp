@@ -107,9 +107,10 @@ Sample Sample::draw(Backend& backend, const RowSource& source, int64_t most, Ran
                     const CallOptions& options) {
   Sample sample(backend, std::min(most, source.count()), source.dim());
   if (source.count() <= most) {
-    // Each chunk ends with a wait, and rows that need no scratch on their way can spare most of those.
+    // Each chunk ends with a wait. Rows that need no scratch on their way can go in fewer, larger ones.
+    constexpr size_t kLargerChunks = 4;
     const bool as_they_are = source.direct() != nullptr && source.direct()->element == Element::f32;
-    chunks_of(backend, source.count(), source.row_bytes() / (as_they_are ? 4 : 1))
+    chunks_of(backend, source.count(), source.row_bytes() / (as_they_are ? kLargerChunks : 1))
         .for_each([&](int64_t first, int64_t count) {
           source.read(backend, first, sample.dense_.slice(first, count), RowSource::NotFinite::refuse, options);
         });

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <chrono>
 #include <optional>
+
 #include "core/base/error.hpp"
 #include "core/base/interrupt.hpp"
 

@@ -5,6 +5,8 @@
 #include <numbers>
 #include <vector>
 
+#include "core/base/mix.hpp"
+
 namespace nearside {
 
 /// SplitMix64. The standard library's distributions would tie a seed's results to one implementation of it.
@@ -12,12 +14,7 @@ class Random {
  public:
   explicit Random(uint64_t seed) : state_(seed) {}
 
-  uint64_t bits() {
-    uint64_t mixed = state_ += 0x9E3779B97F4A7C15U;
-    mixed = (mixed ^ mixed >> 30) * 0xBF58476D1CE4E5B9U;
-    mixed = (mixed ^ mixed >> 27) * 0x94D049BB133111EBU;
-    return mixed ^ mixed >> 31;
-  }
+  uint64_t bits() { return mix_bits(state_ += kMixStep); }
   /// Uniform in [0, 1).
   double uniform() { return static_cast<double>(bits() >> 11) * 0x1p-53; }
   int64_t below(int64_t end) { return static_cast<int64_t>(uniform() * static_cast<double>(end)); }

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <optional>
 
-#include <functional>
 #include "core/base/call_options.hpp"
 #include "core/files/descriptor.hpp"
 

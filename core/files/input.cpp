@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
-
 #include <cstring>
+
 #include "core/base/parallel.hpp"
 #include "core/files/system.hpp"
 

@@ -8,6 +8,7 @@
 #include <span>
 #include <utility>
 #include <vector>
+
 #include "core/backend/id_test.hpp"
 #include "core/base/prefetch.hpp"
 

@@ -3,6 +3,7 @@
 
 #include "core/backend/quantizer_view.hpp"
 #include "core/backend/tiles.hpp"
+#include "core/base/mix.hpp"
 #include "core/base/ranking.hpp"
 
 namespace nearside {
@@ -93,10 +94,7 @@ NEARSIDE_ANYWHERE inline bool occludes(float cost_from_link, float cost_from_nod
 
 /// A row's fingerprint is the sum of these over its dimensions. Equal rows have equal ones.
 NEARSIDE_ANYWHERE inline uint64_t fingerprint_term(float value, int dimension) {
-  uint64_t mixed = (uint64_t{bits_of(value + 0.0F)} << 32 | static_cast<uint32_t>(dimension)) * 0x9E3779B97F4A7C15U;
-  mixed = (mixed ^ mixed >> 30) * 0xBF58476D1CE4E5B9U;
-  mixed = (mixed ^ mixed >> 27) * 0x94D049BB133111EBU;
-  return mixed ^ mixed >> 31;
+  return mix_bits((uint64_t{bits_of(value + 0.0F)} << 32 | static_cast<uint32_t>(dimension)) * kMixStep);
 }
 
 }  // namespace nearside

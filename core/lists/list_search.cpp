@@ -141,15 +141,7 @@ ListScan ListStore::scan_of(uint32_t nprobe, const ScanLimit& limit, bool probes
                 .limit = probes_on ? ScanLimit() : limit,
                 .pages = table_.pool().used(),
                 .entries = table_.directory_size()};
-  if (probes_on) {
-    // Ranking thousands of lists for each query would cost more than the rows that it spares.
-    constexpr uint64_t kAllRowsFactor = 8;
-    constexpr uint64_t kRowsPerAllRow = 16;
-    const auto rows = static_cast<uint64_t>(size_);
-    const uint64_t usual = rows * nprobe / table_.count();
-    const uint64_t all = std::max(usual, std::min(kAllRowsFactor * usual, rows / kRowsPerAllRow));
-    scan.budget = {static_cast<uint32_t>(std::min(rows, limit.rows)), static_cast<uint32_t>(std::min(all, limit.rows))};
-  }
+  if (probes_on) scan.budget = ProbeBudget::of(size_, nprobe, table_.count(), limit);
   return scan;
 }
 

@@ -8,6 +8,7 @@
 #include "core/backend/ivf_totals.hpp"
 #include "core/base/float_mode.hpp"
 #include "core/base/parallel.hpp"
+#include "core/ids/masks.hpp"
 
 namespace nearside {
 namespace {
@@ -25,19 +26,6 @@ void keep_least(std::vector<Key>& heap, Key key, int64_t k) {
   }
   heap.push_back(key);
   std::ranges::push_heap(heap);
-}
-
-/// The rule of ListStore::scan_of().
-ProbeBudget mapped_budget(uint64_t rows, int64_t nprobe, int64_t lists, const ScanLimit& limit) {
-  const uint64_t usual = rows * nprobe / lists;
-  const uint64_t all = std::max(usual, std::min(8 * usual, rows / 16));
-  return {static_cast<uint32_t>(std::min(rows, limit.rows)), static_cast<uint32_t>(std::min(all, limit.rows))};
-}
-
-uint64_t count_members(const uint32_t* mask, int64_t keys) {
-  uint64_t count = 0;
-  for (int64_t word = 0; word < keys / 32; ++word) count += std::popcount(mask[word]);
-  return count + (keys % 32 != 0 ? std::popcount(mask[keys / 32] << (32 - keys % 32)) : 0);
 }
 
 }  // namespace
@@ -147,8 +135,9 @@ std::vector<MappedRows::Visit> MappedRows::visits_of(const float* query, const u
   }
   if (mask == nullptr) return visits;
 
-  const ProbeBudget budget = mapped_budget(size(), nprobe, lists, limit);
-  const bool takes_all = count_members(mask, size()) <= budget.all_rows;
+  const ProbeBudget budget = ProbeBudget::of(size(), nprobe, lists, limit);
+  const uint32_t in_last_word = size() % 32 != 0 ? count_ones(mask[size() / 32] & low_bits(size() % 32)) : 0;
+  const bool takes_all = count_members({mask, static_cast<size_t>(size() / 32)}) + in_last_word <= budget.all_rows;
   auto left = static_cast<int64_t>(takes_all ? size() : std::min<uint64_t>(probed_rows, budget.max_rows));
   visits.clear();
   for (const int64_t list : nearest(lists)) {

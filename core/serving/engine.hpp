@@ -1,8 +1,8 @@
 #pragma once
 
+#include <mutex>
 #include <string_view>
 
-#include <mutex>
 #include "core/ids/row_ids.hpp"
 #include "core/store/records.hpp"
 #include "core/store/tile_store.hpp"

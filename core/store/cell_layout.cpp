@@ -1,10 +1,10 @@
 #include "core/store/cell_layout.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numeric>
 
-#include <bit>
 #include "core/base/float_mode.hpp"
 
 namespace nearside {

@@ -1,8 +1,8 @@
 // The part of TileStore that finds cells and sorts rows into their bins, a bounded piece at a time.
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
-#include <cstring>
 #include "core/backend/host_charge.hpp"
 #include "core/base/metrics.hpp"
 #include "core/store/tile_store.hpp"

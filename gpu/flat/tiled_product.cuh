@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cuda_pipeline.h>
+
 #include "gpu/device/distance.cuh"
 #include "gpu/flat/team_lists.cuh"
 

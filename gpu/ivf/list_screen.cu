@@ -4,6 +4,7 @@
 // ... at dimensions 4t to 4t + 3 and 16 further on. It ends with the products of queries g and g + 8 of each team with
 // rows 8j + 2t and 8j + 2t + 1.
 #include <cuda_pipeline.h>
+
 #include "gpu/ivf/decoders.cuh"
 #include "gpu/ivf/page_bounds.cuh"
 #include "gpu/ivf/query_pages.cuh"

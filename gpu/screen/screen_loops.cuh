@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cuda/ptx>
+
 #include "gpu/ptx/barrier.cuh"
 #include "gpu/ptx/warp.cuh"
 #include "gpu/screen/screen.hpp"

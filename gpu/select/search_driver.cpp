@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
-#include <vector>
-
 #include <unordered_map>
 #include <unordered_set>
+#include <vector>
+
 #include "gpu/resources/scratch.hpp"
 #include "gpu/runtime/trace.hpp"
 #include "gpu/select/slot_masks.hpp"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+
 #include "core/base/bump_allocator.hpp"
 #include "gpu/device/layout.hpp"
 #include "gpu/select/key_space.hpp"

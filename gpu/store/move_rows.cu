@@ -1,6 +1,7 @@
 #include "gpu/store/move_rows.hpp"
 
 #include <cub/warp/warp_scan.cuh>
+
 #include "gpu/device/grid.cuh"
 #include "gpu/device/read_row.cuh"
 

@@ -2,6 +2,7 @@
 #include "tests/support/rough.hpp"
 
 #include <set>
+
 #include "tests/c_api/harness.hpp"
 
 namespace nearside::abi {
