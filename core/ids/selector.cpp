@@ -1,6 +1,7 @@
 #include "core/ids/selector.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstring>
 #include <utility>
@@ -166,6 +167,24 @@ void BitmapSelector::mark(IdView ids, std::span<uint32_t> words) const {
   if (ids.values != nullptr)
     return mark_words(ids, words, [bytes = bytes_](Ids some) { return word_from_bitmap(bytes, some); });
   std::memcpy(words.data(), bytes_.data(), std::min(bytes_.size(), words.size_bytes()));
+}
+
+// Threads share it, and count each part while it is in their cache: one alone would take longer than most searches.
+uint32_t BitmapSelector::copy_mask(int64_t count, uint32_t* words) const {
+  constexpr size_t kWordsPerPart = 32'768;
+  const size_t all = mask_words(count);
+  std::atomic<uint32_t> members = 0;
+  parallel_for(static_cast<int64_t>(ceil_div(all, kWordsPerPart)), [&](int64_t number) {
+    const size_t first = number * kWordsPerPart;
+    const std::span part(words + first, std::min(kWordsPerPart, all - first));
+    const std::span to = std::as_writable_bytes(part);
+    const std::span from = std::as_bytes(bytes_).subspan(std::min(bytes_.size(), first * sizeof(uint32_t)));
+    const size_t copied = std::min(from.size(), to.size());
+    std::fill(std::copy_n(from.begin(), copied, to.begin()), to.end(), std::byte{0});
+    if (first + part.size() == all) clear_from(part, count - static_cast<int64_t>(32 * first));
+    members += count_members(part);
+  });
+  return members;
 }
 
 SelectorPtr complement(SelectorPtr operand) { return std::make_shared<Complement>(std::move(operand)); }

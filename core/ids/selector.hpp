@@ -89,6 +89,8 @@ class BitmapSelector final : public Selector {
     return std::make_shared<BitmapSelector>(std::vector<uint8_t>(bytes_.begin(), bytes_.end()));
   }
   void mark(IdView ids, std::span<uint32_t> words) const override;
+  /// Writes the mask of the ids below `count` to mask_words(count) words, and returns the number of its members.
+  uint32_t copy_mask(int64_t count, uint32_t* words) const;
 
  private:
   std::vector<uint8_t> owned_;

@@ -30,11 +30,18 @@ Filter::Mask Filter::mask(const Engine& engine, bool outlives_call) const {
   return {words.resident(outlives_call), selected};
 }
 
-Masks::Masks(const Selection& selection, const Engine& engine, bool outlives_call) {
-  if (selection.selector) {
-    words_ = engine.ids().mask(*selection.selector);
-    masks_.push_back({.host = words_.data(), .selected = count_members(words_)});
+RowMask Masks::make_mask(const Selector& selector, const RowIds& ids) {
+  const auto* bitmap = dynamic_cast<const BitmapSelector*>(&selector);
+  if (bitmap != nullptr && ids.values() == nullptr && ids.keys().dead() == 0 && ids.size() > 0) {
+    copied_words_ = std::make_unique_for_overwrite<uint32_t[]>(mask_words(ids.size()));
+    return {.host = copied_words_.get(), .selected = bitmap->copy_mask(ids.size(), copied_words_.get())};
   }
+  words_ = ids.mask(selector);
+  return {.host = words_.data(), .selected = count_members(words_)};
+}
+
+Masks::Masks(const Selection& selection, const Engine& engine, bool outlives_call) {
+  if (selection.selector) masks_.push_back(make_mask(*selection.selector, engine.ids()));
   masks_.reserve(selection.filters.size());
   for (const auto& filter : selection.filters) {
     auto& resident = resident_[filter.get()];

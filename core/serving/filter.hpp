@@ -58,7 +58,10 @@ class Masks {
   std::span<const RowMask> span() const { return masks_; }
 
  private:
+  RowMask make_mask(const Selector& selector, const RowIds& ids);
+
   std::vector<uint32_t> words_;
+  std::unique_ptr<uint32_t[]> copied_words_;  ///< In their place, for a bitmap whose ids are the keys.
   std::unordered_map<const Filter*, Filter::Mask> resident_;
   std::vector<RowMask> masks_;
 };
