@@ -1,27 +1,11 @@
 #include "core/backend/row_source.hpp"
 
 #include <algorithm>
-#include <atomic>
-#include <thread>
 #include <utility>
 
 #include "core/base/parallel.hpp"
 
 namespace nearside {
-namespace {
-
-/// Runs `own` on the calling thread, and `other` beside it if a worker is free.
-void run_beside(const std::function<void()>& own, const std::function<void()>& other) {
-  bool own_taken = false;
-  std::atomic<bool> other_taken = false;
-  parallel_for(2, [&, caller = std::this_thread::get_id()](int64_t /*task*/) {
-    if (std::this_thread::get_id() == caller && !std::exchange(own_taken, true)) return own();
-    if (!other_taken.exchange(true)) other();
-  });
-  if (!own_taken) own();
-}
-
-}  // namespace
 
 void RowSource::read(Backend& backend, int64_t first, const Dense& out, NotFinite policy,
                      const CallOptions& options) const {

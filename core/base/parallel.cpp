@@ -14,6 +14,7 @@
 #include <mutex>
 #include <new>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "core/base/interrupt.hpp"
@@ -217,6 +218,16 @@ void parallel_for(int64_t count, const std::function<void(int64_t)>& task, int w
     job.drain();
   }
   if (job.error) std::rethrow_exception(job.error);
+}
+
+void run_beside(const std::function<void()>& own, const std::function<void()>& other) {
+  bool own_taken = false;
+  std::atomic<bool> other_taken = false;
+  parallel_for(2, [&, caller = std::this_thread::get_id()](int64_t /*task*/) {
+    if (std::this_thread::get_id() == caller && !std::exchange(own_taken, true)) return own();
+    if (!other_taken.exchange(true)) other();
+  });
+  if (!own_taken) own();
 }
 
 }  // namespace nearside

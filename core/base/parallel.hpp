@@ -16,4 +16,7 @@ void limit_parallel_width(int threads);
 /// If tasks throw, some may be skipped, and one of the exceptions is thrown here.
 void parallel_for(int64_t count, const std::function<void(int64_t)>& task, int width = parallel_width());
 
+/// Runs `own` on the calling thread, and `other` beside it if a worker is free.
+void run_beside(const std::function<void()>& own, const std::function<void()>& other);
+
 }  // namespace nearside

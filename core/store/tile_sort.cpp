@@ -5,6 +5,7 @@
 
 #include "core/backend/host_charge.hpp"
 #include "core/base/metrics.hpp"
+#include "core/base/parallel.hpp"
 #include "core/store/tile_store.hpp"
 
 namespace nearside {
@@ -29,6 +30,7 @@ struct TileStore::SortedRows {
   std::vector<const float*> addresses;
   std::vector<uint32_t> keys;
   std::vector<uint32_t> bins;
+  std::vector<uint32_t> targets;  ///< Where each goes among the rows of the new tiles.
 
   explicit SortedRows(size_t most_tiles) {
     addresses.reserve(most_tiles * kTileRows);
@@ -140,11 +142,18 @@ bool TileStore::sort_rows() {
   const size_t full_tiles = slots_ / kTileRows;
   SortedRows rows(std::min<size_t>(piece, unsorted_) + layout.cells() + 8);
   std::vector<size_t> ends{0};
-  for (size_t tile = tiles_.size(), left = unsorted_; tile-- > 0 && left > 0 && rows.tiles.size() < piece;) {
-    left -= blocks_[tile].unsorted ? 1 : 0;
-    if (!blocks_[tile].unsorted && tile < full_tiles) continue;
+  const auto collect = [&](size_t tile) {
     collect_rows(tile, rows);
     ends.push_back(rows.keys.size());
+  };
+  if (full_tiles < tiles_.size()) collect(full_tiles);
+  unsorted_end_ = std::min(unsorted_end_, tiles_.size());
+  while (unsorted_end_ > 0 && !blocks_[unsorted_end_ - 1].unsorted) --unsorted_end_;
+  int64_t left = unsorted_ - (unsorted_end_ > full_tiles ? 1 : 0);
+  for (size_t tile = std::min(unsorted_end_, full_tiles); tile-- > 0 && left > 0 && rows.tiles.size() < piece;) {
+    if (!blocks_[tile].unsorted) continue;
+    collect(tile);
+    --left;
   }
   std::vector<CellChoice> choices(rows.keys.size());
   if (!choices.empty())
@@ -204,49 +213,65 @@ void TileStore::replace_tiles(SortedRows& rows) {
   live_.resize(mask_words(slots_));
   key_offsets_.resize(slots_);
 
-  std::vector<const float*> sources(made.size() * kTileRows);
-  std::vector<uint32_t> keys(sources.size());
-  for (size_t first = 0, end = 0; first < rows.keys.size(); first = end) {
-    for (end = first + 1; end < rows.keys.size() && rows.keys[end] == rows.keys[end - 1] + 1;) ++end;
-    slot_offsets_.fill(rows.keys[first], end - first, [&](size_t key) {
-      const size_t i = first + key - rows.keys[first];
-      const uint32_t to = next[rows.bins[i]]++;
-      sources[to] = rows.addresses[i];
-      keys[to] = rows.keys[i];
-      return static_cast<uint32_t>(places[to / kTileRows] * kTileRows + to % kTileRows - key);
-    });
-  }
+  rows.targets = std::move(rows.bins);
+  for (uint32_t& bin : rows.targets) bin = next[bin]++;
   reordered_ = true;
+  // The three edit different tables.
+  const auto set_offsets = [&] { run_beside([&] { set_key_offsets(rows, made); }, [&] { set_slot_offsets(rows); }); };
+  run_beside([&] { write_tiles(rows, made, old_places); }, set_offsets);
+  for (size_t i = places.size(); i-- > made.size();) drop_tile(places[i]);
+  merged_ += std::ssize(rows.keys);
+}
 
+void TileStore::write_tiles(const SortedRows& rows, std::span<const Blocks> made, size_t old_places) {
+  std::vector<const float*> sources(made.size() * kTileRows);
+  for (size_t i = 0; i < rows.keys.size(); ++i) sources[rows.targets[i]] = rows.addresses[i];
   std::vector<Tile> run;
   std::vector<uint32_t> cells;
-  for (size_t i = 0; i < places.size(); ++i) {
-    const size_t first = places[i] * kTileRows;
+  for (size_t i = 0; i < rows.tiles.size(); ++i) {
+    const size_t tile = rows.tiles[i];
     const int64_t live = i < made.size() ? kTileRows - made[i].padding : 0;
-    live_.fill(first / 32, kTileRows / 32, [&](size_t word) {
-      return low_bits(std::clamp<int64_t>(live - static_cast<int64_t>(word * 32 - first), 0, 32));
+    live_.fill(tile * kTileRows / 32, kTileRows / 32, [&](size_t word) {
+      return low_bits(std::clamp<int64_t>(live - static_cast<int64_t>(word * 32 - tile * kTileRows), 0, 32));
     });
     if (i >= made.size()) continue;
     if (i < old_places) {
-      row_pool_.retire(blocks_[places[i]].rows);
-      code_pool_.retire(blocks_[places[i]].codes);
+      row_pool_.retire(blocks_[tile].rows);
+      code_pool_.retire(blocks_[tile].codes);
     }
-    made[i].rows = row_pool_.take();
-    made[i].codes = code_pool_.take();
-    set_blocks(places[i], made[i]);
-    key_offsets_.fill(first, live,
-                      [&](size_t slot) { return static_cast<uint32_t>(keys[i * kTileRows + slot - first] - slot); });
+    Blocks blocks = made[i];
+    blocks.rows = row_pool_.take();
+    blocks.codes = code_pool_.take();
+    set_blocks(tile, blocks);
     const std::span own = std::span(sources).subspan(i * kTileRows, kTileRows);
     std::ranges::fill(own.subspan(live), own[live - 1]);
-    run.push_back(tiles_[places[i]]);
-    cells.push_back(CellLayout::cell_of(made[i].bin));
+    run.push_back(tiles_[tile]);
+    cells.push_back(CellLayout::cell_of(blocks.bin));
   }
-  for (size_t i = places.size(); i-- > made.size();) drop_tile(places[i]);
-  merged_ += std::ssize(rows.keys);
   if (run.empty()) return;
   const TileRun written{geometry_, metric_, run, 0, static_cast<uint32_t>(sources.size())};
   backend_->tiles().copy(sources, written, nullptr);
   backend_->tiles().encode({written, centering(), nullptr, cells}, {});
+}
+
+void TileStore::set_key_offsets(const SortedRows& rows, std::span<const Blocks> made) {
+  std::vector<uint32_t> keys(made.size() * kTileRows);
+  for (size_t i = 0; i < rows.keys.size(); ++i) keys[rows.targets[i]] = rows.keys[i];
+  for (size_t i = 0; i < made.size(); ++i) {
+    const size_t first = rows.tiles[i] * kTileRows;
+    key_offsets_.fill(first, kTileRows - made[i].padding,
+                      [&](size_t slot) { return static_cast<uint32_t>(keys[i * kTileRows + slot - first] - slot); });
+  }
+}
+
+void TileStore::set_slot_offsets(const SortedRows& rows) {
+  for (size_t first = 0, end = 0; first < rows.keys.size(); first = end) {
+    for (end = first + 1; end < rows.keys.size() && rows.keys[end] == rows.keys[end - 1] + 1;) ++end;
+    slot_offsets_.fill(rows.keys[first], end - first, [&](size_t key) {
+      const uint32_t to = rows.targets[first + key - rows.keys[first]];
+      return static_cast<uint32_t>(rows.tiles[to / kTileRows] * kTileRows + to % kTileRows - key);
+    });
+  }
 }
 
 }  // namespace nearside

@@ -184,6 +184,7 @@ void TileStore::tally(size_t tile, int sign) {
   const Blocks blocks = blocks_[tile];
   padding_ += int64_t{sign} * blocks.padding;
   unsorted_ += blocks.unsorted ? sign : 0;
+  if (blocks.unsorted) unsorted_end_ = std::max(unsorted_end_, tile + 1);
   outside_bin_0_ += blocks.bin > 0 ? sign : 0;
   outside_root_ += CellLayout::cell_of(blocks.bin) > 0 ? sign : 0;
   if (blocks.padding > 0 && (sign > 0 || padded_[blocks.bin] == tile + 1))
@@ -201,6 +202,7 @@ void TileStore::set_unsorted(size_t tile, bool unsorted) {
   if (blocks_[tile].unsorted == unsorted) return;
   blocks_.edit(tile).unsorted = unsorted;
   unsorted_ += unsorted ? 1 : -1;
+  if (unsorted) unsorted_end_ = std::max(unsorted_end_, tile + 1);
 }
 
 void TileStore::set_blocks(size_t tile, const Blocks& blocks) {

@@ -140,6 +140,10 @@ class TileStore final : public RowStore {
   void collect_rows(size_t tile, SortedRows& rows) const;
   /// Writes the rows to new tiles, bin by bin, in place of those that they were in.
   void replace_tiles(SortedRows& rows);
+  /// The first `old_places` of rows.tiles have blocks, which the new tiles replace.
+  void write_tiles(const SortedRows& rows, std::span<const Blocks> made, size_t old_places);
+  void set_key_offsets(const SortedRows& rows, std::span<const Blocks> made);
+  void set_slot_offsets(const SortedRows& rows);
 
   // Merging, in tile_merge.cpp.
   /// The dead rows that a merge with this goal would drop.
@@ -180,6 +184,7 @@ class TileStore final : public RowStore {
   int64_t outside_bin_0_ = 0;
   int64_t outside_root_ = 0;
   CowArray<uint32_t> padded_;  ///< For each bin, 1 more than its tile that has padding, or 0.
+  size_t unsorted_end_ = 0;    ///< No tile from here on is unsorted.
   size_t cursor_ = 0;          ///< The tile at which the next merge looks first.
   int64_t merged_ = 0;
 };
