@@ -44,7 +44,8 @@ constexpr size_t kMaxPiecePages = 16'384;
 constexpr size_t kRowsAhead = 4;
 /// Enough cache misses to be worth waking a thread.
 constexpr uint32_t kListsPerTask = 4'096;
-constexpr size_t kEntriesPerTask = 1'024;
+constexpr size_t kEntriesPerTask = 128;
+constexpr uint32_t kNearEntries = 128;  // Those of one page of the directory.
 
 size_t directory_for(uint32_t lists, size_t pages) { return directory_capacity(pages + pages / 4 + lists, lists); }
 
@@ -59,25 +60,34 @@ void load_tail(const ListTable& table, uint32_t list, Tail& end) {
   if (end.rows % kPageRows != 0) end.page = table.entry({list, end.rows}).page;
 }
 
-struct NewPage {
+struct EntryEdit {
   uint32_t entry;
-  uint32_t page;
+  uint32_t value;
 };
 
-/// In a long directory each entry costs the copy of a page and of a branch, so threads share them.
-void enter_pages(CowArray<DirectoryEntry>& directory, std::vector<NewPage> pages) {
-  std::ranges::sort(pages, {}, &NewPage::entry);
-  const auto enter = [&](size_t i) { directory.edit(pages[i].entry) = {pages[i].page, ~0U}; };
-  const auto run_of_page = [&](size_t i) { return pages[i].entry / directory.run_items(); };
+/// Calls apply(entry, value) once for each edit. In a long directory each costs the copy of a page and of a branch, so
+/// threads share them.
+template <typename Apply>
+void edit_entries(CowArray<DirectoryEntry>& directory, std::vector<EntryEdit> edits, Apply apply) {
+  std::ranges::sort(edits, {}, &EntryEdit::entry);
+  const auto edit = [&](size_t i) { apply(directory.edit(edits[i].entry), edits[i].value); };
+  const auto opens_run = [&](size_t i) {
+    return i == 0 || edits[i].entry / directory.run_items() != edits[i - 1].entry / directory.run_items();
+  };
   std::vector<size_t> starts;
-  for (size_t i = 0; i < pages.size(); ++i) {
-    if (i > 0 && run_of_page(i) == run_of_page(i - 1)) continue;
-    enter(i);
+  for (size_t i = 0; i < edits.size(); ++i) {
+    if (!opens_run(i)) continue;
+    edit(i);
     if (starts.empty() || i - starts.back() >= kEntriesPerTask) starts.push_back(i);
   }
-  starts.push_back(pages.size());
+  starts.push_back(edits.size());
   parallel_for(std::ssize(starts) - 1, [&](int64_t task) {
-    for (size_t i = starts[task]; i < starts[task + 1]; ++i) enter(i);
+    const size_t end = starts[task + 1];
+    for (size_t i = starts[task]; i < end; ++i) {
+      if (i + kRowsAhead < end && edits[i + kRowsAhead].entry - edits[i].entry > kNearEntries)
+        directory.prefetch_page(edits[i + kRowsAhead].entry);
+      if (!opens_run(i)) edit(i);
+    }
   });
 }
 
@@ -311,20 +321,21 @@ void ListTable::Appender::finish() {
     if (end.list != kUntouched) ends.push_back({end.list, end.rows});
   }
   table_.make_room(ends);
-  std::vector<NewPage> pages;
+  std::vector<EntryEdit> pages;
   pages.reserve(opened_.size());
   for (const auto& [first, page] : opened_) pages.push_back({table_.entry_number(first), page});
-  enter_pages(table_.directory_, std::move(pages));
+  edit_entries(table_.directory_, std::move(pages), [](DirectoryEntry& entry, uint32_t page) { entry = {page, ~0U}; });
   for (const Place& end : ends) table_.set_rows(end.list, end.row);
 }
 
 void ListTable::kill(std::span<const Place> places) {
-  for (size_t i = 0; i < places.size(); ++i) {
-    if (i + kRowsAhead < places.size()) directory_.prefetch_page(entry_number(places[i + kRowsAhead]));
-    const auto [list, row] = places[i];
-    edit_entry(places[i]).live &= ~(1U << row % kPageRows);
-    if (holes_.edit(list)++ == rows(list) / kMaxDeadShare) due_.push_back(list);
+  std::vector<EntryEdit> killed;
+  killed.reserve(places.size());
+  for (const Place& place : places) {
+    killed.push_back({entry_number(place), 1U << place.row % kPageRows});
+    if (holes_.edit(place.list)++ == rows(place.list) / kMaxDeadShare) due_.push_back(place.list);
   }
+  edit_entries(directory_, std::move(killed), [](DirectoryEntry& entry, uint32_t row) { entry.live &= ~row; });
   dead_ += std::ssize(places);
 }
 
