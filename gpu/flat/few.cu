@@ -167,9 +167,7 @@ __device__ Key ceiling_of_keys(const Key* keys, uint32_t count, uint32_t rank) {
   const uint32_t cost = block_ceiling(count, rank, cost_at);
   const uint32_t tied = __syncthreads_count(threadIdx.x < count && cost_at(threadIdx.x) == cost);
   if (tied <= rank || cost == kNoKey >> 32) return Key{cost} << 32 | ~0U;
-  return Key{cost} << 32 | block_ceiling(count, rank, [&](uint32_t i) {
-           return cost_at(i) < cost ? 0 : cost_at(i) == cost ? position_of(__ldg(keys + i)) : ~0U;
-         });
+  return ceiling_among_ties(cost, count, rank, [&](uint32_t i) { return __ldg(keys + i); });
 }
 
 __global__ __launch_bounds__(kFewRefineThreads, 2) void few_refine_kernel(const __grid_constant__ FewSearch search) {

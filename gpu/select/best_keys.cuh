@@ -23,6 +23,16 @@ __device__ inline void write_keys(const ResultView& results, Metric metric, uint
   });
 }
 
+/// With the block, a key of this `cost` that at least `rank` of some keys do not exceed, and few more than that. At
+/// least `rank` of them must cost no more.
+template <typename Keys>
+__device__ Key ceiling_among_ties(uint32_t cost, uint32_t count, uint32_t rank, Keys key) {
+  return Key{cost} << 32 | block_ceiling(count, rank, [&](uint32_t i) {
+           const Key own = key(i);
+           return own >> 32 < cost ? 0 : own >> 32 == cost ? position_of(own) : ~0U;
+         });
+}
+
 /// The k least keys that a block has seen for one query. All but offer() and limit() are called by the whole block.
 class BestKeys {
  public:
@@ -61,13 +71,16 @@ class BestKeys {
 
   /// Keeps the k least.
   __device__ void prune() {
-    if (const uint32_t count = settled_count(); count > kFewKeys && k_ <= kMaxWarpRank) {
-      keep_within(likely_limit(count, [&](uint32_t i) { return keys_[i]; }), count);
+    const auto held = [&](uint32_t i) { return keys_[i]; };
+    uint32_t count = settled_count();
+    for (int turn = 0; turn < 2 && count > kFewKeys && k_ <= kMaxWarpRank; ++turn) {
+      keep_within(turn == 0 ? likely_limit(count, held) : ceiling_among_ties(state_.limit >> 32, count, k_, held),
+                  count);
+      count = settled_count();
     }
-    const uint32_t count = settled_count();
     if (count < k_) return;
     if (count <= kFewKeys) return sort_few(count);
-    keep_within(block_select(count, k_, [&](uint32_t i) { return keys_[i]; }), count);
+    keep_within(block_select(count, k_, held), count);
   }
 
   /// Writes the keys to `merge_buffer`. True in the last of the query's `slices` blocks, which then holds the top k.
