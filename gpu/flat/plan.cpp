@@ -43,6 +43,8 @@ constexpr uint32_t kBatchBlocks = 12;  // Query blocks: enough to share row tile
 constexpr uint32_t kFirstBatchBlocks = 3;
 constexpr uint32_t kSmallStoreBatchBlocks = 22;  // There the host's work on a batch takes about as long as the screen.
 constexpr double kTinyStoreFloats = 4e6;         // Here it takes longer, so a smaller first batch gains nothing.
+constexpr size_t kMinOverlappedResultBytes = 4 * kMiB;
+constexpr size_t kResultBytesPerRowByte = 8;  // With longer rows, a second pass over them costs more than it hides.
 
 // Screens.
 constexpr size_t kCacheDivisor = 4;             // The few-query screen keeps codes and bounds in a quarter of L2.
@@ -90,6 +92,12 @@ double stored_floats(const SearchShape& shape) { return static_cast<double>(shap
 /// Whether nothing is copied and the store is small, so that launches would dominate small batches.
 bool is_launch_bound(const SearchShape& shape) {
   return shape.staged_query_bytes + shape.staged_result_bytes == 0 && stored_floats(shape) <= kSmallStoreFloats;
+}
+
+/// Whether the results take so long to come down that half of them should do so beside the kernels of the rest.
+bool is_download_bound(const SearchShape& shape) {
+  return shape.staged_result_bytes >= kResultBytesPerRowByte * shape.geometry.row_bytes() &&
+         shape.staged_result_bytes * shape.queries >= kMinOverlappedResultBytes;
 }
 
 size_t max_batch(const SearchShape& shape) { return is_launch_bound(shape) ? kMaxLaunchBoundBatch : kMaxBatch; }
@@ -187,6 +195,8 @@ void plan_tensor(const SearchShape& shape, const Card& card, SearchPlan& plan) {
     plan.batch = static_cast<uint32_t>(std::clamp<size_t>(kVisitBytes / query_bytes, 1, plan.batch));
     plan.wanted_items = kItemsPerSm * card.multiprocessors;
   }
+  if (plan.batch >= shape.queries && is_download_bound(shape))
+    plan.batch = std::min(plan.batch, round_up(ceil_div(plan.batch, 2), block_queries));
   if (plan.batch < shape.queries && plan.batch > block_queries) {
     plan.batch = filling_blocks(card, plan.batch / block_queries) * block_queries;
   }

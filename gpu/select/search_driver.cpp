@@ -6,6 +6,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "gpu/resources/ring.hpp"
 #include "gpu/resources/scratch.hpp"
 #include "gpu/runtime/trace.hpp"
 #include "gpu/select/slot_masks.hpp"
@@ -113,11 +114,11 @@ class SearchCall {
     std::span<std::byte> mailbox = lease_.mailbox();
     labels_.claim(mailbox);
     distances_.claim(mailbox);
-    const size_t row_bytes = queries_.row_bytes();
-    if (!stage_queries_ || static_cast<size_t>(queries_.count) * row_bytes > mailbox.size()) return;
-    for (int64_t i = 0; i < queries_.count; ++i) std::memcpy(&mailbox[i * row_bytes], queries_.row(i), row_bytes);
+    const HostRows rows{queries_.row(0), queries_.row_bytes(), queries_.stride, static_cast<size_t>(queries_.count)};
+    if (!stage_queries_ || rows.bytes() > mailbox.size()) return;
+    rows.pack(mailbox.data(), 0, rows.bytes());
     queries_.data = mailbox.data();
-    queries_.stride = row_bytes;
+    queries_.stride = rows.row_bytes;
     stage_queries_ = false;
   }
 
