@@ -10,6 +10,7 @@ namespace {
 constexpr uint32_t kMinSpareRows = 14;
 /// A walk takes about this many steps on its last level. With fewer, it scores more nodes in vain.
 constexpr uint32_t kSteps = 16;
+constexpr uint32_t kMinParents = 4;
 /// A walk scores some 20 nodes for each place in its beam. One that the table has forgotten is only scored again.
 constexpr uint32_t kVisitedPerPlace = 32;
 constexpr uint32_t kMinVisited = 1'024;
@@ -34,7 +35,7 @@ WalkPlan plan_walk(const GraphView& graph, const Walk& walk, uint32_t k, uint32_
   plan.width = std::max(walk.width, plan.reranked);
   plan.descent = std::min(walk.descent_width(), plan.width);
   const auto slots = static_cast<uint32_t>(std::max(graph.base_width, graph.upper_width));
-  plan.parents = std::clamp(plan.width / kSteps, 2U, std::min(kMaxParents, kMaxStepLinks / slots));
+  plan.parents = std::min({std::max(plan.width / kSteps, kMinParents), kMaxParents, kMaxStepLinks / slots});
   plan.step_links = plan.parents * slots;
   plan.visited = std::clamp(std::bit_floor(kVisitedPerPlace * plan.width), kMinVisited, kMaxVisited);
   plan.shared_bytes = int8_bytes + 2 * sizeof(Key) * (plan.width + plan.step_links) + sizeof(uint32_t) * plan.visited;
