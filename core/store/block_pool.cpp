@@ -1,10 +1,10 @@
 #include "core/store/block_pool.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <thread>
 
 #include "core/backend/host_charge.hpp"
+#include "core/store/free_blocks.hpp"
 
 namespace nearside {
 
@@ -47,7 +47,7 @@ struct BlockPool::Ledger {
   uint64_t latest = 0;
   std::vector<std::pair<uint64_t, std::shared_ptr<const std::atomic<bool>>>> versions;  ///< Ascending.
   std::vector<Life> lives;
-  std::vector<uint32_t> free;  ///< A heap.
+  FreeBlocks free;
   std::vector<uint32_t> retired;
 
   void forget_ended() {
@@ -132,10 +132,8 @@ void BlockPool::grow(size_t blocks) {
   }
   books.lives.resize(before);
   books.lives.resize(blocks);
-  books.free.reserve(std::bit_ceil(blocks));
+  books.free.add_unused(before, static_cast<uint32_t>(blocks));
   extents_ = std::move(extents);
-  for (uint32_t block = before; block < blocks; ++block)
-    books.free.push_back(block);  // Greater than all, so still a heap.
 }
 
 void BlockPool::reserve(size_t blocks) {
@@ -155,8 +153,7 @@ void BlockPool::reclaim(size_t count, bool patient) {
         worth_waiting |= life.death < books.latest;  // What this change retired stays visible until it is published.
         return false;
       }
-      books.free.push_back(block);
-      std::ranges::push_heap(books.free, std::greater());
+      books.free.give_back(block);
       return true;
     });
     if (!patient || !worth_waiting || books.free.size() >= count || Clock::now() >= give_up) return;
@@ -165,7 +162,7 @@ void BlockPool::reclaim(size_t count, bool patient) {
 }
 
 void BlockPool::require_free(size_t count, bool keep_spare) {
-  const std::vector<uint32_t>& free = ledger().free;
+  const FreeBlocks& free = ledger().free;
   reclaim(count, /*patient=*/false);
   const size_t least = used_ + count + (keep_spare ? 1 : 0);
   if (free.size() >= count && capacity() >= least) return;
@@ -181,7 +178,7 @@ void BlockPool::require_free(size_t count, bool keep_spare) {
 }
 
 size_t BlockPool::offer(size_t wanted, bool patient) {
-  const std::vector<uint32_t>& free = ledger().free;
+  const FreeBlocks& free = ledger().free;
   reclaim(wanted, /*patient=*/false);
   const size_t slack = capacity() - used_;
   const size_t growth = std::min(wanted, used_ / kAheadShare);
@@ -196,9 +193,7 @@ size_t BlockPool::offer(size_t wanted, bool patient) {
 uint32_t BlockPool::take() {
   Ledger& books = ledger();
   if (books.free.empty()) fail(Status::internal, "a block was taken from a pool that has none free");
-  std::ranges::pop_heap(books.free, std::greater());
-  const uint32_t block = books.free.back();
-  books.free.pop_back();
+  const uint32_t block = books.free.take();
   books.lives[block] = {books.latest, kNever};
   ++used_;
   return block;
@@ -217,9 +212,9 @@ uint32_t BlockPool::trimmed_capacity() const {
 }
 
 bool BlockPool::can_take_below(uint32_t end) {
-  const std::vector<uint32_t>& free = ledger().free;
-  if (free.empty() || free.front() >= end) reclaim(SIZE_MAX, /*patient=*/true);
-  return !free.empty() && free.front() < end;
+  const FreeBlocks& free = ledger().free;
+  if (free.empty() || free.least() >= end) reclaim(SIZE_MAX, /*patient=*/true);
+  return !free.empty() && free.least() < end;
 }
 
 void BlockPool::shrink_to(uint32_t end) {

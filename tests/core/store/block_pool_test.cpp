@@ -6,6 +6,7 @@
 #include <deque>
 #include <random>
 
+#include "core/store/free_blocks.hpp"
 #include "tests/core/spy_backend.hpp"
 
 namespace nearside::test {
@@ -40,6 +41,21 @@ TEST(BlockPool, NeverHandsOutABlockThatACopyCanRead) {
     }
   }
   EXPECT_LT(now.pool.capacity(), 100);
+}
+
+TEST(FreeBlocks, ComeOutLeastFirstWhetherUsedOrNot) {
+  FreeBlocks free;
+  free.add_unused(0, 4);
+  for (const uint32_t block : {0, 1, 2}) EXPECT_EQ(free.take(), block);
+  for (const uint32_t block : {2, 0}) free.give_back(block);
+  free.add_unused(4, 6);
+  EXPECT_EQ(free.size(), 5);
+  for (const uint32_t block : {0, 2, 3, 4}) EXPECT_EQ(free.take(), block);
+  free.clear();
+  EXPECT_TRUE(free.empty());
+  free.add_unused(3, 4);
+  EXPECT_EQ(free.least(), 3);
+  EXPECT_EQ(free.size(), 1);
 }
 
 TEST(BlockPool, ReusesABlockOnlyOnceQueuedSearchesHaveEnded) {
