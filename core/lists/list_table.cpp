@@ -40,12 +40,12 @@ constexpr size_t kKeyBytesPerPage = sizeof(uint32_t) * kPageRows;
 constexpr size_t kHostBytesPerList = 28;
 /// The most pages that one piece of a merge copies, however small they are.
 constexpr size_t kMaxPiecePages = 16'384;
-/// How many rows ahead a removal prefetches the directory.
-constexpr size_t kRowsAhead = 4;
+/// Edits that lie kSparseGap entries apart on average prefetch the directory, this many ahead.
+constexpr size_t kEditsAhead = 4;
+constexpr size_t kSparseGap = 32;
 /// Enough cache misses to be worth waking a thread.
 constexpr uint32_t kListsPerTask = 4'096;
 constexpr size_t kEntriesPerTask = 128;
-constexpr uint32_t kNearEntries = 128;  // Those of one page of the directory.
 
 size_t directory_for(uint32_t lists, size_t pages) { return directory_capacity(pages + pages / 4 + lists, lists); }
 
@@ -68,25 +68,31 @@ struct EntryEdit {
 /// Calls apply(entry, value) once for each edit. In a long directory each costs the copy of a page and of a branch, so
 /// threads share them.
 template <typename Apply>
-void edit_entries(CowArray<DirectoryEntry>& directory, std::vector<EntryEdit> edits, Apply apply) {
-  std::ranges::sort(edits, {}, &EntryEdit::entry);
+void edit_entries(CowArray<DirectoryEntry>& directory, std::span<const EntryEdit> given, Apply apply) {
+  // A counting sort by run. Afterwards run r has the edits from bounds[r] to bounds[r + 1].
+  const int run_bits = std::countr_zero(directory.run_items());
+  std::vector<size_t> bounds((directory.size() >> run_bits) + 2);
+  for (const EntryEdit& each : given) ++bounds[each.entry >> run_bits];
+  std::inclusive_scan(bounds.begin(), bounds.end(), bounds.begin());
+  std::vector<EntryEdit> edits(given.size());
+  for (const EntryEdit& each : given) edits[--bounds[each.entry >> run_bits]] = each;
+
   const auto edit = [&](size_t i) { apply(directory.edit(edits[i].entry), edits[i].value); };
-  const auto opens_run = [&](size_t i) {
-    return i == 0 || edits[i].entry / directory.run_items() != edits[i - 1].entry / directory.run_items();
-  };
-  std::vector<size_t> starts;
-  for (size_t i = 0; i < edits.size(); ++i) {
-    if (!opens_run(i)) continue;
-    edit(i);
-    if (starts.empty() || i - starts.back() >= kEntriesPerTask) starts.push_back(i);
+  std::vector<size_t> first_runs;  // Of each task.
+  for (size_t run = 0; run + 1 < bounds.size(); ++run) {
+    if (bounds[run] == bounds[run + 1]) continue;
+    edit(bounds[run]);
+    if (first_runs.empty() || bounds[run] - bounds[first_runs.back()] >= kEntriesPerTask) first_runs.push_back(run);
   }
-  starts.push_back(edits.size());
-  parallel_for(std::ssize(starts) - 1, [&](int64_t task) {
-    const size_t end = starts[task + 1];
-    for (size_t i = starts[task]; i < end; ++i) {
-      if (i + kRowsAhead < end && edits[i + kRowsAhead].entry - edits[i].entry > kNearEntries)
-        directory.prefetch_page(edits[i + kRowsAhead].entry);
-      if (!opens_run(i)) edit(i);
+  first_runs.push_back(bounds.size() - 1);
+  const bool sparse = edits.size() * kSparseGap < directory.size();
+  parallel_for(std::ssize(first_runs) - 1, [&](int64_t task) {
+    const size_t end = bounds[first_runs[task + 1]];
+    for (size_t run = first_runs[task]; run < first_runs[task + 1]; ++run) {
+      for (size_t i = bounds[run] + 1; i < bounds[run + 1]; ++i) {
+        if (sparse && i + kEditsAhead < end) directory.prefetch_page(edits[i + kEditsAhead].entry);
+        edit(i);
+      }
     }
   });
 }
@@ -324,7 +330,7 @@ void ListTable::Appender::finish() {
   std::vector<EntryEdit> pages;
   pages.reserve(opened_.size());
   for (const auto& [first, page] : opened_) pages.push_back({table_.entry_number(first), page});
-  edit_entries(table_.directory_, std::move(pages), [](DirectoryEntry& entry, uint32_t page) { entry = {page, ~0U}; });
+  edit_entries(table_.directory_, pages, [](DirectoryEntry& entry, uint32_t page) { entry = {page, ~0U}; });
   for (const Place& end : ends) table_.set_rows(end.list, end.row);
 }
 
@@ -335,7 +341,7 @@ void ListTable::kill(std::span<const Place> places) {
     killed.push_back({entry_number(place), 1U << place.row % kPageRows});
     if (holes_.edit(place.list)++ == rows(place.list) / kMaxDeadShare) due_.push_back(place.list);
   }
-  edit_entries(directory_, std::move(killed), [](DirectoryEntry& entry, uint32_t row) { entry.live &= ~row; });
+  edit_entries(directory_, killed, [](DirectoryEntry& entry, uint32_t row) { entry.live &= ~row; });
   dead_ += std::ssize(places);
 }
 

@@ -223,6 +223,29 @@ TEST_F(ListMerges, WaitUntilAListHasItsShareOfDeadRows) {
   now.check(random);
 }
 
+// The directory has several runs, which threads edit side by side.
+TEST(LongLists, ARemovalKillsItsRowsAndLeavesASnapshotWhole) {
+  constexpr uint32_t kLists = 40'000;
+  ListTable table(std::make_shared<SpyBackend>(), kLists, 64);
+  std::vector<int64_t> lists(size_t{3} * kLists);
+  for (size_t i = 0; i < lists.size(); ++i) lists[i] = static_cast<int64_t>(i % kLists);
+  ListTable::Edits edits;
+  std::vector<Place> places;
+  ListTable::Appender appender(table, std::ssize(lists));
+  appender.append(lists, edits, &places);
+  appender.finish();
+  const ListTable before = table;
+
+  std::ranges::shuffle(places, std::mt19937(1));
+  constexpr size_t kKilled = 2'000;
+  table.kill(std::span(places).first(kKilled));
+  EXPECT_EQ(table.dead(), kKilled);
+  for (size_t i = 0; i < places.size(); ++i) {
+    ASSERT_EQ(table.is_live(places[i]), i >= kKilled) << i;
+    ASSERT_TRUE(before.is_live(places[i])) << i;
+  }
+}
+
 TEST_F(ListMerges, GoRoundAListThatIsTooLongForOnePiece) {
   now.store = ListStore::with_one_list(spy, Metric::l2, Quantizer::floats(kStoreDim));
   constexpr int64_t kRows = 30'000;
