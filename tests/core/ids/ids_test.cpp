@@ -115,6 +115,22 @@ TEST(Selector, MasksMatchAModelForEveryKindAndOrderOfIds) {
   }
 }
 
+TEST(Selector, ABitmapOfAnyLengthIsCopiedAndCountedInParts) {
+  std::mt19937 random(3);
+  std::vector<uint8_t> bytes(400'001);
+  std::ranges::generate(bytes, [&] { return static_cast<uint8_t>(random()); });
+  for (const int64_t ids : {1, 127, 128, 1 << 20, (1 << 20) + 1, 3'000'013}) {
+    for (const size_t length : {0, 1, 131'071, 131'075, 400'000}) {
+      SCOPED_TRACE(join(ids, " ids, ", length, " bytes"));
+      const BitmapSelector bitmap(std::span<const uint8_t>(bytes).subspan(1, length));
+      std::vector<uint32_t> words(mask_words(ids), ~0U);
+      const uint32_t members = bitmap.copy_mask(ids, words.data());
+      ASSERT_EQ(words, bitmap.mask({ids}));
+      EXPECT_EQ(members, members_of(words).size());
+    }
+  }
+}
+
 TEST(Selector, ASnapshotStopsFollowingBorrowedBytes) {
   std::vector<uint8_t> bytes{0b01};
   const SelectorPtr live = complement(std::make_shared<BitmapSelector>(std::span<const uint8_t>(bytes)));

@@ -309,6 +309,17 @@ TEST_F(Kernels, SlicesFullOfTiesAreMerged) {
   });
 }
 
+// The best row of every block ties, so that only positions can narrow the keys.
+TEST_F(Kernels, AFewQueriesAmongEqualRowsFindTheFirstOfThem) {
+  for (const std::string_view generator : {"duplicates", "zeros"}) {
+    on(generator, {150'000, 40, 4}, [](const Stored& stored) {
+      for (const uint32_t k : {1, 10, 64, 67}) {
+        for (const int kept_one_in : {1, 3}) stored.check_results(Path::few, k, kept_one_in);
+      }
+    });
+  }
+}
+
 TEST_F(Kernels, ManyQueriesOfAFewRowsEqualThePlainLoopOnEveryKindOfData) {
   for (const support::Generator& generator : support::kGenerators) {
     on(generator.name, {3'000, 24, 1'088}, [](const Stored& stored) {

@@ -46,6 +46,13 @@ TEST(Plan, PicksThePathByTheSizeOfTheJob) {
   EXPECT_EQ(path(from_host(1'000'000, 2, 1'000, 10)), Path::exact);
 }
 
+TEST(Plan, SplitsABatchWhoseResultsOutweighItsRows) {
+  const auto batch = [](const SearchShape& shape) { return plan_search(shape, kH100, 1024 * kMiB).batch; };
+  EXPECT_LT(batch(from_host(1'000'000, 64, 900, 1'000)), 900);
+  EXPECT_EQ(batch(from_host(1'000'000, 64, 900, 10)), 900);
+  EXPECT_EQ(batch(from_host(1'000'000, 1'024, 900, 1'000)), 900);
+}
+
 TEST(Plan, GivesKernelsWhatTheyAssume) {
   on_many_shapes([](const SearchShape& shape, const Card& card) {
     const SearchPlan plan = plan_search(shape, card, 256 * kMiB);

@@ -329,6 +329,16 @@ TEST_F(ListKernels, SmallListsOnEveryPath) {
      [](const StoredLists& stored) { check_unmasked(stored, {.nprobe = 6, .k = 70}); });
 }
 
+// Equal centroids overflow the shortlist, and 193 probes are too many for it.
+TEST_F(ListKernels, AFewQueriesChooseTheNearestListsOfEveryKindOfData) {
+  const std::array choosing{ListPath{.chooses = true}};
+  for (const support::Generator& generator : support::kGenerators) {
+    on(generator.name, {7'000, 6, 3}, 5'000, [&](const StoredLists& stored) {
+      for (const uint32_t nprobe : {1U, 33U, 192U, 193U}) stored.check_results(choosing, {.nprobe = nprobe, .k = 400});
+    });
+  }
+}
+
 // A list has few rows here, and all are results, so a list that is wrongly chosen shows.
 TEST_F(ListKernels, TheCentroidsScreenFindsTheNearestListsOfEveryKindOfData) {
   const std::array both{ListPath{.centroid_group_rows = 8}, ListPath{.centroid_group_rows = 16}};
