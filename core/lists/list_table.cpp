@@ -237,13 +237,13 @@ void ListTable::make_room(std::span<const Place> ends) {
     heads_.edit(list).first = static_cast<uint32_t>(first);
     rooms_.edit(list) = room;
   };
-  const auto is_cramped = [&](const Place& end) { return pages_for(end.row) > rooms_[end.list]; };
+  std::vector<Place> cramped;
+  std::ranges::copy_if(ends, std::back_inserter(cramped),
+                       [&](Place end) { return pages_for(end.row) > rooms_[end.list]; });
   size_t size = directory_.size();
-  for (const Place& end : ends) size += is_cramped(end) ? room_for(pages_for(end.row)) : 0;
+  for (const Place& end : cramped) size += room_for(pages_for(end.row));
   if (size <= directory_.capacity()) {
-    for (const Place& end : ends) {
-      if (is_cramped(end)) move_run(directory_, end.list, room_for(pages_for(end.row)));
-    }
+    for (const Place& end : cramped) move_run(directory_, end.list, room_for(pages_for(end.row)));
     return;
   }
   // The runs that lists have left take up the directory, so all are laid out again.
@@ -258,10 +258,11 @@ void ListTable::make_room(std::span<const Place> ends) {
   }
 }
 
-ListTable::Appender::Appender(ListTable& table, int64_t rows) : table_(table), tails_(tails_for(rows, table.count())) {
+ListTable::Appender::Appender(ListTable& table, int64_t rows)
+    : table_(table), tails_(tails_for(rows, table.count())), loads_all_(rows >= table.count()) {
   const int64_t fits = int64_t{std::min(table.count(), table.pool_.used())} * (kPageRows - 1);
   if (rows > fits) table.pool_.require_free(ceil_div(rows - fits, kPageRows), /*keep_spare=*/true);
-  if (rows < table.count()) return;
+  if (!loads_all_) return;
   // Most lists will get a row, and the tables' trees are much quicker to walk in order.
   parallel_for(ceil_div(table.count(), kListsPerTask), [&](int64_t task) {
     const auto first = static_cast<uint32_t>(task * kListsPerTask);
@@ -293,7 +294,7 @@ std::vector<uint32_t> ListTable::Appender::append(std::span<const int64_t> lists
     if (end.rows == 0) load_tail(table_, list, end);
     if (end.rows % kPageRows != 0 && (*table_.shrunk_at_)[list] > oldest_reader) still_read.push_back(list);
   };
-  if (lists.size() < table_.count()) {
+  if (!loads_all_ && lists.size() < table_.count()) {
     for (const int64_t list : lists) table_.prefetch_tail(static_cast<uint32_t>(list));
   }
   size_t opened = 0;

@@ -140,6 +140,7 @@ class ListTable::Appender {
   ListTable& table_;
   /// By list, or a hash table if that is shorter: a small add must not take time by the number of lists.
   std::vector<Tail> tails_;
+  bool loads_all_;  ///< Whether every tail is loaded at the start.
   std::vector<std::pair<Place, uint32_t>> opened_;
 };
 
