@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "core/base/call_options.hpp"
-#include "core/files/descriptor.hpp"
+#include "core/io/descriptor.hpp"
 
 namespace nearside {
 

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "core/durable/checksum.hpp"
-#include "core/files/system.hpp"
+#include "core/io/system.hpp"
 
 namespace nearside {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "core/files/descriptor.hpp"
+#include "core/io/descriptor.hpp"
 
 namespace nearside {
 

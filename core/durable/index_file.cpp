@@ -5,7 +5,7 @@
 #include <future>
 
 #include "core/base/threads.hpp"
-#include "core/files/system.hpp"
+#include "core/io/system.hpp"
 
 namespace nearside {
 namespace {

@@ -4,10 +4,10 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "core/files/system.hpp"
 #include "core/indexes/hnsw.hpp"
 #include "core/indexes/ivf.hpp"
 #include "core/indexes/pre_transform.hpp"
+#include "core/io/system.hpp"
 
 namespace nearside {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <memory>
 
-#include "core/files/input.hpp"
-#include "core/files/mapping.hpp"
-#include "core/files/output.hpp"
+#include "core/io/input.hpp"
+#include "core/io/mapping.hpp"
+#include "core/io/output.hpp"
 #include "core/quantize/transform.hpp"
 #include "core/serving/index.hpp"
 

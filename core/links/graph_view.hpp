@@ -3,7 +3,7 @@
 
 #include "core/backend/quantizer_view.hpp"
 #include "core/backend/tiles.hpp"
-#include "core/base/mix.hpp"
+#include "core/base/random.hpp"
 #include "core/base/ranking.hpp"
 
 namespace nearside {

@@ -10,7 +10,7 @@ MAX_FILES = 25
 
 # Each stack goes from the lowest folder to the highest.
 CORE_NAMES = "base backend ids store links quantize lists mapped rerank"
-CORE_NAMES += " graph serving coarse indexes advice files durable groups documents"
+CORE_NAMES += " graph serving coarse indexes advice io files durable groups documents"
 CORE = [f"core/{name}" for name in CORE_NAMES.split()]
 CPU = ["cpu/simd", "cpu/base", "cpu/flat", "cpu/dense", "cpu/ivf", "cpu/graph", "cpu"]
 GPU_NAMES = (

@@ -1,6 +1,6 @@
-#include "core/files/output.hpp"
+#include "core/io/output.hpp"
 
-#include "core/files/system.hpp"
+#include "core/io/system.hpp"
 
 namespace nearside {
 void Output::put_bytes(std::span<const std::byte> bytes) {

@@ -1,10 +1,10 @@
-#include "core/files/descriptor.hpp"
+#include "core/io/descriptor.hpp"
 
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "core/files/system.hpp"
+#include "core/io/system.hpp"
 
 namespace nearside {
 

@@ -2,8 +2,8 @@
 
 #include <sys/mman.h>
 
-#include "core/files/descriptor.hpp"
-#include "core/files/system.hpp"
+#include "core/io/descriptor.hpp"
+#include "core/io/system.hpp"
 
 namespace nearside {
 

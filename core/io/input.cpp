@@ -1,4 +1,4 @@
-#include "core/files/input.hpp"
+#include "core/io/input.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -10,7 +10,7 @@
 #include <cstring>
 
 #include "core/base/parallel.hpp"
-#include "core/files/system.hpp"
+#include "core/io/system.hpp"
 
 namespace nearside {
 namespace {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "core/backend/backend.hpp"
-#include "core/files/descriptor.hpp"
-#include "core/files/system.hpp"
+#include "core/io/descriptor.hpp"
+#include "core/io/system.hpp"
 
 namespace nearside {
 
