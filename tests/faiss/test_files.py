@@ -37,6 +37,16 @@ queries = (random.standard_normal((40, D)) * 20).astype(np.float32)
 ids = random.permutation(10 * len(rows))[: len(rows)] + 2**40
 
 
+@pytest.fixture(autouse=True)
+def plain_loop_for_direct_codes(request):
+    """On some processors, Faiss's SIMD code for direct bytes drops the fractions of a query."""
+    level = faiss.SIMDConfig.get_level()
+    if "SQ8_direct" in request.node.name:
+        faiss.SIMDConfig.set_level(faiss.SIMDLevel_NONE)
+    yield
+    faiss.SIMDConfig.set_level(level)
+
+
 def rows_for(description):
     return np.round(rows).clip(-128, 127) if "direct" in description else rows
 
