@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/base/rows.hpp"
 #include "gpu/runtime/runtime.hpp"
 
 namespace nearside::gpu {
@@ -11,7 +12,9 @@ struct KernelQueue {
   bool overlaps = false;  ///< Whether programmatic dependent launch is enabled.
 
   template <typename Arguments>
-  void launch(void (*kernel)(Arguments), const LaunchShape& shape, Arguments arguments) const {
+  void launch(void (*kernel)(Arguments), LaunchShape shape, Arguments arguments) const {
+    // The compiler may load the last values of an array in shared memory as one aligned vector.
+    shape.shared_bytes = round_up(shape.shared_bytes, 16);
     void* address = &arguments;
     runtime.launch(reinterpret_cast<const void*>(kernel), shape, &address, stream);
   }
