@@ -21,7 +21,7 @@ endif()
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
-set(CMAKE_UNITY_BUILD OFF)  # Which nanobind's own sources are not made for.
+set(CMAKE_UNITY_BUILD OFF)  # As when this folder is configured alone, which is what CI compiles.
 nanobind_add_module(nearside_python NB_SUPPRESS_WARNINGS native/indexes.cpp native/memory.cpp native/module.cpp)
 target_compile_features(nearside_python PRIVATE cxx_std_20)
 target_compile_options(nearside_python PRIVATE -Wall -Wextra -Wshadow)
