@@ -45,7 +45,8 @@ constexpr size_t kEditsAhead = 4;
 constexpr size_t kSparseGap = 32;
 /// Enough cache misses to be worth waking a thread.
 constexpr uint32_t kListsPerTask = 4'096;
-constexpr size_t kEntriesPerTask = 128;
+/// With fewer, threads gain less than the writer then loses in reading and freeing the pages that they copied.
+constexpr size_t kMinSharedEdits = 4'096;
 
 size_t directory_for(uint32_t lists, size_t pages) { return directory_capacity(pages + pages / 4 + lists, lists); }
 
@@ -65,10 +66,18 @@ struct EntryEdit {
   uint32_t value;
 };
 
-/// Calls apply(entry, value) once for each edit. In a long directory each costs the copy of a page and of a branch, so
-/// threads share them.
+/// Calls apply(entry, value) once for each edit. In a long directory each costs the copy of a page and of a branch.
 template <typename Apply>
 void edit_entries(CowArray<DirectoryEntry>& directory, std::span<const EntryEdit> given, Apply apply) {
+  const bool sparse = given.size() * kSparseGap < directory.size();
+  const auto edit_all = [&](std::span<const EntryEdit> some) {
+    for (size_t i = 0; i < some.size(); ++i) {
+      if (sparse && i + kEditsAhead < some.size()) directory.prefetch_page(some[i + kEditsAhead].entry);
+      apply(directory.edit(some[i].entry), some[i].value);
+    }
+  };
+  if (given.size() < kMinSharedEdits) return edit_all(given);
+
   // A counting sort by run. Afterwards run r has the edits from bounds[r] to bounds[r + 1].
   const int run_bits = std::countr_zero(directory.run_items());
   std::vector<size_t> bounds((directory.size() >> run_bits) + 2);
@@ -77,24 +86,14 @@ void edit_entries(CowArray<DirectoryEntry>& directory, std::span<const EntryEdit
   std::vector<EntryEdit> edits(given.size());
   for (const EntryEdit& each : given) edits[--bounds[each.entry >> run_bits]] = each;
 
-  const auto edit = [&](size_t i) { apply(directory.edit(edits[i].entry), edits[i].value); };
-  std::vector<size_t> first_runs;  // Of each task.
+  std::vector<std::span<const EntryEdit>> tasks;
   for (size_t run = 0; run + 1 < bounds.size(); ++run) {
-    if (bounds[run] == bounds[run + 1]) continue;
-    edit(bounds[run]);
-    if (first_runs.empty() || bounds[run] - bounds[first_runs.back()] >= kEntriesPerTask) first_runs.push_back(run);
+    const auto some = std::span(edits).subspan(bounds[run], bounds[run + 1] - bounds[run]);
+    if (some.empty()) continue;
+    edit_all(some.first(1));
+    tasks.push_back(some.subspan(1));
   }
-  first_runs.push_back(bounds.size() - 1);
-  const bool sparse = edits.size() * kSparseGap < directory.size();
-  parallel_for(std::ssize(first_runs) - 1, [&](int64_t task) {
-    const size_t end = bounds[first_runs[task + 1]];
-    for (size_t run = first_runs[task]; run < first_runs[task + 1]; ++run) {
-      for (size_t i = bounds[run] + 1; i < bounds[run + 1]; ++i) {
-        if (sparse && i + kEditsAhead < end) directory.prefetch_page(edits[i + kEditsAhead].entry);
-        edit(i);
-      }
-    }
-  });
+  parallel_for(std::ssize(tasks), [&](int64_t task) { edit_all(tasks[task]); });
 }
 
 }  // namespace

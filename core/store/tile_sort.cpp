@@ -217,8 +217,14 @@ void TileStore::replace_tiles(SortedRows& rows) {
   for (uint32_t& bin : rows.targets) bin = next[bin]++;
   reordered_ = true;
   // The three edit different tables.
-  const auto set_offsets = [&] { run_beside([&] { set_key_offsets(rows, made); }, [&] { set_slot_offsets(rows); }); };
-  run_beside([&] { write_tiles(rows, made, old_places); }, set_offsets);
+  const auto both = [&](const std::function<void()>& own, const std::function<void()>& other) {
+    constexpr size_t kMinThreadedTiles = 64;  // Fewer take less time than waking a thread.
+    if (made.size() >= kMinThreadedTiles) return run_beside(own, other);
+    own();
+    other();
+  };
+  both([&] { write_tiles(rows, made, old_places); },
+       [&] { both([&] { set_key_offsets(rows, made); }, [&] { set_slot_offsets(rows); }); });
   for (size_t i = places.size(); i-- > made.size();) drop_tile(places[i]);
   merged_ += std::ssize(rows.keys);
 }
