@@ -46,6 +46,22 @@ __device__ auto query_values(const Vector& query, int i) -> decltype(query.four(
   return query.four(i);
 }
 
+/// By one thread, for a pitch of up to kMaxPitch, where each partial sum has one term at most.
+template <int kMaxPitch, typename Row>
+__device__ float short_distance(Metric metric, const float* query, const Row& row, int pitch) {
+  static_assert(kMaxPitch <= kPartialSums && (kMaxPitch & (kMaxPitch - 1)) == 0);
+  float sums[kMaxPitch / 4];
+#pragma unroll
+  for (int i = 0; i < kMaxPitch; i += 4)
+    sums[i / 4] = i < pitch ? short_distance(metric, query_values(query, i), row_values(row, i)) : 0.0F;
+#pragma unroll
+  for (int gap = 1; gap < kMaxPitch / 4; gap *= 2) {
+#pragma unroll
+    for (int i = 0; i < kMaxPitch / 4; i += 2 * gap) sums[i] = __fadd_rn(sums[i], sums[i + gap]);
+  }
+  return sums[0];
+}
+
 template <Metric kMetric, int kUnroll, typename Row, typename Query, int kRows, int kQueries>
 __device__ void add_terms(const Row (&rows)[kRows], const Query (&queries)[kQueries], int pitch,
                           float4 (&sums)[kRows][kQueries]) {

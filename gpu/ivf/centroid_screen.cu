@@ -185,6 +185,11 @@ __global__ __launch_bounds__(2 * kWarpSize, 16) void nearest_lists_kernel(const 
     const uint32_t list = row * screen.groups + group;
     present &= list < store.rows;
     const float* centroid = present ? store.row(list) : nullptr;
+    if (const int pitch = store.geometry.pitch; pitch < kPartialSums) {
+      if (!present) return kNoKey;
+      return make_key(store.metric, short_distance<kPartialSums>(store.metric, search.vector(query), centroid, pitch),
+                      list);
+    }
     const float distance =
         own_distance<4>(store.metric, search.vector(query), store.geometry.pitch, __ballot_sync(kAllLanes, present),
                         [&](int lane) { return pointer_of_lane(centroid, lane); });

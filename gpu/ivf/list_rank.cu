@@ -52,6 +52,19 @@ struct ListScorer {
     return present ? make_key(lists.metric, distance, order) : kNoKey;
   }
 
+  /// The slot in the lists, for one among gathered rows.
+  __device__ uint32_t stored_slot(uint32_t slot) const {
+    return search.selections.slots != nullptr ? __ldg(search.selections.slots + slot) : slot;
+  }
+
+  __device__ bool has_short_rows() const { return search.lists.quantizer.pitch() < kPartialSums; }
+  __device__ Key score_short(uint32_t slot) const requires kFloats {
+    const ListsView& lists = search.lists;
+    slot = stored_slot(slot);
+    const float distance = short_distance<kPartialSums>(lists.metric, query, row_in(slot), lists.quantizer.pitch());
+    return make_key(lists.metric, distance, __ldg(lists.keys + slot));
+  }
+
   template <int kRows>
   __device__ void score(const uint32_t (&slots)[kRows], Key (&keys)[kRows], uint32_t rows_at_once) const {
     const ListsView& lists = search.lists;
@@ -59,7 +72,7 @@ struct ListScorer {
     uint32_t order[kRows];
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      const uint32_t slot = search.selections.slots != nullptr ? __ldg(search.selections.slots + slots[r]) : slots[r];
+      const uint32_t slot = stored_slot(slots[r]);
       rows[r] = row_in(slot);
       prefetch_row(rows[r].code, lists.quantizer.stored_bytes(), rows_at_once);
       order[r] = __ldg(lists.keys + slot);

@@ -80,9 +80,28 @@ class Rescorer {
 
   /// Scores what is waiting.
   __device__ void flush() {
-    constexpr int kRows = 2;
     const uint32_t count = min(state_.waiting, kRescoreBurst);
     best_.make_room(count);
+    if (!score_by_threads(count)) score_by_octets(count);
+    scored_ += count;
+    if (threadIdx.x == 0) state_.waiting = 0;
+    __syncthreads();
+  }
+
+ private:
+  /// Short rows would leave lanes of an octet idle, so a scorer may take them a thread each.
+  __device__ bool score_by_threads(uint32_t count) {
+    if constexpr (requires { scorer_.score_short(0U); }) {
+      if (!scorer_.has_short_rows()) return false;
+      for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) best_.offer(scorer_.score_short(state_.numbers[i]));
+      return true;
+    } else {
+      return false;
+    }
+  }
+
+  __device__ void score_by_octets(uint32_t count) {
+    constexpr int kRows = 2;
     const uint32_t octet = lane_id() / kOctetLanes;
     constexpr uint32_t kWarpRows = kRows * kWarpSize / kOctetLanes;
     for (uint32_t first = warp_id() * kWarpRows; first < count; first += blockDim.x / kWarpSize * kWarpRows) {
@@ -96,12 +115,8 @@ class Rescorer {
         if (lane_id() % kOctetLanes == r && first + octet * kRows + r < count) best_.offer(keys[r]);
       }
     }
-    scored_ += count;
-    if (threadIdx.x == 0) state_.waiting = 0;
-    __syncthreads();
   }
 
- private:
   Scorer scorer_;
   BestKeys& best_;
   RescorerState& state_;

@@ -150,7 +150,7 @@ TEST_P(Lists, AreExactOnEveryKindOfData) {
 }
 
 TEST_P(Lists, AreExactInEveryDimension) {
-  for (const int dim : {1, 2, 3, 5, 31, 33, 64, 130, 257, 1'030}) {
+  for (const int dim : {1, 2, 3, 5, 12, 18, 27, 31, 33, 64, 130, 257, 1'030}) {
     const Dataset data = make_dataset("clusters", {700, dim, std::min<int64_t>(batch_for(300, dim), 16'000)}, dim);
     for (const std::string code : {"Flat", "SQ8", "SQ6", "SQ4", "SQbf16", "PQ1x5", "SQtqmse3"}) {
       SCOPED_TRACE(testing::Message() << dim << ", " << code);
