@@ -49,8 +49,10 @@ class GraphSearch {
       if (selected <= width * (store_.tiles() != nullptr ? limits.rows_per_beam : kCodesPerBeam)) return std::nullopt;
     }
     if (width > limits.max_width) return std::nullopt;
-    if (store_.tiles() != nullptr && width > limits.wide_beam &&
-        selected / width <= limits.rows_per_beam * width / limits.wide_beam)
+    // A large k costs more than an efSearch of its size, since the beam also holds rows to re-rank.
+    const int64_t beam = std::max(width, k_ + k_ / 2);
+    if (store_.tiles() != nullptr && std::max(width, 2 * k_) > limits.wide_beam &&
+        selected / beam <= limits.rows_per_beam * beam / limits.wide_beam)
       return std::nullopt;
     return std::pair(static_cast<uint32_t>(width), static_cast<uint32_t>(std::min(k_, selected)));
   }

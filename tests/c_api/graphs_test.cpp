@@ -147,6 +147,34 @@ TEST_P(Graphs, GiveAQueryTheSameAnswerInAnyBatch) {
   EXPECT_THAT(part_of(all, 1, 1, 10).labels, Each(-1));
 }
 
+// Over codes, since a scan would take the place of such a walk of so few float32 rows.
+TEST_P(Graphs, GiveAQueryTheSameAnswerInAnyBatchWithAWideBeam) {
+  const Index index = graph("HNSW32,SQfp16", gaussian_matrix(3'000, 16, 1), kAtOnce, "efSearch=16");
+  const Matrix queries = gaussian_matrix(on_gpu() ? 1'500 : 20, 16, 2);
+  for (const int64_t k : {100, 333, 1'024}) {
+    const Found all = search(index, queries, k);
+    expect_same(search(index, queries.slice(0, 3), k), part_of(all, 0, 3, k));
+    const std::set<idx_t> distinct(all.labels.begin(), all.labels.begin() + k);
+    EXPECT_TRUE(std::ssize(distinct) == k && !distinct.contains(-1));
+    EXPECT_TRUE(std::is_sorted(all.distances.begin(), all.distances.begin() + k));
+  }
+}
+
+TEST_P(Graphs, OfFewRowsAreScannedForALargeK) {
+  if (!on_gpu()) GTEST_SKIP() << "the CPU walks for any k";
+  const Matrix rows = gaussian_matrix(20'000, 64, 1);
+  const Matrix queries = gaussian_matrix(8, 64, 2);
+  expect_same(search(graph("HNSW4", rows, kAtOnce, "efSearch=16"), queries, 129),
+              nearest(Measure::l2, rows, queries, 129));
+}
+
+// Short enough for compute-sanitizer.
+TEST_P(Graphs, SmallWalksFindEachRow) {
+  const Matrix rows = gaussian_matrix(60, 8, 1);
+  const Index index = graph("HNSW4", rows, kAtOnce, "efSearch=40");
+  EXPECT_EQ(share_that_find_themselves(index, rows), 1);
+}
+
 TEST_P(Graphs, AreNotTrappedByEqualRows) {
   for (const int64_t every : {100, 10}) {
     for (const bool first : {false, true}) {
