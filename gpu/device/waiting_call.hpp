@@ -9,6 +9,7 @@
 
 #include "core/base/bump_allocator.hpp"
 #include "gpu/device/gpu.hpp"
+#include "gpu/resources/ring.hpp"
 #include "gpu/resources/scratch.hpp"
 
 namespace nearside::gpu {
@@ -48,7 +49,7 @@ class WaitingCall {
     const size_t row_bytes = rows.row_bytes();
     auto* to = take<std::byte>(rows.count * row_bytes);
     if (scratch_) return upload(lease_, to, rows);
-    for (int64_t i = 0; i < rows.count; ++i) std::memcpy(to + i * row_bytes, rows.row(i), row_bytes);
+    HostRows{rows.row(0), row_bytes, rows.stride, static_cast<size_t>(rows.count)}.pack(to, 0, rows.count * row_bytes);
     rows.data = to;
     rows.stride = row_bytes;
     return rows;

@@ -73,11 +73,13 @@ class BestKeys {
   __device__ void prune() {
     const auto held = [&](uint32_t i) { return keys_[i]; };
     uint32_t count = settled_count();
-    for (int turn = 0; turn < 2 && count > kFewKeys && k_ <= kMaxWarpRank; ++turn) {
-      keep_within(turn == 0 ? likely_limit(count, held) : ceiling_among_ties(state_.limit >> 32, count, k_, held),
-                  count);
+    const auto narrow = [&](auto limit) {
+      if (count <= kFewKeys || k_ > kMaxWarpRank) return;
+      keep_within(limit(), count);
       count = settled_count();
-    }
+    };
+    narrow([&] { return likely_limit(count, held); });
+    narrow([&] { return ceiling_among_ties(state_.limit >> 32, count, k_, held); });
     if (count < k_) return;
     if (count <= kFewKeys) return sort_few(count);
     keep_within(block_select(count, k_, held), count);
