@@ -32,6 +32,17 @@ class Clusters:
         rows = torch.asinh(points.add_(torch.randn_like(points), alpha=0.7) @ self.bend)
         return rows.add_(torch.randn_like(rows), alpha=0.1)
 
+    def adds(self, count: int, whole: bool) -> Iterator[torch.Tensor]:
+        """The rows of each add. A graph takes them `whole`, and then needs the card's memory for its build."""
+        if not whole or count <= CHUNK:
+            yield from (self.draw(min(CHUNK, count - first)) for first in range(0, count, CHUNK))
+            return
+        rows = torch.empty(count, self.bend.shape[1])
+        for chunk in rows.split(CHUNK):
+            chunk.copy_(self.draw(len(chunk)))
+        torch.cuda.empty_cache()
+        yield rows
+
 
 def searches(
     library: Library, case: str, dim: int, rows: int, shapes: list[tuple[str, int, int, int]], gpu: bool
@@ -40,10 +51,9 @@ def searches(
     lists = 2 ** round(math.log2(min(4 * math.sqrt(rows), rows / 50)))
     source = Clusters(dim, gpu)
     with Index(library, dim, case.replace("IVF,", f"IVF{lists},"), "L2", gpu) as index:
-        for first in range(0, rows, CHUNK):
-            chunk = source.draw(min(CHUNK, rows - first))
+        for number, chunk in enumerate(source.adds(rows, whole=index.is_graph)):
             chunk[-1, -1].item()  # Waits for the rows.
-            for call in ("faiss_Index_add",) if first else ("faiss_Index_train", "faiss_Index_add"):
+            for call in ("faiss_Index_add",) if number else ("faiss_Index_train", "faiss_Index_add"):
                 library.call(call, index.handle, len(chunk), ctypes.c_void_p(chunk.data_ptr()))
         effort = EF_SEARCH if index.is_graph else PROBES if "IVF" in case else 0
         for axis, place, count, k in shapes:
