@@ -26,6 +26,11 @@ void BatchKernels::run(const Rows& source) const {
     few_refine();
     return;
   }
+  if (plan_.path == Path::minima) {
+    launch_tile_minima(queue_, for_batch(space_.minima));
+    launch_rank_best_tiles(queue_, for_batch(space_.minima));
+    return;
+  }
   if (plan_.path == Path::tensor) {
     sample();
     estimate();

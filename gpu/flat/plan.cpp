@@ -4,7 +4,8 @@
 #include <bit>
 #include <cmath>
 
-#include "gpu/flat/exact.hpp"
+#include "gpu/exact/exact.hpp"
+#include "gpu/exact/minima.hpp"
 #include "gpu/flat/few.hpp"
 #include "gpu/flat/workspace.hpp"
 
@@ -19,7 +20,7 @@ constexpr uint64_t kExactBlocksPerSm = 2;
 // Chosen limits.
 constexpr size_t kMiB = size_t{1} << 20;
 constexpr size_t kCandidateBytes = 512 * kMiB;  // A batch's candidate lists. Ordinary data touches a small part.
-constexpr size_t kBatchBytes = 64 * kMiB;       // A batch's queries, or its results.
+constexpr size_t kBatchBytes = 64 * kMiB;       // A batch's queries, its results, or its tiles' minima.
 constexpr double kSampleMissChance = 1e-6;      // That a query's sampled threshold is too high.
 
 // The rest are empirical, tuned on an H100 with the programs in bench/gpu. Comparisons with its 3.0 TB/s, 50 MB of L2
@@ -34,6 +35,10 @@ constexpr uint32_t kFewRowsPerResult = 64;
 constexpr uint32_t kScanBlocksPerResult = 4;  // The few-query limit is the k-th best of the blocks' best rows.
 constexpr int kMaxDenseDim = 2;               // Up to this dimension, int8 cannot separate more than kDenseRows rows.
 constexpr uint32_t kDenseRows = 16'384;
+constexpr int64_t kMinDenseBatch = kMinimaQueries / 4;  // Fewer queries fill too little of a warp of tile minima.
+constexpr uint32_t kMinimaTilesPerResult = 4;           // With fewer, cells leave fewer rows to rank.
+constexpr double kCellLaunchesWork = 1e9;  // What tile minima do in the time of the cells' further launches,
+constexpr double kCellQueryWork = 1e6;     // and of choosing and visiting one query's cells.
 
 // Batches.
 constexpr size_t kMaxBatch = 8'192;
@@ -56,7 +61,7 @@ constexpr double kSmallBatchSampleBytes = 5e5;  // Small batches have time for m
 constexpr int64_t kSmallBatch = 2 * int64_t{kQueryTileSize};
 constexpr uint32_t kSampleK = 8;  // Below this k, both byte counts shrink in proportion.
 constexpr double kMaxSampleStride = 32;
-constexpr uint32_t kGroupsPerResult = 8;  // With fewer row groups per result, samples are finer than a group.
+constexpr uint32_t kGroupsPerResult = 2;  // With fewer row groups per result, samples are finer than a group.
 
 // Refinement: a query's least candidate capacity, the survivors after which it takes the exact scan, and block sizes.
 constexpr uint64_t kBaseCandidates = 4096;
@@ -113,11 +118,24 @@ uint32_t cached_tiles(const SearchShape& shape, const Card& card) {
   return static_cast<uint32_t>((room - std::min(room, bounds)) / tile_code_bytes(shape.geometry));
 }
 
+/// For int8 codes about one centre.
+bool is_too_dense(const SearchShape& shape) {
+  return shape.geometry.dim <= kMaxDenseDim && shape.rows > kDenseRows && shape.cells == 1;
+}
+
+bool minima_pay(const SearchShape& shape) {
+  if (shape.geometry.dim > kMaxMinimaDim || shape.queries <= kFewQueries || shape.mask_table) return false;
+  const double work = static_cast<double>(round_up(shape.queries, kMinimaQueries)) * shape.rows * shape.geometry.dim;
+  const bool small = work <= kCellLaunchesWork + kCellQueryWork * static_cast<double>(shape.queries);
+  if (is_too_dense(shape)) return shape.k <= shape.tiles() && (small || shape.queries >= kMinDenseBatch);
+  return shape.cells > 1 && small && shape.k <= shape.tiles() / kMinimaTilesPerResult;
+}
+
 /// A screen costs launches, which small jobs do not earn back, and cannot narrow a large share of the rows.
 Path quickest_path(const SearchShape& shape, const Card& card) {
   if (shape.unscreened) return Path::exact;
-  // Too dense for int8 codes about one centre.
-  if (shape.geometry.dim <= kMaxDenseDim && shape.rows > kDenseRows && shape.cells == 1) return Path::exact;
+  if (minima_pay(shape)) return Path::minima;
+  if (is_too_dense(shape)) return Path::exact;
   if (shape.k > shape.rows / (shape.queries > kFewQueries ? kTensorRowsPerResult : kFewRowsPerResult))
     return Path::exact;
   if (shape.queries > kFewQueries) {
@@ -288,11 +306,16 @@ SearchPlan plan_path(const SearchShape& shape, const Card& card, Path path) {
   plan.max_survivors = shape.rows / kRowsPerSurvivor +
                        std::min(kSurvivorsPerResult * shape.k, shape.rows / kRowsPerExtraSurvivor + shape.k) +
                        kBaseSurvivors;
-  plan.rescore_keys = KeySpace::of(shape.k, kRescoreBurst);
+  plan.rescore_keys = KeySpace::of(shape.k, path == Path::minima ? kMinimaBurst : kRescoreBurst);
   if (path == Path::few) {
     plan.scan_blocks = few_scan_blocks(shape, card);
     plan.cached_tiles = cached_tiles(shape, card);
     plan.refine_blocks = std::min(shape.tiles(), card.multiprocessors);
+    return plan;
+  }
+  if (path == Path::minima) {
+    const size_t groups = std::max<size_t>(kBatchBytes / sizeof(uint32_t) / kMinimaQueries / shape.tiles(), 1);
+    plan.batch = plan.first_batch = static_cast<uint32_t>(std::min<size_t>(plan.batch, groups * kMinimaQueries));
     return plan;
   }
   if (path == Path::tensor) plan_tensor(shape, card, plan);

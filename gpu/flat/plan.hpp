@@ -14,7 +14,8 @@ namespace nearside::gpu {
 enum class Path {
   few,     ///< gpu/flat/few.hpp
   tensor,  ///< gpu/screen/screen.hpp and refine.hpp, then exact.hpp for the slow queries
-  exact,   ///< gpu/flat/exact.hpp
+  minima,  ///< gpu/exact/minima.hpp
+  exact,   ///< gpu/exact/exact.hpp
 };
 
 struct SearchPlan {

@@ -86,6 +86,13 @@ Workspace::Workspace(const SearchShape& shape, const SearchPlan& plan, std::byte
   const size_t padded = round_up(plan.batch, kQueryTileSize);
   queries.vectors = arena.take<float>(plan.in_place ? 0 : size_t{plan.batch} * shape.geometry.pitch);
   queries.bounds = arena.take<QueryBounds>(padded);
+  if (plan.path == Path::minima) {
+    minima.costs = arena.take<uint32_t>(size_t{plan.batch} * shape.tiles());
+    minima.least_keys = arena.take<uint32_t>(shape.tiles());
+    minima.keys = take_keys(arena, plan.rescore_keys, plan.batch);
+    bytes = arena.used();
+    return;
+  }
   const bool has_cells = shape.cells > 1 && plan.path != Path::exact;
   queries.codes = arena.take<int8_t>(plan.path == Path::exact || has_cells ? 0 : padded * shape.geometry.width);
 

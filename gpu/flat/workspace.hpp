@@ -4,7 +4,8 @@
 #include <cstddef>
 
 #include "core/base/bump_allocator.hpp"
-#include "gpu/flat/exact.hpp"
+#include "gpu/exact/exact.hpp"
+#include "gpu/exact/minima.hpp"
 #include "gpu/flat/few.hpp"
 #include "gpu/flat/plan.hpp"
 #include "gpu/flat/refine.hpp"
@@ -26,6 +27,7 @@ struct Workspace {
   // The kernels' arguments, but for what changes from batch to batch.
   CellSearch cells;  ///< Unset unless the store has cells, and the path has a screen.
   FewSearch few;
+  TileMinima minima;
   Samples samples;
   Refine refine;
   ExactScan exact;

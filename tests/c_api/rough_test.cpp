@@ -81,14 +81,9 @@ class Rough : public OnBackend {
  protected:
   /// A GPU needs more work before it screens at all.
   static int64_t scaled(int64_t count) { return on_gpu() ? 5 * count : count; }
-};
-NEARSIDE_ON_BOTH_BACKENDS(Rough);
 
-TEST_P(Rough, EveryKindEqualsThePlainLoopThroughAddsUpsertsAndRemovals) {
-  Random random(setting("NEARSIDE_SEED", 1));
-  for (const support::Generator& generator : support::kRoughGenerators) {
+  void check_changes(const support::Generator& generator, int dim, Random& random) {
     const Measure measure = random.below(3) == 0 ? Measure::inner_product : Measure::l2;
-    const int dim = on_gpu() ? std::array{20, 64, 128, 200}[random.below(4)] : 12;
     SCOPED_TRACE(testing::Message() << generator.name << ", d " << dim << ", measure " << static_cast<int>(measure));
     const int64_t rows = scaled(8'000);
     const Dataset data = support::make_dataset(generator, {rows + 1'000, dim, scaled(16)}, random.bits());
@@ -107,6 +102,21 @@ TEST_P(Rough, EveryKindEqualsThePlainLoopThroughAddsUpsertsAndRemovals) {
     must(nearside_index_trim(model.index()));
     model.check(data.queries, 1);
   }
+};
+NEARSIDE_ON_BOTH_BACKENDS(Rough);
+
+TEST_P(Rough, EveryKindEqualsThePlainLoopThroughAddsUpsertsAndRemovals) {
+  Random random(setting("NEARSIDE_SEED", 1));
+  for (const support::Generator& generator : support::kRoughGenerators) {
+    check_changes(generator, on_gpu() ? std::array{20, 64, 128, 200}[random.below(4)] : 12, random);
+  }
+}
+
+TEST_P(Rough, RowsOfAFewDimensionsEqualThePlainLoopThroughAddsUpsertsAndRemovals) {
+  if (!on_gpu()) GTEST_SKIP() << "the CPU has no path of their own";
+  Random random(setting("NEARSIDE_SEED", 3));
+  int dim = 0;
+  for (const support::Generator& generator : support::kRoughGenerators) check_changes(generator, ++dim, random);
 }
 
 TEST_P(Rough, MixedKindsEqualThePlainLoopAsTheDataDrifts) {

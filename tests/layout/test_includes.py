@@ -14,7 +14,7 @@ CORE_NAMES += " graph serving coarse indexes advice io files durable groups docu
 CORE = [f"core/{name}" for name in CORE_NAMES.split()]
 CPU = ["cpu/simd", "cpu/base", "cpu/flat", "cpu/dense", "cpu/ivf", "cpu/graph", "cpu"]
 GPU_NAMES = (
-    "runtime resources buffers images ptx device select screen flat store dense codes rabitq ivf graph documents"
+    "runtime resources buffers images ptx device select screen exact flat store dense codes rabitq ivf graph documents"
 )
 GPU = [f"gpu/{name}" for name in GPU_NAMES.split()] + ["gpu"]
 C_API = ["c_api/support", "c_api/arrow", "c_api/faiss", "c_api/nearside"]

@@ -302,6 +302,26 @@ TEST_F(Kernels, RowsOfUpToFourDimensionsEqualThePlainLoopOnEveryKindOfData) {
   }
 }
 
+TEST_F(Kernels, TileMinimaEqualThePlainLoopInEachDimensionOnEveryKindOfData) {
+  int dim = 0;
+  for (const support::Generator& generator : support::kGenerators) {
+    on(generator.name, {30'001, 1 + dim++ % kMaxMinimaDim, 131}, [](const Stored& stored) {
+      for (const int kept_one_in : {1, 3, 5'000}) stored.check_results(Path::minima, 7, kept_one_in);
+      for (const uint32_t k : {1, 100, 300}) stored.check_results(Path::minima, k);
+    });
+  }
+}
+
+// More tiles than a block marks at a time.
+TEST_F(Kernels, TileMinimaOfManyEqualRowsFindTheFirstOfThem) {
+  for (const std::string_view generator : {"duplicates", "zeros", "clusters"}) {
+    on(generator, {600'000, 2, 9}, [](const Stored& stored) {
+      for (const int kept_one_in : {1, 40}) stored.check_results(Path::minima, 20, kept_one_in);
+      stored.check_results(Path::minima, 1'100);
+    });
+  }
+}
+
 // More keys of one cost than a block's list holds.
 TEST_F(Kernels, SlicesFullOfTiesAreMerged) {
   on("duplicates", {400'000, 8, 2}, [](const Stored& stored) {
@@ -446,8 +466,9 @@ TEST_F(Kernels, SmallShapesOnEveryPath) {
     });
   }
   on("clusters", {9'000, 2, 600}, [](const Stored& stored) { stored.check_results(Path::exact, 3); });
+  on("clusters", {2'500, 5, 130}, [](const Stored& stored) { stored.check_results(Path::minima, 4, 2); });
   on("duplicates", {1'400, 8, 3}, [](const Stored& stored) {
-    for (const Path path : {Path::tensor, Path::exact}) stored.check_results(path, 300);
+    for (const Path path : {Path::tensor, Path::minima, Path::exact}) stored.check_results(path, 300);
   });
 }
 

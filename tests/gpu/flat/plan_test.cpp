@@ -43,7 +43,21 @@ TEST(Plan, PicksThePathByTheSizeOfTheJob) {
   EXPECT_EQ(path(from_host(1'000'000, 128, 1'000, 10)), Path::tensor);
   EXPECT_EQ(path(from_host(1'000'000, 128, 1'000, 500'000)), Path::exact);
   EXPECT_EQ(path(from_host(1'000, 128, 1, 10)), Path::exact);
-  EXPECT_EQ(path(from_host(1'000'000, 2, 1'000, 10)), Path::exact);
+  EXPECT_EQ(path(from_host(1'000'000, 2, 1'000, 10)), Path::minima);
+  EXPECT_EQ(path(from_host(1'000'000, 2, 1'000, 20'000)), Path::exact);
+  EXPECT_EQ(path(from_host(50'000'000, 2, 8, 10)), Path::exact);
+}
+
+TEST(Plan, TakesTileMinimaInPlaceOfCellsOnlyForASmallJobUnderOneMask) {
+  const auto path = [](uint32_t rows, bool mask_table) {
+    SearchShape shape = from_host(rows, 5, 1'000, 10);
+    shape.cells = 100;
+    shape.mask_table = mask_table;
+    return plan_search(shape, kH100, 1024 * kMiB).path;
+  };
+  EXPECT_EQ(path(100'000, false), Path::minima);
+  EXPECT_EQ(path(100'000, true), Path::tensor);
+  EXPECT_EQ(path(10'000'000, false), Path::tensor);
 }
 
 TEST(Plan, SplitsABatchWhoseResultsOutweighItsRows) {
@@ -60,6 +74,10 @@ TEST(Plan, GivesKernelsWhatTheyAssume) {
     if (plan.path == Path::few) {
       EXPECT_LE(plan.batch, kFewQueries);
       EXPECT_TRUE(shape.k <= plan.scan_blocks && plan.scan_blocks <= shape.tiles());
+      return;
+    }
+    if (plan.path == Path::minima) {
+      EXPECT_LE(shape.geometry.dim, kMaxMinimaDim);
       return;
     }
     EXPECT_TRUE(plan.exact_blocks >= 1 && plan.exact_slices >= 1);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gpu/device/distance.cuh"
-#include "gpu/flat/exact.hpp"
+#include "gpu/exact/exact.hpp"
 #include "gpu/select/best_keys.cuh"
 
 namespace nearside::gpu {

@@ -4,7 +4,7 @@
 // that this leaves are scored in float32. Proof: docs/exactness.md.
 #pragma once
 
-#include "gpu/flat/team_lists.cuh"
+#include "gpu/exact/team_lists.cuh"
 #include "gpu/screen/grain.cuh"
 #include "gpu/screen/half_scale.cuh"
 #include "gpu/screen/query_coder.cuh"

@@ -1,7 +1,7 @@
 // The best keys that a block of the tiled scan has found for each query of its team. A warp looks after 8 lists.
 #pragma once
 
-#include "gpu/flat/exact.hpp"
+#include "gpu/exact/exact.hpp"
 #include "gpu/ptx/warp.cuh"
 
 namespace nearside::gpu::tiled {

@@ -1,8 +1,8 @@
 // The scan of the queries that the int8 screen did not narrow. A block takes a team of 64 and a slice of the tiles, and
 // screens them in float16. Where that leaves too many pairs, it scores every row in float32.
-#include "gpu/flat/half_screen.cuh"
-#include "gpu/flat/team_scan.cuh"
-#include "gpu/flat/tiled_product.cuh"
+#include "gpu/exact/half_screen.cuh"
+#include "gpu/exact/team_scan.cuh"
+#include "gpu/exact/tiled_product.cuh"
 
 namespace nearside::gpu {
 namespace tiled {

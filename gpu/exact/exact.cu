@@ -1,6 +1,6 @@
-#include "gpu/flat/exact.hpp"
+#include "gpu/exact/exact.hpp"
 
-#include "gpu/flat/team_scan.cuh"
+#include "gpu/exact/team_scan.cuh"
 
 namespace nearside::gpu {
 namespace {

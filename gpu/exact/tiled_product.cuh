@@ -6,7 +6,7 @@
 #include <cuda_pipeline.h>
 
 #include "gpu/device/distance.cuh"
-#include "gpu/flat/team_lists.cuh"
+#include "gpu/exact/team_lists.cuh"
 
 namespace nearside::gpu::tiled {
 
