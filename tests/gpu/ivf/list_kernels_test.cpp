@@ -327,6 +327,9 @@ TEST_F(ListKernels, EveryPathEqualsThePlainLoopAtEveryKAndAfterRemovals) {
 TEST_F(ListKernels, SmallListsOnEveryPath) {
   on("clusters", {2'000, 40, 9}, 150,
      [](const StoredLists& stored) { check_unmasked(stored, {.nprobe = 6, .k = 70}); });
+  on("clusters", {1'400, 6, 9}, 700, [](const StoredLists& stored) {
+    stored.check_results(std::array{ListPath{.centroid_group_rows = 8}}, {.nprobe = 9, .k = 5});
+  });
 }
 
 // Equal centroids overflow the shortlist, and 193 probes are too many for it.
