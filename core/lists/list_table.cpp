@@ -91,7 +91,7 @@ void edit_entries(CowArray<DirectoryEntry>& directory, std::span<const EntryEdit
     const auto some = std::span(edits).subspan(bounds[run], bounds[run + 1] - bounds[run]);
     if (some.empty()) continue;
     edit_all(some.first(1));
-    tasks.push_back(some.subspan(1));
+    tasks.emplace_back(some.subspan(1));
   }
   parallel_for(std::ssize(tasks), [&](int64_t task) { edit_all(tasks[task]); });
 }
