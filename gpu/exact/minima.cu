@@ -14,12 +14,9 @@ constexpr int kLaneRows = kTileRows / kWarpSize;
 constexpr uint32_t kBurstTiles = kMinimaBurst / kTileRows;
 constexpr uint32_t kNoRows = ~0U;
 
-/// A bit for each row of a tile's group that the queries may return.
-__device__ uint32_t wanted_rows(const SearchContext& context, uint32_t tile, int group) {
-  const uint32_t word = tile * kGroupsPerTile + group;
-  const uint32_t stored = stored_rows(word, context.store.rows);
-  const uint32_t* mask = context.queries.shared_mask;
-  return stored != 0 && mask != nullptr ? stored & mask[word] : stored;
+/// Whether the queries may return the lane's row of a tile's group.
+__device__ bool is_wanted(const SearchContext& context, uint32_t tile, int group) {
+  return (context.allowed_rows(tile * kGroupsPerTile + group) >> lane_id() & 1) != 0;
 }
 
 /// The sum of term(kFirst) and the next, in the order of core/base/ranking.hpp. Those from kDim on are zero.
@@ -51,7 +48,7 @@ __device__ uint32_t load_columns(const SearchContext& context, uint32_t tile, fl
 #pragma unroll
   for (int group = 0; group < kLaneRows; ++group) {
     const int row = group * kWarpSize + lane_id();
-    const bool wanted = (wanted_rows(context, tile, group) >> lane_id() & 1) != 0;
+    const bool wanted = is_wanted(context, tile, group);
     if (wanted) least_key = min(least_key, context.store.key(tile * kTileRows + row));
 #pragma unroll
     for (int first = 0; first < kDim; first += 4) {
@@ -136,7 +133,7 @@ __device__ void offer_rows(const SearchContext& context, const Burst& burst, uin
       const float* row = burst.rows[i] + slot % kTileRows * pitch;
       const Key key =
           make_key(store.metric, short_distance<kMaxMinimaDim>(store.metric, query, row, pitch), store.key(slot));
-      const bool wanted = (wanted_rows(context, burst.tiles[i], warp_id()) >> lane_id() & 1) != 0;
+      const bool wanted = is_wanted(context, burst.tiles[i], warp_id());
       keys[j] = wanted && first + j < count ? key : kNoKey;
     }
 #pragma unroll

@@ -38,7 +38,7 @@ constexpr uint32_t kDenseRows = 16'384;
 constexpr int64_t kMinDenseBatch = kMinimaQueries / 4;  // Fewer queries fill too little of a warp of tile minima.
 constexpr uint32_t kMinimaTilesPerResult = 4;           // With fewer, cells leave fewer rows to rank.
 constexpr double kCellLaunchesWork = 1e9;  // What tile minima do in the time of the cells' further launches,
-constexpr double kCellQueryWork = 1e6;     // and of choosing and visiting one query's cells.
+constexpr double kCellQueryWork = 1e6;     // and of choosing and visiting one query's cells. Both are from an H200.
 
 // Batches.
 constexpr size_t kMaxBatch = 8'192;

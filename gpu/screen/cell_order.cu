@@ -11,12 +11,6 @@ namespace {
 
 constexpr uint32_t kNoTicket = ~0U;
 
-/// With a mask for each query, the rows that any of them may have.
-__device__ uint32_t allowed_rows(const SearchContext& context, uint32_t group) {
-  const uint32_t* mask = context.queries.masks != nullptr ? context.store.live : context.queries.shared_mask;
-  return stored_rows(group, context.store.rows) & (mask != nullptr ? mask[group] : ~0U);
-}
-
 __device__ uint32_t key_if_allowed(const CellSearch& search, uint32_t slot) {
   return (search.mask[slot / kGroupRows] >> slot % kGroupRows & 1) != 0 ? search.context.store.key(slot) : ~0U;
 }
@@ -29,7 +23,7 @@ __global__ void count_tiles_kernel(const __grid_constant__ CellSearch search) {
   uint32_t rows = 0;
   if (tile < store.tile_count()) {
     for (uint32_t group = tile * kGroupsPerTile; group < (tile + 1) * kGroupsPerTile; ++group) {
-      rows += __popc(search.mask[group] = allowed_rows(search.context, group));
+      rows += __popc(search.mask[group] = search.context.allowed_rows(group));
     }
     search.tickets[tile] = kNoTicket;
   }

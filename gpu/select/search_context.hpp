@@ -14,6 +14,13 @@ struct SearchContext {
   QueryView queries;
   ResultView results;
   uint64_t* statistics = nullptr;  ///< Indexed by DeviceCounter; null to count nothing.
+
+  /// A bit for each row of a group that the queries may return. With a mask for each query, that any of them may.
+  NEARSIDE_ANYWHERE uint32_t allowed_rows(uint32_t group) const {
+    const uint32_t* mask = queries.masks != nullptr ? store.live : queries.shared_mask;
+    const uint32_t stored = stored_rows(group, store.rows);
+    return stored != 0 && mask != nullptr ? stored & mask[group] : stored;
+  }
 };
 
 /// Queries that are left to the exact scan.
