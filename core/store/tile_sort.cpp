@@ -216,7 +216,7 @@ void TileStore::replace_tiles(SortedRows& rows) {
   rows.targets = std::move(rows.bins);
   for (uint32_t& bin : rows.targets) bin = next[bin]++;
   reordered_ = true;
-  // The three edit different tables.
+  // The three edit different tables. The first calls the back end, so it stays on this thread.
   const auto both = [&](const std::function<void()>& own, const std::function<void()>& other) {
     constexpr size_t kMinThreadedTiles = 64;  // Fewer take less time than waking a thread.
     if (made.size() >= kMinThreadedTiles) return run_beside(own, other);

@@ -8,6 +8,7 @@
 #include "gpu/device/kernel_queue.hpp"
 #include "gpu/resources/device_memory.hpp"
 #include "gpu/resources/lease.hpp"
+#include "gpu/resources/ring.hpp"
 
 namespace nearside::gpu {
 
@@ -49,6 +50,15 @@ inline Rows upload(Lease& lease, std::byte* device, Rows rows) {
   lease.upload(device, rows.data, rows.row_bytes(), rows.stride, static_cast<size_t>(rows.count));
   rows.data = device;
   rows.stride = rows.row_bytes();
+  return rows;
+}
+
+/// As upload(), but into host memory that kernels read in place.
+inline Rows pack(std::byte* pinned, Rows rows) {
+  const HostRows host{rows.row(0), rows.row_bytes(), rows.stride, static_cast<size_t>(rows.count)};
+  host.pack(pinned, 0, host.bytes());
+  rows.data = pinned;
+  rows.stride = host.row_bytes;
   return rows;
 }
 

@@ -9,7 +9,6 @@
 
 #include "core/base/bump_allocator.hpp"
 #include "gpu/device/gpu.hpp"
-#include "gpu/resources/ring.hpp"
 #include "gpu/resources/scratch.hpp"
 
 namespace nearside::gpu {
@@ -46,13 +45,8 @@ class WaitingCall {
 
   /// Host rows, packed.
   Rows send(Rows rows) {
-    const size_t row_bytes = rows.row_bytes();
-    auto* to = take<std::byte>(rows.count * row_bytes);
-    if (scratch_) return upload(lease_, to, rows);
-    HostRows{rows.row(0), row_bytes, rows.stride, static_cast<size_t>(rows.count)}.pack(to, 0, rows.count * row_bytes);
-    rows.data = to;
-    rows.stride = row_bytes;
-    return rows;
+    auto* to = take<std::byte>(rows.count * rows.row_bytes());
+    return scratch_ ? upload(lease_, to, rows) : pack(to, rows);
   }
 
   /// What the queued work leaves at `from` is in `host` after finish().

@@ -6,7 +6,6 @@
 #include <unordered_set>
 #include <vector>
 
-#include "gpu/resources/ring.hpp"
 #include "gpu/resources/scratch.hpp"
 #include "gpu/runtime/trace.hpp"
 #include "gpu/select/slot_masks.hpp"
@@ -114,11 +113,8 @@ class SearchCall {
     std::span<std::byte> mailbox = lease_.mailbox();
     labels_.claim(mailbox);
     distances_.claim(mailbox);
-    const HostRows rows{queries_.row(0), queries_.row_bytes(), queries_.stride, static_cast<size_t>(queries_.count)};
-    if (!stage_queries_ || rows.bytes() > mailbox.size()) return;
-    rows.pack(mailbox.data(), 0, rows.bytes());
-    queries_.data = mailbox.data();
-    queries_.stride = rows.row_bytes;
+    if (!stage_queries_ || queries_.count * queries_.row_bytes() > mailbox.size()) return;
+    queries_ = pack(mailbox.data(), queries_);
     stage_queries_ = false;
   }
 
