@@ -50,7 +50,7 @@ class GraphSearch {
     }
     if (width > limits.max_width) return std::nullopt;
     // A large k costs more than an efSearch of its size, since the beam also holds rows to re-rank.
-    const int64_t beam = std::max(width, k_ + k_ / 2);
+    const int64_t beam = std::max(width, Walk::reranked(k_));
     if (store_.tiles() != nullptr && std::max(width, 2 * k_) > limits.wide_beam &&
         selected / beam <= limits.rows_per_beam * beam / limits.wide_beam)
       return std::nullopt;

@@ -1,6 +1,8 @@
 // A graph and the vectors of its nodes, as a device sees them. Kernels include this file too.
 #pragma once
 
+#include <algorithm>
+
 #include "core/backend/quantizer_view.hpp"
 #include "core/backend/tiles.hpp"
 #include "core/base/random.hpp"
@@ -84,6 +86,8 @@ struct Walk {
     if (descent > 0) return descent;
     return width < 256 ? 2 : width < 512 ? width / 32 : 16;
   }
+  /// The rows that a walk over int8 copies re-ranks. Their costs must spread further than the errors of the codes do.
+  static int64_t reranked(int64_t k) { return k + std::max<int64_t>(k / 2, 14); }
 };
 
 /// Whether a link that has been chosen makes a further candidate needless, since it is nearer to that than the node is.

@@ -6,8 +6,6 @@
 namespace nearside::gpu {
 namespace {
 
-/// The rows that are re-ranked beyond k. Their costs must spread further than the errors of the codes do.
-constexpr uint32_t kMinSpareRows = 14;
 /// A walk takes about this many steps on its last level. With fewer, it scores more nodes in vain.
 constexpr uint32_t kSteps = 16;
 constexpr uint32_t kMinParents = 4;
@@ -31,7 +29,7 @@ constexpr uint32_t kLaterBatch = 8'000;
 WalkPlan plan_walk(const GraphView& graph, const Walk& walk, uint32_t k, uint32_t int8_bytes, int64_t queries,
                    const Card& card) {
   WalkPlan plan;
-  plan.reranked = int8_bytes > 0 ? std::min(k + std::max(k / 2, kMinSpareRows), kMaxBeam) : k;
+  plan.reranked = int8_bytes > 0 ? static_cast<uint32_t>(std::min<int64_t>(Walk::reranked(k), kMaxBeam)) : k;
   plan.width = std::max(walk.width, plan.reranked);
   plan.descent = std::min(walk.descent_width(), plan.width);
   const auto slots = static_cast<uint32_t>(std::max(graph.base_width, graph.upper_width));
