@@ -4,6 +4,8 @@
 // without options on the default one, and may return before it is done unless it returns values.
 #pragma once
 
+#include <cfloat>
+#include <cmath>
 #include <optional>
 #include <span>
 #include <vector>
@@ -67,6 +69,12 @@ struct Stage {
   }
 };
 
+/// Lengthens a step of k-means. Any length under twice that to the mean still lowers a cluster's squared error.
+NEARSIDE_ANYWHERE inline float overshot(float mean, float before) {
+  const float further = fmaf(0.8F, mean - before, mean);
+  return fabsf(further) <= FLT_MAX ? further : mean;
+}
+
 class DenseOperations {
  public:
   virtual ~DenseOperations() = default;
@@ -90,6 +98,8 @@ class DenseOperations {
   /// many runs.
   virtual void average(const Dense& x, int parts, const uint32_t* order, std::span<const Run> runs, bool whole_numbers,
                        float* means) = 0;
+  /// Replaces each value of `x` by its overshot(), but for the rows that `stays` marks.
+  virtual void overshoot(const Dense& x, const float* before, std::span<const uint8_t> stays) = 0;
   virtual double total(const float* values, int64_t count) = 0;
 
   /// The transpose of `left` times `right`, row-major. Its last bits depend on the device. It calls options.report().

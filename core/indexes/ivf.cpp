@@ -190,7 +190,8 @@ TileStore Ivf::learn_centroids(const Dense& points, Random& random, const CallOp
                                 .rounds = kCentroidRounds,
                                 .metric = centroid_metric(),
                                 .spherical = centroid_metric() == Metric::inner_product,
-                                .whole_numbers = settings_.is_binary()};
+                                .whole_numbers = settings_.is_binary(),
+                                .overshoots = !settings_.is_binary()};
   if (nlist_ >= kMinTwoLevelClusters) {
     const Sample centroids = two_level_kmeans(*backend(), used, settings, random, options);
     return TileStore::of(backend(), centroids.dense().rows(), centroid_metric());

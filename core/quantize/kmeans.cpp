@@ -98,6 +98,13 @@ class Update {
     if (reseeder_ && !to_reseed_.empty()) reseeder_->reseed(to_reseed_, centroids, random, options);
   }
 
+  /// Marks the clusters that this round split or reseeded.
+  std::vector<uint8_t> refilled() const {
+    std::vector<uint8_t> marks = split_;
+    for (const int64_t cluster : to_reseed_) marks[cluster] = 1;
+    return marks;
+  }
+
  private:
   /// Fills in the runs of one subspace's clusters, and returns how many were empty.
   int plan_part(int part, std::span<const uint32_t> sizes, Random& random) {
@@ -161,6 +168,35 @@ class Update {
   std::optional<Reseeder> reseeder_;
 };
 
+/// Round after round, a centroid creeps the same way, so a step past its mean gets there in fewer rounds. The
+/// first round's step is from a random point, and the last must end at the means, so those two stay as they are.
+class Overshoot {
+ public:
+  Overshoot(Backend& backend, const Dense& centroids, int64_t rounds)
+      : backend_(backend), centroids_(centroids), rounds_(rounds) {}
+
+  /// Before the update of a round, counted from 1.
+  void prepare(int64_t round) {
+    due_ = round > 1 && round < rounds_;
+    if (!due_) return;
+    if (!before_) before_.emplace(backend_, centroids_.count, centroids_.dim);
+    backend_.copy(before_->dense().data, centroids_.data, sizeof(float) * centroids_.values(), {});
+  }
+
+  /// After the update. Returns whether it moved the centroids on.
+  bool apply(const Update& update) {
+    if (due_) backend_.dense().overshoot(centroids_, before_.value().dense().data, update.refilled());
+    return due_;
+  }
+
+ private:
+  Backend& backend_;
+  Dense centroids_;
+  int64_t rounds_;
+  bool due_ = false;
+  std::optional<Sample> before_;
+};
+
 /// Runs the search in slices, and waits for each but the last, so that the deadline is checked between them.
 void assign_points(Backend& backend, const TileStore& centroids, const Search& nearest) {
   const int64_t step = std::max<int64_t>(kProductsPerCheck / (centroids.size() * nearest.queries.dim), 1);
@@ -215,6 +251,7 @@ std::vector<KMeansRound> run_kmeans(Backend& backend, const Dense& points, const
   }
   Update update(backend, points, {points.count, 1, settings.clusters, nearest.labels, nullptr}, reseeding,
                 settings.ranks);
+  Overshoot overshoot(backend, centroids, settings.overshoots ? settings.rounds : 0);
   TileStore store(backend.shared_from_this(), points.dim, settings.metric);
 
   const auto project = [&] {
@@ -235,8 +272,10 @@ std::vector<KMeansRound> run_kmeans(Backend& backend, const Dense& points, const
     search_seconds += seconds_since(searching);
     KMeansRound& round = rounds.emplace_back(update.plan(random));
     if (!settings.frozen) {
+      overshoot.prepare(std::ssize(rounds));
       update.apply(centroids.data, settings.whole_numbers, random, options);
       project();
+      if (overshoot.apply(update)) project();
     }
     round.objective = settings.ranks != nullptr ? settings.ranks->totals<double>({objective})[0] : objective;
     round.seconds = seconds_since(start);
@@ -290,11 +329,15 @@ void train_codebooks(Backend& backend, const Dense& points, const CodeFormat& fo
   const auto nearest = backend.make_buffer(points.count * format.fields * format.codeword_bytes(), Purpose::scratch);
   Update update(backend, points, {points.count, format.fields, format.levels(), nullptr, nearest->as<uint8_t>()},
                 Reseeder::Settings{});
+  Overshoot overshoot(backend, {codewords, int64_t{format.fields} * format.levels(), format.dim / format.fields},
+                      rounds);
   for (int round = 1; round <= rounds; ++round) {
     backend.dense().nearest_codewords(points, {format, codewords}, nearest->as<uint8_t>(), options.stops());
     options.check_deadline();
     update.plan(random);
+    overshoot.prepare(round);
     update.apply(codewords, /*whole_numbers=*/false, random, options);
+    overshoot.apply(update);
     options.report("codebooks", round, rounds);
   }
 }

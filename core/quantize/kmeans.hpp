@@ -56,6 +56,7 @@ struct KMeansSettings {
   bool whole_numbers = false;    ///< Centroids are rounded.
   bool frozen = false;           ///< Centroids stay where they start.
   const Ranks* ranks = nullptr;  ///< Null if this call has all the points.
+  bool overshoots = false;       ///< Steps go past the means, to converge sooner. Not with `whole_numbers`.
 };
 
 struct KMeansRound {

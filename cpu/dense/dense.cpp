@@ -161,6 +161,13 @@ class HostDense final : public DenseOperations {
     });
   }
 
+  void overshoot(const Dense& x, const float* before, std::span<const uint8_t> stays) override {
+    for_each_index(x.count, items_per_task(x.dim), [&](int64_t i) {
+      float* row = x.slice(i, 1).data;
+      if (stays[i] == 0) std::transform(row, row + x.dim, before + i * x.dim, row, overshot);
+    });
+  }
+
   double total(const float* values, int64_t count) override {
     const DefaultFloatMode mode;
     std::vector<double> sums(kTotalSums);

@@ -148,6 +148,13 @@ __global__ void average_kernel(Average average) {
   average.means[item_of_thread()] = static_cast<float>(average.whole_numbers ? round(mean) : mean);
 }
 
+__global__ void overshoot_kernel(Overshoot overshoot) {
+  const int64_t i = item_of_thread();
+  const int64_t row = i / overshoot.x.dim;
+  if (row >= overshoot.x.count || overshoot.stays[row] != 0) return;
+  overshoot.x.data[i] = overshot(overshoot.x.data[i], overshoot.before[i]);
+}
+
 __global__ void partial_sums_kernel(PartialSums partial) {
   double sum = 0;
 #pragma unroll 8
@@ -186,6 +193,10 @@ void launch_nearest_codewords(const KernelQueue& queue, const NearestCodewords& 
 
 void launch_average(const KernelQueue& queue, const Average& average) {
   queue.launch(average_kernel, thread_each(average.run_count * (average.x.dim / average.parts)), average);
+}
+
+void launch_overshoot(const KernelQueue& queue, const Overshoot& overshoot) {
+  queue.launch(overshoot_kernel, thread_each(overshoot.x.values()), overshoot);
 }
 
 void launch_partial_sums(const KernelQueue& queue, const PartialSums& sums) {

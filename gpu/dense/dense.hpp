@@ -80,6 +80,13 @@ struct Average {
 };
 void launch_average(const KernelQueue& queue, const Average& average);
 
+struct Overshoot {
+  Dense x;
+  const float* before = nullptr;
+  const uint8_t* stays = nullptr;
+};
+void launch_overshoot(const KernelQueue& queue, const Overshoot& overshoot);
+
 struct PartialSums {
   const float* values = nullptr;
   int64_t count = 0;

@@ -92,6 +92,12 @@ class DeviceDense final : public DenseOperations {
     call->detach();
   }
 
+  void overshoot(const Dense& x, const float* before, std::span<const uint8_t> stays) override {
+    OrderedCall call(gpu_, {}, {stays.size_bytes()});
+    launch_overshoot(call.queue(), {x, before, call.send(stays)});
+    call->detach();
+  }
+
   double total(const float* values, int64_t count) override {
     OrderedCall call(gpu_, {}, {sizeof(double) * kTotalSums});
     auto* partial = call.take<double>(kTotalSums);

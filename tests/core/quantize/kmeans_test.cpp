@@ -15,6 +15,29 @@ KMeansRound judged(Backend& backend, const Dense& points, const Dense& centroids
                     {})[0];
 }
 
+TEST(KMeans, OvershootingConvergesSoonerAndLeavesNoClusterEmpty) {
+  const std::shared_ptr<Backend> backend = cpu::make_backend(std::make_shared<Accounts>(), nullptr);
+  support::Matrix rows = support::gaussian_matrix(20'000, 12, 1);
+  const Dense points{rows.values.data(), rows.rows, rows.dim};
+  for (const bool spherical : {false, true}) {
+    const auto trained = [&](int rounds, bool overshoots) {
+      Random random(3);
+      const KMeansSettings settings{.clusters = 100, .rounds = rounds, .spherical = spherical, .overshoots = overshoots};
+      return judged(*backend, points, best_kmeans(*backend, points, {}, settings, 1, random, {}).centroids.dense());
+    };
+    const KMeansRound quick = trained(10, true);
+    EXPECT_LT(quick.objective, trained(12, false).objective);
+    EXPECT_EQ(quick.splits, 0);
+    EXPECT_EQ(trained(2, true).objective, trained(2, false).objective) << "the first and last steps end at the means";
+  }
+}
+
+TEST(KMeans, AStepPastTheMeanStaysFinite) {
+  EXPECT_EQ(overshot(15, 10), 19);
+  EXPECT_EQ(overshot(3e38F, 0), 3e38F);
+  EXPECT_EQ(overshot(-2e38F, 2e38F), -2e38F);
+}
+
 TEST(TwoLevelKMeans, IsAboutAsGoodAsPlainKMeansAndAsWellBalanced) {
   const std::shared_ptr<Backend> backend = cpu::make_backend(std::make_shared<Accounts>(), nullptr);
   support::Dataset data{support::gaussian_matrix(20'000, 12, 1), support::Matrix(0, 12)};
