@@ -6,15 +6,17 @@
 
 namespace nearside {
 
-/// Allocates 256-byte-aligned arrays from one block. With a null block it only adds up their sizes.
+/// Allocates aligned arrays from one block. With a null block it only adds up their sizes.
 class BumpAllocator {
  public:
+  static constexpr size_t kAlignment = 256;
+
   explicit BumpAllocator(std::byte* block) : block_(block) {}
 
   template <typename T>
   T* take(size_t count) {
     T* piece = block_ != nullptr && count > 0 ? reinterpret_cast<T*>(block_ + used_) : nullptr;
-    used_ += round_up(count * sizeof(T), 256);
+    used_ += round_up(count * sizeof(T), kAlignment);
     return piece;
   }
   size_t used() const { return used_; }

@@ -187,8 +187,7 @@ __device__ void stage_item(const ListSearch& search, const ScreenItem& item, Vis
   if (threadIdx.x < item.visits) {
     const Int8Query query = search.int8_queries[own.query];
     sides[threadIdx.x] = {Int8Side::of(search, query, item.list, own.distance), own.distance, query.bound,
-                          own.pages - min(own.pages, item.first_page),
-                          own.query * search.max_pages + own.first + item.first_page};
+                          own.pages - min(own.pages, item.first_page), own.first + item.first_page};
   }
   __pipeline_wait_prior(0);
   __syncthreads();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <unordered_set>
 
 #include "gpu/ivf/list_load.hpp"
@@ -32,6 +33,7 @@ constexpr size_t kMaxInt8SharedBytes = size_t{104} << 10;  // Leaves room for tw
 constexpr int64_t kMaxListBatch = 16'384;
 constexpr size_t kUploadBytes = size_t{4} << 20;  // Queries uploaded while earlier ones run the coarse search.
 constexpr uint32_t kMinPiece = 2'816;             // The least cap on such a piece, in queries.
+constexpr uint32_t kMaxShifts = 3;                // An empty one still costs its launches.
 
 // Choosing lists from all the distances.
 constexpr uint32_t kMaxChoosingBatch = 256;
@@ -185,7 +187,11 @@ ListPath quickest_path(const ListShape& shape, const Card& card, uint32_t batch,
 ItemShape int8_items_for(const ListLoad& load, const Card& card, const ListPlan& plan) {
   const uint32_t visit_bytes = Int8Pages{.width = plan.int8_width}.visit_bytes();
   const auto fitting = static_cast<uint32_t>(max_int8_shared_bytes(card) / visit_bytes);
-  const uint32_t passes = plan.int8_width <= kMaxTwoPassWidth && load.visits > kInt8TeamQueries ? 2 : 1;
+  // Wider rows take a second pass where it will have visits, and four blocks still fit a multiprocessor.
+  const bool roomy = 4 * (size_t{2} * kInt8PassQueries * visit_bytes + kInt8StaticBytes) <= card.shared_bytes;
+  const bool twice =
+      plan.int8_width <= kMaxTwoPassWidth ? load.visits > kInt8TeamQueries : roomy && load.visits > kInt8PassQueries;
+  const uint32_t passes = twice ? 2 : 1;
   ItemShape items;
   items.visits = std::min<uint32_t>(passes * kInt8PassQueries, fitting / kInt8TeamQueries * kInt8TeamQueries);
   items.threads =
@@ -239,6 +245,18 @@ void plan_signs(const ListShape& shape, const ListLoad& load, const Card& card, 
   items.blocks = static_cast<uint32_t>(std::min<size_t>(max_items(load, plan, items), kMaxScreenBlocks));
 }
 
+/// The same plan, with as many bounds as fit `room`, if a few shifts can take them. Each batch reads the lists again.
+std::optional<ListPlan> in_shifts(const ListShape& shape, const Card& card, ListPlan plan, size_t room) {
+  ListPath path = plan.path;
+  if (path.chooses || (path.screen != ListScreen::int8_by_list && path.screen != ListScreen::half)) return {};
+  plan.shifts = kMaxShifts;
+  const size_t left = room - std::min(room, ListWorkspace(shape, plan, nullptr).bytes + BumpAllocator::kAlignment);
+  const size_t pages = std::min<size_t>(left / sizeof(PageBounds), UINT32_MAX / kMaxShifts);
+  if (pages * kMaxShifts < size_t{plan.batch} * plan.max_pages) return {};
+  path.shift_pages = static_cast<uint32_t>(pages);
+  return plan_list_path(shape, card, path, plan.batch, room);
+}
+
 }  // namespace
 
 MaskShape mask_shape(std::span<const RowMask> masks, const ListScan& scan, uint32_t lists) {
@@ -288,6 +306,8 @@ ListPlan plan_list_path(const ListShape& shape, const Card& card, const ListPath
   const double pages =
       load.masks > 0 && !path.gathers ? std::min<double>(1.25 * load.pages + 64, shape.scan.pages) : load.pages;
   plan.max_pages = path.screen != ListScreen::none ? std::max(static_cast<uint32_t>(pages), 1U) : 0;
+  if (path.shift_pages > 0)
+    plan.shifts = static_cast<uint32_t>(size_t{batch - 1} * plan.max_pages / path.shift_pages + 1);
   if (path.screen == ListScreen::int8_by_list || path.screen == ListScreen::int8_by_query) {
     plan.int8_width = round_up(shape.search.geometry.dim, kInt8Step);
   }
@@ -329,6 +349,7 @@ ListPlan plan_lists(const ListShape& shape, const Card& card, size_t room) {
     const auto batch = static_cast<uint32_t>(ceil_div(shape.search.queries, ceil_div(shape.search.queries, most)));
     ListPlan plan = plan_list_path(shape, card, quickest_path(shape, card, batch, may_gather), batch, room);
     if (fits(plan)) return plan;
+    if (const auto shifted = in_shifts(shape, card, plan, room); shifted && fits(*shifted)) return *shifted;
     if (batch == 1) {
       plan = plan_list_path(
           shape, card, {shape.rabitq ? ListScreen::signs_by_query : ListScreen::none, shape.masks.count > 0}, 1, room);

@@ -41,6 +41,8 @@ struct ListPath {
   /// If not 0, a search of the centroids is not Flat's but their fp16 screen, with groups of so many.
   uint32_t centroid_group_rows = 0;
   bool ranks_by_warp = false;  ///< Only after a screen, and with no mask that probes on.
+  /// If not 0, the Shifts::pages. Only for a screen by list, where a search of the centroids alone finds the lists.
+  uint32_t shift_pages = 0;
 
   bool searches_centroids() const { return !chooses || near_probes > 0; }
 };
@@ -50,7 +52,8 @@ struct ListPlan {
   uint32_t batch = 1;
   uint32_t piece = 1;      ///< Queries that are uploaded and find their lists at a time.
   uint32_t max_pages = 0;  ///< Of a query that is screened.
-  int int8_width = 0;      ///< 0 if no screen reads int8.
+  uint32_t shifts = 1;
+  int int8_width = 0;  ///< 0 if no screen reads int8.
   ItemShape int8_items;
   ItemShape half_items;
   ItemShape sign_items;

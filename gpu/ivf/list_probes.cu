@@ -32,8 +32,8 @@ constexpr uint32_t kCountsPerThread = 16;
 
 NEARSIDE_ANYWHERE size_t counts_to_clear(const QueryPiece& piece) {
   const ListSearch& search = piece.search;
-  if (piece.first > 0 || search.visit_counts == nullptr) return 0;
-  return (search.list_count + size_t{2}) * (search.deferred_counts != nullptr ? 2 : 1);
+  if (piece.first > 0) return 0;
+  return size_t{search.shifts.count} * search.shift_counts + (search.shifts.reserved != nullptr ? 1 : 0);
 }
 
 __global__ __launch_bounds__(4 * kWarpSize, 5) void code_queries_kernel(const __grid_constant__ QueryPiece piece) {
@@ -87,7 +87,7 @@ __global__ void allot_kernel(const __grid_constant__ ListSearch search) {
 }
 
 NEARSIDE_ANYWHERE uint32_t invert_threads(const ListSearch& search) {
-  const uint32_t most = search.only_deferred ? kWarpSize : kPlainThreads;
+  const uint32_t most = search.only_deferred || search.shifts.current > 0 ? kWarpSize : kPlainThreads;
   return search.probes < most ? search.probes : most;
 }
 
@@ -98,7 +98,7 @@ __global__ void invert_kernel(const __grid_constant__ ListSearch search) {
   const uint32_t query = thread / invert_threads(search);
   if (query >= search.context.queries.count) return;
   const QueryPlan own = search.query_plans[query];
-  if (search.only_deferred && !own.deferred) return;
+  if (!search.takes(own)) return;
   for (uint32_t number = thread % invert_threads(search); number < own.probes; number += invert_threads(search)) {
     const size_t pair = size_t{query} * search.probes + number;
     const Probe probe = search.plan[pair];
@@ -106,7 +106,8 @@ __global__ void invert_kernel(const __grid_constant__ ListSearch search) {
     const auto list = static_cast<uint32_t>(search.probed[pair]);
     const uint32_t first_visit = search.first_visits[list];
     const uint32_t pages = pages_for(probe.rows);
-    search.visits[first_visit + probe.ticket] = {query, probe.end - pages, pages, search.probe_distances[pair]};
+    search.visits[first_visit + probe.ticket] = {query, own.first_bound + probe.end - pages, pages,
+                                                 search.probe_distances[pair]};
 
     const uint32_t visits = search.visit_counts[list];
     const uint32_t most = search.item_shape.visits;

@@ -176,7 +176,7 @@ __global__ __launch_bounds__(kMaxThreads, 4) void rank_lists_kernel(const __grid
   __shared__ BestKeys::State best_state;
   __shared__ RescorerState rescorer_state;
   const uint32_t query = blockIdx.y;
-  if (search.only_deferred && !search.query_plans[query].deferred) return;
+  if (!search.takes(search.query_plans[query])) return;
   const SearchContext& context = search.context;
   const QueryPages pages(search, query);
   const Slice slice(pages);
@@ -232,6 +232,7 @@ template <typename Decoder>
 __global__ __launch_bounds__(2 * kWarpSize, 16) void rank_by_warp_kernel(const __grid_constant__ ListSearch search) {
   await_previous_kernel();
   const uint32_t query = blockIdx.x;
+  if (!search.takes(search.query_plans[query])) return;
   const QueryPages pages(search, query);
   const ListScorer<Decoder> scorer{search, search.vector(query), Decoder(search.lists.quantizer)};
   const auto score = [&](uint32_t page, uint32_t row, bool present) {

@@ -196,8 +196,7 @@ __global__ __launch_bounds__(kThreads,
       const uint32_t query = team * kTeamQueries + upper + (odd ? 8 : 0);
       if (lane_id() % kQuad >= 2 || query >= item.visits || index >= visits[query].pages) continue;
       const Visit visit = visits[query];
-      search.bounds[size_t{visit.query} * search.max_pages + visit.first + index] =
-          mine.bounds(sides[query].bound.floor(lists, visit.distance, page.radius));
+      search.bounds[visit.first + index] = mine.bounds(sides[query].bound.floor(lists, visit.distance, page.radius));
     }
   }
 }

@@ -56,6 +56,8 @@ inline constexpr uint32_t kNoTicket = ~0U;
 struct alignas(16) QueryPlan {
   uint32_t probes;
   uint32_t pages;
+  uint32_t first_bound;
+  uint16_t shift;
   bool screened;
   bool deferred;  ///< Too many rows survived, so it is ranked again: by more blocks, or after the fp16 screen.
 };
@@ -63,7 +65,7 @@ struct alignas(16) QueryPlan {
 /// A Probe inverted: one query that probes a given list.
 struct alignas(16) Visit {
   uint32_t query;
-  uint32_t first;  ///< The query's number for the list's first page.
+  uint32_t first;  ///< The query's number for the list's first page, plus its QueryPlan::first_bound.
   uint32_t pages;
   float distance;  ///< To the centroid.
 };
@@ -180,6 +182,16 @@ struct SignScan {
   uint32_t rounded_offset = 0;  ///< In the dynamic shared memory of the scan by query.
 };
 
+/// Where the bounds of max_pages for each query would not fit, queries reserve only those that they need, one after
+/// another. Each run of so many `pages` is screened and ranked as a shift of its own, in the same memory. Uneven lists
+/// mostly leave the later shifts empty.
+struct Shifts {
+  uint32_t count = 1;
+  uint32_t pages = 0;
+  uint32_t* reserved = nullptr;  ///< Pages so far, and zero at the start. Null with one shift.
+  uint32_t current = 0;
+};
+
 struct ListSearch {
   SearchContext context;  ///< Its store holds the centroids.
   ListsView lists;
@@ -204,15 +216,17 @@ struct ListSearch {
 
   // Each of these is null unless a screen needs it.
   uint32_t max_pages = 0;
-  PageBounds* bounds = nullptr;  ///< max_pages for each query.
-  uint16_t* halves = nullptr;    ///< half_width() for each query.
+  PageBounds* bounds = nullptr;  ///< max_pages for each query. In shifts, their `pages` and max_pages more.
+  Shifts shifts;
+  uint16_t* halves = nullptr;  ///< half_width() for each query.
   HalfQuery* half_queries = nullptr;
   Int8Pages int8;
   uint8_t* planes = nullptr;  ///< For each query and four dimensions, their high bytes and then their low ones.
   Int8Query* int8_queries = nullptr;
   uint32_t* visit_counts = nullptr;     ///< For each list, and then the totals of visits and items. Zero at the start.
   uint32_t* deferred_counts = nullptr;  ///< The same for the fp16 screen, if that is to follow. They are adjacent.
-  uint32_t* first_visits = nullptr;     ///< For each list, like the next.
+  uint32_t shift_counts = 0;  ///< How many those two have. Each shift has its own, and Shifts::reserved follows them.
+  uint32_t* first_visits = nullptr;  ///< For each list, like the next.
   uint32_t* first_items = nullptr;
   Visit* visits = nullptr;
   ScreenItem* items = nullptr;
@@ -228,6 +242,10 @@ struct ListSearch {
 
   NEARSIDE_ANYWHERE int half_width() const { return round_up(lists.quantizer.dim, kHalfStep); }
   NEARSIDE_ANYWHERE uint32_t stored_lists() const { return context.store.rows; }
+  /// Whether the kernels at hand screen and rank a query.
+  NEARSIDE_ANYWHERE bool takes(const QueryPlan& query) const {
+    return query.shift == shifts.current && (query.deferred || !only_deferred);
+  }
   /// Where a search of the centroids puts its results.
   NEARSIDE_ANYWHERE NearLists searched_lists() const {
     return near.count > 0 ? near : NearLists{probes, probed, probe_distances};

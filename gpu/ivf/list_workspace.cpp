@@ -79,7 +79,11 @@ ListWorkspace::ListWorkspace(const ListShape& shape, const ListPlan& plan, std::
   search.int8_queries = arena.take<Int8Query>(plan.int8_width > 0 ? batch : 0);
   const size_t items = std::max({max_items(load, plan, plan.int8_items), max_items(load, plan, plan.half_items),
                                  max_items(load, plan, plan.sign_items)});
-  search.visit_counts = arena.take<uint32_t>(items > 0 ? (load.lists + 2) * (plan.path.defers ? 2 : 1) : 0);
+  search.shift_counts = items > 0 ? (search.list_count + 2) * (plan.path.defers ? 2 : 1) : 0;
+  const size_t counts = size_t{plan.shifts} * search.shift_counts;
+  const bool shifts = plan.shifts > 1;
+  search.visit_counts = arena.take<uint32_t>(counts + (shifts ? 1 : 0));
+  if (shifts && block != nullptr) search.shifts = {plan.shifts, plan.path.shift_pages, search.visit_counts + counts};
   if (plan.path.defers && block != nullptr) search.deferred_counts = search.visit_counts + load.lists + 2;
 
   BumpAllocator after_centroids = arena;  // The rest reuses the coarse search's memory.
@@ -96,7 +100,8 @@ ListWorkspace::ListWorkspace(const ListShape& shape, const ListPlan& plan, std::
   search.keys = take_keys(arena, KeySpace::of(shape.search.k, kRescoreBurst), batch * slices);
   search.merge_buffer = {arena.take<Key>(slices > 1 ? batch * slices * shape.search.k : 0),
                          arena.take<uint32_t>(batch * MergeBuffer::kCounters)};
-  search.bounds = arena.take<PageBounds>(shape.rabitq ? 0 : batch * plan.max_pages);
+  const size_t bounds = shifts ? size_t{plan.path.shift_pages} + plan.max_pages : batch * plan.max_pages;
+  search.bounds = arena.take<PageBounds>(shape.rabitq ? 0 : bounds);
   if (shape.rabitq) {
     search.signs = {arena.take<Key>(batch), arena.take<Key>(plan.seed_pages > 0 ? batch * shape.search.k : 0),
                     plan.seed_pages};

@@ -107,10 +107,13 @@ void ProbedLists::answer(const KernelQueue& queue, const SearchContext& batch, i
   } else if (plan_.path.centroid_group_rows == 0) {
     launch_plan_probes(next, search);
   }
-  screen_and_rank(next, search);
+  for (; search.shifts.current < search.shifts.count; ++search.shifts.current) screen_and_rank(next, search);
 }
 
-void ProbedLists::screen_and_rank(const KernelQueue& queue, ListSearch& search) const {
+void ProbedLists::screen_and_rank(const KernelQueue& queue, ListSearch search) const {
+  const size_t earlier_counts = size_t{search.shifts.current} * search.shift_counts;
+  search.visit_counts += earlier_counts;
+  if (search.deferred_counts != nullptr) search.deferred_counts += earlier_counts;
   const ListScreen screen = plan_.path.screen;
   if (shape_.rabitq) {
     launch_signs_by_query(queue, search);

@@ -27,7 +27,7 @@ class ProbedLists final : public SearchMethod {
   const ListSearch& arguments() const { return space_->search; }
 
  private:
-  void screen_and_rank(const KernelQueue& queue, ListSearch& search) const;
+  void screen_and_rank(const KernelQueue& queue, ListSearch search) const;
 
   Gpu& gpu_;
   const Lists& lists_;

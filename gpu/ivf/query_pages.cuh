@@ -54,12 +54,19 @@ __device__ void plan_query(const ListSearch& search, uint32_t query, uint32_t pr
   const bool signs = search.signs.limits != nullptr;
   const bool screened = signs || (may_screen && search.bounds != nullptr && pages <= search.max_pages);
   if (thread == 0 && signs) search.signs.limits[query] = kNoKey;
-  if (thread == 0) search.query_plans[query] = {probes, pages, screened, false};
+  QueryPlan own{probes, pages, search.bounds != nullptr ? query * search.max_pages : 0, 0, screened, false};
+  if (const Shifts& shifts = search.shifts; kThreads == kWarpSize && shifts.reserved != nullptr) {
+    const uint32_t before = __shfl_sync(kAllLanes, thread == 0 && screened ? atomicAdd(shifts.reserved, pages) : 0, 0);
+    own.first_bound = before % shifts.pages;
+    own.shift = static_cast<uint16_t>(before / shifts.pages);
+  }
+  if (thread == 0) search.query_plans[query] = own;
   if (thread < MergeBuffer::kCounters) search.merge_buffer.counters[query * MergeBuffer::kCounters + thread] = 0;
   if (!screened) return;
 
   for (size_t at = first + thread; search.visit_counts != nullptr && at < first + probes; at += kThreads) {
-    if (search.plan[at].rows > 0) search.plan[at].ticket = atomicAdd(search.visit_counts + search.probed[at], 1);
+    uint32_t* counts = search.visit_counts + own.shift * search.shift_counts;
+    if (search.plan[at].rows > 0) search.plan[at].ticket = atomicAdd(counts + search.probed[at], 1);
   }
   for (uint32_t done = 0; search.measure && done < probes; done += kThreads / kOctetLanes) {
     const size_t at = first + min(done + thread / kOctetLanes, probes - 1);
@@ -96,9 +103,7 @@ class QueryPages {
   __device__ uint32_t probes() const { return plan_.probes; }
   __device__ uint32_t count() const { return plan_.pages; }
   /// Null if the query is not screened.
-  __device__ PageBounds* bounds() const {
-    return plan_.screened ? search_.bounds + size_t{query_} * search_.max_pages : nullptr;
-  }
+  __device__ PageBounds* bounds() const { return plan_.screened ? search_.bounds + plan_.first_bound : nullptr; }
 
   __device__ Found find(uint32_t number) const {
     const size_t first = size_t{query_} * search_.probes;

@@ -142,8 +142,9 @@ class StoredLists {
       ASSERT_TRUE(wrong == found.labels.end() && found.distances == truth.distances)
           << "screen " << static_cast<int>(path.screen) << ", chooses " << path.chooses << ", gathers " << path.gathers
           << ", defers " << path.defers << ", near " << path.near_probes << ", groups of " << path.centroid_group_rows
-          << ", by warp " << path.ranks_by_warp << ", nprobe " << asked.nprobe << ", k " << asked.k << ", 1 in "
-          << testing::PrintToString(asked.kept_one_in) << ": result " << wrong - found.labels.begin();
+          << ", by warp " << path.ranks_by_warp << ", shifts of " << path.shift_pages << ", nprobe " << asked.nprobe
+          << ", k " << asked.k << ", 1 in " << testing::PrintToString(asked.kept_one_in) << ": result "
+          << wrong - found.labels.begin();
     }
   }
 
@@ -260,6 +261,13 @@ class ListKernels : public WithGpu {
     }
     stored.check_results(batched, asked);
   }
+  static void check_shifts(const StoredLists& stored, const ListCase& asked, uint32_t pages) {
+    std::vector<ListPath> shifted{{ListScreen::half}, {ListScreen::int8_by_list}, kDeferring, kDeferring};
+    shifted.back().centroid_group_rows = 8;
+    shifted.back().ranks_by_warp = true;
+    for (ListPath& path : shifted) path.shift_pages = pages;
+    stored.check_results(shifted, asked);
+  }
   static constexpr std::array<ListPath, 2> kGathering{
       {{ListScreen::none, true, true}, {ListScreen::int8_by_list, true, true}}};
   static void check_masked(const StoredLists& stored, const ListCase& asked) {
@@ -323,10 +331,22 @@ TEST_F(ListKernels, EveryPathEqualsThePlainLoopAtEveryKAndAfterRemovals) {
   }
 }
 
+// A query has about 40 pages, so the least shifts hold one query or none.
+TEST_F(ListKernels, ShiftsOfEverySizeEqualThePlainLoopOnEveryKindOfData) {
+  for (const support::Generator& generator : support::kGenerators) {
+    on(generator.name, {4'000, 72, 41}, 20, [](const StoredLists& stored) {
+      for (const uint32_t pages : {30U, 500U, 1'900U}) check_shifts(stored, {.nprobe = 5}, pages);
+      check_shifts(stored, {.nprobe = 3, .kept_one_in = {3, 0, 40}, .probes_on = false}, 400);
+    });
+  }
+}
+
 // Short enough for compute-sanitizer.
 TEST_F(ListKernels, SmallListsOnEveryPath) {
-  on("clusters", {2'000, 40, 9}, 150,
-     [](const StoredLists& stored) { check_unmasked(stored, {.nprobe = 6, .k = 70}); });
+  on("clusters", {2'000, 40, 9}, 150, [](const StoredLists& stored) {
+    check_unmasked(stored, {.nprobe = 6, .k = 70});
+    check_shifts(stored, {.nprobe = 6}, 50);
+  });
   on("clusters", {1'400, 6, 9}, 700, [](const StoredLists& stored) {
     stored.check_results(std::array{ListPath{.centroid_group_rows = 8}}, {.nprobe = 9, .k = 5});
   });

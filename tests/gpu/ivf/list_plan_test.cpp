@@ -64,6 +64,18 @@ TEST(ListPlans, GatherTheRowsOfNarrowMasksOnly) {
   EXPECT_LT(scratch_of(masked(shape, 1'000), narrow), size_t{32} << 20) << "no centroid needs a distance";
 }
 
+TEST(ListPlans, KeepABatchWholeInShiftsWhereItsBoundsMightNotFit) {
+  ListShape shape = even_lists(384, 10'000'000, 16'384, 256, 10'000, 10);
+  EXPECT_EQ(plan_lists(shape, kListCards[0], kPlenty).shifts, 1U);
+  shape.scan.max_pages *= 4;  // Some lists are long.
+  const ListPlan plan = plan_lists(shape, kListCards[0], kPlenty);
+  EXPECT_EQ(plan.batch, 10'000U);
+  EXPECT_EQ(plan.shifts, 2U);
+  EXPECT_GT(size_t{plan.shifts} * plan.path.shift_pages, size_t{plan.batch - 1} * plan.max_pages);
+  EXPECT_LE(scratch_of(shape, plan), kPlenty);
+  EXPECT_LT(plan_lists(shape, kListCards[0], kPlenty / 8).batch, 10'000U);
+}
+
 TEST(ListPlans, NeverScreenUnderAHammingFilter) {
   ListShape shape = even_lists(128, 1'000'000, 4096, 32, 10'000, 10);
   shape.scan.hamming.ht = 20;
