@@ -22,7 +22,8 @@ TEST(KMeans, OvershootingConvergesSoonerAndLeavesNoClusterEmpty) {
   for (const bool spherical : {false, true}) {
     const auto trained = [&](int rounds, bool overshoots) {
       Random random(3);
-      const KMeansSettings settings{.clusters = 100, .rounds = rounds, .spherical = spherical, .overshoots = overshoots};
+      const KMeansSettings settings{
+          .clusters = 100, .rounds = rounds, .spherical = spherical, .overshoots = overshoots};
       return judged(*backend, points, best_kmeans(*backend, points, {}, settings, 1, random, {}).centroids.dense());
     };
     const KMeansRound quick = trained(10, true);
